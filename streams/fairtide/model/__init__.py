@@ -1,0 +1,1 @@
+"""Quantities, shapes, events, policy and output records: plain data, no I/O."""
