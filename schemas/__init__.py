@@ -1,0 +1,1 @@
+"""The Avro schemas, installed as the package `fairtide.schemas`."""
