@@ -1,0 +1,78 @@
+# Everything that is installed or generated goes in .build/.
+
+PYTHON ?= python3
+BIN := .build/venv/bin
+RUNTIME := .build/venv/runtime.installed
+DEV := .build/venv/dev.installed
+KAFKA := .build/kafka/installed
+
+# $(call need,PROGRAM,WHAT TO INSTALL)
+need = command -v $(1) >/dev/null || { echo "$(1) is missing. Install $(2)." >&2; exit 1; }
+pip_install = $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	--constraint constraints.txt --editable $(1) && rm -rf fairtide.egg-info
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo test lint servers redis stack stack-down clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+
+install: $(RUNTIME) ## Install the command as .build/venv/bin/fairtide
+
+demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs only Python 3.11+
+	@rm -rf .build/demo
+	@$(BIN)/fairtide demo --dir .build/demo
+
+test: $(DEV) servers ## Run the tests on real Kafka and Redis; ARGS="..." goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: $(DEV) ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+servers: $(KAFKA) redis ## Install Kafka and Redis, without starting them
+	@$(call need,java,Java 17 or later (Debian: default-jre-headless; Homebrew: openjdk))
+	@$(call need,ps,it (Debian: procps))
+
+stack: servers ## Start Kafka on 127.0.0.1:9092 and Redis on 127.0.0.1:6379, in the background
+	@$(PYTHON) tools/servers.py up
+
+stack-down: ## Stop them, keeping their data
+	@$(PYTHON) tools/servers.py down
+
+clean: stack-down ## Stop them, and remove .build/ with their data
+	rm -rf .build
+
+$(RUNTIME): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Install Python 3.11 or later, or name it: make PYTHON=python3.11" >&2; exit 1; }
+	@echo "Installing Fairtide into .build/venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .build/venv
+	@$(call pip_install,.)
+	@touch $@
+
+$(DEV): $(RUNTIME)
+	@echo "Installing the development tools into .build/venv"
+	@$(call pip_install,'.[dev]')
+	@touch $@
+
+$(KAFKA): tools/kafka-pom.xml
+	@$(call need,mvn,Maven and Java 17 or later (Debian and Homebrew: maven))
+	@echo "Installing Apache Kafka into .build/kafka"
+	@rm -rf .build/kafka
+	@mvn --batch-mode --quiet --file $< "-Dmaven.repo.local=$(CURDIR)/.build/maven" \
+		"-DoutputDirectory=$(CURDIR)/.build/kafka" \
+		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+	@touch $@
+
+redis: $(if $(shell command -v redis-server),,.build/redis/bin/redis-server)
+
+.build/redis/bin/redis-server:
+	@command -v micromamba >/dev/null || { \
+		echo "Install Redis 6.2 or later (Debian: redis-server; Homebrew: redis)." >&2; exit 1; }
+	@echo "Installing Redis into .build/redis"
+	@micromamba create --quiet --yes --root-prefix "$(CURDIR)/.build/mamba" \
+		--prefix "$(CURDIR)/.build/redis" --override-channels --channel conda-forge redis-server

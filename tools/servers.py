@@ -1,0 +1,296 @@
+"""Real Kafka and Redis servers on loopback, for `make stack` and for the tests.
+
+`python tools/servers.py up` starts both in the background, and `down` stops them. The Makefile
+installs the servers themselves.
+"""
+
+import argparse
+import base64
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+BUILD = Path(__file__).resolve().parent.parent / ".build"
+HOST = "127.0.0.1"
+START_TIMEOUT_SECONDS = 120
+STOP_TIMEOUT_SECONDS = 60
+
+
+class ServerError(Exception):
+    """A server can't be started or stopped. The message is for the user."""
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:  # Hold them all at once, so that they differ.
+        sockets = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+class Server:
+    """One server, with its settings, data, log and pid file in one folder.
+
+    The data and ports outlast `stop` and `kill`, so `start` also restarts.
+    """
+
+    name: str
+    ready_line: bytes
+
+    def __init__(self, folder: Path, ports: list[int]) -> None:
+        self.folder = folder.resolve()
+        self.ports = ports
+        self.port = ports[0]
+        self.config = self.folder / "server.conf"
+        self.log = self.folder / "server.log"
+        self.pid_file = self.folder / "server.pid"
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def prepare(self) -> list[str]:
+        """Write the settings, and return a command that names `self.config`."""
+        raise NotImplementedError
+
+    @property
+    def pid(self) -> int | None:
+        """The running server's pid. Pids are reused, so the process must name our settings."""
+        if not self.pid_file.exists():
+            return None
+        pid = self.pid_file.read_text()
+        found = subprocess.run(["ps", "-ww", "-o", "args=", pid], capture_output=True, check=False)
+        return int(pid) if bytes(self.config) in found.stdout else None
+
+    def require_free_ports(self) -> None:
+        for port in self.ports:
+            if not is_free(port):
+                raise ServerError(
+                    f"{self.name} can't start: another program is using {HOST}:{port}. "
+                    "Stop that program and try again."
+                )
+
+    def start(self, *, detach: bool = False) -> None:
+        """Return once the server is ready. Unless detached, it dies with this process."""
+        if self.pid:
+            return
+        self._reap()
+        self.require_free_ports()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        command = self.prepare()
+        try:
+            with self.log.open("ab") as log:
+                log_start = log.tell()
+                process = subprocess.Popen(
+                    command,
+                    cwd=self.folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=detach,
+                    process_group=None if detach else 0,
+                )
+            self._children.append(process)
+            self.pid_file.write_text(str(process.pid))
+            if not detach:
+                self._tie_to_this_process(process.pid)
+            self._await_ready(process, log_start)
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self) -> None:
+        """Shut the server down cleanly."""
+        self._end(signal.SIGTERM)
+
+    def kill(self) -> None:
+        """Crash the server, as `kill -9` does."""
+        self._end(signal.SIGKILL)
+
+    def _tie_to_this_process(self, group: int) -> None:
+        # However this process ends, the pipe closes, and the shell kills the server's group.
+        watcher = ["sh", "-c", "read -r _; kill -KILL 0"]
+        self._children.append(subprocess.Popen(watcher, stdin=subprocess.PIPE, process_group=group))
+
+    def _await_ready(self, process: subprocess.Popen[bytes], log_start: int) -> None:
+        def is_ready() -> bool:
+            return self.ready_line in self.log.read_bytes()[log_start:]
+
+        wait_until(lambda: is_ready() or process.poll() is not None, START_TIMEOUT_SECONDS)
+        if not is_ready():
+            tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-20:])
+            raise ServerError(f"{self.name} didn't start. {self.log} ends:\n{tail}")
+
+    def _end(self, signal_number: int) -> None:
+        if pid := self.pid:
+            os.kill(pid, signal_number)
+            # A dying process loses its command line a moment before it lets go of its ports.
+            if not wait_until(
+                lambda: all(map(is_free, self.ports)) and not self.pid, STOP_TIMEOUT_SECONDS
+            ):
+                raise ServerError(f"{self.name} (pid {pid}) didn't stop. See {self.log}.")
+        self._reap()
+        self.pid_file.unlink(missing_ok=True)
+
+    def _reap(self) -> None:
+        while self._children:
+            with self._children.pop() as child:
+                child.kill()
+
+
+class Kafka(Server):
+    """A single-node Apache Kafka in KRaft mode.
+
+    `properties` override the broker's settings, and may be changed between starts.
+    """
+
+    name = "Kafka"
+    ready_line = b"Kafka Server started"
+
+    def __init__(
+        self,
+        folder: Path,
+        properties: Mapping[str, object] | None = None,
+        ports: list[int] | None = None,
+    ) -> None:
+        super().__init__(folder, ports or free_ports(2))
+        self.controller_port = self.ports[1]
+        self.brokers = f"{HOST}:{self.port}"
+        self.properties = dict(properties or {})
+
+    def prepare(self) -> list[str]:
+        settings = self._default_properties() | self.properties
+        self.config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        if not (self.folder / "data" / "meta.properties").exists():
+            self._format_storage()
+        return self._java("kafka.Kafka", str(self.config))
+
+    def _default_properties(self) -> dict[str, object]:
+        controller = f"{HOST}:{self.controller_port}"
+        return {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "listeners": f"PLAINTEXT://{self.brokers},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": "data",
+            "auto.create.topics.enable": "false",
+            # One node holds one copy, and needs few partitions of the internal topics.
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            # Quick group joins, failovers, aborts of dead transactions and restarts after a crash.
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 500,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
+            "broker.heartbeat.interval.ms": 250,
+            "broker.session.timeout.ms": 4000,
+            "num.network.threads": 2,
+            "num.io.threads": 4,
+            "log.cleaner.dedupe.buffer.size": 8 * 2**20,
+        }
+
+    def _format_storage(self) -> None:
+        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        arguments = ["format", f"--cluster-id={cluster_id}", f"--config={self.config}"]
+        command = self._java("kafka.tools.StorageTool", *arguments)
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise ServerError(f"Kafka's storage can't be formatted:\n{done.stdout}{done.stderr}")
+
+    @staticmethod
+    def _java(*arguments: str) -> list[str]:
+        if not (BUILD / "kafka").is_dir() or not shutil.which("java"):
+            raise ServerError("Kafka or Java isn't installed. Run `make servers`.")
+        return [
+            "java",
+            "-Xmx1g",
+            # The quick compiler and the serial collector start soonest on few cores.
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+UseSerialGC",
+            "-Djava.net.preferIPv4Stack=true",
+            "-Dorg.slf4j.simpleLogger.showDateTime=true",
+            "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSS",
+            "-cp",
+            str(BUILD / "kafka" / "*"),
+            *arguments,
+        ]
+
+
+class Redis(Server):
+    name = "Redis"
+    ready_line = b"Ready to accept connections"
+
+    def __init__(self, folder: Path, port: int | None = None) -> None:
+        super().__init__(folder, [port] if port else free_ports(1))
+        self.url = f"redis://{HOST}:{self.port}"
+
+    def prepare(self) -> list[str]:
+        program = shutil.which("redis-server") or shutil.which(BUILD / "redis/bin/redis-server")
+        if not program:
+            raise ServerError("Redis isn't installed. Run `make servers`.")
+        # A changed title would hide the settings' path, by which `pid` knows the process.
+        self.config.write_text(f"bind {HOST}\nport {self.port}\nset-proc-title no\n")
+        return [str(program), str(self.config)]
+
+
+def up(servers: list[Server]) -> None:
+    for server in servers:  # Check every port first, so that a clash starts nothing.
+        if not server.pid:
+            server.require_free_ports()
+    for server in servers:
+        server.start(detach=True)
+        print(f"{server.name} is running on {HOST}:{server.port}; its log is {server.log}")
+
+
+def down(servers: list[Server]) -> None:
+    for server in servers:
+        state = "has stopped" if server.pid else "wasn't running"
+        server.stop()
+        print(f"{server.name} {state}")
+
+
+def main() -> None:
+    actions = {"up": up, "down": down}
+    parser = argparse.ArgumentParser(description="Start or stop Kafka and Redis on loopback.")
+    parser.add_argument("action", choices=actions)
+    action = actions[parser.parse_args().action]
+    stack = BUILD / "stack"
+    try:
+        action([Kafka(stack / "kafka", ports=[9092, 9093]), Redis(stack / "redis", port=6379)])
+    except ServerError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
