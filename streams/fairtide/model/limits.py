@@ -1,0 +1,24 @@
+"""Stated limits on what an event may hold. An event past one is rejected."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+MAX_EVENT_BYTES = 512 * 1024
+MAX_RESOURCES = 64
+MAX_LABELS = 256
+MAX_TERMS = 64
+MAX_VALUES = 5_000
+MAX_GANG_SIZE = 50_000
+MAX_QUEUE_DEPTH = 8
+MAX_TIME_MS = 253_402_300_799_999  # the last moment of the year 9999
+
+Text = Annotated[str, Meta(max_length=320)]
+Name = Annotated[str, Meta(min_length=1, max_length=320)]
+Sentence = Annotated[str, Meta(max_length=1_000)]
+TimeMs = Annotated[int, Meta(ge=0, le=MAX_TIME_MS)]
+Count = Annotated[int, Meta(ge=0)]
+Labels = Annotated[dict[Name, Text], Meta(max_length=MAX_LABELS)]
+Resources = Annotated[dict[Name, str], Meta(max_length=MAX_RESOURCES)]
+FEW = Meta(max_length=MAX_TERMS)
+MANY = Meta(max_length=MAX_VALUES)

@@ -1,0 +1,259 @@
+"""Policy: every setting that affects a decision, with its default."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, field
+
+from fairtide.model.errors import InputError
+from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
+from fairtide.model.quantity import GPU, Amounts, parse_amount
+
+MAX_QUEUES = 10_000
+SECOND_MS = 1_000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+
+Number = Annotated[float, Meta(ge=0, le=1e12)]
+Duration = Annotated[float, Meta(ge=0, le=1e7)]
+Deadline = Annotated[float, Meta(ge=0.001, le=1e7)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+_PER_RESOURCE = Meta(max_length=MAX_RESOURCES)
+Weights = Annotated[dict[Name, Number], _PER_RESOURCE]
+Fractions = Annotated[dict[Name, Annotated[float, Meta(ge=0, le=1)]], _PER_RESOURCE]
+Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `cpu: 4` as a number
+
+_NATIVE_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
+
+
+@lru_cache(maxsize=4096)
+def exact(number: float) -> Fraction:
+    """The number as it was written: 0.1 is a tenth."""
+    return Fraction(str(number))
+
+
+def quota_amounts(quota: Mapping[str, str | int | float]) -> Amounts:
+    """A reservation or limit in each resource's unit."""
+    return {name: parse_amount(name, str(quota[name])) for name in sorted(quota)}
+
+
+def _check_resources(**maps: Mapping[str, object]) -> None:
+    # A misspelt name would limit nothing, silently.
+    for key, resources in maps.items():
+        for name in resources:
+            if not _NATIVE_RESOURCE.fullmatch(name):
+                raise InputError(
+                    f"{key} names {name!r}, which is no Kubernetes resource "
+                    f"(those are cpu, memory, pods, ephemeral-storage, or like {GPU})"
+                )
+
+
+def _checked_amounts(key: str, quota: Mapping[str, str | int | float]) -> Amounts:
+    _check_resources(**{key: quota})
+    try:
+        return quota_amounts(quota)
+    except InputError as error:
+        raise InputError(f"{key}.{error}") from None
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A part of the policy. An unknown key is an error."""
+
+
+class QueuePolicy(Section, frozen=True):
+    """One queue."""
+
+    weight: Number = 1.0
+    resource_weights: Weights = {}
+    reservation: Quota = {}
+    limit: Quota = {}
+    static: bool = False
+    slack_limit_percent: Percent | None = None
+    namespaces: Annotated[tuple[Name, ...], MANY] | None = None
+    priority_classes: Annotated[tuple[Name, ...], MANY] | None = None
+
+    def __post_init__(self) -> None:
+        _check_resources(resource_weights=self.resource_weights)
+        limit = _checked_amounts("limit", self.limit)
+        for name, reserved in _checked_amounts("reservation", self.reservation).items():
+            if reserved > limit.get(name, reserved):
+                raise InputError(
+                    f"reservation.{name} ({self.reservation[name]}) is above "
+                    f"limit.{name} ({self.limit[name]})"
+                )
+
+
+class ClassPolicy(Section, frozen=True):
+    """One priority class. Without a priority, its pods keep their own."""
+
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    preemptible: bool = True
+    max_fraction_per_queue: Fractions = {}
+
+    def __post_init__(self) -> None:
+        _check_resources(max_fraction_per_queue=self.max_fraction_per_queue)
+
+
+class RoundPolicy(Section, frozen=True):
+    """The bounds of one round."""
+
+    max_jobs_per_round: Annotated[int, Meta(ge=1, le=1_000_000)] = 50_000
+    max_fraction_per_round: Fractions = {}
+    protected_fraction_of_fair_share: Number = 1.0
+    retry_seconds: Deadline = 1.0
+
+    def __post_init__(self) -> None:
+        _check_resources(max_fraction_per_round=self.max_fraction_per_round)
+
+
+class PreemptionPolicy(Section, frozen=True):
+    """Who may be preempted, and how often."""
+
+    mode: Literal["all", "within-queue", "none"] = "all"
+    long_run_hours: Duration = 4.0
+    long_run_protected_fraction: Number = 1.25
+    backoff_seconds: Duration = 300.0
+    max_backoff_seconds: Duration = 86_400.0
+    max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
+    eviction_deadline_seconds: Deadline = 300.0
+    skip_kept_victim_seconds: Duration = 600.0
+
+
+class GangPolicy(Section, frozen=True):
+    """Gangs below their minimum."""
+
+    repair_timeout_seconds: Deadline = 300.0
+
+
+class HoldPolicy(Section, frozen=True):
+    """Holds against starvation."""
+
+    wait_minutes: Duration = 10.0
+    max_holds: Annotated[int, Meta(ge=0, le=1_000)] = 4
+    timeout_hours: Deadline = 24.0
+
+
+class BindingPolicy(Section, frozen=True):
+    """Placements that don't bind."""
+
+    deadline_seconds: Deadline = 120.0
+    backoff_seconds: Duration = 2.0
+    max_backoff_seconds: Duration = 300.0
+
+
+class ReclaimPolicy(Section, frozen=True):
+    """Capacity that is requested but unused."""
+
+    enabled: bool = False
+    cpu: Literal["usage", "maxUsageRequest"] = "usage"
+    memory: Literal["usage", "request", "maxUsageRequest"] = "usage"
+    cpu_threshold_percent: Annotated[float, Meta(ge=0, le=10_000)] = 60.0
+    memory_threshold_percent: Annotated[float, Meta(ge=0, le=10_000)] = 65.0
+    stale_after_minutes: Deadline = 15.0
+    publish_change_percent: Percent = 10.0
+    publish_after_seconds: Duration = 300.0
+    grace_minutes: Duration = 5.0
+    memory_emergency_percent: Percent = 90.0
+
+
+class NodePolicy(Section, frozen=True):
+    """How nodes are counted."""
+
+    tracked_labels: Annotated[tuple[Name, ...], FEW] = (
+        "node.kubernetes.io/instance-type",
+        "nvidia.com/gpu.product",
+    )
+    accelerators: Annotated[tuple[Name, ...], FEW] = (GPU, "amd.com/gpu", "google.com/tpu")
+    min_held_by_others: Quota = {}
+
+    def __post_init__(self) -> None:
+        _checked_amounts("min_held_by_others", self.min_held_by_others)
+
+
+class EventPolicy(Section, frozen=True):
+    """How long the ledger waits for events."""
+
+    tombstone_minutes: Deadline = 60.0
+    cluster_silent_after_seconds: Deadline = 120.0
+
+
+class Policy(Section, frozen=True):
+    """The whole policy."""
+
+    queues: Annotated[dict[Name, QueuePolicy], Meta(max_length=MAX_QUEUES)] = {}
+    priority_classes: Annotated[dict[Name, ClassPolicy], MANY] = {}
+    scarcity: Weights = {}
+    round: RoundPolicy = field(default_factory=RoundPolicy)
+    preemption: PreemptionPolicy = field(default_factory=PreemptionPolicy)
+    gangs: GangPolicy = field(default_factory=GangPolicy)
+    holds: HoldPolicy = field(default_factory=HoldPolicy)
+    binding: BindingPolicy = field(default_factory=BindingPolicy)
+    reclaim: ReclaimPolicy = field(default_factory=ReclaimPolicy)
+    nodes: NodePolicy = field(default_factory=NodePolicy)
+    events: EventPolicy = field(default_factory=EventPolicy)
+
+    def __post_init__(self) -> None:
+        _check_resources(scarcity=self.scarcity)
+        for name in self.queues:
+            if problem := queue_name_problem(name):
+                raise InputError(f"queues.{name}: {problem}")
+            parent = name.rpartition(".")[0]
+            if parent and parent not in self.queues:
+                raise InputError(f"queues.{name}: its parent, {parent!r}, is not listed")
+
+    def document(self) -> str:
+        """The policy as an event carries it: JSON, with every default filled in."""
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+
+def queue_name_problem(name: str) -> str:
+    """What is wrong with a queue's dotted path, if anything."""
+    parts = name.split(".")
+    if not all(parts):
+        return "a queue's dotted path may have no empty part"
+    if len(parts) > MAX_QUEUE_DEPTH:
+        return f"queues nest at most {MAX_QUEUE_DEPTH} deep"
+    return ""
+
+
+_SectionT = TypeVar("_SectionT", bound=Section)
+_NAMED_SECTIONS: dict[str, type[Section]] = {"queues": QueuePolicy, "priority_classes": ClassPolicy}
+
+
+def _convert(data: object, kind: type[_SectionT], place: str) -> _SectionT:
+    if isinstance(data, dict):
+        # YAML reads a key with nothing after it as null.
+        data = {key: value for key, value in data.items() if value is not None}
+    try:
+        return msgspec.convert({} if data is None else data, kind)
+    except msgspec.ValidationError as error:
+        message, _, path = str(error).partition(" - at ")
+        place = (place + path.rpartition("$")[2].strip("`")).strip(".").replace("[...]", "")
+        message = message.replace("Object contains unknown field", "unknown key")
+        raise InputError(f"{place}: {message}" if place else message) from None
+
+
+def parse_policy(data: Any) -> Policy:
+    """A policy from parsed YAML or JSON. An error starts with the dotted key at fault."""
+    if isinstance(data, dict):
+        data = dict(data)
+        # Converted one by one, because msgspec leaves dictionary keys out of its messages.
+        for key, kind in _NAMED_SECTIONS.items():
+            if isinstance(data.get(key), dict):
+                data[key] = {
+                    name: _convert(entry, kind, f"{key}.{name}")
+                    for name, entry in data[key].items()
+                }
+    return _convert(data, Policy, "")
+
+
+def parse_policy_document(document: str) -> Policy:
+    """The policy that an event carries."""
+    try:
+        return parse_policy(msgspec.json.decode(document))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the policy is not JSON: {error}") from None

@@ -1,0 +1,90 @@
+"""Every named reason, with the sentence that explains it."""
+
+from enum import StrEnum
+
+
+class Explained(StrEnum):
+    """A name that comes with a sentence."""
+
+    sentence: str
+
+    def __new__(cls, name: str, sentence: str = "") -> "Explained":
+        """Keep the name as the value, and the sentence beside it."""
+        member = str.__new__(cls, name)
+        member._value_ = name
+        member.sentence = sentence
+        return member
+
+
+class Wait(Explained):
+    """Why a pod waits."""
+
+    NO_NODE_FITS = "no-node-fits", "no node has room for it now"
+    NEVER_FITS = "never-fits", "no node could hold it, even when empty"
+    AWAITING_ROOM = "awaiting-room", "it will fit once terminating pods are gone"
+    QUEUE_LIMIT = "queue-limit", "it would pass a queue's limit"
+    CLASS_CAP = "class-cap", "it would pass its priority class's cap for the queue"
+    SLACK_LIMIT = "slack-limit", "it would pass the queue's limit for revocable pods"
+    STATIC_RESERVATION = "static-reservation", "the idle capacity is reserved for a static queue"
+    ROUND_LIMIT = "round-limit", "it would pass the limit of one round"
+    EVICTION_RATE = "eviction-rate", "its victims would pass the cap on evictions a minute"
+    UNKNOWN_QUEUE = "unknown-queue", "the policy has no leaf queue of that name"
+    NOT_ADMITTED = "not-admitted", "its queue doesn't admit its namespace or priority class"
+    GANG_INCOMPLETE = "gang-incomplete", "fewer than its gang's minimum are ready to start"
+    GANG_MISMATCH = "gang-mismatch", "its gang's members disagree"
+    GANG_GROUP_MISSING = "gang-group-missing", "its PodGroup hasn't been seen"
+    BACKING_OFF = "backing-off", "its last placement failed, so it pauses before the next"
+    CLUSTER_NOT_READY = "cluster-not-ready", "its cluster isn't synced, or has gone silent"
+    PAUSED = "paused", "an operator has paused scheduling"
+    TERMINATING = "terminating", "it is being deleted"
+    GATED = "scheduling-gated", "it has scheduling gates"
+    UNBOUND_VOLUME = "unbound-volume", "a volume claim of it isn't bound"
+    INVALID = "invalid-annotation", "a label or annotation of it is malformed"
+    UNSUPPORTED = "unsupported-constraint", "it has a constraint that Fairtide doesn't understand"
+
+
+PRODUCER_REASONS = frozenset({Wait.GATED, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED})
+
+
+class Cause(Explained):
+    """Why a pod was preempted, or its placement withdrawn."""
+
+    PRIORITY = "priority", "a pod of higher priority needed its room"
+    FAIR_SHARE = "fair-share", "its queue was above its share, and one further behind needed room"
+    RESERVATION = "reservation", "a queue took back the reservation that it had lent"
+    YIELDED = "yielded", "it is revocable, and an ordinary pod needed its room"
+    REVOKED = "revoked", "its node has less reclaimable capacity than revocable pods hold"
+    GANG_RELEASED = "gang-released", "its gang stayed below its minimum for too long"
+    BIND_FAILED = "bind-failed", "it could not be bound or started"
+    BIND_OVERDUE = "bind-overdue", "it wasn't bound in time"
+    VICTIMS_STAYED = "victims-stayed", "the pods that it waited for didn't go"
+    NODE_OVERFULL = "node-overfull", "its node filled up before it was bound"
+    NODE_GONE = "node-gone", "its node was deleted before it was bound"
+    GANG_WITHDRAWN = "gang-withdrawn", "too few of its gang's placements were left"
+
+
+class Exclusion(Explained):
+    """Why a node doesn't take a pod. Each node counts under the first that applies."""
+
+    OTHER_CLUSTER = "other-cluster", "in a cluster that the pod can't use"
+    CLUSTER_NOT_READY = "cluster-not-ready", "in a cluster that isn't synced, or is silent"
+    CORDONED = "cordoned", "cordoned"
+    TAINT = "taint", "has a taint that the pod doesn't tolerate"
+    SELECTOR = "selector", "doesn't match the pod's node selector or affinity"
+    TOO_SMALL = "too-small", "too small, even when empty"
+    GANG_DOMAIN = "gang-domain", "outside the cluster or label value of the pod's gang"
+    INSUFFICIENT = "insufficient", "has too little free"
+    HOST_PORT = "host-port", "has a host port in use"
+    SPREAD = "spread", "would break the pod's topology spread"
+    POD_AFFINITY = "pod-affinity", "has none of the pods that it must be near"
+    POD_ANTI_AFFINITY = "pod-anti-affinity", "is near a pod that it must keep away from"
+    HELD = "held", "held for a pod or gang that has waited long"
+
+
+class Ending(Explained):
+    """Why a round ended."""
+
+    IDLE = "all-placed", "no pod is left waiting"
+    NOTHING_FITS = "nothing-more-fits", "no waiting pod can start"
+    ROUND_LIMIT = "round-limit", "it reached the limit of one round"
+    PAUSED = "paused", "an operator has paused scheduling"

@@ -1,0 +1,113 @@
+"""The records of a snapshot: all that a ledger is, apart from what follows from it."""
+
+import msgspec
+
+from fairtide.model.changes import Figure, Hold, Overload
+from fairtide.model.events import (
+    ControlEvent,
+    NamedEvent,
+    ObjectKind,
+    PodEvent,
+    PolicyEvent,
+    SyncEvent,
+)
+from fairtide.model.rows import PodState
+
+
+class Evictions(msgspec.Struct, frozen=True):
+    """How many pods were preempted for claimants at one time."""
+
+    time_ms: int
+    count: int
+
+
+class ClockState(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the ledger stands. It is a snapshot's first record."""
+
+    round: int
+    time_ms: int
+    progress_round: int  # the last in which a pod finished, or nodes or policy changed
+    evictions: tuple[Evictions, ...] = ()  # of the last minute
+
+
+class Tombstone(msgspec.Struct, frozen=True, kw_only=True):
+    """An object has ended, so older events about it are ignored for a while."""
+
+    kind: ObjectKind
+    id: str
+    epoch: int
+    version: int
+    since_ms: int
+
+
+class Memory(msgspec.Struct, frozen=True, kw_only=True):
+    """What a pod remembers of being preempted."""
+
+    preemptions: int
+    round: int  # of the last
+    until_ms: int
+    lifted: bool = False  # the back-off has passed, and the pool has moved on
+
+
+class Legacy(msgspec.Struct, frozen=True, kw_only=True):
+    """What a preempted pod leaves to the one that its controller creates in its place."""
+
+    pod_id: str
+    heir: str  # cluster, namespace, owner and shape
+    age_ms: int
+    memory: Memory
+    since_ms: int
+
+
+class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A pod's last event, and what decisions and outcomes have made of it."""
+
+    event: PodEvent
+    state: PodState
+    since_ms: int
+    age_ms: int  # when it, or the pod that it replaces, was created
+    node: str = ""  # id
+    started_ms: int | None = None
+    placement: str = ""  # decision id
+    plan: str = ""
+    ending: str = ""  # id of the decision that preempted or withdrew it
+    after: tuple[str, ...] = ()  # pod ids
+    failed: bool = False  # its placement was reported as failed
+    failures: int = 0
+    retry_ms: int = 0  # not placed before then
+    immune_until_ms: int = 0  # not a victim before then
+    hold_lapsed_ms: int = 0
+    memory: Memory | None = None
+
+
+class Success(msgspec.Struct, frozen=True):
+    """A gang member that succeeded."""
+
+    pod_id: str
+    epoch: int
+    version: int
+    gone: bool
+
+
+class GangRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """What a gang is beyond its live members."""
+
+    id: str
+    succeeded: tuple[Success, ...] = ()
+    broken_since_ms: int | None = None
+
+
+StateRecord = (
+    ClockState
+    | PolicyEvent
+    | ControlEvent
+    | SyncEvent
+    | NamedEvent
+    | Tombstone
+    | PodRecord
+    | Legacy
+    | GangRecord
+    | Hold
+    | Figure
+    | Overload
+)
