@@ -17,6 +17,8 @@ latest snapshot with `read_backwards`, at a cost that doesn't depend on the leng
 A log, and each follower, writer and iterator, is for one thread at a time.
 """
 
+# ruff: noqa: N818 (the errors are named for what happened, as in `except Fenced`)
+
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -142,12 +144,12 @@ class Follower(Protocol):
     def poll(
         self, *, max_records: int = 10_000, max_bytes: int = 16 << 20, timeout_s: float = 0.0
     ) -> dict[Topic, list[Record]]:
-        """Return as soon as there are records, or with none after `timeout_s`.
+        """Return as soon as there are records, or with none on catching up or after `timeout_s`.
 
         Topics come in the order given to `follow`, and only those with records. The caps are
         shared evenly among topics that have records waiting, so a flood on one starves no other.
-        `max_bytes` may be passed by one record, so that any record can be read. A Kafka outage
-        longer than a few seconds raises `Unavailable`, after which polling may go on.
+        `max_bytes` may be passed by one record, so that any record can be read. In a Kafka outage
+        this may block for ten seconds and raise `Unavailable`, after which polling may go on.
         """
 
     def lag(self) -> dict[Topic, int]:

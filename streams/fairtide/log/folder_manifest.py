@@ -1,0 +1,74 @@
+"""The manifest of a log folder. Replacing it is what commits."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from fairtide.log.contract import Damaged
+from fairtide.log.topics import Topic
+from fairtide.model.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+
+
+class Extent(msgspec.Struct, frozen=True):
+    """The committed part of one topic's file."""
+
+    first_offset: int
+    next_offset: int
+    records: int
+    length_bytes: int
+    crc32: int
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format_version: int
+    pool: str
+    sync_marker: str  # in hex; every file has it, so a rewritten or foreign file shows
+    closed: bool  # no writer is at work, and none died: there is no uncommitted tail
+    topics: dict[Topic, Extent]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def topic_path(folder: Path, topic: Topic) -> Path:
+    return folder / f"{topic}.avro"
+
+
+def load_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_NAME
+    try:
+        text = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        if topic_path(folder, Topic.ROUNDS).exists():
+            raise Damaged(f"{path} is missing") from None
+        raise InputError(f"{folder} is not a log folder: it has no {MANIFEST_NAME}") from None
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has log format version {version}, and this release reads "
+                f"version {FORMAT_VERSION}; use a newer Fairtide"
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Damaged(f"{path} can't be read: {error}") from None
+    if missing := [topic for topic in Topic if topic not in manifest.topics]:
+        raise Damaged(f"{path} lacks {', '.join(missing)}")
+    return manifest
+
+
+def save_manifest(folder: Path, folder_descriptor: int, manifest: Manifest) -> None:
+    draft = folder / f"{MANIFEST_NAME}.new"
+    with draft.open("wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(folder / MANIFEST_NAME)
+    os.fsync(folder_descriptor)

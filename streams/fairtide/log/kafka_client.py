@@ -1,0 +1,97 @@
+"""Making and closing librdkafka clients, and putting their errors in one line."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+from fairtide.log.contract import LogError, Unavailable
+from fairtide.log.kafka_settings import Config, KafkaSettings
+from fairtide.model.errors import InputError
+
+# How long the brokers may be silent before they count as unreachable.
+PATIENCE_S = 10.0
+CLOSE_S = 3.0
+
+DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+_LOGIN_FAILED = {KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED}
+_PASSING = {
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._NOENT,  # no leader is known
+    KafkaError._RESOLVE,
+    KafkaError._SSL,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._WAIT_COORD,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_ENOUGH_REPLICAS,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,  # a broker that has just started says so for a moment
+}
+
+Client = TypeVar("Client")
+
+
+class Diagnosis:
+    """Listens to one client's connection errors, which say more than the time-out they cause."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self.heard: deque[KafkaError] = deque(maxlen=1)
+
+    def connect(self, kind: Callable[[dict[str, Any]], Client], config: Config) -> Client:
+        try:
+            return kind({**config, "error_cb": self._hear})
+        except (KafkaException, TypeError, ValueError) as error:
+            cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+            raise InputError(f"Kafka settings: {self._settings.redact(cause)}") from None
+
+    def explain(self, error: KafkaError, action: str) -> LogError:
+        """`action` completes "can't ...", and names the topic."""
+        where = f"Kafka at {self._settings.brokers}"
+        if error.code() in DENIED:
+            return LogError(f"not authorised to {action} on {where}; check this user's ACLs")
+        if self.heard and error.code() in _PASSING:
+            error = self.heard.pop()
+        cause = self._settings.redact(error.str())
+        if error.code() in _LOGIN_FAILED:
+            return LogError(f"can't log in to {where}: {cause}")
+        if error.code() in _PASSING:
+            return Unavailable(f"can't reach {where} to {action}: {cause}")
+        return LogError(f"can't {action} on {where}: {cause}")
+
+    def _hear(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self.heard.append(error)
+
+
+def close_in_time(*closers: Callable[[], object]) -> None:
+    """librdkafka can wait for ever on a broker that is gone, so leave it behind at a deadline."""
+
+    def close(closer: Callable[[], object]) -> None:
+        with suppress(KafkaException):
+            closer()
+
+    threads = [threading.Thread(target=close, args=[closer], daemon=True) for closer in closers]
+    deadline = time.monotonic() + CLOSE_S
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

@@ -1,0 +1,143 @@
+"""Where a pool is on Kafka, and how every client connects to it. Imports no client library."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from fairtide.log.contract import MAX_RECORD_BYTES
+from fairtide.log.topics import DEFAULT_PREFIX, qualified_name
+from fairtide.model.errors import InputError
+
+ENVIRONMENT_PREFIX = "FAIRTIDE_KAFKA_"
+FILE_VARIABLE = f"{ENVIRONMENT_PREFIX}CONFIG"
+MAX_BATCH_BYTES = MAX_RECORD_BYTES + 1_000  # the largest record and Kafka's framing
+
+Config = dict[str, str]
+
+_EVERY_CLIENT = {"allow.auto.create.topics": "false", "message.max.bytes": str(MAX_BATCH_BYTES)}
+_PRODUCER = {"enable.idempotence": "true", "acks": "all", "partitioner": "murmur2_random"}
+_CONSUMER = {
+    "isolation.level": "read_committed",
+    "auto.offset.reset": "error",
+    "enable.auto.commit": "false",
+    "enable.partition.eof": "true",
+    "check.crcs": "true",
+}
+_REQUIRED = _EVERY_CLIENT | _PRODUCER | _CONSUMER
+# Other names for the required properties, and those that would undo them.
+_RESERVED = {
+    "auto.commit.enable",
+    "default.topic.config",
+    "delivery.report.only.error",
+    "group.id",
+    "metadata.broker.list",
+    "request.required.acks",
+    "test.mock.num.brokers",
+    "transactional.id",
+}
+_SECRET_NAME = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_PROPERTY_LINE = re.compile(r"([a-z][a-z0-9._]*)\s*[=:]\s*(.*)")
+# Kubernetes gives these to every pod in a namespace with a service named fairtide-kafka[-...].
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|PORT)(_.*)?")
+
+
+@dataclass(frozen=True)
+class KafkaSettings:
+    brokers: str
+    pool: str
+    prefix: str = DEFAULT_PREFIX
+    properties: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def load(
+        cls, brokers: str, pool: str, prefix: str = DEFAULT_PREFIX, config_file: Path | None = None
+    ) -> Self:
+        """Take librdkafka properties from a file, and then from `FAIRTIDE_KAFKA_*` variables."""
+        path = config_file or os.environ.get(FILE_VARIABLE)
+        from_file = _read_properties(Path(path)) if path else {}
+        return cls(brokers, pool, prefix, from_file | _environment_properties())
+
+    def __post_init__(self) -> None:
+        qualified_name(self.prefix, self.pool, "")
+        if not self.brokers.strip(", ") or "@" in self.brokers:
+            raise InputError("brokers must be HOST:PORT[,HOST:PORT...], with no credentials")
+        required = _REQUIRED | {"bootstrap.servers": self.brokers}
+        for name, value in self.properties.items():
+            plain = name.removeprefix("topic.")  # librdkafka takes either spelling
+            if plain in _RESERVED or required.get(plain, value) != value:
+                raise InputError(
+                    f"Kafka property {name} can't be changed: Fairtide sets it, "
+                    "and its guarantees depend on it"
+                )
+
+    def name(self, suffix: str) -> str:
+        """The full name of one of this pool's topics or ids."""
+        return qualified_name(self.prefix, self.pool, suffix)
+
+    def client_config(self, defaults: Mapping[str, str] | None = None) -> Config:
+        """For any client. The user's properties override `defaults`. It holds secrets."""
+        common = {
+            "client.id": "fairtide",
+            "log_level": "7" if "debug" in self.properties else "0",
+            "reconnect.backoff.max.ms": "1000",
+            "socket.keepalive.enable": "true",
+            "socket.nagle.disable": "true",
+        }
+        brokers = {"bootstrap.servers": self.brokers}
+        return {**common, **(defaults or {}), **self.properties, **_EVERY_CLIENT, **brokers}
+
+    def producer_config(self, defaults: Mapping[str, str] | None = None) -> Config:
+        common = {"queue.buffering.max.kbytes": "32768", "retry.backoff.ms": "10"}
+        return self.client_config({**common, **(defaults or {})}) | _PRODUCER
+
+    def consumer_config(self, group_id: str, defaults: Mapping[str, str] | None = None) -> Config:
+        common = {
+            "queued.max.messages.kbytes": "4096",
+            "queued.min.messages": "20000",
+            # The defaults stall a reader for a second at a full queue, and half that at an error.
+            "fetch.queue.backoff.ms": "5",
+            "fetch.error.backoff.ms": "50",
+        }
+        config = self.client_config({**common, **(defaults or {})})
+        return config | _CONSUMER | {"group.id": group_id}
+
+    def redact(self, text: str) -> str:
+        """Make a client library's message fit to show: on one line, and without secrets."""
+        secrets = [value for name, value in self.properties.items() if _SECRET_NAME.search(name)]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            text = text.replace(secret, "[redacted]")
+        return " ".join(text.split())
+
+
+def _read_properties(path: Path) -> Config:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+    properties = {}
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line or line.startswith(("#", "!")):
+            continue
+        # The line isn't quoted in the message, since it may hold a secret.
+        if not (match := _PROPERTY_LINE.fullmatch(line)):
+            raise InputError(
+                f"{path}, line {number}: expected one name=value, with a librdkafka property's "
+                "name, such as security.protocol or sasl.password"
+            )
+        properties[match[1]] = match[2]
+    return properties
+
+
+def _environment_properties() -> Config:
+    return {
+        variable.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): value
+        for variable, value in os.environ.items()
+        if variable.startswith(ENVIRONMENT_PREFIX)
+        and variable != FILE_VARIABLE
+        and not _SERVICE_LINK.fullmatch(variable)
+    }

@@ -1,0 +1,202 @@
+"""Producing to Kafka, plainly and in transactions."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from fairtide.log.contract import (
+    Batch,
+    CommitUnknown,
+    Fenced,
+    LogError,
+    Message,
+    Span,
+    check_sizes,
+)
+from fairtide.log.kafka_client import CLOSE_S, DENIED, PATIENCE_S, Diagnosis, close_in_time
+from fairtide.log.kafka_settings import Config, KafkaSettings
+from fairtide.log.kafka_topics import KafkaTopics
+from fairtide.log.topics import OUTPUTS, Topic
+
+# Long enough to outlast a broker's restart. A takeover doesn't wait for it: `init_transactions`
+# aborts a dead leader's transaction at once.
+TRANSACTION_TIMEOUT_S = 30
+_WAIT_S = 0.1
+_FENCED = {
+    KafkaError._FENCED,
+    KafkaError.PRODUCER_FENCED,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+}
+
+
+class _Receipt:
+    """Collects the delivery reports of one topic's messages."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.start: int | None = None
+        self.end: int | None = None
+        self.error: KafkaError | None = None
+
+    def __call__(self, error: KafkaError | None, message: confluent_kafka.Message) -> None:
+        if error:
+            self.error = self.error or error
+        elif (offset := message.offset()) is not None:
+            self.start = offset if self.start is None else self.start
+            self.end = offset + 1
+
+
+class Sender:
+    """A producer that waits for its deliveries. After a failure, close it."""
+
+    def __init__(self, settings: KafkaSettings, config: Config, patience_s: float) -> None:
+        self.diagnosis = Diagnosis(settings)
+        self.producer = self.diagnosis.connect(Producer, config)
+        self.topic_at_fault = ""
+        self._patience_s = patience_s
+        self._met: set[str] = set()
+
+    def meet(self, name: str) -> None:
+        """Find a topic's leader now. Left to itself, librdkafka can take a second over it."""
+        if name not in self._met:
+            self.topic_at_fault = name
+            self.producer.list_topics(name, timeout=PATIENCE_S)
+            self._met.add(name)
+
+    def send(self, batch: dict[str, Sequence[Message]]) -> list[_Receipt]:
+        """Raises `KafkaException` unless every message was acknowledged."""
+        receipts = [_Receipt(name) for name in batch]
+        produce = self.producer.produce
+        for receipt, (name, messages) in zip(receipts, batch.items(), strict=True):
+            self.meet(name)
+            self.topic_at_fault = name
+            for value, key in messages:
+                try:
+                    produce(name, value, key, 0, on_delivery=receipt)
+                except BufferError:
+                    self._drain(receipts)
+                    produce(name, value, key, 0, on_delivery=receipt)
+        self._drain(receipts)
+        return receipts
+
+    def _drain(self, receipts: list[_Receipt]) -> None:
+        fewest, deadline = len(self.producer), time.monotonic() + self._patience_s
+        while True:
+            waiting = self.producer.flush(_WAIT_S)
+            # One topic's failure purges the others' messages; report the cause, not the purge.
+            failures = [(each.error, each.name) for each in receipts if each.error]
+            if failures:
+                error, self.topic_at_fault = max(failures, key=lambda each: each[0].code())
+                raise KafkaException(error)
+            if not waiting:
+                self.diagnosis.heard.clear()
+                return
+            if waiting < fewest:
+                fewest, deadline = waiting, time.monotonic() + self._patience_s
+            elif time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT))
+
+    def close(self) -> None:
+        def drop() -> None:
+            self.producer.purge(blocking=False)
+            self.producer.close()
+
+        close_in_time(drop)
+
+
+class KafkaWriter:
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        topics: KafkaTopics,
+        transactional_id: str,
+        on_commit: Callable[[dict[Topic, int]], None],
+    ) -> None:
+        self._pool = settings.pool
+        self._topics = topics
+        self._on_commit = on_commit
+        self._staged_ends: dict[Topic, int] = {}
+        self._in_transaction = False
+        self._finished: LogError | None = None
+        names = [topics.require(topic) for topic in OUTPUTS]
+        timeout_ms = str(TRANSACTION_TIMEOUT_S * 1000)
+        defaults = {"transaction.timeout.ms": timeout_ms, "compression.type": "lz4"}
+        config = settings.producer_config(defaults) | {"transactional.id": transactional_id}
+        self._sender = Sender(settings, config, TRANSACTION_TIMEOUT_S)
+        try:
+            for name in names:
+                self._sender.meet(name)
+            self._sender.producer.init_transactions(PATIENCE_S)
+        except KafkaException as error:
+            action = f"lead with transactional id {transactional_id}"
+            explained = self._sender.diagnosis.explain(error.args[0], action)
+            self._sender.close()
+            raise explained from None
+
+    def stage(self, batch: Batch) -> dict[Topic, Span]:
+        if self._finished:
+            raise self._finished
+        check_sizes(batch)
+        topics = [topic for topic, messages in batch.items() if messages]
+        if not topics:
+            return {}
+        named = {self._topics.require(topic): batch[topic] for topic in topics}
+        try:
+            if not self._in_transaction:
+                self._sender.producer.begin_transaction()
+                self._in_transaction = True
+            receipts = self._sender.send(named)
+        except KafkaException as error:
+            raise self._fail(error.args[0], f"write topic {self._sender.topic_at_fault}") from None
+        spans = {}
+        for topic, receipt in zip(topics, receipts, strict=True):
+            start, end = receipt.start, receipt.end
+            # A retried batch that the broker already had can be acknowledged without offsets.
+            if start is None or end is None or end - start < len(batch[topic]):
+                raise self.finish(CommitUnknown(f"{receipt.name}: Kafka gave no offsets"))
+            spans[topic] = Span(start, end)
+            self._staged_ends[topic] = end
+        return spans
+
+    def commit(self, batch: Batch) -> dict[Topic, Span]:
+        spans = self.stage(batch)
+        deadline = time.monotonic() + TRANSACTION_TIMEOUT_S
+        while self._in_transaction:
+            try:
+                self._sender.producer.commit_transaction(PATIENCE_S / 2)
+                self._in_transaction = False
+            except KafkaException as error:
+                # A commit that timed out may yet land, so only the commit is ever repeated.
+                if not error.args[0].retriable() or time.monotonic() > deadline:
+                    raise self._fail(error.args[0], f"commit to pool {self._pool}") from None
+        self._on_commit(self._staged_ends)
+        self._staged_ends = {}
+        return spans
+
+    def close(self) -> None:
+        if self._in_transaction and not self._finished:
+            # Spares readers the wait for the transaction's timeout.
+            close_in_time(lambda: self._sender.producer.abort_transaction(CLOSE_S / 2))
+        self.finish(LogError("the writer is closed"))
+
+    def finish(self, reason: LogError) -> LogError:
+        """The producer is never used again, so no late request can end a later transaction."""
+        if not self._finished:
+            self._finished = reason
+            self._sender.close()
+        return reason
+
+    def _fail(self, error: KafkaError, action: str) -> LogError:
+        try:
+            self._sender.producer.poll(0)
+        except KafkaException as fatal:  # what a purged message or a refused call came from
+            error = fatal.args[0]
+        heard = [error, *self._sender.diagnosis.heard]
+        if any(each.code() in _FENCED for each in heard):
+            return self.finish(Fenced(f"another writer has taken over pool {self._pool}"))
+        explained = self._sender.diagnosis.explain(error, action)
+        if error.code() not in DENIED:
+            explained = CommitUnknown(f"{explained}; the commit was given up")
+        return self.finish(explained)
