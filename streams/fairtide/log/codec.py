@@ -1,0 +1,290 @@
+"""Records to bytes and back, in Avro's single-object encoding.
+
+    value = encode(record)                    # any record type; same value, same bytes
+    log.append(Topic(topic_of(event)), [Message(encode(event))])
+
+    codec = Codec(log)                        # reads writer schemas from the log, when needed
+    codec.register(INPUT_TYPES)               # a writer does this once, before it writes
+    codec.decode_event(topic, value)          # an input; `InputError` has the cause of a reject
+    codec.decode(value, Reject)               # an output of that type or union, or `Unreadable`
+    codec.decode_all(values, Change)          # a round's outputs, with fragments joined
+
+A record is read with its writer's schema and resolved by field name: a field that the writer
+lacks takes its default, and one that this release lacks is an error.
+"""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from io import BytesIO
+from types import UnionType
+from typing import Any, NamedTuple, TypeVar, overload
+
+import msgspec
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro.schema import to_parsing_canonical_form
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
+from fairtide.log.schemas import (
+    ALL_TYPES,
+    HEADER_BYTES,
+    MARKER,
+    MAX_SCHEMA_BYTES,
+    TYPE_OF_NAME,
+    field_paths,
+    header_of,
+    own_schema,
+)
+from fairtide.log.topics import Topic
+from fairtide.model.errors import InputError
+from fairtide.model.events import Event, PodEvent, topic_of
+from fairtide.model.limits import MAX_EVENT_BYTES, MAX_TERMS
+from fairtide.model.reasons import Wait
+from fairtide.model.rounds import Fragment, SchemaRecord
+from fairtide.model.shape import Blocker, Shape
+from fairtide.model.state import PodRecord
+
+MAX_SCHEMAS = 4_096
+SLICE_BYTES = MAX_RECORD_BYTES - 10_000  # leaves room for framing, and for zlib's worst case
+_CACHED_SHAPES = 16_384
+_CACHED_SHAPE_BYTES = 4_096
+_EVER = 2**63
+
+_T = TypeVar("_T")
+_encoded_shapes: dict[str, bytes] = {}
+
+
+class Unreadable(LogError):  # noqa: N818
+    """An output is damaged, or was written by a release that knows more than this one."""
+
+
+class _UnknownSchemaError(InputError):
+    pass
+
+
+def encode(record: Struct) -> bytes:
+    """The record's canonical bytes. Limits are checked on decoding, not here."""
+    schema = own_schema(type(record))
+    buffer = BytesIO()
+    buffer.write(schema.header)
+    schemaless_writer(buffer, schema.parsed, _plain(record), disable_tuple_notation=True)
+    return buffer.getvalue()
+
+
+def encode_all(records: Iterable[Struct]) -> list[bytes]:
+    """The values of the messages for some outputs: one each, or fragments for a huge one."""
+    values = []
+    for value in map(encode, records):
+        if len(value) <= MAX_RECORD_BYTES:
+            values.append(value)
+            continue
+        for start in range(0, len(value), SLICE_BYTES):
+            end = start + SLICE_BYTES
+            values.append(encode(Fragment(data=value[start:end], last=end >= len(value))))
+    return values
+
+
+def _plain(record: Any) -> Any:
+    if type(record) is PodEvent:
+        fields = asdict(record)
+        fields["shape"] = record.shape and _encode_shape(record.shape)
+    elif type(record) is PodRecord:
+        fields = asdict(record)
+        fields["event"] = _plain(record.event)
+    else:
+        fields = record
+    return msgspec.to_builtins(fields, order="deterministic", builtin_types=(bytes,))
+
+
+def _encode_shape(shape: Shape) -> bytes:
+    value = _encoded_shapes.get(shape.key)
+    if value is None:
+        value = encode(shape)
+        _remember(_encoded_shapes, shape.key, value, len(value))
+    return value
+
+
+def _remember(shapes: dict[Any, _T], key: object, shape: _T, size_bytes: int) -> None:
+    if size_bytes <= _CACHED_SHAPE_BYTES:
+        if len(shapes) >= _CACHED_SHAPES:
+            shapes.clear()
+        shapes[key] = shape
+
+
+class _Reader(NamedTuple):
+    """How to read what one writer schema wrote."""
+
+    offset: int  # of its registration
+    kind: Any = None
+    parsed: Any = None
+    unknown_fields: str = ""
+    problem: str = ""
+
+
+@cache
+def _own_readers() -> dict[bytes, _Reader]:
+    return {
+        own_schema(kind).header: _Reader(-1, kind, own_schema(kind).parsed) for kind in ALL_TYPES
+    }
+
+
+def _foreign_reader(offset: int, text: str) -> _Reader:
+    schema = json.loads(text)
+    kind = TYPE_OF_NAME.get(schema.get("name", "")) if isinstance(schema, dict) else None
+    if kind is None or schema["type"] != "record":
+        return _Reader(offset, problem="its schema names no record type that this release knows")
+    try:
+        unknown = field_paths(text) - field_paths(own_schema(kind).text)
+    except InputError as error:
+        return _Reader(offset, problem=str(error))
+    return _Reader(offset, kind, parse_schema(schema), ", ".join(sorted(unknown))[:200])
+
+
+class Codec:
+    """Decodes one log's records. Without a log, it knows only this release's schemas."""
+
+    def __init__(self, log: Log | None = None) -> None:
+        self.schemas_end = 0  # how far the `schemas` topic has been read
+        self._log = log
+        self._readers = dict(_own_readers())
+        self._registered: set[bytes] = set()
+        self._shapes: dict[bytes, Shape] = {}
+
+    def refresh(self) -> int:
+        """Learn the schemas registered since the last call. Returns `schemas_end`."""
+        if self._log and (span := self._log.span(Topic.SCHEMAS)).end > self.schemas_end:
+            start = max(span.start, self.schemas_end)
+            for record in self._log.read(Topic.SCHEMAS, start, span.end):
+                self._learn(record.offset, record.value)
+            self.schemas_end = span.end
+        return self.schemas_end
+
+    def register(self, kinds: Iterable[type[Struct]] = ALL_TYPES) -> None:
+        """Put this release's schemas for these types in the log, unless they are there."""
+        assert self._log
+        self.refresh()
+        missing = [each for each in map(own_schema, kinds) if each.header not in self._registered]
+        if missing:
+            messages = [Message(encode(SchemaRecord(schema.text))) for schema in missing]
+            self._log.append(Topic.SCHEMAS, messages)
+            self.refresh()
+
+    def decode_event(self, topic: Topic, value: bytes, schemas_end: int | None = None) -> Event:
+        """An input, or `InputError` with the cause. Does no I/O, so `refresh` first.
+
+        Pass a round's `schemas_end` to reach its verdict, whatever has been registered since.
+        """
+        if len(value) > MAX_EVENT_BYTES:
+            raise InputError(f"its {len(value):,} bytes are over the limit of {MAX_EVENT_BYTES:,}")
+        event: Event = self._decode(value, Event, _EVER if schemas_end is None else schemas_end)
+        if (proper := topic_of(event)) != topic:
+            raise InputError(f"this {type(event).__name__} belongs in topic {proper}, not {topic}")
+        return event
+
+    @overload
+    def decode(self, value: bytes, expected: type[_T]) -> _T: ...
+    @overload
+    def decode(self, value: bytes, expected: UnionType | None = None) -> Any: ...
+    def decode(self, value: bytes, expected: Any = None) -> Any:
+        """Any record, or only one of a type or union. Raises `Unreadable` with the cause."""
+        try:
+            try:
+                return self._decode(value, expected or Struct, _EVER)
+            except _UnknownSchemaError:
+                self.refresh()
+                return self._decode(value, expected or Struct, _EVER)
+        except InputError as error:
+            raise Unreadable(f"a record can't be read: {error}") from None
+
+    def decode_all(self, values: Iterable[bytes], expected: Any) -> list[Any]:
+        """The inverse of `encode_all`, for records of a type or union."""
+        records, slices = [], []
+        either = expected | Fragment
+        for value in values:
+            record = self.decode(value, either)
+            if type(record) is not Fragment:
+                records.append(record)
+                continue
+            slices.append(record.data)
+            if record.last:
+                records.append(self.decode(b"".join(slices), expected))
+                slices = []
+        return records
+
+    def _learn(self, offset: int, value: bytes) -> None:
+        """The first schema with a fingerprint wins. What isn't a schema registers nothing."""
+        if len(value) > MAX_SCHEMA_BYTES or len(self._registered) >= MAX_SCHEMAS:
+            return
+        try:
+            text = to_parsing_canonical_form(
+                json.loads(self._decode(value, SchemaRecord, 0).schema)
+            )
+            header = header_of(text)
+            if header not in self._readers:
+                self._readers[header] = _foreign_reader(offset, text)
+        except Exception:  # noqa: BLE001 (fastavro's errors for a malformed schema are of any type)
+            return
+        self._registered.add(header)
+
+    def _reader(self, value: bytes, expected: Any, schemas_end: int) -> _Reader:
+        reader = self._readers.get(value[:HEADER_BYTES])
+        if reader is None or reader.offset >= schemas_end:
+            if len(value) < HEADER_BYTES or not value.startswith(MARKER):
+                raise InputError("it is not in Avro's single-object encoding, which starts C3 01")
+            name = value[len(MARKER) : HEADER_BYTES].hex()
+            raise _UnknownSchemaError(f"its schema, {name}, is not in the schemas topic")
+        if reader.problem:
+            raise InputError(reader.problem)
+        if not issubclass(reader.kind, expected):
+            raise InputError(f"a {reader.kind.__name__} doesn't belong here")
+        return reader
+
+    def _decode(self, value: bytes, expected: Any, schemas_end: int) -> Any:
+        reader = self._reader(value, expected, schemas_end)
+        if reader.unknown_fields:
+            raise InputError(
+                f"this {reader.kind.__name__} has fields that this release doesn't know: "
+                f"{reader.unknown_fields}"
+            )
+        fields = _read(value, reader)
+        if reader.kind is PodEvent or reader.kind is PodRecord:
+            pod = fields.get("event", fields)
+            if isinstance(pod, dict) and isinstance(pod.get("shape"), bytes):
+                pod["shape"] = self._decode_shape(pod["shape"], schemas_end)
+        return _convert(fields, reader)
+
+    def _decode_shape(self, value: bytes, schemas_end: int) -> Shape:
+        try:
+            reader = self._reader(value, Shape, schemas_end)  # before the cache, for the verdict
+            if shape := self._shapes.get(value):
+                return shape
+            decoded: Shape = _convert(_read(value, reader), reader)
+        except InputError as error:
+            raise type(error)(f"shape: {error}") from None
+        if reader.unknown_fields:
+            blocker = Blocker(Wait.UNSUPPORTED.value, f"unknown fields: {reader.unknown_fields}")
+            decoded = replace(decoded, blockers=(*decoded.blockers[: MAX_TERMS - 1], blocker))
+        _remember(self._shapes, value, decoded, len(value))
+        return decoded
+
+
+def _read(value: bytes, reader: _Reader) -> Any:
+    buffer = BytesIO(value)
+    buffer.seek(HEADER_BYTES)
+    try:
+        fields = schemaless_reader(buffer, reader.parsed)
+    except (EOFError, IndexError, OverflowError, ValueError):
+        # The library's own words would make a reject's bytes depend on its version.
+        raise InputError(f"this {reader.kind.__name__} is cut short or malformed") from None
+    if left := len(value) - buffer.tell():
+        raise InputError(f"{left:,} bytes follow this {reader.kind.__name__}")
+    return fields
+
+
+def _convert(fields: Any, reader: _Reader) -> Any:
+    try:
+        return msgspec.convert(fields, reader.kind, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise InputError(f"{reader.kind.__name__}: {error}") from None

@@ -1,0 +1,103 @@
+"""This release's Avro schemas, and the vetting of schemas that others wrote with."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from itertools import islice
+from typing import Any, NamedTuple, get_args
+
+from fastavro.schema import fingerprint, parse_schema, to_parsing_canonical_form
+from msgspec import Struct
+
+from fairtide.model.changes import Change
+from fairtide.model.errors import InputError
+from fairtide.model.events import Event
+from fairtide.model.rounds import (
+    Fragment,
+    Reject,
+    RoundEnvelope,
+    RoundRecord,
+    SchemaRecord,
+    SnapshotChunk,
+)
+from fairtide.model.rows import Row
+from fairtide.model.shape import Shape
+from fairtide.model.state import StateRecord
+
+MARKER = b"\xc3\x01"  # of Avro's single-object encoding; the schema's fingerprint follows
+HEADER_BYTES = 10
+MAX_SCHEMA_BYTES = 64 * 1024
+_MAX_DEPTH = 24
+_MAX_TYPES = 2_000
+_PRIMITIVES = {"boolean", "int", "long", "float", "double", "bytes", "string"}
+
+INPUT_TYPES: tuple[type[Struct], ...] = (*get_args(Event), Shape)
+ALL_TYPES: tuple[type[Struct], ...] = (
+    *get_args(Event | Change | Row | StateRecord),
+    *(Shape, RoundRecord, RoundEnvelope, Reject, SnapshotChunk, Fragment, SchemaRecord),
+)
+TYPE_OF_NAME = {f"fairtide.{kind.__name__}": kind for kind in ALL_TYPES}
+
+
+class Schema(NamedTuple):
+    text: str  # in Parsing Canonical Form
+    header: bytes
+    parsed: Any
+
+
+def schema_definition(kind: type[Struct]) -> Any:
+    """The `.avsc` file of a record type, with its docs and defaults."""
+    return json.loads(files("fairtide.schemas").joinpath(f"{kind.__name__}.avsc").read_bytes())
+
+
+@cache
+def own_schema(kind: type[Struct]) -> Schema:
+    definition = schema_definition(kind)
+    text = to_parsing_canonical_form(definition)
+    return Schema(text, header_of(text), parse_schema(definition))
+
+
+def header_of(canonical_text: str) -> bytes:
+    return MARKER + bytes.fromhex(fingerprint(canonical_text, "CRC-64-AVRO"))
+
+
+def field_paths(canonical_text: str) -> frozenset[str]:
+    """The dotted path of every field. Refuses a schema whose records could be slow to read.
+
+    In what is left, every value takes a byte or more and nests only so deep. So whatever lengths
+    and counts a message claims, reading it takes time in proportion to its size.
+    """
+    paths = list(islice(_walk(json.loads(canonical_text), "", {}, 0), _MAX_TYPES + 1))
+    if len(paths) > _MAX_TYPES:
+        raise InputError(f"its schema has more than {_MAX_TYPES:,} parts")
+    return frozenset(paths)
+
+
+def _walk(schema: Any, path: str, named: dict[str, Any], depth: int) -> Iterator[str]:
+    if depth > _MAX_DEPTH:
+        raise InputError(f"its schema is recursive, or nests more than {_MAX_DEPTH} deep")
+    yield path
+    for part, part_path in _parts(schema, path, named):
+        yield from _walk(part, part_path, named, depth + 1)
+
+
+def _parts(schema: Any, path: str, named: dict[str, Any]) -> list[tuple[Any, str]]:
+    match schema:
+        case list():
+            return [(branch, path) for branch in schema if branch != "null"]
+        case str() if schema in _PRIMITIVES:
+            return []
+        case str() if schema in named:
+            return [(named[schema], path)]
+        case {"type": "array", "items": items}:
+            return [(items, path)]
+        case {"type": "map", "values": values}:
+            return [(values, f"{path}[key]")]
+        case {"type": "record", "name": name, "fields": [_, *_] as fields}:
+            named[name] = schema
+            return [(field["type"], f"{path}.{field['name']}".lstrip(".")) for field in fields]
+        case {"type": "enum" | "fixed", "name": name} if schema.get("size", 1) > 0:
+            named[name] = schema
+            return []
+    raise InputError("its schema has a type that takes no bytes, outside a union")

@@ -1,0 +1,77 @@
+"""The ledger as the log has it: the latest snapshot, and then each recorded round."""
+
+from collections.abc import Iterator
+
+from fairtide.log.codec import Codec
+from fairtide.log.contract import Damaged, Log
+from fairtide.log.rounds import RoundReader, WholeRound, find_snapshot
+from fairtide.log.topics import Topic
+from fairtide.model.rounds import RoundRecord
+from fairtide.processors.step import State
+
+# The cost of recovering a round, in units of one event folded.
+_WORK_OF_A_ROUND = 5
+_ROWS_IN_A_UNIT = 4
+
+
+class SnapshotMark:
+    """Where the latest snapshot is, and how much work a recovery would have after loading it."""
+
+    def __init__(self) -> None:
+        self.offset: int | None = None
+        self.records = 0
+        self.work_since = 0
+
+    def note(self, offset: int, record: RoundRecord) -> None:
+        if record.snapshot:
+            self.offset, self.records, self.work_since = offset, record.snapshot_records, 0
+        else:
+            self.work_since += _WORK_OF_A_ROUND + sum(span.count for span in record.inputs)
+            self.work_since += record.decisions.count + record.rows.count // _ROWS_IN_A_UNIT
+
+
+class Replica:
+    """Follows a pool's rounds, and never decides. `state.ledger` is the ledger so far.
+
+    It starts from the latest snapshot, or the latest before position `before` of `rounds`. After
+    an `Unavailable`, following may go on.
+    """
+
+    def __init__(self, log: Log, *, before: int | None = None) -> None:
+        start = find_snapshot(log, before)
+        self.state = State(Codec(log))
+        self.snapshot = SnapshotMark()
+        self.reader = RoundReader(log, start, codec=self.state.codec)
+        self._log = log
+        self._unapplied: WholeRound | None = None
+
+    def follow(self, end: int | None = None) -> Iterator[WholeRound]:
+        """Apply the rounds up to a position (by default, the present end), yielding after each."""
+        if self._unapplied:
+            yield self._apply(self._unapplied)
+        for whole in self.reader.read(end):
+            yield self._apply(whole)
+        if self.state.last is None and self._log.span(Topic.ROUNDS).start:
+            raise Damaged("rounds have been trimmed, and no snapshot is left to start from")
+
+    def catch_up(self) -> None:
+        for _ in self.follow():
+            pass
+
+    def close(self) -> None:
+        self.reader.close()
+
+    def _apply(self, whole: WholeRound) -> WholeRound:
+        record = whole.record
+        self._unapplied = whole
+        if self.state.last is None and record.snapshot:
+            self.state = State.from_snapshot(whole)
+        elif record.previous_hash != self.state.hash:
+            raise Damaged(f"round {record.number} has no snapshot to start from")
+        else:
+            if record.schemas_end > whole.codec.schemas_end:
+                whole.codec.refresh()
+            self.state.apply(whole, self.reader.inputs(record))
+        self._unapplied = None
+        self.snapshot.note(whole.offset, record)
+        return whole

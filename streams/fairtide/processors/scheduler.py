@@ -1,0 +1,152 @@
+"""The leading scheduler of one pool, over any log and any clock.
+
+    scheduler = Scheduler(log, clock_ms=lambda: now_ms, read_back=False)   # as a simulation would
+    log.append(Topic.JOBS, [Message(encode(event))])
+    while step := scheduler.step():       # None once there is nothing to do
+        step.changes, step.rows, step.rejects, step.record    # as committed
+    scheduler.next_deadline_ms            # step again by then, even without input
+    scheduler.close()
+
+After any `LogError` its ledger may be ahead of the log: close it and make another.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from fairtide.engine import ENGINE_REVISION
+from fairtide.ledger import Ledger
+from fairtide.log.codec import encode
+from fairtide.log.contract import CommitUnknown, Log, LogError, Message
+from fairtide.log.topics import Topic
+from fairtide.model.rounds import OutputSpan, RoundEnvelope
+from fairtide.processors.intake import Intake
+from fairtide.processors.replica import Replica
+from fairtide.processors.step import Step
+
+MAX_BATCH_RECORDS = 50_000
+MAX_BATCH_BYTES = 64 << 20
+MIN_SNAPSHOT_WORK = 20_000
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Scheduler:
+    """Making one fences every earlier leader, and recovers from the log.
+
+    A standby passes the `replica` that it has kept warm; the scheduler then owns it. `read_back`
+    checks that each round landed whole. Turn it off only on a local log, which can't tear one.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        clock_ms: Callable[[], int] = wall_clock_ms,
+        *,
+        replica: Replica | None = None,
+        read_back: bool = True,
+        max_batch_records: int = MAX_BATCH_RECORDS,
+        min_snapshot_work: int = MIN_SNAPSHOT_WORK,
+    ) -> None:
+        with ExitStack() as stack:
+            if replica:
+                stack.callback(replica.close)
+            self._writer = log.lead()  # first, since only then is the end of the log final
+            stack.callback(self._writer.close)
+            if replica is None:
+                replica = Replica(log)
+                stack.callback(replica.close)
+            replica.catch_up()
+            replica.close()  # lets go of the input topics; its reader reopens what it needs
+            replica.state.codec.register()
+            self._intake = Intake(log, replica.state.positions, max_batch_records, MAX_BATCH_BYTES)
+            stack.callback(self._intake.close)
+            self._resources = stack.pop_all()
+        self._state, self._snapshot, self._reader = replica.state, replica.snapshot, replica.reader
+        self._clock_ms = clock_ms
+        self._read_back = read_back
+        self._min_snapshot_work = min_snapshot_work
+        self._finished = False
+
+    @property
+    def ledger(self) -> Ledger:
+        """The ledger after the last round. For reading only."""
+        return self._state.ledger
+
+    @property
+    def next_deadline_ms(self) -> int | None:
+        """When a round is due even without input. After an upgrade, one is due at once."""
+        last = self._state.last
+        if last is None:
+            return None
+        return last.next_deadline_ms if last.engine_revision == ENGINE_REVISION else last.time_ms
+
+    def lag(self) -> dict[Topic, int]:
+        """About how many offsets of each input topic are unread."""
+        return self._intake.lag()
+
+    def step(self, wait_s: float = 0.0) -> Step | None:
+        """Commit one round, if there is input or a deadline has come. Waits that long for input."""
+        if self._finished:
+            raise LogError("this scheduler has stopped; make another to recover from the log")
+        self._finished = True  # and so it stays, if anything raises
+        step = self._step(wait_s)
+        self._finished = False
+        return step
+
+    def close(self) -> None:
+        self._finished = True
+        self._resources.close()
+
+    def _step(self, wait_s: float) -> Step | None:
+        if wait_s:
+            arrived = self._intake.wait(min(wait_s, self._seconds_to_deadline()))
+            if not arrived and self._seconds_to_deadline():
+                return None
+        inputs, complete = self._intake.take()
+        if not inputs and self._seconds_to_deadline():
+            return None
+        state = self._state
+        step = state.step(
+            inputs,
+            self._clock_ms(),
+            schemas_end=state.codec.refresh(),
+            refresh=state.needs_refresh,
+            snapshot=self._snapshot_due(),
+            decide=complete,
+        )
+        self._commit(step)
+        return step
+
+    def _seconds_to_deadline(self) -> float:
+        deadline_ms = self.next_deadline_ms
+        if deadline_ms is None:
+            return float("inf")
+        return max(0, deadline_ms - max(self._clock_ms(), self.ledger.now_ms)) / 1000
+
+    def _snapshot_due(self) -> bool:
+        last = self._state.last
+        if last is None or last.engine_revision != ENGINE_REVISION:
+            return True
+        return self._snapshot.work_since >= max(self._min_snapshot_work, self._snapshot.records)
+
+    def _commit(self, step: Step) -> None:
+        batch = {topic: list(map(Message, values)) for topic, values in step.values.items()}
+        # A stray abort loses what was written before it. With the decisions first, a consumer
+        # that reads only those sees every tear in a round that has any.
+        spans = self._writer.stage({Topic.DECISIONS: batch.pop(Topic.DECISIONS)})
+        spans |= self._writer.stage(batch)
+        envelope = RoundEnvelope(
+            record=step.encoded_record,
+            hash=step.hash,
+            spans={topic.value: OutputSpan(*span) for topic, span in spans.items()},
+            snapshot_offset=self._snapshot.offset,
+            timings_us=step.timings_us,
+            work=step.work,
+        )
+        offset, end = self._writer.commit({Topic.ROUNDS: [Message(encode(envelope))]})[Topic.ROUNDS]
+        if self._read_back and [each.hash for each in self._reader.read(end)] != [step.hash]:
+            raise CommitUnknown(f"round {step.record.number} was torn, and is void")
+        self._snapshot.note(offset, step.record)

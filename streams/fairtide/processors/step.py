@@ -1,0 +1,197 @@
+"""One round as a pure step: raw records and a time in, everything to write out.
+
+    state = State(codec)                      # before round 1; or State.from_snapshot(whole)
+    step = state.step(inputs, now_ms, ...)    # decide a new round
+    step = state.redo(whole.record, inputs)   # replay: compare `step.hash` with `whole.hash`
+    state.apply(whole, inputs)                # recovery: take a recorded round as it is
+
+Nothing here reads the log, so call `codec.refresh()` once the inputs are in hand. The clock is
+read only for timings, which no hash covers.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import perf_counter_ns
+from typing import Self
+
+from fairtide.engine import ENGINE_REVISION, Engine, RoundResult
+from fairtide.ledger import Ledger
+from fairtide.log import snapshots
+from fairtide.log.codec import Codec, encode, encode_all
+from fairtide.log.rounds import BadRound, Inputs, WholeRound, input_digest
+from fairtide.log.topics import INPUTS, Topic
+from fairtide.model.changes import Change
+from fairtide.model.errors import InputError
+from fairtide.model.rounds import (
+    MAX_CAUSE_CHARACTERS,
+    InputSpan,
+    Reject,
+    RoundRecord,
+    round_hash,
+    tally_of,
+)
+from fairtide.model.rows import Report, Row
+
+
+@dataclass(frozen=True)
+class Step:
+    """A round, both as objects and as the bytes to write."""
+
+    record: RoundRecord
+    encoded_record: bytes
+    hash: str
+    changes: list[Change]
+    rows: list[Row]
+    rejects: list[Reject]
+    values: dict[Topic, list[bytes]]  # by topic; a snapshot's differ with the build of zlib
+    timings_us: dict[str, int]
+    work: dict[str, int]
+
+
+class State:
+    """A ledger, and the round that it stands at. Drop it if a method raises."""
+
+    def __init__(self, codec: Codec, ledger: Ledger | None = None) -> None:
+        self.codec = codec
+        self.ledger = ledger or Ledger()
+        self.last: RoundRecord | None = None
+        self.hash = ""
+        self._engine: Engine | None = None
+
+    @classmethod
+    def from_snapshot(cls, whole: WholeRound) -> Self:
+        """The state after a round that has a snapshot."""
+        state = cls(whole.codec, Ledger.load(whole.snapshot()))
+        state.last, state.hash = whole.record, whole.hash
+        return state
+
+    @property
+    def positions(self) -> dict[Topic, int]:
+        """Where the next round starts to read each input topic."""
+        if self.last is None:
+            return dict.fromkeys(INPUTS, 0)
+        return {Topic(span.topic): span.end for span in self.last.inputs}
+
+    @property
+    def needs_refresh(self) -> bool:
+        """Whether the next round must write all rows, so that a replay could start with it."""
+        return self._engine is None or self.last is None or self.last.snapshot is not None
+
+    def step(
+        self,
+        inputs: Inputs,
+        now_ms: int,
+        *,
+        schemas_end: int,
+        refresh: bool,
+        snapshot: bool = False,
+        decide: bool = True,
+    ) -> Step:
+        """Fold the inputs in topic order, decide, and encode."""
+        number = self.ledger.round + 1
+        started_ns = perf_counter_ns()
+        self.ledger.begin_round(number, now_ms)
+        rejects = self._fold(number, inputs, schemas_end)
+        folded_ns = perf_counter_ns()
+        result = self._decide(refresh) if decide else self._defer()
+        decided_ns = perf_counter_ns()
+        values = {
+            Topic.DECISIONS: encode_all(result.changes),
+            Topic.LEDGER: encode_all(result.rows),
+            Topic.REJECTS: encode_all(rejects),
+        }
+        snapshot_tally, snapshot_records = None, 0
+        if snapshot:
+            packed = snapshots.pack(number, self.ledger.dump())
+            values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
+        record = RoundRecord(
+            number=number,
+            time_ms=self.ledger.now_ms,
+            previous_hash=self.hash,
+            engine_revision=ENGINE_REVISION,
+            inputs=_spans(self.positions, inputs),
+            input_digest=input_digest(inputs),
+            schemas_end=schemas_end,
+            decided=decide,
+            refresh=refresh and decide,
+            report=result.report,
+            decisions=tally_of(values[Topic.DECISIONS]),
+            rows=tally_of(values[Topic.LEDGER]),
+            rejects=tally_of(values[Topic.REJECTS]),
+            snapshot=snapshot_tally,
+            snapshot_records=snapshot_records,
+            next_deadline_ms=result.next_deadline_ms,
+        )
+        encoded = encode(record)
+        self.last, self.hash = record, round_hash(encoded)
+        timings_us = {
+            "fold": (folded_ns - started_ns) // 1000,
+            "decide": (decided_ns - folded_ns) // 1000,
+            "encode": (perf_counter_ns() - decided_ns) // 1000,
+        }
+        outputs = (result.changes, result.rows, rejects, values)
+        return Step(record, encoded, self.hash, *outputs, timings_us, result.work)
+
+    def redo(self, record: RoundRecord, inputs: Inputs) -> Step:
+        """Decide a recorded round again, with the time and settings that it had."""
+        return self.step(
+            inputs,
+            record.time_ms,
+            schemas_end=record.schemas_end,
+            refresh=record.refresh,
+            snapshot=record.snapshot is not None,
+            decide=record.decided,
+        )
+
+    def apply(self, whole: WholeRound, inputs: Inputs) -> None:
+        """Fold what the round accepted and apply what it decided, without deciding again."""
+        record = whole.record
+        rejected = {(reject.topic, reject.offset) for reject in whole.rejects()}
+        accepted = {
+            topic: [each for each in records if (topic, each.offset) not in rejected]
+            for topic, records in inputs.items()
+        }
+        self.ledger.begin_round(record.number, record.time_ms)
+        if refused := self._fold(record.number, accepted, record.schemas_end):
+            first = refused[0]
+            raise BadRound(
+                record.number,
+                f"it accepted offset {first.offset} of {first.topic}, "
+                f"which this release can't: {first.cause}",
+            )
+        self.ledger.finish_round(whole.changes())
+        self.last, self.hash, self._engine = record, whole.hash, None
+
+    def _fold(self, number: int, inputs: Inputs, schemas_end: int) -> list[Reject]:
+        rejects = []
+        decode, fold = self.codec.decode_event, self.ledger.fold
+        for topic in INPUTS:
+            for offset, value, _ in inputs.get(topic, ()):
+                try:
+                    fold(decode(topic, value, schemas_end))
+                except InputError as error:
+                    cause = str(error)[:MAX_CAUSE_CHARACTERS]
+                    rejects.append(
+                        Reject(round=number, topic=topic.value, offset=offset, cause=cause)
+                    )
+        return rejects
+
+    def _decide(self, refresh: bool) -> RoundResult:
+        self._engine = self._engine or Engine(self.ledger)
+        return self._engine.decide(refresh=refresh)
+
+    def _defer(self) -> RoundResult:
+        """End a round without deciding. The next is due at once."""
+        self.ledger.finish_round([])
+        self._engine = None
+        now_ms = self.ledger.now_ms
+        return RoundResult(changes=[], rows=[], report=Report(), next_deadline_ms=now_ms, work={})
+
+
+def _spans(starts: Mapping[Topic, int], inputs: Inputs) -> tuple[InputSpan, ...]:
+    spans = []
+    for topic in INPUTS:
+        records = inputs.get(topic, ())
+        end = records[-1].offset + 1 if records else starts[topic]
+        spans.append(InputSpan(topic.value, starts[topic], end, len(records)))
+    return tuple(spans)
