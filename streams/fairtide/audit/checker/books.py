@@ -1,0 +1,174 @@
+"""What the checker knows: nodes, pods, and running totals of who holds what."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fairtide.audit.checker.amounts import BATCH, Amounts, add, amounts
+from fairtide.audit.checker.versions import Versions
+from fairtide.model.events import Mode, NodeEvent, PodEvent
+from fairtide.model.policy import Policy
+from fairtide.model.rows import PodState
+
+ACTIVE = frozenset({PodState.CLAIMING, PodState.PLACED, PodState.RUNNING})
+LEAVING = frozenset({PodState.TERMINATING, PodState.PREEMPTED, PodState.WITHDRAWN})
+
+
+class Pod:
+    """Take it out of the books before changing its event, state or node."""
+
+    def __init__(self, event: PodEvent) -> None:
+        self.id = f"{event.cluster}/{event.uid}"
+        self.is_job = not event.cluster
+        self.state = PodState.WAITING
+        self.node = ""
+        self.placement = ""  # the id of the decision that placed it
+        self.ending = ""  # the id of the one that preempted or withdrew it
+        self.plan = ""
+        self.after: frozenset[str] = frozenset()
+        self.describe(event)
+
+    def describe(self, event: PodEvent) -> None:
+        assert event.shape is not None
+        self.event = event
+        self.shape = event.shape
+        self.name = f"{event.namespace}/{event.name}"
+        asked = amounts(self.shape.requests)
+        self.requests = {name: value for name, value in asked.items() if value} | {"pods": 1}
+        self.revocable = any(name in asked for name in BATCH)
+        parts = event.queue.split(".")
+        self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
+        self.gang = ""
+        if event.gang and not self.shape.foreign:
+            self.gang = f"{event.cluster}/{event.namespace}/{event.gang.name}"
+
+
+@dataclass
+class Load:
+    """The pods that hold room on one node, whether or not the node is known."""
+
+    pods: dict[str, Pod] = field(default_factory=dict)
+    claiming: dict[str, Pod] = field(default_factory=dict)
+    ours: Amounts = field(default_factory=dict)
+    others: Amounts = field(default_factory=dict)
+
+
+@dataclass
+class Gang:
+    members: set[str] = field(default_factory=set)
+    active: dict[str, Pod] = field(default_factory=dict)
+    succeeded: set[str] = field(default_factory=set)
+    undeleted: set[str] = field(default_factory=set)  # of the succeeded
+
+    @property
+    def strength(self) -> int:
+        return len(self.active) + len(self.succeeded)
+
+
+class Books:
+    def __init__(self) -> None:
+        self.now_ms = 0
+        self.mode = Mode.RUNNING
+        self.versions = Versions()
+        self.nodes: dict[str, NodeEvent] = {}
+        self.domains: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
+        self.figures: dict[str, Amounts] = {}
+        self.namespaces: dict[str, dict[str, str]] = {}
+        self.groups: dict[str, int] = {}
+        self.pods: dict[str, Pod] = {}
+        self.waiting: set[str] = set()
+        self.touched: set[str] = set()  # pod ids, since the round began
+        self.loads: dict[str, Load] = {}
+        self.allocated: dict[str, Amounts] = {}  # by queue, with the queues below it
+        self.gangs: dict[str, Gang] = {}
+        self.wary: dict[str, dict[str, dict[str, Pod]]] = {}  # by anti-affinity's key, then node
+        self._claimants: dict[str, dict[str, Pod]] = {}  # by plan
+        self._awaited: dict[str, frozenset[str]] = {}  # by plan; a cache
+        self.set_policy(Policy())
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.limits = {name: amounts(queue.limit) for name, queue in policy.queues.items()}
+        self.min_held = amounts(policy.nodes.min_held_by_others)
+
+    def set_node(self, node_id: str, node: NodeEvent | None) -> None:
+        if old := self.nodes.pop(node_id, None):
+            for key, value in old.labels.items():
+                self.domains[old.cluster, key, value].discard(node_id)
+                if not self.domains[old.cluster, key, value]:
+                    del self.domains[old.cluster, key, value]
+        if node is None:
+            self.figures.pop(node_id, None)
+            return
+        self.nodes[node_id] = node
+        for key, value in node.labels.items():
+            self.domains[node.cluster, key, value].add(node_id)
+
+    def pods_on(self, node_id: str) -> Iterable[Pod]:
+        return self.loads[node_id].pods.values() if node_id in self.loads else ()
+
+    def awaited(self, pod: Pod) -> frozenset[str]:
+        """The pods that go before this one starts. A gang's members wait for one another's."""
+        if pod.state is not PodState.CLAIMING:
+            return frozenset()
+        if pod.plan not in self._awaited:
+            mates = self._claimants[pod.plan].values()
+            self._awaited[pod.plan] = frozenset().union(*(mate.after for mate in mates))
+        return self._awaited[pod.plan]
+
+    def move(self, pod: Pod, state: PodState, node: str) -> None:
+        self.take_out(pod)
+        pod.state, pod.node = state, node
+        self.put_in(pod)
+
+    def put_in(self, pod: Pod) -> None:
+        self.pods[pod.id] = pod
+        self._count(pod, 1)
+        if pod.state is PodState.WAITING and not pod.shape.foreign:
+            self.waiting.add(pod.id)
+        if pod.gang:
+            gang = self.gangs.setdefault(pod.gang, Gang())
+            gang.members.add(pod.id)
+            if pod.state in ACTIVE:
+                gang.active[pod.id] = pod
+        if pod.node:
+            self.loads[pod.node].pods[pod.id] = pod
+            for term in pod.shape.pod_anti_affinity:
+                self.wary.setdefault(term.topology_key, {}).setdefault(pod.node, {})[pod.id] = pod
+        if pod.state is PodState.CLAIMING:
+            self.loads[pod.node].claiming[pod.id] = pod
+            self._claimants.setdefault(pod.plan, {})[pod.id] = pod
+            self._awaited.pop(pod.plan, None)
+
+    def take_out(self, pod: Pod) -> None:
+        del self.pods[pod.id]
+        self._count(pod, -1)
+        self.waiting.discard(pod.id)
+        if pod.gang:
+            self.gangs[pod.gang].members.remove(pod.id)
+            self.gangs[pod.gang].active.pop(pod.id, None)
+        if pod.state is PodState.CLAIMING:
+            del self.loads[pod.node].claiming[pod.id]
+            _drop(self._claimants, pod.plan, pod.id)
+            self._awaited.pop(pod.plan, None)
+        if pod.node:
+            del self.loads[pod.node].pods[pod.id]
+            if not self.loads[pod.node].pods:
+                del self.loads[pod.node]
+            for key in {term.topology_key for term in pod.shape.pod_anti_affinity}:
+                _drop(self.wary[key], pod.node, pod.id)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        self.touched.add(pod.id)
+        if pod.node:
+            load = self.loads.get(pod.node) or self.loads.setdefault(pod.node, Load())
+            add(load.others if pod.shape.foreign else load.ours, pod.requests, sign)
+        if pod.state in ACTIVE and not pod.shape.foreign:
+            for queue in pod.queues:
+                add(self.allocated.setdefault(queue, {}), pod.requests, sign)
+
+
+def _drop(groups: dict[str, dict[str, Pod]], key: str, pod_id: str) -> None:
+    del groups[key][pod_id]
+    if not groups[key]:
+        del groups[key]

@@ -1,0 +1,206 @@
+"""One round at a time: enter it in the books, then hold the result against the guarantees."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from fairtide.audit.checker import constraints, gangs, room
+from fairtide.audit.checker.books import ACTIVE, LEAVING, Pod
+from fairtide.audit.checker.keeper import Keeper
+from fairtide.audit.checker.reasons import Reasons
+from fairtide.model.changes import Change, Decision, Figure, Kind, Ready
+from fairtide.model.events import Event, Mode
+from fairtide.model.reasons import Cause
+from fairtide.model.rows import PodState, Report, Row
+from fairtide.model.state import StateRecord
+
+_CAUSES = frozenset(cause.value for cause in Cause)
+_FOR_A_CLAIMANT = frozenset({Cause.PRIORITY, Cause.FAIR_SHARE, Cause.RESERVATION, Cause.YIELDED})
+
+_Finding = tuple[int, str]
+_Decided = list[tuple[Decision, Pod]]
+
+
+class Violation(NamedTuple):
+    """A guarantee, by its number in the architecture's list, that a round breaks."""
+
+    round: int
+    guarantee: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.message} (guarantee {self.guarantee})"
+
+
+class Checker:
+    """Feed it every round in order, from the first or from a snapshot."""
+
+    def __init__(self, snapshot: Iterable[StateRecord] = ()) -> None:
+        self._keeper = Keeper()
+        self.books = self._keeper.books
+        self.reasons = Reasons()
+        for record in snapshot:
+            self._keeper.restore(record)
+        for pod_id in self.books.waiting:
+            self.reasons.excuse(pod_id)
+
+    def check(
+        self,
+        number: int,
+        time_ms: int,
+        events: Iterable[Event],
+        changes: Sequence[Change],
+        rows: Iterable[Row],
+        report: Report,
+        *,
+        refresh: bool = False,
+    ) -> list[Violation]:
+        """`events` are those that the round accepted, in the order in which it folded them."""
+        self._keeper.begin_round(time_ms)
+        for event in events:
+            self._keeper.fold(event)
+        found: list[_Finding] = []
+        decided: _Decided = []
+        if changes:
+            found += _id_problems(number, changes)
+            found += self._apply(changes, decided)
+            found += self._judge(decided)
+        found += ((6, text) for text in self.reasons.problems(self.books, rows, refresh=refresh))
+        if report.pods_waiting != len(self.books.waiting):
+            count = len(self.books.waiting)
+            found.append((6, f"{count} pods wait, but the report counts {report.pods_waiting}"))
+        return [Violation(number, *finding) for finding in dict.fromkeys(found)]
+
+    def _apply(self, changes: Sequence[Change], decided: _Decided) -> Iterator[_Finding]:
+        readied = []
+        for change in changes:
+            if isinstance(change, Decision):
+                pod = self.books.pods.get(change.pod_id)
+                if pod is None:
+                    yield 2, f"{change.pod} is {change.kind}, but no such pod is known"
+                elif finding := _out_of_turn(change, pod):
+                    yield finding
+                else:
+                    self._keeper.apply_decision(pod, change)
+                    decided.append((change, pod))
+            elif isinstance(change, Ready):
+                readied.append(change)
+            elif isinstance(change, Figure):
+                self._keeper.apply_figure(change)
+        yield from self._apply_readiness(readied)
+
+    def _apply_readiness(self, readied: list[Ready]) -> Iterator[_Finding]:
+        starting = {}
+        for ready in readied:
+            pod = self.books.pods.get(ready.pod_id)
+            if pod is None or pod.state is not PodState.CLAIMING or pod.placement != ready.decision:
+                yield 2, f"placement {ready.decision} is called ready, but waited for nothing"
+            else:
+                starting[pod.id] = pod
+                yield from self._early(pod, self.books.awaited(pod))
+        for pod in starting.values():
+            self._keeper.apply_ready(pod)
+
+    def _early(self, pod: Pod, awaited: Iterable[str]) -> Iterator[_Finding]:
+        for victim in map(self.books.pods.get, sorted(awaited)):
+            if victim and victim.state in LEAVING:
+                yield 1, f"{pod.name} is ready before {victim.name} is gone"
+
+    def _judge(self, decided: _Decided) -> Iterator[_Finding]:
+        """By the round's end: its changes take effect together."""
+        placed = {pod.id: pod for decision, pod in decided if decision.kind is Kind.PLACED}
+        started: dict[str, list[Pod]] = {}
+        cut: dict[str, None] = {}
+        for decision, pod in decided:
+            if decision.kind is Kind.PLACED:
+                yield from self._placement_problems(decision, pod)
+                started.setdefault(pod.gang, []).append(pod)
+            elif decision.reason not in _CAUSES:
+                yield 6, f"{pod.name} is {decision.kind} without a named cause"
+            elif decision.kind is Kind.PREEMPTED:
+                cut[pod.gang] = None
+                for text in self._preemption_problems(decision, pod, placed):
+                    yield 4, f"{pod.name} is preempted, but {text}"
+        for gang_id, members in started.items():
+            if gang_id:
+                for text in gangs.start_problems(self.books, self.books.gangs[gang_id], members):
+                    yield 3, f"gang {gang_id.lstrip('/')} {text}"
+        for gang_id in filter(None, cut):
+            for text in gangs.remainder_problems(self.books, self.books.gangs[gang_id]):
+                yield 3, f"gang {gang_id.lstrip('/')} {text}"
+
+    def _placement_problems(self, decision: Decision, pod: Pod) -> Iterator[_Finding]:
+        books = self.books
+        if pod.state not in ACTIVE:
+            yield 2, f"{pod.name} is placed and displaced in one round"
+            return
+        node = books.nodes.get(pod.node)
+        if node is None:
+            yield 1, f"{pod.name} is placed on {pod.node}, but no such node is known"
+            return
+        for text in (
+            *constraints.node_objections(books, pod, node),
+            *constraints.neighbour_objections(books, pod, node),
+            *room.overfills(books, pod),
+            *room.passes_limits(books, pod),
+        ):
+            yield 1, f"{pod.name}, placed on {pod.node}, {text}"
+        if decision.ready:
+            yield from self._early(pod, pod.after)
+        for victim in map(books.pods.get, sorted(pod.after)):
+            if victim and victim.state in ACTIVE:
+                yield 1, f"{pod.name} counts on the room of {victim.name}, which isn't leaving"
+        if books.mode is Mode.PAUSED:
+            yield 1, f"{pod.name} is placed while scheduling is paused"
+        if pod.shape.blockers:
+            yield 7, f"{pod.name} is placed in spite of {pod.shape.blockers[0].reason}"
+
+    def _preemption_problems(
+        self, decision: Decision, victim: Pod, placed: dict[str, Pod]
+    ) -> Iterator[str]:
+        if decision.claimant is None and decision.reason not in _FOR_A_CLAIMANT:
+            return
+        claimant = placed.get(decision.claimant.id) if decision.claimant else None
+        if claimant is None:
+            yield "no claimant of it is placed in this round"
+            return
+        if claimant.shape.never_preempts:
+            yield f"its claimant {claimant.name} never preempts"
+        if self.books.mode is not Mode.RUNNING:
+            yield "evictions are paused"
+        if victim.revocable and not claimant.revocable:
+            return
+        policy = self.books.policy
+        priority_class = policy.priority_classes.get(victim.shape.priority_class)
+        if priority_class and not priority_class.preemptible:
+            yield f"its class {victim.shape.priority_class} isn't preemptible"
+        if claimant.revocable and not victim.revocable:
+            yield f"its claimant {claimant.name} is only revocable"
+        mode, apart = policy.preemption.mode, victim.event.queue != claimant.event.queue
+        if mode == "none" or (mode == "within-queue" and apart):
+            yield f"the policy's preemption mode is {mode}"
+
+
+def _id_problems(number: int, changes: Sequence[Change]) -> Iterator[_Finding]:
+    """An id starts with its round's number, so to be unique in its round is to be unique."""
+    seen = set()
+    for change in changes:
+        if change.round != number:
+            yield 2, f"it holds a change of round {change.round}"
+        if isinstance(change, Decision):
+            if change.id in seen or not change.id.startswith(f"{number}-"):
+                yield 2, f"decision id {change.id} is used twice, or belongs to another round"
+            seen.add(change.id)
+
+
+def _out_of_turn(decision: Decision, pod: Pod) -> _Finding | None:
+    if pod.shape.foreign:
+        guarantee = 4 if decision.kind is Kind.PREEMPTED else 2
+        return guarantee, f"{pod.name} is {decision.kind}, but is another scheduler's"
+    if decision.kind is Kind.PLACED:
+        if pod.state is not PodState.WAITING:
+            return 2, f"{pod.name} is placed again while {pod.state} on {pod.node}"
+    elif pod.state not in ACTIVE:
+        return 2, f"{pod.name} is {decision.kind} while {pod.state}"
+    elif pod.node != f"{decision.cluster}/{decision.node}":
+        return 2, f"{pod.name} is {decision.kind} on {decision.node}, but is on {pod.node}"
+    return None

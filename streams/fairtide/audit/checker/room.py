@@ -1,0 +1,71 @@
+"""Guarantee 1: a placement fits its node, whichever of the leaving pods go first."""
+
+from collections.abc import Iterator
+
+from fairtide.audit.checker.amounts import BATCH, Amounts, amounts, spell, total_of
+from fairtide.audit.checker.books import Books, Pod
+
+
+def capacity(books: Books, node_id: str) -> Amounts:
+    room = amounts(books.nodes[node_id].allocatable)
+    if books.policy.reclaim.enabled:
+        figure = books.figures.get(node_id, {})
+        room.update({name: figure.get(name, 0) for name in BATCH})
+    return room
+
+
+def _taken(books: Books, node_id: str, resource: str, gone: frozenset[str]) -> int:
+    """What the node holds once exactly these pods are gone, and all that waited for them bind."""
+    load = books.loads[node_id]
+    absent = [load.pods[pod_id] for pod_id in gone if pod_id in load.pods]
+    absent += [pod for pod in load.claiming.values() if not books.awaited(pod) <= gone]
+    ours = load.ours.get(resource, 0)
+    ours -= total_of(resource, (pod.requests for pod in absent if not pod.shape.foreign))
+    others = load.others.get(resource, 0)
+    others -= total_of(resource, (pod.requests for pod in absent if pod.shape.foreign))
+    return ours + max(others, books.min_held.get(resource, 0))
+
+
+def _orders_of_leaving(books: Books, pod: Pod, resource: str) -> Iterator[frozenset[str]]:
+    """The pod's own victims go, then nobody else's, or everybody's, or those that make it worse."""
+    own = books.awaited(pod)
+    yield own
+    load = books.loads[pod.node]
+    claims: dict[frozenset[str], int] = {}
+    for other in load.claiming.values():
+        awaited = books.awaited(other)
+        claims[awaited] = claims.get(awaited, 0) + other.requests.get(resource, 0)
+    if not claims:
+        return
+    yield own.union(*claims)
+    worse = set(own)
+    for awaited, claimed in claims.items():
+        freed = (load.pods[pod_id].requests for pod_id in awaited - own if pod_id in load.pods)
+        if claimed > total_of(resource, freed):
+            worse |= awaited
+    yield frozenset(worse)
+
+
+def overfills(books: Books, pod: Pod) -> Iterator[str]:
+    room = capacity(books, pod.node)
+    for resource in pod.requests:
+        if resource == "pods" and resource not in room:
+            continue
+        orders = _orders_of_leaving(books, pod, resource)
+        taken = max(_taken(books, pod.node, resource, gone) for gone in orders)
+        if taken > room.get(resource, 0):
+            yield (
+                f"overfills it: {spell(resource, taken)} of {resource} is taken, "
+                f"of {spell(resource, room.get(resource, 0))}"
+            )
+
+
+def passes_limits(books: Books, pod: Pod) -> Iterator[str]:
+    for queue in pod.queues:
+        for resource, limit in books.limits.get(queue, {}).items():
+            held = books.allocated[queue].get(resource, 0)
+            if resource in pod.requests and held > limit:
+                yield (
+                    f"takes queue {queue} to {spell(resource, held)} of {resource}, "
+                    f"past its limit of {spell(resource, limit)}"
+                )

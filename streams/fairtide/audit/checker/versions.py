@@ -1,0 +1,54 @@
+"""Which events count: the highest version of an object wins, and an end is remembered a while."""
+
+from collections import OrderedDict, defaultdict
+
+from fairtide.model.events import ObjectEvent, ObjectKind, SyncEvent
+from fairtide.model.state import Tombstone
+
+Version = tuple[int, int]
+
+
+class Versions:
+    def __init__(self) -> None:
+        self.syncs: dict[tuple[ObjectKind, str], SyncEvent] = {}
+        self._live: defaultdict[tuple[ObjectKind, str], dict[str, Version]] = defaultdict(dict)
+        self._ended: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()  # oldest first
+
+    def is_news(self, kind: ObjectKind, object_id: str, event: ObjectEvent) -> bool:
+        if event.version == 0:
+            return True
+        version = (event.epoch, event.version)
+        sync = self.syncs.get((kind, event.cluster))
+        if sync and version < (sync.epoch, sync.version):
+            return False
+        if tombstone := self._ended.get((kind, object_id)):
+            return version > (tombstone.epoch, tombstone.version)
+        return version > self._live[kind, event.cluster].get(object_id, (0, 0))
+
+    def note_live(self, kind: ObjectKind, object_id: str, event: ObjectEvent) -> None:
+        self._ended.pop((kind, object_id), None)
+        self._live[kind, event.cluster][object_id] = (event.epoch, event.version)
+
+    def note_ended(self, tombstone: Tombstone) -> None:
+        key = (tombstone.kind, tombstone.id)
+        self._live[tombstone.kind, tombstone.id.partition("/")[0]].pop(tombstone.id, None)
+        self._ended.pop(key, None)
+        self._ended[key] = tombstone
+
+    def forget_ended(self, before_ms: int) -> None:
+        while self._ended and next(iter(self._ended.values())).since_ms <= before_ms:
+            self._ended.popitem(last=False)
+
+    def note_sync(self, sync: SyncEvent) -> list[str]:
+        """Returns the ids of the objects that the list lacked."""
+        key, version = (sync.kind, sync.cluster), (sync.epoch, sync.version)
+        last = self.syncs.get(key)
+        if last and (*version, sync.time_ms) <= (last.epoch, last.version, last.time_ms):
+            return []
+        self.syncs[key] = sync
+        if last and version == (last.epoch, last.version):
+            return []
+        lacking = [name for name, seen in self._live[key].items() if seen < version]
+        for name in lacking:
+            del self._live[key][name]
+        return lacking
