@@ -1,0 +1,100 @@
+"""The list of commands, and what they share: environment variables, errors and exit statuses."""
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from fairtide.model.errors import FairtideError, InputError
+
+# Name: ("module:function" in this package, summary). A module is imported only when it runs.
+COMMANDS = {
+    "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
+}
+
+_HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+_USERS_MISTAKES = (
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
+
+
+def _load_command(name: str) -> Any:
+    module, _, function = COMMANDS[name][0].partition(":")
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name)(getattr(import_module(f"fairtide.cli.{module}"), function))
+    command = typer.main.get_command(single)
+    for option in command.params:
+        if isinstance(option, TyperOption) and option.envvar is None:
+            flag = max(option.opts, key=len)
+            option.envvar = "FAIRTIDE_" + flag.lstrip("-").replace("-", "_").upper()
+            option.show_envvar = False
+    return command
+
+
+class _LazyGroup(TyperGroup):
+    """Lists commands by their summaries, and loads only the one that is asked for."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(_load_command(args[0]))
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings=_HELP_OPTIONS,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fairtide {version('fairtide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _fairtide(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A batch scheduler for shared Kubernetes clusters.
+
+    Any option can be set in the environment: FAIRTIDE_OUTPUT=json stands for --output json.
+    """
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from fairtide.cli.output import note
+
+    note(message)
+    sys.exit(status)
+
+
+def main() -> None:
+    """Run the command line. Bad input exits with status 2, any other explained failure with 1."""
+    try:
+        app(prog_name="fairtide")
+    except FairtideError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}", 2 if isinstance(error, _USERS_MISTAKES) else 1)

@@ -1,0 +1,188 @@
+"""What commands print, and the options that shape it.
+
+All text is shown as text: never as markup, and with control characters spelt out.
+"""
+
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+import typer
+
+from fairtide.formats.times import parse_time
+from fairtide.model.errors import InputError
+from fairtide.model.quantity import BATCH_CPU, CPU, MEMORY, is_bytes, parse_quantity
+
+_COLUMN_GAP = 2
+_NARROWEST_COLUMN = 10
+
+
+class Format(StrEnum):
+    """How a command prints its result."""
+
+    TABLE = "table"
+    JSON = "json"
+
+
+OutputOption = Annotated[
+    Format,
+    typer.Option("--output", "-o", case_sensitive=False, help="Tables for people, or JSON."),
+]
+
+
+def time_option_ms(flag: str, text: str) -> int:
+    """The value of a TIME option. A time without a zone is UTC."""
+    try:
+        return parse_time(text)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+def plain(text: str) -> str:
+    """The text on one line, with nothing that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(text: str = "") -> None:
+    """Print one line of the result."""
+    print(plain(text), flush=True)
+
+
+def note(text: str) -> None:
+    """Print one line on standard error."""
+    print(f"fairtide: {plain(text)}", file=sys.stderr, flush=True)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    """Print structs and built-in values as JSON, indented or as one line of a stream."""
+    encoded = msgspec.json.encode(value)
+    sys.stdout.buffer.write((encoded if one_line else msgspec.json.format(encoded)) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    title: str = "",
+    figures: Collection[str] = (),
+) -> None:
+    """Print a table, after an empty line if it has a title.
+
+    The columns named in `figures` are aligned right and never wrapped. Others wrap to fit a
+    terminal. In a pipe each row is one line, however long.
+    """
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    widths = _column_widths(columns, cells, figures, Console().width if sys.stdout.isatty() else 0)
+    table = Table(box=None, padding=(0, _COLUMN_GAP, 0, 0), pad_edge=False, header_style="dim")
+    for name, width in zip(columns, widths, strict=True):
+        align_right = name in figures
+        table.add_column(
+            Text(plain(name)),
+            width=width,
+            overflow="fold",
+            justify="right" if align_right else "left",
+        )
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console = Console(width=sum(widths) + _COLUMN_GAP * len(widths), height=25)
+    with console.capture() as captured:
+        if title:
+            console.print(Text("\n" + plain(title), style="bold"), soft_wrap=True)
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def _column_widths(
+    columns: Sequence[str], cells: list[list[str]], figures: Collection[str], room: int
+) -> list[int]:
+    """Each column's width, within `room` (0 for no bound) if the figures allow."""
+    from rich.cells import cell_len
+
+    def widest(texts: Iterable[str]) -> int:
+        return max([1, *map(cell_len, texts)])
+
+    texts = list(zip(map(plain, columns), *cells, strict=True))
+    widths = [widest(column) for column in texts]
+    if not room:
+        return widths
+    between_words = [
+        widest([*column[0].split(), *column[1:]] if name in figures else " ".join(column).split())
+        for name, column in zip(columns, texts, strict=True)
+    ]
+    within_words = [
+        width if name in figures else min(width, _NARROWEST_COLUMN)
+        for name, width in zip(columns, between_words, strict=True)
+    ]
+    room -= _COLUMN_GAP * (len(columns) - 1)
+    widths = [
+        min(width, max(room, least)) for width, least in zip(widths, within_words, strict=True)
+    ]
+    for least in (between_words, within_words):
+        while sum(widths) > room:
+            loose = [index for index, width in enumerate(widths) if width > least[index]]
+            if not loose:
+                break
+            widths[max(loose, key=widths.__getitem__)] -= 1
+    return widths
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 pod`, `1,200 pods`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_resource(resource: str) -> str:
+    """A resource's name without the usual domains: `gpu`, `batch-cpu`."""
+    return resource.removeprefix("nvidia.com/").removeprefix("kubernetes.io/")
+
+
+def human_quantity(resource: str, quantity: str) -> str:
+    """A quantity rounded for reading: CPU and batch CPU in cores, bytes as in `1.5Gi`."""
+    sign = "-" if quantity.startswith("-") else ""
+    value = float(parse_quantity(quantity.removeprefix("-")))
+    suffix = ""
+    if resource == BATCH_CPU:
+        value /= 1000
+    elif is_bytes(resource):
+        for larger in ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"):
+            if value >= 1024:
+                value, suffix = value / 1024, larger
+    decimals = 3 if value < 1 else 2 if value < 10 else 1
+    return sign + f"{value:,.{decimals}f}".rstrip("0").removesuffix(".") + suffix
+
+
+def in_reading_order(resources: Iterable[str]) -> list[str]:
+    """CPU, memory, then the others by name."""
+    return sorted(resources, key=lambda name: (name != CPU, name != MEMORY, name))
+
+
+def human_quantities(quantities: Mapping[str, str]) -> str:
+    """`cpu=4 memory=16Gi gpu=1`, or `-` for none."""
+    pairs = (
+        f"{short_resource(name)}={human_quantity(name, quantities[name])}"
+        for name in in_reading_order(quantities)
+    )
+    return " ".join(pairs) or "-"
+
+
+def human_duration(seconds: float) -> str:
+    """A duration in its two largest units: `250ms`, `45s`, `3m20s`, `2h05m`, `4d03h`."""
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{whole_seconds:02}s" if minutes else f"{whole_seconds}s"
