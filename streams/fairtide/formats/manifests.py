@@ -1,0 +1,177 @@
+"""Files of Kubernetes objects, as events."""
+
+import gc
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from fairtide.formats.groups import group_event, namespace_event
+from fairtide.formats.metadata import Origin
+from fairtide.formats.nodes import node_event, topology_event, usage_event
+from fairtide.formats.objects import Found, find_objects
+from fairtide.formats.pods import SCHEDULER_NAME, pod_event
+from fairtide.formats.references import References
+from fairtide.model.errors import InputError
+from fairtide.model.events import DEFAULT_CLUSTER, NO_CLUSTER, NamedEvent, NodeEvent, PodEvent
+from fairtide.model.policy import Policy
+from fairtide.model.quantity import PODS
+
+_WORKLOADS = frozenset(
+    {"CronJob", "DaemonSet", "Deployment", "Job", "JobSet", "ReplicaSet", "StatefulSet"}
+)
+
+
+@dataclass(frozen=True)
+class Manifests:
+    """What some files hold."""
+
+    events: list[NamedEvent | PodEvent]  # pods last, each kind in file order
+    notes: list[str]  # what their author would want to be told, such as kinds skipped
+
+
+def read_manifests(
+    paths: Iterable[Path | str],
+    *,
+    now_ms: int,
+    cluster: str = DEFAULT_CLUSTER,
+    jobs: bool = False,
+    source: str = "",
+    policy: Policy | None = None,
+) -> Manifests:
+    """Read JSON or YAML files, `-` being standard input. An error names file, place and cause.
+
+    With `jobs`, Fairtide's pods become jobs. The policy, if given, serves only the notes.
+    """
+    origin = Origin(cluster=cluster, jobs=jobs, source=source)
+    with _collector_paused():
+        found = [each for path in paths for each in find_objects(path)]
+        used = _each_once(each for each in found if each.used)
+        used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
+        references = References()
+        events: list[NamedEvent | PodEvent] = []
+        for each in used:
+            try:
+                events += _events(each, origin, now_ms, references)
+            except (InputError, UnicodeError) as error:
+                raise each.error(error) from None
+        _age_in_file_order(events, now_ms)
+    notes = [*_skipped_notes(found), *_node_notes(events), *_pod_notes(events, references, policy)]
+    return Manifests(events, notes)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycle, so looking for cycles only doubles its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _each_once(objects: Iterable[Found]) -> list[Found]:
+    by_title: dict[str, Found] = {}
+    for found in objects:
+        if not found.metadata("name"):
+            raise found.error("metadata: it has no name")
+        earlier = by_title.setdefault(title := found.title(), found)
+        if earlier is not found:
+            by_title[title] = _newer(earlier, found)
+    by_uid: dict[str, Found] = {}
+    for found in by_title.values():
+        uid = found.metadata("uid") if found.kind == "Pod" else ""
+        if uid and (earlier := by_uid.setdefault(uid, found)) is not found:
+            raise found.error(f"metadata.uid: {earlier.title()} has the same uid")
+    return list(by_title.values())
+
+
+def _newer(earlier: Found, later: Found) -> Found:
+    """Of two copies of an object, the one to keep. Where that is unclear, neither is guessed."""
+    if earlier.raw == later.raw:
+        return earlier
+    first, second = earlier.metadata("resourceVersion"), later.metadata("resourceVersion")
+    if first.isdecimal() and second.isdecimal() and first != second:
+        return earlier if (len(first), first) > (len(second), second) else later
+    raise later.error(f"it is also defined, differently, at {earlier.place()}")
+
+
+def _events(
+    found: Found, origin: Origin, now_ms: int, references: References
+) -> Iterator[NamedEvent | PodEvent]:
+    kind, raw = found.kind, found.raw
+    if kind in References.KINDS:
+        references.add(kind, raw)
+    if kind == "Pod":
+        yield pod_event(raw, origin, now_ms, references)
+    elif kind == "Node":
+        yield node_event(raw, origin, now_ms)
+    elif kind == "NodeResourceTopology":
+        yield topology_event(raw, origin, now_ms)
+    elif kind == "NodeMetric" and (usage := usage_event(raw, origin)):
+        yield usage
+    elif kind in ("Namespace", "PodGroup"):
+        read = namespace_event if kind == "Namespace" else group_event
+        yield read(raw, origin, now_ms)
+        if origin.jobs:
+            yield read(raw, replace(origin, cluster=NO_CLUSTER), now_ms)
+
+
+def _age_in_file_order(events: list[NamedEvent | PodEvent], now_ms: int) -> None:
+    """Pods without a creation time were created just now, a millisecond apart."""
+    undated = [
+        index
+        for index, event in enumerate(events)
+        if isinstance(event, PodEvent) and not event.created_ms
+    ]
+    for created_ms, index in enumerate(undated, max(1, now_ms - len(undated) + 1)):
+        events[index] = msgspec.structs.replace(events[index], created_ms=created_ms)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
+
+
+def _skipped_notes(found: list[Found]) -> Iterator[str]:
+    skipped = Counter(each.kind for each in found if not each.used)
+    if skipped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in skipped.most_common())
+        yield f"skipped kinds that Fairtide doesn't use: {kinds}"
+    if workloads := sorted(_WORKLOADS & skipped.keys()):
+        yield f"only pods are read, not the {' or '.join(workloads)} that would create them"
+    if not found:
+        yield "the files hold no Kubernetes object"
+
+
+def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:
+    nodes = (event for event in events if isinstance(event, NodeEvent))
+    if closed := [node.name for node in nodes if node.allocatable[PODS] == "0"]:
+        yield f"a node takes no pod unless status.allocatable lists `pods`: {_some(closed)}"
+
+
+def _pod_notes(
+    events: list[NamedEvent | PodEvent], references: References, policy: Policy | None
+) -> Iterator[str]:
+    unscheduled, classes = [], set()
+    for pod in events:
+        if isinstance(pod, PodEvent) and pod.shape and not pod.ended:
+            if pod.shape.foreign and not pod.node:
+                unscheduled.append(f"{pod.namespace}/{pod.name}")
+            elif not pod.shape.foreign and not pod.shape.priority:
+                classes.add(pod.shape.priority_class)
+    if unscheduled:
+        yield (
+            f"without `schedulerName: {SCHEDULER_NAME}`, left to another scheduler: "
+            f"{_some(unscheduled)}"
+        )
+    if policy and (unknown := classes - {"", *references.classes, *policy.priority_classes}):
+        yield (
+            "neither a PriorityClass nor the policy defines these classes, so their priority is 0: "
+            f"{_some(sorted(unknown))}"
+        )

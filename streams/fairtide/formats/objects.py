@@ -1,0 +1,106 @@
+"""Finding the Kubernetes objects in a file: in its documents, and in their lists."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairtide.formats.documents import file_name, read_documents
+from fairtide.formats.metadata import DEFAULT_NAMESPACE, Object
+from fairtide.model.errors import InputError
+
+# The kinds that Fairtide reads, each with its API groups. Other groups reuse these names.
+_GROUPS_OF_KIND = {
+    "Node": ("",),
+    "Pod": ("",),
+    "Namespace": ("",),
+    "PersistentVolume": ("",),
+    "PersistentVolumeClaim": ("",),
+    "PriorityClass": ("scheduling.k8s.io",),
+    "PodGroup": ("scheduling.k8s.io", "scheduling.x-k8s.io"),
+    "NodeMetric": ("slo.koordinator.sh",),
+    "NodeResourceTopology": ("topology.node.k8s.io",),
+}
+_KIND_BY_LOWER = {kind.lower(): kind for kind in _GROUPS_OF_KIND}
+_NAMESPACED = frozenset({"Pod", "PersistentVolumeClaim", "PodGroup"})
+
+
+@dataclass(slots=True)
+class Found:
+    """An object, and where it was found."""
+
+    file: str
+    position: str  # such as `items[3]`, for a file without lines
+    raw: Any
+    kind: str = ""
+    used: bool = False  # Fairtide reads objects of its kind
+
+    def metadata(self, key: str) -> str:
+        """One field of its metadata, which may be malformed or missing."""
+        metadata = self.raw.get("metadata")
+        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+
+    def title(self) -> str:
+        """Such as `Pod ml/train-0`, which no other object shares."""
+        name = self.metadata("name")
+        if name and self.kind in _NAMESPACED:
+            name = f"{self.metadata('namespace') or DEFAULT_NAMESPACE}/{name}"
+        return f"{self.kind} {name}".strip()
+
+    def place(self, message: str = "") -> str:
+        """The file, and the line of the field that the message starts with."""
+        from fairtide.formats.yaml_text import line_of
+
+        line = line_of(self.raw, message)
+        return ": ".join(filter(None, (self.file, f"line {line}" if line else self.position)))
+
+    def error(self, cause: object) -> InputError:
+        """An error that names the file, the place and the object."""
+        title = f"{self.title()}: " if self.kind else ""
+        return InputError(f"{self.place(str(cause))}: {title}{cause}")
+
+
+def find_objects(path: Path | str) -> list[Found]:
+    """Every object in the file, in order."""
+    documents = read_documents(path)
+    found: list[Found] = []
+    for number, document in enumerate(documents, 1):
+        position = f"document {number}" if len(documents) > 1 else ""
+        found += _within(Found(file_name(path), position, document), {})
+    return found
+
+
+def _within(found: Found, inherited: Object) -> Iterator[Found]:
+    """The object itself or, for a list, its items. Those of a `PodList` may omit their kind."""
+    raw = found.raw
+    if isinstance(raw, list):
+        yield from _items(found, raw, "", inherited)
+        return
+    if not isinstance(raw, dict):
+        raise found.error(
+            "expected a Kubernetes object, as `kubectl get -o yaml` or `-o json` gives"
+        )
+    kind = raw.get("kind") or inherited.get("kind")
+    if not kind or not isinstance(kind, str):
+        raise found.error("this is no Kubernetes object: it has no `kind`")
+    api_version = str(raw.get("apiVersion") or inherited.get("apiVersion") or "")
+    if kind.lower().endswith("list") and "items" in raw:
+        if not isinstance(raw["items"] or [], list):
+            raise found.error("items: expected a list")
+        typed = {"kind": kind[:-4], "apiVersion": api_version} if kind[:-4] else {}
+        yield from _items(found, raw["items"] or [], "items", typed)
+        return
+    found.kind = _KIND_BY_LOWER.get(kind.lower(), kind)
+    if groups := _GROUPS_OF_KIND.get(found.kind):
+        group = api_version.rpartition("/")[0]
+        found.used = not group or group in groups
+        if not found.used:
+            found.kind += f".{group}"
+    yield found
+
+
+def _items(parent: Found, items: list[Any], key: str, inherited: Object) -> Iterator[Found]:
+    prefix = f"{parent.position} {key}".strip()
+    for index, item in enumerate(items):
+        if item is not None:
+            yield from _within(Found(parent.file, f"{prefix}[{index}]", item), inherited)

@@ -1,0 +1,135 @@
+"""A pod's shape, built once for all the pods that share it."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from fairtide.formats.constraints import Constraints
+from fairtide.formats.fields import Fields, read_fields
+from fairtide.formats.pod_spec import Pod, PodSpec
+from fairtide.formats.requests import (
+    Resize,
+    host_ports,
+    is_best_effort,
+    pod_requests,
+    unknown_resource_fields,
+)
+from fairtide.model.errors import InputError
+from fairtide.model.limits import MAX_RESOURCES, MAX_TERMS
+from fairtide.model.quantity import CPU, MEMORY
+from fairtide.model.reasons import Wait
+from fairtide.model.shape import Blocker, NodeAffinity, Shape
+
+_CACHED_SHAPES = 1 << 14
+_MAX_DETAIL_CHARACTERS = 1_000
+
+
+class _Inputs(Fields):
+    """All that a shape depends on. Its encoding is the cache's key."""
+
+    spec: PodSpec
+    foreign: bool
+    resize: Resize
+    volume_affinity: tuple[NodeAffinity, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    namespace: str = ""
+    labels: dict[str, str] = {}
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_inputs = msgspec.json.Decoder(_Inputs).decode
+
+
+def shape_of(pod: Pod, *, foreign: bool, demands: tuple[NodeAffinity | Blocker, ...] = ()) -> Shape:
+    """The pod's shape, with what its markers and volumes demand. Equal shapes are one object."""
+    spec, status = pod.spec, pod.status
+    inputs = _Inputs(
+        replace(spec, node_name="", volumes=(), scheduling_group={}), foreign, Resize()
+    )
+    if demands:
+        inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
+        inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
+    if status.container_statuses:
+        inputs.resize = Resize(
+            status.container_statuses + status.init_container_statuses,
+            any(
+                (each.type, each.reason) == ("PodResizePending", "Infeasible")
+                for each in status.conditions
+            ),
+        )
+    if spec.affinity or spec.topology_spread_constraints:
+        inputs.namespace = pod.metadata.namespace
+        if b"atchLabelKeys" in _encode((spec.affinity, spec.topology_spread_constraints)):
+            inputs.labels = pod.metadata.labels
+    return _built(_encode(inputs))
+
+
+@lru_cache(maxsize=_CACHED_SHAPES)
+def _built(encoded: bytes) -> Shape:
+    inputs = _decode_inputs(encoded)
+    spec = inputs.spec
+    constraints = Constraints(spec, inputs.namespace, inputs.labels)
+    held = Shape(
+        requests=pod_requests(spec, inputs.resize),
+        foreign=inputs.foreign,
+        priority=spec.priority or 0,
+        priority_class=spec.priority_class_name,
+        best_effort=is_best_effort(spec),
+        host_ports=host_ports(spec),
+        pod_anti_affinity=constraints.pod_anti_affinity(),
+    )
+    # Of another scheduler's pod, only what it denies to others matters.
+    shape = held
+    if not inputs.foreign:
+        shape = replace(
+            held,
+            never_preempts=spec.preemption_policy == "Never",
+            node_selector=spec.node_selector,
+            node_affinity=(*constraints.node_affinity(), *dict.fromkeys(inputs.volume_affinity)),
+            tolerations=constraints.tolerations(),
+            pod_affinity=constraints.pod_affinity(),
+            spread=constraints.spread(),
+            blockers=tuple(map(_clipped, _blockers(inputs, constraints)))[:MAX_TERMS],
+        )
+    try:
+        return _shared(shape)
+    except InputError as error:
+        return _shared(_cut_to_limits(held, error))
+
+
+def _blockers(inputs: _Inputs, constraints: Constraints) -> Iterator[Blocker]:
+    spec = inputs.spec
+    if spec.scheduling_gates:
+        yield Blocker(Wait.GATED, ", ".join(gate.name for gate in spec.scheduling_gates))
+    yield from inputs.blockers
+    for claim in spec.resource_claims:
+        yield Blocker(Wait.UNSUPPORTED, f"resource claim {claim.name}")
+    for path in (*constraints.not_understood(), *unknown_resource_fields(spec)):
+        yield Blocker(Wait.UNSUPPORTED, path)
+
+
+def _clipped(blocker: Blocker) -> Blocker:
+    return Blocker(blocker.reason, blocker.detail[:_MAX_DETAIL_CHARACTERS])
+
+
+def _cut_to_limits(held: Shape, error: InputError) -> Shape:
+    """A pod past an event's limits still takes up its room, and waits if it is Fairtide's."""
+    names = sorted(held.requests, key=lambda name: (name not in (CPU, MEMORY), name))
+    blocker = _clipped(Blocker(Wait.UNSUPPORTED, f"it is past Fairtide's limits: {error}"))
+    return replace(
+        held,
+        requests={name: held.requests[name] for name in names[:MAX_RESOURCES]},
+        pod_anti_affinity=held.pod_anti_affinity[:MAX_TERMS],
+        blockers=() if held.foreign else (blocker,),
+    )
+
+
+def _shared(shape: Shape) -> Shape:
+    return _decoded(msgspec.json.encode(shape, order="sorted"))
+
+
+@lru_cache(maxsize=_CACHED_SHAPES)
+def _decoded(encoded: bytes) -> Shape:
+    return read_fields(msgspec.json.decode(encoded), Shape)
