@@ -185,6 +185,8 @@ class Log(Protocol):
         The defaults are the topic's span when iteration begins. Raises `Trimmed` if `start` is
         gone, even midway. If `end` was written but its transaction is still being completed, this
         waits for it. If the topic never got that far, it yields what there is: count the records.
+
+        Finding `start` costs milliseconds, so replay keeps one iterator open for each topic.
         """
 
     def read_backwards(self, topic: Topic, end: int | None = None) -> Generator[Record, None, None]:

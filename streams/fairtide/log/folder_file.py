@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -171,21 +172,21 @@ class TopicFile:
                 marker = content.find(self._marker, middle - SYNC_MARKER_BYTES)
                 block_start = marker + SYNC_MARKER_BYTES
                 inside = marker >= 0 and block_start < high
-                block = next(self._blocks(block_start), []) if inside else []
+                block = next(self._blocks(block_start, most=1), []) if inside else []
                 if block and block[0].offset <= offset:
                     low = block_start
                 else:
                     high = middle
         return low
 
-    def _blocks(self, at: int) -> Iterator[list[Record]]:
+    def _blocks(self, at: int, most: int | None = None) -> Iterator[list[Record]]:
         self._file.seek(0)
         with self._decoding(0):
             blocks = fastavro.block_reader(self._file)
         while at < self._limit:
             with self._decoding(at):
                 self._file.seek(at)
-                envelopes: Iterable[Any] = next(blocks)
+                envelopes: Iterable[Any] = islice(next(blocks), most)
                 block = [Record(each["offset"], each["value"], each["key"]) for each in envelopes]
             at = self._file.tell()
             yield block

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -12,15 +13,17 @@ from fairtide.model.errors import InputError
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
 
 class Extent(msgspec.Struct, frozen=True):
     """The committed part of one topic's file."""
 
-    first_offset: int
-    next_offset: int
-    records: int
-    length_bytes: int
-    crc32: int
+    first_offset: _Count
+    next_offset: _Count
+    records: _Count
+    length_bytes: _Count
+    crc32: _Count
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ from fairtide.log.contract import LogError, PastEnd, Record, Span, Trimmed
 from fairtide.log.topics import Topic
 
 # The Python client can't wait on several Kafka consumers at once, so an idle follower naps.
-_NAP_S = 0.005
+_NAP_S = 0.01
 
 
 class Cursor(Protocol):

@@ -23,8 +23,10 @@ DENIED = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 _LOGIN_FAILED = {KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED}
+# What a restart or a change of leader causes, and time mends.
 _PASSING = {
     KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._DESTROY_BROKER,
     KafkaError._MSG_TIMED_OUT,
     KafkaError._NOENT,  # no leader is known
     KafkaError._RESOLVE,
@@ -35,14 +37,24 @@ _PASSING = {
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._WAIT_COORD,
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.CONCURRENT_TRANSACTIONS,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.KAFKA_STORAGE_ERROR,
     KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
     KafkaError.NOT_COORDINATOR,
     KafkaError.NOT_ENOUGH_REPLICAS,
+    KafkaError.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REPLICA_NOT_AVAILABLE,
     KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_ID,
     KafkaError.UNKNOWN_TOPIC_OR_PART,  # a broker that has just started says so for a moment
 }
 
@@ -71,9 +83,10 @@ class Diagnosis:
         if self.heard and error.code() in _PASSING:
             error = self.heard.pop()
         cause = self._settings.redact(error.str())
-        if error.code() in _LOGIN_FAILED:
+        # A broker that goes down midway through a login hasn't refused it.
+        if error.code() in _LOGIN_FAILED and "transport failure" not in cause:
             return LogError(f"can't log in to {where}: {cause}")
-        if error.code() in _PASSING:
+        if error.code() in _PASSING | _LOGIN_FAILED or error.retriable():
             return Unavailable(f"can't reach {where} to {action}: {cause}")
         return LogError(f"can't {action} on {where}: {cause}")
 

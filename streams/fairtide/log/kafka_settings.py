@@ -1,11 +1,12 @@
 """Where a pool is on Kafka, and how every client connects to it. Imports no client library."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fairtide.log.contract import MAX_RECORD_BYTES
 from fairtide.log.topics import DEFAULT_PREFIX, qualified_name
@@ -15,7 +16,10 @@ ENVIRONMENT_PREFIX = "FAIRTIDE_KAFKA_"
 FILE_VARIABLE = f"{ENVIRONMENT_PREFIX}CONFIG"
 MAX_BATCH_BYTES = MAX_RECORD_BYTES + 1_000  # the largest record and Kafka's framing
 
-Config = dict[str, str]
+Config = dict[str, Any]
+
+# Errors reach users as exceptions. Without a logger, librdkafka prints fatal ones at any log level.
+_SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)  # noqa: LOG001
 
 _EVERY_CLIENT = {"allow.auto.create.topics": "false", "message.max.bytes": str(MAX_BATCH_BYTES)}
 _PRODUCER = {"enable.idempotence": "true", "acks": "all", "partitioner": "murmur2_random"}
@@ -79,15 +83,15 @@ class KafkaSettings:
 
     def client_config(self, defaults: Mapping[str, str] | None = None) -> Config:
         """For any client. The user's properties override `defaults`. It holds secrets."""
+        quiet = {} if "debug" in self.properties else {"log_level": "0", "logger": _SILENT}
         common = {
             "client.id": "fairtide",
-            "log_level": "7" if "debug" in self.properties else "0",
             "reconnect.backoff.max.ms": "1000",
             "socket.keepalive.enable": "true",
             "socket.nagle.disable": "true",
         }
-        brokers = {"bootstrap.servers": self.brokers}
-        return {**common, **(defaults or {}), **self.properties, **_EVERY_CLIENT, **brokers}
+        required = _EVERY_CLIENT | {"bootstrap.servers": self.brokers}
+        return {**common, **(defaults or {}), **self.properties, **quiet, **required}
 
     def producer_config(self, defaults: Mapping[str, str] | None = None) -> Config:
         common = {"queue.buffering.max.kbytes": "32768", "retry.backoff.ms": "10"}
@@ -100,6 +104,8 @@ class KafkaSettings:
             # The defaults stall a reader for a second at a full queue, and half that at an error.
             "fetch.queue.backoff.ms": "5",
             "fetch.error.backoff.ms": "50",
+            # A reader learns that it is past a trailing marker only when an empty fetch returns.
+            "fetch.wait.max.ms": "100",
         }
         config = self.client_config({**common, **(defaults or {})})
         return config | _CONSUMER | {"group.id": group_id}

@@ -24,6 +24,7 @@ from fairtide.log.topics import OUTPUTS, Topic
 # aborts a dead leader's transaction at once.
 TRANSACTION_TIMEOUT_S = 30
 _WAIT_S = 0.1
+_PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _FENCED = {
     KafkaError._FENCED,
     KafkaError.PRODUCER_FENCED,
@@ -86,9 +87,10 @@ class Sender:
         while True:
             waiting = self.producer.flush(_WAIT_S)
             # One topic's failure purges the others' messages; report the cause, not the purge.
-            failures = [(each.error, each.name) for each in receipts if each.error]
-            if failures:
-                error, self.topic_at_fault = max(failures, key=lambda each: each[0].code())
+            if failures := {each.name: each.error for each in receipts if each.error}:
+                error = max(failures.values(), key=lambda each: each.code() not in _PURGED)
+                names = [name for name, each in failures.items() if each.code() == error.code()]
+                self.topic_at_fault = " or ".join(names)
                 raise KafkaException(error)
             if not waiting:
                 self.diagnosis.heard.clear()
@@ -100,8 +102,12 @@ class Sender:
 
     def close(self) -> None:
         def drop() -> None:
-            self.producer.purge(blocking=False)
-            self.producer.close()
+            # Not `Producer.close`: that flushes, aborts, and warns on stderr when it can't.
+            try:
+                self.producer.purge()
+                self.producer.poll(0)
+            finally:
+                del self.producer
 
         close_in_time(drop)
 
@@ -191,8 +197,10 @@ class KafkaWriter:
     def _fail(self, error: KafkaError, action: str) -> LogError:
         try:
             self._sender.producer.poll(0)
-        except KafkaException as fatal:  # what a purged message or a refused call came from
-            error = fatal.args[0]
+            if error.code() in _PURGED or error.code() == KafkaError._STATE:
+                self._sender.producer.begin_transaction()  # refused, with what broke the last one
+        except KafkaException as cause:
+            error = cause.args[0]
         heard = [error, *self._sender.diagnosis.heard]
         if any(each.code() in _FENCED for each in heard):
             return self.finish(Fenced(f"another writer has taken over pool {self._pool}"))

@@ -1,0 +1,193 @@
+"""What only Kafka can get wrong, on a real broker."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from fairtide.log import kafka_writer
+from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Unavailable
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import Topic
+from fairtide.model.errors import InputError
+from servers import Kafka
+
+DECISIONS, ROUNDS, PODS = Topic.DECISIONS, Topic.ROUNDS, Topic.PODS
+
+KILLED_LEADER = """
+import os, sys
+from fairtide.log.contract import Message
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import Topic
+
+writer = KafkaLog(KafkaSettings(*sys.argv[1:])).lead()
+writer.commit({Topic.DECISIONS: [Message(b"committed")]})
+writer.stage({Topic.DECISIONS: [Message(b"open")] * 100})
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.fixture
+def connect(request, pool):
+    with ExitStack() as logs:
+
+        def connect(server=None, *, create=True):
+            brokers = (server or request.getfixturevalue("kafka")).brokers
+            return logs.enter_context(
+                closing(KafkaLog(KafkaSettings(brokers, pool), create=create))
+            )
+
+        yield connect
+
+
+def one(topic, value):
+    return {topic: [Message(value)]}
+
+
+def values(records):
+    return [record.value for record in records]
+
+
+def test_a_missing_pool_is_named_and_not_created(connect, pool):
+    for _ in range(2):
+        with pytest.raises(InputError, match=f"pool {pool} isn't on Kafka.*fairtide run"):
+            connect(create=False)
+
+
+def test_two_schedulers_may_create_a_pool_at_once(connect):
+    with ThreadPoolExecutor() as threads:
+        first, second = threads.map(lambda _: connect(), range(2))
+    first.append(PODS, [Message(b"pod")])
+    assert values(second.read(PODS)) == [b"pod"]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "config", "message"),
+    [
+        (2, {}, "has 2 partitions, and must have 1"),
+        (1, {}, "retention.ms=604800000; fix it with.*--add-config retention.ms=-1"),
+        (
+            1,
+            {
+                "retention.ms": "-1",
+                "cleanup.policy": "compact",
+                "retention.bytes": "1000",
+                "unclean.leader.election.enable": "true",
+                "max.message.bytes": "1000",
+            },
+            "cleanup.policy=compact, retention.bytes=1000, unclean.*=true, max.message.bytes=1000;",
+        ),
+    ],
+)
+def test_topics_that_would_lose_history_are_refused(
+    kafka, connect, pool, partitions, config, message
+):
+    admin = AdminClient({"bootstrap.servers": kafka.brokers})
+    name = f"fairtide.{pool}.rounds"
+    admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result()
+    with pytest.raises(LogError, match=f"topic {name} .*{message}"):
+        connect()
+
+
+@pytest.mark.parametrize(
+    ("staged", "last"), [(True, []), (True, [DECISIONS]), (True, [ROUNDS]), (False, [DECISIONS])]
+)
+def test_a_deposed_leader_can_commit_nothing(connect, staged, last, capfd):
+    old = connect().lead()
+    old.commit(one(DECISIONS, b"old"))
+    if staged:
+        old.stage(one(DECISIONS, b"staged"))
+    log = connect()
+    new = log.lead()
+    for _ in range(2):
+        with pytest.raises(Fenced):
+            old.commit({topic: [Message(b"late")] for topic in last})
+    new.commit(one(DECISIONS, b"new"))
+    assert values(log.read(DECISIONS)) == [b"old", b"new"]
+    assert values(log.read(ROUNDS)) == []
+    assert capfd.readouterr().err == ""
+
+
+def test_a_takeover_settles_a_killed_leaders_transaction(kafka, connect, pool):
+    log = connect()
+    command = [sys.executable, "-c", KILLED_LEADER, kafka.brokers, pool]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    assert log.span(DECISIONS) == (0, 2)  # a record and a marker; the open transaction holds it
+    log.lead()
+    assert log.span(DECISIONS) == (0, 103)
+    assert values(log.read(DECISIONS)) == values(log.read_backwards(DECISIONS)) == [b"committed"]
+    follower = log.follow({DECISIONS: 1})
+    assert follower.poll(timeout_s=60) == {}
+    assert follower.positions == {DECISIONS: 103}
+
+
+def test_reading_a_span_waits_for_its_transaction(connect):
+    reader, writer = connect(), connect().lead()
+    span = writer.stage(one(DECISIONS, b"slow"))[DECISIONS]
+    committing = threading.Timer(0.3, writer.commit, [{}])
+    committing.start()
+    assert values(reader.read(DECISIONS, *span)) == [b"slow"]
+    committing.join()
+
+
+def test_a_null_value_reads_as_empty(kafka, connect, pool):
+    log = connect()
+    with Producer({"bootstrap.servers": kafka.brokers}) as producer:
+        producer.produce(f"fairtide.{pool}.pods", None, b"key")
+    assert list(log.read(PODS)) == [(0, b"", b"key")]
+
+
+def test_an_unreachable_broker_is_one_line_and_no_chatter(pool, capfd, monkeypatch):
+    monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        brokers = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(Unavailable, match=f"^can't reach Kafka at {brokers} .*refused.*$"):
+            KafkaLog(KafkaSettings(brokers, pool))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
+    with Kafka(tmp_path) as server:
+        log = connect(server)
+        follower, writer = log.follow({DECISIONS: 0}), log.lead()
+        monkeypatch.setattr("fairtide.log.kafka.PATIENCE_S", 3)
+        log.append(PODS, [Message(b"before")])
+
+        # A pause outlasts one attempt to commit, so the commit is repeated.
+        monkeypatch.setattr(kafka_writer, "PATIENCE_S", 1)
+        writer.stage(one(DECISIONS, b"first"))
+        os.kill(server.pid, signal.SIGSTOP)
+        threading.Timer(1.5, os.kill, [server.pid, signal.SIGCONT]).start()
+        writer.commit({})
+        seen = follower.poll(timeout_s=30)[DECISIONS]
+
+        writer.stage(one(DECISIONS, b"given up"))
+        server.kill()
+        monkeypatch.setattr(kafka_writer, "TRANSACTION_TIMEOUT_S", 1)
+        monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 1)
+        with pytest.raises(CommitUnknown):
+            writer.commit({})
+        with pytest.raises(Unavailable, match="write topic"):
+            log.append(PODS, [Message(b"refused")])
+        with pytest.raises(Unavailable):
+            follower.poll(timeout_s=30)
+        monkeypatch.undo()
+
+        server.start()
+        log.lead().commit(one(DECISIONS, b"second"))
+        log.append(PODS, [Message(b"after")])
+        seen += follower.poll(timeout_s=30)[DECISIONS]
+        assert values(seen) == values(log.read(DECISIONS)) == [b"first", b"second"]
+        assert values(log.read(PODS)) == [b"before", b"after"]
+        log.close()
