@@ -14,9 +14,11 @@ from fairtide.log.spans import SpanReader
 from fairtide.log.topics import INPUTS, Topic
 
 # Ends are looked up one by one. So whatever was written before a record inside the cut, to a
-# topic later in this order, is inside the cut too.
-_CUT_ORDER = (Topic.JOBS, Topic.USAGE, Topic.NODES, Topic.PODS, Topic.CONTROL, Topic.POLICY)
-# Nothing is overbooked by leaving these unread, so a flood on them can't put off deciding for long.
+# topic later in this order, is inside the cut too: above all, the pods that are on a node.
+_CUT_ORDER = (Topic.NODES, Topic.USAGE, Topic.JOBS, Topic.PODS, Topic.CONTROL, Topic.POLICY)
+_CUT_ATTEMPTS = 3
+# Unless nodes are news, nothing is overbooked by leaving these unread. So a flood on them puts off
+# deciding only for so many batches.
 _DEFERRABLE = (Topic.JOBS, Topic.USAGE)
 _DEFERRABLE_BATCHES = 10
 _NAP_S = 0.005
@@ -44,7 +46,7 @@ class Intake:
 
     def take(self) -> tuple[dict[Topic, list[Record]], bool]:
         """The next batch, and whether it reaches the cut."""
-        self._cut = self._cut or {topic: self._end(topic) for topic in _CUT_ORDER}
+        self._cut = self._cut or self._find_cut()
         batch: dict[Topic, list[Record]] = {}
         count = size = 0
         for topic in INPUTS:
@@ -65,12 +67,21 @@ class Intake:
         for reader in self._readers.values():
             reader.close()
 
+    def _find_cut(self) -> dict[Topic, int]:
+        for _ in range(_CUT_ATTEMPTS):
+            cut = {topic: self._end(topic) for topic in _CUT_ORDER}
+            if self._end(Topic.NODES) == cut[Topic.NODES]:  # else a job may overtake a cordon
+                break
+        if cut[Topic.NODES] == self._positions[Topic.NODES]:
+            for topic in _DEFERRABLE:
+                most = self._positions[topic] + _DEFERRABLE_BATCHES * self._max_records
+                cut[topic] = min(cut[topic], most)
+        return cut
+
     def _end(self, topic: Topic) -> int:
         position, end = self._positions[topic], self._log.span(topic).end
         if end < position:
             raise PastEnd(topic, position, end)
-        if topic in _DEFERRABLE:
-            return min(end, position + _DEFERRABLE_BATCHES * self._max_records)
         return end
 
     def _finish_cut(self) -> bool:

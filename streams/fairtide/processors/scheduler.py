@@ -117,7 +117,9 @@ class Scheduler:
             snapshot=self._snapshot_due(),
             decide=complete,
         )
+        started_ns = time.perf_counter_ns()
         self._commit(step)
+        step.timings_us["commit"] = (time.perf_counter_ns() - started_ns) // 1000
         return step
 
     def _seconds_to_deadline(self) -> float:

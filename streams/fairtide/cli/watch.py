@@ -1,0 +1,106 @@
+"""`fairtide watch`."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+import typer
+
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    LogOption,
+    PoolOption,
+    PrefixOption,
+    open_log,
+)
+from fairtide.cli.output import Format, OutputOption, human_quantities, note, plain
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.changes import Decision, Kind
+from fairtide.sdk.subscription import Round, subscribe
+
+_COLUMNS = ("ROUND", "TIME (UTC)", "KIND", "POD", "NODE", "QUEUE", "DETAIL")
+_WIDEST_PADDING = 48
+
+
+def watch(
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    log: LogOption = None,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with the first round, not the next.")
+    ] = False,
+    no_follow: Annotated[
+        bool, typer.Option("--no-follow", help="Show the rounds so far, and stop.")
+    ] = False,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Show a pool's decisions as they are committed, a whole round at a time."""
+    logging.basicConfig(format="fairtide: %(message)s")
+    render = _json_lines if output is Format.JSON else _Table().lines
+    shown = False
+    try:
+        with closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened:
+            rounds = subscribe(opened, 0 if from_start or no_follow else None, follow=not no_follow)
+            if not (from_start or no_follow) and sys.stderr.isatty():
+                note("waiting for new decisions; --from-start shows the earlier ones too")
+            with closing(rounds):
+                for each in rounds:
+                    if each.decisions:
+                        print("\n".join(render(each)), flush=True)
+                        shown = True
+        if not shown and output is Format.TABLE:
+            note("there are no decisions yet")
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        pass
+
+
+def _json_lines(whole: Round) -> Iterable[str]:
+    for decision in whole.decisions:
+        fields = msgspec.structs.asdict(decision) | {"time_ms": whole.time_ms}
+        yield msgspec.json.encode(fields).decode()
+
+
+class _Table:
+    """A table of rows that are still to come, so its columns widen as they must."""
+
+    def __init__(self) -> None:
+        self._widths = [0] * len(_COLUMNS)
+
+    def lines(self, whole: Round) -> Iterable[str]:
+        time = datetime.fromtimestamp(whole.time_ms // 1000, UTC).strftime("%Y-%m-%d %H:%M:%S")
+        rows = [] if any(self._widths) else [list(_COLUMNS)]
+        for each in whole.decisions:
+            cells = (
+                str(each.round),
+                time,
+                each.kind,
+                each.pod,
+                each.node,
+                each.queue,
+                _detail(each),
+            )
+            rows.append([plain(cell) for cell in cells])
+        self._widths = [
+            min(_WIDEST_PADDING, max(width, *map(len, column)))
+            for width, column in zip(self._widths, zip(*rows, strict=True), strict=True)
+        ]
+        self._widths[_COLUMNS.index("KIND")] = max(map(len, Kind))
+        return ("  ".join(map(str.ljust, row, self._widths)).rstrip() for row in rows)
+
+
+def _detail(decision: Decision) -> str:
+    if decision.kind is not Kind.PLACED:
+        return decision.reason + (f", for {decision.claimant.pod}" if decision.claimant else "")
+    waits = "" if decision.ready else ", once room is freed"
+    return human_quantities(decision.requests) + waits

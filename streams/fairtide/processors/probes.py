@@ -1,0 +1,59 @@
+"""`/healthz`, `/readyz` and `/metrics` over HTTP."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+from fairtide.model.errors import InputError
+
+
+@contextmanager
+def serve_probes(
+    host: str, port: int, registry: CollectorRegistry, is_ready: Callable[[], bool]
+) -> Iterator[int]:
+    """Serve in the background, and yield the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            match self.path.partition("?")[0]:
+                case "/metrics":
+                    self._answer(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
+                case "/healthz":  # an outage of Kafka is no reason to restart this process
+                    self._answer(HTTPStatus.OK, b"ok\n")
+                case "/readyz" if is_ready():
+                    self._answer(HTTPStatus.OK, b"ok\n")
+                case "/readyz":
+                    self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"recovering\n")
+                case _:
+                    self._answer(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
+
+        def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            """Probes would drown the scheduler's own lines."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise InputError(f"can't serve HTTP on {host}:{port}: {error.strerror}") from None
+    with server:
+        Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()

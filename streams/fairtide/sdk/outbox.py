@@ -1,0 +1,46 @@
+"""Events that have been checked and encoded, and not yet sent."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import Struct
+
+from fairtide.log.codec import Codec, encode
+from fairtide.log.contract import Message
+from fairtide.log.topics import Topic
+from fairtide.model.errors import InputError
+from fairtide.model.events import Event, PodEvent, PolicyEvent, topic_of
+from fairtide.model.policy import parse_policy_document
+from fairtide.model.shape import Shape
+
+
+class Outbox:
+    """Raises `InputError` for an event that the scheduler would find malformed or past a limit."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        codec = Codec()
+        checked = []
+        kinds: dict[type[Struct], None] = {}
+        for event in events:
+            topic = Topic(topic_of(event))
+            checked.append((topic, _checked(codec, topic, event)))
+            kinds[type(event)] = None
+        self.kinds = [*kinds, Shape] if PodEvent in kinds else [*kinds]
+        self.runs = [
+            (topic, [Message(value) for _, value in run])
+            for topic, run in groupby(checked, itemgetter(0))
+        ]
+
+
+def _checked(codec: Codec, topic: Topic, event: Event) -> bytes:
+    try:
+        value = encode(event)
+        codec.decode_event(topic, value)
+        if isinstance(event, PolicyEvent):
+            parse_policy_document(event.document)
+    except (ValueError, TypeError, OverflowError) as error:
+        name = getattr(event, "name", "") or getattr(event, "uid", "")
+        subject = type(event).__name__.removesuffix("Event").lower()
+        raise InputError(f"{subject}{f' {name!r:.80}' if name else ''}: {error}") from None
+    return value

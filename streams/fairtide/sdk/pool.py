@@ -1,0 +1,226 @@
+"""A connection to one pool."""
+
+import time
+import uuid
+from collections.abc import Generator, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from fairtide.log.codec import Codec
+from fairtide.log.contract import Log
+from fairtide.log.folder import FolderLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.changes import Decision
+from fairtide.model.errors import InputError
+from fairtide.model.events import (
+    DEFAULT_CLUSTER,
+    DEFAULT_QUEUE,
+    NO_CLUSTER,
+    Event,
+    GangSpec,
+    NodeEvent,
+    Outcome,
+    OutcomeEvent,
+    Phase,
+    PodEvent,
+    PolicyEvent,
+)
+from fairtide.model.limits import MAX_GANG_SIZE
+from fairtide.model.policy import parse_policy
+from fairtide.model.shape import Shape, Taint
+from fairtide.sdk.outbox import Outbox
+from fairtide.sdk.subscription import Round, subscribe
+
+Resources = Mapping[str, str | int | float]
+
+
+def connect(
+    brokers: str,
+    pool: str,
+    *,
+    prefix: str = DEFAULT_PREFIX,
+    kafka_config: str | PathLike[str] | None = None,
+    create: bool = False,
+) -> "Pool":
+    """Connect to a pool on Kafka. With `create`, make its topics if no scheduler has yet.
+
+    TLS, SASL and other librdkafka properties come from the file, and `FAIRTIDE_KAFKA_*` variables.
+    """
+    from fairtide.log.kafka import KafkaLog
+
+    settings = KafkaSettings.load(
+        brokers, pool, prefix, Path(kafka_config) if kafka_config else None
+    )
+    return Pool(KafkaLog(settings, create=create))
+
+
+def open_folder(folder: str | PathLike[str]) -> "Pool":
+    """Open a log folder, such as `fairtide simulate --log` writes."""
+    return Pool(FolderLog(Path(folder)))
+
+
+class Pool:
+    """For one thread at a time. Whatever a method sends is durable when it returns.
+
+    `source` names the sender in the events that the methods make.
+    """
+
+    def __init__(self, log: Log, source: str = "sdk") -> None:
+        self.source = source
+        self._log = log
+        self._codec = Codec(log)
+        self._registered: set[type] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._log.close()
+
+    def emit(self, events: Iterable[Event] | Outbox) -> None:
+        """Send events, each to its topic, in order. If any is malformed, none is sent.
+
+        A call costs a round trip for each change of topic, so pass many events at once. After a
+        `LogError` some may have been sent; sending them again is harmless.
+        """
+        outbox = events if isinstance(events, Outbox) else Outbox(events)
+        if not self._registered.issuperset(outbox.kinds):
+            self._codec.register(outbox.kinds)
+            self._registered.update(outbox.kinds)
+        for topic, messages in outbox.runs:
+            self._log.append(topic, messages)
+
+    def rounds(
+        self, start: int | None = None, *, follow: bool = True
+    ) -> Generator[Round, None, None]:
+        """Each round that decided something, once it is known to be whole, in order and once.
+
+        `start` is the first round number wanted: to resume, one more than the last handled. 0
+        means the earliest that the log holds, and None the next to be committed. With `follow`
+        this waits for new rounds, through outages too; without, it ends at the present.
+        """
+        return subscribe(self._log, start, follow=follow)
+
+    def set_policy(self, policy: Mapping[str, object]) -> None:
+        """Replace the whole policy. The keys are those of the policy file."""
+        document = parse_policy(dict(policy)).document()
+        self.emit([PolicyEvent(source=self.source, time_ms=_now_ms(), document=document)])
+
+    def add_node(
+        self,
+        name: str,
+        allocatable: Resources,
+        *,
+        cluster: str = DEFAULT_CLUSTER,
+        labels: Mapping[str, str] | None = None,
+        taints: Iterable[Taint] = (),
+        cordoned: bool = False,
+    ) -> None:
+        """Add a node that takes jobs, or replace all that is known of it."""
+        node = NodeEvent(
+            source=self.source,
+            time_ms=_now_ms(),
+            cluster=cluster,
+            name=name,
+            allocatable=_quantities(allocatable),
+            labels=dict(labels or {}),
+            taints=tuple(taints),
+            cordoned=cordoned,
+        )
+        self.emit([node])
+
+    def submit_job(
+        self,
+        name: str,
+        requests: Resources | Shape,
+        *,
+        queue: str = DEFAULT_QUEUE,
+        namespace: str = "default",
+        uid: str | None = None,
+    ) -> str:
+        """Submit a job, and return its uid. Pass a `Shape` for a priority or constraints.
+
+        With a `uid` of your own, submitting again after an error can't make a second job.
+        """
+        job = self._job(name, requests, queue, namespace, uid)
+        self.emit([job])
+        return job.uid
+
+    def submit_gang(
+        self,
+        name: str,
+        size: int,
+        requests: Resources | Shape,
+        *,
+        minimum: int = 0,
+        queue: str = DEFAULT_QUEUE,
+        namespace: str = "default",
+        uid: str | None = None,
+    ) -> list[str]:
+        """Submit jobs NAME-0, NAME-1... that start together, and return their uids, UID-0...
+
+        `requests` is each member's. At least `minimum` start, or none; by default, all.
+        """
+        if not 1 <= size <= MAX_GANG_SIZE or not 0 <= minimum <= size:
+            raise InputError(
+                f"gang {name!r}: its size must be 1 to {MAX_GANG_SIZE:,}, and at least its minimum"
+            )
+        job = self._job(name, requests, queue, namespace, uid)
+        gang = GangSpec(name, size, minimum)
+        members = [
+            replace(job, uid=f"{job.uid}-{index}", name=f"{name}-{index}", gang=gang)
+            for index in range(size)
+        ]
+        self.emit(members)
+        return [member.uid for member in members]
+
+    def report_end(self, uid: str, *, failed: bool = False) -> None:
+        """A job has ended, or is no longer wanted. Its room is free from then on."""
+        phase = Phase.FAILED if failed else Phase.SUCCEEDED
+        self.emit([PodEvent(source=self.source, time_ms=_now_ms(), uid=uid, phase=phase)])
+
+    def report_stopped(self, decision: Decision) -> None:
+        """Answer one of a round's `stops`: the pod holds no room any more, and waits again."""
+        self.answer(decision, Outcome.STOPPED)
+
+    def answer(self, decision: Decision, outcome: Outcome, detail: str = "") -> None:
+        """Say what came of a decision, such as that a placed job could not be started."""
+        answer = OutcomeEvent(
+            source=self.source,
+            time_ms=_now_ms(),
+            cluster=NO_CLUSTER if decision.job else decision.cluster,
+            uid=decision.uid,
+            decision=decision.id,
+            outcome=outcome,
+            detail=detail,
+        )
+        self.emit([answer])
+
+    def _job(
+        self, name: str, requests: Resources | Shape, queue: str, namespace: str, uid: str | None
+    ) -> PodEvent:
+        shape = requests if isinstance(requests, Shape) else Shape(requests=_quantities(requests))
+        return PodEvent(
+            source=self.source,
+            time_ms=_now_ms(),
+            uid=uid or str(uuid.uuid4()),
+            namespace=namespace,
+            name=name,
+            queue=queue,
+            shape=shape,
+        )
+
+
+def _quantities(resources: Resources) -> dict[str, str]:
+    return {name: str(quantity) for name, quantity in resources.items()}
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

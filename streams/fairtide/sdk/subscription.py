@@ -1,0 +1,138 @@
+"""Following a pool's decisions, round by round. Reads only `rounds`, `decisions` and `schemas`."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from fairtide.log.contract import Log, LogError, Unavailable
+from fairtide.log.rounds import BadRound, RoundReader, WholeRound, find_round
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Change, Decision, Kind, Ready
+from fairtide.model.rounds import Fragment
+from fairtide.model.rows import Report
+
+_NAP_S = 0.01
+_REMEMBERED_CLAIMS = 200_000
+
+logger = logging.getLogger("fairtide")
+
+
+@dataclass(frozen=True)
+class Round:
+    """A whole round. To carry it out, act on `stops` and `starts`."""
+
+    number: int
+    time_ms: int
+    hash: str
+    report: Report
+    changes: tuple[Change, ...]  # all that it wrote to `decisions`, in order
+    starts: tuple[Decision, ...]  # placements that may start now, of this round or an earlier one
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """Its placements, ready or not, its preemptions and its withdrawals."""
+        return tuple(change for change in self.changes if isinstance(change, Decision))
+
+    @property
+    def stops(self) -> tuple[Decision, ...]:
+        """Pods to stop. Each holds its room until it is reported stopped, or ends."""
+        return tuple(each for each in self.decisions if each.pending)
+
+
+def subscribe(log: Log, start: int | None, *, follow: bool) -> Generator[Round, None, None]:
+    # Not itself a generator, so that "from now" means the time of the call.
+    if start:
+        position = find_round(log, start)
+    else:
+        span = log.span(Topic.ROUNDS)
+        position = span.end if start is None else span.start
+    return _Subscription(log, position, start or 0).rounds(follow)
+
+
+class _Subscription:
+    def __init__(self, log: Log, position: int, start: int) -> None:
+        self._log = log
+        self._reader = RoundReader(log, position, parts=[Topic.DECISIONS])
+        self._wanted = start  # 0 while any number will do
+        self._unhanded: WholeRound | None = None
+        self._claims: dict[str, Decision] = {}  # placements that weren't ready, by id
+
+    def rounds(self, follow: bool) -> Generator[Round, None, None]:
+        with closing(self._reader):
+            yield from self._committed()
+            while follow:
+                try:
+                    if self._unhanded or self._reader.has_more():
+                        yield from self._committed()
+                except Unavailable as error:
+                    logger.warning("%s; still trying", error)
+                time.sleep(_NAP_S)
+
+    def _committed(self) -> Iterator[Round]:
+        if self._unhanded:
+            yield self._open(self._unhanded)
+        for whole in self._reader.read():
+            number = whole.record.number
+            if 0 < self._wanted < number:
+                raise LogError(f"round {self._wanted} was trimmed; history starts at {number}")
+            if number >= self._wanted:
+                self._wanted = 0
+                # An empty round can't be told from a torn one, whose number will be used again.
+                if whole.record.decisions.count:
+                    yield self._open(whole)
+
+    def _open(self, whole: WholeRound) -> Round:
+        self._unhanded = whole  # so that an outage in here skips nothing
+        changes = whole.changes()
+        starts = []
+        for change in changes:
+            if isinstance(change, Ready):
+                starts.append(self._claim(change.decision, whole))
+            elif isinstance(change, Decision) and change.kind is Kind.PLACED and change.ready:
+                starts.append(change)
+            else:
+                self._remember(change)
+        self._unhanded = None
+        record = whole.record
+        heading = (record.number, record.time_ms, whole.hash, record.report)
+        return Round(*heading, tuple(changes), tuple(starts))
+
+    def _remember(self, change: Change) -> None:
+        if isinstance(change, Decision) and change.kind is Kind.PLACED and not change.ready:
+            if len(self._claims) >= _REMEMBERED_CLAIMS:
+                self._claims.clear()  # most were withdrawn, and the rest can be looked up
+            self._claims.setdefault(change.id, change)
+
+    def _claim(self, decision_id: str, whole: WholeRound) -> Decision:
+        """The placement that a `Ready` names, which may lie before where this reader began."""
+        if decision_id in self._claims:
+            return self._claims.pop(decision_id)
+        found: Decision | None = None
+        with closing(self._earlier_changes(whole)) as changes:
+            for change in changes:
+                if found and change.round < found.round:  # by now its whole gang is remembered
+                    break
+                self._remember(change)
+                found = self._claims.get(decision_id)
+        if found is None:
+            raise BadRound(whole.record.number, f"decision {decision_id} is no longer in the log")
+        return self._claims.pop(decision_id)
+
+    def _earlier_changes(self, whole: WholeRound) -> Generator[Change, None, None]:
+        """Newest first, so a round's true changes come before those of a torn attempt at it."""
+        codec, end = whole.codec, whole.envelope.spans[Topic.DECISIONS].start
+        slices: list[bytes] = []
+        with closing(self._log.read_backwards(Topic.DECISIONS, end)) as messages:
+            for message in messages:
+                record = codec.decode(message.value, Change | Fragment)
+                if slices and (not isinstance(record, Fragment) or record.last):
+                    yield codec.decode(b"".join(reversed(slices)), Change)
+                    slices = []
+                if not isinstance(record, Fragment):
+                    yield record
+                elif record.last or slices:
+                    slices.append(record.data)
+        if slices:
+            yield codec.decode(b"".join(reversed(slices)), Change)
