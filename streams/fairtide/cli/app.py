@@ -12,6 +12,9 @@ from fairtide.model.errors import FairtideError, InputError
 # Name: ("module:function" in this package, summary). A module is imported only when it runs.
 COMMANDS = {
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
+    "run": ("run:run", "Schedule a pool on Kafka until stopped."),
+    "submit": ("submit:submit", "Send Kubernetes objects and policy to a pool."),
+    "watch": ("watch:watch", "Show committed decisions."),
 }
 
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
