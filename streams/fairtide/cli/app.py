@@ -11,10 +11,13 @@ from fairtide.model.errors import FairtideError, InputError
 
 # Name: ("module:function" in this package, summary). A module is imported only when it runs.
 COMMANDS = {
+    "demo": ("demo:demo", "Schedule and replay a generated day of a shared GPU cluster."),
+    "simulate": ("simulate:simulate", "Run a trace through the scheduler in simulated time."),
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
     "submit": ("submit:submit", "Send Kubernetes objects and policy to a pool."),
     "watch": ("watch:watch", "Show committed decisions."),
+    "replay": ("replay:replay", "Verify a log by deciding its rounds again."),
 }
 
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

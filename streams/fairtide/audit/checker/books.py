@@ -9,9 +9,18 @@ from fairtide.audit.checker.versions import Versions
 from fairtide.model.events import Mode, NodeEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.rows import PodState
+from fairtide.model.state import Success
 
-ACTIVE = frozenset({PodState.CLAIMING, PodState.PLACED, PodState.RUNNING})
+# A placement that may start counts as running, bound or not.
+_STARTED = frozenset({PodState.PLACED, PodState.RUNNING, PodState.TERMINATING})
+ACTIVE = frozenset({PodState.CLAIMING, PodState.RUNNING})
 LEAVING = frozenset({PodState.TERMINATING, PodState.PREEMPTED, PodState.WITHDRAWN})
+
+
+def gang_of(event: PodEvent) -> str:
+    if event.gang is None or (event.shape and event.shape.foreign):
+        return ""
+    return f"{event.cluster}/{event.namespace}/{event.gang.name}"
 
 
 class Pod:
@@ -38,9 +47,13 @@ class Pod:
         self.revocable = any(name in asked for name in BATCH)
         parts = event.queue.split(".")
         self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
-        self.gang = ""
-        if event.gang and not self.shape.foreign:
-            self.gang = f"{event.cluster}/{event.namespace}/{event.gang.name}"
+        self.gang = gang_of(event)
+
+    @property
+    def bound_to(self) -> str:
+        """The node that its own event names."""
+        event = self.event
+        return event.node and f"{event.cluster or event.node_cluster or 'default'}/{event.node}"
 
 
 @dataclass
@@ -57,8 +70,7 @@ class Load:
 class Gang:
     members: set[str] = field(default_factory=set)
     active: dict[str, Pod] = field(default_factory=dict)
-    succeeded: set[str] = field(default_factory=set)
-    undeleted: set[str] = field(default_factory=set)  # of the succeeded
+    succeeded: dict[str, Success] = field(default_factory=dict)
 
     @property
     def strength(self) -> int:
@@ -77,12 +89,13 @@ class Books:
         self.groups: dict[str, int] = {}
         self.pods: dict[str, Pod] = {}
         self.waiting: set[str] = set()
-        self.touched: set[str] = set()  # pod ids, since the round began
+        self.touched: set[str] = set()  # pod ids, since reasons were last checked
         self.loads: dict[str, Load] = {}
         self.allocated: dict[str, Amounts] = {}  # by queue, with the queues below it
         self.gangs: dict[str, Gang] = {}
         self.wary: dict[str, dict[str, dict[str, Pod]]] = {}  # by anti-affinity's key, then node
         self._claimants: dict[str, dict[str, Pod]] = {}  # by plan
+        self._awaiting: dict[str, set[Pod]] = {}  # by the id of a pod that must go first
         self._awaited: dict[str, frozenset[str]] = {}  # by plan; a cache
         self.set_policy(Policy())
 
@@ -121,7 +134,17 @@ class Books:
         pod.state, pod.node = state, node
         self.put_in(pod)
 
+    def vacate(self, pod: Pod) -> None:
+        """The pod holds no room any more, so nobody waits for it to go."""
+        self.move(pod, PodState.WAITING, "")
+        pod.placement = pod.ending = ""
+        for claimant in self._awaiting.pop(pod.id, ()):
+            claimant.after -= {pod.id}
+            self._awaited.pop(claimant.plan, None)
+
     def put_in(self, pod: Pod) -> None:
+        if pod.state in _STARTED:
+            pod.state = PodState.TERMINATING if pod.event.terminating_ms else PodState.RUNNING
         self.pods[pod.id] = pod
         self._count(pod, 1)
         if pod.state is PodState.WAITING and not pod.shape.foreign:
@@ -138,6 +161,8 @@ class Books:
         if pod.state is PodState.CLAIMING:
             self.loads[pod.node].claiming[pod.id] = pod
             self._claimants.setdefault(pod.plan, {})[pod.id] = pod
+            for victim in pod.after:
+                self._awaiting.setdefault(victim, set()).add(pod)
             self._awaited.pop(pod.plan, None)
 
     def take_out(self, pod: Pod) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fairtide.audit.checker import constraints, gangs, room
-from fairtide.audit.checker.books import ACTIVE, LEAVING, Pod
+from fairtide.audit.checker.books import ACTIVE, Pod
 from fairtide.audit.checker.keeper import Keeper
 from fairtide.audit.checker.reasons import Reasons
 from fairtide.model.changes import Change, Decision, Figure, Kind, Ready
@@ -50,25 +50,33 @@ class Checker:
         events: Iterable[Event],
         changes: Sequence[Change],
         rows: Iterable[Row],
-        report: Report,
+        report: Report | None,
         *,
         refresh: bool = False,
     ) -> list[Violation]:
-        """`events` are those that the round accepted, in the order in which it folded them."""
-        self._keeper.begin_round(time_ms)
-        for event in events:
-            self._keeper.fold(event)
+        """`events` are those that the round accepted, in the order in which it folded them.
+
+        A round that only folded part of a backlog has no report, and owes no reasons yet.
+        """
+        self._keeper.fold_round(time_ms, events)
         found: list[_Finding] = []
         decided: _Decided = []
         if changes:
             found += _id_problems(number, changes)
             found += self._apply(changes, decided)
             found += self._judge(decided)
-        found += ((6, text) for text in self.reasons.problems(self.books, rows, refresh=refresh))
-        if report.pods_waiting != len(self.books.waiting):
-            count = len(self.books.waiting)
-            found.append((6, f"{count} pods wait, but the report counts {report.pods_waiting}"))
+        if report is not None:
+            found += self._reason_problems(rows, report, refresh)
         return [Violation(number, *finding) for finding in dict.fromkeys(found)]
+
+    def _reason_problems(
+        self, rows: Iterable[Row], report: Report, refresh: bool
+    ) -> Iterator[_Finding]:
+        for text in self.reasons.problems(self.books, rows, refresh=refresh):
+            yield 6, text
+        self.books.touched.clear()
+        if report.pods_waiting != (count := len(self.books.waiting)):
+            yield 6, f"{count} pods wait, but the report counts {report.pods_waiting}"
 
     def _apply(self, changes: Sequence[Change], decided: _Decided) -> Iterator[_Finding]:
         readied = []
@@ -98,11 +106,11 @@ class Checker:
                 starting[pod.id] = pod
                 yield from self._early(pod, self.books.awaited(pod))
         for pod in starting.values():
-            self._keeper.apply_ready(pod)
+            self.books.move(pod, PodState.RUNNING, pod.node)
 
     def _early(self, pod: Pod, awaited: Iterable[str]) -> Iterator[_Finding]:
         for victim in map(self.books.pods.get, sorted(awaited)):
-            if victim and victim.state in LEAVING:
+            if victim and victim.node:
                 yield 1, f"{pod.name} is ready before {victim.name} is gone"
 
     def _judge(self, decided: _Decided) -> Iterator[_Finding]:
@@ -199,7 +207,7 @@ def _out_of_turn(decision: Decision, pod: Pod) -> _Finding | None:
     if decision.kind is Kind.PLACED:
         if pod.state is not PodState.WAITING:
             return 2, f"{pod.name} is placed again while {pod.state} on {pod.node}"
-    elif pod.state not in ACTIVE:
+    elif not pod.node or pod.ending:
         return 2, f"{pod.name} is {decision.kind} while {pod.state}"
     elif pod.node != f"{decision.cluster}/{decision.node}":
         return 2, f"{pod.name} is {decision.kind} on {decision.node}, but is on {pod.node}"

@@ -46,7 +46,7 @@ def term_matches(books: Books, term: PodTerm, owner: Pod, other: Pod) -> bool:
     if term.namespaces or term.namespace_selector is not None:
         labels = books.namespaces.get(f"{other.event.cluster}/{namespace}", {})
         in_scope = namespace in term.namespaces or selects(
-            term.namespace_selector, {"kubernetes.io/metadata.name": namespace, **labels}
+            term.namespace_selector, {**labels, "kubernetes.io/metadata.name": namespace}
         )
     else:
         in_scope = namespace == owner.event.namespace

@@ -1,9 +1,13 @@
 """Keeping the books: what each event, change and snapshot record does to them."""
 
-import msgspec
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+
+from msgspec.structs import replace
 
 from fairtide.audit.checker.amounts import amounts
-from fairtide.audit.checker.books import LEAVING, Books, Gang, Pod
+from fairtide.audit.checker.books import Books, Gang, Pod, gang_of
 from fairtide.model.changes import Decision, Figure, Kind
 from fairtide.model.events import (
     ControlEvent,
@@ -19,9 +23,9 @@ from fairtide.model.events import (
     PolicyEvent,
     SyncEvent,
 )
-from fairtide.model.policy import Policy
+from fairtide.model.policy import parse_policy_document
 from fairtide.model.rows import PodState
-from fairtide.model.state import ClockState, GangRecord, PodRecord, StateRecord, Tombstone
+from fairtide.model.state import GangRecord, PodRecord, StateRecord, Success, Tombstone
 
 _Object = NodeEvent | NamespaceEvent | GroupEvent | PodEvent
 
@@ -38,54 +42,54 @@ def _identity(event: _Object) -> tuple[ObjectKind, str]:
 class Keeper:
     def __init__(self) -> None:
         self.books = Books()
-        self._policy_version = 0
-        self._control_version = 0
+        self._policy_version = self._control_version = 0
+        self._tombstone_ms = self._tombstone_life_ms()
         self._gang_of_success: dict[str, str] = {}
+        self._thinned_gangs: set[str] = set()
 
-    def begin_round(self, now_ms: int) -> None:
-        books = self.books
-        books.now_ms = now_ms
-        books.touched.clear()
-        books.versions.forget_ended(now_ms - round(books.policy.events.tombstone_minutes * 60_000))
+    def fold_round(self, now_ms: int, events: Iterable[Event]) -> None:
+        self.books.now_ms = now_ms
+        self.books.versions.forget_ended(now_ms - self._tombstone_ms)
+        for event in events:
+            self._fold(event)
+        while self._thinned_gangs:
+            gang = self.books.gangs.get(gang_id := self._thinned_gangs.pop())
+            if gang and not gang.members and all(each.gone for each in gang.succeeded.values()):
+                for member in self.books.gangs.pop(gang_id).succeeded:
+                    del self._gang_of_success[member]
 
-    def fold(self, event: Event) -> None:
+    def _tombstone_life_ms(self) -> int:
+        return math.ceil(Fraction(str(self.books.policy.events.tombstone_minutes)) * 60_000)
+
+    def _fold(self, event: Event) -> None:
         """Usage and zones are left out: they reach placements only through published figures."""
         if isinstance(event, _Object):
             self._fold_object(event)
         elif isinstance(event, OutcomeEvent):
             self._fold_outcome(event)
         elif isinstance(event, SyncEvent):
-            for object_id in self.books.versions.note_sync(event):
-                self._remove(event.kind, object_id)
+            self._fold_sync(event)
         elif isinstance(event, PolicyEvent):
-            if event.version == 0 or event.version > self._policy_version:
+            if not 0 < event.version < self._policy_version:
                 self._policy_version = event.version
-                self.books.set_policy(msgspec.json.decode(event.document, type=Policy))
-        elif isinstance(event, ControlEvent) and (
-            event.version == 0 or event.version > self._control_version
-        ):
-            self._control_version = event.version
-            self.books.mode = event.mode
+                self.books.set_policy(parse_policy_document(event.document))
+                self._tombstone_ms = self._tombstone_life_ms()
+        elif isinstance(event, ControlEvent) and not 0 < event.version < self._control_version:
+            self._control_version, self.books.mode = event.version, event.mode
 
     def _fold_object(self, event: _Object) -> None:
         books = self.books
         kind, object_id = _identity(event)
-        if not books.versions.is_news(kind, object_id, event):
+        ends = event.ended if isinstance(event, PodEvent) else event.deleted
+        if not books.versions.counts(kind, object_id, event, ends=ends):
             return
-        if event.deleted or (isinstance(event, PodEvent) and event.ended):
-            books.versions.note_ended(
-                Tombstone(
-                    kind=kind,
-                    id=object_id,
-                    epoch=event.epoch,
-                    version=event.version,
-                    since_ms=books.now_ms,
-                )
-            )
+        if ends:
+            version = {"epoch": event.epoch, "version": event.version}
+            tombstone = Tombstone(kind=kind, id=object_id, since_ms=books.now_ms, **version)
+            is_first_word = books.versions.note_ended(tombstone)
             if isinstance(event, PodEvent):
-                self._end_pod(object_id, event.phase is Phase.SUCCEEDED, deleted=event.deleted)
-            else:
-                self._remove(kind, object_id)
+                self._count_success(object_id, event, is_first_word)
+            self._remove(kind, object_id)
             return
         books.versions.note_live(kind, object_id, event)
         if isinstance(event, PodEvent):
@@ -97,9 +101,22 @@ class Keeper:
         else:
             books.namespaces[object_id] = event.labels
 
+    def _fold_sync(self, sync: SyncEvent) -> None:
+        lacking = self.books.versions.note_sync(sync)
+        for object_id in lacking or ():
+            self._remove(sync.kind, object_id)
+        if lacking is not None and sync.kind is ObjectKind.POD:
+            for pod_id, gang_id in list(self._gang_of_success.items()):
+                success = self.books.gangs[gang_id].succeeded[pod_id]
+                older = (success.epoch, success.version) < (sync.epoch, sync.version)
+                if older and pod_id.startswith(f"{sync.cluster}/"):
+                    self._set_success(gang_id, replace(success, gone=True))
+
     def _remove(self, kind: ObjectKind, object_id: str) -> None:
-        if kind is ObjectKind.POD:
-            self._end_pod(object_id, False, deleted=True)
+        if kind is ObjectKind.POD and (pod := self.books.pods.get(object_id)):
+            self.books.vacate(pod)
+            self.books.take_out(pod)
+            self._thinned_gangs.add(pod.gang)
         elif kind is ObjectKind.NODE:
             self.books.set_node(object_id, None)
         elif kind is ObjectKind.GROUP:
@@ -108,104 +125,100 @@ class Keeper:
             self.books.namespaces.pop(object_id, None)
 
     def _fold_pod(self, pod_id: str, event: PodEvent) -> None:
-        if pod := self.books.pods.get(pod_id):
-            self.books.take_out(pod)
+        books, was_bound_to = self.books, ""
+        if pod := books.pods.get(pod_id):
+            was_bound_to = pod.bound_to
+            self._thinned_gangs.add(pod.gang)
+            books.take_out(pod)
             pod.describe(event)
         else:
+            self._forget_success(pod_id)
             pod = Pod(event)
-        if event.node:
-            pod.node = f"{event.cluster or event.node_cluster}/{event.node}"
+        books.put_in(pod)
+        if not pod.bound_to:
+            unbound = was_bound_to and not (pod.is_job and pod.placement)
+            called_off = pod.state is PodState.CLAIMING and event.terminating_ms
+            if pod.node and (unbound or called_off or pod.shape.foreign):
+                books.vacate(pod)
+        # A job's events may go on naming a node that it has since been preempted from.
+        elif not (pod.is_job and pod.bound_to == was_bound_to):
+            if pod.node != pod.bound_to:
+                books.vacate(pod)
             if pod.state is not PodState.PREEMPTED:
-                pod.state = PodState.RUNNING
-        if event.terminating_ms and pod.state is PodState.RUNNING:
-            pod.state = PodState.TERMINATING
-        self.books.put_in(pod)
+                self._run(pod, pod.bound_to)
 
-    def _end_pod(self, pod_id: str, succeeded: bool, *, deleted: bool) -> None:
-        gang_id = self._gang_of_success.get(pod_id, "")
-        if pod := self.books.pods.get(pod_id):
-            self.books.take_out(pod)
-            gang_id = pod.gang
-        if gang := self.books.gangs.get(gang_id):
-            if pod and succeeded:
-                self._add_success(gang_id, pod_id)
-            if deleted or pod_id.startswith("/"):
-                gang.undeleted.discard(pod_id)
-            if not (gang.members or gang.undeleted):
-                for member in self.books.gangs.pop(gang_id).succeeded:
-                    self._gang_of_success.pop(member, None)
+    def _count_success(self, pod_id: str, event: PodEvent, is_first_word: bool) -> None:
+        """A cluster's pod that exits cleanly because it was evicted hasn't succeeded."""
+        pod, gang_id = self.books.pods.get(pod_id), ""
+        evicted = pod and pod.state is PodState.PREEMPTED and not pod.is_job
+        foreign = event.shape and event.shape.foreign
+        if event.phase is Phase.SUCCEEDED and is_first_word and not (evicted or foreign):
+            gang_id = pod.gang if pod else gang_of(event)
+        if gang_id := gang_id or self._gang_of_success.get(pod_id, ""):
+            gone = event.deleted or not event.cluster
+            self._set_success(gang_id, Success(pod_id, event.epoch, event.version, gone))
 
-    def _add_success(self, gang_id: str, pod_id: str) -> Gang:
-        gang = self.books.gangs.setdefault(gang_id, Gang())
-        gang.succeeded.add(pod_id)
-        gang.undeleted.add(pod_id)
-        self._gang_of_success[pod_id] = gang_id
-        return gang
+    def _set_success(self, gang_id: str, success: Success) -> None:
+        self._forget_success(success.pod_id)
+        self.books.gangs.setdefault(gang_id, Gang()).succeeded[success.pod_id] = success
+        self._gang_of_success[success.pod_id] = gang_id
+        self._thinned_gangs.add(gang_id)
+
+    def _forget_success(self, pod_id: str) -> None:
+        if gang_id := self._gang_of_success.pop(pod_id, ""):
+            del self.books.gangs[gang_id].succeeded[pod_id]
+            self._thinned_gangs.add(gang_id)
 
     def _fold_outcome(self, event: OutcomeEvent) -> None:
         pod = self.books.pods.get(f"{event.cluster}/{event.uid}")
         if pod is None:
             return
-        if event.outcome is Outcome.BOUND:
-            if event.decision == pod.placement and pod.state is not PodState.PREEMPTED:
-                self.books.move(pod, PodState.RUNNING, pod.node)
-        elif event.decision == pod.ending and pod.state in LEAVING:
-            if event.outcome is Outcome.STOPPED:
-                self._requeue(pod)
+        if event.decision == pod.placement:
+            landed = event.outcome is Outcome.BOUND and not pod.is_job
+            if landed and pod.state is PodState.WITHDRAWN:
+                self._run(pod, pod.node)
+        elif event.decision == pod.ending:
+            if event.outcome is Outcome.STOPPED and (pod.is_job or not pod.bound_to):
+                self.books.vacate(pod)
             elif event.outcome is Outcome.KEPT and pod.state is PodState.PREEMPTED:
-                self.books.move(pod, PodState.RUNNING, pod.node)
+                self._run(pod, pod.node)
 
-    def _requeue(self, pod: Pod) -> None:
-        self.books.move(pod, PodState.WAITING, "")
-        pod.placement = pod.ending = ""
+    def _run(self, pod: Pod, node_id: str) -> None:
+        self.books.move(pod, PodState.RUNNING, node_id)
+        pod.ending = ""
 
     def apply_decision(self, pod: Pod, decision: Decision) -> None:
+        books = self.books
         if decision.kind is Kind.PLACED:
-            self.books.take_out(pod)
             pod.placement, pod.plan = decision.id, decision.plan or decision.id
-            pod.after = frozenset(victim.id for victim in decision.after)
-            pod.node = f"{decision.cluster}/{decision.node}"
-            pod.state = _started(pod) if decision.ready else PodState.CLAIMING
-            self.books.put_in(pod)
+            victims = (books.pods.get(victim.id) for victim in decision.after)
+            pod.after = frozenset(victim.id for victim in victims if victim and victim.node)
+            state = PodState.RUNNING if decision.ready else PodState.CLAIMING
+            books.move(pod, state, f"{decision.cluster}/{decision.node}")
         elif decision.pending:
             preempted = decision.kind is Kind.PREEMPTED
-            self.books.move(pod, PodState.PREEMPTED if preempted else PodState.WITHDRAWN, pod.node)
+            books.move(pod, PodState.PREEMPTED if preempted else PodState.WITHDRAWN, pod.node)
             pod.ending = decision.id
         else:
-            self._requeue(pod)
-
-    def apply_ready(self, pod: Pod) -> None:
-        self.books.move(pod, _started(pod), pod.node)
+            books.vacate(pod)
 
     def apply_figure(self, figure: Figure) -> None:
         self.books.figures[f"{figure.cluster}/{figure.node}"] = amounts(figure.reclaimable or {})
 
     def restore(self, record: StateRecord) -> None:
-        if isinstance(record, ClockState):
-            self.books.now_ms = record.time_ms
-        elif isinstance(record, PodRecord):
-            self._restore_pod(record)
+        if isinstance(record, PodRecord):
+            pod = Pod(record.event)
+            pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
+            pod.placement, pod.ending = record.placement, record.ending
+            pod.plan = record.plan or record.placement
+            self.books.versions.note_live(ObjectKind.POD, pod.id, record.event)
+            self.books.put_in(pod)
         elif isinstance(record, Tombstone):
             self.books.versions.note_ended(record)
         elif isinstance(record, GangRecord):
             for success in record.succeeded:
-                gang = self._add_success(record.id, success.pod_id)
-                if success.gone:
-                    gang.undeleted.remove(success.pod_id)
+                self._set_success(record.id, success)
         elif isinstance(record, Figure):
             self.apply_figure(record)
         elif isinstance(record, _Object | SyncEvent | PolicyEvent | ControlEvent):
-            self.fold(record)
-
-    def _restore_pod(self, record: PodRecord) -> None:
-        pod = Pod(record.event)
-        pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
-        pod.placement, pod.ending = record.placement, record.ending
-        pod.plan = record.plan or record.placement
-        self.books.versions.note_live(ObjectKind.POD, pod.id, record.event)
-        self.books.put_in(pod)
-
-
-def _started(pod: Pod) -> PodState:
-    """A job needs no word that it was bound."""
-    return PodState.RUNNING if pod.is_job else PodState.PLACED
+            self._fold(record)

@@ -14,7 +14,8 @@ class Versions:
         self._live: defaultdict[tuple[ObjectKind, str], dict[str, Version]] = defaultdict(dict)
         self._ended: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()  # oldest first
 
-    def is_news(self, kind: ObjectKind, object_id: str, event: ObjectEvent) -> bool:
+    def counts(self, kind: ObjectKind, object_id: str, event: ObjectEvent, *, ends: bool) -> bool:
+        """Of equal versions the later event counts, unless it would bring an object back."""
         if event.version == 0:
             return True
         version = (event.epoch, event.version)
@@ -22,32 +23,40 @@ class Versions:
         if sync and version < (sync.epoch, sync.version):
             return False
         if tombstone := self._ended.get((kind, object_id)):
-            return version > (tombstone.epoch, tombstone.version)
-        return version > self._live[kind, event.cluster].get(object_id, (0, 0))
+            ended = (tombstone.epoch, tombstone.version)
+            return version > ended or (version == ended and ends)
+        return version >= self._live[kind, event.cluster].get(object_id, (0, 0))
 
     def note_live(self, kind: ObjectKind, object_id: str, event: ObjectEvent) -> None:
         self._ended.pop((kind, object_id), None)
         self._live[kind, event.cluster][object_id] = (event.epoch, event.version)
 
-    def note_ended(self, tombstone: Tombstone) -> None:
+    def note_ended(self, tombstone: Tombstone) -> bool:
+        """True if the object wasn't known to have ended."""
         key = (tombstone.kind, tombstone.id)
         self._live[tombstone.kind, tombstone.id.partition("/")[0]].pop(tombstone.id, None)
-        self._ended.pop(key, None)
-        self._ended[key] = tombstone
+        known = self._ended.get(key)
+        if known is None or (known.epoch, known.version) != (tombstone.epoch, tombstone.version):
+            self._ended[key] = tombstone
+            self._ended.move_to_end(key)
+        return known is None
 
     def forget_ended(self, before_ms: int) -> None:
         while self._ended and next(iter(self._ended.values())).since_ms <= before_ms:
             self._ended.popitem(last=False)
 
-    def note_sync(self, sync: SyncEvent) -> list[str]:
-        """Returns the ids of the objects that the list lacked."""
+    def note_sync(self, sync: SyncEvent) -> list[str] | None:
+        """The ids of the objects that the list lacked. None if it ends no newer list."""
         key, version = (sync.kind, sync.cluster), (sync.epoch, sync.version)
         last = self.syncs.get(key)
-        if last and (*version, sync.time_ms) <= (last.epoch, last.version, last.time_ms):
-            return []
-        self.syncs[key] = sync
-        if last and version == (last.epoch, last.version):
-            return []
+        if last is None or (*version, sync.time_ms) > (last.epoch, last.version, last.time_ms):
+            self.syncs[key] = sync
+        if last and version <= (last.epoch, last.version):
+            return None
+        for name, ended in list(self._ended.items()):
+            same_list = (ended.kind, ended.id.partition("/")[0]) == key
+            if same_list and (ended.epoch, ended.version) < version:
+                del self._ended[name]
         lacking = [name for name, seen in self._live[key].items() if seen < version]
         for name in lacking:
             del self._live[key][name]

@@ -1,0 +1,53 @@
+"""What a replay found."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Check(StrEnum):
+    """How far a round was verified."""
+
+    CHAIN = "chain"  # what it read has been trimmed: only its hash and its link were checked
+    SNAPSHOT = "snapshot"  # also its snapshot's digest; later rounds start from that snapshot
+    APPLIED = "applied"  # another engine revision made it: chain, digests and invariants
+    REDECIDED = "redecided"  # all of those, and it was decided again with the same bytes
+
+
+class Stretch(msgspec.Struct):
+    """Consecutive rounds that got the same check."""
+
+    first_round: int
+    last_round: int
+    check: Check
+    engine_revision: int
+
+
+class Fault(msgspec.Struct, frozen=True):
+    """The first thing that doesn't verify. Damage that no round shows has no round."""
+
+    round: int | None
+    difference: str
+
+
+class Verdict(msgspec.Struct, kw_only=True):
+    """The rounds, counts and hash are those that verified, before any fault."""
+
+    verified: bool = False
+    fault: Fault | None = None
+    storage_faults: list[str] = []
+    stretches: list[Stretch] = []
+    void_rounds: list[int] = []  # torn attempts, each made again under the same number
+    last_round: int = 0
+    last_hash: str = ""
+    inputs: int = 0
+    changes: int = 0
+    rejects: int = 0
+
+    def passed(self, number: int, round_hash: str, check: Check, engine_revision: int) -> None:
+        self.last_round, self.last_hash = number, round_hash
+        last = self.stretches[-1] if self.stretches else None
+        if last and (last.check, last.engine_revision) == (check, engine_revision):
+            last.last_round = number
+        else:
+            self.stretches.append(Stretch(number, number, check, engine_revision))

@@ -1,0 +1,136 @@
+"""`fairtide replay`: verify a pool's log, and name the first thing in it that is wrong."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated
+
+import typer
+
+from fairtide.audit.replay import Progress
+from fairtide.audit.replay import replay as replay_log
+from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    LogOption,
+    PoolOption,
+    PrefixOption,
+    open_log,
+)
+from fairtide.cli.output import Format, OutputOption, counted, print_json, say
+from fairtide.log.contract import Damaged
+from fairtide.log.folder import FolderLog
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import InputError
+
+_KAFKA_SETTLE_S = 5.0
+_VOID_ROUNDS_SHOWN = 10
+_EXPECTATION = re.compile(r"0*([1-9][0-9]{0,17}):([0-9a-f]{64})")
+_CHECKS = {
+    Check.CHAIN: "hash chain only; what was read has been trimmed",
+    Check.SNAPSHOT: "hash and snapshot digest; the replay starts from this snapshot",
+    Check.APPLIED: "chain, digests and invariants; not decided again (engine revision {})",
+    Check.REDECIDED: "decided again with the same bytes; chain and invariants hold",
+}
+
+
+def replay(
+    log: LogOption = None,
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    from_round: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Start at the last snapshot before this round.")
+    ] = 1,
+    to_round: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after this round.")
+    ] = None,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROUND:HASH",
+            help="A hash that an earlier replay printed. It exposes a rewritten or cut-off log.",
+        ),
+    ] = None,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Decide a log's rounds again, and check their chain and the scheduler's guarantees.
+
+    Exits with 0 if everything verifies, and with 1 after naming the first difference.
+    """
+    hashes = _expected_hashes(expect or [])
+    if to_round is not None and to_round < (latest := max([from_round, *hashes])):
+        raise InputError(f"--to-round {to_round} stops before round {latest}, which is asked for")
+    try:
+        opened = open_log(log, brokers, pool, prefix, kafka_config)
+        with closing(opened), _progress() as progress:
+            verdict = replay_log(
+                opened,
+                from_round=from_round,
+                to_round=to_round,
+                expect=hashes,
+                progress=progress,
+                settle_s=0 if isinstance(opened, FolderLog) else _KAFKA_SETTLE_S,
+            )
+    except Damaged as error:
+        verdict = Verdict(fault=Fault(None, str(error)))
+    if output is Format.JSON:
+        print_json(verdict)
+    else:
+        print_verdict(verdict)
+    if not verdict.verified:
+        raise typer.Exit(1)
+
+
+def _expected_hashes(texts: list[str]) -> dict[int, str]:
+    hashes: dict[int, str] = {}
+    for text in texts:
+        if not (match := _EXPECTATION.fullmatch(text.strip().lower())):
+            raise InputError(f"--expect: {text!r} is not a round, a colon and 64 hex digits")
+        if hashes.setdefault(int(match[1]), match[2]) != match[2]:
+            raise InputError(f"--expect gives round {match[1]} two hashes")
+    return hashes
+
+
+@contextmanager
+def _progress() -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = ("Replaying", progress.BarColumn(), "{task.description}")
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda number, done: bar.update(task, completed=done, description=f"round {number:,}")
+
+
+def _rounds(stretch: Stretch) -> str:
+    first, last = stretch.first_round, stretch.last_round
+    return f"Round {first}" if first == last else f"Rounds {first}-{last}"
+
+
+def print_verdict(verdict: Verdict) -> None:
+    for stretch in verdict.stretches:
+        say(f"{_rounds(stretch)}: {_CHECKS[stretch.check].format(stretch.engine_revision)}.")
+    if void := verdict.void_rounds:
+        numbers = ", ".join(map(str, void[:_VOID_ROUNDS_SHOWN]))
+        more = ", ..." if len(void) > _VOID_ROUNDS_SHOWN else ""
+        say(f"Void: {counted(len(void), 'torn attempt')}, made again (round {numbers}{more}).")
+    if fault := verdict.fault:
+        where = "" if fault.round is None else f" at round {fault.round}"
+        say(f"FAILED{where}: {fault.difference}")
+        for storage_fault in verdict.storage_faults:
+            if storage_fault != fault.difference:
+                say(f"Also: {storage_fault}")
+    elif verdict.last_round:
+        totals = {"input": verdict.inputs, "change": verdict.changes, "reject": verdict.rejects}
+        say(f"Verified: {', '.join(counted(count, noun) for noun, count in totals.items())}.")
+        say(f"Last hash: {verdict.last_round}:{verdict.last_hash}")
+    else:
+        say("The log has no rounds yet, so there is nothing to verify.")
