@@ -1,0 +1,4 @@
+queues:
+  product: {weight: 2}
+  research: {}
+reclaim: {enabled: true}

@@ -1,0 +1,175 @@
+"""`fairtide simulate`: a trace through the real scheduler, in simulated time."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.output import Format, OutputOption, human_duration, note, print_json
+from fairtide.cli.simulation_views.page import render_report
+from fairtide.cli.simulation_views.tables import print_summary
+from fairtide.formats.policy_file import read_policy
+from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
+from fairtide.log.folder import FolderLog
+from fairtide.log.folder_manifest import MANIFEST_NAME, topic_path
+from fairtide.log.memory import MemoryLog
+from fairtide.log.topics import Topic
+from fairtide.model.errors import InputError
+from fairtide.model.policy import SECOND_MS, Policy
+from fairtide.model.quantity import BATCH_CPU
+from fairtide.simulation.history import History, format_runs
+from fairtide.simulation.simulator import Simulation
+from fairtide.simulation.summary import summarise
+from fairtide.simulation.workload import Workload, trace_workload
+
+_INSTANTS_BETWEEN_UPDATES = 20
+
+
+def simulate(
+    nodes: Annotated[
+        Path, typer.Option(metavar="CSV", help="Columns: name, cpu, memory, gpu, gpu_model, pods.")
+    ],
+    jobs: Annotated[
+        Path,
+        typer.Option(
+            metavar="CSV",
+            help="Columns: name, queue, submit_seconds, run_seconds, pods, cpu, memory, gpu, "
+            "gpu_model, priority, priority_class, revocable, usage_series.",
+        ),
+    ],
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The policy, in YAML.")
+    ] = None,
+    usage: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="CSV",
+            help="Usage to replay. Columns: series, seconds, cpu_percent, memory_percent.",
+        ),
+    ] = None,
+    log: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the log, in a new or empty folder.")
+    ] = None,
+    runs: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write one row for each run of each pod.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")
+    ] = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Run a trace of jobs through the scheduler in simulated time, and show who got what."""
+    _check_outputs(
+        {"--nodes": nodes, "--jobs": jobs, "--policy": policy, "--usage": usage},
+        {"--runs": runs, "--report": report},
+        log,
+    )
+    history = run_workload(read_trace(nodes, jobs, policy, usage), log)
+    summary = summarise(history)
+    if runs:
+        runs.write_text(format_runs(history.runs), encoding="utf-8")
+    if report:
+        report.write_text(render_report(history, summary), encoding="utf-8")
+    if output is Format.JSON:
+        print_json(summary)
+    else:
+        print_summary(summary)
+
+
+def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None = None) -> Workload:
+    """The workload in these files."""
+    rules, series = read_policy(policy), read_usage(usage) if usage else None
+    node_events = read_nodes(nodes)
+    trace = read_jobs(jobs, frozenset(series) if series else None)
+    _note_surprises(trace, rules, measured=series is not None)
+    return trace_workload(node_events, trace, rules, series)
+
+
+def run_workload(workload: Workload, folder: Path | None = None) -> History:
+    """Simulate on a new log in the folder, or in memory. A terminal shows the progress."""
+    log = FolderLog.create(folder, group_commits=True) if folder else MemoryLog(keep_history=False)
+    with closing(log):
+        simulation = Simulation(workload, log)
+        if sys.stderr.isatty():
+            _advance_with_progress(simulation, len(workload.jobs))
+        else:
+            while simulation.advance():
+                pass
+        return simulation.finish()
+
+
+def _advance_with_progress(simulation: Simulation, jobs: int) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    columns = ("Simulating", BarColumn(), MofNCompleteColumn(), "jobs, {task.description}")
+    start_ms, instants = simulation.now_ms, 0
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task("0s", total=jobs)
+        while simulation.advance():
+            if (instants := instants + 1) % _INSTANTS_BETWEEN_UPDATES == 0:
+                elapsed = human_duration((simulation.now_ms - start_ms) / SECOND_MS)
+                bar.update(task, completed=simulation.jobs_ended, description=elapsed)
+
+
+def _note_surprises(jobs: list[TraceJob], policy: Policy, *, measured: bool) -> None:
+    if any(BATCH_CPU in job.shape.requests for job in jobs):
+        lacking = ["--usage"] * (not measured)
+        lacking += ["`reclaim: {enabled: true}` in the policy"] * (not policy.reclaim.enabled)
+        if lacking:
+            note(f"revocable jobs run on reclaimed capacity, which needs {' and '.join(lacking)}")
+    classes = {job.shape.priority_class for job in jobs} - {"", *policy.priority_classes}
+    if classes:
+        note(f"the policy has no priority class {min(classes)!r}, so its jobs keep their priority")
+
+
+def _check_outputs(
+    inputs: Mapping[str, Path | None], files: Mapping[str, Path | None], log: Path | None
+) -> None:
+    """Refuse now what would fail after the simulation, or destroy an input or a log."""
+    if log and log.exists() and (not log.is_dir() or any(log.iterdir())):
+        raise InputError(f"--log: {log} already exists; a log needs a new or empty folder")
+    taken = {_identity(path): flag for flag, path in inputs.items() if path}
+    for flag, path in files.items():
+        if path is None:
+            continue
+        if (other := taken.setdefault(_identity(path), flag)) != flag:
+            raise InputError(f"{flag}: {path} is also the file of {other}")
+        if problem := _write_problem(path, log):
+            raise InputError(f"{flag}: can't write {path}: {problem}")
+
+
+def _log_files(folder: Path) -> list[Path]:
+    return [folder / MANIFEST_NAME, *(topic_path(folder, topic) for topic in Topic)]
+
+
+def _identity(path: Path) -> object:
+    if not path.exists():
+        return os.path.realpath(path)
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _write_problem(path: Path, log: Path | None) -> str:
+    target = Path(os.path.realpath(path))
+    if log:
+        folder = Path(os.path.realpath(log))
+        if target.is_relative_to(folder) or folder.is_relative_to(target):
+            return "it overlaps the folder of --log"
+        if folder.is_relative_to(target.parent) and not target.parent.exists():
+            return ""  # making the log makes its folder
+    if path.is_dir():
+        return "it is a folder"
+    if path.exists():
+        if target.with_name(MANIFEST_NAME).exists() and target in _log_files(target.parent):
+            return "it is part of a log"
+        return "" if os.access(path, os.W_OK) else "permission denied"
+    if not target.parent.is_dir():
+        return "its folder doesn't exist"
+    return "" if os.access(target.parent, os.W_OK) else "permission denied"

@@ -1,0 +1,1 @@
+"""A simulation for people: its tables, and the page of `--report`."""

@@ -1,0 +1,181 @@
+"""A summary in words and tables, for the terminal and the page alike."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from fairtide.cli.output import (
+    counted,
+    human_duration,
+    human_quantity,
+    in_reading_order,
+    print_table,
+    say,
+    short_resource,
+)
+from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes
+from fairtide.model.reasons import Exclusion, Explained, Wait
+from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished
+from fairtide.simulation.summary import JobFigures, Summary
+
+MAX_NAMED_JOBS = 10
+MAX_EXPLANATIONS = 20
+
+_STOPS = {
+    Stop.TIME_UP: " It stopped at the workload's end.",
+    Stop.LIVELOCK: " It stopped early: jobs were preempted over and over, and none finished.",
+}
+
+
+class Grid(NamedTuple):
+    """A table of plain text. The first column names the row, and the others are figures."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Explanation(NamedTuple):
+    """Why some jobs didn't finish."""
+
+    headline: str
+    nodes: list[str]
+
+
+def print_summary(summary: Summary) -> None:
+    """Print the outcome, the tables, and why any job is left."""
+    say(headline(summary))
+    for grid in (utilisation_grid(summary), queue_grid(summary), preemption_grid(summary)):
+        if grid.rows:
+            print_table(grid.header, grid.rows, title=grid.title, figures=grid.header[1:])
+    if not summary.preempted.runs:
+        say()
+        say("Nothing was preempted.")
+    for explanation in explanations(summary):
+        say()
+        say(explanation.headline)
+        for line in explanation.nodes:
+            say(f"  {line}")
+
+
+def amount(resource: str, value: float) -> str:
+    """An amount that need not be whole."""
+    return human_quantity(resource, f"{min(value, MAX_QUANTITY / 2):.3f}")
+
+
+def percent(fraction: float | None) -> str:
+    """A fraction, if there is one."""
+    if fraction is None:
+        return "-"
+    return "<0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"
+
+
+def headline(summary: Summary) -> str:
+    """The outcome in a sentence."""
+    return (
+        f"{summary.jobs.finished:,} of {counted(summary.jobs.submitted, 'job')} finished in "
+        f"{human_duration(summary.end_seconds - summary.start_seconds)} of simulated time and "
+        f"{counted(summary.rounds, 'round')}.{_STOPS.get(summary.stop, '')}"
+    )
+
+
+def utilisation_grid(summary: Summary) -> Grid:
+    """One row for each resource."""
+    measured = any(use.measured is not None for use in summary.utilisation.values())
+    header = ["Resource", "Capacity", "Allocated", "During arrivals"] + ["Measured"] * measured
+    rows = [
+        [
+            short_resource(name),
+            amount(name, use.mean_capacity),
+            *map(percent, (use.allocated, use.allocated_during_arrivals, use.measured)),
+        ][: len(header)]
+        for name, use in (
+            (name, summary.utilisation[name]) for name in in_reading_order(summary.utilisation)
+        )
+    ]
+    return Grid("Utilisation", header, rows)
+
+
+def queue_grid(summary: Summary) -> Grid:
+    """One row for each queue, and one for all."""
+    header = ["Queue", "Finished", "Share", "Fair share", "Mean wait", "p50", "p95"]
+    rows = [
+        [
+            name,
+            _finished(queue.jobs),
+            percent(queue.share),
+            percent(queue.fair_share),
+            *_waits(queue.jobs),
+        ]
+        for name, queue in summary.queues.items()
+    ]
+    if len(rows) > 1:
+        rows.append(["all queues", _finished(summary.jobs), "", "", *_waits(summary.jobs)])
+    return Grid("Queues", header, rows)
+
+
+def preemption_grid(summary: Summary) -> Grid:
+    """One row for each cause, and one for all; none if nothing was preempted."""
+    resources = in_reading_order(summary.preempted.resource_seconds)
+    losses = dict(summary.preempted_by_cause)
+    if len(losses) > 1:
+        losses["all causes"] = summary.preempted
+    header = ["Cause", "Runs", *(f"{short_resource(name)} lost" for name in resources)]
+    rows = [
+        [cause, f"{loss.runs:,}"]
+        + [
+            f"{_hours(name, loss.resource_seconds[name])} ({percent(loss.fraction[name])})"
+            if name in loss.fraction
+            else "-"
+            for name in resources
+        ]
+        for cause, loss in losses.items()
+    ]
+    return Grid("Preemptions", header, rows)
+
+
+def explanations(summary: Summary) -> list[Explanation]:
+    """The jobs left waiting, grouped by why."""
+    groups: dict[object, list[Unfinished]] = defaultdict(list)
+    for job in summary.unfinished:
+        groups[job.started, job.reason, job.detail, job.excluded].append(job)
+    ordered = sorted(groups.values(), key=len, reverse=True)
+    shown = [_explanation(jobs) for jobs in ordered[:MAX_EXPLANATIONS]]
+    if any(len(jobs) > MAX_NAMED_JOBS for jobs in ordered) or len(ordered) > len(shown):
+        total = counted(len(summary.unfinished), "job")
+        shown.append(Explanation(f"--output json has the reason for each of the {total}.", []))
+    return shown
+
+
+def _explanation(jobs: list[Unfinished]) -> Explanation:
+    first = jobs[0]
+    names = ", ".join(job.job for job in jobs[:MAX_NAMED_JOBS])
+    if len(jobs) > MAX_NAMED_JOBS:
+        names += f" and {len(jobs) - MAX_NAMED_JOBS:,} more"
+    fate = "never ran again after a preemption" if first.started else "never ran"
+    why = _sentence(Wait, first.reason, first.detail)
+    return Explanation(f"{names} {fate}: {why}", [_excluded(nodes) for nodes in first.excluded])
+
+
+def _excluded(nodes: ExcludedNodes) -> str:
+    return f"{counted(nodes.nodes, 'node')}: {_sentence(Exclusion, nodes.reason, nodes.detail)}"
+
+
+def _sentence(names: type[Explained], reason: str, detail: str) -> str:
+    return f"{names(reason).sentence} ({reason}{': ' if detail else ''}{detail})"
+
+
+def _hours(resource: str, resource_seconds: float) -> str:
+    size, unit = (2**30, "Gi-h") if is_bytes(resource) else (1, "h")
+    hours = resource_seconds / 3_600 / (1_000 if resource == BATCH_CPU else size)
+    return f"{hours:,.{0 if hours >= 100 else 1}f} {unit}"
+
+
+def _finished(jobs: JobFigures) -> str:
+    unfinished = jobs.submitted - jobs.finished
+    return f"{jobs.finished:,}" + (f" of {jobs.submitted:,}" if unfinished else "")
+
+
+def _waits(jobs: JobFigures) -> list[str]:
+    if (wait := jobs.wait) is None:
+        return ["-"] * 3
+    return list(map(human_duration, (wait.mean_seconds, wait.p50_seconds, wait.p95_seconds)))

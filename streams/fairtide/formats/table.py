@@ -1,0 +1,224 @@
+"""CSV tables, as spreadsheets save them and people type them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from fairtide.formats.documents import MEBIBYTE, file_name, read_text
+from fairtide.model.errors import InputError
+
+MAX_TABLE_BYTES = 128 * MEBIBYTE
+MAX_COLUMNS = 1_000
+MAX_CELL_CHARACTERS = 253
+MAX_TITLE_LINES = 20
+
+_SEPARATORS = ",;\t"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r"([-+]?)([\d.,]+(?:[\s'\u2019]\d{3}[\d.,]*)*)\s*(.*)")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_SPELLINGS = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
+}
+
+_T = TypeVar("_T")
+
+
+class Column(NamedTuple):
+    """A column that the reader knows. A header with one of `mistakes` in it means this column."""
+
+    name: str
+    required: bool = False
+    mistakes: tuple[str, ...] = ()
+
+
+class Table:
+    """Iterating moves from row to row, and `get` reads a cell of the current one."""
+
+    def __init__(self, path: Path, columns: Sequence[Column]) -> None:
+        self.name = file_name(path)
+        try:
+            self._text = read_text(path, MAX_TABLE_BYTES)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        self._columns = columns
+        self._column = ""  # the one being parsed
+        self._decimal_marks: dict[str, str] = {}
+        self._cells: list[str] = []
+        self._parsed: dict[tuple[str, str], object] = {}
+        self._separator, self._header_line, self._header = self._find_header()
+        self.line = self._header_line
+        self._positions = self._match_columns()
+
+    def __iter__(self) -> Iterator[None]:
+        width = len(self._header)
+        for line, cells in self._body():
+            self.line = line
+            if len(cells) > width and any(cells[width:]):
+                raise self.error(
+                    "", f"the row has more cells than the header; quote any {self._separator!r}"
+                )
+            self._cells = cells + [""] * (width - len(cells))
+            yield None
+        if self.line == self._header_line:
+            raise InputError(f"{self.name}: there are no rows under the header")
+        if _TOTAL.fullmatch(next(filter(None, self._cells))):
+            raise self.error("", "the last row looks like a total; remove or rename it")
+
+    def get(self, column: str, parse: Callable[[str], _T], default: _T) -> _T:
+        """The parsed cell, or the default if it is empty. A column takes only one `parse`."""
+        position = self._positions.get(column)
+        if position is None or not (cell := self._cells[position]):
+            return default
+        if (column, cell) not in self._parsed:
+            self._parsed[column, cell] = self.require(column, parse)
+        return self._parsed[column, cell]  # type: ignore[return-value]
+
+    def require(self, column: str, parse: Callable[[str], _T]) -> _T:
+        """The parsed cell of a required column."""
+        cell = self._cells[self._positions[column]]
+        if not cell:
+            raise self.error(column, "it is empty")
+        if len(cell) > MAX_CELL_CHARACTERS:
+            raise self.error(column, f"it is over the limit of {MAX_CELL_CHARACTERS} characters")
+        self._column = column
+        try:
+            return parse(cell)
+        except InputError as error:
+            raise self.error(column, str(error)) from None
+
+    def plain_number(self, cell: str) -> str:
+        """The cell with a decimal point and no thousands separators. A suffix stays."""
+        match = None if cell.isdigit() else _NUMBER.fullmatch(cell)
+        if match is None:
+            return cell
+        sign, digits, suffix = match[1], re.sub(r"[^\d.,]", "", match[2]), match[3]
+        marks = _possible_marks(digits)
+        if _TWO_READINGS.fullmatch(digits):
+            if not (marks := self._decimal_mark(self._column)):
+                whole, thousandths = digits[:-4], digits[-3:]
+                raise InputError(
+                    f"{cell!r} is ambiguous: write {whole}{thousandths} or {whole}.{thousandths}0"
+                )
+        elif not marks:
+            return cell
+        grouping = "," if marks[0] == "." else "."
+        return sign + digits.replace(grouping, "").replace(",", ".") + suffix
+
+    def error(self, column: str, cause: str) -> InputError:
+        """An error that names the current line."""
+        place = f"line {self.line}, column {column}" if column else f"line {self.line}"
+        return InputError(f"{self.name}: {place}: {cause}")
+
+    def _decimal_mark(self, column: str) -> str:
+        """The mark that the column's clear numbers agree on, if any."""
+        if column not in self._decimal_marks:
+            position = self._positions[column]
+            cells = {row[position] for _, row in self._body() if position < len(row)}
+            matches = filter(None, map(_NUMBER.fullmatch, cells))
+            seen = {_possible_marks(match[2]) for match in matches} & set(_SPELLINGS)
+            # Semicolons are a sign of a locale in which a point may separate thousands.
+            if not (seen or self._separator == ";" or any("," in cell for cell in cells)):
+                seen = {"."}
+            self._decimal_marks[column] = seen.pop() if len(seen) == 1 else ""
+        return self._decimal_marks[column]
+
+    def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        text = io.StringIO(self._text, newline="")
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+        line = 1
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells):
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{self.name}: line {line}: {error}; is a quote left open?") from None
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
+        for line, cells in self._rows(self._separator):
+            if line > self._header_line and cells != self._header:
+                yield line, cells
+
+    def _find_header(self) -> tuple[str, int, list[str]]:
+        known = {column.name for column in self._columns}
+        candidates = [
+            (len(known.intersection(map(_column_name, cells))), -line, separator, cells)
+            for separator in _SEPARATORS
+            for line, cells in islice(self._rows(separator), MAX_TITLE_LINES + 1)
+        ]
+        if not candidates:
+            raise InputError(f"{self.name}: the file is empty")
+        matches, line, separator, cells = max(candidates, key=lambda candidate: candidate[:2])
+        if not matches:
+            raise InputError(
+                f"{self.name}: found no header with these columns, split by commas, semicolons "
+                f"or tabs: {', '.join(column.name for column in self._columns)}"
+            )
+        return separator, -line, cells
+
+    def _match_columns(self) -> dict[str, int]:
+        if len(self._header) > MAX_COLUMNS:
+            raise self.error("", f"the header is over the limit of {MAX_COLUMNS:,} columns")
+        absent = {column.name: column for column in self._columns}
+        positions: dict[str, int] = {}
+        for position, name in enumerate(map(_column_name, self._header)):
+            if name in positions:
+                raise self.error(name, "the header has it twice")
+            if absent.pop(name, None):
+                positions[name] = position
+        for position, title in enumerate(self._header):
+            if position not in positions.values() and (cause := _mistake(title, absent)):
+                raise self.error(repr(title[:MAX_CELL_CHARACTERS]), cause)
+        for column in absent.values():
+            if column.required:
+                raise self.error(column.name, "the header lacks it")
+        return positions
+
+
+def _column_name(title: str) -> str:
+    return re.sub(r"[\s_-]+", "_", title.lower())
+
+
+def _mistake(title: str, absent: Mapping[str, Column]) -> str:
+    """Why an unknown column can't be passed over: its values would be lost without a word."""
+    name = _column_name(title)
+    if name.startswith("#"):
+        return ""
+    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", name)}
+    meant = get_close_matches(name, absent, cutoff=0.75) or [
+        column.name
+        for column in absent.values()
+        if words.intersection((column.name.removesuffix("s"), *column.mistakes))
+    ]
+    if meant:
+        return f"no such column; rename it to {meant[0]}, or start it with # to have it ignored"
+    if re.fullmatch(r"\S+\.\S+/\S+|ephemeral_storage|hugepages_\w+", name):
+        return "a trace can't hold this resource; start the column with # to have it ignored"
+    return ""
+
+
+def _possible_marks(digits: str) -> str:
+    """The decimal marks under which the digits are a number."""
+    return "".join(mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(digits))
+
+
+def as_text(text: str) -> str:
+    """A cell that a spreadsheet won't run as a formula."""
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Comma-separated text. A cell is quoted if any locale's spreadsheet might split it."""
+    return "".join(",".join(map(_quoted, map(str, row))) + "\n" for row in (header, *rows))
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', cell) else cell

@@ -1,0 +1,271 @@
+"""Traces: CSV files of nodes, jobs and measured usage. `docs/simulation.md` gives the formats."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache, partial
+from pathlib import Path
+
+import msgspec
+
+from fairtide.formats.fields import FLAGS
+from fairtide.formats.table import Column, Table
+from fairtide.model.errors import InputError
+from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
+from fairtide.model.limits import MAX_GANG_SIZE
+from fairtide.model.policy import MAX_QUEUES, SECOND_MS, queue_name_problem
+from fairtide.model.quantity import (
+    BATCH_CPU,
+    BATCH_MEMORY,
+    CPU,
+    GPU,
+    MEMORY,
+    PODS,
+    format_amount,
+    parse_amount,
+    parse_quantity,
+)
+from fairtide.model.shape import NodeAffinity, NodeTerm, Requirement, Shape
+
+GPU_MODEL_LABEL = "nvidia.com/gpu.product"
+MAX_NODES = 100_000
+MAX_PODS = 1_000_000
+MAX_SECONDS = 10**10  # leaves room for Unix times
+MAX_USAGE_PERCENT = 10_000
+
+_RESOURCE_COLUMNS = (
+    Column("cpu", mistakes=("core", "vcpu", "vcore", "ncpu", "processor")),
+    Column("memory", mistakes=("mem", "ram")),
+    Column("gpu", mistakes=("ngpu", "accelerator")),
+    Column("gpu_model", mistakes=("gpu",)),
+)
+_NODE_COLUMNS = (Column("name", required=True), *_RESOURCE_COLUMNS, Column("pods"))
+_JOB_COLUMNS = (
+    Column("name", required=True),
+    Column("queue", mistakes=("team", "tenant", "vc")),
+    Column("submit_seconds", required=True, mistakes=("submit",)),
+    Column("run_seconds", required=True, mistakes=("run", "duration")),
+    Column("pods", mistakes=("replica", "worker", "gang")),
+    *_RESOURCE_COLUMNS,
+    Column("priority", mistakes=("prio",)),
+    Column("priority_class"),
+    Column("revocable"),
+    Column("usage_series", mistakes=("serie",)),
+)
+_USAGE_COLUMNS = (
+    Column("series", required=True),
+    Column("seconds", required=True),
+    Column("cpu_percent", required=True, mistakes=("cpu",)),
+    Column("memory_percent", required=True, mistakes=("memory", "mem")),
+)
+
+_DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_SUFFIXES = {
+    CPU: {"m": "m"},
+    MEMORY: {
+        spelling: suffix
+        for suffix in ("k", "M", "G", "T", "P", "Ki", "Mi", "Gi", "Ti", "Pi")
+        for spelling in (suffix, suffix.upper(), suffix.lower())
+        if spelling != "m"  # that is a thousandth of a byte
+    },
+    GPU: {},
+}
+_EXAMPLES = {CPU: "4, 0.5 or 500m", MEMORY: "32Gi, 512Mi or 4G", GPU: "0, 1 or 8"}
+_TRUTHS = FLAGS | {"1": True, "y": True, "0": False, "n": False}
+
+
+class TraceJob(msgspec.Struct, frozen=True, gc=False):
+    """One row of a jobs file."""
+
+    name: str
+    queue: str
+    submit_ms: int
+    run_ms: int
+    pods: int
+    shape: Shape
+    usage_series: str
+
+
+class Sample(msgspec.Struct, frozen=True, gc=False):
+    """What a pod uses from this time into its run, as percentages of its request."""
+
+    offset_ms: int
+    cpu_percent: float
+    memory_percent: float
+
+
+def read_nodes(path: Path) -> list[NodeEvent]:
+    """The nodes, as events at time 0."""
+    table = Table(path, _NODE_COLUMNS)
+    name_of = _unique_names(table)
+    nodes = []
+    for _ in table:
+        name = table.require("name", name_of)
+        allocatable = {name: format_amount(name, n) for name, n in _resources(table) if n}
+        pod_limit = table.get("pods", partial(_whole, table, 0, MAX_PODS), None)
+        if pod_limit is not None:
+            allocatable[PODS] = str(pod_limit)
+        if nodes and nodes[0].allocatable and not allocatable:
+            raise table.error("name", f"{name!r} has no resources; if it is a note, remove it")
+        model = table.get("gpu_model", _text, "")
+        labels = {GPU_MODEL_LABEL: model} if model else {}
+        nodes.append(NodeEvent(time_ms=0, name=name, allocatable=allocatable, labels=labels))
+        if len(nodes) > MAX_NODES:
+            raise table.error("", f"the trace is over the limit of {MAX_NODES:,} nodes")
+    return nodes
+
+
+def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob]:
+    """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
+    table = Table(path, _JOB_COLUMNS)
+    name_of, milliseconds = _unique_names(table), partial(_milliseconds, table)
+    jobs, queues, pods = [], set(), 0
+    for _ in table:
+        job = TraceJob(
+            name=table.require("name", name_of),
+            queue=table.get("queue", _queue, DEFAULT_QUEUE),
+            submit_ms=table.require("submit_seconds", milliseconds),
+            run_ms=table.require("run_seconds", milliseconds),
+            pods=table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1),
+            shape=_shape(
+                _resources(table),
+                table.get("gpu_model", _models, ()),
+                table.get("priority", partial(_whole, table, -(2**31), 2**31 - 1), 0),
+                table.get("priority_class", _text, ""),
+                table.get("revocable", _truth, False),
+            ),
+            usage_series=table.get("usage_series", _text, ""),
+        )
+        if series is not None and job.usage_series and job.usage_series not in series:
+            raise table.error("usage_series", f"the usage file has no series {job.usage_series!r}")
+        jobs.append(job)
+        queues.add(job.queue)
+        pods += job.pods
+        if pods > MAX_PODS:
+            raise table.error("", f"the trace is over the limit of {MAX_PODS:,} pods")
+        if len(queues) > MAX_QUEUES:
+            raise table.error("queue", f"the trace is over the limit of {MAX_QUEUES:,} queues")
+    return jobs
+
+
+def read_usage(path: Path) -> dict[str, list[Sample]]:
+    """Each series in order of first appearance, with its samples in order of time from 0."""
+    table = Table(path, _USAGE_COLUMNS)
+    milliseconds, percent = partial(_milliseconds, table), partial(_percent, table)
+    series: dict[str, dict[int, tuple[float, float]]] = {}
+    for _ in table:
+        samples = series.setdefault(table.require("series", _text), {})
+        time_ms = table.require("seconds", milliseconds)
+        if time_ms in samples:
+            raise table.error("seconds", "its series already has a sample at that time")
+        samples[time_ms] = (
+            table.require("cpu_percent", percent),
+            table.require("memory_percent", percent),
+        )
+    return {name: _from_zero(samples) for name, samples in series.items()}
+
+
+def _from_zero(samples: dict[int, tuple[float, float]]) -> list[Sample]:
+    times = sorted(samples)
+    return [Sample(time_ms - times[0], *samples[time_ms]) for time_ms in times]
+
+
+def _resources(table: Table) -> tuple[tuple[str, int], ...]:
+    return tuple(
+        (resource, table.get(column, partial(_amount, table, resource), 0))
+        for column, resource in (("cpu", CPU), ("memory", MEMORY), ("gpu", GPU))
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _shape(
+    amounts: tuple[tuple[str, int], ...],
+    models: tuple[str, ...],
+    priority: int,
+    priority_class: str,
+    revocable: bool,
+) -> Shape:
+    requests = {name: amount for name, amount in amounts if amount}
+    if revocable:
+        requests |= {BATCH_CPU: requests.pop(CPU, 0), BATCH_MEMORY: requests.pop(MEMORY, 0)}
+    term = NodeTerm(labels=(Requirement(GPU_MODEL_LABEL, "In", models),))
+    return Shape(
+        requests={name: format_amount(name, requests[name]) for name in sorted(requests)},
+        priority=priority,
+        priority_class=priority_class,
+        node_affinity=(NodeAffinity((term,)),) if models else (),
+    )
+
+
+def _unique_names(table: Table) -> Callable[[str], str]:
+    lines: dict[str, int] = {}
+
+    def parse(cell: str) -> str:
+        name = _text(cell)
+        if lines.setdefault(name, table.line) != table.line:
+            raise InputError(f"{name!r} is already the name on line {lines[name]}")
+        return name
+
+    return parse
+
+
+def _text(cell: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
+        raise InputError(f"{cell!r} has a line break or control character")
+    return unicodedata.normalize("NFC", cell)
+
+
+def _queue(cell: str) -> str:
+    if problem := queue_name_problem(cell):
+        raise InputError(f"{cell!r}: {problem}")
+    return _text(cell)
+
+
+def _models(cell: str) -> tuple[str, ...]:
+    return tuple(sorted({model.strip() for model in _text(cell).split("|")} - {""}))
+
+
+def _truth(cell: str) -> bool:
+    if cell.lower() not in _TRUTHS:
+        raise InputError(f"{cell!r} is neither true nor false")
+    return _TRUTHS[cell.lower()]
+
+
+def _number(table: Table, lowest: int, highest: int, cell: str) -> Decimal:
+    text = table.plain_number(cell)
+    if not _DECIMAL.fullmatch(text):
+        raise InputError(f"{cell!r} is not a number")
+    value = Decimal(text)
+    if value < lowest:
+        raise InputError(f"{cell!r} is " + (f"below {lowest:,}" if lowest else "negative"))
+    if value > highest:
+        raise InputError(f"{cell!r} is over the limit of {highest:,}")
+    return value
+
+
+def _whole(table: Table, lowest: int, highest: int, cell: str) -> int:
+    value = _number(table, lowest, highest, cell)
+    if value != int(value):
+        raise InputError(f"{cell!r} is not a whole number")
+    return int(value)
+
+
+def _milliseconds(table: Table, cell: str) -> int:
+    return round(_number(table, 0, MAX_SECONDS, cell) * SECOND_MS)
+
+
+def _percent(table: Table, cell: str) -> float:
+    return float(_number(table, 0, MAX_USAGE_PERCENT, cell.removesuffix("%").strip()))
+
+
+def _amount(table: Table, resource: str, cell: str) -> int:
+    text = table.plain_number(cell)
+    number = _DECIMAL.match(text)
+    suffix = text[number.end() :] if number else ""
+    if number is None or (suffix and suffix not in _SUFFIXES[resource]):
+        raise InputError(f"{cell!r} is not a quantity such as {_EXAMPLES[resource]}")
+    quantity = number[0] + _SUFFIXES[resource].get(suffix, "")
+    if parse_quantity(quantity).denominator != 1 and resource == GPU:
+        raise InputError(f"{cell!r} is not a whole number, and a pod takes whole GPUs")
+    return parse_amount(resource, quantity)

@@ -1,0 +1,265 @@
+"""The jobs' submitter: it sends them, runs them where they are placed, and reports their ends."""
+
+from collections.abc import Callable, Iterable
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec.structs import replace
+
+from fairtide.model.changes import Change, Decision, Kind, Ready
+from fairtide.model.events import (
+    NO_CLUSTER,
+    Event,
+    Outcome,
+    OutcomeEvent,
+    Phase,
+    PodEvent,
+    object_id,
+)
+from fairtide.model.reasons import Cause
+from fairtide.simulation.history import History, JobRecord, Run, RunOutcome
+from fairtide.simulation.meter import Meter
+from fairtide.simulation.workload import SOURCE, Job, Pod
+
+
+class Team:
+    """A job, and how many of its pods are in each state."""
+
+    __slots__ = ("lockstep", "members", "record", "running", "unfinished")
+
+    def __init__(self, job: Job) -> None:
+        self.record = JobRecord(
+            name=job.name,
+            queue=job.queue,
+            submit_ms=min(pod.event.time_ms for pod in job.pods),
+            run_ms=max(pod.run_ms or 0 for pod in job.pods),
+        )
+        self.lockstep = job.lockstep
+        self.members: dict[str, Member] = {}  # submitted and not ended, by pod id
+        self.running = 0
+        self.unfinished = len(job.pods)
+
+
+class Member:
+    """A pod of a job."""
+
+    __slots__ = ("id", "placement", "pod", "start_ms", "team", "timer")
+
+    def __init__(self, pod: Pod, team: Team) -> None:
+        self.pod = pod
+        self.id = object_id(pod.event.cluster, pod.event.uid)
+        self.team = team
+        self.placement: Decision | None = None
+        self.start_ms: int | None = None
+        self.timer: int | None = None  # the number of the timer that will finish its run
+
+
+class Submitter:
+    """Acts at `now_ms`, and leaves what it has to say in `outbox`."""
+
+    def __init__(self, history: History, meter: Meter | None) -> None:
+        self.now_ms = history.start_ms
+        self.outbox: list[Event] = []
+        self.arrivals: list[JobRecord] = []
+        self.live: dict[str, Member] = {}  # submitted and not ended, by pod id
+        self.running = 0
+        self.jobs_ended = 0
+        self.setbacks = 0  # the runs preempted since a pod last arrived or ended
+        self._history = history
+        self._meter = meter
+        self._timers: list[tuple[int, int, Callable[[Member], None], Member]] = []
+        self._timer_numbers = count()
+
+    def add(self, job: Job) -> None:
+        """Take a job whose pods are due now or later."""
+        team = Team(job)
+        for pod in job.pods:
+            member = Member(pod, team)
+            self._at(pod.event.time_ms, self._submit, member)
+            if pod.cancel_ms is not None:
+                self._at(max(pod.cancel_ms, pod.event.time_ms), self._cancel, member)
+
+    def due_ms(self) -> int | None:
+        """When a pod next arrives, finishes or is cancelled."""
+        while self._timers:
+            time_ms, number, action, member = self._timers[0]
+            if action == self._submit or (
+                member.timer == number if action == self._finish else member.id in self.live
+            ):
+                return time_ms
+            heappop(self._timers)
+        return None
+
+    def run_timers(self) -> None:
+        """Do all that is due."""
+        while (due_ms := self.due_ms()) is not None and due_ms <= self.now_ms:
+            _, _, action, member = heappop(self._timers)
+            action(member)
+            self.setbacks = 0
+            self._history.end_ms = self.now_ms
+
+    def obey(self, changes: Iterable[Change]) -> None:
+        """Carry out a round's decisions. One may be about a pod whose end is still on its way."""
+        for change in changes:
+            if isinstance(change, Decision) and (member := self.live.get(change.pod_id)):
+                if change.kind is not Kind.PLACED:
+                    self._preempt(member, change.reason)
+                    if change.pending:
+                        self._answer(member, change, Outcome.STOPPED)
+                    continue
+                member.placement = change
+                if change.ready:
+                    self._start(member)
+            elif isinstance(change, Ready):
+                member = self.live.get(change.pod_id)
+                if member and member.placement and member.placement.id == change.decision:
+                    self._start(member)
+        self._history.waiting_pods.set(self.now_ms, len(self.live) - self.running)
+
+    def lose_node(self, cluster: str, name: str) -> None:
+        """The node's pods fail, and new ones of the same age take their places."""
+        for member in list(self.live.values()):
+            at = member.placement
+            if at and member.start_ms is not None and (at.cluster, at.node) == (cluster, name):
+                self._preempt(member, Cause.NODE_GONE)
+                self._remove(member, Phase.FAILED)
+                event = member.pod.event
+                event = replace(
+                    event,
+                    uid=f"again-{next(self._timer_numbers)}",
+                    time_ms=self.now_ms,
+                    created_ms=max(event.created_ms or event.time_ms, 1),
+                )
+                member.pod = replace(member.pod, event=event)
+                member.id = object_id(event.cluster, event.uid)
+                self._enter(member)
+
+    def cut_off(self) -> None:
+        """Record the runs that are still going."""
+        for member in self.live.values():
+            self._stop(member, RunOutcome.CUT_OFF)
+
+    def _at(self, time_ms: int, action: Callable[[Member], None], member: Member) -> int:
+        number = next(self._timer_numbers)
+        heappush(self._timers, (time_ms, number, action, member))
+        return number
+
+    def _submit(self, member: Member) -> None:
+        team = member.team
+        if not (team.members or team.record.cancelled or team.record.start_ms is not None):
+            self._history.jobs.append(team.record)
+            self.arrivals.append(team.record)
+        self._enter(member)
+
+    def _enter(self, member: Member) -> None:
+        self.live[member.id] = member.team.members[member.id] = member
+        self.outbox.append(member.pod.event)
+
+    def _start(self, member: Member) -> None:
+        team, placement = member.team, member.placement
+        assert placement is not None
+        member.start_ms = self.now_ms
+        self.running += 1
+        team.running += 1
+        if team.record.start_ms is None:
+            team.record.start_ms = self.now_ms
+        self._history.allocated[team.record.queue].add(self.now_ms, _requests(member), 1)
+        if self._meter:
+            self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
+        if member.pod.event.cluster != NO_CLUSTER:
+            self._answer(member, placement, Outcome.BOUND)
+        if team.lockstep:
+            self._start_clocks(team)
+        else:
+            self._start_clock(member)
+
+    def _start_clocks(self, team: Team) -> None:
+        if team.running == len(team.members):
+            for member in team.members.values():
+                self._start_clock(member)
+
+    def _start_clock(self, member: Member) -> None:
+        if member.timer is None and member.pod.run_ms is not None:
+            member.timer = self._at(self.now_ms + member.pod.run_ms, self._finish, member)
+
+    def _preempt(self, member: Member, cause: str) -> None:
+        team = member.team
+        if member.start_ms is not None:
+            self.setbacks += 1
+            if team.lockstep and member.timer is not None:
+                for other in team.members.values():
+                    other.timer = None
+        self._stop(member, RunOutcome.PREEMPTED, cause)
+
+    def _finish(self, member: Member) -> None:
+        self._stop(member, RunOutcome.FINISHED)
+        self._end(member, Phase.SUCCEEDED)
+
+    def _cancel(self, member: Member) -> None:
+        was_awaited = member.team.lockstep and member.start_ms is None
+        member.team.record.cancelled = True
+        self._stop(member, RunOutcome.CANCELLED)
+        self._end(member, Phase.FAILED)
+        if was_awaited:
+            self._start_clocks(member.team)
+
+    def _stop(self, member: Member, outcome: RunOutcome, cause: str = "") -> None:
+        placement, start_ms, job = member.placement, member.start_ms, member.team.record
+        member.placement = member.start_ms = member.timer = None
+        if placement is None or start_ms is None:
+            return
+        self.running -= 1
+        member.team.running -= 1
+        requests, history = _requests(member), self._history
+        history.end_ms = self.now_ms
+        history.allocated[job.queue].add(self.now_ms, requests, -1)
+        history.runs.append(
+            Run(
+                job.name, job.queue, placement.node, start_ms, self.now_ms, outcome, cause, requests
+            )
+        )
+        if self._meter:
+            self._meter.stop(self.now_ms, _node_id(placement), member.id)
+
+    def _end(self, member: Member, phase: Phase) -> None:
+        self._remove(member, phase)
+        team = member.team
+        team.unfinished -= 1
+        if not team.unfinished:
+            self.jobs_ended += 1
+            if not team.record.cancelled:
+                team.record.finish_ms = self.now_ms
+
+    def _remove(self, member: Member, phase: Phase) -> None:
+        del self.live[member.id], member.team.members[member.id]
+        event = member.pod.event
+        self.outbox.append(
+            PodEvent(
+                source=SOURCE,
+                time_ms=self.now_ms,
+                cluster=event.cluster,
+                uid=event.uid,
+                phase=phase,
+            )
+        )
+
+    def _answer(self, member: Member, decision: Decision, outcome: Outcome) -> None:
+        self.outbox.append(
+            OutcomeEvent(
+                source=SOURCE,
+                time_ms=self.now_ms,
+                cluster=member.pod.event.cluster,
+                uid=decision.uid,
+                decision=decision.id,
+                outcome=outcome,
+            )
+        )
+
+
+def _requests(member: Member) -> dict[str, str]:
+    assert member.pod.event.shape is not None
+    return member.pod.event.shape.requests
+
+
+def _node_id(placement: Decision) -> str:
+    return object_id(placement.cluster, placement.node)

@@ -1,0 +1,192 @@
+"""The figures of a simulation. `docs/simulation.md` defines each."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from fairtide.model.policy import SECOND_MS
+from fairtide.simulation.history import (
+    History,
+    JobRecord,
+    Levels,
+    RunOutcome,
+    Stop,
+    Unfinished,
+    number,
+)
+
+
+class Waits(msgspec.Struct, frozen=True):
+    """A distribution of durations. Percentiles are by nearest rank."""
+
+    mean_seconds: float
+    p50_seconds: float
+    p95_seconds: float
+    max_seconds: float
+
+
+class JobFigures(msgspec.Struct, frozen=True, kw_only=True):
+    """What became of some jobs."""
+
+    submitted: int
+    finished: int
+    never_started: int
+    wait: Waits | None  # from submission to the first start
+    delay: Waits | None  # from submission to the finish, less the run time
+
+
+class Utilisation(msgspec.Struct, frozen=True, kw_only=True):
+    """Resource time as fractions of the capacity's."""
+
+    mean_capacity: float
+    allocated: float
+    allocated_during_arrivals: float | None
+    measured: float | None
+
+
+class QueueFigures(msgspec.Struct, frozen=True, kw_only=True):
+    """One leaf queue."""
+
+    jobs: JobFigures
+    share: float
+    dominant_resource: str
+    fair_share: float
+    resource_seconds: dict[str, float]
+    preemptions: int
+
+
+class Loss(msgspec.Struct, frozen=True, kw_only=True):
+    """Runs that were preempted, and the resource time that they had held."""
+
+    runs: int
+    resource_seconds: dict[str, float]
+    fraction: dict[str, float]  # of all the resource time that runs held
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """The whole simulation."""
+
+    stop: Stop
+    start_seconds: float
+    end_seconds: float
+    rounds: int
+    runs: int
+    jobs: JobFigures
+    utilisation: dict[str, Utilisation]
+    queues: dict[str, QueueFigures]
+    preempted: Loss
+    preempted_by_cause: dict[str, Loss]
+    unfinished: list[Unfinished]
+
+
+def summarise(history: History) -> Summary:
+    """The figures of a simulation that has stopped."""
+    span = history.start_ms, history.end_ms
+    capacity = _resource_seconds([history.capacity], *span)
+    held = _resource_seconds(history.allocated.values(), *span)
+    by_queue: dict[str, list[JobRecord]] = defaultdict(list)
+    for job in history.jobs:
+        by_queue[job.queue].append(job)
+    preempted = [run for run in history.runs if run.outcome is RunOutcome.PREEMPTED]
+    victims = Counter(run.queue for run in preempted)
+
+    def loss(cause: str | None) -> Loss:
+        runs = [run for run in preempted if cause in (None, run.cause)]
+        lost: dict[str, float] = defaultdict(float)
+        for run in runs:
+            for name, quantity in run.requests.items():
+                lost[name] += number(quantity) * (run.end_ms - run.start_ms) / SECOND_MS
+        lost = {name: lost[name] for name in held if lost.get(name)}
+        fraction = {name: lost[name] / held[name] for name in lost}
+        return Loss(runs=len(runs), resource_seconds=lost, fraction=fraction)
+
+    return Summary(
+        stop=history.stop,
+        start_seconds=history.start_ms / SECOND_MS,
+        end_seconds=history.end_ms / SECOND_MS,
+        rounds=history.rounds,
+        runs=len(history.runs),
+        jobs=job_figures(history.jobs),
+        utilisation=_utilisation(history, capacity, held),
+        queues={
+            name: _queue(history, name, by_queue[name], capacity, victims[name])
+            for name in sorted(by_queue)
+        },
+        preempted=loss(None),
+        preempted_by_cause={cause: loss(cause) for cause in sorted({r.cause for r in preempted})},
+        unfinished=history.unfinished,
+    )
+
+
+def job_figures(jobs: Sequence[JobRecord]) -> JobFigures:
+    """The counts and waits of these jobs."""
+    waits_ms = [job.start_ms - job.submit_ms for job in jobs if job.start_ms is not None]
+    delays_ms = [
+        job.finish_ms - job.submit_ms - job.run_ms for job in jobs if job.finish_ms is not None
+    ]
+    return JobFigures(
+        submitted=len(jobs),
+        finished=len(delays_ms),
+        never_started=len(jobs) - len(waits_ms),
+        wait=_distribution(waits_ms),
+        delay=_distribution(delays_ms),
+    )
+
+
+def _distribution(durations_ms: list[int]) -> Waits | None:
+    if not durations_ms:
+        return None
+    ordered = sorted(durations_ms)
+    ranks = (math.ceil(len(ordered) * percent / 100) for percent in (50, 95, 100))
+    mean_seconds = sum(ordered) / len(ordered) / SECOND_MS
+    return Waits(mean_seconds, *(ordered[rank - 1] / SECOND_MS for rank in ranks))
+
+
+def _resource_seconds(parts: Iterable[Levels], start_ms: int, end_ms: int) -> dict[str, float]:
+    total: dict[str, float] = defaultdict(float)
+    for levels in parts:
+        for name, steps in levels.items():
+            total[name] += steps.area(start_ms, end_ms) / SECOND_MS
+    return {name: total[name] for name in sorted(total) if total[name]}
+
+
+def _utilisation(
+    history: History, capacity: dict[str, float], held: dict[str, float]
+) -> dict[str, Utilisation]:
+    span = history.start_ms, history.end_ms
+    arrivals = history.start_ms, history.jobs[-1].submit_ms if history.jobs else history.start_ms
+    early_capacity = _resource_seconds([history.capacity], *arrivals)
+    early_held = _resource_seconds(history.allocated.values(), *arrivals)
+    used = _resource_seconds([history.measured], *span)
+    return {
+        name: Utilisation(
+            mean_capacity=seconds * SECOND_MS / (history.end_ms - history.start_ms),
+            allocated=held.get(name, 0.0) / seconds,
+            allocated_during_arrivals=(
+                early_held.get(name, 0.0) / early_capacity[name] if name in early_capacity else None
+            ),
+            measured=used.get(name, 0.0) / seconds if name in history.measured else None,
+        )
+        for name, seconds in capacity.items()
+    }
+
+
+def _queue(
+    history: History, name: str, jobs: list[JobRecord], capacity: dict[str, float], victims: int
+) -> QueueFigures:
+    span = history.start_ms, history.end_ms
+    held = _resource_seconds([history.allocated[name]], *span)
+    shares = [
+        (held[resource] / capacity[resource], resource) for resource in held.keys() & capacity
+    ]
+    share, resource = max(shares, default=(0.0, ""))
+    return QueueFigures(
+        jobs=job_figures(jobs),
+        share=share,
+        dominant_resource=resource,
+        fair_share=history.fair_share[name].means(*span, parts=1)[0],
+        resource_seconds=held,
+        preemptions=victims,
+    )

@@ -1,0 +1,85 @@
+"""What a simulation is given: things that happen at set times, and jobs that wait for room."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from fairtide.formats.trace import Sample, TraceJob
+from fairtide.model.events import Event, GangSpec, NodeEvent, PodEvent, PolicyEvent
+from fairtide.model.policy import Policy
+
+SOURCE = "simulator"
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """One of Fairtide's pods, submitted at its event's time.
+
+    The event is pending, unbound and unversioned, and its id is unique in the workload. A pod of a
+    cluster is bound by the simulator, so that cluster's nodes must not be `bridged`.
+    """
+
+    event: PodEvent
+    run_ms: int | None  # None: it runs until it is cancelled or the workload ends
+    cancel_ms: int | None = None  # when its owner deletes it, if it hasn't finished by then
+    usage_series: str = ""
+
+
+class Job(msgspec.Struct, frozen=True, gc=False):
+    """The pods of one queue that count as one piece of work: a gang, or a single pod."""
+
+    name: str
+    pods: tuple[Pod, ...]
+    lockstep: bool = True  # its pods make progress only while all unfinished ones run
+
+    @property
+    def queue(self) -> str:
+        """The queue of all its pods."""
+        return self.pods[0].event.queue
+
+
+class Workload(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a simulation runs. Neither list need be in order of time."""
+
+    # Sent as they are, each at its `time_ms`: nodes, policy, other schedulers' pods, usage, ...
+    events: Sequence[Event]
+    jobs: Sequence[Job] = ()
+    # With series, the simulator measures the nodes itself, so `events` should have no usage.
+    usage: Mapping[str, Sequence[Sample]] = {}
+    until_ms: int | None = None  # stop then, whatever still runs or waits
+
+
+def trace_job(number: int, job: TraceJob) -> Job:
+    """A trace's job as pods. Their uids follow `number`, so the file's order breaks ties of age."""
+    gang = GangSpec(job.name, size=job.pods) if job.pods > 1 else None
+    events = (
+        PodEvent(
+            source=SOURCE,
+            time_ms=job.submit_ms,
+            uid=f"{number:07d}-{member}",
+            name=f"{job.name}-{member}" if gang else job.name,
+            queue=job.queue,
+            shape=job.shape,
+            gang=gang,
+        )
+        for member in range(job.pods)
+    )
+    return Job(job.name, tuple(Pod(event, job.run_ms, None, job.usage_series) for event in events))
+
+
+def trace_workload(
+    nodes: Sequence[NodeEvent],
+    jobs: Sequence[TraceJob],
+    policy: Policy,
+    usage: Mapping[str, Sequence[Sample]] | None = None,
+) -> Workload:
+    """A trace, whose policy and nodes are there from the first submission on."""
+    start_ms = min(job.submit_ms for job in jobs)
+    return Workload(
+        events=[
+            PolicyEvent(source=SOURCE, time_ms=start_ms, document=policy.document()),
+            *(replace(node, source=SOURCE, time_ms=start_ms) for node in nodes),
+        ],
+        jobs=[trace_job(number, job) for number, job in enumerate(jobs)],
+        usage=usage or {},
+    )

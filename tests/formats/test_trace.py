@@ -1,0 +1,149 @@
+import csv
+import io
+
+import pytest
+
+from fairtide.formats.table import as_text, format_table
+from fairtide.formats.trace import Sample, read_jobs, read_nodes, read_usage
+from fairtide.model.errors import InputError
+
+JOBS = (
+    "name,queue,submit_seconds,run_seconds,cpu,memory\na,red,0,1200.5,1.5,2Gi\nb,,60,30,4,512Mi\n"
+)
+HEADER = "name,submit_seconds,run_seconds"
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, encoding="utf-8"):
+        path = tmp_path / "trace.csv"
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
+def test_a_job_has_its_times_and_requests(file):
+    first, second = read_jobs(file(JOBS))
+    assert (first.name, first.queue, first.run_ms, first.pods) == ("a", "red", 1_200_500, 1)
+    assert first.shape.requests == {"cpu": "1500m", "memory": "2Gi"}
+    assert (second.queue, second.submit_ms) == ("default", 60_000)
+
+
+def test_gpu_models_become_a_label_and_an_affinity(file):
+    (node,) = read_nodes(file("name,cpu,gpu,gpu_model,pods\nn,32000m,8,A100,110\n"))
+    assert node.allocatable == {"cpu": "32", "nvidia.com/gpu": "8", "pods": "110"}
+    (job,) = read_jobs(file(f"{HEADER},gpu_model\na,0,1,T4 | A100\n"))
+    (requirement,) = job.shape.node_affinity[0].terms[0].labels
+    assert node.labels == {requirement.key: "A100"}
+    assert requirement.values == ("A100", "T4")
+
+
+def test_a_revocable_job_requests_batch_resources(file):
+    (job,) = read_jobs(file(f"{HEADER},cpu,memory,gpu,revocable\na,0,1,1.5,1Gi,1,TRUE\n"))
+    assert job.shape.requests == {
+        "kubernetes.io/batch-cpu": "1500",
+        "kubernetes.io/batch-memory": "1Gi",
+        "nvidia.com/gpu": "1",
+    }
+
+
+def test_usage_is_sorted_and_starts_at_zero(file):
+    text = "series;seconds;cpu_percent;memory_percent\nx;900;41,5%;10\ny;0;1;2\nx;600;20;30\n"
+    assert read_usage(file(text)) == {
+        "x": [Sample(0, 20, 30), Sample(300_000, 41.5, 10)],
+        "y": [Sample(0, 1, 2)],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        JOBS.replace(",", ";").replace(".", ","),
+        JOBS.replace(",", ";").replace("1200.5", "1.200,5"),
+        JOBS.replace("1200.5", '"1,200.5"'),
+        JOBS.replace("1200.5", "1\u202f200.5"),
+        JOBS.replace(",", "\t"),
+        JOBS.replace(",", " , "),
+        JOBS.replace("\n", "\r\n"),
+        JOBS.replace("\n", ",,\n,,,\n\n"),
+        JOBS.replace("2Gi", "2 GI"),
+        JOBS.replace("name,queue,submit_seconds", "Name,QUEUE,Submit Seconds"),
+        JOBS.replace("memory\n", "memory,owner,#gpus\n"),
+        "\ufeff" + JOBS,
+        "Jobs of March, by name\n\n" + JOBS,
+        "sep=;\n" + JOBS.replace(",", ";"),
+        "".join(f",{line}\n" for line in JOBS.splitlines()),
+    ],
+)
+def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(file, text):
+    assert read_jobs(file(text)) == read_jobs(file(JOBS))
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "run_ms"),
+    [(",", ["1.250"], 1_250), (";", ["1,250", "0,5"], 1_250), (";", ["1.250", "0,5"], 1_250_000)],
+)
+def test_other_numbers_of_the_column_settle_a_doubtful_one(file, separator, cells, run_ms):
+    rows = [HEADER.split(","), *([f"j{n}", "0", cell] for n, cell in enumerate(cells))]
+    assert read_jobs(file("\n".join(map(separator.join, rows))))[0].run_ms == run_ms
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "the file is empty"),
+        ("a,b\n1,2", "found no header"),
+        (HEADER, "no rows under the header"),
+        ("name,submit_seconds\na,0", "line 1, column run_seconds: the header lacks it"),
+        (f"{HEADER},cpu,CPU\na,0,1,1,1", "line 1, column cpu: the header has it twice"),
+        (f"{HEADER},gpus\na,0,1,1", "column 'gpus': no such column; rename it to gpu,"),
+        (f"{HEADER},memroy\na,0,1,1", "rename it to memory"),
+        (f"{HEADER},RAM (GB)\na,0,1,1", "rename it to memory"),
+        (f"{HEADER},gpu,GPU type\na,0,1,1,T4", "rename it to gpu_model"),
+        (f"{HEADER},example.com/fpga\na,0,1,1", "can't hold this resource"),
+        (f"{HEADER}\na,0,1\n\na,0,1", "line 4, column name: 'a' is already the name on line 2"),
+        (f"{HEADER}\na,-5,1", "line 2, column submit_seconds: '-5' is negative"),
+        (f"{HEADER}\na,0,NaN", "column run_seconds: 'NaN' is not a number"),
+        (f"{HEADER}\na,0,1e999", "over the limit"),
+        (f"{HEADER}\na,0,", "column run_seconds: it is empty"),
+        (f"{HEADER}\na,0,1,5", "line 2: the row has more cells than the header"),
+        (f'{HEADER}\na,0,"1,200"', "ambiguous: write 1200 or 1.2000"),
+        (f"{HEADER.replace(',', ';')};cpu\na;0;1.200;0.5", "ambiguous"),
+        (f"{HEADER}\na,0,1\nTotal,0,1", "line 3: the last row looks like a total"),
+        (f"{HEADER}\n\x1b[31ma,0,1", "control character"),
+        (f"{HEADER}\n{'a' * 254},0,1", "over the limit of 253 characters"),
+        (f"{HEADER},pods\na,0,1,0", "column pods: '0' is below 1"),
+        (f"{HEADER},pods\na,0,1,50001", "over the limit of 50,000"),
+        (f"{HEADER},gpu\na,0,1,0.5", "whole GPUs"),
+        (f"{HEADER},cpu\na,0,1,500M", "not a quantity such as 4, 0.5 or 500m"),
+        (f"{HEADER},cpu\na,0,1,-1", "negative"),
+        (f"{HEADER},memory\na,0,1,512m", "not a quantity such as 32Gi"),
+        (f"{HEADER},queue\na,0,1,x..y", "no empty part"),
+        (f"{HEADER},revocable\na,0,1,maybe", "neither true nor false"),
+        (f"{HEADER},usage_series\na,0,1,y", "the usage file has no series 'y'"),
+        (f"{HEADER},pods\n" + "".join(f"j{n},0,1,50000\n" for n in range(21)), "1,000,000 pods"),
+    ],
+)
+def test_a_bad_jobs_file_is_refused_with_place_and_cause(file, text, message):
+    with pytest.raises(InputError) as error:
+        read_jobs(file(text), frozenset({"x"}))
+    assert "trace.csv: " in str(error.value)
+    assert message in str(error.value)
+
+
+def test_a_note_under_the_nodes_is_no_node(file):
+    with pytest.raises(InputError, match="line 3, column name: 'as of May' has no resources"):
+        read_nodes(file("name,cpu\nn,4\nas of May\n"))
+
+
+def test_a_sample_may_not_come_twice(file):
+    with pytest.raises(InputError, match="line 3, column seconds"):
+        read_usage(file("series,seconds,cpu_percent,memory_percent\nx,0,1,1\nx,0,2,2\n"))
+
+
+def test_written_text_stays_text():
+    cells = ["=1+1", "@x", "a;=b", 'say "hi", twice']
+    text = format_table(["name"], [[as_text(cell)] for cell in cells])
+    assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1"], ["'@x"], ["a;=b"], [cells[3]]]
+    assert '"a;=b"' in text
