@@ -107,10 +107,10 @@ def _selector(
 
 
 class Constraints:
-    """The constraints of a pod with these labels, in this namespace."""
+    """The constraints of a pod with these labels."""
 
-    def __init__(self, spec: PodSpec, namespace: str, labels: Mapping[str, str]) -> None:
-        self._spec, self._namespace, self._labels = spec, namespace, labels
+    def __init__(self, spec: PodSpec, labels: Mapping[str, str]) -> None:
+        self._spec, self._labels = spec, labels
         self._affinity = read_fields(spec.affinity, _Affinity, "spec.affinity")
 
     def node_affinity(self) -> tuple[NodeAffinity, ...]:
@@ -178,10 +178,9 @@ class Constraints:
 
     def _pod_term(self, term: _PodTerm) -> PodTerm:
         own = self._own("In", term.match_label_keys) + self._own("NotIn", term.mismatch_label_keys)
-        names_namespaces = term.namespaces or term.namespace_selector is not None
         return PodTerm(
             term.topology_key,
             _selector(term.label_selector, *own),
-            term.namespaces if names_namespaces else (self._namespace,),
+            term.namespaces,
             _selector(term.namespace_selector),
         )

@@ -1,6 +1,6 @@
 """Reading the fields of a parsed object into a struct. Errors start with the field's path."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import cache
@@ -17,7 +17,15 @@ FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "of
 
 # In these, Kubernetes reads a key without a value as empty text.
 _TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
+_TYPE_NAMES = {
+    "object": "a mapping",
+    "array": "a list",
+    "str": "text",
+    "int": "a whole number",
+    "bool": "true or false",
+}
 _T = TypeVar("_T")
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class Fields(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -43,15 +51,10 @@ def read_fields(value: object, kind: type[_T], path: str = "") -> _T:
         cause, _, place = str(error).partition(" - at ")
         place = (path + place.rpartition("$")[2].strip("`")).strip(".").replace("[...]", "")
         cause = cause.replace("Object missing required field", "missing field")
-        for written, meant in (("object", "a mapping"), ("array", "a list"), ("str", "text")):
+        for written, meant in _TYPE_NAMES.items():
             cause = cause.replace(f"`{written}`", meant).replace(f"`{written} | null`", meant)
-        cause = cause[0].lower() + cause[1:].replace("`int`", "a whole number")
+        cause = cause[0].lower() + cause[1:]
         raise InputError(f"{place}: {cause}" if place else cause) from None
-
-
-@cache
-def _type_info(kind: Any) -> inspect.Type:
-    return inspect.type_info(kind)
 
 
 def _tidied(value: Any, kind: inspect.Type, empty: str | None = None) -> Any:

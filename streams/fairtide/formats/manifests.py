@@ -65,7 +65,7 @@ def read_manifests(
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no cycle, so looking for cycles only doubles its time."""
+    """Reading makes millions of objects and no cycle, so looking for cycles only slows it."""
     enabled = gc.isenabled()
     gc.disable()
     try:

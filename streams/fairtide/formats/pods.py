@@ -112,7 +112,7 @@ def _gang(pod: Pod, references: References, demands: _Demands) -> GangSpec | Non
 
 @lru_cache(maxsize=1024)
 def _misspellings(written: frozenset[str]) -> tuple[Blocker, ...]:
-    """A field that Fairtide doesn't read is harmless, unless it was meant to be one that it does."""
+    """A field that Fairtide doesn't read is harmless, unless it was meant as one that it does."""
     return tuple(
         Blocker(Wait.UNSUPPORTED, f"spec.{name} (did you mean {meant}?)")
         for name in sorted(written - _SPEC_FIELDS)

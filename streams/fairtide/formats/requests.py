@@ -95,7 +95,7 @@ def _containers_total(spec: PodSpec, resize: Resize) -> _Values:
 
 
 def pod_requests(spec: PodSpec, resize: Resize) -> Quantities:
-    """The pod's total. A batch resource stays even at zero, since naming it makes a pod revocable."""
+    """The pod's total. A batch resource stays even at zero: naming it makes a pod revocable."""
     total = _containers_total(spec, resize)
     requests, limits = _requests_and_limits(spec.resources, "spec.resources")
     for name, value in (limits | requests).items():
@@ -129,7 +129,7 @@ def unknown_resource_fields(spec: PodSpec) -> Iterator[str]:
 
 
 def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
-    """The node's ports that the pod takes. A plain init container ends, so its ports don't count."""
+    """The node's ports that the pod takes. A plain init container ends, so it holds none."""
     sidecars = (container for container in spec.init_containers if container.is_sidecar)
     taken = {
         (number, port.protocol or "TCP", "" if port.host_ip == _EVERY_ADDRESS else port.host_ip)

@@ -34,7 +34,6 @@ class _Inputs(Fields):
     resize: Resize
     volume_affinity: tuple[NodeAffinity, ...] = ()
     blockers: tuple[Blocker, ...] = ()
-    namespace: str = ""
     labels: dict[str, str] = {}
 
 
@@ -59,18 +58,18 @@ def shape_of(pod: Pod, *, foreign: bool, demands: tuple[NodeAffinity | Blocker, 
                 for each in status.conditions
             ),
         )
-    if spec.affinity or spec.topology_spread_constraints:
-        inputs.namespace = pod.metadata.namespace
-        if b"atchLabelKeys" in _encode((spec.affinity, spec.topology_spread_constraints)):
-            inputs.labels = pod.metadata.labels
-    return _built(_encode(inputs))
+    encoded = _encode(inputs)
+    # Labels often differ from pod to pod, and only matchLabelKeys and mismatchLabelKeys read them.
+    if b"matchLabelKeys" in encoded:
+        encoded = _encode(replace(inputs, labels=pod.metadata.labels))
+    return _built(encoded)
 
 
 @lru_cache(maxsize=_CACHED_SHAPES)
 def _built(encoded: bytes) -> Shape:
     inputs = _decode_inputs(encoded)
     spec = inputs.spec
-    constraints = Constraints(spec, inputs.namespace, inputs.labels)
+    constraints = Constraints(spec, inputs.labels)
     held = Shape(
         requests=pod_requests(spec, inputs.resize),
         foreign=inputs.foreign,

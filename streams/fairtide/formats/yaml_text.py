@@ -34,7 +34,7 @@ def line_of(value: object, message: str = "") -> int | None:
     while True:
         if isinstance(value, LinedDict):
             line = line or value.line
-            keys = [key for key in value if re.match(rf"{re.escape(key)}[.\[: ]", message)]
+            keys = [key for key in value if message.startswith(tuple(key + end for end in ".[: "))]
             if not keys:
                 return line
             key = max(keys, key=len)

@@ -1,0 +1,58 @@
+import pytest
+
+from fairtide.formats.policy_file import parse_policy_text, read_policy
+from fairtide.model.errors import InputError
+from fairtide.model.policy import Policy
+
+
+@pytest.mark.parametrize("text", ["", "# nothing yet\n", "---\n", "queues:\n", Policy().document()])
+def test_a_policy_that_sets_nothing_is_the_default(text):
+    assert parse_policy_text(text) == Policy()
+
+
+def test_each_key_decides_whether_its_value_is_text():
+    policy = parse_policy_text("""
+queues:
+  2027: &team {weight: "2", static: yes, namespaces: [007, no], limit: {memory: 1e9}}
+  2027.q1: {<<: *team, weight: .5}
+  no:
+round: {max_jobs_per_round: 1e3}
+preemption: {mode: None}
+""")
+    team = policy.queues["2027"]
+    assert (team.weight, team.static, team.namespaces) == (2, True, ("007", "no"))
+    assert team.limit == policy.queues["2027.q1"].limit == {"memory": "1e9"}
+    assert (policy.queues["2027.q1"].weight, policy.queues["no"].weight) == (0.5, 1)
+    assert (policy.round.max_jobs_per_round, policy.preemption.mode) == (1000, "none")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "queues:\n  a:\n    wieght: 2",
+            "line 3: queues.a.wieght: unknown key; did you mean weight?",
+        ),
+        ("\ngangs: {x: 1}", "line 2: gangs.x: unknown key; expected one of repair_timeout_seconds"),
+        ("queues:\n  a: {}\n  a: {}", "line 3: key 'a' is already on line 2"),
+        ('{"round": {},\n"round": {}}', "line 2: key 'round' is already on line 1"),
+        ("queues:\n  a: {}\n  a.b:\n    weight: -1", "line 4: queues.a.b.weight: -1 is below"),
+        ("queues:\n  a: {weight: nan}", "line 2: queues.a.weight: 'nan' is not a plain number"),
+        ("queues:\n  a:\n    weight: 1,5", "line 3: queues.a.weight: '1,5' is not a plain number"),
+        ("queues:\n  a.b: {}", "line 2: queues.a.b: its parent, 'a', is not listed"),
+        ("queues:\n  a:\n    limit:\n      cpu: 4x", "line 4: queues.a: limit.cpu: '4x' is not a"),
+        (
+            "queues:\n  a:\n    limit: {cpu: 1}\n    reservation: {cpu: 2}",
+            "line 4: queues.a: reservation.cpu (2) is above limit.cpu (1)",
+        ),
+        ("preemption:\n  mode: off", "line 2: preemption.mode: 'off' is unknown; expected one of"),
+        ("queues: [a, b]", "line 1: queues: expected keys and values"),
+        ("queues: {}\n---\nround: {}", "a policy is one YAML document, but this has 2"),
+    ],
+)
+def test_a_malformed_policy_is_refused_with_its_line_and_key(tmp_path, text, message):
+    path = tmp_path / "policy.yaml"
+    path.write_text(text)
+    with pytest.raises(InputError) as refusal:
+        read_policy(path)
+    assert str(refusal.value).startswith(f"{path}: {message}")
