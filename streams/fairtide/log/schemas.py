@@ -1,4 +1,8 @@
-"""This release's Avro schemas, and the vetting of schemas that others wrote with."""
+"""This release's Avro schemas, and the vetting of schemas that others wrote with.
+
+Once released, a field is never removed or renamed, and a new one needs a default. A new field
+changes what is accepted or written, so it also needs a new `ENGINE_REVISION`.
+"""
 
 import json
 from collections.abc import Iterator
@@ -97,7 +101,7 @@ def _parts(schema: Any, path: str, named: dict[str, Any]) -> list[tuple[Any, str
         case {"type": "record", "name": name, "fields": [_, *_] as fields}:
             named[name] = schema
             return [(field["type"], f"{path}.{field['name']}".lstrip(".")) for field in fields]
-        case {"type": "enum" | "fixed", "name": name} if schema.get("size", 1) > 0:
+        case {"type": "enum" | "fixed", "name": name}:
             named[name] = schema
             return []
     raise InputError("its schema has a type that takes no bytes, outside a union")

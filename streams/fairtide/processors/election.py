@@ -1,4 +1,4 @@
-"""When a process may lead. Fencing keeps any answer safe; a good one keeps leaders from duelling."""
+"""When a process may lead. Fencing makes any answer safe; a good one prevents duels."""
 
 import time
 from contextlib import closing

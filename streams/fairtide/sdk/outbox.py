@@ -26,7 +26,9 @@ class Outbox:
             topic = Topic(topic_of(event))
             checked.append((topic, _checked(codec, topic, event)))
             kinds[type(event)] = None
-        self.kinds = [*kinds, Shape] if PodEvent in kinds else [*kinds]
+        if PodEvent in kinds:
+            kinds[Shape] = None
+        self.kinds = list(kinds)
         self.runs = [
             (topic, [Message(value) for _, value in run])
             for topic, run in groupby(checked, itemgetter(0))

@@ -1,0 +1,219 @@
+import json
+import re
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+
+import fastavro
+import pytest
+from fastavro.schema import to_parsing_canonical_form
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import inspect
+from msgspec.structs import replace
+
+from fairtide.log.codec import Codec, Unreadable, encode, encode_all
+from fairtide.log.contract import MAX_RECORD_BYTES, Message
+from fairtide.log.memory import MemoryLog
+from fairtide.log.schemas import ALL_TYPES, header_of, own_schema, schema_definition
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Change, Hold, Ready
+from fairtide.model.errors import InputError
+from fairtide.model.events import GangSpec, NodeEvent, PodEvent, SyncEvent
+from fairtide.model.limits import MAX_EVENT_BYTES
+from fairtide.model.rounds import SchemaRecord
+from fairtide.model.shape import Shape
+
+NODE = NodeEvent(time_ms=1, name="n", allocatable={"cpu": "4"})
+POD = PodEvent(time_ms=1, uid="u", name="p", shape=Shape(requests={"cpu": "1"}), gang=GangSpec("g"))
+HUGE = b"\xfe\xff\xff\xff\xff\xff\xff\x7f"  # a length or count of 2^55
+
+
+def filled(kind):
+    """A value with something in every field."""
+    match kind:
+        case inspect.StructType():
+            return kind.cls(**{field.name: filled(field.type) for field in kind.fields})
+        case inspect.UnionType():
+            return filled(kind.types[0])
+        case inspect.VarTupleType():
+            return (filled(kind.item_type),) * 2
+        case inspect.DictType():
+            return {"b": filled(kind.value_type), "é": filled(kind.value_type)}
+        case inspect.EnumType():
+            return list(kind.cls)[-1]
+    samples = {"Str": "2", "Int": 7, "Float": 0.1, "Bool": True, "Bytes": b"\xff"}
+    return samples[type(kind).__name__.removesuffix("Type")]
+
+
+def register(log, schema):
+    log.append(Topic.SCHEMAS, [Message(encode(SchemaRecord(json.dumps(schema))))])
+    return header_of(to_parsing_canonical_form(schema))
+
+
+def written_with(log, schema, fields):
+    buffer = BytesIO()
+    fastavro.schemaless_writer(buffer, schema, fields)
+    return register(log, schema) + buffer.getvalue()
+
+
+def with_field(kind, name, avro_type):
+    schema = schema_definition(kind)
+    return schema | {"fields": [*schema["fields"], {"name": name, "type": avro_type}]}
+
+
+def pod_with(log, shape):
+    fields = {"time_ms": 1, "uid": "u", "name": "p", "shape": shape}
+    return written_with(log, schema_definition(PodEvent), fields)
+
+
+def codec_of(log):
+    codec = Codec(log)
+    codec.refresh()
+    return codec
+
+
+@pytest.mark.parametrize("kind", ALL_TYPES, ids=lambda kind: kind.__name__)
+def test_every_record_type_comes_back_as_it_was(kind):
+    record = filled(inspect.type_info(kind))
+    assert Codec().decode(encode(record), kind) == record
+
+
+def test_equal_values_have_equal_bytes_whatever_the_order_of_their_maps():
+    def pod(pairs):
+        return replace(POD, labels=dict(pairs), shape=Shape(requests=dict(pairs)))
+
+    pairs = [("cpu", "1"), ("memory", "2")]
+    assert encode(pod(pairs)) == encode(pod(pairs[::-1]))
+    assert encode(pod(pairs).shape) == encode(pod(pairs[::-1]).shape)
+
+
+def test_pods_of_one_shape_share_one_decoded_shape():
+    codec = Codec()
+    first, second = (codec.decode(encode(replace(POD, uid=uid))) for uid in "ab")
+    assert first.shape is second.shape
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (b"", "single-object encoding"),
+        (b'{"name": "a node"}', "single-object encoding"),
+        (b"\xc3\x01" + bytes(20), "0000000000000000, is not in the schemas topic"),
+        (encode(NODE)[:-1], "cut short or malformed"),
+        (encode(NODE) + b"xy", "2 bytes follow"),
+        (own_schema(NodeEvent).header + HUGE, "cut short or malformed"),
+        (encode(NODE).replace(b"\x02\x06cpu", HUGE + b"\x06cpu"), "cut short or malformed"),
+        (encode(NODE).replace(b"cpu", b"\xff\xfe\xfd"), "cut short or malformed"),
+        (encode(NODE).replace(b"cpu\x024", b"cpu\x02x"), "'x' is not a Kubernetes quantity"),
+        (encode(replace(NODE, name="n" * 321)), "length <= 320"),
+        (encode(replace(NODE, time_ms=-1)), "time_ms"),
+        (encode(replace(NODE, source="s" * MAX_EVENT_BYTES)), "over the limit of 524,288"),
+        (encode(POD), "belongs in topic jobs, not nodes"),
+        (encode(SyncEvent(time_ms=1, cluster="c", kind="pod", version=1)), "in topic pods"),
+        (encode(Ready(round=1, decision="d", pod_id="p")), "a Ready doesn't belong here"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_event_is_refused_with_its_cause(value, cause):
+    with pytest.raises(InputError, match=cause):
+        Codec().decode_event(Topic.NODES, value)
+
+
+@settings(max_examples=500)
+@given(st.sampled_from([NodeEvent, PodEvent]), st.integers(10, 900), st.binary(max_size=12))
+def test_mangled_bytes_raise_nothing_but_a_cause(kind, at, noise):
+    value = encode(filled(inspect.type_info(kind)))
+    at %= len(value)
+    with suppress(InputError):
+        Codec().decode_event(Topic.PODS, value[:at] + noise + value[at + len(noise) :])
+
+
+def test_an_older_writers_missing_fields_take_their_defaults():
+    log = MemoryLog()
+    fields = [{"name": "name", "type": "string"}, {"name": "time_ms", "type": "int"}]
+    schema = {"type": "record", "name": "fairtide.NodeEvent", "fields": fields}
+    value = written_with(log, schema, {"name": "n", "time_ms": 5})
+    assert Codec(log).decode(value) == NodeEvent(time_ms=5, name="n")
+
+
+def test_an_event_with_an_unknown_field_is_refused_and_an_output_stops_its_reader():
+    log = MemoryLog()
+    node = written_with(
+        log, with_field(NodeEvent, "x", "long"), {"time_ms": 1, "name": "n", "x": 1}
+    )
+    fields = {"round": 1, "decision": "d", "pod_id": "p", "x": 1}
+    ready = written_with(log, with_field(Ready, "x", "long"), fields)
+    with pytest.raises(InputError, match="doesn't know: x"):
+        codec_of(log).decode_event(Topic.NODES, node)
+    with pytest.raises(Unreadable, match="Ready has fields that this release doesn't know: x"):
+        Codec(log).decode(ready, Change)
+
+
+def test_an_unknown_field_is_noticed_in_a_nested_record():
+    log = MemoryLog()
+    schema = schema_definition(PodEvent)
+    gang = next(field for field in schema["fields"] if field["name"] == "gang")["type"][1]
+    gang["fields"].append({"name": "x", "type": "long"})
+    value = written_with(log, schema, {"time_ms": 1, "uid": "u", "deleted": True})
+    with pytest.raises(InputError, match=r"doesn't know: gang\.x"):
+        codec_of(log).decode_event(Topic.JOBS, value)
+
+
+def test_a_shape_with_an_unknown_field_keeps_its_requests_and_is_blocked():
+    log = MemoryLog()
+    fields = {"requests": {"cpu": "3"}, "claims": "gpu"}
+    value = pod_with(log, written_with(log, with_field(Shape, "claims", "string"), fields))
+    codec = codec_of(log)
+    shape = codec.decode_event(Topic.JOBS, value).shape
+    assert shape.requests == {"cpu": "3"}
+    assert [(each.reason, each.detail) for each in shape.blockers] == [
+        ("unsupported-constraint", "unknown fields: claims")
+    ]
+    with pytest.raises(InputError, match=r"shape: its schema, \w+, is not in the schemas topic"):
+        codec.decode_event(Topic.JOBS, value, schemas_end=0)
+
+
+@pytest.mark.parametrize(
+    "hostile",
+    [
+        {"type": "array", "items": "null"},
+        {"type": "array", "items": {"type": "record", "name": "Empty", "fields": []}},
+        ["null", "fairtide.Shape"],
+    ],
+)
+def test_a_schema_that_could_make_reading_endless_is_refused(hostile):
+    log = MemoryLog()
+    header = register(log, with_field(Shape, "x", hostile))
+    value = pod_with(log, header + encode(Shape())[10:] + HUGE)
+    with pytest.raises(InputError, match=r"takes no bytes|recursive"):
+        codec_of(log).decode_event(Topic.JOBS, value)
+
+
+def test_garbage_in_the_schemas_topic_is_passed_over_and_schemas_are_registered_once():
+    log = MemoryLog()
+    texts = ["{", "[" * 5000, '{"type": "record"}', '"nothing"', "7"]
+    log.append(Topic.SCHEMAS, [Message(b"x"), *(Message(encode(SchemaRecord(t))) for t in texts)])
+    for _ in range(2):
+        Codec(log).register()
+    assert log.span(Topic.SCHEMAS).end == 6 + len(ALL_TYPES)
+
+
+def test_an_output_too_large_for_one_message_travels_in_fragments():
+    nodes = tuple(f"cluster/a-node-with-a-long-name-{index}" for index in range(60_000))
+    hold = Hold(round=1, unit="u", name="n", queue="q", priority=0, since_ms=0, nodes=nodes)
+    changes = [hold, Ready(round=1, decision="d", pod_id="p"), hold]
+    values = encode_all(changes)
+    assert max(map(len, values)) <= MAX_RECORD_BYTES
+    assert Codec().decode_all(values, Change) == changes
+
+
+def test_the_worked_example_in_the_docs_is_a_node():
+    text = (Path(__file__).parents[2] / "docs" / "events.md").read_text()
+    schema, listing = re.search(r"```json\n(.*?)```.*?```text\n(.*?)```", text, re.DOTALL).groups()
+    value = bytes.fromhex("".join(line.partition("#")[0] for line in listing.splitlines()))
+    log = MemoryLog()
+    register(log, json.loads(schema))
+    node = NodeEvent(time_ms=1_700_000_000_000, name="gpu-1", allocatable={"cpu": "32"})
+    assert codec_of(log).decode_event(Topic.NODES, value) == node
+    assert own_schema(SchemaRecord).header.hex(" ") in text
