@@ -29,7 +29,7 @@ def node_objections(books: Books, pod: Pod, node: NodeEvent) -> Iterator[str]:
     """What speaks against the node, whatever runs on it."""
     if pod.is_job and node.bridged:
         yield "is a job, but a bridge manages that cluster"
-    if not pod.is_job and pod.event.cluster != node.cluster:
+    if pod.event.cluster not in ("", node.cluster):
         yield f"lives in cluster {pod.event.cluster}"
     if not cluster_ready(books, node):
         yield "enters a cluster that isn't synced, or is silent"

@@ -53,10 +53,10 @@ class Versions:
             self.syncs[key] = sync
         if last and version <= (last.epoch, last.version):
             return None
-        for name, ended in list(self._ended.items()):
+        for ended in list(self._ended.values()):
             same_list = (ended.kind, ended.id.partition("/")[0]) == key
             if same_list and (ended.epoch, ended.version) < version:
-                del self._ended[name]
+                del self._ended[ended.kind, ended.id]
         lacking = [name for name, seen in self._live[key].items() if seen < version]
         for name in lacking:
             del self._live[key][name]
