@@ -134,7 +134,7 @@ class Phase(StrEnum):
 
 
 class GangSpec(msgspec.Struct, frozen=True):
-    """A pod's gang. With neither size nor minimum, the `PodGroup` of that name gives the minimum."""
+    """A pod's gang. With neither size nor minimum, its `PodGroup` gives the minimum."""
 
     name: Name
     size: GangCount = 0

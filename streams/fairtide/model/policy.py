@@ -1,5 +1,6 @@
 """Policy: every setting that affects a decision, with its default."""
 
+import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
@@ -34,6 +35,11 @@ _NATIVE_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|
 def exact(number: float) -> Fraction:
     """The number as it was written: 0.1 is a tenth."""
     return Fraction(str(number))
+
+
+def to_ms(duration: float, unit_ms: int) -> int:
+    """A duration of the policy in whole milliseconds."""
+    return math.ceil(exact(duration) * unit_ms)
 
 
 def quota_amounts(quota: Mapping[str, str | int | float]) -> Amounts:

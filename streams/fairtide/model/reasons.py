@@ -36,6 +36,7 @@ class Wait(Explained):
     BACKING_OFF = "backing-off", "its last placement failed, so it pauses before the next"
     CLUSTER_NOT_READY = "cluster-not-ready", "its cluster isn't synced, or has gone silent"
     PAUSED = "paused", "an operator has paused scheduling"
+    CATCHING_UP = "catching-up", "the scheduler is still reading a backlog of events"
     TERMINATING = "terminating", "it is being deleted"
     GATED = "scheduling-gated", "it has scheduling gates"
     UNBOUND_VOLUME = "unbound-volume", "a volume claim of it isn't bound"
@@ -63,6 +64,19 @@ class Cause(Explained):
     GANG_WITHDRAWN = "gang-withdrawn", "too few of its gang's placements were left"
 
 
+# After these a pod pauses before its next placement. After any other, it remembers a preemption.
+PLACEMENT_FAILURES = frozenset(
+    {
+        Cause.BIND_FAILED,
+        Cause.BIND_OVERDUE,
+        Cause.VICTIMS_STAYED,
+        Cause.NODE_OVERFULL,
+        Cause.NODE_GONE,
+        Cause.GANG_WITHDRAWN,
+    }
+)
+
+
 class Exclusion(Explained):
     """Why a node doesn't take a pod. Each node counts under the first that applies."""
 
@@ -87,4 +101,5 @@ class Ending(Explained):
     IDLE = "all-placed", "no pod is left waiting"
     NOTHING_FITS = "nothing-more-fits", "no waiting pod can start"
     ROUND_LIMIT = "round-limit", "it reached the limit of one round"
+    CATCHING_UP = "catching-up", "it only read a part of a backlog of events"
     PAUSED = "paused", "an operator has paused scheduling"

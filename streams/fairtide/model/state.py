@@ -46,7 +46,6 @@ class Memory(msgspec.Struct, frozen=True, kw_only=True):
     preemptions: int
     round: int  # of the last
     until_ms: int
-    lifted: bool = False  # the back-off has passed, and the pool has moved on
 
 
 class Legacy(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,0 +1,213 @@
+"""One attempt to make room for a unit by preempting, within one set of nodes."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import itemgetter
+
+from fairtide.engine.draft import Draft, Plan, goes_with
+from fairtide.engine.eligibility import has_room
+from fairtide.engine.grounds import Ground
+from fairtide.engine.limits import Limits
+from fairtide.engine.neighbours import Neighbours, minds_neighbours
+from fairtide.engine.packing import Packer, Within
+from fairtide.engine.units import Unit
+from fairtide.engine.victims import Bracket, Victims
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.nodes import Node
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.queues import Queue
+from fairtide.model.quantity import Amounts, add_amounts
+
+# Nodes that have room, and on which only pods elsewhere are in the way: this many are tried.
+_ROOMY_NODES = 64
+
+
+class Claim:
+    """The claimant's grounds are tested again before each victim."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        within: Within,
+        packer: Packer,
+        victims: Victims,
+        limits: Limits,
+        draft: Draft,
+    ) -> None:
+        self._unit = unit
+        self._within = within
+        self._packer = packer
+        self._victims = victims
+        self._limits = limits
+        self._draft = draft
+        self._plan = Plan()
+        self._pending: Amounts = unit.request  # what is still to be booked
+        self._booked = 0
+
+    def run(self) -> Plan | None:
+        """A plan that is booked in the draft, with victims that may yet be spared."""
+        if self._make_quota() and self._packer.pack(self._unit, self._plan, self._choose):
+            return self._plan
+        self._draft.undo(self._plan)
+        return None
+
+    def _make_quota(self) -> bool:
+        unit = self._unit
+        while excess := self._limits.excess(unit.queue, unit.request, unit.request):
+            brackets = [
+                bracket
+                for bracket in self._victims.brackets(unit, unit.request)
+                if excess.queue is None or excess.queue in bracket.leaf.path
+            ]
+            holders = (
+                p for p, _ in self._victims.walk(brackets) if excess.resource in p.profile.request
+            )
+            if not any(self._evict(pod) for pod in holders):
+                return False
+        return True
+
+    def _choose(self, pod: Pod) -> Node | None:
+        node = self._packer.choose(self._unit, pod, self._within, soon=True)
+        if node is not None:
+            return node
+        booked = self._plan.pods
+        if not booked or len(booked) < self._booked:
+            self._pending, self._booked = dict(self._unit.request), 0
+        for member in booked[self._booked :]:
+            add_amounts(self._pending, member.profile.request, -1)
+        self._booked = len(booked)
+        for node, rank in self._promising_nodes(pod):
+            before = len(self._plan.evictions)
+            if self._clear(node, pod, rank):
+                return node
+            self._draft.undo_evictions(self._plan, keep=before)
+        return None
+
+    def _promising_nodes(self, pod: Pod) -> Iterator[tuple[Node, int]]:
+        """Go through victims in order, and name each node once those seen on it would be enough."""
+        brackets = self._victims.brackets(self._unit, self._pending)
+        if not brackets:
+            return
+        fit, items = self._packer.fits.of(pod), pod.profile.items
+        eligible, within = fit.eligibility.nodes, self._within
+        lacks: dict[Node, Amounts | None] = {}  # None for a node that the pod can't use
+        gangs_seen: set[Gang] = set()
+        for victim, rank in self._victims.walk(brackets):
+            group = [victim]
+            if victim.gang is not None and victim.gang.missing >= 0:
+                group = [] if victim.gang in gangs_seen else goes_with(victim)
+                gangs_seen.add(victim.gang)
+            enough: dict[Node, None] = {}
+            for member in group:
+                node = member.node
+                assert node is not None
+                if node not in lacks:
+                    usable = node in eligible and (within is None or node in within)
+                    lacks[node] = self._lack(node, items) if usable else None
+                if (lack := lacks[node]) is not None and _relieve(lack, member):
+                    enough[node] = None
+            yield from ((node, rank) for node in enough)
+        if minds_neighbours(pod):
+            roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
+            open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))
+            yield from ((node, brackets[-1].rank) for node in open_nodes)
+
+    def _lack(self, node: Node, items: tuple[tuple[str, int], ...]) -> Amounts | None:
+        if node.held_for and self._packer.is_withheld(node, self._unit):
+            return None
+        soon = node.soon
+        return {name: amount - soon[name] for name, amount in items if soon[name] < amount}
+
+    def _clear(self, node: Node, pod: Pod, top_rank: int) -> bool:
+        """Evict until the pod fits on the node, taking no victim above `top_rank`."""
+        neighbours = Neighbours(self._packer.fits, pod) if minds_neighbours(pod) else None
+        if neighbours is not None and not self._evict_rivals(neighbours, node, top_rank):
+            return False
+        lanes = self._lanes_on(node, top_rank)
+        items = pod.profile.items
+        while True:
+            skewed = neighbours is not None and not neighbours.spreads_on(node)
+            if not skewed and has_room(node.soon, items):
+                return neighbours is None or neighbours.exclusion(node, soon=True) is None
+            lacking = {name for name, amount in items if node.soon[name] < amount}
+            watches = {watch for watch, _ in pod.terms.spread} if skewed and pod.terms else set()
+            for victim in self._in_order(lanes):
+                helps = not lacking.isdisjoint(victim.profile.request)
+                if (helps or not watches.isdisjoint(victim.watches)) and self._evict_unless_needed(
+                    victim, neighbours, node
+                ):
+                    break
+            else:
+                return False
+
+    def _evict_rivals(self, neighbours: Neighbours, node: Node, top_rank: int) -> bool:
+        if not neighbours.has_company(node, soon=True):
+            return False
+        return all(
+            rival.node is None
+            or rival.presence is Presence.LEAVING
+            or (rival.profile.rank <= top_rank and self._evict(rival))
+            for rival in sorted(neighbours.conflicts(node), key=lambda rival: rival.seniority)
+        )
+
+    def _lanes_on(self, node: Node, top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
+        lanes: dict[tuple[Queue, int], list[Pod]] = {}
+        for pod in node.pods:
+            if pod.queue and pod.presence is Presence.STAYING and pod.profile.rank <= top_rank:
+                lanes.setdefault((pod.queue, pod.profile.rank), []).append(pod)
+        return lanes
+
+    def _in_order(self, lanes: dict[tuple[Queue, int], list[Pod]]) -> list[Pod]:
+        victims = self._victims
+        brackets: Iterable[tuple[Bracket | None, list[Pod]]] = (
+            (victims.bracket(self._unit, self._pending, *key), pods) for key, pods in lanes.items()
+        )
+        ranked = [
+            ((bracket.order, victims.work.lost(pod)), pod)
+            for bracket, pods in brackets
+            if bracket is not None
+            for pod in pods
+            if victims.may_go(pod, bracket.ground)
+        ]
+        ranked.sort(key=lambda each: each[1].seniority, reverse=True)  # the youngest of equals
+        return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
+
+    def _evict_unless_needed(self, victim: Pod, neighbours: Neighbours | None, node: Node) -> bool:
+        before = len(self._plan.evictions)
+        if not self._evict(victim):
+            return False
+        if neighbours is None or neighbours.has_company(node, soon=True):
+            return True
+        self._draft.undo_evictions(self._plan, keep=before)
+        return False
+
+    def _evict(self, victim: Pod) -> bool:
+        """Evict a pod, with its gang if need be, provided that there are grounds against each."""
+        if victim.gang is not None and victim.gang is self._unit.gang:
+            return False
+        if victim.queue is None or victim.presence is not Presence.STAYING:
+            return False
+        grounds: dict[tuple[Queue, int], Ground | None] = {}
+        causes = []
+        for pod in goes_with(victim):
+            assert pod.queue is not None
+            key = (pod.queue, pod.profile.rank)
+            if key not in grounds:
+                grounds[key] = self._victims.grounds.against(self._unit, self._pending, *key)
+            ground = grounds[key]
+            if ground is None or not self._victims.may_go(pod, ground):
+                return False
+            causes.append((pod, ground.cause))
+        for pod, cause in causes:
+            self._draft.evict(self._plan, pod, cause)
+        return True
+
+
+def _relieve(lack: Amounts, victim: Pod) -> bool:
+    """Count a victim's room toward what a node lacks. True once it lacks nothing."""
+    request = victim.profile.request
+    enough = True
+    for name in lack:
+        lack[name] -= request.get(name, 0)
+        enough = enough and lack[name] <= 0
+    return enough

@@ -1,0 +1,53 @@
+"""Dividing one resource among sibling queues, exactly.
+
+All levels share a denominator. It grows only in the step in which the pool runs out.
+"""
+
+from fairtide.engine.costs import inverses
+
+
+class Division:
+    """A pool and each child's part of it, as numerators. Goals are given in whole units."""
+
+    def __init__(self, pool: int, denominator: int, weights: list[int]) -> None:
+        self.denominator = denominator
+        self.levels = [0] * len(weights)
+        self._pool = self._rest = pool
+        self._weights = weights
+
+    def covers(self, grants: list[int]) -> bool:
+        """Whether the pool holds all of these."""
+        return sum(grants) * self.denominator <= self._pool
+
+    def grant(self, grants: list[int]) -> None:
+        """Start each child at its grant, all scaled down alike if they pass the pool."""
+        if self.covers(grants):
+            self.levels = [grant * self.denominator for grant in grants]
+            self._rest -= sum(self.levels)
+        else:
+            self.levels = [grant * self._pool for grant in grants]
+            self.denominator *= sum(grants)
+            self._rest = 0
+
+    def fill(self, goals: list[int]) -> None:
+        """Raise the children below their goal by weight, until the pool or the goals run out."""
+        if not self._rest:
+            return
+        levels, weights, rest = self.levels, self._weights, self._rest
+        gaps = [goal * self.denominator - level for goal, level in zip(goals, levels, strict=True)]
+        rising = [index for index, gap in enumerate(gaps) if gap > 0 and weights[index]]
+        per_weight = inverses(weights)
+        rising.sort(key=lambda index: gaps[index] * per_weight[index], reverse=True)
+        total_weight = sum([weights[index] for index in rising])
+        while rising and gaps[rising[-1]] * total_weight <= rest * weights[rising[-1]]:
+            index = rising.pop()
+            levels[index] += gaps[index]
+            rest -= gaps[index]
+            total_weight -= weights[index]
+        if rising and rest:
+            self.levels = [level * total_weight for level in levels]
+            self.denominator *= total_weight
+            for index in rising:
+                self.levels[index] += rest * weights[index]
+            rest = 0
+        self._rest = rest

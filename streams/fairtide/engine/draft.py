@@ -1,0 +1,153 @@
+"""The draft: what a round has booked and evicted so far, all of which can still be undone."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from fairtide.ledger.booking import book, set_presence, unbook
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.profiles import Profile
+from fairtide.ledger.queues import Queue
+from fairtide.model.reasons import Cause
+from fairtide.model.rows import PodState
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """One unit's bookings, and the evictions made for them."""
+
+    pods: list[Pod] = field(default_factory=list)
+    evictions: list["Eviction"] = field(default_factory=list)
+    kept: bool = False  # no longer a trial
+    promise: bool = False  # it only keeps, for this round, room that terminating pods will free
+    locked: bool = False  # later plans of this round can't displace it
+
+
+@dataclass(slots=True, eq=False)
+class Eviction:
+    """A pod taken off its node, or marked as leaving it."""
+
+    pod: Pod
+    node: Node
+    cause: Cause
+    plan: Plan
+    displaces: Plan | None  # the pod was only booked in this round, so it will count as neither
+
+    @property
+    def stops_work(self) -> bool:
+        """Whether the pod may have started, and so has to be stopped."""
+        return self.displaces is None and self.pod.state is not PodState.CLAIMING
+
+
+class Draft:
+    """Dictionaries here are in the order of the round's steps, which is the same everywhere."""
+
+    def __init__(self, nodes: NodeTable) -> None:
+        self.placed: dict[Pod, Plan] = {}
+        self.placed_on: defaultdict[Node, dict[Pod, None]] = defaultdict(dict)
+        self.placed_by_leaf: defaultdict[Queue, Counter[Profile]] = defaultdict(Counter)
+        self.placed_total: defaultdict[str, int] = defaultdict(int)
+        self.evicted: dict[Pod, Eviction] = {}
+        self.evicted_on: defaultdict[Node, dict[Pod, Eviction]] = defaultdict(dict)
+        self.evicted_from: defaultdict[Gang, dict[Pod, Eviction]] = defaultdict(dict)
+        self.stopped_count = 0
+        self._nodes = nodes
+
+    def place(self, plan: Plan, pod: Pod, node: Node) -> None:
+        """Book a waiting pod."""
+        plan.pods.append(pod)
+        self._book(plan, pod, node)
+
+    def _book(self, plan: Plan, pod: Pod, node: Node) -> None:
+        book(self._nodes, pod, node)
+        self.placed[pod] = plan
+        self.placed_on[node][pod] = None
+        self._count(pod, 1)
+
+    def unplace(self, pod: Pod) -> None:
+        """Take back a booking of this round."""
+        assert pod.node is not None
+        del self.placed[pod], self.placed_on[pod.node][pod]
+        self._count(pod, -1)
+        unbook(self._nodes, pod)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        assert pod.queue is not None
+        self.placed_by_leaf[pod.queue][pod.profile] += sign
+        total = self.placed_total
+        for name, amount in pod.profile.items:
+            total[name] += amount * sign
+
+    def evict(self, plan: Plan, pod: Pod, cause: Cause) -> None:
+        """Free a pod's room for a plan."""
+        assert pod.node is not None
+        eviction = Eviction(pod, pod.node, cause, plan, self.placed.get(pod))
+        plan.evictions.append(eviction)
+        self.redo(eviction)
+
+    def redo(self, eviction: Eviction) -> None:
+        """Carry out an eviction that is not in force."""
+        pod = eviction.pod
+        self.evicted[pod] = self.evicted_on[eviction.node][pod] = eviction
+        if pod.gang is not None:
+            self.evicted_from[pod.gang][pod] = eviction
+        if eviction.displaces is not None:
+            self.unplace(pod)
+        elif eviction.stops_work:
+            self.stopped_count += 1
+            set_presence(self._nodes, pod, Presence.LEAVING)
+        else:
+            unbook(self._nodes, pod)
+
+    def restore(self, eviction: Eviction) -> None:
+        """Put a victim back."""
+        self._forget(eviction)
+        if eviction.displaces is not None:
+            self._book(eviction.displaces, eviction.pod, eviction.node)
+        elif eviction.stops_work:
+            self.stopped_count -= 1
+            set_presence(self._nodes, eviction.pod, Presence.STAYING)
+        else:
+            book(self._nodes, eviction.pod, eviction.node)
+
+    def _forget(self, eviction: Eviction) -> None:
+        pod = eviction.pod
+        del self.evicted[pod], self.evicted_on[eviction.node][pod]
+        if pod.gang is not None:
+            del self.evicted_from[pod.gang][pod]
+
+    def in_force(self, plan: Plan) -> list[Eviction]:
+        """The plan's evictions that haven't been taken back."""
+        return [each for each in plan.evictions if self.evicted.get(each.pod) is each]
+
+    def undo_evictions(self, plan: Plan, keep: int = 0) -> None:
+        """Take back all but the plan's first evictions."""
+        while len(plan.evictions) > keep:
+            eviction = plan.evictions.pop()
+            if self.evicted.get(eviction.pod) is eviction:
+                self.restore(eviction)
+
+    def undo(self, plan: Plan) -> None:
+        """Take back all of a trial."""
+        while plan.pods:
+            self.unplace(plan.pods.pop())
+        self.undo_evictions(plan)
+
+    def keep(self, plan: Plan) -> None:
+        """End a trial. The pods that it displaced are plain waiting pods again."""
+        plan.kept = True
+        if plan.evictions:
+            plan.evictions = self.in_force(plan)
+            plan.locked = True
+            for eviction in plan.evictions:
+                if eviction.displaces is not None:
+                    self._forget(eviction)
+
+
+def goes_with(pod: Pod) -> list[Pod]:
+    """The pod and, if its gang has no member to spare, the rest of the gang."""
+    gang = pod.gang
+    if gang is None or gang.missing < 0:
+        return [pod]
+    return sorted(gang.active, key=lambda member: member.seniority, reverse=True)

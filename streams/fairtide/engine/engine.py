@@ -1,0 +1,163 @@
+"""One round, step by step."""
+
+from typing import NamedTuple
+
+from fairtide.engine.allocation import NO_NODE_FITS, Allocation
+from fairtide.engine.costs import Costs
+from fairtide.engine.entitlement import Divider, Entitlements
+from fairtide.engine.fit import FitIndex
+from fairtide.engine.intake import Intake
+from fairtide.engine.publishing import Publisher
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.release import next_release_ms, release_broken_gangs
+from fairtide.engine.reporting import Proceedings, RowWriter, report
+from fairtide.engine.revocation import revocation_times_ms, revoke
+from fairtide.engine.upkeep import keep_up
+from fairtide.engine.work import Work
+from fairtide.ledger import Ledger
+from fairtide.ledger.profiles import Blocked
+from fairtide.model.changes import Change
+from fairtide.model.events import Mode
+from fairtide.model.quantity import Amounts
+from fairtide.model.reasons import Ending, Wait
+from fairtide.model.rows import Report, Row
+
+# Raise it with any change that could give other bytes for the same log: replay decides again
+# only the rounds of its own revision.
+ENGINE_REVISION = 1
+
+
+class RoundResult(NamedTuple):
+    """What a round gives, to be committed together before anyone acts on it."""
+
+    changes: list[Change]
+    rows: list[Row]
+    report: Report
+    next_deadline_ms: int | None  # when a round is due even without input
+    work: dict[str, int]  # counts of work done, which are no part of the decision
+
+
+class _Caches:
+    """All that the engine keeps about one set of the ledger's tables."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.fits = FitIndex(ledger.nodes, ledger.policy)
+        self.publisher = Publisher(ledger)
+        self._ledger = ledger
+        self._revisions = (-1, -1)
+
+    def shares(self, intake: Intake) -> tuple[Amounts, Costs, Entitlements]:
+        """Capacity, costs and entitlements as they now stand."""
+        tree, types = self._ledger.pods.queues, self._ledger.nodes.types
+        if self._revisions[0] != tree.revision:
+            self._divider = Divider(tree)
+        if self._revisions != (tree.revision, types.revision):
+            self._revisions = (tree.revision, types.revision)
+            self._capacity = dict(sorted(types.capacity.items()))
+            self._costs = Costs(self._ledger.policy, self._capacity, tree.all)
+        return self._capacity, self._costs, self._divider.divide(self._capacity, intake.demand)
+
+
+class Engine:
+    """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._caches = _Caches(ledger)
+        self._row_writer = RowWriter()
+
+    def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
+        """Decide the round that the ledger has begun, apply its changes, and finish it.
+
+        With `refresh`, every node-type, queue, share and line row is written, changed or not.
+        With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
+        """
+        ledger = self._ledger
+        if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
+            self._caches = _Caches(ledger)
+        if refresh:
+            self._row_writer = RowWriter()
+        recorder = Recorder(ledger)
+        may_evict = ledger.mode is Mode.RUNNING and not fold_only
+        self._keep_house(recorder, may_evict=may_evict)
+        proceedings = self._allocate(recorder, fold_only=fold_only)
+        rows = self._row_writer.rows(ledger, proceedings)
+        round_report = report(ledger, proceedings)
+        work = {
+            "lines": len(proceedings.verdicts),
+            "considered": sum(proceedings.considered.values()),
+        }
+        ledger.finish_round()
+        self._ask_for_deadlines(recorder, may_evict=may_evict)
+        if fold_only:
+            recorder.wake_at(ledger.now_ms)
+        return RoundResult(recorder.changes, rows, round_report, recorder.deadline_ms, work)
+
+    def _keep_house(self, recorder: Recorder, *, may_evict: bool) -> None:
+        ledger, caches = self._ledger, self._caches
+        ledger.settle()
+        caches.publisher.review(recorder)
+        keep_up(ledger, recorder)
+        ledger.settle()
+        if not may_evict:
+            return
+        release_broken_gangs(ledger, recorder)
+        ledger.settle()
+        times_ms = revocation_times_ms(ledger)
+        if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
+            _, costs, entitlements = caches.shares(Intake(ledger, caches.fits))
+            for id_ in overdue:
+                work = Work(costs, ledger.now_ms)
+                revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
+            ledger.settle()
+            caches.publisher.review(recorder)
+
+    def _allocate(self, recorder: Recorder, *, fold_only: bool) -> Proceedings:
+        ledger, caches = self._ledger, self._caches
+        intake = Intake(ledger, caches.fits)
+        capacity, costs, entitlements = caches.shares(intake)
+        allocation = Allocation(
+            ledger, caches.fits, intake, capacity, costs, entitlements, recorder
+        )
+        if fold_only:
+            otherwise, ending = Blocked(Wait.CATCHING_UP), Ending.CATCHING_UP
+        elif ledger.mode is Mode.PAUSED:
+            otherwise, ending = Blocked(Wait.PAUSED), Ending.PAUSED
+        else:
+            # Ordinary pods placed in this round leave less to reclaim for the revocable ones.
+            allocation.run(before_revocable=lambda: caches.publisher.review(recorder))
+            otherwise = NO_NODE_FITS
+            ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
+        ledger.settle()
+        caches.publisher.review(recorder)
+        ledger.settle()
+        verdicts = {
+            line: line.blocked or intake.verdicts.get(line, otherwise)
+            for line in ledger.pods.lines.values()
+        }
+        if ending is Ending.NOTHING_FITS and not verdicts:
+            ending = Ending.IDLE
+        return Proceedings(
+            capacity, intake.demand, entitlements, verdicts, allocation.considered,
+            recorder.decided, ending,
+        )  # fmt: skip
+
+    def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
+        ledger = self._ledger
+        times_ms = [
+            ledger.pods.next_deadline_ms,
+            self._caches.publisher.next_deadline_ms,
+            *ledger.clusters.silent_at_ms.values(),
+        ]
+        if may_evict:
+            times_ms.append(next_release_ms(ledger))
+            for id_, time_ms in revocation_times_ms(ledger).items():
+                # One that was due and isn't mended waits for its pods' own deadlines.
+                if (
+                    time_ms > ledger.now_ms
+                    or ledger.nodes.overloaded_since_ms[id_] == ledger.now_ms
+                ):
+                    times_ms.append(time_ms)
+        for due_ms in times_ms:
+            if due_ms is not None:
+                recorder.wake_at(due_ms)

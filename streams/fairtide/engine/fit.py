@@ -1,0 +1,172 @@
+"""All that the engine caches about where a profile fits. None of it changes an answer."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from fairtide.engine.eligibility import Eligibility, Items, has_room
+from fairtide.engine.finder import Finder
+from fairtide.engine.shelves import Shelves
+from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.peers import Domain, domain_of
+from fairtide.ledger.pods import Pod
+from fairtide.ledger.profiles import Profile, packing_size
+from fairtide.model.policy import Policy
+from fairtide.model.shape import Shape
+
+_T = TypeVar("_T")
+
+
+def gang_domain(node: Node, label: str) -> Domain | None:
+    """The node's cluster and, if a gang has a uniform label, its value of that."""
+    return domain_of(node, label) if label else (node.cluster, "")
+
+
+class Fit:
+    """One profile, for the pods of one cluster (or for jobs)."""
+
+    def __init__(self, index: "FitIndex", profile: Profile, eligibility: Eligibility) -> None:
+        # No reference to the profile, so that this goes when its last pod does.
+        self.eligibility = eligibility
+        self._index = index
+        self._items, self._size = profile.items, profile.size
+        self._tolerations = profile.shape.tolerations
+        self._witness: Node | None = None
+        self._judged_at = -1
+        self._memos: dict[object, Any] = {}
+        self._memos_at = -1
+
+    def _finder(self, shelves: Shelves, items: Items, size: tuple[int, int, int]) -> Finder:
+        return Finder(shelves, self.eligibility, items, size, self._tolerations)
+
+    @cached_property
+    def now(self) -> Finder:
+        """Finds free room."""
+        return self._finder(self._index.now, self._items, self._size)
+
+    @cached_property
+    def soon(self) -> Finder:
+        """Finds room that leaving pods will free."""
+        return self._finder(self._index.soon, self._items, self._size)
+
+    @cached_property
+    def sliver(self) -> Finder:
+        """Finds nodes with a little of everything that the profile asks for."""
+        least = {name: 1 for name, _ in self._items}
+        size = packing_size(least, self._index.accelerators)
+        return self._finder(self._index.now, tuple(least.items()), size)
+
+    def could_fit(self) -> bool:
+        """Whether any node could hold such a pod when empty."""
+        journal = self._index.table.reshaped
+        if self._judged_at != journal.end:
+            eligible = self.eligibility.nodes
+            reshaped = None if self._witness else journal.since(self._judged_at)
+            candidates: Iterable[Node] = eligible if reshaped is None else reshaped
+            witness = self._witness
+            if not (witness in eligible and witness and has_room(witness.empty_room, self._items)):
+                self._witness = next(
+                    (
+                        n
+                        for n in candidates
+                        if n in eligible and has_room(n.empty_room, self._items)
+                    ),
+                    None,
+                )
+            self._judged_at = journal.end
+        return self._witness is not None
+
+    def copies_when_empty(self, label: str) -> Counter[Domain]:
+        """How many such pods each of a gang's possible domains could hold."""
+
+        def count() -> Counter[Domain]:
+            copies: Counter[Domain] = Counter()
+            for node in self.eligibility.nodes:
+                if domain := gang_domain(node, label):
+                    room = node.empty_room
+                    copies[domain] += max(min(room.get(r, 0) // a for r, a in self._items), 0)
+            return copies
+
+        return self.until_reshaped(("copies", label), count)
+
+    def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
+        """Remember something that depends only on the nodes' events."""
+        end = self._index.table.reshaped.end
+        if self._memos_at != end:
+            self._memos, self._memos_at = {}, end
+        if key not in self._memos:
+            self._memos[key] = work_out()
+        memo: _T = self._memos[key]
+        return memo
+
+
+class FitIndex:
+    """The caches for one table of nodes."""
+
+    def __init__(self, table: NodeTable, policy: Policy) -> None:
+        self.table = table
+        self.accelerators = policy.nodes.accelerators
+        self.now = Shelves(table, self.accelerators, soon=False)
+        self.soon = Shelves(table, self.accelerators, soon=True)
+        self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
+        self._eligibilities: WeakValueDictionary[object, Eligibility] = WeakValueDictionary()
+        self._latest: Eligibility | None = None  # kept alive between short-lived profiles
+        self._by_label: dict[str, dict[Domain, set[Node]]] = {}
+        self._by_value: dict[str, dict[str, list[Node]]] = {}
+        self._labels_at = -1
+
+    def of(self, pod: Pod) -> Fit:
+        """The cache for pods like this one."""
+        profile, cluster = pod.profile, pod.event.cluster
+        by_cluster = self._fits.get(profile)
+        if by_cluster is None:
+            by_cluster = self._fits[profile] = {}
+        fit = by_cluster.get(cluster)
+        if fit is None:
+            fit = by_cluster[cluster] = Fit(
+                self, profile, self._eligibility(profile.shape, cluster)
+            )
+        return fit
+
+    def any_leaving(self) -> bool:
+        """Whether any node has a pod that is leaving."""
+        self.soon.sync()
+        return bool(self.soon.places)
+
+    def domains(self, label: str) -> dict[Domain, set[Node]]:
+        """The nodes by cluster and value of a label, or by cluster alone."""
+        self._expire_labels()
+        if label not in self._by_label:
+            domains = self._by_label[label] = {}
+            for node in self.table.by_id.values():
+                if node.event is not None and (domain := gang_domain(node, label)):
+                    domains.setdefault(domain, set()).add(node)
+        return self._by_label[label]
+
+    def _expire_labels(self) -> None:
+        if self._labels_at != self.table.reshaped.end:
+            self._by_label, self._by_value, self._labels_at = {}, {}, self.table.reshaped.end
+
+    def _labelled(self, label: str, value: str) -> list[Node]:
+        self._expire_labels()
+        if label not in self._by_value:
+            by_value = self._by_value[label] = {}
+            for node in self.table.by_id.values():
+                if node.event is not None and label in node.event.labels:
+                    by_value.setdefault(node.event.labels[label], []).append(node)
+        return self._by_value[label].get(value, [])
+
+    def _eligibility(self, shape: Shape, cluster: str) -> Eligibility:
+        selector = tuple(sorted(shape.node_selector.items()))
+        key = (cluster, selector, shape.node_affinity, shape.tolerations)
+        eligibility = self._eligibilities.get(key)
+        if eligibility is None:
+            candidates: Iterable[Node] = self.table.by_id.values()
+            if selector:
+                candidates = self._labelled(*min(selector, key=lambda s: len(self._labelled(*s))))
+            eligibility = Eligibility(self.table, shape, cluster, candidates)
+            self._eligibilities[key] = eligibility
+        self._latest = eligibility
+        return eligibility

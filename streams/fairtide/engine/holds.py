@@ -1,0 +1,197 @@
+"""Holds: keeping nodes for a unit that smaller work would otherwise pass for ever."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+
+import msgspec
+
+from fairtide.engine.eligibility import has_room
+from fairtide.engine.entitlement import Entitlements
+from fairtide.engine.limits import Limits
+from fairtide.engine.neighbours import Neighbours, minds_neighbours
+from fairtide.engine.packing import Packer, Within
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.booking import book, unbook
+from fairtide.ledger.nodes import Node
+from fairtide.ledger.pods import Pod
+from fairtide.model.changes import Hold
+from fairtide.model.policy import HOUR_MS, MINUTE_MS, to_ms
+from fairtide.model.quantity import Amounts, add_amounts
+
+
+def _shortfall(pod: Pod, node: Node) -> int:
+    """How much of the pod's request the node has yet to free, in thousandths."""
+    return max(0, *(1000 - 1000 * node.soon[name] // amount for name, amount in pod.profile.items))
+
+
+class Holds:
+    """For one round."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        recorder: Recorder,
+        packer: Packer,
+        limits: Limits,
+        entitlements: Entitlements,
+    ) -> None:
+        self._ledger = ledger
+        self._holds = ledger.pods.holds
+        self._policy = ledger.policy.holds
+        self._recorder = recorder
+        self._packer = packer
+        self._limits = limits
+        self._entitlements = entitlements
+
+    def review(self, units: Mapping[str, Unit]) -> None:
+        """End the holds that have no more use. `units` has those that could run, by id."""
+        for index, (unit_id, hold) in enumerate(sorted(self._holds.items())):
+            unit = units.get(unit_id)
+            if unit is None:
+                self.end(unit_id, "hopeless" if self._ledger.pods_of_unit(unit_id) else "gone")
+            elif self._ledger.now_ms >= self._lapse_ms(hold):
+                self.end(unit_id, "timed-out")
+            elif index >= self._policy.max_holds or not self._can_succeed(unit, hold):
+                self.end(unit_id, "hopeless")
+
+    def _lapse_ms(self, hold: Hold) -> int:
+        return hold.since_ms + to_ms(self._policy.timeout_hours, HOUR_MS)
+
+    def ask_for_deadlines(self) -> None:
+        """A round is due when a hold times out."""
+        for hold in self._holds.values():
+            self._recorder.wake_at(self._lapse_ms(hold))
+
+    def _can_succeed(self, unit: Unit, hold: Hold) -> bool:
+        if unit.rank != hold.priority or self._entitlements.exceeded(unit.queue, unit.request):
+            return False
+        if self._limits.refusal(unit) or self._limits.excess(
+            unit.queue, unit.request, unit.request
+        ):
+            return False
+        nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
+        domains = self._packer.domains(unit)
+        return any(
+            (within is None or nodes <= set(within)) and self._nearest(unit, nodes)
+            for within in domains
+        )
+
+    def end(self, unit_id: str, why: str) -> None:
+        """End a hold."""
+        hold = self._holds[unit_id]
+        self._recorder.record(
+            msgspec.structs.replace(hold, round=self._ledger.round, nodes=(), ended=why)
+        )
+
+    def consider(self, unit: Unit) -> None:
+        """Give a hold to a unit that has just failed to fit, if it is due one."""
+        if not self._qualifies(unit):
+            return
+        waiting_since_ms = max(unit.seniority[0], *(pod.hold_lapsed_ms for pod in unit.pods))
+        due_ms = waiting_since_ms + to_ms(self._policy.wait_minutes, MINUTE_MS)
+        if self._ledger.now_ms < due_ms:
+            self._recorder.wake_at(due_ms)
+            return
+        domains = self._packer.domains(unit)
+        options = [option for within in domains if (option := self._nearest(unit, within))]
+        if options:
+            self._grant(unit, min(options)[1])
+
+    def _qualifies(self, unit: Unit) -> bool:
+        if unit.revocable or (unit.gang and not unit.whole) or unit.id in self._holds:
+            return False
+        if len(self._holds) >= self._policy.max_holds and not any(
+            hold.priority < unit.rank for hold in self._holds.values()
+        ):
+            return False
+        exceeded, queue = self._entitlements.exceeded, unit.queue
+        if exceeded(queue, unit.request) or exceeded(queue, queue.allocated):
+            return False
+        # Where nothing of use to it is free, nothing can be taken from under it either.
+        kinds = {pod.profile: pod for pod in unit.pods}.values()
+        slivers = (node for pod in kinds for node in self._packer.fits.of(pod).sliver.nodes())
+        return any(not self._packer.is_withheld(node, unit) for node in slivers)
+
+    def _grant(self, unit: Unit, node_ids: list[str]) -> None:
+        by_id = self._ledger.nodes.by_id
+        for holder in sorted({by_id[node_id].held_for for node_id in node_ids} - {""}):
+            self.end(holder, "outranked")
+        if len(self._holds) >= self._policy.max_holds:
+            least = min(self._holds.values(), key=lambda h: (h.priority, -h.since_ms, h.unit))
+            self.end(least.unit, "outranked")
+        self._recorder.record(
+            Hold(
+                round=self._ledger.round,
+                unit=unit.id,
+                name=unit.title,
+                queue=unit.queue.label,
+                priority=unit.rank,
+                since_ms=self._ledger.now_ms,
+                nodes=tuple(node_ids),
+            )
+        )
+
+    def _nearest(self, unit: Unit, within: Within) -> tuple[int, list[str]] | None:
+        """The nodes closest to holding the unit, after how far they are from it."""
+        members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
+        taken: defaultdict[Node, Amounts] = defaultdict(dict)
+        total: int | None = 0
+        for _, alike in groupby(members, key=lambda pod: pod.line):
+            shortfall = self._seat(unit, list(alike), within, taken)
+            if shortfall is None or total is None:
+                total = None
+                break
+            total += shortfall
+        node_ids = sorted({pod.node.id for pod in members if pod.node})
+        for pod in members:
+            if pod.node is not None:
+                unbook(self._ledger.nodes, pod)
+        return None if total is None else (total, node_ids)
+
+    def _seat(
+        self, unit: Unit, pods: list[Pod], within: Within, taken: defaultdict[Node, Amounts]
+    ) -> int | None:
+        """Book alike pods over the pods that run there now, to see where they would end up."""
+        sample = pods[0]
+        nodes: Iterable[Node] = self._packer.fits.of(sample).eligibility.nodes
+        if within is not None:
+            nodes = [node for node in within if node in nodes]
+        heap = [(_shortfall(sample, node), node.id, node) for node in nodes]
+        heapq.heapify(heap)
+        total = 0
+        for pod in pods:
+            while heap and not self._could_take(unit, pod, heap[0][-1], taken):
+                heapq.heappop(heap)
+            if not heap:
+                return None
+            shortfall, _, node = heap[0]
+            total += shortfall
+            book(self._ledger.nodes, pod, node)
+            add_amounts(taken[node], pod.profile.request)
+            heapq.heapreplace(heap, (_shortfall(sample, node), node.id, node))
+        return total
+
+    def _could_take(
+        self, unit: Unit, pod: Pod, node: Node, taken: defaultdict[Node, Amounts]
+    ) -> bool:
+        """Whether the pod could run on the node once Fairtide's other pods there have ended."""
+        room = dict(node.own_room_soon)
+        add_amounts(room, taken[node], -1)
+        if self._packer.is_withheld(node, unit) or not has_room(room, pod.profile.items):
+            return False
+        if not minds_neighbours(pod):
+            return True
+        neighbours = Neighbours(self._packer.fits, pod)
+        lasting = (
+            rival.queue is None or rival.node is not node or (rival.gang and rival.gang is pod.gang)
+            for rival in neighbours.conflicts(node)
+        )
+        return (
+            not any(lasting)
+            and neighbours.has_company(node, soon=True)
+            and neighbours.spreads_on(node)
+        )

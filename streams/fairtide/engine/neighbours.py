@@ -1,0 +1,138 @@
+"""The placement rules that depend on other pods: host ports, spread, affinity and anti-affinity."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fairtide.engine.fit import FitIndex
+from fairtide.ledger.nodes import Node
+from fairtide.ledger.peers import Domain, Domains, Watch, domain_of
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.selectors import repelling_taint, wants_node
+from fairtide.model.reasons import Exclusion
+from fairtide.model.shape import HostPort, Spread
+
+_ANY_ADDRESS = frozenset({"", "0.0.0.0"})
+
+
+def minds_neighbours(pod: Pod) -> bool:
+    """Whether other pods can keep this one off a node that has room."""
+    return bool(pod.watches or pod.terms or pod.profile.shape.host_ports)
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    return (one.port, one.protocol) == (other.port, other.protocol) and (
+        one.address == other.address or not _ANY_ADDRESS.isdisjoint((one.address, other.address))
+    )
+
+
+def _around(domains: Domains, node: Node, topology_key: str) -> set[Pod] | tuple[()]:
+    domain = domain_of(node, topology_key)
+    return domains.get(domain, ()) if domain else ()
+
+
+def _any_counts(pods: Iterator[Pod] | set[Pod] | tuple[()], soon: bool) -> bool:
+    return any(not soon or pod.presence is not Presence.LEAVING for pod in pods)
+
+
+class Neighbours:
+    """One pod's view of the others. With `soon`, leaving pods are taken as gone."""
+
+    def __init__(self, fits: FitIndex, pod: Pod) -> None:
+        self._fits = fits
+        self._pod = pod
+        self._counts: dict[tuple[Spread, str], tuple[Counter[Domain], int]] = {}
+        self._counted_at = -1
+
+    def exclusion(self, node: Node, *, soon: bool) -> Exclusion | None:
+        """Why the pod, which is on no node, can't join this one's."""
+        if _any_counts(self._port_conflicts(node), soon):
+            return Exclusion.HOST_PORT
+        if not self.spreads_on(node):
+            return Exclusion.SPREAD
+        if not self.has_company(node, soon=soon):
+            return Exclusion.POD_AFFINITY
+        if _any_counts(self._repulsions(node), soon):
+            return Exclusion.POD_ANTI_AFFINITY
+        return None
+
+    def conflicts(self, node: Node) -> set[Pod]:
+        """The pods, leaving or not, that can't run while this one runs on the node."""
+        return {*self._port_conflicts(node), *self._repulsions(node)} - {self._pod}
+
+    def _port_conflicts(self, node: Node) -> Iterator[Pod]:
+        ports = self._pod.profile.shape.host_ports
+        for other in node.port_users if ports else ():
+            if any(_clash(a, b) for a in ports for b in other.profile.shape.host_ports):
+                yield other
+
+    def _repulsions(self, node: Node) -> Iterator[Pod]:
+        pod = self._pod
+        for watch, topology_key in pod.terms.apart if pod.terms else ():
+            yield from _around(watch.located[topology_key], node, topology_key)
+        for watch in pod.watches:
+            for topology_key, domains in watch.repelling.items():
+                yield from _around(domains, node, topology_key)
+
+    def has_company(self, node: Node, *, soon: bool) -> bool:
+        """Whether the pod's affinity holds on the node."""
+        terms = self._pod.terms
+        if terms is None or terms.near is None:
+            return True
+        located, keys = terms.near.located, terms.near_keys
+        if not all(domain_of(node, key) for key in keys):
+            return False
+        if all(_any_counts(_around(located[key], node, key), soon) for key in keys):
+            return True
+        # The first of a set of pods that want each other has to be able to start.
+        return terms.near in self._pod.watches and not any(
+            cluster == node.cluster and _any_counts(pods, soon)
+            for key in keys
+            for (cluster, _), pods in located[key].items()
+        )
+
+    def spreads_on(self, node: Node) -> bool:
+        """Whether the pod on this node keeps every skew within its bound."""
+        pod = self._pod
+        for watch, rule in pod.terms.spread if pod.terms else ():
+            domain = domain_of(node, rule.topology_key)
+            if domain is None:
+                return False
+            counts, least = self._spread_counts(watch, rule, node.cluster)
+            if counts[domain] + (watch in pod.watches) - least > rule.max_skew:
+                return False
+        return True
+
+    def _spread_counts(
+        self, watch: Watch, rule: Spread, cluster: str
+    ) -> tuple[Counter[Domain], int]:
+        end = self._fits.table.changed.end
+        if self._counted_at != end:
+            self._counts, self._counted_at = {}, end
+        if (rule, cluster) not in self._counts:
+            nodes, domain_count = self._fits.of(self._pod).until_reshaped(
+                (rule, cluster), lambda: self._spread_nodes(rule, cluster)
+            )
+            counts = Counter(
+                domain
+                # Kubernetes counts no pod for an empty selector.
+                for domain, pods in (
+                    watch.located[rule.topology_key].items() if rule.selector else ()
+                )
+                for pod in pods
+                if pod.presence is Presence.STAYING and pod.node in nodes
+            )
+            all_used = len(counts) == domain_count >= rule.min_domains
+            self._counts[rule, cluster] = counts, min(counts.values()) if all_used else 0
+        return self._counts[rule, cluster]
+
+    def _spread_nodes(self, rule: Spread, cluster: str) -> tuple[set[Node], int]:
+        shape = self._pod.profile.shape
+        nodes = {
+            node
+            for node in self._fits.domains("").get((cluster, ""), ())
+            if node.event is not None
+            and all(each.topology_key in node.event.labels for each in shape.spread)
+            and not (rule.honor_node_affinity and not wants_node(shape, node.event))
+            and not (rule.honor_taints and repelling_taint(shape, node.event))
+        }
+        return nodes, len({domain_of(node, rule.topology_key) for node in nodes})

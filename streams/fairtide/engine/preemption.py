@@ -1,0 +1,65 @@
+"""Preemption: the best plan for a unit that doesn't fit, or none."""
+
+from fairtide.engine.claim import Claim
+from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.limits import Limits
+from fairtide.engine.packing import Packer, Within
+from fairtide.engine.sparing import Sparer
+from fairtide.engine.units import Unit
+from fairtide.engine.victims import Victims
+from fairtide.ledger import Ledger
+
+# A gang's domains are tried in order until this many have given a plan.
+_DOMAINS_COMPARED = 8
+
+
+class Preemptor:
+    """For one round."""
+
+    def __init__(
+        self, ledger: Ledger, packer: Packer, victims: Victims, limits: Limits, draft: Draft
+    ) -> None:
+        self.sparer = Sparer(packer.fits, draft, limits)
+        self._packer, self._victims, self._limits, self._draft = packer, victims, limits, draft
+        cap = ledger.policy.preemption.max_evictions_per_minute
+        self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
+
+    def plan(self, unit: Unit, domains: list[Within]) -> Plan | None:
+        """A plan that is booked in the draft, and none of whose victims can be spared."""
+        if not (unit.may_preempt and domains and self._victims.brackets(unit, unit.request)):
+            return None
+        if len(domains) == 1:
+            return self._claim(unit, domains[0])
+        harms: list[tuple[tuple[int, int, int], int]] = []
+        for index, within in enumerate(domains):
+            if plan := self._claim(unit, within):
+                victims = [eviction.pod for eviction in self._draft.in_force(plan)]
+                self._draft.undo(plan)
+                top_rank = max((pod.profile.rank for pod in victims), default=-(2**40))
+                work = sum(self._victims.work.own(pod) for pod in victims)
+                harms.append(((top_rank, work, len(victims)), index))
+                if len(harms) == _DOMAINS_COMPARED:
+                    break
+        return self._claim(unit, domains[min(harms)[1]]) if harms else None
+
+    def _claim(self, unit: Unit, within: Within) -> Plan | None:
+        plan = Claim(unit, within, self._packer, self._victims, self._limits, self._draft).run()
+        if plan is not None:
+            self.sparer.spare_own(plan.evictions)
+        return plan
+
+    @property
+    def over_budget(self) -> bool:
+        """Whether the draft passes the cap on evictions a minute."""
+        return self._budget is not None and self._draft.stopped_count > max(self._budget, 0)
+
+    def spare_around(self, plan: Plan) -> None:
+        """A kept plan may have freed more than it took, so earlier victims there may now stay."""
+        nodes = dict.fromkeys(eviction.node for eviction in plan.evictions)
+        earlier = [
+            eviction
+            for node in nodes
+            for eviction in self._draft.evicted_on[node].values()
+            if eviction.plan is not plan
+        ]
+        self.sparer.spare_with_gangs(earlier)

@@ -1,0 +1,107 @@
+"""The round's changes: each is written down and applied to the ledger in one step."""
+
+from typing import Any
+
+from fairtide.ledger import Ledger
+from fairtide.ledger.nodes import Node
+from fairtide.ledger.pods import Pod
+from fairtide.model.changes import Change, Decision, Kind, PodRef
+from fairtide.model.policy import SECOND_MS, to_ms
+from fairtide.model.quantity import PODS
+from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
+from fairtide.model.rows import PodState
+
+_MOST_DOUBLINGS = 40
+
+
+def reference(pod: Pod) -> PodRef:
+    """The pod as decisions name it."""
+    return PodRef(pod.id, pod.title)
+
+
+def _fullness(pod: Pod, node: Node) -> int:
+    """How much of the node is taken, in thousandths, in the pod's scarcest resource."""
+    most = 0
+    for name, _ in pod.profile.items:
+        if name != PODS and (allocatable := node.allocatable.get(name)):
+            most = max(most, 1000 - 1000 * max(node.soon[name], 0) // allocatable)
+    return most
+
+
+class Recorder:
+    """For one round. It also collects the times at which the next round is due."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.changes: list[Change] = []
+        self.decided: list[tuple[Kind, Pod]] = []
+        self.deadline_ms: int | None = None
+        self._ledger = ledger
+
+    def record(self, change: Change) -> None:
+        """Write a change down, and apply it."""
+        self.changes.append(change)
+        self._ledger.apply(change)
+
+    def wake_at(self, time_ms: int) -> None:
+        """Ask for a round at this time, or as soon as possible if it has come."""
+        time_ms = max(time_ms, self._ledger.now_ms + 1)
+        if self.deadline_ms is None or time_ms < self.deadline_ms:
+            self.deadline_ms = time_ms
+
+    def place(self, pod: Pod, plan: str, after: list[Pod], *, ready: bool) -> None:
+        """Decide that a pod goes where the draft has booked it."""
+        assert pod.node is not None
+        self._decide(
+            Kind.PLACED,
+            pod,
+            pod.node,
+            plan=plan,
+            ready=ready,
+            after=tuple(map(reference, after)),
+            score=_fullness(pod, pod.node),
+        )
+
+    def stop(
+        self, pod: Pod, node: Node, cause: Cause, plan: str = "", claimant: Pod | None = None
+    ) -> None:
+        """Decide that a pod is preempted, or that its placement is withdrawn."""
+        policy = self._ledger.policy
+        failure = cause in PLACEMENT_FAILURES
+        pending = pod.state is not PodState.CLAIMING
+        rules = policy.binding if failure else policy.preemption
+        earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
+        backoff_ms = min(
+            to_ms(rules.backoff_seconds, SECOND_MS) << min(earlier, _MOST_DOUBLINGS),
+            to_ms(rules.max_backoff_seconds, SECOND_MS),
+        )
+        self._decide(
+            Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN,
+            pod,
+            node,
+            plan=plan or (pod.plan if failure else ""),
+            reason=cause.value,
+            claimant=reference(claimant) if claimant else None,
+            pending=pending,
+            backoff_until_ms=self._ledger.now_ms + backoff_ms,
+        )
+
+    def _decide(self, kind: Kind, pod: Pod, node: Node, **particulars: Any) -> None:
+        event, profile, number = pod.event, pod.profile, self._ledger.round
+        decision = Decision(
+            round=number,
+            id=f"{number}-{len(self.decided)}",
+            kind=kind,
+            pod=pod.title,
+            uid=event.uid,
+            job=pod.is_job,
+            cluster=node.cluster,
+            node=node.name,
+            queue=event.queue,
+            priority=profile.priority,
+            priority_class=profile.shape.priority_class,
+            requests=profile.quantities,
+            gang=event.gang.name if event.gang else "",
+            **particulars,
+        )
+        self.decided.append((kind, pod))
+        self.record(decision)

@@ -1,0 +1,85 @@
+"""Nodes in the order of their room, so that the tightest fit is a binary search away."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from typing import NamedTuple
+
+from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.profiles import packing_size
+from fairtide.ledger.selectors import SOFT_EFFECT
+from fairtide.model.shape import Taint
+
+Slot = tuple[int, int, int, str, Node]  # free accelerators, CPU and memory; id; node
+
+
+class ShelfKind(NamedTuple):
+    """What makes pods prefer or shun a node, apart from its room."""
+
+    accelerated: bool
+    soft_taints: tuple[Taint, ...]
+
+
+class Shelf:
+    """The nodes of one kind, from the fullest."""
+
+    __slots__ = ("kind", "slots")
+
+    def __init__(self, kind: ShelfKind) -> None:
+        self.kind = kind
+        self.slots: list[Slot] = []
+
+
+class Shelves:
+    """All nodes by free room or, if `soon`, those with leaving pods by the room they will have."""
+
+    def __init__(self, table: NodeTable, accelerators: tuple[str, ...], *, soon: bool) -> None:
+        self.table = table
+        self.soon = soon
+        self.by_kind: dict[ShelfKind, Shelf] = {}
+        self.revision = 0  # rises when a shelf comes or goes
+        # A node's shelf and slot, and the allocatable from which the shelf was chosen.
+        self.places: dict[Node, tuple[Shelf, Slot, object]] = {}
+        self._accelerators = accelerators
+        self._position = -1
+
+    def room(self, node: Node) -> defaultdict[str, int]:
+        """The room by which these shelves are ordered."""
+        return node.soon if self.soon else node.free
+
+    def sync(self) -> None:
+        """Shelve again each node that changed."""
+        journal = self.table.changed
+        end = journal.end
+        if self._position == end:
+            return
+        changed = journal.since(self._position)
+        self._position = end
+        if changed is None:
+            changed = [*self.places, *self.table.by_id.values()]
+        # In journal order: a deleted node must leave before a new one with its id comes.
+        for node in dict.fromkeys(changed) if len(changed) > 1 else changed:
+            self._shelve(node)
+
+    def _shelve(self, node: Node) -> None:
+        place = self.places.pop(node, None)
+        if place is not None:
+            del place[0].slots[bisect_left(place[0].slots, place[1])]
+        if node.event is not None and (node.leaving or not self.soon):
+            shelf = place[0] if place and place[2] is node.allocatable else self._shelf_for(node)
+            slot = (*packing_size(self.room(node), self._accelerators), node.id, node)
+            insort(shelf.slots, slot)
+            self.places[node] = (shelf, slot, node.allocatable)
+        if place is not None and not place[0].slots:
+            del self.by_kind[place[0].kind]
+            self.revision += 1
+
+    def _shelf_for(self, node: Node) -> Shelf:
+        assert node.event is not None
+        kind = ShelfKind(
+            accelerated=packing_size(node.allocatable, self._accelerators)[0] > 0,
+            soft_taints=tuple(sorted(t for t in node.event.taints if t.effect == SOFT_EFFECT)),
+        )
+        if kind not in self.by_kind:
+            self.by_kind[kind] = Shelf(kind)
+            self.revision += 1
+        return self.by_kind[kind]

@@ -1,0 +1,120 @@
+"""Placements that haven't bound yet: when they may start, and when they are withdrawn.
+
+Only pods, nodes and gangs that this round touched can have changed, so only they are looked at.
+"""
+
+from collections.abc import Iterable
+
+from fairtide.engine.recorder import Recorder
+from fairtide.ledger import Ledger
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.nodes import Node
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.model.changes import Ready
+from fairtide.model.quantity import add_amounts
+from fairtide.model.reasons import Cause
+from fairtide.model.rows import PodState
+
+_UNBOUND = frozenset({PodState.CLAIMING, PodState.PLACED})
+
+
+def _is_unbound(pod: Pod) -> bool:
+    return pod.state in _UNBOUND and pod.presence is Presence.STAYING
+
+
+def _by_id(pods: Iterable[Pod]) -> list[Pod]:
+    return sorted(pods, key=lambda pod: pod.id)
+
+
+def keep_up(ledger: Ledger, recorder: Recorder) -> None:
+    """Withdraw what can't land any more, then let start what no longer waits for victims."""
+    doomed: dict[Pod, Cause] = {}
+    claimants: set[Pod] = set()
+    for node_id in ledger.nodes.touched:
+        if node := ledger.nodes.by_id.get(node_id):
+            doomed.update(_doomed_on(node))
+    for pod in ledger.pods.touched.values():
+        if pod.failed or pod.state in _UNBOUND:
+            if cause := _failure(ledger, pod):
+                doomed[pod] = cause
+            elif pod.state is PodState.CLAIMING:
+                claimants.add(pod)
+    gangs = ledger.pods.gangs.touched | {pod.gang for pod in doomed if pod.gang}
+    for gang in gangs:
+        claimants.update(pod for pod in gang.active if pod.state is PodState.CLAIMING)
+    cleared = _cleared(claimants - doomed.keys())
+    doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if not _has_room_now(pod)})
+    for gang in gangs:
+        doomed.update(_doomed_in(gang, doomed))
+    for pod in _by_id(doomed):
+        assert pod.node is not None
+        recorder.stop(pod, pod.node, doomed[pod])
+    for pod in _by_id(cleared - doomed.keys()):
+        recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
+
+
+def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
+    if pod.presence is not Presence.STAYING:
+        return None
+    if pod.failed:
+        return Cause.BIND_FAILED
+    if pod.state is PodState.PLACED:
+        overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
+        return Cause.BIND_OVERDUE if overdue else None
+    stayed = any(victim.presence is not Presence.LEAVING for victim in pod.after or ())
+    return Cause.VICTIMS_STAYED if stayed else None
+
+
+def _doomed_on(node: Node) -> dict[Pod, Cause]:
+    if node.event is None:
+        return {pod: Cause.NODE_GONE for pod in node.pods if _is_unbound(pod)}
+    if min(node.free.values(), default=0) >= 0:
+        return {}
+    room_now = _room_without_claimants(node)
+    return {
+        pod: Cause.NODE_OVERFULL
+        for pod in node.pods
+        if _is_unbound(pod)
+        and any(
+            (node.soon if pod.state is PodState.CLAIMING else room_now).get(name, 0) < 0
+            for name in pod.profile.request
+        )
+    }
+
+
+def _room_without_claimants(node: Node) -> dict[str, int]:
+    room = dict(node.free)
+    for pod in node.pods:
+        if pod.state is PodState.CLAIMING:
+            add_amounts(room, pod.profile.request)
+    return room
+
+
+def _cleared(claimants: set[Pod]) -> set[Pod]:
+    """Those whose victims, and whose gang's victims, are all gone."""
+    waiting_gangs = {pod.gang for pod in claimants if pod.after}
+    return {p for p in claimants if not p.after and (not p.gang or p.gang not in waiting_gangs)}
+
+
+def _has_room_now(pod: Pod) -> bool:
+    assert pod.node is not None
+    return pod.node.event is not None and all(
+        pod.node.free[name] >= 0 or _room_beside(pod, name) >= 0 for name in pod.profile.request
+    )
+
+
+def _room_beside(pod: Pod, resource: str) -> int:
+    """The node's room if only the claimants that still wait for victims are left out."""
+    assert pod.node is not None
+    waiting = (other for other in pod.node.pods if other.after)
+    return pod.node.free[resource] + sum(o.profile.request.get(resource, 0) for o in waiting)
+
+
+def _doomed_in(gang: Gang, doomed: dict[Pod, Cause]) -> dict[Pod, Cause]:
+    """A gang that can't reach its minimum any more gives up the placements that haven't bound."""
+    lost = sum(pod in doomed for pod in gang.active)
+    if gang.missing + lost <= 0:
+        return {}
+    return {
+        pod: Cause.GANG_WITHDRAWN for pod in gang.active if _is_unbound(pod) and pod not in doomed
+    }

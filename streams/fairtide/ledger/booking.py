@@ -1,0 +1,74 @@
+"""Booking: what a pod on a node counts against.
+
+These steps are exact inverses of each other and touch no row, so a round uses them to try a plan
+and take it back. `lifecycle.py` makes a booking part of the pod's state.
+"""
+
+from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.peers import locate
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.model.quantity import add_amounts
+
+
+def book(nodes: NodeTable, pod: Pod, node: Node) -> None:
+    """Put a pod that is on no node on this one, to stay."""
+    pod.node = node
+    node.pods.add(pod)
+    _count(nodes, pod, node, 1)
+
+
+def unbook(nodes: NodeTable, pod: Pod) -> None:
+    """Take a pod off its node."""
+    node = pod.node
+    assert node is not None
+    if pod.presence is not Presence.STAYING:
+        set_presence(nodes, pod, Presence.STAYING)
+    _count(nodes, pod, node, -1)
+    node.pods.remove(pod)
+    pod.node = None
+
+
+def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
+    """Change how a pod on a node counts."""
+    node, before = pod.node, pod.presence
+    assert node is not None
+    pod.presence = presence
+    if charge := (presence is Presence.STAYING) - (before is Presence.STAYING):
+        _charge(pod, charge)
+    if release := (presence is Presence.LEAVING) - (before is Presence.LEAVING):
+        (node.leaving.add if release > 0 else node.leaving.remove)(pod)
+        if pod.queue is None:
+            add_amounts(node.foreign_staying, pod.profile.request, -release)
+            nodes.recount(node)
+        else:
+            soon = node.soon
+            for name, amount in pod.profile.items:
+                soon[name] += amount * release
+            nodes.changed.note(node)
+
+
+def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
+    profile = pod.profile
+    if pod.queue is None:
+        add_amounts(node.foreign, profile.request, sign)
+        add_amounts(node.foreign_staying, profile.request, sign)
+        nodes.recount(node)
+    else:
+        free, soon = node.free, node.soon
+        for name, amount in profile.items:
+            change = amount * sign
+            free[name] -= change
+            soon[name] -= change
+        nodes.changed.note(node)
+        _charge(pod, sign)
+    if profile.shape.host_ports:
+        (node.port_users.add if sign > 0 else node.port_users.remove)(pod)
+    if pod.watches or pod.terms:
+        locate(pod, sign > 0)
+
+
+def _charge(pod: Pod, sign: int) -> None:
+    if pod.queue is not None:
+        pod.queue.charge(pod.profile, sign)
+    if pod.gang is not None:
+        (pod.gang.active.add if sign > 0 else pod.gang.active.remove)(pod)

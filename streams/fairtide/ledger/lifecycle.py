@@ -1,0 +1,187 @@
+"""A pod's life: how events, decisions and outcomes move it between states.
+
+from               on                               to
+waiting            placed                           claiming if not ready, else as on Ready
+claiming           Ready                            placed; a job is running at once
+any                seen bound (always wins)         running; preempted on that node stays so
+placed, withdrawn  outcome `bound`                  running
+claiming           withdrawn, or being deleted      waiting
+placed, running    withdrawn                        withdrawn
+placed, running    preempted                        preempted
+preempted          outcome `kept`                   running, or placed if it never bound
+preempted,
+withdrawn          outcome `stopped`                waiting, unless it was seen bound
+any                succeeded, failed or deleted     ended
+"""
+
+from fairtide.ledger.clock import Clock
+from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.pod_table import PodTable
+from fairtide.ledger.pods import Pod
+from fairtide.model.changes import Decision, Kind
+from fairtide.model.events import DEFAULT_CLUSTER, Outcome, OutcomeEvent, PodEvent, object_id
+from fairtide.model.policy import SECOND_MS, Policy, to_ms
+from fairtide.model.reasons import PLACEMENT_FAILURES
+from fairtide.model.rows import PodState
+from fairtide.model.state import Memory
+
+
+def bound_node_id(event: PodEvent) -> str:
+    """The id of the node that an event says the pod is bound to, if any."""
+    if not event.node:
+        return ""
+    return object_id(event.cluster or event.node_cluster or DEFAULT_CLUSTER, event.node)
+
+
+class Lifecycle:
+    """The transitions."""
+
+    def __init__(self, policy: Policy, clock: Clock, nodes: NodeTable, pods: PodTable) -> None:
+        self._clock = clock
+        self._nodes = nodes
+        self._pods = pods
+        self._immunity_ms = to_ms(policy.preemption.skip_kept_victim_seconds, SECOND_MS)
+
+    def observe(self, pod: Pod, previous: PodEvent | None) -> None:
+        """Follow what the pod's new event says of its binding."""
+        event = pod.event
+        node_id = bound_node_id(event)
+        was_bound_to = bound_node_id(previous) if previous else ""
+        # A job's events may repeat a node that it has since been preempted from.
+        if node_id and not (pod.is_job and node_id == was_bound_to):
+            node = self._nodes.get(node_id)
+            if pod.node is not node:
+                self._release(pod)
+            if pod.state is not PodState.PREEMPTED:
+                self._run(pod, node)
+        elif pod.node is not None and not node_id and self._loses_node(pod, bool(was_bound_to)):
+            self._release(pod)
+        if node_id and event.started_ms and pod.node and not (pod.is_job and pod.placement):
+            pod.started_ms = event.started_ms
+
+    def _loses_node(self, pod: Pod, was_bound: bool) -> bool:
+        if was_bound and not (pod.is_job and pod.placement):
+            return True  # as when its cluster is restored from a backup
+        claiming = pod.state is PodState.CLAIMING
+        return pod.queue is None or (claiming and bool(pod.event.terminating_ms))
+
+    def end(self, pod: Pod) -> None:
+        """The pod succeeded, failed or was deleted."""
+        self._release(pod)
+        self._pods.remove(pod)
+
+    def hear(self, pod: Pod, event: OutcomeEvent) -> None:
+        """Take an outcome, if it answers the pod's latest placement or ending."""
+        if pod.node is None:
+            return
+        state, seen_bound = pod.state, bool(pod.event.node) and not pod.is_job
+        if event.decision == pod.placement:
+            if event.outcome is Outcome.BOUND and not pod.is_job:
+                if state in {PodState.PLACED, PodState.WITHDRAWN}:
+                    self._run(pod, pod.node)
+            elif event.outcome is Outcome.FAILED:
+                pod.failed = state is (PodState.RUNNING if pod.is_job else PodState.PLACED)
+                self._pods.touch(pod)
+        elif event.decision == pod.ending:
+            if event.outcome is Outcome.STOPPED and not seen_bound:
+                self._pods.legacies.cancel(pod.id)
+                self._release(pod)
+            elif event.outcome is Outcome.KEPT and state is PodState.PREEMPTED:
+                self._keep(pod, bound=seen_bound or pod.started_ms is not None)
+
+    def _keep(self, pod: Pod, *, bound: bool) -> None:
+        assert pod.node is not None
+        self._pods.legacies.cancel(pod.id)
+        pod.immune_until_ms = self._clock.now_ms + self._immunity_ms
+        pod.ending = ""
+        if bound:
+            self._run(pod, pod.node)
+        else:
+            self._enter(pod, PodState.PLACED)
+
+    def apply(self, decision: Decision) -> None:
+        """Make a decision the pod's state."""
+        pod = self._pods.by_id[decision.pod_id]
+        node = self._nodes.get(object_id(decision.cluster, decision.node))
+        self._nodes.touch(node)
+        if decision.kind is Kind.PLACED:
+            self._place(pod, node, decision)
+            return
+        if decision.reason in PLACEMENT_FAILURES:
+            pod.failures += 1
+            pod.retry_ms = decision.backoff_until_ms
+        else:
+            pod.memory = Memory(
+                preemptions=pod.memory.preemptions + 1 if pod.memory else 1,
+                round=decision.round,
+                until_ms=decision.backoff_until_ms,
+            )
+        if not decision.pending:
+            self._release(pod)
+            return
+        pod.ending, pod.failed = decision.id, False
+        if decision.kind is Kind.WITHDRAWN:
+            self._enter(pod, PodState.WITHDRAWN)
+            return
+        self._enter(pod, PodState.PREEMPTED)
+        if decision.claimant is not None:
+            self._clock.note_eviction()
+        if pod.event.owner and not pod.is_job:
+            self._pods.legacies.bequeath(pod, self._clock.now_ms)
+
+    def _place(self, pod: Pod, node: Node, decision: Decision) -> None:
+        self._pods.move(pod, node)
+        pod.placement, pod.plan = decision.id, decision.plan
+        if decision.ready:
+            self.start(pod)
+        else:
+            self._enter(pod, PodState.CLAIMING)
+            self.await_victims(pod, [self._pods.by_id[victim.id] for victim in decision.after])
+
+    def await_victims(self, claimant: Pod, victims: list[Pod]) -> None:
+        """The claimant may not start until these are gone."""
+        claimant.after = set(victims)
+        for victim in victims:
+            if victim.claimants is None:
+                victim.claimants = set()
+            victim.claimants.add(claimant)
+
+    def start(self, pod: Pod) -> None:
+        """The placement is ready."""
+        assert pod.node is not None
+        self._stop_waiting_for_victims(pod)
+        if pod.is_job:
+            self._run(pod, pod.node)
+        else:
+            self._enter(pod, PodState.PLACED)
+
+    def _run(self, pod: Pod, node: Node) -> None:
+        self._stop_waiting_for_victims(pod)
+        self._pods.move(pod, node)
+        pod.ending, pod.failed = "", False
+        if pod.started_ms is None:
+            pod.started_ms = self._clock.now_ms
+        self._enter(pod, PodState.RUNNING)
+
+    def _release(self, pod: Pod) -> None:
+        self._stop_waiting_for_victims(pod)
+        for claimant in pod.claimants or ():
+            assert claimant.after is not None
+            claimant.after.remove(pod)
+            self._pods.touch(claimant)
+        self._pods.move(pod, None)
+        pod.claimants = pod.started_ms = None
+        pod.placement = pod.plan = pod.ending = ""
+        pod.failed, pod.immune_until_ms = False, 0
+        self._enter(pod, PodState.WAITING)
+
+    def _stop_waiting_for_victims(self, pod: Pod) -> None:
+        for victim in pod.after or ():
+            assert victim.claimants is not None
+            victim.claimants.remove(pod)
+        pod.after = None
+
+    def _enter(self, pod: Pod, state: PodState) -> None:
+        if pod.state is not state:
+            pod.state, pod.since_ms = state, self._clock.now_ms
+        self._pods.touch(pod)

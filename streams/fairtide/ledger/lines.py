@@ -1,0 +1,72 @@
+"""Lines: waiting pods that the rules can't tell apart, so that one verdict serves them all."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from sortedcontainers import SortedList
+
+from fairtide.model.shape import digest_of
+
+if TYPE_CHECKING:
+    from fairtide.ledger.gangs import Gang
+    from fairtide.ledger.peers import Watch
+    from fairtide.ledger.pods import Entry, Pod
+    from fairtide.ledger.profiles import Blocked, Profile
+    from fairtide.ledger.queues import Queue
+
+
+class LineKey(NamedTuple):
+    """All that a round reads of a waiting pod, apart from its age."""
+
+    queue: Queue
+    profile: Profile
+    cluster: str
+    namespace: str
+    gang: Gang | None
+    watches: tuple[Watch, ...]
+    restrained: bool  # it was preempted, and so takes only victims of lower priority
+    pause: Blocked | None
+    held_as: str  # a pod with a hold stands in a line of its own
+
+
+class Line:
+    """Never empty between rounds."""
+
+    __slots__ = ("_id", "blocked", "entries", "key")
+
+    def __init__(self, key: LineKey) -> None:
+        self.key = key
+        self.entries: SortedList[Entry] = SortedList()  # from the oldest
+        self.blocked = (
+            key.queue.problem
+            or key.profile.blocked
+            or key.queue.refusal(key.namespace, key.profile.shape.priority_class)
+            or key.pause
+        )
+        self._id = ""
+
+    @property
+    def id(self) -> str:
+        """The same on every machine."""
+        if not self._id:
+            key = self.key
+            self._id = digest_of(
+                (
+                    key.queue.label,
+                    key.profile.shape.key,
+                    key.cluster,
+                    key.namespace,
+                    key.gang.id if key.gang else "",
+                    [watch.key for watch in key.watches],
+                    key.restrained,
+                    key.pause,
+                    key.held_as,
+                )
+            )
+        return self._id
+
+    @property
+    def oldest(self) -> Pod:
+        """The pod at its head."""
+        return self.entries[0][-1]

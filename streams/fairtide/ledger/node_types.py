@@ -1,0 +1,83 @@
+"""Node types, which are nodes alike in taints and tracked labels, and the pool's capacity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from fairtide.model.events import NodeEvent
+from fairtide.model.policy import Policy
+from fairtide.model.quantity import PODS, Amounts, add_amounts
+from fairtide.model.shape import Taint, digest_of
+
+if TYPE_CHECKING:
+    from fairtide.ledger.nodes import Node
+
+
+@dataclass(slots=True, eq=False)
+class NodeType:
+    """Totals over the nodes of one type."""
+
+    id: str
+    taints: tuple[Taint, ...]
+    labels: dict[str, str]
+    capacity: Amounts = field(default_factory=dict)
+    open_capacity: Amounts = field(default_factory=dict)
+    cordoned_usage: Amounts = field(default_factory=dict)
+    nodes: int = 0
+    schedulable_nodes: int = 0
+
+
+class Share(NamedTuple):
+    """What one node adds to its type."""
+
+    type: NodeType
+    schedulable: bool
+    capacity: Amounts
+    shared: Amounts  # its open capacity or, if it takes no work, what Fairtide's pods hold there
+    counted_room: Amounts  # the `own_room` object that this was worked out from
+
+
+class NodeTypes:
+    """Kept up to date one node at a time."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.by_id: dict[str, NodeType] = {}
+        self.capacity: Amounts = {}  # what queues share
+        self.node_count = 0
+        self.revision = 0  # rises whenever any of the above changes
+        self._tracked_labels = policy.nodes.tracked_labels
+
+    def recount(self, node: Node) -> None:
+        """Replace what the node adds to its type and to the pool."""
+        old = node.share
+        if old is not None:
+            if old.schedulable and old.counted_room is node.own_room:
+                return
+            self._count(old, -1)
+        node.share = None
+        if node.event is not None:
+            room = node.own_room if node.schedulable else node.held_by_fairtide
+            shared = {name: amount for name, amount in room.items() if amount > 0 and name != PODS}
+            node_type = self._type_of(node.event)
+            node.share = Share(node_type, node.schedulable, node.stated, shared, node.own_room)
+            self._count(node.share, 1)
+
+    def _type_of(self, event: NodeEvent) -> NodeType:
+        taints = tuple(sorted(event.taints))
+        labels = {k: event.labels[k] for k in sorted(self._tracked_labels) if k in event.labels}
+        id_ = digest_of((taints, labels))[:12]
+        return self.by_id.setdefault(id_, NodeType(id_, taints, labels))
+
+    def _count(self, share: Share, sign: int) -> None:
+        node_type = share.type
+        node_type.nodes += sign
+        node_type.schedulable_nodes += sign * share.schedulable
+        add_amounts(node_type.capacity, share.capacity, sign)
+        total = node_type.open_capacity if share.schedulable else node_type.cordoned_usage
+        add_amounts(total, share.shared, sign)
+        add_amounts(self.capacity, share.shared, sign)
+        self.node_count += sign
+        self.revision += 1
+        if not node_type.nodes:
+            del self.by_id[node_type.id]

@@ -1,0 +1,172 @@
+"""The queue tree and what each queue holds."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fairtide.ledger.profiles import Blocked, Profile
+from fairtide.model.policy import Policy, QueuePolicy, queue_name_problem, quota_amounts
+from fairtide.model.quantity import PODS, Amounts
+from fairtide.model.reasons import Wait
+from fairtide.model.rows import PodState
+
+if TYPE_CHECKING:
+    from sortedcontainers import SortedList
+
+    from fairtide.ledger.gangs import Gang
+    from fairtide.ledger.lines import Line
+    from fairtide.ledger.pods import Entry
+
+    # A lane holds a queue's placed pods of one profile and gang, in the order they started.
+    Lanes = dict[tuple[Profile, Gang | None], SortedList[Entry]]
+
+# Pods can name a queue that also has children. They then compete as one more child, so named.
+OWN_PODS_SUFFIX = ".(own)"
+
+_IMPLICIT = QueuePolicy()
+_UNLISTED = QueuePolicy(weight=0)
+
+Totals = defaultdict[str, int]  # may hold zeros, and its order means nothing
+
+
+class Queue:
+    """A leaf, which pods name, or a parent, whose totals are its children's."""
+
+    __slots__ = (
+        "allocated", "by_class", "children", "label", "lanes", "limit", "lines", "name", "parent",
+        "path", "pod_counts", "policy", "problem", "reservation", "revision", "revocable", "usage",
+    )  # fmt: skip
+
+    def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
+        self.label = label  # as pods write it
+        self.name = label  # unique in the tree
+        self.policy = policy
+        self.problem = problem  # why no pod of it can start
+        self.reservation = quota_amounts(policy.reservation)
+        self.limit = quota_amounts(policy.limit)
+        self.parent: Queue | None = None
+        self.children: list[Queue] = []  # by name
+        self.path: tuple[Queue, ...] = (self,)  # from the root's child down to itself
+        self.allocated: Totals = defaultdict(int)
+        # Leaves only:
+        self.revocable: Totals = defaultdict(
+            int
+        )  # the part of `allocated` that revocable pods hold
+        self.by_class: dict[tuple[int, str], Totals] = {}  # by priority and priority class
+        self.usage: Amounts = {}
+        self.pod_counts: Counter[PodState] = Counter()
+        self.lines: set[Line] = set()
+        self.lanes: dict[int, Lanes] = {}  # by rank
+        self.revision = 0  # rises when an input or recorded change touches it
+
+    def charge(self, profile: Profile, sign: int) -> None:
+        """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""
+        by_class = self.by_class.get(profile.class_key)
+        if by_class is None:
+            by_class = self.by_class[profile.class_key] = defaultdict(int)
+        accounts = [by_class, *[queue.allocated for queue in self.path]]
+        if profile.revocable:
+            accounts.append(self.revocable)
+        for name, amount in profile.items:
+            change = amount * sign
+            for account in accounts:
+                account[name] += change
+        if not by_class[PODS]:
+            del self.by_class[profile.class_key]
+
+    def refusal(self, namespace: str, priority_class: str) -> Blocked | None:
+        """Why this leaf, or an ancestor, doesn't admit such a pod."""
+        for queue in self.path:
+            namespaces, classes = queue.policy.namespaces, queue.policy.priority_classes
+            if namespaces is not None and namespace not in namespaces:
+                return Blocked(Wait.NOT_ADMITTED, f"{queue.name} omits namespace {namespace}")
+            if classes is not None and priority_class and priority_class not in classes:
+                return Blocked(Wait.NOT_ADMITTED, f"{queue.name} omits class {priority_class}")
+        return None
+
+
+class QueueTree:
+    """The policy's queues, and those that pods name."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._listed = policy.queues
+        self._listed_parents = {name.rpartition(".")[0] for name in self._listed}
+        self.root = Queue("", _IMPLICIT)
+        self.leaves = {
+            name: Queue(name, queue)
+            for name, queue in self._listed.items()
+            if name not in self._listed_parents
+        }
+        self.all: list[Queue] = []  # parents before their children, siblings by name
+        self.revision = 0  # rises when the tree changes form
+        self.has_limits = any(queue.limit for queue in self._listed.values())
+        self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
+        self._link()
+        self._stale = False
+
+    def leaf(self, label: str) -> Queue:
+        """The leaf for a pod's queue label. It joins the tree at the next `settle`."""
+        leaf = self.leaves.get(label)
+        if leaf is None:
+            if problem := queue_name_problem(label):
+                leaf = Queue(label, _UNLISTED, Blocked(Wait.INVALID, problem))
+            elif self._listed:
+                leaf = Queue(label, _UNLISTED, Blocked(Wait.UNKNOWN_QUEUE, label))
+            else:
+                leaf = Queue(label, _IMPLICIT)
+            self.leaves[label] = leaf
+            self._stale = True
+        return leaf
+
+    def grow(self) -> None:
+        """Join new leaves to the tree."""
+        if self._stale:
+            self._link()
+            self._stale = False
+
+    def prune(self, leaves: set[Queue]) -> None:
+        """Of these leaves, drop those that only pods named and that have none left."""
+        for leaf in leaves:
+            if not leaf.pod_counts.total() and self._listed.get(leaf.label) is not leaf.policy:
+                del self.leaves[leaf.label]
+                self._stale = True
+        self.grow()
+
+    def _link(self) -> None:
+        self.root = Queue("", _IMPLICIT)
+        parents = {"": self.root}
+        for leaf in self.leaves.values():
+            if leaf.problem is None:
+                self._parent(leaf.label.rpartition(".")[0], parents)
+        for label, leaf in self.leaves.items():
+            shadowed = label in parents
+            leaf.name = label + OWN_PODS_SUFFIX if shadowed else label
+            under = label if shadowed else "" if leaf.problem else label.rpartition(".")[0]
+            leaf.parent = parents[under]
+            leaf.parent.children.append(leaf)
+        self.all = list(self._descend(self.root, ()))
+        for leaf in self.leaves.values():
+            for ancestor in leaf.path[:-1]:
+                for name, amount in leaf.allocated.items():
+                    ancestor.allocated[name] += amount
+        self.toward_statics = {}
+        for static in (queue for queue in self.all if queue.policy.static):
+            for parent, child in zip((self.root, *static.path), static.path, strict=False):
+                self.toward_statics.setdefault(parent, set()).add(child)
+        self.revision += 1
+
+    def _parent(self, name: str, parents: dict[str, Queue]) -> Queue:
+        if name not in parents:
+            queue = parents[name] = Queue(name, self._listed.get(name, _IMPLICIT))
+            queue.parent = self._parent(name.rpartition(".")[0], parents)
+            queue.parent.children.append(queue)
+        return parents[name]
+
+    def _descend(self, parent: Queue, path: tuple[Queue, ...]) -> Iterator[Queue]:
+        parent.children.sort(key=lambda queue: (queue.name, queue.label))
+        for queue in parent.children:
+            queue.path = (*path, queue)
+            yield queue
+            yield from self._descend(queue, queue.path)

@@ -1,0 +1,103 @@
+"""Label selectors, node affinity and tolerations, as Kubernetes defines them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from fairtide.model.events import NodeEvent
+from fairtide.model.shape import NodeTerm, Requirement, Shape, Taint, Toleration
+
+SOFT_EFFECT = "PreferNoSchedule"
+CORDON = Taint("node.kubernetes.io/unschedulable")
+
+_SET_OPERATORS = frozenset({"In", "NotIn", "Exists", "DoesNotExist"})
+_NODE_OPERATORS = _SET_OPERATORS | {"Gt", "Lt"}
+_NAME_FIELD = "metadata.name"
+_INTEGER = re.compile(r"[-+]?\d{1,19}", re.ASCII)
+
+
+def _compares(value: str | None, requirement: Requirement) -> bool:
+    texts = (value or "", *requirement.values)
+    if len(texts) != 2 or not all(map(_INTEGER.fullmatch, texts)):
+        return False
+    left, right = map(int, texts)
+    return left > right if requirement.operator == "Gt" else left < right
+
+
+def _passes(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    value = labels.get(requirement.key)
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" | "Lt":
+            return _compares(value, requirement)
+    # Only a running pod's anti-affinity gets here, and keeping away is the safe reading.
+    return True
+
+
+def selects(selector: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
+    """Whether the labels pass every requirement."""
+    return all(_passes(requirement, labels) for requirement in selector)
+
+
+def _term_selects(term: NodeTerm, node: NodeEvent) -> bool:
+    return (
+        bool(term.labels or term.fields)
+        and selects(term.labels, node.labels)
+        and selects(term.fields, {_NAME_FIELD: node.name})
+    )
+
+
+def wants_node(shape: Shape, node: NodeEvent) -> bool:
+    """Whether the node passes the shape's node selector and node affinity."""
+    return shape.node_selector.items() <= node.labels.items() and all(
+        any(_term_selects(term, node) for term in affinity.terms)
+        for affinity in shape.node_affinity
+    )
+
+
+def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
+    """Whether any toleration covers the taint."""
+    return any(
+        toleration.effect in {"", taint.effect}
+        and toleration.key in {"", taint.key}
+        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        for toleration in tolerations
+    )
+
+
+def repelling_taint(shape: Shape, node: NodeEvent) -> Taint | None:
+    """The first taint that keeps the shape off the node."""
+    for taint in node.taints:
+        if taint.effect != SOFT_EFFECT and not tolerates(shape.tolerations, taint):
+            return taint
+    return None
+
+
+def _pod_requirements(shape: Shape) -> Iterator[Requirement]:
+    for term in (*shape.pod_affinity, *shape.pod_anti_affinity):
+        yield from term.selector or ()
+        yield from term.namespace_selector or ()
+    for spread in shape.spread:
+        yield from spread.selector or ()
+
+
+def unknown_constraints(shape: Shape) -> Iterator[str]:
+    """What the shape asks for that these rules can't evaluate."""
+    for affinity in shape.node_affinity:
+        for term in affinity.terms:
+            for requirement in (*term.labels, *term.fields):
+                if requirement.operator not in _NODE_OPERATORS:
+                    yield f"node affinity operator {requirement.operator!r}"
+            yield from (f"node field {f.key!r}" for f in term.fields if f.key != _NAME_FIELD)
+    for requirement in _pod_requirements(shape):
+        if requirement.operator not in _SET_OPERATORS:
+            yield f"label selector operator {requirement.operator!r}"
+    for toleration in shape.tolerations:
+        if toleration.operator not in {"", "Equal", "Exists"}:
+            yield f"toleration operator {toleration.operator!r}"

@@ -1,0 +1,107 @@
+"""A ledger as a list of records, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from fairtide.ledger.gangs import gang_id
+from fairtide.model.changes import Figure, Hold, Overload
+from fairtide.model.events import (
+    KIND_OF_EVENT,
+    ControlEvent,
+    GroupEvent,
+    NamedEvent,
+    PolicyEvent,
+    SyncEvent,
+    object_id,
+)
+from fairtide.model.policy import parse_policy_document
+from fairtide.model.rows import PodState
+from fairtide.model.state import ClockState, GangRecord, Legacy, PodRecord, StateRecord, Tombstone
+
+if TYPE_CHECKING:
+    from fairtide.ledger.ledger import Ledger
+
+
+def id_of(event: NamedEvent) -> str:
+    """The id of the object that an event describes."""
+    if isinstance(event, GroupEvent):
+        return gang_id(event.cluster, event.namespace, event.name)
+    return object_id(event.cluster, event.name)
+
+
+def dump(ledger: Ledger) -> Iterator[StateRecord]:
+    """Each record comes after those that it refers to, apart from a claimant's victims."""
+    yield ledger.clock.record()
+    yield ledger.policy_event
+    if ledger.control is not None:
+        yield ledger.control
+    yield from ledger.versions.dump()
+    nodes, pods = ledger.nodes, ledger.pods
+    for table in (*ledger.objects.values(), nodes.figures):
+        yield from (table[id_] for id_ in sorted(table))
+    for id_, since_ms in sorted(nodes.overloaded_since_ms.items()):
+        node = nodes.by_id[id_]
+        yield Overload(round=ledger.round, cluster=node.cluster, node=node.name, since_ms=since_ms)
+    yield from (pods.by_id[id_].record() for id_ in sorted(pods.by_id))
+    yield from pods.legacies.dump()
+    yield from pods.gangs.dump()
+    yield from (pods.holds[unit] for unit in sorted(pods.holds))
+
+
+def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
+    """Replace the ledger's state with a dump's. Everything in it is left touched."""
+    claimants: list[PodRecord] = []
+    for record in records:
+        if isinstance(record, PodRecord):
+            _restore_pod(ledger, record)
+            if record.state is PodState.CLAIMING:
+                claimants.append(record)
+        elif isinstance(record, ClockState | PolicyEvent | ControlEvent | SyncEvent):
+            _restore_setting(ledger, record)
+        elif isinstance(record, Tombstone):
+            ledger.versions.restore(record)
+        elif isinstance(record, Legacy):
+            ledger.pods.legacies.restore(record)
+        elif isinstance(record, GangRecord):
+            _restore_gang(ledger, record)
+        elif isinstance(record, Hold | Figure | Overload):
+            ledger.apply(record)
+        else:
+            ledger.put(KIND_OF_EVENT[type(record)], id_of(record), record)
+    by_id = ledger.pods.by_id
+    for record in claimants:
+        claimant = by_id[object_id(record.event.cluster, record.event.uid)]
+        ledger.lifecycle.await_victims(claimant, [by_id[id_] for id_ in record.after])
+
+
+def _restore_setting(
+    ledger: Ledger, record: ClockState | PolicyEvent | ControlEvent | SyncEvent
+) -> None:
+    if isinstance(record, ClockState):
+        ledger.clock.restore(record)
+    elif isinstance(record, PolicyEvent):
+        ledger.policy_event = record
+        ledger.clear(parse_policy_document(record.document))
+    elif isinstance(record, ControlEvent):
+        ledger.control = record
+    else:
+        ledger.versions.sync(record)
+        ledger.review_clusters()
+
+
+def _restore_pod(ledger: Ledger, record: PodRecord) -> None:
+    event = record.event
+    pod = ledger.pods.add(object_id(event.cluster, event.uid), event, may_inherit=False)
+    pod.restore(record)
+    if record.node:
+        ledger.pods.move(pod, ledger.nodes.get(record.node))
+
+
+def _restore_gang(ledger: Ledger, record: GangRecord) -> None:
+    gangs = ledger.pods.gangs
+    gang = gangs.get(record.id)
+    gang.broken_since_ms = record.broken_since_ms
+    for success in record.succeeded:
+        gangs.restore_success(gang, success)
