@@ -1,0 +1,79 @@
+"""`fairtide plan`: one round on Kubernetes objects, changing nothing."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.output import Format, OutputOption, note, print_json, time_option_ms
+from fairtide.cli.plan_result import Plan, make_plan
+from fairtide.cli.plan_tables import print_plan
+from fairtide.formats.documents import STANDARD_INPUT
+from fairtide.formats.fields import near_name
+from fairtide.formats.manifests import read_manifests
+from fairtide.formats.policy_file import read_policy
+from fairtide.model.errors import InputError
+
+
+def plan(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            readable=False,
+            help="Nodes, pods and related objects, as JSON or YAML; - is standard input.",
+        ),
+    ],
+    policy_file: Annotated[
+        Path | None,
+        typer.Option("--policy", metavar="FILE", readable=False, help="Queues and other settings."),
+    ] = None,
+    now: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="The round's time, such as 2027-01-31T09:30:00Z; UTC if it has no zone. "
+            "By default, the present.",
+        ),
+    ] = None,
+    node: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Show how this node's reclaimable capacity is found."),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show long lists in full. JSON always does.")
+    ] = False,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Show what one round would place, preempt and leave waiting. Nothing is changed.
+
+    \b
+    kubectl get nodes,pods,namespaces,pv,pvc -A -o json | fairtide plan -
+    """
+    if [str(path) for path in (*files, policy_file)].count(STANDARD_INPUT) > 1:
+        raise InputError("standard input (-) can be read only once")
+    now_ms = time_option_ms("--now", now) if now else time.time_ns() // 1_000_000
+    policy = read_policy(policy_file)
+    if node is not None and not policy.reclaim.enabled:
+        raise InputError(
+            "--node shows reclaim, which needs `reclaim: {enabled: true}` in the policy"
+        )
+    manifests = read_manifests(files, now_ms=now_ms, policy=policy)
+    result = make_plan(manifests.events, policy, now_ms)
+    if node is not None:
+        _check_node(result, node)
+    for text in manifests.notes:
+        note(text)
+    if output is Format.JSON:
+        print_json(result)
+    else:
+        print_plan(result, node=node, everything=everything)
+
+
+def _check_node(result: Plan, name: str) -> None:
+    names = [node.name for node in result.nodes]
+    if name not in names:
+        near = near_name(name, names, 0.6)
+        hint = f"; did you mean {near}?" if near else ""
+        raise InputError(f"--node: the files have no node {name!r}{hint}")

@@ -1,0 +1,256 @@
+"""One round's outcome, gathered from the engine's changes and rows. It is also `plan`'s JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from fairtide.engine import Engine
+from fairtide.engine.explain import Excluded, PodExplanation, explain_pod
+from fairtide.engine.reclaim import Arithmetic, reclaim_arithmetic
+from fairtide.formats.times import format_time
+from fairtide.ledger import Ledger
+from fairtide.model.changes import Decision, Hold, Kind
+from fairtide.model.errors import InputError
+from fairtide.model.events import NamedEvent, PodEvent, PolicyEvent, object_id
+from fairtide.model.policy import Policy
+from fairtide.model.quantity import Quantities, format_ratio, parse_quantity, units_per_whole
+from fairtide.model.rows import (
+    AtPriority,
+    LineRow,
+    NodeRow,
+    NodeTypeRow,
+    PodRow,
+    PodState,
+    QueueRow,
+    QueueUsage,
+    Report,
+    Row,
+    ShareRow,
+    Waiters,
+)
+from fairtide.model.shape import Taint
+
+_RowT = TypeVar("_RowT", bound=Row)
+_EntryT = TypeVar("_EntryT", bound=msgspec.Struct)
+
+
+class Placed(msgspec.Struct, kw_only=True):
+    """A pod that would be bound, once the pods in `after` are gone."""
+
+    pod: str
+    node: str
+    queue: str
+    priority: int
+    requests: Quantities
+    gang: str
+    score: int
+    ready: bool
+    after: list[str]
+
+
+class Preempted(msgspec.Struct, kw_only=True):
+    """A pod that would be evicted. A revoked one has no claimant."""
+
+    pod: str
+    node: str
+    queue: str
+    priority: int
+    requests: Quantities
+    gang: str
+    reason: str
+    claimant: str | None
+
+
+class Waiting(msgspec.Struct, kw_only=True):
+    """A pod that would still wait. Its excluded and fitting nodes add up to all nodes."""
+
+    pod: str
+    queue: str
+    reason: str
+    detail: str
+    requests: Quantities
+    excluded: tuple[Excluded, ...]
+    fitting_nodes: int
+    matching_node_types: tuple[str, ...]
+
+
+class Queue(msgspec.Struct, kw_only=True):
+    """A queue's entitlement when the round started, and all else when it ended."""
+
+    name: str
+    parent: str
+    leaf: bool
+    weight: float
+    reservation: Quantities
+    limit: Quantities
+    entitlement: Quantities
+    slack_entitlement: Quantities
+    non_slack_entitlement: Quantities
+    fair_share: float
+    adjusted_fair_share: float
+    actual_share: float
+    allocated: Quantities
+    allocated_by_priority: tuple[AtPriority, ...]
+    usage: Quantities
+    demand: Quantities
+    pods: dict[str, int]
+    placed: tuple[AtPriority, ...]
+    preempted: tuple[AtPriority, ...]
+    considered: int
+    waiting: tuple[Waiters, ...]
+
+
+class Node(msgspec.Struct, kw_only=True):
+    """A node when the round ended."""
+
+    name: str
+    node_type: str
+    schedulable: bool
+    allocatable: Quantities
+    available: Quantities
+    allocated: tuple[AtPriority, ...]
+    held_by_others: Quantities
+    usage: tuple[QueueUsage, ...]
+    pods: dict[str, int]
+    taints: tuple[Taint, ...]
+    labels: dict[str, str]
+    held_for: str
+    reclaimable: Quantities | None
+    zones: dict[str, Quantities]
+    reclaim: Arithmetic | None  # with reclaim on
+
+
+class NodeType(msgspec.Struct, kw_only=True):
+    """Nodes alike in taints and tracked labels."""
+
+    id: str
+    taints: tuple[Taint, ...]
+    labels: dict[str, str]
+    capacity: Quantities
+    open_capacity: Quantities
+    cordoned_usage: Quantities
+    nodes: int
+    schedulable_nodes: int
+
+
+class Held(msgspec.Struct, kw_only=True):
+    """Nodes that would be kept for a pod or gang that has waited long."""
+
+    name: str
+    queue: str
+    priority: int
+    nodes: list[str]
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """What one round would do."""
+
+    time: str
+    placed: list[Placed]
+    preempted: list[Preempted]
+    waiting: list[Waiting]
+    holds: list[Held]
+    queues: list[Queue]
+    nodes: list[Node]
+    node_types: list[NodeType]
+    report: Report
+
+
+def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: int) -> Plan:
+    """Decide one round on a ledger that holds only these events."""
+    ledger = Ledger()
+    engine = Engine(ledger)
+    ledger.begin_round(1, now_ms)
+    ledger.fold(PolicyEvent(time_ms=now_ms, document=policy.document()))
+    for event in events:
+        try:
+            ledger.fold(event)
+        except InputError as error:
+            raise InputError(f"{event.name}: {error}") from None
+    result = engine.decide(refresh=True)
+    rows = result.rows
+    decisions = [change for change in result.changes if isinstance(change, Decision)]
+    shares = {row.name: row for row in _rows(rows, ShareRow)}
+    queues = sorted(_rows(rows, QueueRow), key=lambda row: row.name.split("."))
+    nodes = sorted(_rows(rows, NodeRow), key=lambda row: row.name)
+    return Plan(
+        time=format_time(now_ms),
+        placed=[
+            _entry(Placed, each, after=[victim.pod for victim in each.after])
+            for each in decisions
+            if each.kind is Kind.PLACED
+        ],
+        preempted=[
+            _entry(Preempted, each, claimant=each.claimant.pod if each.claimant else None)
+            for each in decisions
+            if each.kind is Kind.PREEMPTED
+        ],
+        waiting=list(_waiting(ledger, rows)),
+        holds=[
+            _entry(Held, hold, nodes=[node.partition("/")[2] for node in hold.nodes])
+            for hold in result.changes
+            if isinstance(hold, Hold) and hold.nodes
+        ],
+        queues=[_queue(row, shares.get(row.name)) for row in queues],
+        nodes=[_node(ledger, row) for row in nodes],
+        node_types=[_entry(NodeType, row) for row in _rows(rows, NodeTypeRow)],
+        report=result.report,
+    )
+
+
+def _rows(rows: Sequence[Row], kind: type[_RowT]) -> Iterator[_RowT]:
+    return (row for row in rows if isinstance(row, kind) and not row.deleted)
+
+
+def _entry(kind: type[_EntryT], source: object, **given: object) -> _EntryT:
+    """A struct whose fields, unless given, are the source's of the same name."""
+    copied = {name: getattr(source, name) for name in kind.__struct_fields__ if name not in given}
+    return kind(**copied, **given)
+
+
+def _waiting(ledger: Ledger, rows: Sequence[Row]) -> Iterator[Waiting]:
+    lines = {row.id: row for row in _rows(rows, LineRow)}
+    explained: dict[str, PodExplanation] = {}
+    pods = (row for row in _rows(rows, PodRow) if row.state is PodState.WAITING)
+    for pod in sorted(pods, key=lambda row: row.pod):
+        shape = ledger.pods.by_id[pod.id].event.shape
+        if pod.line not in explained:
+            explained[pod.line] = explain_pod(ledger, pod.id)
+        yield _entry(
+            Waiting,
+            explained[pod.line],
+            pod=pod.pod,
+            queue=pod.queue,
+            reason=lines[pod.line].reason,
+            detail=lines[pod.line].detail,
+            requests=shape.requests if shape else {},
+        )
+
+
+def _queue(row: QueueRow, share: ShareRow | None) -> Queue:
+    share = share or ShareRow(round=row.round, name=row.name)
+    non_slack = {}
+    for name, quantity in share.entitlement.items():
+        rest = parse_quantity(quantity) - parse_quantity(share.slack_entitlement.get(name, "0"))
+        non_slack[name] = format_ratio(name, *(rest * units_per_whole(name)).as_integer_ratio())
+    return _entry(
+        Queue,
+        row,
+        entitlement=share.entitlement,
+        slack_entitlement=share.slack_entitlement,
+        non_slack_entitlement=non_slack,
+        fair_share=share.fair_share,
+        adjusted_fair_share=share.adjusted_fair_share,
+        actual_share=share.actual_share,
+    )
+
+
+def _node(ledger: Ledger, row: NodeRow) -> Node:
+    reclaims = ledger.policy.reclaim.enabled
+    return _entry(
+        Node,
+        row,
+        zones={zone.name: zone.resources for zone in row.zones},
+        reclaim=reclaim_arithmetic(ledger, object_id(row.cluster, row.name)) if reclaims else None,
+    )
