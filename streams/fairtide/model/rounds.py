@@ -45,7 +45,7 @@ class RoundRecord(msgspec.Struct, frozen=True, kw_only=True):
     inputs: tuple[InputSpan, ...]  # every input topic, each starting where the last round ended
     input_digest: str
     schemas_end: int  # writer schemas from this offset on were unknown to the round
-    decided: bool  # false if it only folded part of a backlog
+    decided: bool  # false if it read only part of a backlog, and so placed and preempted nothing
     refresh: bool  # it wrote every queue, share, node-type and line row
     report: Report
     decisions: Tally  # every change, not only `Decision`s

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Self
 
-from fairtide.engine import ENGINE_REVISION, Engine, RoundResult
+from fairtide.engine import ENGINE_REVISION, Engine
 from fairtide.ledger import Ledger
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, encode, encode_all
@@ -30,7 +30,7 @@ from fairtide.model.rounds import (
     round_hash,
     tally_of,
 )
-from fairtide.model.rows import Report, Row
+from fairtide.model.rows import Row
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,17 @@ class State:
         snapshot: bool = False,
         decide: bool = True,
     ) -> Step:
-        """Fold the inputs in topic order, decide, and encode."""
+        """Fold the inputs in topic order, decide, and encode.
+
+        Without `decide`, nothing is placed or preempted, and the next round is due at once.
+        """
         number = self.ledger.round + 1
         started_ns = perf_counter_ns()
         self.ledger.begin_round(number, now_ms)
         rejects = self._fold(number, inputs, schemas_end)
         folded_ns = perf_counter_ns()
-        result = self._decide(refresh) if decide else self._defer()
+        self._engine = self._engine or Engine(self.ledger)
+        result = self._engine.decide(refresh=refresh, fold_only=not decide)
         decided_ns = perf_counter_ns()
         values = {
             Topic.DECISIONS: encode_all(result.changes),
@@ -113,14 +117,14 @@ class State:
             input_digest=input_digest(inputs),
             schemas_end=schemas_end,
             decided=decide,
-            refresh=refresh and decide,
+            refresh=refresh,
             report=result.report,
             decisions=tally_of(values[Topic.DECISIONS]),
             rows=tally_of(values[Topic.LEDGER]),
             rejects=tally_of(values[Topic.REJECTS]),
             snapshot=snapshot_tally,
             snapshot_records=snapshot_records,
-            next_deadline_ms=result.next_deadline_ms,
+            next_deadline_ms=result.next_deadline_ms if decide else self.ledger.now_ms,
         )
         encoded = encode(record)
         self.last, self.hash = record, round_hash(encoded)
@@ -175,17 +179,6 @@ class State:
                         Reject(round=number, topic=topic.value, offset=offset, cause=cause)
                     )
         return rejects
-
-    def _decide(self, refresh: bool) -> RoundResult:
-        self._engine = self._engine or Engine(self.ledger)
-        return self._engine.decide(refresh=refresh)
-
-    def _defer(self) -> RoundResult:
-        """End a round without deciding. The next is due at once."""
-        self.ledger.finish_round([])
-        self._engine = None
-        now_ms = self.ledger.now_ms
-        return RoundResult(changes=[], rows=[], report=Report(), next_deadline_ms=now_ms, work={})
 
 
 def _spans(starts: Mapping[Topic, int], inputs: Inputs) -> tuple[InputSpan, ...]:

@@ -1,0 +1,289 @@
+import json
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from fairtide.engine import Engine
+from fairtide.log.codec import Codec, encode
+from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.memory import MemoryLog
+from fairtide.log.rounds import BadRound, RoundReader, find_round, find_snapshot
+from fairtide.log.schemas import header_of
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision
+from fairtide.model.events import PolicyEvent
+from fairtide.model.policy import parse_policy
+from fairtide.model.rounds import SchemaRecord
+from fairtide.model.rows import NodeRow, PodRow
+from fairtide.processors import scheduler as scheduler_module
+from fairtide.processors import step as step_module
+from fairtide.processors.replica import Replica
+from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.step import State
+from fairtide.sdk import Pool
+from support.pools import end, foreign_pod, job, node, send, settle
+
+
+@pytest.fixture
+def log():
+    return MemoryLog()
+
+
+@pytest.fixture
+def kafka_log(kafka, pool):
+    with closing(KafkaLog(KafkaSettings(kafka.brokers, pool), create=True)) as log:
+        yield log
+
+
+def lead(log, **settings):
+    return Scheduler(log, lambda: 1_000, **settings)
+
+
+def placed(steps):
+    changes = [change for step in steps for change in step.changes]
+    return [each.uid for each in changes if isinstance(each, Decision) and each.kind == "placed"]
+
+
+def churn(log, scheduler, numbers):
+    for number in numbers:
+        send(log, node("n"), job(f"j{number}"), end(f"j{number - 3}"))
+        settle(scheduler)
+
+
+def assert_replays(log):
+    with closing(RoundReader(log)) as reader:
+        state = State(reader.codec)
+        reader.codec.refresh()
+        for whole in reader.read():
+            assert state.redo(whole.record, reader.inputs(whole.record)).hash == whole.hash
+        assert state.last
+
+
+def without(log, topic, offset, instead=None):
+    """A copy of the log in which one record is removed or changed."""
+    copy = MemoryLog()
+    for each in Topic:
+        values = [record.value for record in log.read(each)]
+        if each is topic:
+            values[offset : offset + 1] = [instead] if instead else []
+        copy.append(each, list(map(Message, values)))
+    return copy
+
+
+def test_an_idle_pool_writes_nothing(log):
+    scheduler = lead(log)
+    assert scheduler.step() is None
+    send(log, node("n"), job("a"))
+    assert placed(settle(scheduler)) == ["a"]
+    spans = [log.span(topic) for topic in Topic]
+    assert scheduler.step(0.01) is None
+    assert lead(log).step() is None
+    assert [log.span(topic) for topic in Topic] == spans
+
+
+def test_a_step_hands_over_exactly_what_it_committed(log):
+    send(log, node("n"), job("a"))
+    log.append(Topic.JOBS, [Message(b"garbage")])
+    step = lead(log).step()
+    (whole,) = RoundReader(log).read()
+    assert (whole.record, whole.hash) == (step.record, step.hash)
+    assert (whole.changes(), whole.rows(), whole.rejects()) == (
+        step.changes,
+        step.rows,
+        step.rejects,
+    )
+
+
+def test_a_deadline_brings_a_round_without_input(log):
+    now_ms = 1_000
+    scheduler = Scheduler(log, lambda: now_ms)
+    document = parse_policy({"round": {"max_jobs_per_round": 1}}).document()
+    send(log, PolicyEvent(time_ms=1, document=document), node("n"), job("a"), job("b"))
+    assert placed(settle(scheduler)) == ["a"]
+    now_ms = scheduler.next_deadline_ms
+    assert placed(settle(scheduler)) == ["b"]
+
+
+def test_a_rejects_cause_never_echoes_a_large_payload(log):
+    send(log, PolicyEvent(time_ms=1, document=json.dumps({"k" * 10_000: 1})))
+    (reject,) = lead(log).step().rejects
+    assert (reject.topic, reject.offset, len(reject.cause)) == ("policy", 0, 300)
+
+
+def test_a_backlog_is_read_to_its_end_before_anything_is_placed(log):
+    send(log, *(node(f"n{index}") for index in range(8)), job("a"))
+    send(log, *(foreign_pod(f"f{index}", on=f"n{index}") for index in range(7)))
+    steps = settle(lead(log, max_batch_records=3))
+    assert [step.record.decided for step in steps] == [False] * 5 + [True]
+    assert [(each.uid, each.node) for step in steps for each in step.changes] == [("a", "n7")]
+    assert_replays(log)
+
+
+def test_a_backlogs_nodes_and_pods_all_get_their_rows(log):
+    send(log, node("n1"), node("n2"), *(job(name, cpu="9") for name in "abcde"))
+    rows = [row for step in settle(lead(log, max_batch_records=2)) for row in step.rows]
+    assert {row.name for row in rows if isinstance(row, NodeRow)} == {"n1", "n2"}
+    assert {row.id for row in rows if isinstance(row, PodRow)} == {f"/{name}" for name in "abcde"}
+
+
+def test_a_leader_that_dies_within_a_backlog_leaves_a_round_due(log):
+    send(log, node("n"), job("a"), job("b"))
+    assert not lead(log, max_batch_records=2).step().record.decided
+    assert placed(settle(lead(log))) == ["a", "b"]
+
+
+def test_a_flood_of_jobs_puts_off_deciding_only_for_a_while(log):
+    scheduler = lead(log, max_batch_records=2)
+    send(log, node("n"))
+    settle(scheduler)
+    send(log, job("a"), *(end(f"e{index}") for index in range(100)))
+    assert placed(scheduler.step() for _ in range(10)) == ["a"]
+
+
+def test_recovery_gives_the_same_ledger_without_deciding(log, monkeypatch):
+    first = lead(log)
+    churn(log, first, range(5))
+    log.append(Topic.NODES, [Message(b"garbage")])
+    churn(log, first, range(5, 10))
+    with monkeypatch.context() as patch:
+        patch.delattr(Engine, "decide")
+        second = lead(log)
+    assert list(second.ledger.dump()) == list(first.ledger.dump())
+    churn(log, second, range(10, 12))
+    assert_replays(log)
+
+
+def test_recovery_needs_nothing_from_before_the_latest_snapshot(log):
+    first = lead(log, min_snapshot_work=40)
+    churn(log, first, range(42))
+    latest = next(RoundReader(log, find_snapshot(log)).read())
+    assert latest.record.number > 30
+    assert_replays(log)
+    log.trim(Topic.ROUNDS, latest.offset)
+    for topic, span in latest.envelope.spans.items():
+        log.trim(Topic(topic), span.start)
+    for span in latest.record.inputs:
+        log.trim(Topic(span.topic), span.end)
+    assert list(lead(log).ledger.dump()) == list(first.ledger.dump())
+
+
+def test_a_new_engine_revision_starts_with_a_snapshot(log, monkeypatch):
+    churn(log, lead(log), range(3))
+    for module in (step_module, scheduler_module):
+        monkeypatch.setattr(module, "ENGINE_REVISION", 999)
+    (step,) = settle(lead(log))
+    assert (step.record.engine_revision, step.record.snapshot.count) == (999, 1)
+
+
+def test_a_standby_keeps_following_and_takes_over(log):
+    first, standby = lead(log, min_snapshot_work=20), Replica(log)
+    for number in range(8):
+        churn(log, first, [number])
+        standby.catch_up()
+        assert list(standby.state.ledger.dump()) == list(first.ledger.dump())
+    churn(log, first, [8])
+    second = lead(log, replica=standby)
+    send(log, job("last"))
+    with pytest.raises(Fenced):
+        first.step()
+    with pytest.raises(LogError, match="has stopped"):
+        first.step()
+    assert placed(settle(second)) == ["last"]
+    assert_replays(log)
+
+
+def test_a_schema_registered_too_late_changes_no_verdict(log):
+    text = (
+        '{"name":"fairtide.NodeEvent","type":"record","fields":'
+        '[{"name":"time_ms","type":"long"},{"name":"name","type":"string"}]}'
+    )
+    scheduler, message = lead(log), Message(header_of(text) + b"\x02\x02n")
+    log.append(Topic.NODES, [message])
+    assert "not in the schemas topic" in scheduler.step().rejects[0].cause
+    log.append(Topic.SCHEMAS, [Message(encode(SchemaRecord(text)))])
+    log.append(Topic.NODES, [message])
+    assert scheduler.step().record.report.nodes == 1
+    assert list(lead(log).ledger.dump()) == list(scheduler.ledger.dump())
+    assert_replays(log)
+
+
+def test_nobody_leads_on_a_history_that_was_changed(log):
+    churn(log, lead(log), range(4))
+    decision = Codec().decode(list(log.read(Topic.DECISIONS))[1].value)
+    changes = {
+        "round 2: its inputs are not": (Topic.JOBS, 2, encode(job("other"))),
+        "round 2: its messages in decisions": (
+            Topic.DECISIONS,
+            1,
+            encode(replace(decision, node="x")),
+        ),
+        "round 3: a record can't be read": (Topic.ROUNDS, 2, b"garbage"),
+        "round 2: its record is missing": (Topic.ROUNDS, 1),
+    }
+    for cause, change in changes.items():
+        with pytest.raises(BadRound, match=cause):
+            lead(without(log, *change))
+
+
+def test_a_round_is_found_by_its_number(log):
+    churn(log, lead(log), range(7))
+    assert [find_round(log, number) for number in (0, 1, 4, 7, 8, 99)] == [0, 0, 3, 6, 7, 7]
+
+
+class Tearing:
+    """A log on which, when asked, a stray abort lands just before a round's record is written."""
+
+    def __init__(self, log):
+        self.tear = False
+        self._log = log
+
+    def __getattr__(self, name):
+        return getattr(self._log, name)
+
+    def lead(self):
+        self._writer = self._log.lead()
+        return self
+
+    def stage(self, batch):
+        return self._writer.stage(batch)
+
+    def commit(self, batch):
+        if self.tear:
+            self._writer.close()
+            self._writer = self._log.lead()
+        return self._writer.commit(batch)
+
+    def close(self):
+        self._writer.close()
+
+
+def test_torn_rounds_on_kafka_are_void_and_decided_once_more(kafka_log):
+    tearing = Tearing(kafka_log)
+    for name in "ab":  # round 1 has a snapshot, and round 2 hasn't
+        send(kafka_log, node("n"), job(name))
+        tearing.tear = True
+        with closing(lead(tearing)) as torn, pytest.raises(CommitUnknown, match="torn"):
+            torn.step()
+        assert name not in [
+            each.decisions[0].uid for each in Pool(kafka_log).rounds(1, follow=False)
+        ]
+        with closing(lead(kafka_log)) as scheduler:
+            assert placed(settle(scheduler)) == [name]
+    for start, expected in {1: [(1, "a"), (2, "b")], 2: [(2, "b")]}.items():
+        rounds = Pool(kafka_log).rounds(start, follow=False)
+        assert [(each.number, *(d.uid for d in each.decisions)) for each in rounds] == expected
+    assert_replays(kafka_log)
+
+
+def test_a_round_of_fifty_thousand_decisions_commits_on_kafka(kafka_log):
+    send(kafka_log, *(node(f"n{index}", cpu="100") for index in range(500)))
+    send(kafka_log, *(job(f"j{index}") for index in range(50_000)))
+    with closing(lead(kafka_log, max_batch_records=60_000)) as scheduler:
+        step = scheduler.step()
+    assert len(step.changes) == 50_000
+    assert step.record.snapshot.count > 1
+    (whole,) = RoundReader(kafka_log).read()
+    assert whole.record == step.record
