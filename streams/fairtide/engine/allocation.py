@@ -60,7 +60,7 @@ class Allocation:
         self._displaced = False
 
     def run(self, before_revocable: Callable[[], None]) -> None:
-        """Decide the round's placements and preemptions."""
+        """Draft the round's placements and preemptions."""
         units = list(self._intake.units())
         if self._ledger.pods.holds:
             self._holds.review({unit.id: unit for unit in units})
@@ -199,5 +199,8 @@ class Allocation:
         if draft.placed and (self.hit_round_limit or self._displaced):
             retry_ms = to_ms(ledger.policy.round.retry_seconds, SECOND_MS)
             self._recorder.wake_at(ledger.now_ms + retry_ms)
-        seal(draft, self._fits, self._recorder, ledger.round)
         self._holds.ask_for_deadlines()
+
+    def seal(self) -> None:
+        """Record what was drafted."""
+        seal(self._draft, self._fits, self._recorder, self._ledger.round)

@@ -12,9 +12,10 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.release import next_release_ms, release_broken_gangs
 from fairtide.engine.reporting import Proceedings, RowWriter, report
 from fairtide.engine.revocation import revocation_times_ms, revoke
-from fairtide.engine.upkeep import keep_up
+from fairtide.engine.upkeep import keep_up, let_start
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
+from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
 from fairtide.model.changes import Change
 from fairtide.model.events import Mode
@@ -79,8 +80,8 @@ class Engine:
             self._row_writer = RowWriter()
         recorder = Recorder(ledger)
         may_evict = ledger.mode is Mode.RUNNING and not fold_only
-        self._keep_house(recorder, may_evict=may_evict)
-        proceedings = self._allocate(recorder, fold_only=fold_only)
+        cleared = self._keep_house(recorder, may_evict=may_evict)
+        proceedings = self._allocate(recorder, cleared, fold_only=fold_only)
         rows = self._row_writer.rows(ledger, proceedings)
         round_report = report(ledger, proceedings)
         work = {
@@ -93,14 +94,14 @@ class Engine:
             recorder.wake_at(ledger.now_ms)
         return RoundResult(recorder.changes, rows, round_report, recorder.deadline_ms, work)
 
-    def _keep_house(self, recorder: Recorder, *, may_evict: bool) -> None:
+    def _keep_house(self, recorder: Recorder, *, may_evict: bool) -> set[Pod]:
         ledger, caches = self._ledger, self._caches
         ledger.settle()
         caches.publisher.review(recorder)
-        keep_up(ledger, recorder)
+        cleared = keep_up(ledger, recorder)
         ledger.settle()
         if not may_evict:
-            return
+            return cleared
         release_broken_gangs(ledger, recorder)
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
@@ -111,8 +112,9 @@ class Engine:
                 revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
             ledger.settle()
             caches.publisher.review(recorder)
+        return cleared
 
-    def _allocate(self, recorder: Recorder, *, fold_only: bool) -> Proceedings:
+    def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
         intake = Intake(ledger, caches.fits)
         capacity, costs, entitlements = caches.shares(intake)
@@ -128,6 +130,8 @@ class Engine:
             allocation.run(before_revocable=lambda: caches.publisher.review(recorder))
             otherwise = NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
+        let_start(ledger, cleared, recorder)
+        allocation.seal()
         ledger.settle()
         caches.publisher.review(recorder)
         ledger.settle()

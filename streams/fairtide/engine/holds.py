@@ -91,8 +91,7 @@ class Holds:
         """Give a hold to a unit that has just failed to fit, if it is due one."""
         if not self._qualifies(unit):
             return
-        waiting_since_ms = max(unit.seniority[0], *(pod.hold_lapsed_ms for pod in unit.pods))
-        due_ms = waiting_since_ms + to_ms(self._policy.wait_minutes, MINUTE_MS)
+        due_ms = unit.seniority[0] + to_ms(self._policy.wait_minutes, MINUTE_MS)
         if self._ledger.now_ms < due_ms:
             self._recorder.wake_at(due_ms)
             return
@@ -107,6 +106,9 @@ class Holds:
         if len(self._holds) >= self._policy.max_holds and not any(
             hold.priority < unit.rank for hold in self._holds.values()
         ):
+            return False
+        lapsed_round = max([pod.hold_lapsed_round for pod in unit.pods])
+        if lapsed_round and self._ledger.clock.progress_round <= lapsed_round:
             return False
         exceeded, queue = self._entitlements.exceeded, unit.queue
         if exceeded(queue, unit.request) or exceeded(queue, queue.allocated):

@@ -26,8 +26,8 @@ def _by_id(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: pod.id)
 
 
-def keep_up(ledger: Ledger, recorder: Recorder) -> None:
-    """Withdraw what can't land any more, then let start what no longer waits for victims."""
+def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
+    """Withdraw what can't land any more. Returns the claimants whose victims are all gone."""
     doomed: dict[Pod, Cause] = {}
     claimants: set[Pod] = set()
     for node_id in ledger.nodes.touched:
@@ -49,8 +49,14 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> None:
     for pod in _by_id(doomed):
         assert pod.node is not None
         recorder.stop(pod, pod.node, doomed[pod])
-    for pod in _by_id(cleared - doomed.keys()):
-        recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
+    return cleared - doomed.keys()
+
+
+def let_start(ledger: Ledger, cleared: set[Pod], recorder: Recorder) -> None:
+    """Tell claimants to start, unless the round has since taken their room for others."""
+    for pod in _by_id(cleared):
+        if pod.state is PodState.CLAIMING and pod.node is not None:
+            recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
 
 
 def _failure(ledger: Ledger, pod: Pod) -> Cause | None:

@@ -303,7 +303,7 @@ class Ledger:
             self.pods.holds[hold.unit] = hold
         for pod in self.pods_of_unit(hold.unit):
             if hold.ended == "timed-out":
-                pod.hold_lapsed_ms = self.now_ms
+                pod.hold_lapsed_round = self.round
             self.pods.touch(pod)
 
     def pods_of_unit(self, unit: str) -> Iterable[Pod]:

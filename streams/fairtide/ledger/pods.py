@@ -36,7 +36,7 @@ class Pod:
 
     __slots__ = (  # noqa: RUF023
         "id", "event", "state", "since_ms", "age_ms", "node", "started_ms", "placement", "plan",
-        "ending", "after", "failed", "failures", "retry_ms", "immune_until_ms", "hold_lapsed_ms",
+        "ending", "after", "failed", "failures", "retry_ms", "immune_until_ms", "hold_lapsed_round",
         "memory",
         "profile", "presence", "queue", "gang", "terms", "watches", "claimants",
         "line", "lane", "entry", "due_ms", "counted",
@@ -58,7 +58,7 @@ class Pod:
         self.failures = 0
         self.retry_ms = 0
         self.immune_until_ms = 0
-        self.hold_lapsed_ms = 0
+        self.hold_lapsed_round = 0
         self.memory: Memory | None = None
 
         self.profile = profile
@@ -125,7 +125,7 @@ class Pod:
             failures=self.failures,
             retry_ms=self.retry_ms,
             immune_until_ms=self.immune_until_ms,
-            hold_lapsed_ms=self.hold_lapsed_ms,
+            hold_lapsed_round=self.hold_lapsed_round,
             memory=self.memory,
         )
 
@@ -135,5 +135,8 @@ class Pod:
         self.started_ms = record.started_ms
         self.placement, self.plan, self.ending = record.placement, record.plan, record.ending
         self.failed, self.failures, self.retry_ms = record.failed, record.failures, record.retry_ms
-        self.immune_until_ms, self.hold_lapsed_ms = record.immune_until_ms, record.hold_lapsed_ms
+        self.immune_until_ms, self.hold_lapsed_round = (
+            record.immune_until_ms,
+            record.hold_lapsed_round,
+        )
         self.memory = record.memory

@@ -75,7 +75,7 @@ class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
     failures: int = 0
     retry_ms: int = 0  # not placed before then
     immune_until_ms: int = 0  # not a victim before then
-    hold_lapsed_ms: int = 0
+    hold_lapsed_round: int = 0  # its hold timed out; it gets no other until the pool moves on
     memory: Memory | None = None
 
 
