@@ -1,4 +1,4 @@
-# Three nodes, on which a sweep holds every GPU when two other teams arrive. Try:
+# Three nodes, on which a sweep holds every GPU when other teams arrive. Try:
 #   fairtide plan examples/cluster.yaml --policy examples/policy.yaml
 apiVersion: v1
 kind: NodeList
@@ -36,7 +36,7 @@ items:
     spec: {schedulerName: fairtide, nodeName: gpu-2, containers: *two-gpus}
     status: *running
 
-  # Production takes back the GPUs that it reserved.
+  # Serving outranks the sweep.
   - metadata: {name: serve, namespace: web, labels: {fairtide.io/queue: production}}
     spec: {schedulerName: fairtide, priorityClassName: serving, containers: *two-gpus}
 

@@ -162,6 +162,15 @@ ALIAS_TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n i
         ("NAME   STATUS\nn1     Ready\n", "expected a Kubernetes object"),
         ("queues: {}\n", "line 1: this is no Kubernetes object"),
         (b"kind: Pod\n\xff\n", "line 2: this is not UTF-8 text"),
+        (
+            r'["\ud83d\ude00", "\\ud800", "\ud800"]',
+            "line 1, column 30: not valid JSON: this is half",
+        ),
+        ("", "it holds no Kubernetes object"),
+        (
+            "a:\xa0b\nkind: Pod\n",
+            "line 2: not valid YAML: this line or the one before has a no-break",
+        ),
         ("[" * 100_000, "values nest too deeply"),
         ("a: " + "[" * 150 + "]" * 150, "line 1: values may nest at most 100 deep"),
         (ALIAS_TOWER, "line 100: values may nest at most 100 deep"),

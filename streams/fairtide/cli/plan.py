@@ -20,7 +20,7 @@ def plan(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             readable=False,
             help="Nodes, pods and related objects, as JSON or YAML; - is standard input.",
         ),
@@ -65,6 +65,8 @@ def plan(
         _check_node(result, node)
     for text in manifests.notes:
         note(text)
+    if not now and any(each.reclaim and "stale" in each.reclaim.cause for each in result.nodes):
+        note("some usage is stale by the present time; --now plans for when the files were saved")
     if output is Format.JSON:
         print_json(result)
     else:

@@ -60,7 +60,7 @@ def _print_some(
 
 
 def _names(names: Sequence[str], most: int | None, listed: int = _LISTED_NAMES) -> str:
-    if most is None or len(names) <= listed:
+    if most is None or len(names) <= listed + 1:
         return ", ".join(names)
     return f"{', '.join(names[:listed])} and {len(names) - listed:,} more"
 
@@ -95,7 +95,12 @@ def _print_preempted(preempted: list[Preempted], most: int | None) -> None:
 def _why(pod: Waiting) -> str:
     why = Wait(pod.reason).sentence + (f" ({pod.detail})" if pod.detail else "")
     if pod.reason in (Wait.NO_NODE_FITS, Wait.NEVER_FITS) and pod.excluded:
-        counts = (f"{each.nodes:,} {each.reason} {each.detail}".strip() for each in pod.excluded)
+        counts = [
+            f"{each.nodes:,} {each.reason}" + (f" ({each.detail})" if each.detail else "")
+            for each in pod.excluded
+        ]
+        if pod.fitting_nodes:
+            counts.append(f"{pod.fitting_nodes:,} would take this pod alone")
         why += f". Nodes: {'; '.join(counts)}"
     return why
 

@@ -14,6 +14,7 @@ MAX_YAML_BYTES = 128 * MEBIBYTE
 STANDARD_INPUT = "-"
 
 _NOT_SPACE = re.compile(r"\S")
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
 _OPENS_AS_JSON = re.compile(r"\s*[{\[]")
 
 
@@ -96,6 +97,10 @@ def _parse_json(text: str) -> list[Any]:
             decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str)
             raise InputError(_repeated_key(decoder.raw_decode(text, start.start())[0])) from None
         documents.append(document)
+    # Python reads half of a surrogate pair, but nothing can write it.
+    for escape in _ESCAPE.finditer(text) if "\\u" in text else ():
+        if escape[1]:
+            raise json.JSONDecodeError("this is half of a character", text, escape.start())
     return documents
 
 

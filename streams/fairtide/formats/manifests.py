@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from fairtide.formats.documents import file_name
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
@@ -48,7 +49,11 @@ def read_manifests(
     """
     origin = Origin(cluster=cluster, jobs=jobs, source=source)
     with _collector_paused():
-        found = [each for path in paths for each in find_objects(path)]
+        files = [(file_name(path), find_objects(path)) for path in paths]
+        found = [each for _, objects in files for each in objects]
+        empty = [f"{name}: it holds no Kubernetes object" for name, objects in files if not objects]
+        if empty and not found:
+            raise InputError(empty[0])
         used = _each_once(each for each in found if each.used)
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
         references = References()
@@ -56,11 +61,11 @@ def read_manifests(
         for each in used:
             try:
                 events += _events(each, origin, now_ms, references)
-            except (InputError, UnicodeError) as error:
+            except InputError as error:
                 raise each.error(error) from None
         _age_in_file_order(events, now_ms)
     notes = [*_skipped_notes(found), *_node_notes(events), *_pod_notes(events, references, policy)]
-    return Manifests(events, notes)
+    return Manifests(events, empty + notes)
 
 
 @contextmanager
@@ -145,8 +150,6 @@ def _skipped_notes(found: list[Found]) -> Iterator[str]:
         yield f"skipped kinds that Fairtide doesn't use: {kinds}"
     if workloads := sorted(_WORKLOADS & skipped.keys()):
         yield f"only pods are read, not the {' or '.join(workloads)} that would create them"
-    if not found:
-        yield "the files hold no Kubernetes object"
 
 
 def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:

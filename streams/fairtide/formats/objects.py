@@ -83,6 +83,7 @@ def _within(found: Found, inherited: Object) -> Iterator[Found]:
     kind = raw.get("kind") or inherited.get("kind")
     if not kind or not isinstance(kind, str):
         raise found.error("this is no Kubernetes object: it has no `kind`")
+    kind = kind.strip()
     api_version = str(raw.get("apiVersion") or inherited.get("apiVersion") or "")
     if kind.lower().endswith("list") and "items" in raw:
         if not isinstance(raw["items"] or [], list):

@@ -61,7 +61,8 @@ def _typed(value: Any, kind: inspect.Type, path: str) -> Any:
 
 def _typed_mapping(value: Any, kind: inspect.StructType | inspect.DictType, path: str) -> Any:
     if not isinstance(value, dict):
-        raise InputError(f"{path or 'the policy'}: expected keys and values, as in `key: value`")
+        written = repr(value[:60]) if isinstance(value, str) else "a list"
+        raise InputError(f"{path or 'the policy'}: expected keys and values, not {written}")
     if isinstance(kind, inspect.DictType):
         kinds = dict.fromkeys(value, kind.value_type)
     else:

@@ -140,8 +140,13 @@ def parse_yaml(text: str) -> list[Any]:
         cause = f"{error.problem}"
         if error.context_mark and error.context_mark.line != line:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
-        if any(re.match(" *\t", written) for written in text.split("\n")[line : line + 1]):
+        lines = text.split("\n", line + 1)[max(line - 1, 0) : line + 1]
+        if re.match(" *\t", lines[-1] if lines else ""):
             cause = "it is indented with a tab; use spaces"
+        elif any("\N{NO-BREAK SPACE}" in written for written in lines):
+            cause = "this line or the one before has a no-break space; use plain spaces"
+        elif lines and lines[-1].strip():
+            cause += f", in {lines[-1].strip()[:60]!r}"
         raise InputError(f"line {line + 1}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position)
