@@ -108,7 +108,7 @@ def test_other_numbers_of_the_column_settle_a_doubtful_one(file, separator, cell
         (f"{HEADER}\na,0,1e999", "over the limit"),
         (f"{HEADER}\na,0,", "column run_seconds: it is empty"),
         (f"{HEADER}\na,0,1,5", "line 2: the row has more cells than the header"),
-        (f'{HEADER}\na,0,"1,200"', "ambiguous: write 1200 or 1.2000"),
+        (f'{HEADER}\na,0,"1,200"', "ambiguous: write 1200 or 1.2"),
         (f"{HEADER.replace(',', ';')};cpu\na;0;1.200;0.5", "ambiguous"),
         (f"{HEADER}\na,0,1\nTotal,0,1", "line 3: the last row looks like a total"),
         (f"{HEADER}\n\x1b[31ma,0,1", "control character"),

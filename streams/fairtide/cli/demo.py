@@ -69,7 +69,7 @@ def _replay(folder: Path) -> None:
     with closing(FolderLog(folder)) as log:
         verdict = replay(log)
     if verdict.fault:
-        raise FairtideError(f"the log in {folder} doesn't verify: {verdict.fault.cause}")
+        raise FairtideError(f"the log in {folder} doesn't verify: {verdict.fault.difference}")
     say()
     say(f"Replayed the log: {counted(verdict.last_round, 'round')} decided again, all identical.")
 

@@ -102,10 +102,9 @@ class Table:
         marks = _possible_marks(digits)
         if _TWO_READINGS.fullmatch(digits):
             if not (marks := self._decimal_mark(self._column)):
-                whole, thousandths = digits[:-4], digits[-3:]
-                raise InputError(
-                    f"{cell!r} is ambiguous: write {whole}{thousandths} or {whole}.{thousandths}0"
-                )
+                whole, part = digits[:-4], digits[-3:]
+                decimal = f"{whole}.{part.rstrip('0')}".rstrip(".") + "0" * (part[-1] != "0")
+                raise InputError(f"{cell!r} is ambiguous: write {whole}{part} or {decimal}")
         elif not marks:
             return cell
         grouping = "," if marks[0] == "." else "."

@@ -99,7 +99,7 @@ def read_nodes(path: Path) -> list[NodeEvent]:
     """The nodes, as events at time 0."""
     table = Table(path, _NODE_COLUMNS)
     name_of = _unique_names(table)
-    nodes = []
+    nodes: list[NodeEvent] = []
     for _ in table:
         name = table.require("name", name_of)
         allocatable = {name: format_amount(name, n) for name, n in _resources(table) if n}
@@ -130,7 +130,7 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
             pods=table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1),
             shape=_shape(
                 _resources(table),
-                table.get("gpu_model", _models, ()),
+                table.get("gpu_model", _text, ""),
                 table.get("priority", partial(_whole, table, -(2**31), 2**31 - 1), 0),
                 table.get("priority_class", _text, ""),
                 table.get("revocable", _truth, False),
@@ -181,7 +181,7 @@ def _resources(table: Table) -> tuple[tuple[str, int], ...]:
 @lru_cache(maxsize=1 << 14)
 def _shape(
     amounts: tuple[tuple[str, int], ...],
-    models: tuple[str, ...],
+    gpu_models: str,
     priority: int,
     priority_class: str,
     revocable: bool,
@@ -189,6 +189,7 @@ def _shape(
     requests = {name: amount for name, amount in amounts if amount}
     if revocable:
         requests |= {BATCH_CPU: requests.pop(CPU, 0), BATCH_MEMORY: requests.pop(MEMORY, 0)}
+    models = tuple(sorted({model.strip() for model in gpu_models.split("|")} - {""}))
     term = NodeTerm(labels=(Requirement(GPU_MODEL_LABEL, "In", models),))
     return Shape(
         requests={name: format_amount(name, requests[name]) for name in sorted(requests)},
@@ -220,10 +221,6 @@ def _queue(cell: str) -> str:
     if problem := queue_name_problem(cell):
         raise InputError(f"{cell!r}: {problem}")
     return _text(cell)
-
-
-def _models(cell: str) -> tuple[str, ...]:
-    return tuple(sorted({model.strip() for model in _text(cell).split("|")} - {""}))
 
 
 def _truth(cell: str) -> bool:

@@ -47,6 +47,7 @@ class _Stream(NamedTuple):
 
 
 _STREAMS = (
+    _Stream("product.ranking", "nightly", 3, (0, 0), (90, 180), (8,)),
     _Stream("research.language", "pretrain", 9, (0, 19), (120, 240), (8,), (2, 2, 4), "H100"),
     _Stream("research.language", "finetune", 70, (7, 22), (20, 120), (2, 4, 4, 8)),
     _Stream("research.vision", "train", 50, (0, 22), (30, 150), (2, 4, 4, 8)),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from fairtide.model.policy import SECOND_MS
+from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.simulation.history import (
     History,
     JobRecord,
@@ -52,7 +53,7 @@ class QueueFigures(msgspec.Struct, frozen=True, kw_only=True):
     jobs: JobFigures
     share: float
     dominant_resource: str
-    fair_share: float
+    fair_share: float | None  # the scheduler gives none for reclaimed capacity
     resource_seconds: dict[str, float]
     preemptions: int
 
@@ -178,15 +179,14 @@ def _queue(
 ) -> QueueFigures:
     span = history.start_ms, history.end_ms
     held = _resource_seconds([history.allocated[name]], *span)
-    shares = [
-        (held[resource] / capacity[resource], resource) for resource in held.keys() & capacity
-    ]
-    share, resource = max(shares, default=(0.0, ""))
+    shares = [(r not in BATCH_RESOURCES, held[r] / capacity[r], r) for r in held.keys() & capacity]
+    _, share, resource = max(shares, default=(True, 0.0, ""))
+    fair_share = history.fair_share[name].means(*span, parts=1)[0]
     return QueueFigures(
         jobs=job_figures(jobs),
         share=share,
         dominant_resource=resource,
-        fair_share=history.fair_share[name].means(*span, parts=1)[0],
+        fair_share=None if resource in BATCH_RESOURCES else fair_share,
         resource_seconds=held,
         preemptions=victims,
     )

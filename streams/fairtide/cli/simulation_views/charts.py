@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 _HEIGHT = 200  # of the drawing's own grid; the page's style sheet gives the size
+_ROUND_TOPS = (1, 1.2, 1.4, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10)
 _TIME_STEPS = (
     ("s", 1, (1, 5, 15)),
     ("min", 60, (1, 2, 5, 10, 15, 30)),
@@ -21,7 +22,7 @@ class Trace(NamedTuple):
     label: str
     values: Sequence[float]
     colour: str
-    style: Literal["area", "line", "dashed"]
+    style: Literal["area", "line", "thick", "dashed"]
 
 
 def round_top(peak: float) -> float:
@@ -29,9 +30,7 @@ def round_top(peak: float) -> float:
     if peak <= 0:
         return 1.0
     scale = 10.0 ** math.floor(math.log10(peak))
-    return next(
-        step * scale for step in (1, 1.2, 2, 3, 4, 6, 8, 10) if step * scale >= peak * 0.999
-    )
+    return next(step * scale for step in _ROUND_TOPS if step * scale >= peak * 0.999)
 
 
 def chart(

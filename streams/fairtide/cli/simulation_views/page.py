@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from html import escape
 from importlib.resources import files
-from operator import add
+from operator import add, sub
 
 from fairtide.cli.output import counted, human_duration, in_reading_order, short_resource
 from fairtide.cli.simulation_views import tables
@@ -63,12 +63,21 @@ class _Page:
         if not self._summary.utilisation:
             return
         yield "<h2>Utilisation</h2><p>What running pods request, as a part of the capacity. "
+        yield "Time counts from the first submission. "
         yield f"Each step of a chart is the mean over {human_duration(self._seconds / PARTS)}.</p>"
-        traces = []
+        traces: list[Trace] = []
         for index, name in enumerate(in_reading_order(self._summary.utilisation)):
             label, colour = short_resource(name), _COLOURS[index % len(_COLOURS)]
             held = self._total(self._history.allocated[q][name] for q in self._summary.queues)
-            traces.append(Trace(label, self._of_capacity(name, held), colour, "line"))
+            values = self._of_capacity(name, held)
+            # Requests are often in proportion, and then one line would hide another.
+            for at, earlier in enumerate(traces):
+                if (
+                    max(map(abs, map(sub, earlier.values, values))) < 0.01
+                    and earlier.style == "line"
+                ):
+                    traces[at] = earlier._replace(style="thick")
+            traces.append(Trace(label, values, colour, "line"))
             if name in self._history.measured:
                 used = self._of_capacity(name, self._means(self._history.measured[name]))
                 traces.append(Trace(f"{label}, measured", used, colour, "dashed"))

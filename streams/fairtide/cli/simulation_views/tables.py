@@ -102,7 +102,7 @@ def queue_grid(summary: Summary) -> Grid:
         [
             name,
             _finished(queue.jobs),
-            percent(queue.share),
+            f"{percent(queue.share)} {short_resource(queue.dominant_resource)}".strip(),
             percent(queue.fair_share),
             *_waits(queue.jobs),
         ]
