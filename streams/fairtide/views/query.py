@@ -1,0 +1,274 @@
+"""What can be asked about a pool. Imports no client library.
+
+    query = LogQuery(FolderLog(folder))       # views.log_query; `.at("round or time")` looks back
+    query = RedisQuery(url, pool)             # views.redis_query
+    query.explain("vision/train-7").sentence
+
+Each answer is of one whole round, which its `stamp` names. Answers are structs that
+`msgspec.json` encodes, and all their text may be a user's. Amounts are Kubernetes quantities
+unless they are floats, which count whole units: cores, bytes, devices. Calls block, and any
+thread may make them. Failures are `FairtideError`s, whose messages are fit to show.
+"""
+
+# ruff: noqa: N818 (the errors are named for what happened, as in `except NotFound`)
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Protocol
+
+from msgspec import Struct
+
+from fairtide.model.errors import FairtideError, InputError
+from fairtide.model.quantity import Quantities
+from fairtide.model.rows import NodeRow, NodeTypeRow, PodState, Report, Waiters
+
+MAX_ROUNDS = 1_000
+MAX_PODS = 200
+MAX_POINTS = 2_000
+MAX_SERIES = 200
+MAX_SEARCH_CHARACTERS = 700
+
+Figures = dict[str, float]
+
+
+class NotFound(InputError):
+    """No pod, queue or node has that name. The message lists the `near` matches too."""
+
+    def __init__(self, kind: str, name: str, near: Sequence[str] = ()) -> None:
+        hint = f"; did you mean {', '.join(near)}?" if near else ""
+        super().__init__(f"there is no {kind} {name[:MAX_SEARCH_CHARACTERS]!r}{hint}")
+        self.near = tuple(near)
+
+
+class Ambiguous(InputError):
+    """Several have that name. Each of `near` names just one."""
+
+    def __init__(self, kind: str, name: str, near: Sequence[str]) -> None:
+        super().__init__(f"more than one {kind} is named {name!r}; say which: {', '.join(near)}")
+        self.near = tuple(near)
+
+
+class NotReady(FairtideError):
+    """Redis can't be reached, or there is no round to show yet. Asking again later may work."""
+
+
+class Stamp(Struct, frozen=True, kw_only=True):
+    """The round that an answer is of. An idle pool writes no rounds, so age alone is no fault."""
+
+    pool: str
+    round: int
+    time_ms: int
+    age_ms: int | None = None  # of the round; absent for a log
+    unchecked_ms: int | None = None  # since `views` last found no later round; absent for a log
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    """The round as a whole. Cheap enough to poll."""
+
+    stamp: Stamp
+    report: Report
+
+
+class QueueView(Struct, frozen=True, kw_only=True):
+    """A queue. In an answer, a parent's usage, demand, pods and waiters are its children's."""
+
+    name: str
+    parent: str = ""
+    leaf: bool = True
+    weight: float = 0.0
+    reservation: Quantities = {}
+    limit: Quantities = {}
+    entitlement: Quantities = {}
+    slack_entitlement: Quantities = {}
+    allocated: Quantities = {}
+    usage: Quantities = {}  # as measured
+    demand: Quantities = {}  # of the waiting pods that could run
+    pods: dict[str, int] = {}  # by state
+    waiting: tuple[Waiters, ...] = ()  # by reason, each a `Wait`
+    fair_share: float = 0.0
+    adjusted_fair_share: float = 0.0
+    actual_share: float = 0.0
+
+
+class Queues(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    capacity: Quantities
+    queues: tuple[QueueView, ...]  # each parent, then its children by name
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """A queue from this time until its next point."""
+
+    time_ms: int
+    allocated: Figures = {}
+    entitlement: Figures = {}
+    demand: Figures = {}
+    waiting: int = 0  # pods
+
+
+class Series(Struct, frozen=True, kw_only=True):
+    queue: str
+    points: tuple[Point, ...]  # the oldest first; the last holds until the stamp's time
+
+
+class History(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    series: tuple[Series, ...]
+
+
+class NodeBrief(Struct, frozen=True, kw_only=True):
+    """A node in a few bytes. Its lists follow `Nodes.resources`."""
+
+    id: str  # cluster/name
+    node_type: str
+    schedulable: bool
+    pods: int  # Fairtide's
+    held_for: str
+    allocatable: tuple[float, ...]  # with reclaimed capacity, as batch-cpu and batch-memory
+    available: tuple[float, ...]
+
+
+class NodeMap(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    resources: tuple[str, ...]
+    types: tuple[NodeTypeRow, ...]
+    nodes: tuple[NodeBrief, ...]  # by id
+
+
+class Nodes(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    types: tuple[NodeTypeRow, ...]
+    nodes: tuple[NodeRow, ...]  # by id
+
+
+class RoundView(Struct, frozen=True, kw_only=True):
+    number: int
+    time_ms: int
+    hash: str
+    events: int
+    rejects: int
+    snapshot: bool
+    timings_us: dict[str, int]  # fold, decide, encode; a simulation may record none
+    report: Report
+
+
+class Rounds(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    rounds: tuple[RoundView, ...]  # the newest first
+
+
+class PodView(Struct, frozen=True, kw_only=True):
+    """One of Fairtide's pods. One that has ended keeps only its names and times."""
+
+    id: str
+    pod: str  # namespace/name
+    queue: str
+    state: PodState
+    since_ms: int  # when it entered that state
+    node: str = ""  # id
+    requests: Quantities = {}
+    priority: int = 0
+    gang: str = ""
+    line: str = ""  # shared by the waiting pods that the rules can't tell apart
+    fit: str = ""  # shared by the waiting pods that the same nodes exclude
+    after: tuple[str, ...] = ()  # some of the pods that must be gone before it starts
+    retry_ms: int = 0  # not placed before then
+    restrained_until_ms: int = 0  # once preempted, it takes no equal's room before then
+    held_nodes: int = 0  # kept for it, or for its gang
+
+
+class Pods(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    pods: tuple[PodView, ...]
+    near: bool = False  # nothing matched, and these have names like the text
+    more: bool = False  # more matched than were asked for
+
+
+class ExcludedNodes(Struct, frozen=True, kw_only=True):
+    reason: str  # an `Exclusion`
+    detail: str  # the resource, taint or holder
+    sentence: str
+    nodes: int
+
+
+class NodeCount(Struct, frozen=True, kw_only=True):
+    """Excluded and fitting nodes add up to all nodes, as of this round, which may be earlier."""
+
+    round: int
+    time_ms: int
+    fitting: int
+    excluded: tuple[ExcludedNodes, ...]  # the commonest first
+
+
+class Setback(Struct, frozen=True, kw_only=True):
+    """A pod's latest preemption, or withdrawn placement."""
+
+    round: int
+    time_ms: int
+    kind: str  # preempted or withdrawn
+    reason: str  # a `Cause`
+    node: str  # id
+    claimant: str = ""  # namespace/name
+    claimant_queue: str = ""
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+    pod: PodView
+    sentence: str  # why it waits or was preempted, or else what it is doing
+    reason: str = ""  # a `Wait` while it waits, a `Cause` while it is being stopped
+    detail: str = ""  # such as the limit
+    remedy: str = ""  # what would let it start
+    notes: tuple[str, ...] = ()  # more sentences: its last preemption, its queue's standing
+    nodes: NodeCount | None = None  # while it waits, once they have been counted
+    setback: Setback | None = None
+
+
+class DayUsage(Struct, frozen=True, kw_only=True):
+    """What a leaf queue's pods held on one day, in UTC."""
+
+    day: date
+    queue: str
+    resource_seconds: Figures
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    stamp: Stamp  # counted up to its time
+    days: tuple[DayUsage, ...]  # by day, then queue
+
+
+class Query(Protocol):
+    """A name that nothing has raises `NotFound`, and one that several have `Ambiguous`."""
+
+    def overview(self) -> Overview: ...
+
+    def queues(self, name: str = "") -> Queues:
+        """The whole tree, or one queue and those below it."""
+
+    def history(
+        self, queues: Sequence[str] = (), *, since_ms: int = 0, points: int = 300
+    ) -> History:
+        """At most so many points for each of these queues; by default, the first `MAX_SERIES`.
+
+        Redis keeps a day, by the minute. A log has it all, and the first call reads all of it.
+        """
+
+    def node_map(self) -> NodeMap:
+        """All nodes, compactly."""
+
+    def nodes(self, name: str = "") -> Nodes:
+        """All nodes in full, or the one with this name or id."""
+
+    def rounds(self, limit: int = 20) -> Rounds:
+        """The latest, up to `MAX_ROUNDS`."""
+
+    def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+        """Up to `MAX_PODS` pods whose `namespace/name` holds the text, in any letter case."""
+
+    def explain(self, pod: str) -> Explanation:
+        """A pod by `namespace/name`, name, id or uid. Of namesakes, the live or latest one."""
+
+    def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
+        """Resource-seconds of all queues, or of one and those below it, on these days."""
+
+    def close(self) -> None: ...
