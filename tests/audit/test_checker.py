@@ -104,9 +104,10 @@ class Rounds:
             for index, change in enumerate(changes)
         ]
         found = self.checker.check(
-            self.number, time_ms, events, numbered, rows, report, refresh=refresh
+            self.number, time_ms, events, numbered, rows, report or Report(), refresh=refresh
         )
-        return "; ".join(map(str, found))
+        about_rows = () if report else ("but no row", "but the report")
+        return "; ".join(text for text in map(str, found) if not any(x in text for x in about_rows))
 
 
 @pytest.fixture

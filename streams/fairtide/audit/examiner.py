@@ -125,9 +125,14 @@ class Examiner:
     ) -> None:
         record = attempt.record
         events = [self._codec.events[value] for value in _accepted(inputs, rejects)]
-        report = record.report if record.decided else None
         violations = self._checker.check(
-            record.number, record.time_ms, events, changes, rows, report, refresh=record.refresh
+            record.number,
+            record.time_ms,
+            events,
+            changes,
+            rows,
+            record.report,
+            refresh=record.refresh,
         )
         if violations:
             raise Damaged(str(violations[0]))

@@ -33,7 +33,6 @@ class Pod:
         self.node = ""
         self.placement = ""  # the id of the decision that placed it
         self.ending = ""  # the id of the one that preempted or withdrew it
-        self.plan = ""
         self.after: frozenset[str] = frozenset()
         self.describe(event)
 
@@ -48,6 +47,7 @@ class Pod:
         parts = event.queue.split(".")
         self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
         self.gang = gang_of(event)
+        self.unit = f"gang:{self.gang}" if self.gang else self.id
 
     @property
     def bound_to(self) -> str:
@@ -94,9 +94,9 @@ class Books:
         self.allocated: dict[str, Amounts] = {}  # by queue, with the queues below it
         self.gangs: dict[str, Gang] = {}
         self.wary: dict[str, dict[str, dict[str, Pod]]] = {}  # by anti-affinity's key, then node
-        self._claimants: dict[str, dict[str, Pod]] = {}  # by plan
+        self._claimants: dict[str, dict[str, Pod]] = {}  # by unit
         self._awaiting: dict[str, set[Pod]] = {}  # by the id of a pod that must go first
-        self._awaited: dict[str, frozenset[str]] = {}  # by plan; a cache
+        self._awaited: dict[str, frozenset[str]] = {}  # by unit; a cache
         self.set_policy(Policy())
 
     def set_policy(self, policy: Policy) -> None:
@@ -124,10 +124,10 @@ class Books:
         """The pods that go before this one starts. A gang's members wait for one another's."""
         if pod.state is not PodState.CLAIMING:
             return frozenset()
-        if pod.plan not in self._awaited:
-            mates = self._claimants[pod.plan].values()
-            self._awaited[pod.plan] = frozenset().union(*(mate.after for mate in mates))
-        return self._awaited[pod.plan]
+        if pod.unit not in self._awaited:
+            mates = self._claimants[pod.unit].values()
+            self._awaited[pod.unit] = frozenset().union(*(mate.after for mate in mates))
+        return self._awaited[pod.unit]
 
     def move(self, pod: Pod, state: PodState, node: str) -> None:
         self.take_out(pod)
@@ -140,7 +140,7 @@ class Books:
         pod.placement = pod.ending = ""
         for claimant in self._awaiting.pop(pod.id, ()):
             claimant.after -= {pod.id}
-            self._awaited.pop(claimant.plan, None)
+            self._awaited.pop(claimant.unit, None)
 
     def put_in(self, pod: Pod) -> None:
         if pod.state in _STARTED:
@@ -160,10 +160,10 @@ class Books:
                 self.wary.setdefault(term.topology_key, {}).setdefault(pod.node, {})[pod.id] = pod
         if pod.state is PodState.CLAIMING:
             self.loads[pod.node].claiming[pod.id] = pod
-            self._claimants.setdefault(pod.plan, {})[pod.id] = pod
+            self._claimants.setdefault(pod.unit, {})[pod.id] = pod
             for victim in pod.after:
                 self._awaiting.setdefault(victim, set()).add(pod)
-            self._awaited.pop(pod.plan, None)
+            self._awaited.pop(pod.unit, None)
 
     def take_out(self, pod: Pod) -> None:
         del self.pods[pod.id]
@@ -174,8 +174,8 @@ class Books:
             self.gangs[pod.gang].active.pop(pod.id, None)
         if pod.state is PodState.CLAIMING:
             del self.loads[pod.node].claiming[pod.id]
-            _drop(self._claimants, pod.plan, pod.id)
-            self._awaited.pop(pod.plan, None)
+            _drop(self._claimants, pod.unit, pod.id)
+            self._awaited.pop(pod.unit, None)
         if pod.node:
             del self.loads[pod.node].pods[pod.id]
             if not self.loads[pod.node].pods:

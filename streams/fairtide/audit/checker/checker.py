@@ -50,14 +50,11 @@ class Checker:
         events: Iterable[Event],
         changes: Sequence[Change],
         rows: Iterable[Row],
-        report: Report | None,
+        report: Report,
         *,
         refresh: bool = False,
     ) -> list[Violation]:
-        """`events` are those that the round accepted, in the order in which it folded them.
-
-        A round that only folded part of a backlog has no report, and owes no reasons yet.
-        """
+        """`events` are those that the round accepted, in the order in which it folded them."""
         self._keeper.fold_round(time_ms, events)
         found: list[_Finding] = []
         decided: _Decided = []
@@ -65,8 +62,7 @@ class Checker:
             found += _id_problems(number, changes)
             found += self._apply(changes, decided)
             found += self._judge(decided)
-        if report is not None:
-            found += self._reason_problems(rows, report, refresh)
+        found += self._reason_problems(rows, report, refresh)
         return [Violation(number, *finding) for finding in dict.fromkeys(found)]
 
     def _reason_problems(
@@ -79,7 +75,6 @@ class Checker:
             yield 6, f"{count} pods wait, but the report counts {report.pods_waiting}"
 
     def _apply(self, changes: Sequence[Change], decided: _Decided) -> Iterator[_Finding]:
-        readied = []
         for change in changes:
             if isinstance(change, Decision):
                 pod = self.books.pods.get(change.pod_id)
@@ -91,21 +86,16 @@ class Checker:
                     self._keeper.apply_decision(pod, change)
                     decided.append((change, pod))
             elif isinstance(change, Ready):
-                readied.append(change)
+                yield from self._apply_ready(change)
             elif isinstance(change, Figure):
                 self._keeper.apply_figure(change)
-        yield from self._apply_readiness(readied)
 
-    def _apply_readiness(self, readied: list[Ready]) -> Iterator[_Finding]:
-        starting = {}
-        for ready in readied:
-            pod = self.books.pods.get(ready.pod_id)
-            if pod is None or pod.state is not PodState.CLAIMING or pod.placement != ready.decision:
-                yield 2, f"placement {ready.decision} is called ready, but waited for nothing"
-            else:
-                starting[pod.id] = pod
-                yield from self._early(pod, self.books.awaited(pod))
-        for pod in starting.values():
+    def _apply_ready(self, ready: Ready) -> Iterator[_Finding]:
+        pod = self.books.pods.get(ready.pod_id)
+        if pod is None or pod.state is not PodState.CLAIMING or pod.placement != ready.decision:
+            yield 2, f"placement {ready.decision} is called ready, but waited for nothing"
+        else:
+            yield from self._early(pod, self.books.awaited(pod))
             self.books.move(pod, PodState.RUNNING, pod.node)
 
     def _early(self, pod: Pod, awaited: Iterable[str]) -> Iterator[_Finding]:
@@ -124,7 +114,7 @@ class Checker:
                 started.setdefault(pod.gang, []).append(pod)
             elif decision.reason not in _CAUSES:
                 yield 6, f"{pod.name} is {decision.kind} without a named cause"
-            elif decision.kind is Kind.PREEMPTED:
+            elif decision.kind is Kind.PREEMPTED or decision.claimant:
                 cut[pod.gang] = None
                 for text in self._preemption_problems(decision, pod, placed):
                     yield 4, f"{pod.name} is preempted, but {text}"

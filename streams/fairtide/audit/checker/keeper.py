@@ -190,7 +190,7 @@ class Keeper:
     def apply_decision(self, pod: Pod, decision: Decision) -> None:
         books = self.books
         if decision.kind is Kind.PLACED:
-            pod.placement, pod.plan = decision.id, decision.plan or decision.id
+            pod.placement = decision.id
             victims = (books.pods.get(victim.id) for victim in decision.after)
             pod.after = frozenset(victim.id for victim in victims if victim and victim.node)
             state = PodState.RUNNING if decision.ready else PodState.CLAIMING
@@ -210,7 +210,6 @@ class Keeper:
             pod = Pod(record.event)
             pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
             pod.placement, pod.ending = record.placement, record.ending
-            pod.plan = record.plan or record.placement
             self.books.versions.note_live(ObjectKind.POD, pod.id, record.event)
             self.books.put_in(pod)
         elif isinstance(record, Tombstone):

@@ -1,0 +1,56 @@
+"""Properties of the ledger and the engine, over seeded random clusters with histories.
+
+`benchmarks/random_clusters.py --first SEED --seeds 1` repeats a failure.
+"""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+from fairtide.model.reasons import Cause, Wait
+from support.random_cluster import random_case
+from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
+from support.random_cluster_shrink import explain
+
+SEEDS = range(800)
+EXERCISED = [
+    *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
+    *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
+    *(f"withdrawn {cause}" for cause in (Cause.BIND_FAILED, Cause.BIND_OVERDUE)),
+    *(f"withdrawn {cause}" for cause in (Cause.VICTIMS_STAYED, Cause.GANG_WITHDRAWN)),
+    *(f"placed {how}" for how in ("in a gang", "after victims", "in a bridged cluster")),
+    *("ready", "hold", "hold started", "figure", "overload"),
+    *(
+        f"waits {reason}"
+        for reason in Wait
+        if reason not in (Wait.TERMINATING, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED)
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """One pass serves every property: the seeds that break each, and what was exercised."""
+    broken, clusters = defaultdict(list), Counter()
+    for seed in SEEDS:
+        run = Run(random_case(seed))
+        try:
+            run.play()
+        except BrokenPropertyError as error:
+            broken[error.name].append(seed)
+        except Exception:  # noqa: BLE001 (reported below, with its seed and traceback)
+            broken["no-crash"].append(seed)
+        clusters.update((+run.exercised).keys())
+    return broken, clusters
+
+
+@pytest.mark.parametrize("name", ["no-crash", *PROPERTIES])
+def test_the_property_holds(sample, name):
+    if seeds := sample[0][name]:
+        pytest.fail(f"seeds {seeds[:20]} fail\n{explain(seeds[0])}", pytrace=False)
+
+
+def test_the_sample_reaches_every_rule(sample):
+    assert [name for name in EXERCISED if not sample[1][name]] == []
+    for common in ("placed after victims", "placed in a gang", "hold"):
+        assert sample[1][common] >= len(SEEDS) // 20

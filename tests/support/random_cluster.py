@@ -1,0 +1,389 @@
+"""Small random clusters with a history, made from a seed.
+
+Each case switches on a few features, so that most are simple and crowded, and some have it all.
+"""
+
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fairtide.model.events import (
+    ControlEvent,
+    GangSpec,
+    GroupEvent,
+    Measurement,
+    Mode,
+    NamespaceEvent,
+    NodeEvent,
+    Phase,
+    PodEvent,
+    PolicyEvent,
+    UsageEvent,
+)
+from fairtide.model.policy import parse_policy
+from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, GPU
+from fairtide.model.shape import (
+    Blocker,
+    HostPort,
+    NodeAffinity,
+    NodeTerm,
+    PodTerm,
+    Requirement,
+    Shape,
+    Spread,
+    Taint,
+    Toleration,
+)
+
+BRIDGED = "live"
+HOST = "kubernetes.io/hostname"
+FEATURES = {
+    "tree": 0.6,
+    "limits": 0.3,
+    "classes": 0.3,
+    "caps": 0.15,
+    "gangs": 0.45,
+    "node-rules": 0.3,
+    "pod-rules": 0.3,
+    "foreign": 0.3,
+    "bridge": 0.35,
+    "trouble": 0.35,
+    "revocable": 0.25,
+    "churn": 0.3,
+    "operator": 0.2,
+    "resources": 0.4,
+}
+WAITS_S = (0, 1, 1, 5, 30, 130, 310, 700, 5 * 3600)
+
+
+class Finish(NamedTuple):
+    """A pod ends, if it runs by then."""
+
+    uid: str
+    phase: Phase
+
+
+class Delete(NamedTuple):
+    """A pod is deleted: a cluster's running one terminates for a while first."""
+
+    uid: str
+    grace_s: int
+
+
+class Relist(NamedTuple):
+    """The bridge lists its cluster anew, and finds this pod missing."""
+
+    uid: str
+
+
+class Conduct(NamedTuple):
+    """How the first few decisions about a pod are answered."""
+
+    bind: str = "prompt"  # or slow, fails, silent, elsewhere
+    evict: str = "prompt"  # or slow, blocked, stuck
+
+
+@dataclass
+class Step:
+    wait_s: int
+    actions: list  # events, which get their time and version when sent, and the three above
+
+
+@dataclass
+class Case:
+    seed: int
+    steps: list
+    conduct: dict = field(default_factory=dict)  # by uid
+
+
+def random_case(seed):
+    return _Maker(seed).case()
+
+
+class _Maker:
+    def __init__(self, seed):
+        self.seed = seed
+        self.random = Random(seed)
+        self.pick, self.between = self.random.choice, self.random.randint
+        self.on = {name for name, chance in FEATURES.items() if self.chance(chance)}
+        self.queues = self.pick(
+            [["a"], ["a", "b"], ["a", "b"], ["a", "b", "c"], ["p.x", "p.y", "b"]]
+            + [["p.x", "p.y", "q.x", "q.r.z"]] * ("tree" in self.on)
+        )
+        self.priorities = self.pick([[0], [0], [0, 1], [0, 1, 2]])
+        self.clusters = ["east", "west"][: self.pick([1, 1, 1, 2])]
+        if "bridge" in self.on:
+            self.clusters = self.pick([[BRIDGED], [BRIDGED], [BRIDGED, "east"]])
+        self.nodes, self.pods, self.conduct = [], [], {}
+
+    def chance(self, probability, feature=None):
+        return (feature is None or feature in self.on) and self.random.random() < probability
+
+    def case(self):
+        first = [self.policy(), *(self.new_node() for _ in range(self.between(1, 4)))]
+        if "pod-rules" in self.on:
+            first += [
+                NamespaceEvent(time_ms=0, cluster=cluster, name="other", labels={"team": "blue"})
+                for cluster in ("", BRIDGED)
+            ]
+        if "revocable" in self.on:
+            first += [self.usage(node) for node in self.nodes]
+        steps = [Step(0, first + self.arrivals(self.between(2, 7)))]
+        for _ in range(self.between(1, 5)):
+            actions = self.arrivals(self.between(0, 3))
+            for _ in range(self.between(0, 2)):
+                actions += self.happening()
+            steps.append(Step(self.pick(WAITS_S), actions))
+        return Case(self.seed, steps, self.conduct)
+
+    def happening(self):
+        node, pod = self.pick(self.nodes), self.pick(self.pods)
+        options = [
+            lambda: [Finish(pod.uid, self.pick([Phase.SUCCEEDED, Phase.SUCCEEDED, Phase.FAILED]))],
+            lambda: [Delete(pod.uid, self.pick([0, 20, 400]))],
+        ]
+        if "churn" in self.on:
+            options += [
+                lambda: [self.new_node()],
+                lambda: [replace(node, deleted=True)],
+                lambda: [self.node(node.cluster, node.name)],
+                lambda: [replace(node, cordoned=self.chance(0.7))],
+            ]
+        if "operator" in self.on:
+            options += [
+                lambda: [self.policy()],
+                lambda: [ControlEvent(time_ms=0, mode=self.pick([*Mode, Mode.RUNNING]))],
+            ]
+        if "revocable" in self.on:
+            options += [lambda: [self.usage(node)]] * 3
+        if "bridge" in self.on:
+            options.append(lambda: [Relist(pod.uid)])
+        return self.pick(options)()
+
+    # Policy
+
+    def policy(self):
+        data = {
+            "preemption": {"mode": self.pick(["all"] * 8 + ["within-queue", "none"])},
+            "round": {"protected_fraction_of_fair_share": self.pick([1, 1, 1, 0, 0.5, 1.5])},
+            "holds": {"wait_minutes": self.pick([10, 10, 1]), "max_holds": self.pick([4, 4, 1, 0])},
+            "events": {"cluster_silent_after_seconds": self.pick([1e7, 1e7, 1e7, 120])},
+        }
+        if "tree" in self.on or "limits" in self.on:
+            paths = [queue.split(".") for queue in self.queues]
+            names = {".".join(path[: end + 1]) for path in paths for end in range(len(path))}
+            data["queues"] = {name: self.queue_policy(name) for name in sorted(names)}
+        if "classes" in self.on:
+            data["priority_classes"] = {
+                "firm": {"preemptible": False},
+                "urgent": {"priority": 5, "max_fraction_per_queue": {"cpu": self.pick([0.5, 1])}},
+            }
+        if self.chance(0.4, "caps"):
+            data["round"]["max_jobs_per_round"] = self.between(1, 3)
+        if self.chance(0.3, "caps"):
+            data["round"]["max_fraction_per_round"] = {"cpu": self.pick([0.3, 0.6])}
+        if self.chance(0.5, "caps"):
+            data["preemption"]["max_evictions_per_minute"] = self.between(1, 2)
+        if self.chance(0.3, "foreign"):
+            data["nodes"] = {"min_held_by_others": {"cpu": 1}}
+        if self.chance(0.3, "resources"):
+            data["scarcity"] = {self.pick(["memory", GPU]): self.pick([0, 2])}
+        if self.chance(0.7, "revocable"):
+            data["reclaim"] = {"enabled": True, "cpu_threshold_percent": 90}
+        return PolicyEvent(time_ms=0, document=parse_policy(data).document())
+
+    def queue_policy(self, name):
+        queue = {}
+        if "tree" in self.on:
+            queue["weight"] = self.pick([1, 1, 1, 2, 3, 0.5, 0])
+            if self.chance(0.35):
+                queue["reservation"] = {"cpu": self.between(1, 4)}
+                queue["static"] = self.chance(0.2)
+                if self.chance(0.5, "revocable"):
+                    queue["reservation"]["memory"] = "4Gi"
+                    queue["slack_limit_percent"] = 50
+            if self.chance(0.1):
+                queue["resource_weights"] = {"cpu": self.pick([0, 3])}
+        if self.chance(0.5, "limits"):
+            queue["limit"] = {
+                "cpu": queue.get("reservation", {}).get("cpu", 1) + self.between(0, 5)
+            }
+        if name in self.queues and self.chance(0.1, "classes"):
+            queue["priority_classes"] = ["firm"]
+        return queue
+
+    # Nodes
+
+    def new_node(self):
+        self.nodes.append(self.node(self.pick(self.clusters), f"n{len(self.nodes)}"))
+        return self.nodes[-1]
+
+    def node(self, cluster, name):
+        room = {"cpu": str(self.between(2, 6))}
+        if "resources" in self.on or "revocable" in self.on:
+            room["memory"] = f"{self.pick([4, 8, 8])}Gi"
+        if self.chance(0.5, "resources"):
+            room[GPU] = str(self.between(1, 2))
+        if self.chance(0.2, "resources"):
+            room["pods"] = str(self.between(2, 4))
+        if self.chance(0.6, "revocable"):
+            room |= {BATCH_CPU: "3000", BATCH_MEMORY: "4Gi"}
+        labels = {HOST: name}
+        if self.chance(0.9):
+            labels["zone"] = self.pick("12")
+        taints = ()
+        if self.chance(0.3, "node-rules"):
+            taints = (Taint("special", "yes", self.pick(["NoSchedule", "PreferNoSchedule"])),)
+        return NodeEvent(
+            time_ms=0,
+            cluster=cluster,
+            name=name,
+            allocatable=room,
+            labels=labels,
+            taints=taints,
+            cordoned=self.chance(0.1, "node-rules"),
+            bridged=cluster == BRIDGED,
+        )
+
+    def usage(self, node):
+        pods = tuple(
+            Measurement(namespace=pod.namespace, name=pod.name, usage={"cpu": "100m"})
+            for pod in self.pods
+            if self.chance(0.6)
+        )
+        system = {
+            "cpu": self.pick(["0", "0", "1", "4"]),
+            "memory": self.pick(["0", "1Gi", "7800Mi"]),
+        }
+        return UsageEvent(
+            time_ms=0, cluster=node.cluster, name=node.name, total=system, system=system, pods=pods
+        )
+
+    # Pods
+
+    def arrivals(self, count):
+        events = []
+        for _ in range(count):
+            if self.chance(0.35, "gangs"):
+                events += self.gang()
+            elif self.chance(0.25, "foreign"):
+                events.append(self.bound_pod())
+            elif self.pods and not self.pods[-1].node and self.chance(0.3):
+                events.append(self.named(self.pods[-1]))  # a twin, or one more for its gang
+            else:
+                events.append(self.named(self.template()))
+        return events
+
+    def named(self, template):
+        uid = f"p{len(self.pods)}"
+        self.pods.append(replace(template, uid=uid, name=uid))
+        if self.chance(0.5, "trouble"):
+            self.conduct[uid] = Conduct(
+                self.pick(["prompt", "prompt", "slow", "fails", "silent", "elsewhere"]),
+                self.pick(["prompt", "slow", "slow", "blocked", "stuck"]),
+            )
+        return self.pods[-1]
+
+    def template(self):
+        home = BRIDGED if self.pick(self.clusters) == BRIDGED else ""
+        return PodEvent(
+            time_ms=0,
+            cluster=home,
+            uid="?",
+            name="?",
+            namespace="other" if self.chance(0.15, "pod-rules") else "default",
+            queue="stray" if self.chance(0.02) else self.pick(self.queues),
+            shape=self.shape(),
+            labels={"app": self.pick("xy")} if "pod-rules" in self.on else {},
+            owner=f"owner{len(self.pods)}" if home and self.chance(0.7) else "",
+        )
+
+    def bound_pod(self):
+        node, pod = self.pick(self.nodes), self.template()
+        shape = replace(pod.shape, foreign=self.chance(0.8))
+        if node.bridged:
+            where = {"cluster": node.cluster}
+        elif shape.foreign:
+            where = {"cluster": node.cluster, "owner": ""}
+        else:
+            where = {"cluster": "", "node_cluster": node.cluster, "owner": ""}
+        return self.named(replace(pod, shape=shape, node=node.name, phase=Phase.RUNNING, **where))
+
+    def gang(self):
+        pod, size = self.template(), self.between(2, 4)
+        name, minimum = f"g{len(self.pods)}", self.pick([0, 0, self.between(1, size)])
+        label = self.pick(["", "", "zone"])
+        pod = replace(pod, gang=GangSpec(name, size, minimum, label))
+        events = []
+        if self.chance(0.2):
+            pod = replace(pod, gang=GangSpec(name, uniform_label=label))
+            if self.chance(0.9):
+                where = {"cluster": pod.cluster, "namespace": pod.namespace}
+                events.append(GroupEvent(time_ms=0, name=name, minimum=minimum or size, **where))
+        mixed = self.chance(0.3)
+        for _ in range(size - self.chance(0.1)):
+            member = pod
+            if mixed:
+                member = replace(pod, shape=replace(pod.shape, requests=self.requests(small=True)))
+            if self.chance(0.02):
+                member = replace(member, queue=self.pick(self.queues))
+            events.append(self.named(member))
+        return events
+
+    def requests(self, small=False):
+        if self.chance(0.4, "revocable"):
+            ordinary = {"memory": "2Gi"} if self.chance(0.5) else {BATCH_MEMORY: "1Gi"}
+            return {BATCH_CPU: self.pick(["500", "1000", "2000"]), **ordinary}
+        requests = {"cpu": self.pick(["1", "1", "2", "500m"] + ["2", "3", "5"] * (not small))}
+        if self.chance(0.6, "resources") or self.chance(0.6, "revocable"):
+            requests["memory"] = f"{self.pick([1, 2, 4])}Gi"
+        if self.chance(0.25, "resources"):
+            requests[GPU] = "1"
+        return requests
+
+    def shape(self):
+        parts = {
+            "requests": self.requests(),
+            "priority": self.pick(self.priorities),
+            "never_preempts": self.chance(0.05),
+        }
+        if self.chance(0.4, "classes"):
+            parts["priority_class"] = self.pick(["firm", "urgent"])
+        if self.chance(0.02):
+            parts["blockers"] = (Blocker("scheduling-gated"),)
+        if "node-rules" in self.on:
+            parts |= self.node_rules()
+        if self.chance(0.6, "pod-rules"):
+            parts |= self.pod_rule()
+        return Shape(**parts)
+
+    def node_rules(self):
+        rules = {}
+        if self.chance(0.2):
+            rules["node_selector"] = {"zone": self.pick("12")}
+        if self.chance(0.2):
+            test = Requirement("zone", self.pick(["In", "NotIn", "Gt"]), ("1",))
+            by_name = NodeTerm(fields=(Requirement("metadata.name", "In", ("n0",)),))
+            terms = (NodeTerm(labels=(test,)), by_name)[: self.between(1, 2)]
+            rules["node_affinity"] = (NodeAffinity(terms),)
+        if self.chance(0.4):
+            toleration = self.pick([Toleration("special", value="yes"), Toleration("", "Exists")])
+            rules["tolerations"] = (toleration,)
+        return rules
+
+    def pod_rule(self):
+        key = self.pick([HOST, "zone"])
+        selector = (Requirement("app", "In", (self.pick("xy"),)),)
+        scope = self.pick([None, None, None, (), (Requirement("team", "Exists"),)])
+        term = PodTerm(key, selector, namespace_selector=scope)
+        return self.pick(
+            [
+                {"host_ports": (HostPort(80, address=self.pick(["", "10.0.0.1", "10.0.0.2"])),)},
+                {"pod_anti_affinity": (term,)},
+                {"pod_anti_affinity": (term,)},
+                {"pod_affinity": (term,)},
+                {"spread": (Spread(key, selector=selector),)},
+            ]
+        )

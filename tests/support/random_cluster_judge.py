@@ -1,0 +1,244 @@
+"""Two questions about a round that are answered by trying: could it have done with less, or more?
+
+Both try a move in the checker's books, look at the result, and take the move back.
+"""
+
+from contextlib import contextmanager
+from fractions import Fraction
+
+from fairtide.audit.checker import constraints, gangs, room
+from fairtide.audit.checker.amounts import amounts, total_of
+from fairtide.audit.checker.books import ACTIVE, LEAVING
+from fairtide.audit.checker.matching import selects, untolerated, wants_node
+from fairtide.model.changes import Decision, Kind
+from fairtide.model.reasons import Wait
+from fairtide.model.rows import PodState
+
+
+@contextmanager
+def _running(books, moves):
+    before = [(pod, pod.state, pod.node) for pod, _ in moves]
+    for pod, node_id in moves:
+        books.move(pod, PodState.RUNNING, node_id)
+    try:
+        yield
+    finally:
+        for pod, state, node_id in before:
+            books.move(pod, state, node_id)
+
+
+@contextmanager
+def _not_awaited(books, spared):
+    claimants = [(pod, pod.after) for pod in books.pods.values() if pod.state is PodState.CLAIMING]
+
+    def rewrite(without):
+        for pod, after in claimants:
+            books.take_out(pod)
+            pod.after = after - without
+            books.put_in(pod)
+
+    rewrite(spared)
+    try:
+        yield
+    finally:
+        rewrite(set())
+
+
+def _others(books, pod, states):
+    """The other pods in these states on known nodes of the pod's cluster, with their nodes."""
+    cluster = books.nodes[pod.node].cluster
+    for other in books.pods.values():
+        node = books.nodes.get(other.node)
+        if other is not pod and other.state in states and node and node.cluster == cluster:
+            yield other, node
+
+
+def _affinity_holds(books, pod, states):
+    terms, labels = pod.shape.pod_affinity, books.nodes[pod.node].labels
+    if any(term.topology_key not in labels for term in terms):
+        return False
+
+    def matches(other):
+        return all(constraints.term_matches(books, term, pod, other) for term in terms)
+
+    friends = [node for other, node in _others(books, pod, states) if matches(other)]
+    return (not friends and matches(pod)) or all(
+        any(node.labels.get(term.topology_key) == labels[term.topology_key] for node in friends)
+        for term in terms
+    )
+
+
+def _spread_holds(books, pod, states):
+    home = books.nodes[pod.node]
+    keys = {rule.topology_key for rule in pod.shape.spread}
+    if not keys <= home.labels.keys():
+        return False
+    for rule in pod.shape.spread:
+        eligible = {
+            node.name: node.labels[rule.topology_key]
+            for node in books.nodes.values()
+            if node.cluster == home.cluster
+            and keys <= node.labels.keys()
+            and (not rule.honor_node_affinity or wants_node(pod.shape, node))
+            and not (rule.honor_taints and untolerated(pod.shape, node.taints))
+        }
+        counts = dict.fromkeys(eligible.values(), 0)
+        for other, node in _others(books, pod, states):
+            if node.name in eligible and other.event.namespace == pod.event.namespace:
+                counts[eligible[node.name]] += selects(rule.selector, other.event.labels)
+        lowest = min(counts.values()) if len(counts) >= rule.min_domains else 0
+        here = counts[home.labels[rule.topology_key]] + selects(rule.selector, pod.event.labels)
+        if here - lowest > rule.max_skew:
+            return False
+    return True
+
+
+def _at_ease(books, pod):
+    """Whether the pod has room and keeps its rules on neighbours, before and after others leave."""
+    node = books.nodes[pod.node]
+    return (
+        not any(room.overfills(books, pod))
+        and not any(constraints.neighbour_objections(books, pod, node))
+        and all(
+            _affinity_holds(books, pod, states) and _spread_holds(books, pod, states)
+            for states in (ACTIVE, ACTIVE | LEAVING)
+        )
+    )
+
+
+def _within_caps(books, pod, capacity):
+    """The queue's limits, its class's cap and the slack limit."""
+    mates = [
+        other
+        for other in books.pods.values()
+        if other.state in ACTIVE and other.event.queue == pod.event.queue
+        if not other.shape.foreign
+    ]
+    caps = []
+    if its_class := books.policy.priority_classes.get(pod.shape.priority_class):
+        alike = [mate for mate in mates if mate.shape.priority_class == pod.shape.priority_class]
+        caps += [
+            (name, alike, Fraction(str(share)) * capacity.get(name, 0))
+            for name, share in its_class.max_fraction_per_queue.items()
+        ]
+    queue = books.policy.queues.get(pod.event.queue)
+    if pod.revocable and queue and queue.slack_limit_percent is not None:
+        revocable = [mate for mate in mates if mate.revocable]
+        caps += [
+            (name, revocable, reserved * Fraction(str(queue.slack_limit_percent)) / 100)
+            for name, reserved in amounts(queue.reservation).items()
+        ]
+    return not any(room.passes_limits(books, pod)) and all(
+        total_of(name, (mate.requests for mate in group)) <= cap
+        for name, group, cap in caps
+        if name in pod.requests
+    )
+
+
+def _leaves_static_reservations(books, pod, capacity):
+    for name in pod.requests:
+        idle = capacity.get(name, 0) - sum(
+            held.get(name, 0) for queue, held in books.allocated.items() if "." not in queue
+        )
+        kept = sum(
+            max(0, reserved - books.allocated.get(queue, {}).get(name, 0))
+            for queue, policy in books.policy.queues.items()
+            if policy.static and queue not in pod.queues
+            if (reserved := amounts(policy.reservation).get(name, 0))
+        )
+        if kept and kept > idle:
+            return False
+    return True
+
+
+def _groups_to_spare(books, victims):
+    """Each victim that may run without the others, and each gang's victims together."""
+    by_gang = {}
+    for pod, node_id in victims:
+        if not pod.gang:
+            yield [(pod, node_id)]
+            continue
+        by_gang.setdefault(pod.gang, []).append((pod, node_id))
+        if books.gangs[pod.gang].strength + 1 >= (gangs.minimum_of(books, pod) or 0):
+            yield [(pod, node_id)]
+    yield from (members for members in by_gang.values() if len(members) > 1)
+
+
+def needless_victims(books, changes, report):
+    decisions = [change for change in changes if isinstance(change, Decision)]
+    victims = [
+        (books.pods[decision.pod_id], f"{decision.cluster}/{decision.node}")
+        for decision in decisions
+        if decision.claimant
+    ]
+    placed = [books.pods[each.pod_id] for each in decisions if each.kind is Kind.PLACED]
+    for group in _groups_to_spare(books, victims):
+        capacity = amounts(report.capacity)
+        with _not_awaited(books, {pod.id for pod, _ in group}), _running(books, group):
+            spared = [pod for pod, node_id in group if node_id in books.nodes]
+            if not any(any(room.overfills(books, pod)) for pod in spared) and all(
+                _at_ease(books, pod)
+                and _within_caps(books, pod, capacity)
+                and _leaves_static_reservations(books, pod, capacity)
+                for pod in placed
+            ):
+                return [pod.name for pod, _ in group]
+    return []
+
+
+def _fits_free_room(books, pod):
+    node, load = books.nodes[pod.node], books.loads[pod.node]
+    space = {"pods": len(load.pods), **room.capacity(books, pod.node)}
+    return (
+        all(
+            load.ours[name] + max(load.others.get(name, 0), books.min_held.get(name, 0))
+            <= space.get(name, 0)
+            for name in pod.requests
+        )
+        and not any(constraints.node_objections(books, pod, node))
+        and _at_ease(books, pod)
+    )
+
+
+def _first_fit(books, pods, node_ids):
+    """Nodes for all of the pods, which are alike, so that the first choice is as good as any."""
+    if not pods:
+        return []
+    for node_id in node_ids:
+        with _running(books, [(pods[0], node_id)]):
+            if _fits_free_room(books, pods[0]):
+                rest = _first_fit(books, pods[1:], node_ids)
+                return None if rest is None else [node_id, *rest]
+    return None
+
+
+def _unit_and_domains(books, pod, node_ids):
+    """The pods that must start with this one, and the sets of nodes that they may share."""
+    if not pod.gang:
+        return [pod], [node_ids]
+    gang, label = books.gangs[pod.gang], pod.event.gang.uniform_label
+    lacking = max(1, gangs.minimum_of(books, pod) - gang.strength)
+    unit = [books.pods[member] for member in sorted(gang.members & books.waiting)]
+    alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)
+    if not alike or len(unit) < lacking:
+        return [], []
+
+    def place(node_id):
+        node = books.nodes.get(node_id)
+        return node and (node.cluster, node.labels.get(label) if label else "")
+
+    taken = {place(member.node) for member in gang.active.values()}
+    places = {where for where in map(place, node_ids) if where[1] is not None and taken <= {where}}
+    return unit[:lacking], [[n for n in node_ids if place(n) == where] for where in sorted(places)]
+
+
+def overlooked_room(checker, held_nodes):
+    books = checker.books
+    node_ids = sorted(books.nodes.keys() - held_nodes)
+    for pod_id in sorted(books.waiting):
+        if checker.reasons.of(pod_id) in (Wait.NO_NODE_FITS, Wait.NEVER_FITS):
+            unit, domains = _unit_and_domains(books, books.pods[pod_id], node_ids)
+            for domain in domains:
+                if found := _first_fit(books, unit, domain):
+                    return f"{books.pods[pod_id].name} on {', '.join(found)}"
+    return ""

@@ -1,0 +1,194 @@
+"""Runs a random case on the real ledger and engine, and holds each round against the properties."""
+
+from collections import Counter
+from random import Random
+
+from msgspec.structs import replace
+
+from fairtide.audit.checker import Checker
+from fairtide.engine import Engine
+from fairtide.ledger import Ledger
+from fairtide.model.changes import Decision, Hold, Kind
+from fairtide.model.events import OutcomeEvent, topic_of
+from fairtide.model.rows import LineRow
+from support.random_cluster_judge import needless_victims, overlooked_room
+from support.random_cluster_world import START_MS, World
+
+PROPERTIES = (
+    "guarantees",  # the checker finds nothing
+    "settles",  # with no input but answers, decisions stop
+    "goes-idle",  # and then so do rounds
+    "minimal",  # no victim could have been spared
+    "rebuilds",  # a rebuilt engine, and a recovered ledger, agree with the ones that ran on
+    "any-order",  # duplicated and reordered input gives the same ledger
+    "work-conserving",  # no pod waits for room that is there
+)
+_FOLD_ORDER = ("policy", "control", "nodes", "pods", "jobs", "usage")
+_ROUNDS_BETWEEN_STEPS = 8
+_ROUNDS_TO_SETTLE = 200
+_ROUNDS_WITHOUT_DECISIONS = 30
+_YEAR_MS = 365 * 24 * 3_600_000
+
+
+class BrokenPropertyError(AssertionError):
+    def __init__(self, name, detail):
+        super().__init__(f"{name}: {detail}")
+        self.name = name
+
+
+def _without_outcomes(events):
+    return [event for event in events if not isinstance(event, OutcomeEvent)]
+
+
+def _begin(ledger, number, now_ms, events):
+    ledger.begin_round(number, now_ms)
+    for event in events:
+        ledger.fold(event)
+    return ledger
+
+
+def _require_equal(name, what, ours, theirs):
+    if ours != theirs:
+        if isinstance(ours, list):
+            lone = [x for x in ours if x not in theirs], [x for x in theirs if x not in ours]
+            ours, theirs = lone if any(lone) else (ours, theirs)
+        raise BrokenPropertyError(name, f"{what}\n  one:   {ours}\n  other: {theirs}")
+
+
+class Run:
+    def __init__(self, case, properties=PROPERTIES):
+        self.case, self.properties = case, properties
+        self.world = World(case.conduct)
+        self.ledger, self.standby, self.checker = Ledger(), Ledger(), Checker()
+        self.engine = Engine(self.ledger)
+        self.snapshot = list(self.ledger.dump())
+        self.deadline_ms = None
+        self.holds, self.lines = {}, {}
+        self.history = []  # per round: its time, events and result
+        self.exercised = Counter()
+
+    def play(self):
+        for step in self.case.steps:
+            until_ms = self.world.now_ms + step.wait_s * 1000
+            for _ in range(_ROUNDS_BETWEEN_STEPS):
+                if (next_ms := self._next_ms()) is None or next_ms >= until_ms:
+                    break
+                self._round(next_ms)
+            self._round(until_ms, step.actions)
+        if "any-order" in self.properties:
+            self._shuffle()
+        if "settles" in self.properties:
+            self._settle()
+        return self
+
+    def _next_ms(self):
+        return min(filter(None, (self.deadline_ms, self.world.next_ms)), default=None)
+
+    def _settle(self):
+        self.world.calm = True
+        quiet = 0
+        for _ in range(_ROUNDS_TO_SETTLE):
+            next_ms = self._next_ms()
+            if next_ms is None or quiet == _ROUNDS_WITHOUT_DECISIONS:
+                break
+            decided = any(isinstance(each, Decision) for each in self._round(next_ms).changes)
+            quiet = 0 if decided else quiet + 1
+        else:
+            raise BrokenPropertyError("settles", f"still deciding after {_ROUNDS_TO_SETTLE} rounds")
+        if "goes-idle" not in self.properties:
+            return
+        if next_ms is not None:
+            raise BrokenPropertyError("goes-idle", f"a round is due after {quiet} that did nothing")
+        if changes := self._round(self.world.now_ms + _YEAR_MS).changes:
+            raise BrokenPropertyError(
+                "goes-idle", f"it named no deadline, yet later made {changes}"
+            )
+
+    def _round(self, now_ms, actions=()):
+        events = self.world.events_until(now_ms, actions)
+        events.sort(key=lambda event: _FOLD_ORDER.index(topic_of(event)))
+        number = self.ledger.round + 1
+        self.history.append((now_ms, events, None))
+        _begin(self.ledger, number, now_ms, events)
+        result = self.engine.decide(refresh=number == 1)
+        self.history[-1] = (now_ms, events, result)
+        self.deadline_ms = result.next_deadline_ms
+        if self.deadline_ms is not None and self.deadline_ms <= now_ms:
+            raise BrokenPropertyError("settles", "its deadline isn't in the future")
+        self._note(result)
+        self._judge(number, now_ms, events, result)
+        if "rebuilds" in self.properties:
+            self._rebuild(number, now_ms, events, result)
+        self.world.answer(result.changes)
+        return result
+
+    def _note(self, result):
+        seen = self.exercised
+        seen["rounds"] += 1
+        for change in result.changes:
+            if isinstance(change, Decision):
+                seen[f"{change.kind} {change.reason}".strip()] += 1
+                seen[f"{change.kind} in a gang"] += bool(change.gang)
+                if change.kind is Kind.PLACED:
+                    seen["placed after victims"] += not change.ready
+                    seen["placed in a bridged cluster"] += not change.job
+            elif isinstance(change, Hold):
+                self.holds[change.unit] = change.nodes
+                seen[f"hold {change.ended}".strip()] += 1
+            else:
+                seen[type(change).__name__.lower()] += 1
+        for row in result.rows:
+            if isinstance(row, LineRow) and row.deleted:
+                self.lines.pop(row.id, None)
+            elif isinstance(row, LineRow):
+                self.lines[row.id] = replace(row, round=0)
+                seen[f"waits {row.reason}"] += 1
+
+    def _judge(self, number, now_ms, events, result):
+        checker, decided = self.checker, (result.changes, result.rows, result.report)
+        if violations := checker.check(number, now_ms, events, *decided):
+            raise BrokenPropertyError("guarantees", "; ".join(map(str, violations)))
+        if "minimal" in self.properties and (
+            spared := needless_victims(checker.books, result.changes, result.report)
+        ):
+            raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
+        if "work-conserving" in self.properties and (
+            fit := overlooked_room(checker, set().union(*self.holds.values()))
+        ):
+            raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
+
+    def _rebuild(self, number, now_ms, events, result):
+        rebuilt = _begin(Ledger.load(self.snapshot), number, now_ms, events)
+        again = Engine(rebuilt).decide(refresh=True)
+        for part in ("changes", "report", "next_deadline_ms"):
+            what = f"a rebuilt engine gives other {part}"
+            _require_equal("rebuilds", what, getattr(result, part), getattr(again, part))
+        lines = [
+            replace(r, round=0) for r in again.rows if isinstance(r, LineRow) and not r.deleted
+        ]
+        _require_equal(
+            "rebuilds",
+            "a rebuilt engine gives other reasons",
+            [line for _, line in sorted(self.lines.items())],
+            sorted(lines, key=lambda line: line.id),
+        )
+        if result.changes and number % 3 == 0:
+            decided = (again.changes, again.rows, again.report)
+            found = Checker(self.snapshot).check(number, now_ms, events, *decided, refresh=True)
+            _require_equal("rebuilds", "a checker that starts from a snapshot objects", found, [])
+        self.snapshot = list(self.ledger.dump())
+        _begin(self.standby, number, now_ms, events).finish_round(result.changes)
+        recovered = list(self.standby.dump())
+        _require_equal("rebuilds", "a recovered ledger differs", self.snapshot, recovered)
+
+    def _shuffle(self):
+        events = _without_outcomes(event for _, events, _ in self.history for event in events)
+        random = Random(self.case.seed)
+        shuffled = events + random.sample(events, len(events) // 2)
+        random.shuffle(shuffled)
+        dumps = []
+        for order in (events, shuffled):
+            ledger = _begin(Ledger(), 1, START_MS, order)
+            ledger.finish_round([])
+            dumps.append(list(ledger.dump()))
+        _require_equal("any-order", "shuffled input gives another ledger", *dumps)
