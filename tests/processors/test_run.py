@@ -126,6 +126,7 @@ def test_run_and_a_subscriber_outlast_a_broker_outage(pool, tmp_path):
         rounds = Pool(log).rounds()
         send(log, node("n"), job("a"))
         assert next(rounds).starts[0].uid == "a"
+        eventually(lambda: run.metric("pods_placed_total") == 1)
         kafka.kill()
         eventually(lambda: run.get("/readyz")[0] == 503)
         assert run.get("/healthz")[0] == 200

@@ -24,7 +24,15 @@ from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.changes import Decision, Kind
 from fairtide.sdk.subscription import Round, subscribe
 
-_COLUMNS = ("ROUND", "TIME (UTC)", "KIND", "POD", "NODE", "QUEUE", "DETAIL")
+_LEAST_WIDTHS = {
+    "ROUND": 6,
+    "TIME (UTC)": 19,
+    "KIND": 9,
+    "POD": 24,
+    "NODE": 12,
+    "QUEUE": 10,
+    "DETAIL": 0,
+}
 _WIDEST_PADDING = 48
 
 
@@ -75,11 +83,12 @@ class _Table:
     """A table of rows that are still to come, so its columns widen as they must."""
 
     def __init__(self) -> None:
-        self._widths = [0] * len(_COLUMNS)
+        self._widths = list(_LEAST_WIDTHS.values())
+        self._unprinted = [list(_LEAST_WIDTHS)]  # the header
 
     def lines(self, whole: Round) -> Iterable[str]:
         time = datetime.fromtimestamp(whole.time_ms // 1000, UTC).strftime("%Y-%m-%d %H:%M:%S")
-        rows = [] if any(self._widths) else [list(_COLUMNS)]
+        rows, self._unprinted = self._unprinted, []
         for each in whole.decisions:
             cells = (
                 str(each.round),
@@ -95,7 +104,6 @@ class _Table:
             min(_WIDEST_PADDING, max(width, *map(len, column)))
             for width, column in zip(self._widths, zip(*rows, strict=True), strict=True)
         ]
-        self._widths[_COLUMNS.index("KIND")] = max(map(len, Kind))
         return ("  ".join(map(str.ljust, row, self._widths)).rstrip() for row in rows)
 
 

@@ -61,7 +61,8 @@ class _Subscription:
 
     def rounds(self, follow: bool) -> Generator[Round, None, None]:
         with closing(self._reader):
-            yield from self._committed()
+            if not follow:
+                yield from self._committed()
             while follow:
                 try:
                     if self._unhanded or self._reader.has_more():
