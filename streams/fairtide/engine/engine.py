@@ -1,8 +1,10 @@
 """One round, step by step."""
 
+from functools import partial
 from typing import NamedTuple
 
-from fairtide.engine.allocation import NO_NODE_FITS, Allocation
+from fairtide.engine.allocation import Allocation
+from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.costs import Costs
 from fairtide.engine.entitlement import Divider, Entitlements
 from fairtide.engine.fit import FitIndex
@@ -117,23 +119,21 @@ class Engine:
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
         intake = Intake(ledger, caches.fits)
-        capacity, costs, entitlements = caches.shares(intake)
-        allocation = Allocation(
-            ledger, caches.fits, intake, capacity, costs, entitlements, recorder
-        )
+        capacity, _, entitlements = shares = caches.shares(intake)
+        republish = partial(caches.publisher.review, recorder)
+        allocation = Allocation(ledger, caches.fits, intake, shares, recorder, republish)
         if fold_only:
             otherwise, ending = Blocked(Wait.CATCHING_UP), Ending.CATCHING_UP
         elif ledger.mode is Mode.PAUSED:
             otherwise, ending = Blocked(Wait.PAUSED), Ending.PAUSED
         else:
-            # Ordinary pods placed in this round leave less to reclaim for the revocable ones.
-            allocation.run(before_revocable=lambda: caches.publisher.review(recorder))
+            allocation.run()
             otherwise = NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
         let_start(ledger, cleared, recorder)
         allocation.seal()
         ledger.settle()
-        caches.publisher.review(recorder)
+        republish()
         ledger.settle()
         verdicts = {
             line: line.blocked or intake.verdicts.get(line, otherwise)

@@ -13,7 +13,7 @@ from fairtide.engine.limits import Limits
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.packing import Packer, Within
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.units import Unit
+from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.booking import book, unbook
 from fairtide.ledger.nodes import Node
@@ -46,6 +46,7 @@ class Holds:
         self._packer = packer
         self._limits = limits
         self._entitlements = entitlements
+        self._sliverless: set[object] = set()
 
     def review(self, units: Mapping[str, Unit]) -> None:
         """End the holds that have no more use. `units` has those that could run, by id."""
@@ -83,6 +84,7 @@ class Holds:
     def end(self, unit_id: str, why: str) -> None:
         """End a hold."""
         hold = self._holds[unit_id]
+        self._sliverless.clear()
         self._recorder.record(
             msgspec.structs.replace(hold, round=self._ledger.round, nodes=(), ended=why)
         )
@@ -111,12 +113,20 @@ class Holds:
         if lapsed_round and self._ledger.clock.progress_round <= lapsed_round:
             return False
         exceeded, queue = self._entitlements.exceeded, unit.queue
-        if exceeded(queue, unit.request) or exceeded(queue, queue.allocated):
-            return False
-        # Where nothing of use to it is free, nothing can be taken from under it either.
-        kinds = {pod.profile: pod for pod in unit.pods}.values()
-        slivers = (node for pod in kinds for node in self._packer.fits.of(pod).sliver.nodes())
-        return any(not self._packer.is_withheld(node, unit) for node in slivers)
+        return self._sees_slivers(unit) and not (
+            exceeded(queue, queue.allocated) or exceeded(queue, unit.request)
+        )
+
+    def _sees_slivers(self, unit: Unit) -> bool:
+        """Where nothing of use to a unit is free, nothing can be taken from under it either."""
+        for pod in {pod.profile: pod for pod in unit.pods}.values():
+            fit = unit.fit if isinstance(unit, LineUnit) else self._packer.fits.of(pod)
+            kind = (fit.eligibility, unit.rank, *pod.profile.request)
+            if kind not in self._sliverless:
+                if any(not self._packer.is_withheld(node, unit) for node in fit.sliver.nodes()):
+                    return True
+                self._sliverless.add(kind)
+        return False
 
     def _grant(self, unit: Unit, node_ids: list[str]) -> None:
         by_id = self._ledger.nodes.by_id

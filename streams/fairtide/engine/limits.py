@@ -49,8 +49,7 @@ class Limits:
         self._toward_statics = tree.toward_statics
         self._any_quota = tree.has_limits or bool(tree.toward_statics)
 
-    def round_refusal(self, unit: Unit) -> Blocked | None:
-        """Whether the unit would pass the limits of this round."""
+    def _round_refusal(self, unit: Unit) -> Blocked | None:
         most = self._round.max_jobs_per_round
         if len(self._draft.placed) + len(unit.pods) > most:
             return Blocked(Wait.ROUND_LIMIT, f"{most} pods")
@@ -68,7 +67,7 @@ class Limits:
                 limit = slack_limit(unit.queue, resource)
                 if limit is not None and unit.queue.revocable[resource] + asked[resource] > limit:
                     return Blocked(Wait.SLACK_LIMIT, resource)
-        return self._class_refusal(unit) if self._has_caps else None
+        return (self._class_refusal(unit) if self._has_caps else None) or self._round_refusal(unit)
 
     def _class_refusal(self, unit: Unit) -> Blocked | None:
         classes = {pod.profile.shape.priority_class: pod.profile.class_policy for pod in unit.pods}

@@ -2,10 +2,11 @@
 
 from fairtide.engine.claim import Claim
 from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.eligibility import Items, has_room
 from fairtide.engine.limits import Limits
 from fairtide.engine.packing import Packer, Within
 from fairtide.engine.sparing import Sparer
-from fairtide.engine.units import Unit
+from fairtide.engine.units import LineUnit, Unit
 from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
 
@@ -21,12 +22,28 @@ class Preemptor:
     ) -> None:
         self.sparer = Sparer(packer.fits, draft, limits)
         self._packer, self._victims, self._limits, self._draft = packer, victims, limits, draft
+        self._failed: dict[object, list[Items]] = {}
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
-    def plan(self, unit: Unit, domains: list[Within]) -> Plan | None:
+    def plan(self, unit: Unit, domains: list[Within], *, only_for_room: bool) -> Plan | None:
         """A plan that is booked in the draft, and none of whose victims can be spared."""
-        if not (unit.may_preempt and domains and self._victims.brackets(unit, unit.request)):
+        if not (unit.may_preempt and domains):
+            return None
+        if not (only_for_room and isinstance(unit, LineUnit) and unit.kind is not None):
+            return self._plan(unit, domains)
+        # Where a pod has failed, a larger one of its queue would too: no need to search again.
+        key = (unit.queue, unit.rank, unit.restrained, unit.fit.eligibility)
+        failed = self._failed.setdefault(key, [])
+        if any(has_room(unit.request, items) for items in failed):
+            return None
+        plan = self._plan(unit, domains)
+        if plan is None:
+            failed.append(unit.pods[0].profile.items)
+        return plan
+
+    def _plan(self, unit: Unit, domains: list[Within]) -> Plan | None:
+        if not self._victims.has_prey(unit):
             return None
         if len(domains) == 1:
             return self._claim(unit, domains[0])
@@ -53,8 +70,16 @@ class Preemptor:
         """Whether the draft passes the cap on evictions a minute."""
         return self._budget is not None and self._draft.stopped_count > max(self._budget, 0)
 
-    def spare_around(self, plan: Plan) -> None:
-        """A kept plan may have freed more than it took, so earlier victims there may now stay."""
+    def note(self, plan: Plan) -> None:
+        """A plan was kept."""
+        self._victims.note(plan)
+        if plan.locked:
+            self._failed.clear()
+        if plan.evictions:
+            self._spare_around(plan)
+
+    def _spare_around(self, plan: Plan) -> None:
+        """The plan may have freed more than it took, so earlier victims there may now stay."""
         nodes = dict.fromkeys(eviction.node for eviction in plan.evictions)
         earlier = [
             eviction

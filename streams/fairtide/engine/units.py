@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fairtide.engine.fit import Fit
+from fairtide.engine.neighbours import minds_neighbours
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.lines import Line
 from fairtide.ledger.pods import Pod
@@ -69,12 +70,15 @@ class Unit:
 class LineUnit(Unit):
     """Each pod of a line in turn, from the oldest."""
 
-    __slots__ = ("_rest", "fit")
+    __slots__ = ("_rest", "fit", "kind")
 
     def __init__(self, line: Line, fit: Fit, first: Pod, rest: Iterator[Pod]) -> None:
         super().__init__([first], [line], whole=False)
         self.fit = fit
         self._rest = rest
+        # Units of one kind have the same nodes open to them, whatever their queues.
+        particular = line.key.gang or line.key.held_as or minds_neighbours(first)
+        self.kind = None if particular else fit
 
     def advance(self) -> bool:
         """Move on to the next pod of the line."""

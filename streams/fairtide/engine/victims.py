@@ -1,9 +1,9 @@
 """Possible victims in the order they are taken: lowest rank, costliest queue, least work lost."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairtide.engine.costs import Cost, Costs
@@ -16,6 +16,7 @@ from fairtide.ledger.pods import Pod, Presence
 from fairtide.ledger.queues import Queue
 from fairtide.model.policy import HOUR_MS, to_ms
 from fairtide.model.quantity import Amounts
+from fairtide.model.reasons import Cause
 
 if TYPE_CHECKING:
     from fairtide.ledger.pods import Entry
@@ -62,7 +63,7 @@ class Victims:
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
         self._plans: list[Plan] = []  # kept, and not yet entered below
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # booked in this round, by rank
-        self._exposed: dict[tuple[int, bool], list[Queue]] = {}
+        self._exposed: dict[tuple[int, bool], list[tuple[Cost, Queue]]] = {}
 
     def note(self, plan: Plan) -> None:
         """A plan was kept, so queues hold other amounts and its pods may be displaced."""
@@ -76,28 +77,45 @@ class Victims:
         self._plans.clear()
         self._exposed.clear()
 
+    def has_prey(self, unit: Unit) -> bool:
+        """Whether the unit has grounds against any pod that may go."""
+        brackets = self._brackets(unit, unit.request)
+        return any(next(self.walk([bracket]), None) for bracket in brackets)
+
     def brackets(self, unit: Unit, pending: Amounts) -> list[Bracket]:
         """All that the unit has grounds against at the moment, in order."""
+        return sorted(self._brackets(unit, pending), key=lambda each: (each.order, each.leaf.name))
+
+    def _brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
         if self._plans:
             self._catch_up()
         reach = self.grounds.reach(unit)
-        brackets = [
-            bracket
-            for rank in self._leaves_by_rank.keys() | self._fresh.keys()
-            if reach is None or rank <= reach
-            for leaf in self._leaves(rank, unit)
-            if (bracket := self.bracket(unit, pending, leaf, rank))
-        ]
-        return sorted(brackets, key=lambda each: (each.order, each.leaf.name))
+        for rank in sorted(self._leaves_by_rank.keys() | self._fresh.keys()):
+            if reach is not None and rank > reach:
+                return
+            for leaf in (
+                self._leaves(rank) if rank < unit.rank else self._rivals(unit, pending, rank)
+            ):
+                if bracket := self.bracket(unit, pending, leaf, rank):
+                    yield bracket
 
-    def _leaves(self, rank: int, unit: Unit) -> Iterable[Queue]:
-        key = (rank, unit.revocable)
-        if rank < unit.rank or key not in self._exposed:
-            leaves = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
-            if rank < unit.rank:
-                return leaves
-            self._exposed[key] = [q for q in leaves if self.grounds.is_exposed(q, batch=key[1])]
-        return self._exposed[key]
+    def _leaves(self, rank: int) -> list[Queue]:
+        leaves = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
+        return sorted(leaves, key=attrgetter("name"))
+
+    def _rivals(self, unit: Unit, pending: Amounts, rank: int) -> list[Queue]:
+        """The leaves that a unit of no higher rank might have grounds against.
+
+        A trial only lowers what they hold, so a list made before one still leaves out nobody.
+        """
+        cost, batch, top = self._costs.cost, unit.revocable, unit.queue.path[0]
+        exposed = self._exposed.get((rank, batch))
+        if exposed is None:
+            leaves = [q for q in self._leaves(rank) if self.grounds.is_exposed(q, batch=batch)]
+            exposed = [(cost(leaf.path[0], revocable=batch), leaf) for leaf in leaves]
+            self._exposed[rank, batch] = exposed
+        mine = -1 if top.reservation or not exposed else cost(top, pending, revocable=batch)
+        return [leaf for theirs, leaf in exposed if theirs > mine or leaf.path[0] is top]
 
     def bracket(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Bracket | None:
         """One bracket, if the unit has grounds against it at the moment."""
@@ -111,8 +129,7 @@ class Victims:
         """Whether nothing about the pod itself protects it."""
         if pod.node is None or pod.presence is not Presence.STAYING:
             return False
-        profile = pod.profile
-        if not (profile.class_policy.preemptible or profile.revocable):
+        if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
             return False
         if plan := self._draft.placed.get(pod):
             return plan.kept and not plan.locked

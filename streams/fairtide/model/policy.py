@@ -37,6 +37,7 @@ def exact(number: float) -> Fraction:
     return Fraction(str(number))
 
 
+@lru_cache(maxsize=4096)
 def to_ms(duration: float, unit_ms: int) -> int:
     """A duration of the policy in whole milliseconds."""
     return math.ceil(exact(duration) * unit_ms)
