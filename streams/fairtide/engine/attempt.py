@@ -1,0 +1,125 @@
+"""One unit's attempt: its limits, then free room, then room that is coming free, then victims."""
+
+from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.limits import Limits
+from fairtide.engine.neighbours import minds_neighbours
+from fairtide.engine.packing import Packer, Within
+from fairtide.engine.preemption import Preemptor
+from fairtide.engine.reclaim import is_low, reclaimable, withdrawal_cause
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.units import LineUnit, Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.profiles import Blocked
+from fairtide.model.events import Mode
+from fairtide.model.policy import MINUTE_MS
+from fairtide.model.reasons import Wait
+
+NO_NODE_FITS = Blocked(Wait.NO_NODE_FITS)
+AWAITING_ROOM = Blocked(Wait.AWAITING_ROOM)
+_EVICTION_RATE = Blocked(Wait.EVICTION_RATE)
+
+
+class Attempts:
+    """For one round. A plan that it returns is booked in the draft, as a trial."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        draft: Draft,
+        limits: Limits,
+        packer: Packer,
+        preemptor: Preemptor,
+        recorder: Recorder,
+    ) -> None:
+        self.promised_gangs: set[Gang] = set()
+        self._ledger, self._draft, self._limits = ledger, draft, limits
+        self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
+        self._may_evict = ledger.mode is Mode.RUNNING
+        self._roomless: set[object] = set()
+
+    def room_was_freed(self) -> None:
+        """Units that found no room may find some now."""
+        self._roomless.clear()
+
+    def attempt(self, unit: Unit) -> Plan | Blocked:
+        """A plan for the unit, or why it waits."""
+        outcome = self._attempt(unit)
+        if isinstance(outcome, Blocked) and unit.fallback is not None:
+            second = self._attempt(unit.fallback)
+            outcome = second if isinstance(second, Plan) else outcome
+        if isinstance(outcome, Plan) and unit.revocable and self._eats_its_own_room(outcome):
+            self._draft.undo(outcome)
+            return NO_NODE_FITS
+        return outcome
+
+    def _attempt(self, unit: Unit) -> Plan | Blocked:
+        limits = self._limits
+        if unit.gang is not None and self.gang_has_changed(unit):
+            return NO_NODE_FITS
+        if refusal := limits.refusal(unit):
+            return refusal
+        domains = self._packer.domains(unit)
+        excess = limits.excess(unit.queue, unit.request, unit.request)
+        outcome = None if excess else self._in_room(unit, domains)
+        if outcome is None and self._may_evict:
+            outcome = self._preempt(unit, domains, excess is None)
+        return outcome or (excess.verdict if excess else NO_NODE_FITS)
+
+    def gang_has_changed(self, unit: Unit) -> bool:
+        """Whether this round has taken members of the unit's gang since the unit was formed."""
+        gang = unit.gang
+        assert gang is not None
+        if self._draft.evicted_from.get(gang):
+            return True
+        if unit.whole:
+            return gang.missing != len(unit.pods)
+        return gang.missing > 0 or gang in self.promised_gangs
+
+    def _in_room(self, unit: Unit, domains: list[Within]) -> Plan | Blocked | None:
+        packer = self._packer
+        kind = unit.kind if isinstance(unit, LineUnit) else None
+        if kind in self._roomless:
+            return None
+        if plan := packer.fit_in_room(unit, domains, soon=False):
+            return plan
+        if packer.fits.any_leaving() and (plan := packer.fit_in_room(unit, domains, soon=True)):
+            return self._place_or_promise(unit, plan)
+        if kind is not None:
+            self._roomless.add(kind)
+        return None
+
+    def _place_or_promise(self, unit: Unit, plan: Plan) -> Plan | Blocked:
+        """Room that this round's victims leave over is given out; older leavers are waited for."""
+        for pod in plan.pods:
+            node = pod.node
+            assert node is not None
+            overlaps = any(node.free[name] < 0 for name in pod.profile.request)
+            if (overlaps or minds_neighbours(pod)) and not self._draft.evicted_on.get(node):
+                plan.promise = True
+        if plan.promise and unit.gang is not None and not unit.whole:
+            # A promised member would count toward its gang's minimum, and then not be there.
+            self._draft.undo(plan)
+            return AWAITING_ROOM
+        return plan
+
+    def _preempt(self, unit: Unit, domains: list[Within], for_room: bool) -> Plan | Blocked | None:
+        plan = self._preemptor.plan(unit, domains, only_for_room=for_room)
+        if plan is not None and self._preemptor.over_budget:
+            self._draft.undo(plan)
+            if evictions := self._ledger.clock.evictions:
+                self._recorder.wake_at(evictions[0].time_ms + MINUTE_MS)
+            elif self._draft.stopped_count:
+                self._recorder.wake_at(self._ledger.now_ms + MINUTE_MS)
+            return _EVICTION_RATE
+        return plan
+
+    def _eats_its_own_room(self, plan: Plan) -> bool:
+        """Whether pods that count against reclaim would leave too little for the revocable ones."""
+        ledger = self._ledger
+        for node in {pod.node for pod in plan.pods if not is_low(pod)}:
+            if node is not None and not withdrawal_cause(ledger, node):
+                for name, amount in reclaimable(ledger, node).node.items():
+                    if node.allocatable.get(name, 0) - node.free[name] > amount:
+                        return True
+        return False
