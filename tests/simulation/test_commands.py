@@ -76,6 +76,7 @@ def test_users_text_stays_text_in_the_page_and_the_runs(folder):
     page = (folder / "page.html").read_text()
     assert "&lt;script&gt; never ran" in page
     assert "&lt;b id=&quot;x&quot;&gt;" in page
+    assert re.search(r'd="M0 (?!200V200h240)[^"]*"><title>entitled', page)
     assert not re.search(r"<b |<script|<link|src=|href=|url\(", page)
     assert (folder / "runs.csv").read_text().splitlines()[1].startswith("'=1+1,")
 

@@ -45,7 +45,7 @@ def demo(
     say()
     nodes, jobs, policy = folder / "nodes.csv", folder / "jobs.csv", folder / "policy.yaml"
     log, report = folder / "log", folder / "report.html"
-    history = run_workload(read_trace(nodes, jobs, policy), log)
+    history = run_workload(read_trace(nodes, jobs, policy), log, for_report=True)
     summary = summarise(history)
     report.write_text(render_report(history, summary), encoding="utf-8")
     print_summary(summary)

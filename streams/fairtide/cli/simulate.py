@@ -68,7 +68,7 @@ def simulate(
         {"--runs": runs, "--report": report},
         log,
     )
-    history = run_workload(read_trace(nodes, jobs, policy, usage), log)
+    history = run_workload(read_trace(nodes, jobs, policy, usage), log, for_report=bool(report))
     summary = summarise(history)
     if runs:
         runs.write_text(format_runs(history.runs), encoding="utf-8")
@@ -89,11 +89,11 @@ def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None 
     return trace_workload(node_events, trace, rules, series)
 
 
-def run_workload(workload: Workload, folder: Path | None = None) -> History:
+def run_workload(workload: Workload, folder: Path | None, *, for_report: bool) -> History:
     """Simulate on a new log in the folder, or in memory. A terminal shows the progress."""
     log = FolderLog.create(folder, group_commits=True) if folder else MemoryLog(keep_history=False)
     with closing(log):
-        simulation = Simulation(workload, log)
+        simulation = Simulation(workload, log, entitlements=for_report)
         if sys.stderr.isatty():
             _advance_with_progress(simulation, len(workload.jobs))
         else:

@@ -47,7 +47,6 @@ class _Stream(NamedTuple):
 
 
 _STREAMS = (
-    _Stream("product.ranking", "nightly", 3, (0, 0), (90, 180), (8,)),
     _Stream("research.language", "pretrain", 9, (0, 19), (120, 240), (8,), (2, 2, 4), "H100"),
     _Stream("research.language", "finetune", 70, (7, 22), (20, 120), (2, 4, 4, 8)),
     _Stream("research.vision", "train", 50, (0, 22), (30, 150), (2, 4, 4, 8)),
@@ -57,6 +56,7 @@ _STREAMS = (
     _Stream("product.speech", "transcribe", 130, (8, 21), (10, 60), (1, 2, 2)),
     _Stream("students", "notebook", 70, (9, 23), (20, 120), (1,)),
     _Stream("students", "deadline", 110, (14, 14.5), (30, 80), (1, 2, 2)),
+    _Stream("product.ranking", "nightly", 3, (0, 0), (90, 180), (8,)),
 )
 
 

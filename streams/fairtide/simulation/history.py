@@ -111,7 +111,8 @@ class Levels(defaultdict[str, Steps]):
 class History:
     """Filled in as the simulation goes. Queues are keyed by their dotted paths."""
 
-    def __init__(self, start_ms: int) -> None:
+    def __init__(self, start_ms: int, *, entitlements: bool) -> None:
+        self._entitlements = entitlements
         self.start_ms = start_ms
         self.end_ms = start_ms  # the last arrival, or the last end of a run
         self.rounds = 0
@@ -134,7 +135,8 @@ class History:
         held = [self._shares.get(job.queue) for job in arrivals]
         for row in rows:
             self._shares[row.name] = row
-            self.entitled[row.name].set(now_ms, row.entitlement)
+            if self._entitlements:
+                self.entitled[row.name].set(now_ms, row.entitlement)
             self.fair_share[row.name].set(now_ms, row.adjusted_fair_share)
         for job, before in zip(arrivals, held, strict=True):
             if after := self._shares.get(job.queue):

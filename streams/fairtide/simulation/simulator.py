@@ -44,13 +44,16 @@ def simulate(workload: Workload) -> History:
 
 
 class Simulation:
-    """A workload on its way through a scheduler. The log is local and new; the caller closes it."""
+    """A workload on its way through a scheduler. The log is local and new; the caller closes it.
 
-    def __init__(self, workload: Workload, log: Log) -> None:
+    `entitlements` keeps those over time, which costs work for each queue in each round.
+    """
+
+    def __init__(self, workload: Workload, log: Log, *, entitlements: bool = False) -> None:
         self._events = deque(sorted(workload.events, key=lambda event: event.time_ms))
         starts = [pod.event.time_ms for job in workload.jobs for pod in job.pods]
         starts += [self._events[0].time_ms] if self._events else []
-        self._history = History(min(starts, default=0))
+        self._history = History(min(starts, default=0), entitlements=entitlements)
         self._until_ms = workload.until_ms
         self._meter = Meter(workload.usage, self._history.measured) if workload.usage else None
         self._submitter = Submitter(self._history, self._meter)

@@ -65,7 +65,7 @@ def legend(traces: Sequence[Trace]) -> str:
 
 
 def _path(trace: Trace, top: float) -> str:
-    heights = [_HEIGHT - round(_HEIGHT * min(value / top, 1.0)) for value in trace.values]
+    heights = [_HEIGHT - round(_HEIGHT * min(value / top, 1.1)) for value in trace.values]
     steps = "".join(f"V{height}h{len(list(run))}" for height, run in groupby(heights))
     outline = (
         f"M0 {_HEIGHT}{steps}V{_HEIGHT}" if trace.style == "area" else f"M0 {heights[0]}{steps}"

@@ -30,7 +30,14 @@ _INK = "var(--ink)"
 def render_report(history: History, summary: Summary) -> str:
     """The whole page."""
     page = _Page(history, summary)
-    sections = (page.unfinished, page.utilisation, page.allocation, page.waits, page.preemptions)
+    sections = (
+        page.unfinished,
+        page.utilisation,
+        page.allocation,
+        page.waits,
+        page.preemptions,
+        page.entitlement,  # last, since it grows with the queues
+    )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta http-equiv="Content-Security-Policy" '
@@ -83,10 +90,18 @@ class _Page:
                 traces.append(Trace(f"{label}, measured", used, colour, "dashed"))
         yield legend(traces)
         top = min(round_top(max(max(trace.values) for trace in traces)), 1.2)
-        yield self._chart("Utilisation", traces, top=top, label="{:.0%}".format)
+        yield self._chart("Utilisation", traces, top=top, label=lambda part: f"{part * 100:g}%")
         yield _table(tables.utilisation_grid(self._summary))
 
     def allocation(self) -> Iterable[str]:
+        use = self._summary.utilisation
+        if len(self._summary.queues) > 1 and any(each.allocated for each in use.values()):
+            yield "<h2>Allocation by queue</h2>"
+            yield self._stack(
+                max(use, key=lambda r: (r not in BATCH_RESOURCES, use[r].allocated, r))
+            )
+
+    def entitlement(self) -> Iterable[str]:
         queues = self._summary.queues
         ranked = sorted(
             (name for name in queues if queues[name].dominant_resource),
@@ -94,15 +109,10 @@ class _Page:
         )
         if not ranked:
             return
-        yield "<h2>Allocation by queue</h2>"
-        if len(ranked) > 1:
-            use = self._summary.utilisation
-            yield self._stack(
-                max(use, key=lambda r: (r not in BATCH_RESOURCES, use[r].allocated, r))
-            )
-        yield "<h3>Against entitlement</h3><p>"
-        yield "Each queue is shown in its dominant resource, on its own scale. "
-        yield "Entitlement includes the queue's part of what nobody asks for."
+        yield "<h2>Allocation against entitlement</h2><p>"
+        yield "Each queue is shown in its dominant resource, on its own scale."
+        yield "Entitlement includes the queue's part of what nobody asks for, "
+        yield "so it may leave the chart when the pool is quiet."
         if len(ranked) > MAX_QUEUE_CHARTS:
             yield f"These are the {MAX_QUEUE_CHARTS} of {len(ranked):,} with the largest shares."
         yield "</p>" + legend(_against_entitlement([], [])) + '<div class="queues">'
@@ -153,7 +163,9 @@ class _Page:
         return (
             f"<h3>{escape(title)}</h3>"
             + legend([*traces, capacity])
-            + self._amounts(title, resource, [*reversed(traces), capacity], 8)
+            + self._amounts(
+                title, resource, [*reversed(traces), capacity], max(*level, *capacity.values), 8
+            )
         )
 
     def _queue(self, name: str) -> str:
@@ -163,17 +175,21 @@ class _Page:
             self._means(self._history.allocated[name][resource]),
             self._means(self._history.entitled[name][resource]),
         )
+        allocated, entitled = (trace.values for trace in traces)
+        # Brief peaks of entitlement would flatten the rest.
+        peak = max(*allocated, sorted(entitled)[PARTS * 4 // 5])
         note = (
             f"{short_resource(resource)}: {percent(queue.share)} of the pool, "
             f"{queue.preemptions:,} preempted"
         )
         return (
             f'<div><h3 title="{escape(name)}">{escape(name)}</h3><p>{escape(note)}</p>'
-            f"{self._amounts(name, resource, traces, 4)}</div>"
+            f"{self._amounts(name, resource, traces, peak, 4)}</div>"
         )
 
-    def _amounts(self, title: str, resource: str, traces: list[Trace], time_labels: int) -> str:
-        peak = max(max(trace.values) for trace in traces)
+    def _amounts(
+        self, title: str, resource: str, traces: list[Trace], peak: float, time_labels: int
+    ) -> str:
         unit = (
             1024 ** sum(peak >= 1024**power for power in range(1, 6)) if is_bytes(resource) else 1
         )
