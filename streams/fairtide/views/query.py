@@ -59,7 +59,7 @@ class Stamp(Struct, frozen=True, kw_only=True):
     round: int
     time_ms: int
     age_ms: int | None = None  # of the round; absent for a log
-    unchecked_ms: int | None = None  # since `views` last found no later round; absent for a log
+    unchecked_ms: int | None = None  # for how long later rounds may have gone unseen; likewise
 
 
 class Overview(Struct, frozen=True, kw_only=True):
@@ -248,7 +248,7 @@ class Query(Protocol):
     def history(
         self, queues: Sequence[str] = (), *, since_ms: int = 0, points: int = 300
     ) -> History:
-        """At most so many points for each of these queues; by default, the first `MAX_SERIES`.
+        """At most so many points for each of these queues; by default, for up to `MAX_SERIES`.
 
         Redis keeps a day, by the minute. A log has it all, and the first call reads all of it.
         """

@@ -1,0 +1,200 @@
+"""What answering takes besides reading: resolving names, near matches, sums and sentences."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from datetime import date
+from difflib import get_close_matches
+
+from msgspec.structs import replace
+
+from fairtide.model.errors import InputError
+from fairtide.model.events import object_id
+from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
+from fairtide.model.rounds import RoundEnvelope, RoundRecord
+from fairtide.model.rows import PodState
+from fairtide.views.board import as_tree
+from fairtide.views.history import Frame, as_series, frame_of
+from fairtide.views.query import (
+    MAX_PODS,
+    MAX_SEARCH_CHARACTERS,
+    Ambiguous,
+    Explanation,
+    History,
+    NodeBrief,
+    NodeMap,
+    Nodes,
+    NotFound,
+    Pods,
+    PodView,
+    Queues,
+    RoundView,
+    Usage,
+)
+from fairtide.views.wording import Facts, explanation
+
+_NEAR_MATCHES = 5
+_NEAR_CANDIDATES = 200
+
+
+def round_view(envelope: RoundEnvelope, record: RoundRecord) -> RoundView:
+    return RoundView(
+        number=record.number,
+        time_ms=record.time_ms,
+        hash=envelope.hash,
+        events=sum(span.count for span in record.inputs),
+        rejects=record.rejects.count,
+        snapshot=record.snapshot is not None,
+        timings_us=envelope.timings_us,
+        report=record.report,
+    )
+
+
+def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
+    """The names most like this one, in whole or by their last part."""
+    by_spelling: dict[str, list[str]] = {}
+    for each in names:
+        spelling = each if separator in name else each.rpartition(separator)[2]
+        by_spelling.setdefault(spelling.lower(), []).append(each)
+    close = get_close_matches(name[:MAX_SEARCH_CHARACTERS].lower(), by_spelling, _NEAR_MATCHES)
+    return list(dict.fromkeys(n for each in close for n in by_spelling[each]))[:_NEAR_MATCHES]
+
+
+def is_named(pod_id: str, title: str, text: str) -> bool:
+    """Whether the text is a pod's id, uid, `namespace/name` or name."""
+    return text in {pod_id, pod_id.partition("/")[2], title, title.partition("/")[2]}
+
+
+class Answers(ABC):
+    """Most of `Query`, over a few ways to read one whole round."""
+
+    @abstractmethod
+    def _read_queues(self) -> Queues:
+        """In any order, and without parents' totals."""
+
+    @abstractmethod
+    def _read_frames(self, since_ms: int, points: int) -> Sequence[Frame]:
+        """Thinned, the oldest first."""
+
+    @abstractmethod
+    def _read_nodes(self) -> Nodes: ...
+
+    @abstractmethod
+    def _read_usage(self) -> Usage: ...
+
+    @abstractmethod
+    def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
+        """So many of the pods whose lower-case `namespace/name` holds the text."""
+
+    @abstractmethod
+    def _read_named(self, text: str) -> list[PodView]:
+        """The pods that `is_named` accepts. Ended ones may be left out if any is live."""
+
+    @abstractmethod
+    def _read_facts(self, pod: PodView) -> Facts: ...
+
+    def queues(self, name: str = "") -> Queues:
+        answer = self._read_queues()
+        tree = as_tree(answer.queues, name)
+        if name and not tree:
+            raise NotFound("queue", name, near_names(name, (q.name for q in answer.queues), "."))
+        return replace(answer, queues=tuple(tree))
+
+    def history(
+        self, queues: Sequence[str] = (), *, since_ms: int = 0, points: int = 300
+    ) -> History:
+        earlier, now = self._read_frames(since_ms, points), self._read_queues()
+        frames = [frame for frame in earlier if frame.time_ms < now.stamp.time_ms]
+        frames.append(frame_of(now.queues, now.stamp.time_ms))
+        known = {name for frame in frames for name in frame.points}
+        for name in queues:
+            if name not in known:
+                raise NotFound("history of queue", name, near_names(name, known, "."))
+        return History(stamp=now.stamp, series=as_series(frames, queues))
+
+    def nodes(self, name: str = "") -> Nodes:
+        answer = self._read_nodes()
+        by_id = {object_id(row.cluster, row.name): row for row in answer.nodes}
+        ids = sorted(id_ for id_, row in by_id.items() if name in {"", id_, row.name})
+        if name and not ids:
+            raise NotFound("node", name, near_names(name, by_id, "/"))
+        if name and len(ids) > 1:
+            raise Ambiguous("node", name, ids[:_NEAR_MATCHES])
+        nodes = tuple(by_id[id_] for id_ in ids)
+        used = {row.node_type for row in nodes}
+        types = sorted((row for row in answer.types if row.id in used), key=lambda row: row.id)
+        return Nodes(stamp=answer.stamp, types=tuple(types), nodes=nodes)
+
+    def node_map(self) -> NodeMap:
+        answer = self.nodes()
+        named = {name for row in answer.nodes for name in row.allocatable} - {PODS}
+        resources = tuple(sorted(named, key=lambda name: (name != CPU, name != MEMORY, name)))
+
+        def listed(quantities: Quantities) -> tuple[float, ...]:
+            return tuple([float(parse_quantity(quantities.get(name, "0"))) for name in resources])
+
+        nodes = tuple(
+            NodeBrief(
+                id=object_id(row.cluster, row.name),
+                node_type=row.node_type,
+                schedulable=row.schedulable,
+                pods=sum(row.pods.values()),
+                held_for=row.held_for,
+                allocatable=listed(row.allocatable),
+                available=listed(row.available),
+            )
+            for row in answer.nodes
+        )
+        return NodeMap(stamp=answer.stamp, resources=resources, types=answer.types, nodes=nodes)
+
+    def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
+        answer = self._read_usage()
+        days = [d for d in answer.days if not queue or f"{d.queue}.".startswith(f"{queue}.")]
+        if queue and not days:
+            known = {each.name for each in self._read_queues().queues}
+            if queue not in known:
+                known.update(each.queue for each in answer.days)
+                raise NotFound("queue", queue, near_names(queue, known, "."))
+        return replace(answer, days=tuple(each for each in days if first <= each.day <= last))
+
+    def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+        text, limit = _checked(text), min(max(limit, 1), MAX_PODS)
+        found = self._read_matches(text.lower(), state, limit + 1)
+        named = (
+            [pod for pod in self._read_named(text) if state in {None, pod.state}] if text else []
+        )
+        others = sorted(found.pods, key=lambda pod: (pod.state is PodState.ENDED, pod.pod, pod.id))
+        if pods := list({pod.id: pod for pod in (*named, *others)}.values()):
+            return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit)
+        near = self._near_pods(text, state)[:limit]
+        return replace(found, pods=tuple(near), near=bool(near))
+
+    def explain(self, pod: str) -> Explanation:
+        text = _checked(pod)
+        named = self._read_named(text)
+        if not named:
+            raise NotFound("pod", text, [each.pod for each in self._near_pods(text, None)])
+        named = [each for each in named if each.id == text] or named
+        live = [each for each in named if each.state is not PodState.ENDED]
+        titles = sorted({each.pod for each in live or named})
+        if len(live) > 1 or len(titles) > 1:
+            choices = titles if len(titles) > 1 else sorted(each.id for each in live)
+            raise Ambiguous("pod", text, choices[:_NEAR_MATCHES])
+        return explanation(self._read_facts(max(live or named, key=lambda each: each.since_ms)))
+
+    def _near_pods(self, text: str, state: PodState | None) -> list[PodView]:
+        """A slip leaves the start or the end of a name whole, so look for ever less of those."""
+        lower, size = text.lower(), len(text)
+        candidates: dict[str, PodView] = {}
+        for length in sorted({size, size - 1, size * 3 // 4, size // 2, size // 4}, reverse=True):
+            for piece in {lower[:length], lower[size - length :]} if length >= 0 else ():
+                for pod in self._read_matches(piece, state, _NEAR_CANDIDATES).pods:
+                    candidates.setdefault(pod.pod, pod)
+            if near := near_names(text, candidates, "/"):
+                return [candidates[title] for title in near]
+        return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
+
+
+def _checked(text: str) -> str:
+    if len(text) > MAX_SEARCH_CHARACTERS:
+        raise InputError(f"a pod's name has at most {MAX_SEARCH_CHARACTERS} characters")
+    return text.strip().encode(errors="replace").decode()

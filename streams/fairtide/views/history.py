@@ -1,0 +1,65 @@
+"""Queues over time, as frames: the tree after the last round of each interval."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from fairtide.model.quantity import Quantities, parse_quantity
+from fairtide.model.rows import PodState
+from fairtide.views.board import Board, as_tree
+from fairtide.views.query import MAX_POINTS, MAX_SERIES, Figures, Point, QueueView, Series
+
+_T = TypeVar("_T")
+
+
+class Frame(Struct, frozen=True):
+    time_ms: int
+    points: dict[str, Point]  # by queue; of very many, those nearest the root
+
+
+def figures(quantities: Quantities) -> Figures:
+    return {name: float(parse_quantity(text)) for name, text in quantities.items()}
+
+
+def frame_of(queues: Iterable[QueueView], time_ms: int) -> Frame:
+    tree = as_tree(queues)
+    kept = set(sorted((each.name for each in tree), key=lambda name: name.count("."))[:MAX_SERIES])
+    points = {
+        queue.name: Point(
+            time_ms=time_ms,
+            allocated=figures(queue.allocated),
+            entitlement=figures(queue.entitlement),
+            demand=figures(queue.demand),
+            waiting=queue.pods.get(PodState.WAITING, 0),
+        )
+        for queue in tree
+        if queue.name in kept
+    }
+    return Frame(time_ms, points)
+
+
+def closing_frame(board: Board, next_round_ms: int, interval_ms: int) -> Frame | None:
+    """The board as it stands, if the next round falls in a later interval."""
+    last = board.record
+    if last is None or last.time_ms // interval_ms == next_round_ms // interval_ms:
+        return None
+    return frame_of(board.queue_views(), last.time_ms)
+
+
+def thinned(earlier: Sequence[_T], points: int) -> Sequence[_T]:
+    """Evenly spaced, and few enough to leave room for the present."""
+    room = min(points, MAX_POINTS) - 1
+    return earlier[:: max(1, -(-len(earlier) // room))] if room > 0 else ()
+
+
+def as_series(frames: Sequence[Frame], names: Sequence[str]) -> tuple[Series, ...]:
+    """A queue that a frame lacks held nothing then."""
+    names = names or list(dict.fromkeys(name for frame in frames[::-1] for name in frame.points))
+    return tuple(
+        Series(
+            queue=name,
+            points=tuple(each.points.get(name) or Point(time_ms=each.time_ms) for each in frames),
+        )
+        for name in names[:MAX_SERIES]
+    )

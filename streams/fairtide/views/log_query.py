@@ -1,0 +1,243 @@
+"""Answers from a log, with no server. Each part of it is read once, when first needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import chain, islice
+from threading import RLock
+
+from fairtide.ledger import Ledger
+from fairtide.log.codec import Codec
+from fairtide.log.contract import Log
+from fairtide.log.rounds import RoundReader, WholeRound, find_round
+from fairtide.log.schemas import HEADER_BYTES
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision, Kind
+from fairtide.model.rounds import Fragment
+from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.views.answers import Answers, is_named, round_view
+from fairtide.views.board import Board
+from fairtide.views.history import Frame, closing_frame, thinned
+from fairtide.views.meter import Meter, usage_by_day
+from fairtide.views.pods import count_nodes, ended_view, pod_view, setbacks_in
+from fairtide.views.query import (
+    MAX_POINTS,
+    MAX_ROUNDS,
+    Nodes,
+    NotReady,
+    Overview,
+    Pods,
+    PodView,
+    Queues,
+    Rounds,
+    RoundView,
+    Setback,
+    Stamp,
+    Usage,
+)
+from fairtide.views.starts import all_node_rows, position_after, records_before, replica_for
+from fairtide.views.wording import Facts
+
+_ROW_PARTS = (Topic.DECISIONS, Topic.LEDGER)  # the decisions show whether a round is torn
+
+
+class _Sieve:
+    """Tells a record's type by its header, since decoding is most of the cost of reading."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._kinds: dict[bytes, type] = {}
+
+    def kind_of(self, value: bytes) -> type:
+        header = value[:HEADER_BYTES]
+        if header not in self._kinds:
+            self._kinds[header] = type(self._codec.decode(value))
+        return self._kinds[header]
+
+    def rows(self, whole: WholeRound, *kinds: type) -> list[Row]:
+        kept = {*kinds, Fragment}
+        values = [value for value in whole.values[Topic.LEDGER] if self.kind_of(value) in kept]
+        return self._codec.decode_all(values, Row)
+
+
+class LogQuery(Answers):
+    """The log as it was after its last round or, with `at`, after an earlier one."""
+
+    def __init__(self, log: Log, at: str = "") -> None:
+        self._log = log
+        self._lock = RLock()  # a log is for one thread at a time
+        self._sieve = _Sieve(Codec(log))
+        self._end = position_after(log, at) if at else log.span(Topic.ROUNDS).end
+        if next(records_before(log, self._end), None) is None:
+            raise NotReady(f"the log of pool {log.pool} has no rounds yet")
+
+    def at(self, moment: str) -> "LogQuery":
+        """The same log after a round, by number or time; its last, if empty. Close only one."""
+        with self._lock:
+            other = LogQuery(self._log, moment)
+        other._lock = self._lock
+        return other
+
+    def close(self) -> None:
+        with self._lock:
+            self._log.close()
+
+    def overview(self) -> Overview:
+        with self._lock:
+            return Overview(stamp=self._stamp, report=self._last.record.report)
+
+    def rounds(self, limit: int = 20) -> Rounds:
+        views: list[RoundView] = []
+        with self._lock:
+            for _, envelope, record in records_before(self._log, self._last.offset + 1):
+                if len(views) >= min(max(limit, 1), MAX_ROUNDS):
+                    break
+                if not views or record.number < views[-1].number:  # else a torn attempt
+                    views.append(round_view(envelope, record))
+            return Rounds(stamp=self._stamp, rounds=tuple(views))
+
+    @cached_property
+    def _last(self) -> WholeRound:
+        with closing(RoundReader(self._log, parts=_ROW_PARTS)) as reader:
+            for offset, envelope, record in records_before(self._log, self._end):
+                if whole := reader.gather(offset, envelope, record):
+                    return whole
+        raise NotReady(f"the log of pool {self._log.pool} has no whole round yet")
+
+    @cached_property
+    def _stamp(self) -> Stamp:
+        record = self._last.record
+        return Stamp(pool=self._log.pool, round=record.number, time_ms=record.time_ms)
+
+    @cached_property
+    def _present(self) -> tuple[Ledger, Board]:
+        board = Board()
+        with closing(replica_for(self._log, self._last.offset + 1)) as replica:
+            for whole in replica.follow(self._last.offset + 1):
+                rows = self._sieve.rows(whole, NodeTypeRow, QueueRow, ShareRow, LineRow)
+                board.take(whole.record, rows)
+        if board.record is None:
+            raise NotReady(f"the log starts too late to show round {self._stamp.round}")
+        return replica.state.ledger, board
+
+    @cached_property
+    def _nodes(self) -> Nodes:
+        ledger, board = self._present
+        types, nodes = tuple(board.types.values()), tuple(all_node_rows(ledger))
+        return Nodes(stamp=self._stamp, types=types, nodes=nodes)
+
+    @cached_property
+    def _frames(self) -> list[Frame]:
+        board, frames, interval_ms = Board(), [], 0
+        for whole in self._all_rounds():
+            time_ms = whole.record.time_ms
+            interval_ms = interval_ms or (self._stamp.time_ms - time_ms) // MAX_POINTS + 1
+            if frame := closing_frame(board, time_ms, interval_ms):
+                frames.append(frame)
+            board.take(whole.record, self._sieve.rows(whole, QueueRow, ShareRow))
+        return frames
+
+    @cached_property
+    def _usage(self) -> Usage:
+        board, meter = Board(), Meter()
+        for whole in self._all_rounds():
+            queues, _ = board.take(whole.record, self._sieve.rows(whole, QueueRow))
+            meter.take(board, queues)
+        days = usage_by_day(meter.closed, meter.accounts.values(), self._stamp.time_ms)
+        return Usage(stamp=self._stamp, days=tuple(days))
+
+    @cached_property
+    def _ended(self) -> list[PodView]:
+        """The latest first."""
+        codec, live, ended = Codec(self._log), self._present[0].pods.by_id, {}
+        with closing(self._log.read(Topic.LEDGER, None, self._end_of(Topic.LEDGER))) as messages:
+            for _, value, _ in messages:
+                if self._sieve.kind_of(value) is PodRow:
+                    row = codec.decode(value, PodRow)
+                    if row.state is PodState.ENDED and row.id not in live:
+                        ended[row.id] = ended_view(row)
+        return list(ended.values())[::-1]
+
+    def _all_rounds(self) -> Iterator[WholeRound]:
+        with closing(RoundReader(self._log, parts=_ROW_PARTS)) as reader:
+            yield from reader.read(self._last.offset + 1)
+
+    def _end_of(self, topic: Topic) -> int:
+        """Where this round, or the last that wrote there, ends in a topic."""
+        records = records_before(self._log, self._last.offset + 1)
+        return next((e.spans[topic].end for _, e, _ in records if topic in e.spans), 0)
+
+    def _read_queues(self) -> Queues:
+        with self._lock:
+            views, capacity = self._present[1].queue_views(), self._last.record.report.capacity
+            return Queues(stamp=self._stamp, capacity=capacity, queues=tuple(views))
+
+    def _read_frames(self, since_ms: int, points: int) -> Sequence[Frame]:
+        with self._lock:
+            return thinned([frame for frame in self._frames if frame.time_ms >= since_ms], points)
+
+    def _read_nodes(self) -> Nodes:
+        with self._lock:
+            return self._nodes
+
+    def _read_usage(self) -> Usage:
+        with self._lock:
+            return self._usage
+
+    def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
+        def matches(_: str, title: str) -> bool:
+            return text in title.lower()
+
+        with self._lock:
+            ended = self._ended_pods(matches) if state in {None, PodState.ENDED} else ()
+            pods = islice(chain(self._live_pods(matches, state), ended), limit)
+            return Pods(stamp=self._stamp, pods=tuple(pods))
+
+    def _read_named(self, text: str) -> list[PodView]:
+        def matches(pod_id: str, title: str) -> bool:
+            return is_named(pod_id, title, text)
+
+        with self._lock:
+            return list(self._live_pods(matches, None)) or list(self._ended_pods(matches))
+
+    def _live_pods(
+        self, matches: Callable[[str, str], bool], state: PodState | None
+    ) -> Iterator[PodView]:
+        ledger = self._present[0]
+        for pod in ledger.pods.by_id.values():
+            if pod.queue and state in {None, pod.shown_state} and matches(pod.id, pod.title):
+                yield pod_view(ledger, pod)
+
+    def _ended_pods(self, matches: Callable[[str, str], bool]) -> Iterator[PodView]:
+        yield from (pod for pod in self._ended if matches(pod.id, pod.pod))
+
+    def _read_facts(self, pod: PodView) -> Facts:
+        with self._lock:
+            ledger, board = self._present
+            live = ledger.pods.by_id.get(pod.id)
+            untroubled = live is not None and live.memory is None and not live.failures
+            return Facts(
+                stamp=self._stamp,
+                pod=pod,
+                line=board.lines.get(pod.line),
+                queue=board.queue_view(live.queue.name) if live and live.queue else None,
+                nodes=count_nodes(ledger, pod.id) if pod.line else None,
+                setback=None if untroubled else self._setback(pod.id),
+            )
+
+    def _setback(self, pod_id: str) -> Setback | None:
+        codec, uid = Codec(self._log), pod_id.partition("/")[2].encode()
+        messages = self._log.read_backwards(Topic.DECISIONS, self._end_of(Topic.DECISIONS))
+        with closing(messages):
+            for _, value, _ in messages:
+                if uid in value and isinstance(change := codec.decode(value), Decision):
+                    stopped = change.pod_id == pod_id and change.kind is not Kind.PLACED
+                    if stopped and (setback := self._setbacks_of(change.round).get(pod_id)):
+                        return setback
+        return None
+
+    def _setbacks_of(self, number: int) -> dict[str, Setback]:
+        start = find_round(self._log, number)
+        with closing(RoundReader(self._log, start, parts=_ROW_PARTS)) as reader:
+            whole = next(reader.read())
+            return dict(setbacks_in(whole.record, whole.changes()))

@@ -1,0 +1,177 @@
+"""An explanation's sentences."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fairtide.formats.times import format_time
+from fairtide.model.quantity import Quantities, format_amount, is_bytes, parse_quantity
+from fairtide.model.reasons import Cause, Exclusion, Wait
+from fairtide.model.rows import LineRow, PodState
+from fairtide.views.query import Explanation, NodeCount, PodView, QueueView, Setback, Stamp
+
+
+class Facts(NamedTuple):
+    """All of one round, apart from the count of nodes."""
+
+    stamp: Stamp
+    pod: PodView
+    line: LineRow | None
+    queue: QueueView | None
+    nodes: NodeCount | None
+    setback: Setback | None
+
+
+# Each follows "It can start".
+_REMEDIES = {
+    Wait.NO_NODE_FITS: "once running pods end, or nodes are added",
+    Wait.NEVER_FITS: "only if it asks for less, or a node that can hold it is added",
+    Wait.AWAITING_ROOM: "once the terminating pods are gone",
+    Wait.QUEUE_LIMIT: "once pods under that limit end, or the policy raises it",
+    Wait.CLASS_CAP: "once its queue's pods of that class end, or with another priority class",
+    Wait.SLACK_LIMIT: "once its queue's revocable pods end, or slack_limit_percent is raised",
+    Wait.STATIC_RESERVATION: "once other pods end, or the policy lowers that reservation",
+    Wait.ROUND_LIMIT: "in a later round, unless it passes that limit by itself",
+    Wait.EVICTION_RATE: "as earlier evictions age, or once max_evictions_per_minute is raised",
+    Wait.UNKNOWN_QUEUE: "once its label fairtide.io/queue names a leaf queue of the policy",
+    Wait.NOT_ADMITTED: "once the policy admits it there, or in another queue",
+    Wait.GANG_INCOMPLETE: "once enough of its gang's members have arrived and can start",
+    Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
+    Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
+    Wait.BACKING_OFF: "when the pause ends, at {retry}",
+    Wait.CLUSTER_NOT_READY: "once that cluster's bridge runs and has listed its nodes and pods",
+    Wait.PAUSED: "once an operator resumes scheduling",
+    Wait.CATCHING_UP: "once the scheduler has read the backlog",
+    Wait.TERMINATING: "only if it is created anew",
+    Wait.GATED: "once its scheduling gates are removed",
+    Wait.UNBOUND_VOLUME: "once that claim is bound",
+    Wait.INVALID: "once that is corrected",
+    Wait.UNSUPPORTED: "only without that constraint, or under another scheduler",
+}
+# The nearest miss first. Each follows "It can start".
+_NODE_REMEDIES = {
+    Exclusion.HELD: "once {detail} has started and its hold is lifted, or with a higher priority",
+    Exclusion.POD_ANTI_AFFINITY: "once the pods that it must keep away from end",
+    Exclusion.POD_AFFINITY: "once a pod that it must be near runs where there is room",
+    Exclusion.SPREAD: "once there is room in a topology domain with fewer of its peers",
+    Exclusion.HOST_PORT: "once its host port is free on a node with room",
+    Exclusion.INSUFFICIENT: "once one of the nodes that it may use has {asked} free",
+    Exclusion.GANG_DOMAIN: "once there is room in the cluster or label value of its gang",
+    Exclusion.CORDONED: "once a node that can hold it is uncordoned or added",
+    Exclusion.TOO_SMALL: "only if it asks for less than {asked}, or a larger node is added",
+    Exclusion.SELECTOR: "once a node matches its selector and affinity, or those are loosened",
+    Exclusion.TAINT: "once it tolerates the taint {detail}, or a node without it is added",
+    Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
+    Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
+}
+_ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
+
+
+def explanation(facts: Facts) -> Explanation:
+    pod, setback = facts.pod, facts.setback
+    reason = detail = remedy = ""
+    notes = [f"It {_setback_clause(setback)}."] if setback else []
+    if pod.state is PodState.WAITING and facts.line:
+        reason, detail = facts.line.reason, facts.line.detail
+        sentence, remedy = _why_it_waits(pod, Wait(reason), detail, facts.nodes)
+        notes += _waiting_notes(facts, Wait(reason))
+    elif pod.state in {PodState.PREEMPTED, PodState.WITHDRAWN} and setback:
+        sentence, reason, notes = _setback_clause(setback), setback.reason, []
+        remedy = "once it has stopped: a job waits again with its age, and a controller replaces "
+        remedy += "its pod"
+    else:
+        sentence = _doing(pod)
+        if pod.state is PodState.CLAIMING:
+            remedy = f"once {', '.join(pod.after) or 'the victims of its gang'} stop"
+            remedy += "s" if len(pod.after) == 1 else ""
+    return Explanation(
+        stamp=facts.stamp,
+        pod=pod,
+        sentence=f"{pod.pod} {sentence}.",
+        reason=reason,
+        detail=detail,
+        remedy=f"It can start {remedy}." if remedy else "",
+        notes=tuple(notes),
+        nodes=facts.nodes,
+        setback=setback,
+    )
+
+
+def _doing(pod: PodView) -> str:
+    since = _time(pod.since_ms)
+    return {
+        PodState.WAITING: f"has waited since {since}",
+        PodState.CLAIMING: f"is placed on {pod.node}, and waits for other pods to leave",
+        PodState.PLACED: f"was placed on {pod.node} at {since}, and is being bound",
+        PodState.RUNNING: f"has been running on {pod.node} since {since}",
+        PodState.TERMINATING: f"is being deleted from {pod.node}",
+        PodState.PREEMPTED: f"was preempted from {pod.node} at {since}",
+        PodState.WITHDRAWN: f"had its placement on {pod.node} withdrawn at {since}",
+        PodState.ENDED: f"ended at {since}, and holds nothing",
+    }[pod.state]
+
+
+def _setback_clause(setback: Setback) -> str:
+    what = "was preempted from" if setback.kind == "preempted" else "lost its placement on"
+    claimant = f" for {setback.claimant}" if setback.claimant else ""
+    claimant += f" of queue {setback.claimant_queue}" if setback.claimant_queue else ""
+    cause = Cause(setback.reason).sentence
+    return f"{what} {setback.node} at {_time(setback.time_ms)}{claimant}, because {cause}"
+
+
+def _why_it_waits(
+    pod: PodView, wait: Wait, detail: str, nodes: NodeCount | None
+) -> tuple[str, str]:
+    why = wait.sentence + (f" ({detail})" if detail else "")
+    remedy = _REMEDIES[wait].format(retry=_time(pod.retry_ms))
+    if wait not in _ABOUT_NODES or nodes is None or detail:
+        return f"waits because {why}", remedy
+    if nodes.fitting and pod.gang:
+        why = f"its gang, {pod.gang}, doesn't fit as a whole now"
+        remedy = "once there is room for its gang's minimum at the same time"
+    elif not nodes.fitting and not nodes.excluded:
+        why, remedy = "the pool has no nodes", "once nodes are added"
+    elif not nodes.fitting:
+        order = list(_NODE_REMEDIES)
+        nearest = min(nodes.excluded, key=lambda each: order.index(Exclusion(each.reason)))
+        lacking = {r: q for r, q in pod.requests.items() if r in nearest.detail.split(", ")}
+        asked = _listed(lacking) or "one pod's room"
+        remedy = _NODE_REMEDIES[Exclusion(nearest.reason)]
+        remedy = remedy.format(detail=nearest.detail, asked=asked)
+    return f"waits because {why}", remedy
+
+
+def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
+    pod, queue = facts.pod, facts.queue
+    if pod.held_nodes:
+        nodes = "1 node is" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes are"
+        yield f"It has waited long, so {nodes} held for it against work of no higher priority."
+    if pod.restrained_until_ms:
+        until = pod.restrained_until_ms
+        after = f"{_time(until)} has passed and " if until > facts.stamp.time_ms else ""
+        yield (
+            "Having been preempted, it takes room only from lower priorities until "
+            f"{after}a pod ends or the nodes or policy change."
+        )
+    if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
+        names = [name for name in pod.requests if name in queue.entitlement]
+        if names:
+            held = _listed({name: queue.allocated.get(name, "0") for name in names})
+            due = _listed({name: queue.entitlement[name] for name in names})
+            yield f"Its queue, {queue.name}, holds {held}; it is entitled to {due}."
+
+
+def _listed(quantities: Quantities) -> str:
+    return ", ".join(f"{name} {_rounded(name, text)}" for name, text in quantities.items())
+
+
+def _rounded(resource: str, quantity: str) -> str:
+    value = parse_quantity(quantity)
+    if not is_bytes(resource):
+        return f"{float(value):.3f}".rstrip("0").removesuffix(".")
+    if value >= 2**30:
+        return f"{float(value) / 2**30:.1f}".removesuffix(".0") + "Gi"
+    return format_amount(resource, int(value))
+
+
+def _time(time_ms: int) -> str:
+    return format_time(time_ms - time_ms % 1000)
