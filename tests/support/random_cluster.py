@@ -37,6 +37,7 @@ from fairtide.model.shape import (
     Toleration,
 )
 
+START_MS = 1_800_000_000_000
 BRIDGED = "live"
 HOST = "kubernetes.io/hostname"
 FEATURES = {
@@ -78,6 +79,19 @@ class Relist(NamedTuple):
     uid: str
 
 
+class Edit(NamedTuple):
+    """A pod's event is sent again with other fields, whatever state the pod is in."""
+
+    uid: str
+    fields: dict
+
+
+class Redeliver(NamedTuple):
+    """An event that was sent earlier comes again."""
+
+    index: int
+
+
 class Conduct(NamedTuple):
     """How the first few decisions about a pod are answered."""
 
@@ -88,7 +102,7 @@ class Conduct(NamedTuple):
 @dataclass
 class Step:
     wait_s: int
-    actions: list  # events, which get their time and version when sent, and the three above
+    actions: list  # events, which get their time and version when sent, and the actions above
 
 
 @dataclass
@@ -136,7 +150,25 @@ class _Maker:
             for _ in range(self.between(0, 2)):
                 actions += self.happening()
             steps.append(Step(self.pick(WAITS_S), actions))
+        if self.chance(0.3):
+            for step in steps[1:]:
+                step.actions += [self.oddity() for _ in range(self.between(0, 2))]
         return Case(self.seed, steps, self.conduct)
+
+    def oddity(self):
+        pod = self.pick(self.pods)
+        return self.pick(
+            [
+                Redeliver(self.between(0, 99)),
+                Redeliver(self.between(0, 99)),
+                Edit(pod.uid, {"queue": self.pick(self.queues)}),
+                Edit(pod.uid, {"labels": {"app": self.pick("xy")}}),
+                Edit(pod.uid, {"shape": replace(pod.shape, requests=self.requests())}),
+                Edit(pod.uid, {"shape": replace(pod.shape, blockers=(), priority=3)}),
+                Edit(pod.uid, {"terminating_ms": START_MS}),
+                Edit(pod.uid, {"gang": None}),
+            ]
+        )
 
     def happening(self):
         node, pod = self.pick(self.nodes), self.pick(self.pods)

@@ -217,7 +217,9 @@ def _unit_and_domains(books, pod, node_ids):
     if not pod.gang:
         return [pod], [node_ids]
     gang, label = books.gangs[pod.gang], pod.event.gang.uniform_label
-    lacking = max(1, gangs.minimum_of(books, pod) - gang.strength)
+    if (minimum := gangs.minimum_of(books, pod)) is None:
+        return [], []
+    lacking = max(1, minimum - gang.strength)
     unit = [books.pods[member] for member in sorted(gang.members & books.waiting)]
     alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)
     if not alike or len(unit) < lacking:

@@ -11,8 +11,9 @@ from fairtide.ledger import Ledger
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.events import OutcomeEvent, topic_of
 from fairtide.model.rows import LineRow
+from support.random_cluster import START_MS
 from support.random_cluster_judge import needless_victims, overlooked_room
-from support.random_cluster_world import START_MS, World
+from support.random_cluster_world import World
 
 PROPERTIES = (
     "guarantees",  # the checker finds nothing
@@ -183,9 +184,14 @@ class Run:
 
     def _shuffle(self):
         events = _without_outcomes(event for _, events, _ in self.history for event in events)
-        random = Random(self.case.seed)
-        shuffled = events + random.sample(events, len(events) // 2)
-        random.shuffle(shuffled)
+        # An event's place depends only on what it is about, so that a failure survives shrinking.
+        places, seen = [], Counter()
+        for event in events:
+            subject = (type(event).__name__, getattr(event, "name", ""))
+            seen[subject] += 1
+            random = Random(f"{self.case.seed} {subject} {seen[subject]}")
+            places += [(random.random(), event) for _ in range(random.randint(1, 2))]
+        shuffled = [event for _, event in sorted(places, key=lambda place: place[0])]
         dumps = []
         for order in (events, shuffled):
             ledger = _begin(Ledger(), 1, START_MS, order)

@@ -9,9 +9,8 @@ from msgspec.structs import fields, replace
 
 from fairtide.model.events import NodeEvent, PodEvent, PolicyEvent, SyncEvent
 from fairtide.model.policy import Policy, QueuePolicy, parse_policy
-from support.random_cluster import Step, random_case
+from support.random_cluster import START_MS, Step, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
-from support.random_cluster_world import START_MS
 
 _DEFAULT_POLICY = msgspec.to_builtins(Policy())
 _DEFAULT_QUEUE = msgspec.to_builtins(QueuePolicy())

@@ -16,9 +16,17 @@ from fairtide.model.events import (
     PodEvent,
     SyncEvent,
 )
-from support.random_cluster import BRIDGED, Conduct, Delete, Finish, Relist
+from support.random_cluster import (
+    BRIDGED,
+    START_MS,
+    Conduct,
+    Delete,
+    Edit,
+    Finish,
+    Redeliver,
+    Relist,
+)
 
-START_MS = 1_800_000_000_000
 _TROUBLES_PER_POD = 2
 _DELAYS_S = {"slow": 40, "stuck": 400}
 
@@ -30,7 +38,7 @@ class World:
         self._conduct = conduct
         self._troubles = Counter()
         self._serial = count(2)
-        self._outbox, self._agenda = [], []
+        self._outbox, self._sent, self._agenda = [], [], []
         self._pods, self._nodes = {}, {}
         self._placements = {}  # by uid: the decision that stands
         self._running = set()
@@ -54,6 +62,7 @@ class World:
                 for kind, version in self._list_versions.items()
             ]
         events, self._outbox = self._outbox, []
+        self._sent += events
         return events
 
     def answer(self, changes):
@@ -100,13 +109,17 @@ class World:
     def _act(self, action):
         if isinstance(action, PodEvent):
             self._send(action, created_ms=self.now_ms - 1000 + len(self._outbox))
-        elif not isinstance(action, Finish | Delete | Relist):
+        elif isinstance(action, Redeliver):
+            self._outbox += self._sent[action.index % max(1, len(self._sent)) :][:1]
+        elif not isinstance(action, Finish | Delete | Relist | Edit):
             self._send(action)
         elif (pod := self._pods.get(action.uid)) is None:
             return
         elif isinstance(action, Finish):
             if pod.uid in self._running:
                 self._send(pod, phase=action.phase)
+        elif isinstance(action, Edit):
+            self._send(pod, **action.fields)
         elif isinstance(action, Delete):
             self._delete(pod.uid, action.grace_s if pod.node else 0)
         elif pod.cluster == BRIDGED:

@@ -53,10 +53,14 @@ class Keeper:
         for event in events:
             self._fold(event)
         while self._thinned_gangs:
-            gang = self.books.gangs.get(gang_id := self._thinned_gangs.pop())
-            if gang and not gang.members and all(each.gone for each in gang.succeeded.values()):
-                for member in self.books.gangs.pop(gang_id).succeeded:
-                    del self._gang_of_success[member]
+            self._drop_if_over(self._thinned_gangs.pop())
+
+    def _drop_if_over(self, gang_id: str) -> None:
+        """A name that is used again after all its pods are gone is a new gang's."""
+        gang = self.books.gangs.get(gang_id)
+        if gang and not gang.members and all(each.gone for each in gang.succeeded.values()):
+            for member in self.books.gangs.pop(gang_id).succeeded:
+                del self._gang_of_success[member]
 
     def _tombstone_life_ms(self) -> int:
         return math.ceil(Fraction(str(self.books.policy.events.tombstone_minutes)) * 60_000)
@@ -134,6 +138,7 @@ class Keeper:
         else:
             self._forget_success(pod_id)
             pod = Pod(event)
+            self._drop_if_over(pod.gang)
         books.put_in(pod)
         if not pod.bound_to:
             unbound = was_bound_to and not (pod.is_job and pod.placement)
