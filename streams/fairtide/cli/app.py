@@ -1,5 +1,6 @@
 """The list of commands, and what they share: environment variables, errors and exit statuses."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -97,6 +98,8 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def main() -> None:
     """Run the command line. Bad input exits with status 2, any other explained failure with 1."""
+    # A ledger is millions of long-lived objects, which the default thresholds would keep scanning.
+    gc.set_threshold(100_000, 20, 20)
     try:
         app(prog_name="fairtide")
     except FairtideError as error:

@@ -27,6 +27,8 @@ from fairtide.model.policy import SECOND_MS, to_ms
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Wait
 
+_PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
+
 Levels = defaultdict[tuple[int, bool], list[Unit]]  # by rank, and whether they repair a gang
 
 
@@ -48,7 +50,7 @@ class Allocation:
         self._ledger, self._fits, self._intake, self._recorder = ledger, fits, intake, recorder
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._draft = draft = Draft(ledger.nodes)
-        packer = Packer(fits, draft, ledger.pods.holds)
+        self._packer = packer = Packer(fits, draft, ledger.pods.holds)
         limits = Limits(ledger.policy, ledger.pods.queues, capacity, entitlements, draft)
         victims = Victims(ledger, draft, costs, Grounds(ledger.policy, costs, entitlements))
         self._preemptor = Preemptor(ledger, packer, victims, limits, draft)
@@ -71,7 +73,9 @@ class Allocation:
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:
         """Returns whether there were units of the other sort."""
         while True:
-            levels: Levels = defaultdict(list)
+            levels: _PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
+
+Levels = defaultdict(list)
             others = False
             for unit in units:
                 if unit.revocable is revocable:
@@ -163,10 +167,22 @@ class Allocation:
                     draft.unplace(pod)
         if draft.evicted:
             self._preemptor.sparer.spare_with_gangs(list(draft.evicted.values()))
+        if self._promises:
+            self._explain_promised_room()
         if draft.placed and self._unfinished:
             retry_ms = to_ms(ledger.policy.round.retry_seconds, SECOND_MS)
             self._recorder.wake_at(ledger.now_ms + retry_ms)
         self._holds.ask_for_deadlines()
+
+    def _explain_promised_room(self) -> None:
+        """Units that only a promise kept out mustn't say that there is no room."""
+        verdicts = self._intake.verdicts
+        for unit in self._intake.units():
+            if verdicts.get(unit.lines[0]) is NO_NODE_FITS and (
+                trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
+            ):
+                self._draft.undo(trial)
+                verdicts.update(dict.fromkeys(unit.lines, _PROMISED))
 
     def seal(self) -> None:
         """Record what was drafted."""

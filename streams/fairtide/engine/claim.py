@@ -60,7 +60,11 @@ class Claim:
                 if excess.queue is None or excess.queue in bracket.leaf.path
             ]
             holders = (
-                p for p, _ in self._victims.walk(brackets) if excess.resource in p.profile.request
+                pod
+                for pod, _ in self._victims.walk(brackets)
+                if excess.resource in pod.profile.request
+                # What pods hold on a closed node leaves the pool when they do.
+                and (excess.queue or (pod.node and pod.node.schedulable))
             )
             if not any(self._evict(pod) for pod in holders):
                 return False

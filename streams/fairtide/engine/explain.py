@@ -40,7 +40,7 @@ def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
     counts: Counter[tuple[Exclusion, str] | None] = Counter()
     types = set()
     for node in ledger.nodes.by_id.values():
-        if node.event is None or node.share is None:
+        if node.event is None or node.share is None or node.share.type is None:
             continue
         if reason := static_exclusion(shape, cluster, node):
             taint = repelling_taint(shape, node.event) if reason is Exclusion.TAINT else None

@@ -34,7 +34,7 @@ def node_rows(ledger: Ledger) -> Iterator[NodeRow]:
     """A row for each node that this round touched."""
     for id_ in sorted(ledger.nodes.touched):
         node = ledger.nodes.by_id.get(id_)
-        if node is None or node.share is None:
+        if node is None or node.event is None:
             cluster, _, name = id_.partition("/")
             yield NodeRow(round=ledger.round, deleted=True, cluster=cluster, name=name)
         else:
@@ -43,6 +43,8 @@ def node_rows(ledger: Ledger) -> Iterator[NodeRow]:
 
 def _node_row(ledger: Ledger, node: Node) -> NodeRow:
     assert node.share is not None
+    node_type = node.share.type
+    assert node_type is not None
     own = [pod for pod in node.pods if pod.queue is not None]
     stated, figure = node.share.capacity, ledger.nodes.figures.get(node.id)
     hold = ledger.pods.holds.get(node.held_for)
@@ -54,7 +56,7 @@ def _node_row(ledger: Ledger, node: Node) -> NodeRow:
         round=ledger.round,
         cluster=node.cluster,
         name=node.name,
-        node_type=node.share.type.id,
+        node_type=node_type.id,
         schedulable=node.schedulable,
         allocatable=format_amounts(stated),
         available=format_amounts({name: max(node.free[name], 0) for name in stated}),
@@ -65,8 +67,8 @@ def _node_row(ledger: Ledger, node: Node) -> NodeRow:
             for queue, usage in sorted(node.usage_by_queue.items())
         ),
         pods={state.value: states[state] for state in sorted(filter(None, states))},
-        taints=node.share.type.taints,
-        labels=node.share.type.labels,
+        taints=node_type.taints,
+        labels=node_type.labels,
         reclaimable=figure.reclaimable if figure else None,
         zones=figure.zones if figure else (),
         held_for=hold.name if hold else "",

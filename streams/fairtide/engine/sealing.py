@@ -7,7 +7,10 @@ from fairtide.engine.recorder import Recorder
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod, Presence
+from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.rows import PodState
+
+After = dict[Pod, dict[Pod, None]]  # for each placed pod that must wait, the pods to wait for
 
 
 def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) -> None:
@@ -30,8 +33,8 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
         recorder.place(pod, plan_ids[plan], list(after.get(pod, ())), ready=not unready)
 
 
-def _overlaps(draft: Draft, fits: FitIndex) -> dict[Pod, dict[Pod, None]]:
-    after: dict[Pod, dict[Pod, None]] = {}
+def _overlaps(draft: Draft, fits: FitIndex) -> After:
+    after: After = {}
     for node, pods in draft.placed_on.items():
         if node.leaving and pods:
             _overlaps_on(node, list(pods), draft, after)
@@ -48,31 +51,73 @@ def _overlaps(draft: Draft, fits: FitIndex) -> dict[Pod, dict[Pod, None]]:
     return after
 
 
-def _overlaps_on(
-    node: Node, pods: list[Pod], draft: Draft, after: dict[Pod, dict[Pod, None]]
-) -> None:
-    """Each pod waits until there is room for it and for all placed before it.
+def _overlaps_on(node: Node, pods: list[Pod], draft: Draft, after: After) -> None:
+    """Deal each pod its own part of the free room and of what leaving pods hold.
 
-    So whichever of them bind first, the node is never overfilled.
+    A pod waits for those that its part comes from, so no order of binding overfills the node.
     """
-    victims = draft.evicted_on[node]
-    terminating = sorted(node.leaving - victims.keys(), key=lambda pod: pod.id)
-    leaving = [*(pod for pod in victims if pod in node.leaving), *terminating]
-    room = dict(node.free)
-    for pod in reversed(pods):
-        plan = draft.placed[pod]
-        lack = {name: -room[name] for name, _ in pod.profile.items if room[name] < 0}
-        own_first = sorted(leaving, key=lambda p: p not in victims or victims[p].plan is not plan)
-        for other in own_first if lack else ():
-            request = other.profile.request
-            if any(name in request for name in lack):
-                after.setdefault(pod, {})[other] = None
-                lack = {n: left for n, a in lack.items() if (left := a - request.get(n, 0)) > 0}
-        for name, amount in pod.profile.items:
-            room[name] += amount
+    victims = {
+        pod: each.plan for pod, each in draft.evicted_on[node].items() if pod in node.leaving
+    }
+    held = {victim: dict(victim.profile.request) for victim in victims}
+    needs = {pod: dict(pod.profile.request) for pod in pods}
+    spare = dict(node.free)
+    for pod in pods:
+        add_amounts(spare, pod.profile.request)
+    # Earlier claimants overlap pods that were already leaving, by as much as `spare` is negative.
+    debt = {name: -amount for name, amount in spare.items() if amount < 0}
+
+    def take_from(victim: Pod, pod: Pod) -> None:
+        if _take(needs[pod], held[victim]):
+            after.setdefault(pod, {})[victim] = None
+
+    claimants: dict[Plan, list[Pod]] = {}
+    for pod in pods:
+        claimants.setdefault(draft.placed[pod], []).append(pod)
+    for victim, plan in victims.items():
+        for pod in claimants.get(plan, ()):
+            take_from(victim, pod)
+    older = sorted(node.leaving - victims.keys(), key=lambda pod: pod.id)
+    if debt:
+        _wait_out_overfill(node, pods, debt, [*victims, *older], after)
+    for pod, need in needs.items():
+        _take(need, spare)
+        for victim in victims if need else ():
+            take_from(victim, pod)
+        # Nobody knows whose part the debt is, so the pod waits until all of it is paid.
+        add_amounts(debt, need)
+        owed = {name: debt[name] for name in need}
+        for leaver in older if need else ():
+            if _take(owed, dict(leaver.profile.request)):
+                after.setdefault(pod, {})[leaver] = None
 
 
-def _name_the_rest(plan: Plan, draft: Draft, after: dict[Pod, dict[Pod, None]]) -> None:
+def _wait_out_overfill(
+    node: Node, pods: list[Pod], debt: Amounts, leaving: list[Pod], after: After
+) -> None:
+    """A debt that no claimant explains means an over-full node, where all leavers must go first."""
+    overfill = dict(debt)
+    for other in node.pods:
+        if other.state is PodState.CLAIMING:
+            _take(overfill, dict(other.profile.request))
+    for pod in pods if overfill else ():
+        wanted = overfill.keys() & pod.profile.request.keys()
+        for leaver in leaving:
+            if not wanted.isdisjoint(leaver.profile.request):
+                after.setdefault(pod, {})[leaver] = None
+
+
+def _take(need: Amounts, room: Amounts) -> bool:
+    """Move what room there is toward a need. True if there was any."""
+    taken = {
+        name: min(amount, room[name]) for name, amount in need.items() if room.get(name, 0) > 0
+    }
+    add_amounts(need, taken, -1)
+    add_amounts(room, taken, -1)
+    return bool(taken)
+
+
+def _name_the_rest(plan: Plan, draft: Draft, after: After) -> None:
     """Victims taken for a limit, a spread or with their gang must be gone first too."""
     named = {victim for pod in plan.pods for victim in after.get(pod, ())}
     for eviction in draft.in_force(plan):

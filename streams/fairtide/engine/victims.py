@@ -19,6 +19,8 @@ from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Cause
 
 if TYPE_CHECKING:
+    from sortedcontainers import SortedList
+
     from fairtide.ledger.pods import Entry
 
 # Minus the work lost, then the pod's entry in its lane: the greatest goes first.
@@ -171,12 +173,16 @@ class Victims:
     def _merge_lanes(self, leaf: Queue, rank: int, recent_only: bool) -> Iterator[Candidate]:
         earliest: Any = (self._now_ms - self._long_run_ms,) if recent_only else None
         lanes = [
-            self._by_work(lane.irange(earliest, reverse=True), lane[0][-1])
+            self._members(lane) if lane[0][-1].gang else self._by_work(lane, earliest)
             for lane in leaf.lanes.get(rank, {}).values()
         ]
         return heapq.merge(*lanes, reverse=True)
 
-    def _by_work(self, entries: Iterator["Entry"], sample: Pod) -> Iterator[Candidate]:
-        now_ms = self._now_ms
-        weight = self.work.rate(sample)
-        return ((min(entry[0] - now_ms, 0) * weight, entry) for entry in entries)
+    def _members(self, lane: "SortedList[Entry]") -> Iterator[Candidate]:
+        lost = self.work.lost(lane[-1][-1])
+        return ((-lost, entry) for entry in reversed(lane))
+
+    def _by_work(self, lane: "SortedList[Entry]", earliest: Any) -> Iterator[Candidate]:
+        now_ms, rate = self._now_ms, self.work.rate(lane[0][-1])
+        entries = lane.irange(earliest, reverse=True)
+        return ((min(entry[0] - now_ms, 0) * rate, entry) for entry in entries)

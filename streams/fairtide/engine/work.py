@@ -1,6 +1,7 @@
 """The work that stopping a pod loses: its time run, times its dominant share of the pool."""
 
 from fairtide.engine.costs import Costs
+from fairtide.ledger.gangs import Gang
 from fairtide.ledger.pods import Pod
 
 
@@ -10,23 +11,24 @@ class Work:
     def __init__(self, costs: Costs, now_ms: int) -> None:
         self._costs = costs
         self._now_ms = now_ms
+        self._of_gangs: dict[tuple[Gang, int], int] = {}
 
     def rate(self, pod: Pod) -> int:
-        """The work lost for each millisecond run, with its gang if they would all go."""
-        gang = pod.gang
-        fates = max(len(gang.active), 1) if gang is not None and gang.missing >= 0 else 1
-        return self._size(pod) * fates
-
-    def lost(self, pod: Pod) -> int:
-        """The work lost, with its gang if they would all go."""
-        return self._run_ms(pod) * self.rate(pod)
+        """The work that the pod does each millisecond."""
+        return self._costs.share(pod.profile.request, revocable=True)
 
     def own(self, pod: Pod) -> int:
         """The work that the pod alone has done."""
-        return self._run_ms(pod) * self._size(pod)
+        return 0 if pod.lane is None else max(self._now_ms - pod.work_since_ms, 0) * self.rate(pod)
 
-    def _size(self, pod: Pod) -> int:
-        return self._costs.share(pod.profile.request, revocable=True)
-
-    def _run_ms(self, pod: Pod) -> int:
-        return 0 if pod.lane is None else max(self._now_ms - pod.work_since_ms, 0)
+    def lost(self, pod: Pod) -> int:
+        """The same for all of a gang, so that age decides among them: a leader is the oldest."""
+        gang = pod.gang
+        if gang is None or not gang.active:
+            return self.own(pod)
+        key = (gang, len(gang.active))
+        if key not in self._of_gangs:
+            youngest = max(gang.active, key=lambda member: member.seniority)
+            going = gang.active if gang.missing >= 0 else [youngest]
+            self._of_gangs[key] = sum(map(self.own, going))
+        return self._of_gangs[key]

@@ -91,6 +91,12 @@ class Gang:
             self.problem = Blocked(Wait.INVALID, "the gang's minimum is above its size")
 
 
+def _predates(event: PodEvent, gang: Gang) -> bool:
+    """Whether the event is a late one, from before a member succeeded."""
+    successes = gang.succeeded.values()
+    return bool(event.version) and any(version_of(event) < version_of(each) for each in successes)
+
+
 def _disagreement(members: list[Pod]) -> str:
     if len({pod.event.queue for pod in members}) > 1:
         return "on their queue"
@@ -137,7 +143,7 @@ class GangTable:
         """Make a pod a member of the gang that it names, which is a new one if the last is over."""
         gang = pod.gang = self.of(pod.event)
         if gang is not None:
-            if is_new and gang.over:
+            if is_new and gang.over and not _predates(pod.event, gang):
                 gang.broken_since_ms = None
                 for pod_id in list(gang.succeeded):
                     self.forget_success(pod_id)

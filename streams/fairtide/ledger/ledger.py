@@ -176,6 +176,11 @@ class Ledger:
         pod = self.pods.by_id.get(id_)
         previous = pod.event if pod else None
         stale = self.versions.is_stale(ObjectKind.POD, id_, event, previous, ended)
+        # A cluster's bound pods are never refused: the room that they take is taken.
+        if not (stale or ended or (event.node and event.cluster != NO_CLUSTER)):
+            self.pods.budget.check(event, previous)
+            if not (event.shape and event.shape.foreign):
+                self.pods.queues.check_room_for(event.queue)
         if pod is not None and not ended:
             # A pod is as old as the earliest word of it, in whichever order the events come.
             created_ms = event.created_ms or event.time_ms
@@ -203,7 +208,7 @@ class Ledger:
             raise InputError(f"a job can't run on node {event.node!r}: a bridge manages it")
 
     def _end_pod(self, id_: str, event: PodEvent, pod: Pod | None) -> None:
-        is_news = self.versions.bury(ObjectKind.POD, id_, event, self.now_ms)
+        is_news = self.versions.bury(ObjectKind.POD, id_, event, self.now_ms, known=pod is not None)
         # A victim may exit cleanly when it is told to stop; that is neither success nor progress.
         evicted = pod is not None and pod.state is PodState.PREEMPTED and not pod.is_job
         succeeded_in = None
@@ -223,8 +228,9 @@ class Ledger:
         if self.versions.is_stale(kind, id_, event, known, event.deleted):
             return
         if event.deleted:
-            is_news = self.versions.bury(kind, id_, event, self.now_ms)
+            is_news = self.versions.bury(kind, id_, event, self.now_ms, known=known is not None)
         else:
+            self.pods.budget.check(event, known)
             self.versions.revive(kind, id_)
             is_news = isinstance(event, NodeEvent) and _substance(event) != _substance(known)
         if is_news and kind is ObjectKind.NODE:
@@ -254,6 +260,9 @@ class Ledger:
             known = self.objects[kind].pop(id_, None)
         else:
             known, self.objects[kind][id_] = self.objects[kind].get(id_), event
+            self.pods.budget.count(event, 1)
+        if known is not None:
+            self.pods.budget.count(known, -1)
         if kind is ObjectKind.NODE:
             assert event is None or isinstance(event, NodeEvent)
             self._put_node(self.nodes.get(id_), event)

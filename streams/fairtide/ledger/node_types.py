@@ -31,7 +31,7 @@ class NodeType:
 class Share(NamedTuple):
     """What one node adds to its type."""
 
-    type: NodeType
+    type: NodeType | None  # None once the node is gone, while pods that were on it remain
     schedulable: bool
     capacity: Amounts
     shared: Amounts  # its open capacity or, if it takes no work, what Fairtide's pods hold there
@@ -56,10 +56,10 @@ class NodeTypes:
                 return
             self._count(old, -1)
         node.share = None
-        if node.event is not None:
+        if node.event is not None or node.pods:
             room = node.own_room if node.schedulable else node.held_by_fairtide
             shared = {name: amount for name, amount in room.items() if amount > 0 and name != PODS}
-            node_type = self._type_of(node.event)
+            node_type = self._type_of(node.event) if node.event else None
             node.share = Share(node_type, node.schedulable, node.stated, shared, node.own_room)
             self._count(node.share, 1)
 
@@ -70,14 +70,16 @@ class NodeTypes:
         return self.by_id.setdefault(id_, NodeType(id_, taints, labels))
 
     def _count(self, share: Share, sign: int) -> None:
+        add_amounts(self.capacity, share.shared, sign)
+        self.revision += 1
         node_type = share.type
+        if node_type is None:
+            return
         node_type.nodes += sign
         node_type.schedulable_nodes += sign * share.schedulable
         add_amounts(node_type.capacity, share.capacity, sign)
         total = node_type.open_capacity if share.schedulable else node_type.cordoned_usage
         add_amounts(total, share.shared, sign)
-        add_amounts(self.capacity, share.shared, sign)
         self.node_count += sign
-        self.revision += 1
         if not node_type.nodes:
             del self.by_id[node_type.id]

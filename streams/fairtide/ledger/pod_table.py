@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 from sortedcontainers import SortedList
 
 from fairtide.ledger.booking import book, set_presence, unbook
+from fairtide.ledger.budget import Budget
 from fairtide.ledger.clock import Clock
 from fairtide.ledger.gangs import GangTable
 from fairtide.ledger.legacies import Legacies
@@ -40,6 +41,7 @@ class PodTable:
         self.gangs = GangTable()
         self.peers = Peers(self.by_id, namespaces, self.touch)
         self.legacies = Legacies()
+        self.budget = Budget(policy)
         self.holds: dict[str, Hold] = {}  # by unit
         self.lines: dict[LineKey, Line] = {}
         self.leaves_by_rank: dict[int, set[Queue]] = {}  # that have lanes of that rank
@@ -68,6 +70,7 @@ class PodTable:
     def add(self, id_: str, event: PodEvent, *, may_inherit: bool) -> Pod:
         """Enter a new pod, waiting."""
         pod = Pod(id_, event, self._profile(event), self._clock.now_ms)
+        self.budget.count(event, 1)
         self._link(pod, is_new=True)
         if may_inherit and event.owner and self.legacies:
             self._newcomers.append(pod)
@@ -76,6 +79,8 @@ class PodTable:
     def update(self, pod: Pod, event: PodEvent) -> None:
         """Give a pod a newer event, keeping its place."""
         old, profile = pod.event, self._profile(event)
+        self.budget.count(event, 1)
+        self.budget.count(old, -1)
         if profile is pod.profile and (
             (old.queue, old.gang, old.namespace, old.labels)
             == (event.queue, event.gang, event.namespace, event.labels)
@@ -92,6 +97,7 @@ class PodTable:
 
     def remove(self, pod: Pod) -> None:
         """The pod has ended."""
+        self.budget.count(pod.event, -1)
         self._unlink(pod)
         self._unsettled.discard(pod)
         self._set_deadline(pod, None)
@@ -233,13 +239,13 @@ class PodTable:
         if lanes is None:
             lanes = queue.lanes[rank] = {}
             self.leaves_by_rank.setdefault(rank, set()).add(queue)
-        lane = lanes.get((pod.profile, pod.gang))
+        lane = lanes.get(pod.gang or pod.profile)
         if lane is None:
-            lane = lanes[pod.profile, pod.gang] = SortedList()
+            lane = lanes[pod.gang or pod.profile] = SortedList()
         # Among equals, a node's pods lie together, so that a search for victims ends soon.
-        place = "" if pod.gang else pod.node.id
+        since_ms, place = (0, "") if pod.gang else (pod.work_since_ms, pod.node.id)
         pod.lane = lane
-        pod.entry = (pod.work_since_ms, pod.age_ms, place, pod.event.name, pod.id, pod)
+        pod.entry = (since_ms, pod.age_ms, place, pod.event.name, pod.id, pod)
         lane.add(pod.entry)
 
     def _unfile(self, pod: Pod) -> None:
@@ -261,7 +267,7 @@ class PodTable:
 
     def _drop_lane(self, pod: Pod, queue: Queue) -> None:
         rank = pod.profile.rank
-        del queue.lanes[rank][pod.profile, pod.gang]
+        del queue.lanes[rank][pod.gang or pod.profile]
         if not queue.lanes[rank]:
             del queue.lanes[rank]
             self.leaves_by_rank[rank].remove(queue)

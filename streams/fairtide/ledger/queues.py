@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fairtide.ledger.profiles import Blocked, Profile
-from fairtide.model.policy import Policy, QueuePolicy, queue_name_problem, quota_amounts
+from fairtide.model.errors import InputError
+from fairtide.model.policy import MAX_QUEUES, Policy, QueuePolicy, queue_name_problem, quota_amounts
 from fairtide.model.quantity import PODS, Amounts
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from fairtide.ledger.lines import Line
     from fairtide.ledger.pods import Entry
 
-    # A lane holds a queue's placed pods of one profile and gang, in the order they started.
-    Lanes = dict[tuple[Profile, Gang | None], SortedList[Entry]]
+    # A lane holds a gang's placed members by age, or other placed pods of one profile by start.
+    Lanes = dict[Gang | Profile, SortedList[Entry]]
 
 # Pods can name a queue that also has children. They then compete as one more child, so named.
 OWN_PODS_SUFFIX = ".(own)"
@@ -105,6 +106,11 @@ class QueueTree:
         self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
         self._link()
         self._stale = False
+
+    def check_room_for(self, label: str) -> None:
+        """Refuse a pod that would invent one queue too many."""
+        if len(self.leaves) >= MAX_QUEUES and label not in self.leaves:
+            raise InputError(f"the pool already has {MAX_QUEUES:,} queues, which is the limit")
 
     def leaf(self, label: str) -> Queue:
         """The leaf for a pod's queue label. It joins the tree at the next `settle`."""

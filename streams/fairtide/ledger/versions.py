@@ -8,6 +8,9 @@ from fairtide.model.state import Success, Tombstone
 
 Version = tuple[int, int]
 
+# Past this many, ends of objects that were never seen leave no more.
+_MOST_TOMBSTONES = 1_000_000
+
 
 def version_of(item: ObjectEvent | SyncEvent | Tombstone | Success) -> Version:
     """What orders the states of one object."""
@@ -40,9 +43,13 @@ class Versions:
         sync = self.syncs.get((event.cluster, kind))
         return sync is not None and version_of(event) < version_of(sync)
 
-    def bury(self, kind: ObjectKind, id_: str, event: ObjectEvent, now_ms: int) -> bool:
+    def bury(
+        self, kind: ObjectKind, id_: str, event: ObjectEvent, now_ms: int, *, known: bool
+    ) -> bool:
         """Leave a tombstone. True if the object wasn't known to have ended."""
         earlier = self._tombstones.get((kind, id_))
+        if earlier is None and not known and len(self._tombstones) >= _MOST_TOMBSTONES:
+            return True
         if earlier is None or version_of(earlier) != version_of(event):
             self.restore(
                 Tombstone(

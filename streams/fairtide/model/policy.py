@@ -182,10 +182,11 @@ class NodePolicy(Section, frozen=True):
 
 
 class EventPolicy(Section, frozen=True):
-    """How long the ledger waits for events."""
+    """How long the ledger waits for events, and how much of them it holds."""
 
     tombstone_minutes: Deadline = 60.0
     cluster_silent_after_seconds: Deadline = 120.0
+    max_ledger_mib: Annotated[int, Meta(ge=1, le=2**30)] = 2_048
 
 
 class Policy(Section, frozen=True):

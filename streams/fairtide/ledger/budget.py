@@ -1,0 +1,61 @@
+"""A bound on the ledger's size, so that a flood of valid events can't exhaust memory.
+
+Sizes are estimates that every machine agrees on. Jobs have a budget of their own, so those who
+submit them can't crowd out what clusters report.
+"""
+
+from collections import Counter
+
+import msgspec
+
+from fairtide.model.errors import InputError
+from fairtide.model.events import NO_CLUSTER, NamedEvent, PodEvent
+from fairtide.model.policy import Policy
+
+_OBJECT_BYTES = 1_000
+_LABEL_BYTES = 150
+_SHAPE_BYTES = 4_000  # with its profile, line and caches
+_BYTES_PER_JSON_BYTE = 6
+
+
+def _own_bytes(event: PodEvent | NamedEvent) -> int:
+    if not isinstance(event, PodEvent):
+        return _OBJECT_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event))
+    size = _OBJECT_BYTES + len(event.uid) + len(event.name)
+    for key, value in event.labels.items():
+        size += _LABEL_BYTES + len(key) + len(value)
+    return size
+
+
+class Budget:
+    """Keyed by whether the events are of jobs."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._limit_mib = policy.events.max_ledger_mib
+        self._used_bytes = [0, 0]
+        self._shape_users: Counter[tuple[bool, str]] = Counter()
+
+    def check(self, event: PodEvent | NamedEvent, known: PodEvent | NamedEvent | None) -> None:
+        """Refuse a new or larger object once the budget is spent."""
+        of_jobs = event.cluster == NO_CLUSTER
+        if self._used_bytes[of_jobs] >= self._limit_mib << 20 and (
+            known is None
+            or _own_bytes(event) > _own_bytes(known) + _OBJECT_BYTES
+            or getattr(event, "shape", None) != getattr(known, "shape", None)
+        ):
+            raise InputError(
+                f"the pool already holds {self._limit_mib:,} MiB of "
+                f"{'jobs' if of_jobs else 'cluster objects'} (policy key events.max_ledger_mib)"
+            )
+
+    def count(self, event: PodEvent | NamedEvent, sign: int) -> None:
+        """An event is stored or, with sign -1, dropped."""
+        of_jobs, size = event.cluster == NO_CLUSTER, _own_bytes(event)
+        if isinstance(event, PodEvent) and event.shape is not None:
+            key = (of_jobs, event.shape.key)
+            users = self._shape_users[key] = self._shape_users[key] + sign
+            if users == (sign > 0):  # the first to come, or the last to go
+                size += _SHAPE_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event.shape))
+            if not users:
+                del self._shape_users[key]
+        self._used_bytes[of_jobs] += size * sign
