@@ -73,9 +73,7 @@ class Allocation:
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:
         """Returns whether there were units of the other sort."""
         while True:
-            levels: _PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
-
-Levels = defaultdict(list)
+            levels: Levels = defaultdict(list)
             others = False
             for unit in units:
                 if unit.revocable is revocable:
