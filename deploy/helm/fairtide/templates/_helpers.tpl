@@ -1,0 +1,142 @@
+{{/*
+Each helper takes a component: (dict "root" $ "name" "scheduler" "values" .Values.scheduler).
+*/}}
+
+{{- define "fairtide.name" -}}
+{{- $release := .root.Release.Name -}}
+{{- $base := contains "fairtide" $release | ternary $release (printf "%s-fairtide" $release) -}}
+{{- printf "%s-%s" ($base | trunc 53 | trimSuffix "-") .name -}}
+{{- end }}
+
+{{- define "fairtide.selector" -}}
+app.kubernetes.io/name: fairtide
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .name }}
+{{- end }}
+
+{{- define "fairtide.labels" -}}
+{{ include "fairtide.selector" . }}
+app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+helm.sh/chart: {{ .root.Chart.Name }}-{{ .root.Chart.Version }}
+{{- end }}
+
+{{- define "fairtide.metadata" -}}
+name: {{ include "fairtide.name" . }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "fairtide.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "fairtide.podMetadata" -}}
+labels:
+  {{- include "fairtide.labels" . | nindent 2 }}
+{{- with .values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The Kafka settings as YAML, with the component's laid over the chart's. */}}
+{{- define "fairtide.kafka" -}}
+{{- mergeOverwrite (deepCopy .root.Values.kafka) (.values.kafka | default dict) | toYaml -}}
+{{- end }}
+
+{{/* A pod's spec but for its containers. It ends in `volumes`, so a caller may list more. */}}
+{{- define "fairtide.pod" -}}
+{{- $kafka := include "fairtide.kafka" . | fromYaml -}}
+{{- /* Service links would set FAIRTIDE_* variables, which are read as options. */ -}}
+enableServiceLinks: false
+securityContext:
+  {{- toYaml .root.Values.podSecurityContext | nindent 2 }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with pick .values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{ toYaml . }}
+{{- end }}
+volumes:
+  - name: tmp
+    emptyDir: {}
+  {{- with $kafka.filesSecret }}
+  - name: kafka
+    secret: {secretName: {{ quote . }}, defaultMode: 0440}
+  {{- end }}
+{{- end }}
+
+{{/*
+A container but for its args, ports and probes; the image's entry point is `fairtide`.
+It ends in `volumeMounts`, so a caller may list more. The component may bring a list, "env".
+*/}}
+{{- define "fairtide.container" -}}
+{{- $kafka := include "fairtide.kafka" . | fromYaml -}}
+{{- $image := .root.Values.image -}}
+name: {{ .name }}
+image: {{ printf "%s:%v" $image.repository ($image.tag | default .root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+securityContext:
+  {{- toYaml .root.Values.securityContext | nindent 2 }}
+resources:
+  {{- toYaml .values.resources | nindent 2 }}
+env:
+  - name: FAIRTIDE_BROKERS
+    value: {{ required "set kafka.brokers, such as kafka:9092" $kafka.brokers | quote }}
+  - name: FAIRTIDE_POOL
+    value: {{ .root.Values.pool | quote }}
+  - name: FAIRTIDE_PREFIX
+    value: {{ $kafka.prefix | quote }}
+  {{- range $name, $value := $kafka.properties }}
+  {{- if regexMatch `password|passphrase|secret|key[._]pem|jaas|oauthbearer[._]config` (lower $name) }}
+  {{- fail (printf "kafka.properties: %s is a secret, so put it in kafka.envSecret" $name) }}
+  {{- end }}
+  {{- if kindIs "map" $value }}
+  {{- fail (printf "kafka.properties: %s has no plain value; with --set, write each dot of a name as \\." $name) }}
+  {{- end }}
+  - name: {{ printf "FAIRTIDE_KAFKA_%s" ($name | upper | replace "." "_") | quote }}
+    value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{- end }}
+  {{- with concat (.env | default list) (.values.env | default list) }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with $kafka.envSecret }}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{- end }}
+volumeMounts:
+  - {name: tmp, mountPath: /tmp}
+  {{- if $kafka.filesSecret }}
+  - {name: kafka, mountPath: /etc/fairtide/kafka, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{/* The port and probes of a container that is run with `--http 0.0.0.0:8080`. */}}
+{{- define "fairtide.probes" -}}
+ports:
+  - {name: http, containerPort: 8080}
+startupProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 90
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "fairtide.service" -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "fairtide.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "fairtide.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+{{- end }}

@@ -1,0 +1,66 @@
+{{- $scheduler := dict "root" $ "name" "scheduler" "values" .Values.scheduler -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $scheduler | nindent 6 }}
+  template:
+    metadata:
+      {{- include "fairtide.podMetadata" $scheduler | nindent 6 }}
+    spec:
+      automountServiceAccountToken: false
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "fairtide.selector" $scheduler | nindent 14 }}
+      {{- include "fairtide.pod" $scheduler | nindent 6 }}
+      containers:
+        - args:
+            - run
+            - --http=0.0.0.0:8080
+            {{- with .Values.scheduler.cycleBuckets }}
+            - --cycle-buckets={{ join "," . }}
+            {{- end }}
+          {{- include "fairtide.probes" $scheduler | nindent 10 }}
+          {{- include "fairtide.container" $scheduler | nindent 10 }}
+---
+{{ include "fairtide.service" $scheduler }}
+{{- if gt (int .Values.scheduler.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $scheduler | nindent 6 }}
+{{- end }}
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $scheduler | nindent 6 }}
+  endpoints:
+    - port: http
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+{{- end }}

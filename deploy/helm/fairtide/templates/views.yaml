@@ -1,0 +1,37 @@
+{{- $redis := .Values.redis -}}
+{{- if or $redis.url $redis.urlSecret.name -}}
+{{- if regexMatch "@|password=" $redis.url -}}
+{{- fail "redis.url holds a secret, so put it in the Secret that redis.urlSecret names" -}}
+{{- end -}}
+{{- $url := dict "name" "FAIRTIDE_REDIS" "value" $redis.url -}}
+{{- if $redis.urlSecret.name -}}
+{{- $url = dict "name" "FAIRTIDE_REDIS" "valueFrom" (dict "secretKeyRef" $redis.urlSecret) -}}
+{{- end -}}
+{{- $views := dict "root" $ "name" "views" "values" .Values.views "env" (list $url) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fairtide.metadata" $views | nindent 2 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $views | nindent 6 }}
+  template:
+    metadata:
+      {{- include "fairtide.podMetadata" $views | nindent 6 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "fairtide.pod" $views | nindent 6 }}
+        # The tables are rebuilt from their changelogs.
+        - name: state
+          emptyDir: {}
+      containers:
+        - args: [views, "--http=0.0.0.0:8080"]
+          {{- include "fairtide.probes" $views | nindent 10 }}
+          {{- include "fairtide.container" $views | nindent 10 }}
+            - {name: state, mountPath: /var/lib/fairtide}
+---
+{{ include "fairtide.service" $views }}
+{{- end }}

@@ -1,0 +1,68 @@
+# One release serves one pool. docs/deployment.md is the guide.
+pool: default
+
+image:
+  repository: fairtide # build it from the Dockerfile, and push it where your nodes can pull it
+  tag: "" # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # such as [{name: my-registry}]
+
+kafka:
+  brokers: "" # required: HOST:PORT[,HOST:PORT...]
+  prefix: fairtide
+  # librdkafka properties that hold no secret, such as {security.protocol: SASL_SSL}.
+  properties: {}
+  # A Secret of variables, such as FAIRTIDE_KAFKA_SASL_PASSWORD. A component's `kafka` overrides
+  # this and the next, so that each can have only its own rights.
+  envSecret: ""
+  # A Secret of certificates and keys, mounted at /etc/fairtide/kafka.
+  filesSecret: ""
+
+# Naming Redis installs the views and their web page.
+redis:
+  url: "" # without a password, such as redis://redis:6379
+  urlSecret: # or a Secret that holds the whole URL
+    name: ""
+    key: url
+
+# The pool's policy, sent at each install, upgrade and rollback. Set it to null to send your own.
+policy:
+  preemption:
+    mode: none
+
+# Every component also takes: kafka, env, podAnnotations, nodeSelector, tolerations, affinity
+# and priorityClassName.
+scheduler:
+  replicas: 2 # one leads, and the others stand by
+  cycleBuckets: [] # seconds, for the histograms of round times
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 4Gi}
+
+views:
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+policyJob:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# Needs the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
