@@ -1,0 +1,153 @@
+"""A scenario's options, as events. Each function uses up the options that it knows."""
+
+import re
+
+from fairtide.model.events import (
+    DEFAULT_CLUSTER,
+    GangSpec,
+    Measurement,
+    NodeEvent,
+    Phase,
+    PodEvent,
+    ReclaimSettings,
+    UsageEvent,
+)
+from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, GPU
+from fairtide.model.shape import (
+    Blocker,
+    HostPort,
+    NodeAffinity,
+    NodeTerm,
+    PodTerm,
+    Requirement,
+    Shape,
+    Spread,
+    Taint,
+    Toleration,
+)
+
+RESOURCES = {
+    "cpu": "cpu",
+    "memory": "memory",
+    "pods": "pods",
+    "gpu": GPU,
+    "batch-cpu": BATCH_CPU,
+    "batch-memory": BATCH_MEMORY,
+}
+UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000}
+
+
+def duration_ms(text):
+    assert re.fullmatch(r"(\d+[dhms])+", text), f"{text!r} is not a duration, such as 1h30m"
+    return sum(int(count) * UNITS_MS[unit] for count, unit in re.findall(r"(\d+)(\w)", text))
+
+
+def pairs(text):
+    """`a:1,b:2` as a dictionary."""
+    return dict(pair.split(":") for pair in text.split(",") if pair)
+
+
+def _flag(options, name):
+    return options.pop(name, None) is not None
+
+
+def _each(options, name):
+    return [each for each in options.pop(name, "").split(",") if each]
+
+
+def _resources(options):
+    names = [name for name in options if name in RESOURCES or "/" in name]
+    return {RESOURCES.get(name, name): options.pop(name) for name in names}
+
+
+def versions(options):
+    return {name: int(options.pop(name, 0)) for name in ("epoch", "version")}
+
+
+def node_event(name, options, now_ms):
+    problem = "a malformed annotation" if _flag(options, "malformed") else ""
+    return NodeEvent(
+        time_ms=now_ms,
+        name=name,
+        cluster=options.pop("cluster", DEFAULT_CLUSTER),
+        allocatable=_resources(options),
+        labels={"host": name, **pairs(options.pop("labels", ""))},
+        taints=tuple(Taint(k, effect=e) for k, e in pairs(options.pop("taint", "")).items()),
+        cordoned=_flag(options, "cordoned"),
+        bridged=_flag(options, "bridged"),
+        reclaim=ReclaimSettings(problem=problem) if problem else None,
+        **versions(options),
+    )
+
+
+def _terms(options, name, kind):
+    """`app:db@zone` selects the pods labelled app=db, over the node label `zone`."""
+    found = (re.split("[:@]", each) for each in _each(options, name))
+    return tuple(kind(over, selector=(Requirement(k, "In", (v,)),)) for k, v, over in found)
+
+
+def _node_affinity(options):
+    found = (each.split(":") for each in _each(options, "require"))
+    tests = tuple(Requirement(key, operator, tuple(values)) for key, operator, *values in found)
+    return (NodeAffinity((NodeTerm(labels=tests),)),) if tests else ()
+
+
+def _shape(options):
+    return Shape(
+        requests=_resources(options),
+        foreign=_flag(options, "foreign"),
+        priority=int(options.pop("priority", 0)),
+        priority_class=options.pop("class", ""),
+        never_preempts=_flag(options, "never-preempts"),
+        node_selector=pairs(options.pop("select", "")),
+        node_affinity=_node_affinity(options),
+        tolerations=tuple(Toleration(key, "Exists") for key in _each(options, "tolerate")),
+        host_ports=tuple(HostPort(int(port)) for port in _each(options, "port")),
+        pod_affinity=_terms(options, "near", PodTerm),
+        pod_anti_affinity=_terms(options, "apart", PodTerm),
+        spread=_terms(options, "spread", Spread),
+        blockers=tuple(map(Blocker, _each(options, "blocked"))),
+    )
+
+
+def _gang(options):
+    if "gang" not in options:
+        return None
+    size, minimum = int(options.pop("size", 0)), int(options.pop("min", 0))
+    return GangSpec(options.pop("gang"), size, minimum, options.pop("uniform", ""))
+
+
+def pod_event(uid, options, now_ms, created_ms):
+    node, ran = options.pop("on", ""), options.pop("ran", "")
+    return PodEvent(
+        time_ms=now_ms,
+        uid=uid,
+        name=options.pop("name", uid),
+        namespace=options.pop("namespace", "default"),
+        cluster=options.pop("cluster", ""),
+        queue=options.pop("queue", "default"),
+        phase=Phase.RUNNING if node else Phase.PENDING,
+        node=node,
+        created_ms=created_ms - duration_ms(options.pop("age", "0s")),
+        started_ms=now_ms - duration_ms(ran) if ran else 0,
+        terminating_ms=now_ms if _flag(options, "terminating") else 0,
+        labels=pairs(options.pop("labels", "")),
+        owner=options.pop("owner", ""),
+        numa_zones=tuple(map(int, _each(options, "numa"))),
+        gang=_gang(options),
+        **versions(options),
+        shape=_shape(options),
+    )
+
+
+def usage_event(name, options, now_ms):
+    return UsageEvent(
+        time_ms=now_ms,
+        name=name,
+        total=pairs(options.pop("total", "")),
+        system=pairs(options.pop("system", "")),
+        pods=tuple(
+            Measurement(namespace="default", name=pod, usage=pairs(options.pop(pod)))
+            for pod in list(options)
+        ),
+    )
