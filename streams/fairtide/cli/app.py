@@ -16,8 +16,15 @@ COMMANDS = {
     "simulate": ("simulate:simulate", "Run a trace through the scheduler in simulated time."),
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
+    "bridge": ("bridge:bridge", "Connect a Kubernetes cluster to a pool until stopped."),
     "submit": ("submit:submit", "Send Kubernetes objects and policy to a pool."),
     "watch": ("watch:watch", "Show committed decisions."),
+    "queues": ("queues:queues", "Show what each queue is entitled to, holds and waits for."),
+    "nodes": ("nodes:nodes", "Show capacity by node type and by node."),
+    "rounds": ("rounds:rounds", "Show the latest rounds."),
+    "usage": ("usage:usage", "Show what each queue held over time, for chargeback."),
+    "explain": ("explain:explain", "Say why a pod waits or was preempted."),
+    "views": ("views:views", "Keep a pool's tables and Redis up to date until stopped."),
     "replay": ("replay:replay", "Verify a log by deciding its rounds again."),
 }
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
 from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
-from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.model.rows import PodState
 from fairtide.views.board import as_tree
 from fairtide.views.history import Frame, as_series, frame_of
@@ -27,26 +26,12 @@ from fairtide.views.query import (
     Pods,
     PodView,
     Queues,
-    RoundView,
     Usage,
 )
 from fairtide.views.wording import Facts, explanation
 
 _NEAR_MATCHES = 5
 _NEAR_CANDIDATES = 200
-
-
-def round_view(envelope: RoundEnvelope, record: RoundRecord) -> RoundView:
-    return RoundView(
-        number=record.number,
-        time_ms=record.time_ms,
-        hash=envelope.hash,
-        events=sum(span.count for span in record.inputs),
-        rejects=record.rejects.count,
-        snapshot=record.snapshot is not None,
-        timings_us=envelope.timings_us,
-        report=record.report,
-    )
 
 
 def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:

@@ -15,7 +15,7 @@ from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, Row, ShareRow
-from fairtide.views.answers import Answers, is_named, round_view
+from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
 from fairtide.views.history import Frame, closing_frame, thinned
 from fairtide.views.meter import Meter, usage_by_day
@@ -30,12 +30,17 @@ from fairtide.views.query import (
     PodView,
     Queues,
     Rounds,
-    RoundView,
     Setback,
     Stamp,
     Usage,
 )
-from fairtide.views.starts import all_node_rows, position_after, records_before, replica_for
+from fairtide.views.starts import (
+    all_node_rows,
+    latest_rounds,
+    position_after,
+    records_before,
+    replica_for,
+)
 from fairtide.views.wording import Facts
 
 _ROW_PARTS = (Topic.DECISIONS, Topic.LEDGER)  # the decisions show whether a round is torn
@@ -87,13 +92,8 @@ class LogQuery(Answers):
             return Overview(stamp=self._stamp, report=self._last.record.report)
 
     def rounds(self, limit: int = 20) -> Rounds:
-        views: list[RoundView] = []
         with self._lock:
-            for _, envelope, record in records_before(self._log, self._last.offset + 1):
-                if len(views) >= min(max(limit, 1), MAX_ROUNDS):
-                    break
-                if not views or record.number < views[-1].number:  # else a torn attempt
-                    views.append(round_view(envelope, record))
+            views = latest_rounds(self._log, self._last.offset + 1, min(limit, MAX_ROUNDS))
             return Rounds(stamp=self._stamp, rounds=tuple(views))
 
     @cached_property

@@ -14,6 +14,7 @@ from fairtide.model.errors import InputError
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.model.rows import NodeRow
 from fairtide.processors.replica import Replica
+from fairtide.views.query import RoundView
 
 _LONGEST_ROUND_NUMBER = 18
 
@@ -24,6 +25,30 @@ def records_before(log: Log, end: int | None) -> Iterator[tuple[int, RoundEnvelo
     with closing(log.read_backwards(Topic.ROUNDS, end)) as messages:
         for message in messages:
             yield message.offset, *open_envelope(codec, message.value)
+
+
+def round_view(envelope: RoundEnvelope, record: RoundRecord) -> RoundView:
+    return RoundView(
+        number=record.number,
+        time_ms=record.time_ms,
+        hash=envelope.hash,
+        events=sum(span.count for span in record.inputs),
+        rejects=record.rejects.count,
+        snapshot=record.snapshot is not None,
+        timings_us=envelope.timings_us,
+        report=record.report,
+    )
+
+
+def latest_rounds(log: Log, end: int, limit: int) -> list[RoundView]:
+    """So many rounds before a position, the newest first."""
+    views: list[RoundView] = []
+    for _, envelope, record in records_before(log, end):
+        if not views or record.number < views[-1].number:  # else a torn attempt
+            views.append(round_view(envelope, record))
+        if len(views) >= limit:
+            break
+    return views
 
 
 def first_snapshot_end(log: Log) -> int | None:

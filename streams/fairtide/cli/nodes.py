@@ -1,0 +1,153 @@
+"""`fairtide nodes`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.asking import (
+    AtOption,
+    FolderOption,
+    RedisOption,
+    open_query,
+    say_round,
+    warn_if_stale,
+)
+from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.output import (
+    Format,
+    OutputOption,
+    counted,
+    human_quantities,
+    human_quantity,
+    in_reading_order,
+    print_json,
+    print_table,
+    say,
+    short_resource,
+)
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.quantity import (
+    BATCH_RESOURCES,
+    PODS,
+    Amounts,
+    Quantities,
+    add_amounts,
+    format_amounts,
+    parse_amounts,
+)
+from fairtide.model.rows import NodeRow, NodeTypeRow
+from fairtide.views.query import Nodes
+
+_NODES_SHOWN = 50
+
+
+def nodes(
+    node: Annotated[str, typer.Argument(help="Only this node, in full.")] = "",
+    every: Annotated[
+        bool, typer.Option("--all", help=f"List every node, not only the first {_NODES_SHOWN}.")
+    ] = False,
+    redis: RedisOption = None,
+    pool: PoolOption = None,
+    log: FolderOption = None,
+    at: AtOption = "",
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Show capacity by node type and by node, with what can be reclaimed."""
+    with open_query(redis, pool, prefix, log, at) as query:
+        answer = query.nodes(node)
+    warn_if_stale(answer.stamp)
+    if output is Format.JSON:
+        print_json(answer)
+        return
+    say_round(answer.stamp)
+    if not answer.nodes:
+        say("The pool has no nodes.")
+    elif node:
+        print_table(("", ""), _particulars(answer.nodes[0]), title=f"Node {node}")
+    else:
+        _print_types(answer)
+        _print_nodes(answer, answer.nodes if every else answer.nodes[:_NODES_SHOWN])
+
+
+def _traits(row: NodeRow | NodeTypeRow) -> str:
+    labels = [f"{key}={value}" for key, value in row.labels.items()]
+    taints = [f"{t.key}{'=' * bool(t.value)}{t.value}:{t.effect}" for t in row.taints]
+    return " ".join([*labels, *taints]) or "-"
+
+
+def _resources(answer: Nodes) -> list[str]:
+    names = in_reading_order({name for row in answer.types for name in row.capacity} - {PODS})
+    return sorted(names, key=lambda name: name in BATCH_RESOURCES)
+
+
+def _free_of(name: str, free: Quantities, whole: Quantities) -> str:
+    if name not in whole:
+        return "-"
+    return f"{human_quantity(name, free.get(name, '0'))}/{human_quantity(name, whole[name])}"
+
+
+def _print_types(answer: Nodes) -> None:
+    resources = _resources(answer)
+    free: dict[str, Amounts] = defaultdict(dict)
+    for row in answer.nodes:
+        if row.schedulable:
+            add_amounts(free[row.node_type], parse_amounts(row.available))
+    rows = [
+        (
+            row.id,
+            f"{row.schedulable_nodes:,}/{row.nodes:,}",
+            *(_free_of(name, format_amounts(free[row.id]), row.capacity) for name in resources),
+            _traits(row),
+        )
+        for row in answer.types
+    ]
+    figures = ("schedulable", *map(short_resource, resources))
+    title = "Node types (free/capacity)"
+    print_table(("type", *figures, "labels and taints"), rows, title=title, figures=figures)
+
+
+def _print_nodes(answer: Nodes, shown: tuple[NodeRow, ...]) -> None:
+    resources = _resources(answer)
+    rows = [
+        (
+            f"{row.cluster}/{row.name}",
+            row.node_type,
+            sum(row.pods.values()),
+            *(_free_of(name, row.available, row.allocatable) for name in resources),
+            _state(row),
+        )
+        for row in shown
+    ]
+    figures = ("pods", *map(short_resource, resources))
+    reclaimed = "; batch resources are reclaimed" * any(row.reclaimable for row in shown)
+    title = f"Nodes (free/allocatable{reclaimed})"
+    print_table(("node", "type", *figures, "state"), rows, title=title, figures=figures)
+    if hidden := len(answer.nodes) - len(shown):
+        say(f"... and {counted(hidden, 'node')} more; --all lists them")
+
+
+def _state(row: NodeRow) -> str:
+    if not row.schedulable:
+        return "unschedulable"
+    return f"held for {row.held_for}" if row.held_for else "schedulable"
+
+
+def _particulars(row: NodeRow) -> Iterator[tuple[str, str]]:
+    yield "cluster", row.cluster
+    yield "state", _state(row)
+    yield "type", row.node_type
+    yield "labels and taints", _traits(row)
+    yield "pods", ", ".join(f"{count} {state}" for state, count in row.pods.items()) or "-"
+    yield "allocatable", human_quantities(row.allocatable)
+    yield "held by others", human_quantities(row.held_by_others)
+    for held in row.allocated:
+        yield f"allocated at priority {held.priority}", human_quantities(held.resources)
+    yield "available", human_quantities(row.available)
+    for used in row.usage:
+        yield f"used by {used.queue}", human_quantities(used.resources)
+    yield "reclaimable", human_quantities(row.reclaimable or {})
+    for zone in row.zones:
+        yield f"reclaimable in {zone.name}", human_quantities(zone.resources)

@@ -1,0 +1,124 @@
+"""`fairtide usage`."""
+
+import csv
+import re
+import sys
+from collections import defaultdict
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.asking import (
+    AtOption,
+    FolderOption,
+    RedisOption,
+    open_query,
+    say_round,
+    warn_if_stale,
+)
+from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.output import (
+    in_reading_order,
+    plain,
+    print_json,
+    print_table,
+    say,
+    short_resource,
+    time_option_ms,
+)
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import InputError
+from fairtide.model.quantity import BATCH_CPU, is_bytes
+from fairtide.views.query import Usage
+
+_HOUR_S = 3600
+
+
+class UsageFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def usage(
+    queue: Annotated[str, typer.Argument(help="Only this queue, and those below it.")] = "",
+    first: Annotated[
+        str, typer.Option("--from", metavar="DAY", help="The first day, in UTC.")
+    ] = "",
+    last: Annotated[str, typer.Option("--to", metavar="DAY", help="The last day, in UTC.")] = "",
+    daily: Annotated[
+        bool, typer.Option("--daily", help="A row for each day, as JSON and CSV always have.")
+    ] = False,
+    redis: RedisOption = None,
+    pool: PoolOption = None,
+    log: FolderOption = None,
+    at: AtOption = "",
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    output: Annotated[
+        UsageFormat,
+        typer.Option("--output", "-o", case_sensitive=False, help="Tables, JSON or CSV."),
+    ] = UsageFormat.TABLE,
+) -> None:
+    """Show what each queue's pods held over time, for chargeback."""
+    first_day, last_day = _day("--from", first) or date.min, _day("--to", last) or date.max
+    if first_day > last_day:
+        raise InputError(f"--from {first_day} is after --to {last_day}")
+    with open_query(redis, pool, prefix, log, at) as query:
+        answer = query.usage(queue, first=first_day, last=last_day)
+    warn_if_stale(answer.stamp)
+    if output is UsageFormat.JSON:
+        print_json(answer)
+    elif output is UsageFormat.CSV:
+        _print_csv(answer)
+    else:
+        say_round(answer.stamp)
+        _print_table(answer, daily=daily)
+
+
+def _day(flag: str, text: str) -> date | None:
+    return datetime.fromtimestamp(time_option_ms(flag, text) // 1000, UTC).date() if text else None
+
+
+def _billed(resource: str) -> tuple[str, int]:
+    """The unit that people bill in, and how many resource-seconds make one."""
+    if is_bytes(resource):
+        return "GiB-hours", _HOUR_S * 2**30
+    return "hours", _HOUR_S * (1000 if resource == BATCH_CPU else 1)
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, wherever it splits the line."""
+    return re.sub(r"(^|[,;])(?=[\s\"]*[-=+@])", r"\1'", plain(text))
+
+
+def _print_csv(answer: Usage) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("day", "queue", "resource", "resource_seconds", "amount", "unit"))
+    for day in answer.days:
+        for name, seconds in day.resource_seconds.items():
+            unit, size = _billed(name)
+            amounts = (f"{seconds:.3f}", f"{seconds / size:.6f}")
+            writer.writerow((day.day, _cell(day.queue), _cell(name), *amounts, unit))
+
+
+def _print_table(answer: Usage, *, daily: bool) -> None:
+    if not answer.days:
+        say("No pod held anything then.")
+        return
+    totals: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for day in answer.days if daily else sorted(answer.days, key=lambda each: each.queue):
+        for name, seconds in day.resource_seconds.items():
+            totals[(str(day.day), day.queue) if daily else (day.queue,)][name] += seconds
+    names = in_reading_order({name for held in totals.values() for name in held})
+    overall = {name: sum(held[name] for held in totals.values()) for name in names}
+    rows = [
+        (*key, *(f"{held[name] / _billed(name)[1]:,.2f}" for name in names))
+        for key, held in (*totals.items(), (("", "(all)") if daily else ("(all)",), overall))
+    ]
+    figures = [f"{short_resource(name)} {_billed(name)[0]}" for name in names]
+    title = f"Allocated from {answer.days[0].day} to {answer.days[-1].day}, in UTC"
+    print_table(
+        (*(["day"] if daily else []), "queue", *figures), rows, title=title, figures=figures
+    )

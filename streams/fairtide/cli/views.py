@@ -1,0 +1,75 @@
+"""`fairtide views`."""
+
+import logging
+import time
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.asking import RedisOption
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    PoolOption,
+    PrefixOption,
+    parse_address,
+)
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import FairtideError, InputError
+
+
+def views(
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    redis: RedisOption = None,
+    http: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Serve the web page and API. A port alone means loopback."
+        ),
+    ] = None,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+) -> None:
+    """Keep a pool's tables and Redis up to date, and smooth its usage samples, until stopped."""
+    if not (brokers and pool and redis):
+        raise InputError("views needs --brokers HOST:PORT, --pool NAME and --redis URL")
+    address = parse_address("--http", http) if http else None
+    settings = KafkaSettings.load(brokers, pool, prefix, kafka_config)
+    if not (find_spec("faust") and find_spec("rocksdict")):
+        raise FairtideError("views needs Faust; install it with: pip install 'fairtide[views]'")
+    from fairtide.views.service import logger, serve
+    from fairtide.views.store import Store
+
+    store = Store(redis, pool, prefix)
+    _log_to_stderr()
+    with ExitStack() as stack:
+        if address:
+            _serve_http(stack, address, redis, settings)
+        serve(settings, store)
+    logger.info("stopped")
+
+
+def _serve_http(
+    stack: ExitStack, address: tuple[str, int], redis: str, settings: KafkaSettings
+) -> None:
+    """Serve in the background until the stack closes."""
+    from prometheus_client import CollectorRegistry
+
+    from fairtide.processors.probes import serve_probes
+
+    port = stack.enter_context(serve_probes(*address, CollectorRegistry(), lambda: True))
+    logging.getLogger("fairtide").info("serving on %s:%d", address[0], port)
+
+
+def _log_to_stderr() -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        level="ERROR", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("fairtide").setLevel("INFO")
+    # It reports each attempt to reconnect, ten times a second. An outage is reported once anyway.
+    logging.getLogger("aiokafka").setLevel("CRITICAL")

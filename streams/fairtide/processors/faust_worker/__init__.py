@@ -1,0 +1,1 @@
+"""Faust, mended so that it loses nothing. Needs the `views` extra."""

@@ -1,0 +1,54 @@
+"""librdkafka's TLS and SASL properties, as Faust takes them."""
+
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+
+from faust import SASLCredentials, SSLCredentials
+from faust.types.auth import CredentialsT
+
+from fairtide.model.errors import InputError
+
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+# Ignoring one of these would connect less safely than was asked, or fail obscurely.
+_UNSUPPORTED = ("ssl.keystore.location", "ssl.certificate.pem", "ssl.key.pem", "ssl.crl.location")
+
+
+def credentials(properties: Mapping[str, str]) -> CredentialsT | None:
+    protocol = properties.get("security.protocol", "plaintext").lower()
+    context = _tls_context(properties) if protocol.endswith("ssl") else None
+    if not protocol.startswith("sasl"):
+        return SSLCredentials(context) if context else None
+    mechanism = properties.get("sasl.mechanism") or properties.get("sasl.mechanisms", "GSSAPI")
+    if mechanism not in _MECHANISMS:
+        raise InputError(f"views can't log in with {mechanism}; use {' or '.join(_MECHANISMS)}")
+    return SASLCredentials(
+        username=properties.get("sasl.username"),
+        password=properties.get("sasl.password"),
+        ssl_context=context,
+        mechanism=mechanism,
+    )
+
+
+def _tls_context(properties: Mapping[str, str]) -> ssl.SSLContext:
+    for name in _UNSUPPORTED:
+        if name in properties:
+            raise InputError(
+                f"views can't use Kafka property {name}; it takes ssl.ca.location, ssl.ca.pem, "
+                "ssl.certificate.location and ssl.key.location"
+            )
+    authority = properties.get("ssl.ca.location", "probe")
+    place = {"capath" if Path(authority).is_dir() else "cafile": authority}
+    context = ssl.create_default_context(
+        cadata=properties.get("ssl.ca.pem"), **({} if authority == "probe" else place)
+    )
+    if certificate := properties.get("ssl.certificate.location"):
+        key, password = properties.get("ssl.key.location"), properties.get("ssl.key.password", "")
+        context.load_cert_chain(certificate, key, password)
+    if ciphers := properties.get("ssl.cipher.suites"):
+        context.set_ciphers(ciphers)
+    verify = properties.get("enable.ssl.certificate.verification", "").lower() not in {"false", "0"}
+    identify = properties.get("ssl.endpoint.identification.algorithm", "").lower() != "none"
+    context.check_hostname = verify and identify
+    context.verify_mode = ssl.CERT_REQUIRED if verify else ssl.CERT_NONE
+    return context

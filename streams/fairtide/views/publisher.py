@@ -1,0 +1,88 @@
+"""Writing rounds to Redis, each write as one transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace
+from redis import WatchError
+
+from fairtide.views.query import PodView
+from fairtide.views.store import SEPARATOR, Head, Key, Store
+
+_FIELDS_IN_A_COMMAND = 1_000
+
+_T = TypeVar("_T")
+
+
+class Update:
+    """Fields to set or, with `None`, to delete."""
+
+    def __init__(self) -> None:
+        self.fields: dict[Key, dict[Any, bytes | None]] = defaultdict(dict)
+
+    def put(self, key: Key, field: str, value: object) -> None:
+        self.fields[key][field] = None if value is None else msgspec.json.encode(value)
+
+    def put_pod(self, pod: PodView) -> None:
+        self.put(Key.PODS, pod.id, pod)
+        self._index(pod.id, pod.pod, pod.state.encode())
+
+    def drop_pod(self, pod_id: str, title: str) -> None:
+        self.put(Key.PODS, pod_id, None)
+        self._index(pod_id, title, None)
+
+    def _index(self, pod_id: str, title: str, state: bytes | None) -> None:
+        ending = SEPARATOR + pod_id.encode()
+        self.fields[Key.TITLES][title.lower().encode() + ending] = state
+        self.fields[Key.NAMES][title.rpartition("/")[2].encode() + ending] = state
+
+
+class Publisher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._names = list(store.keys.values())
+        self._left: tuple[bytes, int] | None = None  # the head, and how many keys there were
+
+    def amend(self, head: Head, update: Update) -> bool:
+        """Write what has changed, unless Redis isn't as this publisher's last write left it."""
+        left, self._left = self._left, None
+        with self._store.reaching(), self._store.client.pipeline() as pipeline:
+            pipeline.watch(*self._names)
+            if (pipeline.get(self._store.keys[Key.HEAD]), pipeline.exists(*self._names)) != left:
+                return False
+            pipeline.multi()
+            try:
+                self._write(pipeline, head, update)
+            except WatchError:
+                return False
+        return True
+
+    def refill(self, head: Head, everything: Update) -> None:
+        self._left = None
+        with self._store.reaching(), self._store.client.pipeline() as pipeline:
+            pipeline.unlink(*self._names)
+            self._write(pipeline, head, everything)
+
+    def _write(self, pipeline: Any, head: Head, update: Update) -> None:
+        for key, fields in update.fields.items():
+            name, is_set = self._store.keys[key], key is Key.NAMES
+            for gone in _slices(field for field, value in fields.items() if value is None):
+                (pipeline.zrem if is_set else pipeline.hdel)(name, *gone)
+            for kept in _slices(item for item in fields.items() if item[1] is not None):
+                if is_set:
+                    pipeline.zadd(name, {member: 0 for member, _ in kept})
+                else:
+                    pipeline.hset(name, mapping=dict(kept))
+        encoded = msgspec.json.encode(replace(head, token=uuid4().hex))
+        pipeline.set(self._store.keys[Key.HEAD], encoded)
+        pipeline.exists(*self._names)
+        self._left = encoded, pipeline.execute()[-1]
+
+
+def _slices(items: Iterable[_T]) -> Iterator[list[_T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, _FIELDS_IN_A_COMMAND)), [])

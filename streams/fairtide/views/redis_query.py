@@ -1,0 +1,167 @@
+"""Answers from Redis, which `fairtide views` fills. Each is read in one transaction."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from msgspec.json import decode
+
+from fairtide.ledger.queues import OWN_PODS_SUFFIX
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.events import object_id
+from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodState
+from fairtide.views.answers import Answers, is_named
+from fairtide.views.history import Frame, thinned
+from fairtide.views.meter import Account, Day, usage_by_day
+from fairtide.views.query import (
+    MAX_ROUNDS,
+    NodeCount,
+    Nodes,
+    NotFound,
+    NotReady,
+    Overview,
+    Pods,
+    PodView,
+    Queues,
+    QueueView,
+    Rounds,
+    RoundView,
+    Setback,
+    Stamp,
+    Usage,
+)
+from fairtide.views.store import FRAME_INTERVAL_MS, FRAMES_KEPT, SEPARATOR, Head, Key, Store
+from fairtide.views.wording import Facts
+
+_SCAN_FIELDS = 5_000
+_ATTEMPTS = 20
+
+_T = TypeVar("_T")
+
+
+def _one(value: bytes | None, kind: type[_T]) -> _T | None:
+    return decode(value, type=kind) if value else None
+
+
+def _all(values: Iterable[bytes | None], kind: type[_T]) -> tuple[_T, ...]:
+    return tuple([decode(value, type=kind) for value in values if value])
+
+
+class RedisQuery(Answers):
+    """Connects when first asked."""
+
+    def __init__(self, url: str, pool: str, prefix: str = DEFAULT_PREFIX) -> None:
+        self._store = Store(url, pool, prefix)
+
+    def close(self) -> None:
+        self._store.client.close()
+
+    def overview(self) -> Overview:
+        head, _ = self._read()
+        return Overview(stamp=self._stamp(head), report=head.report)
+
+    def rounds(self, limit: int = 20) -> Rounds:
+        head, _ = self._read()  # rounds never change, so these may be read apart
+        numbers = range(head.round, max(0, head.round - min(max(limit, 1), MAX_ROUNDS)), -1)
+        _, (values,) = self._read(("HMGET", Key.ROUNDS, *(n % MAX_ROUNDS for n in numbers)))
+        rounds = tuple(each for each in _all(values, RoundView) if each.number in numbers)
+        return Rounds(stamp=self._stamp(head), rounds=rounds)
+
+    def _read(self, *commands: tuple[Any, ...]) -> tuple[Head, list[Any]]:
+        """The head, and the answers to commands that each name one key."""
+        store = self._store
+        with store.reaching(), store.client.pipeline() as pipeline:
+            for command, key, *arguments in (("GET", Key.HEAD), *commands):
+                pipeline.execute_command(command, store.keys[key], *arguments)
+            head, *answers = pipeline.execute()
+        if head is None:
+            raise NotReady(
+                f"Redis at {store.where} holds no round of pool {store.pool}; "
+                "`fairtide views` fills it, once the pool has had a round"
+            )
+        return decode(head, type=Head), answers
+
+    def _stamp(self, head: Head) -> Stamp:
+        now_ms = time.time_ns() // 1_000_000
+        return Stamp(
+            pool=self._store.pool,
+            round=head.round,
+            time_ms=head.time_ms,
+            age_ms=max(0, now_ms - head.time_ms),
+            unchecked_ms=max(0, now_ms - head.checked_ms),
+        )
+
+    def _read_queues(self) -> Queues:
+        head, (values,) = self._read(("HVALS", Key.QUEUES))
+        queues = _all(values, QueueView)
+        return Queues(stamp=self._stamp(head), capacity=head.report.capacity, queues=queues)
+
+    def _read_frames(self, since_ms: int, points: int) -> Sequence[Frame]:
+        head, (values,) = self._read(("HVALS", Key.FRAME_TIMES))
+        since_ms = max(since_ms, head.time_ms - FRAMES_KEPT * FRAME_INTERVAL_MS)
+        times = thinned(sorted(each for each in map(int, values) if each >= since_ms), points)
+        if not times:
+            return ()
+        slots = [time_ms // FRAME_INTERVAL_MS % FRAMES_KEPT for time_ms in times]
+        _, (values,) = self._read(("HMGET", Key.FRAMES, *slots))
+        return sorted(_all(values, Frame), key=lambda frame: frame.time_ms)
+
+    def _read_nodes(self) -> Nodes:
+        head, (types, nodes) = self._read(("HVALS", Key.TYPES), ("HVALS", Key.NODES))
+        stamp = self._stamp(head)
+        return Nodes(stamp=stamp, types=_all(types, NodeTypeRow), nodes=_all(nodes, NodeRow))
+
+    def _read_usage(self) -> Usage:
+        head, (closed, accounts) = self._read(("HVALS", Key.DAYS), ("HVALS", Key.ACCOUNTS))
+        days = usage_by_day(_all(closed, Day), _all(accounts, Account), head.time_ms)
+        return Usage(stamp=self._stamp(head), days=tuple(days))
+
+    def _read_pods(self, ids: Iterable[str]) -> Pods:
+        head, (values,) = self._read(("HMGET", Key.PODS, "", *dict.fromkeys(ids)))
+        return Pods(stamp=self._stamp(head), pods=_all(values, PodView))
+
+    def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
+        pattern = b"*%b*%b*" % (re.sub(rb"([][*?\\])", rb"\\\1", text.encode()), SEPARATOR)
+        with self._store.reaching():
+            found = self._store.client.hscan_iter(
+                self._store.keys[Key.TITLES], pattern, _SCAN_FIELDS
+            )
+            fields = (field for field, value in found if not state or value == state.encode())
+            ids = [field.partition(SEPARATOR)[2].decode() for field in islice(fields, limit)]
+        answer = self._read_pods(ids)
+        pods = tuple(pod for pod in answer.pods if state in {None, pod.state})
+        return Pods(stamp=answer.stamp, pods=pods)
+
+    def _read_named(self, text: str) -> list[PodView]:
+        start = b"[" + text.rpartition("/")[2].encode() + SEPARATOR
+        head, (members,) = self._read(("ZRANGEBYLEX", Key.NAMES, start, start + SEPARATOR))
+        ids = [text, *(object_id(cluster, text) for cluster in head.clusters)]
+        ids += [member.partition(SEPARATOR)[2].decode() for member in members]
+        return [pod for pod in self._read_pods(ids).pods if is_named(pod.id, pod.pod, text)]
+
+    def _read_facts(self, pod: PodView) -> Facts:
+        """The pod names the other fields, so it is read with them, until it names the same."""
+        for _ in range(_ATTEMPTS):
+            head, (stored, line, queues, count, setback) = self._read(
+                ("HGET", Key.PODS, pod.id),
+                ("HGET", Key.LINES, pod.line),
+                ("HMGET", Key.QUEUES, pod.queue + OWN_PODS_SUFFIX, pod.queue),
+                ("HGET", Key.COUNTS, pod.fit),
+                ("HGET", Key.SETBACKS, pod.id),
+            )
+            latest = _one(stored, PodView)
+            if latest is None:
+                raise NotFound("pod", pod.pod)
+            if (latest.line, latest.fit, latest.queue) == (pod.line, pod.fit, pod.queue):
+                return Facts(
+                    stamp=self._stamp(head),
+                    pod=latest,
+                    line=_one(line, LineRow),
+                    queue=next(iter(_all(queues, QueueView)), None),
+                    nodes=_one(count, NodeCount),
+                    setback=_one(setback, Setback),
+                )
+            pod = latest
+        raise NotReady(f"pod {pod.pod} is changing with every round; ask again")

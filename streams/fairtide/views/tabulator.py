@@ -1,0 +1,201 @@
+"""Following whole rounds, and working out what changes in the tables and in Redis.
+
+It keeps a replica of the ledger, since rows alone can't say which nodes exclude a pod.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+
+from msgspec.json import decode
+from msgspec.structs import replace
+
+from fairtide.log.contract import Log, LogError
+from fairtide.log.rounds import WholeRound
+from fairtide.log.topics import Topic
+from fairtide.model.events import object_id
+from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState
+from fairtide.processors.scheduler import wall_clock_ms
+from fairtide.views.board import Board
+from fairtide.views.history import Frame, closing_frame
+from fairtide.views.meter import Account, Meter
+from fairtide.views.node_counts import NodeCounts
+from fairtide.views.pods import ended_view, pod_view, setbacks_in
+from fairtide.views.publisher import Update
+from fairtide.views.query import MAX_ROUNDS, PodView
+from fairtide.views.starts import all_node_rows, latest_rounds, replica_for, round_view
+from fairtide.views.store import FRAME_INTERVAL_MS, FRAMES_KEPT, Head, Key
+
+# What Faust keeps, in the order of writing: a day is safe before its account lets go of it.
+TABLES = (Key.DAYS, Key.ACCOUNTS, Key.FRAMES, Key.SETBACKS, Key.NODES, Key.QUEUES)
+ENDED_PODS_KEPT = 50_000
+_LONGEST_TURN_S = 1.0
+
+
+class Tabulator:
+    """The tables are known to hold all before position `resume` of `rounds`, and maybe more.
+
+    So nothing may be shown before it is `current`: past all that an earlier worker could have seen.
+    """
+
+    def __init__(self, log: Log, resume: int, stored: Callable[[Key], Mapping[str, bytes]]) -> None:
+        self.current = False
+        self.position = 0  # all rounds before it have been taken
+        self._log, self._resume, self._stored = log, resume, stored
+        self._goal = log.span(Topic.ROUNDS).end
+        self._replica = replica_for(log, resume)
+        self._board, self._counts, self._update = Board(), NodeCounts(), Update()
+        self._meter = Meter(decode(each, type=Account) for each in stored(Key.ACCOUNTS).values())
+        self._troubled = set(stored(Key.SETBACKS))
+        self._ended: OrderedDict[str, PodView] = OrderedDict()  # the oldest first
+        self._titles: dict[str, str] = {}  # of the pods in Redis, by id
+        self._clusters: set[str] = set()
+        self._types: dict[str, NodeTypeRow] = {}  # as in Redis
+        self._pods: set[str] = set()  # this and the next: changed since the last update
+        self._queues: set[str] = set()
+
+    def close(self) -> None:
+        self._replica.close()
+
+    def advance(self, end: int) -> Update:
+        """Take rounds toward a position, for a second at most. Store the update before the next."""
+        end, deadline = max(end, self._goal), time.monotonic() + _LONGEST_TURN_S
+        for whole in self._replica.follow(end):
+            self._take(whole)
+            self.position = whole.offset + 1
+            if time.monotonic() > deadline:
+                break
+        else:
+            self.position = max(self.position, end)
+        if not self.current and self.position >= self._goal and self._board.record:
+            self._mend_tables()
+            self.current = True
+        self._put_usage()
+        if self.current:
+            self._put_views()
+        update, self._update = self._update, Update()
+        return update
+
+    def head(self) -> Head:
+        record, now_ms = self._board.record, wall_clock_ms()
+        assert record is not None
+        return Head(
+            round=record.number,
+            time_ms=record.time_ms,
+            report=record.report,
+            clusters=tuple(sorted(self._clusters)),
+            checked_ms=record.time_ms if self._replica.reader.has_more() else now_ms,
+        )
+
+    def everything(self) -> Update:
+        """All that Redis should hold, once the last update is in the tables."""
+        update, ledger = Update(), self._replica.state.ledger
+        for key in TABLES:
+            update.fields[key].update(self._stored(key))
+        for slot, frame in self._stored(Key.FRAMES).items():
+            update.put(Key.FRAME_TIMES, slot, decode(frame, type=Frame).time_ms)
+        board = self._board
+        kept = {Key.TYPES: board.types, Key.LINES: board.lines, Key.COUNTS: self._counts.by_fit}
+        for key, values in kept.items():
+            for field, value in values.items():
+                update.put(key, field, value)
+        for view in latest_rounds(self._log, self.position, MAX_ROUNDS):
+            update.put(Key.ROUNDS, str(view.number % MAX_ROUNDS), view)
+        self._titles = {}
+        for pod_id in (*ledger.pods.by_id, *self._ended):
+            self._put_pod(update, pod_id)
+        return update
+
+    def _take(self, whole: WholeRound) -> None:
+        record, rows, update = whole.record, whole.rows(), self._update
+        is_news = whole.offset >= self._resume
+        if is_news and (frame := closing_frame(self._board, record.time_ms, FRAME_INTERVAL_MS)):
+            slot = str(frame.time_ms // FRAME_INTERVAL_MS % FRAMES_KEPT)
+            update.put(Key.FRAMES, slot, frame)
+            update.put(Key.FRAME_TIMES, slot, frame.time_ms)
+        queues, lines = self._board.take(record, rows)
+        self._meter.take(self._board, queues)
+        if is_news and (record.report.pods_preempted or record.report.pods_withdrawn):
+            for pod_id, setback in setbacks_in(record, whole.changes()):
+                self._troubled.add(pod_id)
+                update.put(Key.SETBACKS, pod_id, setback)
+        for row in rows:
+            if isinstance(row, PodRow):
+                self._take_pod(row)
+            elif isinstance(row, NodeRow) and self.current:
+                update.put(
+                    Key.NODES, object_id(row.cluster, row.name), None if row.deleted else row
+                )
+        if self.current:
+            self._queues |= queues
+            for line in lines:
+                update.put(Key.LINES, line, self._board.lines.get(line))
+            view = round_view(whole.envelope, record)
+            update.put(Key.ROUNDS, str(record.number % MAX_ROUNDS), view)
+
+    def _take_pod(self, row: PodRow) -> None:
+        self._ended.pop(row.id, None)
+        if row.state is PodState.ENDED:
+            self._ended[row.id] = ended_view(row)
+        if self.current:
+            self._pods.add(row.id)
+        if len(self._ended) > ENDED_PODS_KEPT:
+            oldest, _ = self._ended.popitem(last=False)
+            self._forget_setback(oldest)
+            if self.current:
+                self._pods.add(oldest)
+
+    def _forget_setback(self, pod_id: str) -> None:
+        if pod_id in self._troubled:
+            self._troubled.remove(pod_id)
+            self._update.put(Key.SETBACKS, pod_id, None)
+
+    def _mend_tables(self) -> None:
+        """Write the nodes and queues in which the tables differ from the ledger."""
+        ledger = self._replica.state.ledger
+        if any(account.round > ledger.round for account in self._meter.accounts.values()):
+            raise LogError(
+                f"the views' tables are ahead of pool {self._log.pool}'s log, so they are of "
+                "another; delete its topics whose names end in -changelog"
+            )
+        stale = {id_: decode(row, type=NodeRow) for id_, row in self._stored(Key.NODES).items()}
+        for row in all_node_rows(ledger):
+            known = stale.pop(id_ := object_id(row.cluster, row.name), None)
+            if known is None or replace(known, round=row.round) != row:
+                self._update.put(Key.NODES, id_, row)
+        self._update.fields[Key.NODES].update(dict.fromkeys(stale))
+        self._queues = {*self._stored(Key.QUEUES), *self._board.queues}
+        for pod_id in self._troubled - ledger.pods.by_id.keys() - self._ended.keys():
+            self._forget_setback(pod_id)
+
+    def _put_usage(self) -> None:
+        meter = self._meter
+        for day in meter.closed:
+            self._update.put(Key.DAYS, f"{day.day}/{day.queue}", day)
+        for queue in meter.changed:
+            self._update.put(Key.ACCOUNTS, queue, meter.accounts[queue])
+        meter.closed, meter.changed = [], set()
+
+    def _put_views(self) -> None:
+        update, board = self._update, self._board
+        for name in self._queues:
+            update.put(Key.QUEUES, name, board.queue_view(name))
+        for pod_id in self._pods:
+            self._put_pod(update, pod_id)
+        for id_ in self._types.keys() | board.types.keys():
+            if self._types.get(id_) is not board.types.get(id_):
+                update.put(Key.TYPES, id_, board.types.get(id_))
+        for fit, count in self._counts.refresh(self._replica.state.ledger).items():
+            update.put(Key.COUNTS, fit, count)
+        self._queues, self._pods, self._types = set(), set(), dict(board.types)
+
+    def _put_pod(self, update: Update, pod_id: str) -> None:
+        ledger = self._replica.state.ledger
+        pod = ledger.pods.by_id.get(pod_id)
+        view = pod_view(ledger, pod) if pod and pod.queue else self._ended.get(pod_id)
+        if title := self._titles.pop(pod_id, None):
+            update.drop_pod(pod_id, title)
+        if view:
+            update.put_pod(view)
+            self._titles[pod_id] = view.pod
+            self._clusters.add(pod_id.partition("/")[0])
