@@ -23,7 +23,7 @@ EXERCISED = [
     *(
         f"waits {reason}"
         for reason in Wait
-        if reason not in (Wait.TERMINATING, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED)
+        if reason not in (Wait.CATCHING_UP, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED)
     ),
 ]
 

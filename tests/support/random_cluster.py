@@ -144,7 +144,8 @@ class _Maker:
             ]
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
-        steps = [Step(0, first + self.arrivals(self.between(2, 7)))]
+        early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
+        steps = [Step(0, first + early)]
         for _ in range(self.between(1, 5)):
             actions = self.arrivals(self.between(0, 3))
             for _ in range(self.between(0, 2)):
@@ -294,6 +295,14 @@ class _Maker:
         )
 
     # Pods
+
+    def early_birds(self):
+        """One queue fills the pool at the lowest priority, so that later pods have to preempt."""
+        queues, priorities = self.queues, self.priorities
+        self.queues, self.priorities = [self.pick(queues)], [0]
+        events = self.arrivals(2 * len(self.nodes) + 1)
+        self.queues, self.priorities = queues, priorities
+        return events
 
     def arrivals(self, count):
         events = []

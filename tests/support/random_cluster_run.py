@@ -9,7 +9,7 @@ from fairtide.audit.checker import Checker
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
 from fairtide.model.changes import Decision, Hold, Kind
-from fairtide.model.events import OutcomeEvent, topic_of
+from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow
 from support.random_cluster import START_MS
 from support.random_cluster_judge import needless_victims, overlooked_room
@@ -153,10 +153,18 @@ class Run:
             spared := needless_victims(checker.books, result.changes, result.report)
         ):
             raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
-        if "work-conserving" in self.properties and (
-            fit := overlooked_room(checker, set().union(*self.holds.values()))
-        ):
-            raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
+        if "work-conserving" in self.properties and not self._will_look_again(now_ms, result):
+            held = set().union(*self.holds.values())
+            if fit := overlooked_room(checker, held):
+                raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
+
+    def _will_look_again(self, now_ms, result):
+        """Revocable pods go last, so a pod that must be near one follows in the next round."""
+        books = self.checker.books
+        placed = (c for c in result.changes if isinstance(c, Decision) and c.kind is Kind.PLACED)
+        retry_ms = now_ms + books.policy.round.retry_seconds * 1000
+        due = result.next_deadline_ms is not None and result.next_deadline_ms <= retry_ms
+        return due and any(books.pods[each.pod_id].revocable for each in placed)
 
     def _rebuild(self, number, now_ms, events, result):
         rebuilt = _begin(Ledger.load(self.snapshot), number, now_ms, events)
@@ -185,12 +193,17 @@ class Run:
     def _shuffle(self):
         events = _without_outcomes(event for _, events, _ in self.history for event in events)
         # An event's place depends only on what it is about, so that a failure survives shrinking.
-        places, seen = [], Counter()
+        places, seen, last_success = [], Counter(), 0
         for event in events:
             subject = (type(event).__name__, getattr(event, "name", ""))
             seen[subject] += 1
             random = Random(f"{self.case.seed} {subject} {seen[subject]}")
-            places += [(random.random(), event) for _ in range(random.randint(1, 2))]
+            # A list's marker keeps its place after a gang member's success: they share a topic.
+            earliest = last_success if isinstance(event, SyncEvent) else 0
+            draws = [random.uniform(earliest, 1) for _ in range(random.randint(1, 2))]
+            if isinstance(event, PodEvent) and event.gang and event.phase is Phase.SUCCEEDED:
+                last_success = max(last_success, min(draws))
+            places += [(draw, event) for draw in draws]
         shuffled = [event for _, event in sorted(places, key=lambda place: place[0])]
         dumps = []
         for order in (events, shuffled):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -45,6 +46,10 @@ def _first_field(recorded: Any, replayed: Any, path: str) -> str:
     for key, ours, theirs in parts:
         if ours != theirs:
             return _first_field(ours, theirs, f"{path}.{key}".lstrip("."))
+    if isinstance(recorded, str) and isinstance(replayed, str):
+        skipped = len(commonprefix([recorded, replayed])) - _LONGEST_VALUE // 2
+        if skipped > 0:
+            recorded, replayed = "..." + recorded[skipped:], "..." + replayed[skipped:]
     return f"{path} is {_spell(recorded)} in the log, and {_spell(replayed)} on replay"
 
 

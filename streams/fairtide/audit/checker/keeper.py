@@ -138,7 +138,8 @@ class Keeper:
         else:
             self._forget_success(pod_id)
             pod = Pod(event)
-            self._drop_if_over(pod.gang)
+            if not self._predates_a_success(pod):
+                self._drop_if_over(pod.gang)
         books.put_in(pod)
         if not pod.bound_to:
             unbound = was_bound_to and not (pod.is_job and pod.placement)
@@ -151,6 +152,12 @@ class Keeper:
                 books.vacate(pod)
             if pod.state is not PodState.PREEMPTED:
                 self._run(pod, pod.bound_to)
+
+    def _predates_a_success(self, pod: Pod) -> bool:
+        """Then it was a member before the gang was over, however late its event comes."""
+        gang, version = self.books.gangs.get(pod.gang), (pod.event.epoch, pod.event.version)
+        ends = ((end.epoch, end.version) for end in gang.succeeded.values()) if gang else ()
+        return pod.event.version > 0 and any(version < end for end in ends)
 
     def _count_success(self, pod_id: str, event: PodEvent, is_first_word: bool) -> None:
         """A cluster's pod that exits cleanly because it was evicted hasn't succeeded."""
@@ -218,7 +225,7 @@ class Keeper:
             self.books.versions.note_live(ObjectKind.POD, pod.id, record.event)
             self.books.put_in(pod)
         elif isinstance(record, Tombstone):
-            self.books.versions.note_ended(record)
+            self.books.versions.note_ended(record, restored=True)
         elif isinstance(record, GangRecord):
             for success in record.succeeded:
                 self._set_success(record.id, success)

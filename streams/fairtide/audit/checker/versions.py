@@ -7,6 +7,8 @@ from fairtide.model.state import Tombstone
 
 Version = tuple[int, int]
 
+_MOST_TOMBSTONES = 1_000_000  # past this, the end of an object that was never seen leaves none
+
 
 class Versions:
     def __init__(self) -> None:
@@ -31,11 +33,13 @@ class Versions:
         self._ended.pop((kind, object_id), None)
         self._live[kind, event.cluster][object_id] = (event.epoch, event.version)
 
-    def note_ended(self, tombstone: Tombstone) -> bool:
+    def note_ended(self, tombstone: Tombstone, *, restored: bool = False) -> bool:
         """True if the object wasn't known to have ended."""
         key = (tombstone.kind, tombstone.id)
-        self._live[tombstone.kind, tombstone.id.partition("/")[0]].pop(tombstone.id, None)
+        seen = self._live[tombstone.kind, tombstone.id.partition("/")[0]].pop(tombstone.id, None)
         known = self._ended.get(key)
+        if not (seen or known or restored) and len(self._ended) >= _MOST_TOMBSTONES:
+            return True
         if known is None or (known.epoch, known.version) != (tombstone.epoch, tombstone.version):
             self._ended[key] = tombstone
             self._ended.move_to_end(key)
