@@ -25,7 +25,14 @@ COMMANDS = {
     "usage": ("usage:usage", "Show what each queue held over time, for chargeback."),
     "explain": ("explain:explain", "Say why a pod waits or was preempted."),
     "views": ("views:views", "Keep a pool's tables and Redis up to date until stopped."),
+    "pause": ("control:pause", "Stop placing and preempting pods, or only preempting."),
+    "resume": ("control:resume", "End a pause."),
     "replay": ("replay:replay", "Verify a log by deciding its rounds again."),
+    "history": ("history:history", "Tell a pod's life, and what caused each step."),
+    "state": ("state:state", "Show the queues, nodes and pods as they were."),
+    "what-if": ("what_if:what_if", "Simulate a log's workload under another policy."),
+    "export": ("export:export", "Copy a range of rounds into a log folder."),
+    "trim": ("trim:trim", "Drop the history on Kafka that an export holds."),
 }
 
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

@@ -14,11 +14,14 @@ from fairtide.cli.connection import (
     PrefixOption,
     open_kafka,
 )
-from fairtide.cli.output import Format, OutputOption, counted, note, print_json, say
+from fairtide.cli.control import sender
+from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
+from fairtide.log.contract import Log, LogError, Unavailable
 from fairtide.log.topics import DEFAULT_PREFIX
-from fairtide.model.errors import InputError
+from fairtide.model.changes import Decision
+from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import (
     DEFAULT_CLUSTER,
     Event,
@@ -34,7 +37,7 @@ from fairtide.model.events import (
 from fairtide.sdk import Pool
 from fairtide.sdk.outbox import Outbox
 
-_SOURCE = "fairtide submit"
+_VICTIMS_SHOWN = 30
 _NOUNS = {
     PolicyEvent: "policy",
     NodeEvent: "node",
@@ -60,6 +63,9 @@ def submit(
     cluster: Annotated[
         str, typer.Option(metavar="NAME", help="The cluster that the nodes belong to.")
     ] = DEFAULT_CLUSTER,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Send the policy even if it preempts running pods.")
+    ] = False,
     prefix: PrefixOption = DEFAULT_PREFIX,
     kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
@@ -67,38 +73,79 @@ def submit(
     """Send Kubernetes objects and policy to a pool. If any is malformed, none is sent.
 
     Pods with schedulerName: fairtide become jobs. Other schedulers' pods only take up room.
+    A policy that would preempt running pods is sent only with --yes; without, they are listed.
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
     events = _read_events(files or [], policy, cluster)
     outbox = Outbox(sorted(events, key=_sending_order))
+    is_new = False
     try:  # creating and checking topics takes rights that a submitter needn't have
         log = open_kafka(brokers, pool, prefix, kafka_config)
     except InputError:  # the pool is missing; any other cause is raised again here
-        log = open_kafka(brokers, pool, prefix, kafka_config, create=True)
+        log, is_new = open_kafka(brokers, pool, prefix, kafka_config, create=True), True
         note(f"pool {pool} is new: its topics were created, and `fairtide run` will schedule it")
     with Pool(log) as connection:
-        connection.emit(outbox)
+        victims = [] if is_new else _preview(log, events, yes=yes)
+        if victims and output is Format.TABLE:
+            _print_victims(victims)
+        refused = bool(victims) and not yes
+        if not refused:
+            connection.emit(outbox)
     if output is Format.JSON:
-        sent = {topic.value: 0 for topic, _ in outbox.runs}
-        for topic, messages in outbox.runs:
-            sent[topic] += len(messages)
-        print_json({"pool": pool, "sent": sent})
-    else:
+        sent: Counter[str] = Counter()
+        for topic, messages in [] if refused else outbox.runs:
+            sent[topic.value] += len(messages)
+        print_json({"pool": pool, "sent": sent} | ({"would_preempt": victims} if policy else {}))
+    elif not refused:
         say(f"Sent to pool {pool}: {_summary(events)}.")
+    if refused:
+        raise FairtideError("nothing was sent; add --yes to send the policy and preempt these pods")
+
+
+def _preview(log: Log, events: list[Event], *, yes: bool) -> list[Decision] | None:
+    """The preemptions that the policy among the events would cause; None if they can't be known."""
+    policy, *others = events
+    if not isinstance(policy, PolicyEvent):
+        return []
+    from fairtide.audit.preview import preview_policy
+
+    try:
+        return preview_policy(log, policy, others, policy.time_ms)
+    except Unavailable:
+        raise
+    except LogError as error:
+        cause = f"can't tell what the policy would preempt, which takes reading the pool: {error}"
+        if not yes:
+            raise FairtideError(f"{cause}. Nothing was sent; --yes sends it unchecked") from None
+        note(cause)
+        return None
+
+
+def _print_victims(victims: list[Decision]) -> None:
+    queues = Counter(victim.queue for victim in victims)
+    by_queue = ", ".join(f"{count:,} of {name}" for name, count in queues.most_common())
+    say(f"The policy would preempt {counted(len(victims), 'running pod')}: {by_queue}.")
+    rows = [
+        (each.pod, each.queue, each.node, each.reason, each.claimant.pod if each.claimant else "-")
+        for each in victims[:_VICTIMS_SHOWN]
+    ]
+    print_table(("pod", "queue", "node", "cause", "for"), rows)
+    if hidden := len(victims) - len(rows):
+        say(f"... and {hidden:,} more; --output json lists them")
 
 
 def _read_events(files: list[Path], policy_file: Path | None, cluster: str) -> list[Event]:
-    now_ms = time.time_ns() // 1_000_000
+    now_ms, source = time.time_ns() // 1_000_000, sender("submit")
     policy = read_policy(policy_file) if policy_file else None
     manifests = read_manifests(
-        files, now_ms=now_ms, cluster=cluster, jobs=True, source=_SOURCE, policy=policy
+        files, now_ms=now_ms, cluster=cluster, jobs=True, source=source, policy=policy
     )
     for text in manifests.notes:
         note(text)
     events: list[Event] = [*manifests.events]
     if policy:
-        events.insert(0, PolicyEvent(source=_SOURCE, time_ms=now_ms, document=policy.document()))
+        events.insert(0, PolicyEvent(source=source, time_ms=now_ms, document=policy.document()))
     if not events:
         raise InputError("there is nothing to send: give files of nodes or pods, or --policy")
     return events

@@ -6,6 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from fairtide.ledger.lifecycle import bound_node_id
 from fairtide.model.changes import Change, Decision, Kind, Ready
 from fairtide.model.events import (
     NO_CLUSTER,
@@ -103,6 +104,8 @@ class Submitter:
         for change in changes:
             if isinstance(change, Decision) and (member := self.live.get(change.pod_id)):
                 if change.kind is not Kind.PLACED:
+                    if member.placement and not member.placement.id:
+                        self.outbox.append(member.pod.event)  # it is bound no more
                     self._preempt(member, change.reason)
                     if change.pending:
                         self._answer(member, change, Outcome.STOPPED)
@@ -150,6 +153,24 @@ class Submitter:
             self._history.jobs.append(team.record)
             self.arrivals.append(team.record)
         self._enter(member)
+        if member.pod.event.node:
+            self._adopt(member)
+
+    def _adopt(self, member: Member) -> None:
+        """It arrives running, so only the rest of its first run is left."""
+        event, run_ms = member.pod.event, member.pod.run_ms
+        cluster, _, node = bound_node_id(event).partition("/")
+        member.placement = Decision(
+            round=0, id="", kind=Kind.PLACED, pod=f"{event.namespace}/{event.name}", uid=event.uid,
+            job=event.cluster == NO_CLUSTER, cluster=cluster, node=node, queue=event.queue,
+            priority=0,
+        )  # fmt: skip
+        unbound = replace(event, node="", node_cluster="", started_ms=0, phase=Phase.PENDING)
+        member.pod = replace(member.pod, event=unbound)
+        if run_ms is not None:
+            end_ms = max(self.now_ms, (event.started_ms or self.now_ms) + run_ms)
+            member.timer = self._at(end_ms, self._finish, member)
+        self._start(member)
 
     def _enter(self, member: Member) -> None:
         self.live[member.id] = member.team.members[member.id] = member
@@ -166,7 +187,7 @@ class Submitter:
         self._history.allocated[team.record.queue].add(self.now_ms, _requests(member), 1)
         if self._meter:
             self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
-        if member.pod.event.cluster != NO_CLUSTER:
+        if member.pod.event.cluster != NO_CLUSTER and placement.id:
             self._answer(member, placement, Outcome.BOUND)
         if team.lockstep:
             self._start_clocks(team)

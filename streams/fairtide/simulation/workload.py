@@ -15,8 +15,8 @@ SOURCE = "simulator"
 class Pod(msgspec.Struct, frozen=True, gc=False):
     """One of Fairtide's pods, submitted at its event's time.
 
-    The event is pending, unbound and unversioned, and its id is unique in the workload. A pod of a
-    cluster is bound by the simulator, so that cluster's nodes must not be `bridged`.
+    The event is unversioned, and its id is unique in the workload. If it names a node, the pod has
+    run there since `started_ms`. The simulator binds a cluster's pods, but sends no sync markers.
     """
 
     event: PodEvent

@@ -1,0 +1,227 @@
+"""The steps of one pod's life, each with who or what caused it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from fairtide.ledger.gangs import gang_id
+from fairtide.ledger.lifecycle import bound_node_id
+from fairtide.ledger.pods import Pod
+from fairtide.ledger.versions import version_of
+from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
+from fairtide.model.events import (
+    ControlEvent,
+    Event,
+    ObjectKind,
+    OutcomeEvent,
+    PodEvent,
+    PolicyEvent,
+    SyncEvent,
+    object_id,
+)
+from fairtide.model.reasons import Cause, Explained, Wait
+from fairtide.model.rounds import RoundRecord
+from fairtide.model.rows import LineRow, PodRow, Row
+
+SCHEDULER = "scheduler"
+_NAMED_PODS = 5
+_POLICY_REASONS = frozenset(
+    {
+        *(Wait.QUEUE_LIMIT, Wait.CLASS_CAP, Wait.SLACK_LIMIT, Wait.STATIC_RESERVATION),
+        *(Wait.UNKNOWN_QUEUE, Wait.NOT_ADMITTED),
+    }
+)
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    round: int
+    time_ms: int  # of the round
+    what: str
+    by: str  # the source of the event behind it, or the scheduler
+    detail: str = ""  # in words
+    reason: str = ""  # a `Wait` or a `Cause`
+    node: str = ""  # id
+    decision: str = ""
+    claimant: str = ""  # namespace/name
+    victims: tuple[str, ...] = ()
+
+
+class Life(Struct, frozen=True, kw_only=True):
+    id: str
+    pod: str  # namespace/name
+    steps: list[Step]
+
+
+class Teller:
+    """Takes each round's records, and keeps those about its pod as steps."""
+
+    def __init__(self, id_: str, title: str) -> None:
+        self.id = id_
+        self._title = title
+        self._steps: list[Step] = []
+        self._event: PodEvent | None = None  # the latest that counted
+        self._settings: dict[type, PolicyEvent | ControlEvent] = {}
+        self._line = ""
+        self._waiting: tuple[str, str] | None = None
+        self._round = self._time_ms = 0
+
+    @property
+    def is_live(self) -> bool:
+        return self._event is not None and not self._event.ended
+
+    def life(self) -> Life:
+        return Life(id=self.id, pod=self._title, steps=self._steps)
+
+    def needles(self) -> list[bytes]:
+        """Any record about the pod holds one of these."""
+        return [text.encode() for text in {self.id.partition("/")[2], self._unit()}]
+
+    def begin_round(self, record: RoundRecord) -> None:
+        self._round, self._time_ms = record.number, record.time_ms
+
+    def meet(self, pod: Pod) -> None:
+        """The pod is in the snapshot that the log starts with."""
+        self._event, self._line = pod.event, pod.line.id if pod.line else ""
+        node = pod.node.id if pod.node else ""
+        detail = f"{pod.shown_state}{f' on {node}' * bool(node)} where the log starts"
+        self._add("present", _source(pod.event), f"{detail}; {_asks(pod.event)}", node=node)
+
+    def hear(self, event: Event, rejection: str = "") -> None:
+        if isinstance(event, PodEvent | OutcomeEvent):
+            if object_id(event.cluster, event.uid) != self.id:
+                return
+            if rejection:
+                self._add("rejected", _source(event), rejection)
+            elif isinstance(event, PodEvent):
+                self._hear_pod(event)
+            else:
+                detail = f"answers decision {event.decision}" + _aside(event.detail)
+                self._add(event.outcome.value, _source(event), detail, decision=event.decision)
+        elif isinstance(event, SyncEvent) and not rejection:
+            self._hear_sync(event)
+        elif isinstance(event, PolicyEvent | ControlEvent) and not rejection:
+            known = self._settings.get(type(event))
+            if not (known and 0 < event.version < known.version):
+                self._settings[type(event)] = event
+
+    def end_round(
+        self, changes: Sequence[Change], rows: Sequence[Row], lines: Mapping[str, LineRow]
+    ) -> None:
+        for change in changes:
+            if isinstance(change, Decision) and change.pod_id == self.id:
+                self._see_decision(change)
+            elif isinstance(change, Ready) and change.pod_id == self.id:
+                detail = "the pods that it waited for are gone"
+                self._add("ready", SCHEDULER, detail, decision=change.decision)
+            elif isinstance(change, Hold) and change.unit == self._unit() and self.is_live:
+                self._see_hold(change)
+        for row in rows:
+            if isinstance(row, PodRow) and row.id == self.id:
+                self._line = row.line
+        if not self._line:
+            self._waiting = None
+        elif (line := lines.get(self._line)) and (line.reason, line.detail) != self._waiting:
+            self._waiting = line.reason, line.detail
+            self._see_wait(line)
+
+    def _unit(self) -> str:
+        event = self._event
+        if event is None or event.gang is None:
+            return self.id
+        return f"gang:{gang_id(event.cluster, event.namespace, event.gang.name)}"
+
+    def _hear_pod(self, event: PodEvent) -> None:
+        known, by = self._event, _source(event)
+        if known and event.version and version_of(event) < version_of(known):
+            self._add("ignored", by, f"version {event.version} came after {known.version}")
+            return
+        self._event = event
+        if event.ended:
+            if known is None or not known.ended:
+                self._add("deleted" if event.deleted else event.phase.value, by)
+            return
+        if known is None or known.ended:
+            known = None
+            self._add("submitted", by, _asks(event))
+        elif (known.shape, known.queue, known.gang) != (event.shape, event.queue, event.gang):
+            self._add("changed", by, _asks(event))
+        if event.node and not (known and known.node == event.node):
+            self._add("seen bound", by, f"on {bound_node_id(event)}", node=bound_node_id(event))
+        if event.terminating_ms and not (known and known.terminating_ms):
+            self._add("terminating", by, "it is being deleted")
+
+    def _hear_sync(self, sync: SyncEvent) -> None:
+        known = self._event
+        if known is None or known.ended or sync.kind is not ObjectKind.POD:
+            return
+        if known.cluster == sync.cluster and version_of(known) < version_of(sync):
+            self._event = None
+            self._add("deleted", _source(sync), "a full list of its cluster's pods lacked it")
+
+    def _see_decision(self, decision: Decision) -> None:
+        node = object_id(decision.cluster, decision.node)
+        facts: dict[str, Any] = {"node": node, "decision": decision.id}
+        if decision.kind is Kind.PLACED:
+            facts["victims"] = victims = tuple(victim.pod for victim in decision.after)
+            detail = f"on {node}"
+            if not decision.ready:
+                detail += f", once room is freed by {_some(victims) or 'the victims of its gang'}"
+        else:
+            detail = f"on {node}, {_explained(Cause, decision.reason)}"
+            facts["reason"] = decision.reason
+            if decision.claimant:
+                facts["claimant"] = decision.claimant.pod
+                detail += f"; for {decision.claimant.pod}"
+        self._waiting = None
+        self._add(decision.kind.value, SCHEDULER, detail, **facts)
+
+    def _see_hold(self, hold: Hold) -> None:
+        if hold.nodes:
+            self._add("hold", SCHEDULER, f"kept for {hold.name}: {_some(hold.nodes)}")
+        else:
+            self._add("hold ended", SCHEDULER, hold.ended)
+
+    def _see_wait(self, line: LineRow) -> None:
+        by, detail = SCHEDULER, _explained(Wait, line.reason) + _aside(line.detail)
+        control, policy = self._settings.get(ControlEvent), self._settings.get(PolicyEvent)
+        if line.reason == Wait.PAUSED and isinstance(control, ControlEvent):
+            by, detail = _source(control), detail + _aside(control.note)
+        elif line.reason in _POLICY_REASONS and policy and policy.source:
+            by = f"policy from {policy.source}"
+        self._add("waiting", by, detail, reason=line.reason)
+
+    def _add(self, what: str, by: str, detail: str = "", **facts: Any) -> None:
+        self._steps.append(
+            Step(round=self._round, time_ms=self._time_ms, what=what, by=by, detail=detail, **facts)
+        )
+
+
+def _source(event: Event) -> str:
+    return event.source or "an unnamed producer"
+
+
+def _aside(text: str) -> str:
+    return f" ({text})" if text else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_PODS
+    return ", ".join(names[:_NAMED_PODS]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _explained(names: type[Explained], reason: str) -> str:
+    """Another release may have written a reason that this one lacks."""
+    return next((f"{reason}: {name.sentence}" for name in names if name == reason), reason)
+
+
+def _asks(event: PodEvent) -> str:
+    shape = event.shape
+    assert shape is not None
+    parts = ["another scheduler's" if shape.foreign else f"queue {event.queue}"]
+    parts += [f"priority {shape.priority}"] * bool(shape.priority)
+    parts += [f"class {shape.priority_class}"] * bool(shape.priority_class)
+    parts += [f"gang {event.gang.name}"] if event.gang else []
+    parts += [" ".join(f"{name}={amount}" for name, amount in shape.requests.items())]
+    parts += [blocker.reason for blocker in shape.blockers]
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,116 @@
+"""Two histories of one workload, queue by queue. `docs/auditing.md` defines the figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from fairtide.audit.what_if.recording import Recording
+from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.reasons import PLACEMENT_FAILURES
+from fairtide.simulation.history import History, JobRecord, RunOutcome, Stop
+from fairtide.simulation.summary import Waits, job_figures
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    wait: Waits | None
+    never_started: int
+    share: float | None
+    preemptions: int
+
+
+class Pair(Struct, frozen=True, kw_only=True):
+    """Some jobs, in the baseline and under the other policy."""
+
+    jobs: int
+    resource: str  # that both shares are of
+    baseline: Figures
+    what_if: Figures
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    first_round: int
+    last_round: int
+    start_ms: int
+    end_ms: int
+    complete: bool  # every pod had ended; otherwise the simulation stops where the log does
+    estimated_pods: int
+    stop: Stop
+    jobs_moved: int  # that start at another time
+    total: Pair
+    queues: dict[str, Pair]
+
+
+class _Side:
+    def __init__(self, history: History, recording: Recording, end_ms: int, until_ms: int) -> None:
+        self.starts = {job.name: job.start_ms for job in history.jobs}
+        self.jobs: defaultdict[str, list[JobRecord]] = defaultdict(list)
+        for job in recording.jobs:
+            if not any(pod.event.node for pod in job.pods):  # else its wait lies before the log
+                submit_ms = min(pod.event.time_ms for pod in job.pods)
+                start_ms = self.starts.get(job.name)
+                if start_ms is None:
+                    start_ms = max(pod.cancel_ms or end_ms for pod in job.pods)
+                record = JobRecord(job.name, job.queue, submit_ms, 0, start_ms=start_ms)
+                self.jobs[job.queue].append(record)
+        self._victims = Counter(
+            run.queue
+            for run in history.runs
+            if run.outcome is RunOutcome.PREEMPTED and run.cause not in {"", *PLACEMENT_FAILURES}
+        )
+        self._history, self._span = history, (history.start_ms, until_ms)
+
+    def shares(self, queues: Sequence[str]) -> dict[str, float]:
+        allocated = self._history.allocated
+        return {
+            name: sum(allocated[queue][name].area(*self._span) for queue in queues) / whole
+            for name, capacity in self._history.capacity.items()
+            if (whole := capacity.area(*self._span))
+        }
+
+    def figures(self, queues: Sequence[str], resource: str) -> Figures:
+        jobs = [job for queue in queues for job in self.jobs[queue]]
+        return Figures(
+            wait=job_figures(jobs).wait,
+            never_started=sum(self.starts.get(job.name) is None for job in jobs),
+            share=self.shares(queues).get(resource),
+            preemptions=sum(self._victims[queue] for queue in queues),
+        )
+
+
+def compare(recording: Recording, baseline: History, what_if: History) -> Comparison:
+    end_ms = max(recording.end_ms, baseline.end_ms, what_if.end_ms)
+    until_ms = _end_of_waiting(baseline, recording.end_ms)
+    before, after = (_Side(each, recording, end_ms, until_ms) for each in (baseline, what_if))
+
+    def pair(queues: Sequence[str]) -> Pair:
+        held = [item for side in (before, after) for item in side.shares(queues).items() if item[1]]
+        ranked = [(name not in BATCH_RESOURCES, share, name) for name, share in held]
+        resource = max(ranked, default=(False, 0.0, ""))[2]
+        return Pair(
+            jobs=sum(len(before.jobs[queue]) for queue in queues),
+            resource=resource,
+            baseline=before.figures(queues, resource),
+            what_if=after.figures(queues, resource),
+        )
+
+    queues = sorted({job.queue for job in recording.jobs})
+    names = [job.name for job in recording.jobs]
+    return Comparison(
+        first_round=recording.first_round,
+        last_round=recording.last_round,
+        start_ms=recording.history.start_ms,
+        end_ms=recording.end_ms,
+        complete=recording.complete,
+        estimated_pods=recording.estimated_pods,
+        stop=what_if.stop,
+        jobs_moved=sum(before.starts.get(name) != after.starts.get(name) for name in names),
+        total=pair(queues),
+        queues={queue: pair([queue]) for queue in queues},
+    )
+
+
+def _end_of_waiting(history: History, end_ms: int) -> int:
+    """Over all time each queue gets what it submitted, so shares are taken while jobs waited."""
+    last_ms = max(end_ms if job.start_ms is None else job.start_ms for job in history.jobs)
+    return last_ms if last_ms > history.start_ms else end_ms

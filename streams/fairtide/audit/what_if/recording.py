@@ -1,0 +1,196 @@
+"""A log as a workload for the simulator, with what really became of it.
+
+    recording = read_recording(log)
+    simulate(recording.workload(policy))      # to compare with `recording.history`
+
+The log is folded by a real ledger, so late, repeated and rejected events count as they did.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+
+from msgspec.structs import replace
+
+from fairtide.audit.replay import Progress
+from fairtide.audit.what_if.tracks import Tracks, unversioned
+from fairtide.ledger import Ledger
+from fairtide.ledger.pods import Pod
+from fairtide.log.contract import Log
+from fairtide.log.ranges import span_of_rounds
+from fairtide.log.rounds import RoundReader
+from fairtide.model.changes import Change, Decision, Kind
+from fairtide.model.errors import FairtideError
+from fairtide.model.events import (
+    ControlEvent,
+    Event,
+    NamedEvent,
+    NodeEvent,
+    ObjectKind,
+    PodEvent,
+    PolicyEvent,
+    SyncEvent,
+    object_id,
+)
+from fairtide.model.policy import SECOND_MS, Policy, parse_policy_document
+from fairtide.model.rows import PodState
+from fairtide.processors.step import State
+from fairtide.simulation.history import History
+from fairtide.simulation.workload import Job, Workload
+
+# A simulated bridge never fails. With the longest silence allowed, it needs few heartbeats.
+_SILENCE_S = 10_000_000
+_HEARTBEAT_MS = _SILENCE_S * SECOND_MS // 10
+
+
+@dataclass(frozen=True)
+class Recording:
+    first_round: int
+    last_round: int
+    end_ms: int
+    complete: bool  # every pod had ended by then
+    estimated_pods: int  # those whose run time the log doesn't show
+    history: History
+    events: list[Event]
+    jobs: list[Job]
+
+    def workload(self, policy: Policy | None = None) -> Workload:
+        """Under this policy throughout, or under those recorded, each from its time."""
+        events = [event for event in self.events if not (policy and type(event) is PolicyEvent)]
+        if policy:
+            events.insert(0, PolicyEvent(time_ms=self.history.start_ms, document=policy.document()))
+        if bridged := {e.cluster for e in events if type(e) is NodeEvent and e.bridged}:
+            events = [*map(_patient, events), *self._heartbeats(sorted(bridged))]
+        until_ms = None if self.complete else self.end_ms
+        return Workload(events=events, jobs=self.jobs, until_ms=until_ms)
+
+    def _heartbeats(self, clusters: list[str]) -> Iterator[SyncEvent]:
+        for time_ms in range(self.history.start_ms, self.end_ms + 1, _HEARTBEAT_MS):
+            for cluster in clusters:
+                for kind in (ObjectKind.NODE, ObjectKind.POD):
+                    yield SyncEvent(time_ms=time_ms, cluster=cluster, kind=kind, version=0)
+
+
+def _patient(event: Event) -> Event:
+    if not isinstance(event, PolicyEvent):
+        return event
+    policy = parse_policy_document(event.document)
+    settings = replace(policy.events, cluster_silent_after_seconds=_SILENCE_S)
+    return replace(event, document=replace(policy, events=settings).document())
+
+
+class _Witness(Ledger):
+    """A ledger that keeps what has changed in it until that is taken."""
+
+    def __init__(self) -> None:
+        self.seen_objects: dict[tuple[ObjectKind, str], NamedEvent | None] = {}
+        self.seen_pods: dict[str, Pod] = {}
+        self.endings: dict[str, PodEvent] = {}
+        self.causes: dict[str, str] = {}
+        super().__init__()
+
+    def fold(self, event: Event) -> None:
+        if not (isinstance(event, PodEvent) and event.ended):
+            super().fold(event)
+            return
+        pod = self.pods.by_id.get(object_id(event.cluster, event.uid))
+        super().fold(event)
+        if pod and pod.state is PodState.ENDED:
+            self.endings[pod.id] = event
+
+    def put(self, kind: ObjectKind, id_: str, event: NamedEvent | None) -> None:
+        super().put(kind, id_, event)
+        if kind is not ObjectKind.GROUP:  # a simulated gang carries its own minimum
+            self.seen_objects[kind, id_] = event
+
+    def apply(self, change: Change) -> None:
+        super().apply(change)
+        if isinstance(change, Decision) and change.kind is not Kind.PLACED:
+            self.causes[change.pod_id] = change.reason
+
+    def finish_round(self, changes: Iterable[Change] = ()) -> None:
+        touched = self.pods.touched
+        super().finish_round(changes)
+        self.seen_pods |= touched
+
+
+class _Surroundings:
+    """What happens whatever the policy: nodes, usage, pauses and other schedulers' pods."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._objects: dict[tuple[ObjectKind, str], NamedEvent] = {}
+        self._pods: dict[str, PodEvent] = {}
+        self._settings: dict[type, PolicyEvent | ControlEvent] = {}
+
+    def take(self, ledger: _Witness) -> None:
+        now_ms = ledger.now_ms
+        for setting in filter(None, (ledger.policy_event, ledger.control)):
+            if self._settings.get(type(setting)) != setting:
+                self._settings[type(setting)] = setting
+                self.events.append(replace(setting, time_ms=now_ms, version=0))
+        for key, event in ledger.seen_objects.items():
+            if event is None and key in self._objects:
+                gone = replace(self._objects.pop(key), deleted=True)
+                self.events.append(unversioned(gone, now_ms))
+            elif event is not None and self._objects.get(key) != event:
+                self._objects[key] = event
+                self.events.append(unversioned(event, now_ms))
+        for pod in ledger.seen_pods.values():
+            if pod.profile.shape.foreign:
+                self._take_pod(pod, now_ms)
+
+    def _take_pod(self, pod: Pod, now_ms: int) -> None:
+        event = pod.event
+        if pod.state is PodState.ENDED or pod.node is None:
+            if self._pods.pop(pod.id, None):
+                self.events.append(unversioned(replace(event, deleted=True), now_ms))
+        elif self._pods.get(pod.id) != (substance := unversioned(event, 0)):
+            self._pods[pod.id] = substance
+            self.events.append(unversioned(event, now_ms))
+
+
+def read_recording(
+    log: Log,
+    from_round: int | None = None,
+    to_round: int | None = None,
+    progress: Progress | None = None,
+) -> Recording:
+    start, end = span_of_rounds(log, from_round, to_round)
+    surroundings = _Surroundings()
+    with closing(RoundReader(log, start)) as reader:
+        reader.codec.refresh()
+        rounds = reader.read(end)
+        first = next(whole for whole in rounds if whole.record.snapshot)
+        ledger = _Witness() if first.record.number == 1 else _Witness.load(first.snapshot())
+        assert isinstance(ledger, _Witness)
+        state, history = (
+            State(reader.codec, ledger),
+            History(first.record.time_ms, entitlements=False),
+        )
+        tracks = Tracks(history)
+        for whole in chain([first], rounds):
+            if whole.record.number > ledger.round:
+                state.apply(whole, reader.inputs(whole.record))
+            # A backlog takes effect as one, when the round that ends it decides.
+            if whole.record.decided or reader.position >= end:
+                history.capacity.set(ledger.now_ms, whole.record.report.capacity)
+                surroundings.take(ledger)
+                tracks.take(ledger, ledger.seen_pods.values(), ledger.endings, ledger.causes)
+                ledger.seen_objects, ledger.seen_pods, ledger.endings = {}, {}, {}
+            if progress:
+                progress(ledger.round, (reader.position - start) / (end - start))
+    jobs, estimated_pods = tracks.finish(ledger.now_ms)
+    if not jobs:
+        raise FairtideError("these rounds hold none of Fairtide's pods, so there is no workload")
+    return Recording(
+        first_round=first.record.number,
+        last_round=ledger.round,
+        end_ms=ledger.now_ms,
+        complete=tracks.all_ended,
+        estimated_pods=estimated_pods,
+        history=history,
+        events=surroundings.events,
+        jobs=jobs,
+    )

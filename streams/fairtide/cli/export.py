@@ -1,0 +1,61 @@
+"""`fairtide export`."""
+
+import shlex
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairtide.audit.export import export as export_rounds
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    LogOption,
+    PoolOption,
+    PrefixOption,
+    open_log,
+)
+from fairtide.cli.output import (
+    Format,
+    OutputOption,
+    counted,
+    human_quantity,
+    print_json,
+    say,
+)
+from fairtide.log.topics import DEFAULT_PREFIX
+
+FromRoundOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Start at the last snapshot before this round."),
+]
+ToRoundOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Stop after this round.")
+]
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    log: LogOption = None,
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    from_round: FromRoundOption = None,
+    to_round: ToRoundOption = None,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Copy rounds, with all that they read and wrote, into a log folder that replays alone."""
+    with closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened:
+        done = export_rounds(opened, folder, from_round, to_round)
+    if output is Format.JSON:
+        print_json(done)
+        return
+    size = human_quantity("memory", str(done.size_bytes))
+    say(
+        f"Exported rounds {done.first_round}-{done.last_round} of pool {done.pool} to {folder}: "
+        f"{counted(sum(done.records.values()), 'record')} in {size}B."
+    )
+    expect = f"{done.last_round}:{done.last_hash}"
+    say(f"To verify: fairtide replay --log {shlex.quote(str(folder))} --expect {expect}")

@@ -1,0 +1,89 @@
+"""`fairtide trim`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from fairtide.audit.trim import TrimPlan, carry_out, plan_trim
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    PoolOption,
+    PrefixOption,
+    open_kafka,
+)
+from fairtide.cli.output import (
+    Format,
+    OutputOption,
+    human_quantity,
+    print_json,
+    print_table,
+    say,
+)
+from fairtide.cli.progress import round_progress
+from fairtide.log.folder import FolderLog
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import FairtideError
+
+
+def trim(
+    export: Annotated[
+        Path, typer.Option(metavar="DIR", help="An export that holds all that is to be dropped.")
+    ],
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    before_round: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Keep this round and all later ones."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Drop the records, for good.")] = False,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Drop a pool's history on Kafka, up to the last snapshot in an export.
+
+    The export is replayed, and each record to drop is compared with its copy. Without --yes, this
+    only says what would be dropped, and exits with 1 if anything would.
+    """
+    with (
+        closing(FolderLog(export)) as copy,
+        closing(open_kafka(brokers, pool, prefix, kafka_config)) as log,
+    ):
+        with round_progress("Replaying the export") as progress:
+            plan = plan_trim(log, copy, before_round, progress)
+        if output is Format.TABLE:
+            _print_plan(plan)
+        if yes:
+            carry_out(log, plan)
+    if output is Format.JSON:
+        print_json(asdict(plan) | {"trimmed": yes and bool(plan.drops)})
+    if plan.drops and not yes:
+        raise FairtideError("nothing was dropped; add --yes to drop these records for good")
+    if plan.drops and output is Format.TABLE:
+        say()
+        say(f"Dropped. Pool {plan.pool} now starts at {plan.snapshot_round}:{plan.snapshot_hash}")
+
+
+def _print_plan(plan: TrimPlan) -> None:
+    if not plan.drops:
+        say(
+            f"Nothing to drop: pool {plan.pool} starts at round {plan.first_round}, and the "
+            f"export's last usable snapshot is of round {plan.snapshot_round}."
+        )
+        return
+    say(f"The export verifies, and holds every record before round {plan.snapshot_round}.")
+    columns = ("topic", "records", "size", "before offset")
+    rows = [
+        (
+            drop.topic,
+            f"{drop.records:,}",
+            human_quantity("memory", str(drop.size_bytes)) + "B",
+            drop.before_offset,
+        )
+        for drop in plan.drops
+    ]
+    print_table(columns, rows, title=f"To drop from pool {plan.pool}", figures=columns[1:])

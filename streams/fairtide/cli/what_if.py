@@ -1,0 +1,149 @@
+"""`fairtide what-if`."""
+
+from contextlib import closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from fairtide.audit.what_if.comparison import Comparison, Figures, Pair, compare
+from fairtide.audit.what_if.recording import read_recording
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    LogOption,
+    PoolOption,
+    PrefixOption,
+    open_log,
+)
+from fairtide.cli.export import FromRoundOption, ToRoundOption
+from fairtide.cli.output import (
+    Format,
+    OutputOption,
+    counted,
+    human_duration,
+    print_json,
+    print_table,
+    say,
+    short_resource,
+)
+from fairtide.cli.progress import round_progress
+from fairtide.cli.simulate import run_workload
+from fairtide.cli.simulation_views.tables import percent
+from fairtide.formats.policy_file import read_policy
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import InputError
+from fairtide.model.policy import SECOND_MS
+from fairtide.simulation.history import Stop
+
+_QUEUES_NAMED = 5
+
+
+class Baseline(StrEnum):
+    RECORDED = "recorded"
+    SIMULATED = "simulated"
+
+
+def what_if(
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The policy to try. Without one, those in the log."),
+    ] = None,
+    log: LogOption = None,
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    baseline: Annotated[
+        Baseline,
+        typer.Option(
+            case_sensitive=False,
+            help="Compare with what happened, or with a simulation under the log's own policies.",
+        ),
+    ] = Baseline.RECORDED,
+    from_round: FromRoundOption = None,
+    to_round: ToRoundOption = None,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+    output: OutputOption = Format.TABLE,
+) -> None:
+    """Simulate a log's workload under another policy, and compare waits, shares and preemptions."""
+    if policy is None and baseline is Baseline.SIMULATED:
+        raise InputError("--baseline simulated needs a --policy to compare it with")
+    other = read_policy(policy) if policy else None
+    with (
+        closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened,
+        round_progress("Reading") as progress,
+    ):
+        recording = read_recording(opened, from_round, to_round, progress)
+    before = recording.history
+    if baseline is Baseline.SIMULATED:
+        before = run_workload(recording.workload(), None, for_report=False)
+    after = run_workload(recording.workload(other), None, for_report=False)
+    comparison = compare(recording, before, after)
+    if output is Format.JSON:
+        print_json({"pool": opened.pool, "baseline": baseline} | asdict(comparison))
+        return
+    span = human_duration((comparison.end_ms - comparison.start_ms) / SECOND_MS)
+    rounds = f"Rounds {comparison.first_round}-{comparison.last_round}"
+    say(f"{rounds} of pool {opened.pool}: {counted(comparison.total.jobs, 'job')} in {span}.")
+    say(f"Each pair is as {baseline}, then simulated under {policy or 'the same policy'}.")
+    _print_table(comparison)
+    say()
+    _print_conclusions(comparison)
+
+
+def _print_table(comparison: Comparison) -> None:
+    pairs = [*comparison.queues.items()]
+    pairs += [("all queues", comparison.total)] * (len(pairs) > 1)
+    header = ["queue", "jobs", "mean wait", "p95 wait", "share", "preempted", "unstarted"]
+    if not (comparison.total.baseline.never_started or comparison.total.what_if.never_started):
+        header.pop()
+    cells = [(_cells(pair.baseline), _cells(pair.what_if)) for _, pair in pairs]
+    widths = [max(map(len, column)) for column in zip(*(after for _, after in cells), strict=True)]
+    resources = {pair.resource for _, pair in pairs if pair.resource}
+    if len(resources) == 1:
+        header[4] = f"{short_resource(*resources)} share"
+    rows = []
+    for (name, pair), (before, after) in zip(pairs, cells, strict=True):
+        row = [f"{a} > {b:>{width}}" for a, b, width in zip(before, after, widths, strict=True)]
+        if len(resources) > 1:
+            row[2] = f"{short_resource(pair.resource)} {row[2]}"
+        rows.append([name, f"{pair.jobs:,}", *row][: len(header)])
+    print_table(header, rows, title="Queues", figures=header[1:])
+
+
+def _cells(figures: Figures) -> list[str]:
+    wait = figures.wait
+    waits = map(human_duration, (wait.mean_seconds, wait.p95_seconds)) if wait else ["-", "-"]
+    return [
+        *waits,
+        percent(figures.share),
+        f"{figures.preemptions:,}",
+        f"{figures.never_started:,}",
+    ]
+
+
+def _change_seconds(pair: Pair) -> float:
+    before, after = pair.baseline.wait, pair.what_if.wait
+    return after.mean_seconds - before.mean_seconds if before and after else 0.0
+
+
+def _print_conclusions(comparison: Comparison) -> None:
+    if not comparison.jobs_moved:
+        say("Every job starts at the same time in both.")
+    changes = {name: _change_seconds(pair) for name, pair in comparison.queues.items()}
+    for title, sign in (("Wait less", -1), ("Wait more", 1)):
+        ranked = sorted(((sign * change, name) for name, change in changes.items()), reverse=True)
+        names = [f"{name} by {human_duration(gap)}" for gap, name in ranked if gap >= 1]
+        if names:
+            more = len(names) - _QUEUES_NAMED
+            rest = f" and {more:,} more" if more > 0 else ""
+            say(f"{title}, on average: {', '.join(names[:_QUEUES_NAMED])}{rest}.")
+    if comparison.estimated_pods:
+        pods = counted(comparison.estimated_pods, "pod")
+        say(f"The log doesn't show how long {pods} would run, so that is estimated.")
+    if not comparison.complete:
+        say("Pods were left when the log ended, so the simulation stops there too.")
+    if comparison.stop is Stop.LIVELOCK:
+        say("The simulation stopped early: jobs were preempted over and over, and none finished.")
