@@ -134,8 +134,8 @@ class Allocation:
         self._draft.keep(plan)
         if plan.promise:
             self._keep_promise(unit, plan)
-        else:
-            if self._ledger.pods.holds and unit.id in self._ledger.pods.holds:
+        elif unit.kind is None:
+            if unit.id in self._ledger.pods.holds:
                 self._holds.end(unit.id, "started")
                 plan.locked = True
             # Others may be placed for being near these pods, or to even out their spread.
@@ -145,7 +145,8 @@ class Allocation:
             self._unfinished |= any(eviction.displaces for eviction in plan.evictions)
         if plan.locked:
             self._worth_another_pass = True
-            self._attempts.room_was_freed()
+            if not (unit.kind and plan.is_swap):
+                self._attempts.room_was_freed()
         self._preemptor.note(plan)
         if unit.revocable and not all(map(is_low, plan.pods)):
             self._republish()

@@ -1,13 +1,14 @@
 """One unit's attempt: its limits, then free room, then room that is coming free, then victims."""
 
 from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.fit import Fit
 from fairtide.engine.limits import Limits
 from fairtide.engine.neighbours import minds_neighbours
 from fairtide.engine.packing import Packer, Within
 from fairtide.engine.preemption import Preemptor
 from fairtide.engine.reclaim import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.units import LineUnit, Unit
+from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.profiles import Blocked
@@ -36,7 +37,7 @@ class Attempts:
         self._ledger, self._draft, self._limits = ledger, draft, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._may_evict = ledger.mode is Mode.RUNNING
-        self._roomless: set[object] = set()
+        self._roomless: set[Fit] = set()
 
     def room_was_freed(self) -> None:
         """Units that found no room may find some now."""
@@ -44,6 +45,13 @@ class Attempts:
 
     def attempt(self, unit: Unit) -> Plan | Blocked:
         """A plan for the unit, or why it waits."""
+        # The commonest case by far, taken in the fewest steps.
+        if unit.kind and not unit.revocable and self._limits.surely_allow_one_more():
+            node = None if unit.kind in self._roomless else unit.kind.now.first()
+            if node is not None and not node.held_for:
+                plan = Plan()
+                self._draft.place(plan, unit.pods[0], node)
+                return plan
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
             second = self._attempt(unit.fallback)
@@ -78,7 +86,7 @@ class Attempts:
 
     def _in_room(self, unit: Unit, domains: list[Within]) -> Plan | Blocked | None:
         packer = self._packer
-        kind = unit.kind if isinstance(unit, LineUnit) else None
+        kind = unit.kind
         if kind in self._roomless:
             return None
         if plan := packer.fit_in_room(unit, domains, soon=False):

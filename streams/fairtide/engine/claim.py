@@ -51,6 +51,15 @@ class Claim:
         self._draft.undo(self._plan)
         return None
 
+    def run_for_room(self) -> Plan | None:
+        """As `run`, for a single pod that is within its limits and is known to have no room."""
+        pod = self._unit.pods[0]
+        node = self._make_room(pod)
+        if node is None:
+            return None
+        self._draft.place(self._plan, pod, node)
+        return self._plan
+
     def _make_quota(self) -> bool:
         unit = self._unit
         while excess := self._limits.excess(unit.queue, unit.request, unit.request):
@@ -80,24 +89,32 @@ class Claim:
         for member in booked[self._booked :]:
             add_amounts(self._pending, member.profile.request, -1)
         self._booked = len(booked)
-        for node, rank in self._promising_nodes(pod):
+        return self._make_room(pod)
+
+    def _make_room(self, pod: Pod) -> Node | None:
+        for node, rank, sole_victim in self._promising_nodes(pod):
             before = len(self._plan.evictions)
+            if sole_victim is not None and self._evict(sole_victim):
+                return node
             if self._clear(node, pod, rank):
                 return node
             self._draft.undo_evictions(self._plan, keep=before)
         return None
 
-    def _promising_nodes(self, pod: Pod) -> Iterator[tuple[Node, int]]:
-        """Go through victims in order, and name each node once those seen on it would be enough."""
+    def _promising_nodes(self, pod: Pod) -> Iterator[tuple[Node, int, Pod | None]]:
+        """Go through victims in order, and name each node once those seen on it would be enough.
+
+        With it come the rank reached and, if the first victim seen there will do alone, that one.
+        """
         brackets = self._victims.brackets(self._unit, self._pending)
-        if not brackets:
-            return
-        fit, items = self._packer.fits.of(pod), pod.profile.items
+        fit, items = self._unit.kind or self._packer.fits.of(pod), pod.profile.items
+        minds, rank = minds_neighbours(pod), None
         eligible, within = fit.eligibility.nodes, self._within
         lacks: dict[Node, Amounts | None] = {}  # None for a node that the pod can't use
         gangs_seen: set[Gang] = set()
         for victim, rank in self._victims.walk(brackets):
             group = [victim]
+            alone = victim.gang is None and not minds and victim.node not in lacks
             if victim.gang is not None and victim.gang.missing >= 0:
                 group = [] if victim.gang in gangs_seen else goes_with(victim)
                 gangs_seen.add(victim.gang)
@@ -110,11 +127,12 @@ class Claim:
                     lacks[node] = self._lack(node, items) if usable else None
                 if (lack := lacks[node]) is not None and _relieve(lack, member):
                     enough[node] = None
-            yield from ((node, rank) for node in enough)
-        if minds_neighbours(pod):
+            for node in enough:
+                yield node, rank, victim if alone else None
+        if minds and rank is not None:
             roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
             open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))
-            yield from ((node, brackets[-1].rank) for node in open_nodes)
+            yield from ((node, rank, None) for node in open_nodes)
 
     def _lack(self, node: Node, items: tuple[tuple[str, int], ...]) -> Amounts | None:
         if node.held_for and self._packer.is_withheld(node, self._unit):

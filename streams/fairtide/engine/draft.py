@@ -1,27 +1,42 @@
 """The draft: what a round has booked and evicted so far, all of which can still be undone."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 
+from fairtide.engine.neighbours import minds_neighbours
 from fairtide.ledger.booking import book, set_presence, unbook
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.pods import Pod, Presence
-from fairtide.ledger.profiles import Profile
-from fairtide.ledger.queues import Queue
+from fairtide.ledger.queues import Queue, Totals
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 
 
-@dataclass(slots=True, eq=False)
 class Plan:
     """One unit's bookings, and the evictions made for them."""
 
-    pods: list[Pod] = field(default_factory=list)
-    evictions: list["Eviction"] = field(default_factory=list)
-    kept: bool = False  # no longer a trial
-    promise: bool = False  # it only keeps, for this round, room that terminating pods will free
-    locked: bool = False  # later plans of this round can't displace it
+    __slots__ = ("evictions", "kept", "locked", "pods", "promise")
+
+    def __init__(self) -> None:
+        self.pods: list[Pod] = []
+        self.evictions: list[Eviction] = []
+        self.kept = False  # no longer a trial
+        self.promise = False  # it only keeps, for this round, room that terminating pods will free
+        self.locked = False  # later plans of this round can't displace it
+
+    @property
+    def is_swap(self) -> bool:
+        """Whether one pod takes the place of one like it, which leaves others no better off."""
+        if len(self.pods) != 1 or len(self.evictions) != 1:
+            return False
+        pod, (eviction,) = self.pods[0], self.evictions
+        victim = eviction.pod
+        return (
+            pod.node is eviction.node
+            and pod.profile.items == victim.profile.items
+            and not (minds_neighbours(pod) or minds_neighbours(victim))
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -46,12 +61,12 @@ class Draft:
     def __init__(self, nodes: NodeTable) -> None:
         self.placed: dict[Pod, Plan] = {}
         self.placed_on: defaultdict[Node, dict[Pod, None]] = defaultdict(dict)
-        self.placed_by_leaf: defaultdict[Queue, Counter[Profile]] = defaultdict(Counter)
-        self.placed_total: defaultdict[str, int] = defaultdict(int)
+        self.placed_by_leaf: dict[Queue, Totals] = defaultdict(lambda: defaultdict(int))
         self.evicted: dict[Pod, Eviction] = {}
         self.evicted_on: defaultdict[Node, dict[Pod, Eviction]] = defaultdict(dict)
         self.evicted_from: defaultdict[Gang, dict[Pod, Eviction]] = defaultdict(dict)
         self.stopped_count = 0
+        self.charged: list[Queue] = []  # a journal of the leaves whose allocation changed
         self._nodes = nodes
 
     def place(self, plan: Plan, pod: Pod, node: Node) -> None:
@@ -63,21 +78,22 @@ class Draft:
         book(self._nodes, pod, node)
         self.placed[pod] = plan
         self.placed_on[node][pod] = None
-        self._count(pod, 1)
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
+        totals = self.placed_by_leaf[pod.queue]
+        for name, amount in pod.profile.items:
+            totals[name] += amount
 
     def unplace(self, pod: Pod) -> None:
         """Take back a booking of this round."""
         assert pod.node is not None
         del self.placed[pod], self.placed_on[pod.node][pod]
-        self._count(pod, -1)
-        unbook(self._nodes, pod)
-
-    def _count(self, pod: Pod, sign: int) -> None:
         assert pod.queue is not None
-        self.placed_by_leaf[pod.queue][pod.profile] += sign
-        total = self.placed_total
+        self.charged.append(pod.queue)
+        totals = self.placed_by_leaf[pod.queue]
         for name, amount in pod.profile.items:
-            total[name] += amount * sign
+            totals[name] -= amount
+        unbook(self._nodes, pod)
 
     def evict(self, plan: Plan, pod: Pod, cause: Cause) -> None:
         """Free a pod's room for a plan."""
@@ -89,6 +105,8 @@ class Draft:
     def redo(self, eviction: Eviction) -> None:
         """Carry out an eviction that is not in force."""
         pod = eviction.pod
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
         self.evicted[pod] = self.evicted_on[eviction.node][pod] = eviction
         if pod.gang is not None:
             self.evicted_from[pod.gang][pod] = eviction
@@ -113,6 +131,8 @@ class Draft:
 
     def _forget(self, eviction: Eviction) -> None:
         pod = eviction.pod
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
         del self.evicted[pod], self.evicted_on[eviction.node][pod]
         if pod.gang is not None:
             del self.evicted_from[pod.gang][pod]

@@ -25,8 +25,8 @@ class Finder:
     """Keeps a cursor on each shelf, below which only nodes that have since changed can fit."""
 
     __slots__ = (
-        "_cursors", "_eligibility", "_items", "_position", "_revision", "_shelves", "_size",
-        "_steps", "_tiers", "_tolerations",
+        "_barred", "_best", "_best_at", "_cursors", "_eligibility", "_items", "_loosenings",
+        "_position", "_revision", "_shelves", "_size", "_steps", "_tiers", "_tolerations",
     )  # fmt: skip
 
     def __init__(
@@ -44,6 +44,27 @@ class Finder:
         self._cursors: dict[Shelf, tuple[Any, ...]] = {}
         self._position = 0
         self._steps = 0  # that the cursors save
+        self._best: Node | None = None
+        self._best_at = self._loosenings = -1
+        self._barred: set[Node] = set()
+
+    def first(self) -> Node | None:
+        """The best node. It stays the best while it is the only one that is booked, and fits."""
+        table, best = self._shelves.table, self._best
+        if not (
+            best is not None
+            and self._loosenings == table.loosenings
+            and table.changed.only(best, self._best_at)
+            and has_room(self._shelves.room(best), self._items)
+        ):
+            best = self._best = next(self.nodes(), None)
+            self._loosenings = table.loosenings
+        self._best_at = table.changed.end
+        return best
+
+    def bar(self, node: Node) -> None:
+        """Never name this node again."""
+        self._barred.add(node)
 
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """Book nothing while iterating."""
@@ -73,7 +94,7 @@ class Finder:
         shelves = self._shelves
         found = [
             (self._aversion(place[0]), place[1])
-            for node in nodes
+            for node in nodes - self._barred
             if has_room(shelves.room(node), self._items) and (place := shelves.places.get(node))
         ]
         return [slot[4] for _, slot in sorted(found)]
@@ -100,13 +121,17 @@ class Finder:
             self._steps = 0
             return
         for node in changed:
-            if node in eligible and has_room(shelves.room(node), self._items):
+            if (
+                node in eligible
+                and node not in self._barred
+                and has_room(shelves.room(node), self._items)
+            ):
                 place = shelves.places.get(node)
                 if place is not None and place[0] in cursors:
                     cursors[place[0]] = min(cursors[place[0]], place[1][:4])
 
     def _walk(self, shelf: Shelf, eligible: set[Node]) -> Iterator[Slot]:
-        slots, items, soon = shelf.slots, self._items, self._shelves.soon
+        slots, items, soon, barred = shelf.slots, self._items, self._shelves.soon, self._barred
         _, cpu, memory = self._size
         index = bisect_left(slots, self._cursors.get(shelf, self._size))
         found = False
@@ -119,7 +144,8 @@ class Finder:
                 index = bisect_left(slots, (slot[0], slot[1], memory), index)
             else:
                 index += 1
-                if node in eligible and has_room(node.soon if soon else node.free, items):
+                usable = node in eligible and node not in barred
+                if usable and has_room(node.soon if soon else node.free, items):
                     if self._steps and not found:
                         self._cursors[shelf] = slot[:4]
                     found = True

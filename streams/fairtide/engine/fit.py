@@ -44,6 +44,10 @@ class Fit:
     @cached_property
     def now(self) -> Finder:
         """Finds free room."""
+        return self.new_finder()
+
+    def new_finder(self) -> Finder:
+        """Like `now`, for a caller that will bar nodes."""
         return self._finder(self._index.now, self._items, self._size)
 
     @cached_property

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fairtide.engine.costs import Costs
-from fairtide.engine.entitlement import Entitlements, Ratio
+from fairtide.engine.costs import Cost, Costs
+from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.units import Unit
 from fairtide.ledger.profiles import is_revocable_rank
 from fairtide.ledger.queues import Queue
@@ -22,6 +22,18 @@ class Ground(NamedTuple):
 _YIELDED = Ground(Cause.YIELDED)
 _PRIORITY = Ground(Cause.PRIORITY)
 _RESERVATION = Ground(Cause.RESERVATION)
+_FAIR_SHARE = Ground(Cause.FAIR_SHARE)
+_FAIR_SHARE_OF_RECENT = Ground(Cause.FAIR_SHARE, spares_long_runs=True)
+
+
+class Standing(NamedTuple):
+    """How a queue stands as a source of victims."""
+
+    charges: int  # the queue's, when this was worked out
+    cost: Cost
+    is_safe: bool  # it is within its reservation
+    is_above: bool  # its protected share
+    is_far_above: bool  # enough for long runs to lose their protection too
 
 
 class Grounds:
@@ -33,21 +45,31 @@ class Grounds:
         self._entitlements = entitlements
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
+        self._standings: tuple[dict[Queue, Standing], ...] = ({}, {})
 
     def reach(self, unit: Unit) -> int | None:
         """The highest rank that the unit could have grounds against; None for any."""
         if unit.restrained or self._mode != "all":
             return unit.rank - 1
-        if unit.revocable or not any(queue.reservation for queue in unit.queue.path):
-            return unit.rank
-        return None
+        for queue in () if unit.revocable else unit.queue.path:
+            if queue.reservation:
+                return None
+        return unit.rank
 
-    def is_exposed(self, leaf: Queue, *, batch: bool) -> bool:
-        """Whether the leaf holds enough for its pods to be victims of their equals."""
-        return self._is_above(leaf, self._protected, batch)
-
-    def _is_above(self, queue: Queue, fraction: Ratio, batch: bool) -> bool:
-        return self._entitlements.exceeded(queue, queue.allocated, fraction, batch=batch)
+    def standing(self, queue: Queue, batch: bool) -> Standing:
+        """With `batch`, as revocable claimants see it."""
+        standing = self._standings[batch].get(queue)
+        if standing is None or standing.charges != queue.charges:
+            exceeded, held = self._entitlements.exceeded, queue.allocated
+            is_above = exceeded(queue, held, self._protected, batch=batch)
+            standing = self._standings[batch][queue] = Standing(
+                queue.charges,
+                self._costs.cost(queue, revocable=batch),
+                self._entitlements.within_reservation(queue),
+                is_above,
+                is_above and exceeded(queue, held, self._long_run, batch=batch),
+            )
+        return standing
 
     def against(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Ground | None:
         """The unit's grounds against a leaf's pods of one rank, with `pending` still to book."""
@@ -61,7 +83,7 @@ class Grounds:
         while leaf.path[depth] is unit.queue.path[depth]:
             depth += 1
         for queue in leaf.path[depth:]:
-            if queue.reservation and self._entitlements.within_reservation(queue):
+            if queue.reservation and self.standing(queue, unit.revocable).is_safe:
                 return None
         if rank < unit.rank:
             return _PRIORITY
@@ -70,18 +92,12 @@ class Grounds:
     def _by_share(
         self, unit: Unit, pending: Amounts, leaf: Queue, rank: int, depth: int
     ) -> Ground | None:
-        mine, theirs, batch = unit.queue.path[depth], leaf.path[depth], unit.revocable
-        reclaims = not batch and self._entitlements.within_reservation(mine, pending)
-        if not reclaims:
-            cost = self._costs.cost
-            if rank > unit.rank or cost(mine, pending, revocable=batch) >= cost(
-                theirs, revocable=batch
-            ):
-                return None
-        sides = {theirs, leaf}
-        if not all(self._is_above(queue, self._protected, batch) for queue in sides):
+        mine, batch = unit.queue.path[depth], unit.revocable
+        side, own = self.standing(leaf.path[depth], batch), self.standing(leaf, batch)
+        if not (side.is_above and own.is_above):
             return None
-        if reclaims:
+        if mine.reservation and not batch and self._entitlements.within_reservation(mine, pending):
             return _RESERVATION
-        far_above = all(self._is_above(queue, self._long_run, batch) for queue in sides)
-        return Ground(Cause.FAIR_SHARE, spares_long_runs=not far_above)
+        if rank > unit.rank or self._costs.cost(mine, pending, revocable=batch) >= side.cost:
+            return None
+        return _FAIR_SHARE if side.is_far_above and own.is_far_above else _FAIR_SHARE_OF_RECENT

@@ -1,6 +1,6 @@
 """Limits on what a queue may take. Each is checked with the unit included."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from fairtide.engine.costs import NOTHING
@@ -48,14 +48,24 @@ class Limits:
         self._has_caps = any(c.max_fraction_per_queue for c in policy.priority_classes.values())
         self._toward_statics = tree.toward_statics
         self._any_quota = tree.has_limits or bool(tree.toward_statics)
+        self._only_count = not (
+            self._any_quota or self._has_caps or self._round.max_fraction_per_round
+        )
+
+    def surely_allow_one_more(self) -> bool:
+        """Whether any one ordinary pod is within every limit."""
+        return self._only_count and len(self._draft.placed) < self._round.max_jobs_per_round
 
     def _round_refusal(self, unit: Unit) -> Blocked | None:
         most = self._round.max_jobs_per_round
         if len(self._draft.placed) + len(unit.pods) > most:
             return Blocked(Wait.ROUND_LIMIT, f"{most} pods")
         if self._round.max_fraction_per_round:
-            fractions, placed = self._round.max_fraction_per_round, self._draft.placed_total
-            if passed := self._passed_fraction(fractions, [placed], unit.request):
+            fractions, placed = (
+                self._round.max_fraction_per_round,
+                self._draft.placed_by_leaf.values(),
+            )
+            if passed := self._passed_fraction(fractions, placed, unit.request):
                 return Blocked(Wait.ROUND_LIMIT, passed)
         return None
 
@@ -81,7 +91,7 @@ class Limits:
         return None
 
     def _passed_fraction(
-        self, fractions: dict[str, float], held: Iterable[Amounts], asked: Amounts
+        self, fractions: dict[str, float], held: Collection[Amounts], asked: Amounts
     ) -> str:
         for resource in sorted(fractions.keys() & asked.keys() & self._capacity.keys()):
             total = asked[resource] + sum(amounts.get(resource, 0) for amounts in held)
@@ -106,8 +116,8 @@ class Limits:
 
     def broken_by_draft(self) -> bool:
         """Whether, as things now stand, a pod placed in this round breaks a limit."""
-        for leaf, counts in self._draft.placed_by_leaf.items() if self._any_quota else ():
-            resources = {name for profile in +counts for name in profile.request}
+        for leaf, totals in self._draft.placed_by_leaf.items() if self._any_quota else ():
+            resources = [name for name, amount in totals.items() if amount]
             if self.excess(leaf, resources, NOTHING):
                 return True
         return False

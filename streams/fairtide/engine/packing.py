@@ -5,14 +5,17 @@ from functools import partial
 from itertools import chain, islice
 
 from fairtide.engine.draft import Draft, Plan
-from fairtide.engine.fit import FitIndex, gang_domain
+from fairtide.engine.finder import Finder
+from fairtide.engine.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.intake import anchored_domain
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.units import LineUnit, Unit
+from fairtide.ledger.lines import Line
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod
 from fairtide.model.changes import Hold
 from fairtide.model.events import NO_CLUSTER
+from fairtide.model.reasons import Exclusion
 
 Within = Collection[Node] | None  # None for anywhere
 NodeChooser = Callable[[Pod], Node | None]
@@ -22,6 +25,7 @@ ANYWHERE: list[Within] = [None]
 _MEMBER_ORDERS = 4
 # How many of the tightest nodes decide which of a gang's domains are tried first.
 _NODES_THAT_RANK_DOMAINS = 256
+_LASTING = (Exclusion.HOST_PORT, Exclusion.POD_ANTI_AFFINITY)
 
 
 class Packer:
@@ -31,6 +35,8 @@ class Packer:
         self.fits = fits
         self._draft = draft
         self._holds = holds
+        self._finders: dict[Line | None, Finder] = {}
+        self._loosenings = -1
 
     def is_withheld(self, node: Node, unit: Unit) -> bool:
         """Whether another unit's hold keeps this one off the node."""
@@ -41,13 +47,32 @@ class Packer:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
         fit = unit.fit if isinstance(unit, LineUnit) else self.fits.of(pod)
         neighbours = Neighbours(self.fits, pod) if minds_neighbours(pod) else None
-        nodes = fit.now.nodes(within)
+        if (
+            neighbours is None
+            and within is None
+            and (best := fit.now.first())
+            and not best.held_for
+        ):
+            return best
+        finder = fit.now if neighbours is None or soon else self._own_finder(pod, fit)
+        nodes = finder.nodes(within)
         for node in chain(nodes, fit.soon.nodes(within)) if soon else nodes:
             if node.held_for and self.is_withheld(node, unit):
                 continue
-            if neighbours is None or neighbours.exclusion(node, soon=soon) is None:
+            exclusion = neighbours.exclusion(node, soon=soon) if neighbours else None
+            if exclusion is None:
                 return node
+            if exclusion in _LASTING and not soon:
+                finder.bar(node)
         return None
+
+    def _own_finder(self, pod: Pod, fit: Fit) -> Finder:
+        """While pods are only booked, a node on which a line has a rival stays closed to it."""
+        if self._loosenings != self.fits.table.loosenings:
+            self._finders, self._loosenings = {}, self.fits.table.loosenings
+        if pod.line not in self._finders:
+            self._finders[pod.line] = fit.new_finder()
+        return self._finders[pod.line]
 
     def fit_in_room(self, unit: Unit, domains: list[Within], *, soon: bool) -> Plan | None:
         """Book the unit without evicting anything."""

@@ -6,7 +6,7 @@ from fairtide.engine.eligibility import Items, has_room
 from fairtide.engine.limits import Limits
 from fairtide.engine.packing import Packer, Within
 from fairtide.engine.sparing import Sparer
-from fairtide.engine.units import LineUnit, Unit
+from fairtide.engine.units import Unit
 from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
 
@@ -30,21 +30,21 @@ class Preemptor:
         """A plan that is booked in the draft, and none of whose victims can be spared."""
         if not (unit.may_preempt and domains):
             return None
-        if not (only_for_room and isinstance(unit, LineUnit) and unit.kind is not None):
+        if not only_for_room or unit.kind is None:
             return self._plan(unit, domains)
         # Where a pod has failed, a larger one of its queue would too: no need to search again.
-        key = (unit.queue, unit.rank, unit.restrained, unit.fit.eligibility)
+        key = (unit.queue, unit.rank, unit.restrained, unit.kind.eligibility)
         failed = self._failed.setdefault(key, [])
         if any(has_room(unit.request, items) for items in failed):
             return None
-        plan = self._plan(unit, domains)
+        plan = self._claim(unit, None, known_full=True)
         if plan is None:
             failed.append(unit.pods[0].profile.items)
         return plan
 
     def _plan(self, unit: Unit, domains: list[Within]) -> Plan | None:
-        if not self._victims.has_prey(unit):
-            return None
+        if not any(self._victims.walk(self._victims.brackets(unit, unit.request))):
+            return None  # before a gang is booked on trial for nothing
         if len(domains) == 1:
             return self._claim(unit, domains[0])
         harms: list[tuple[tuple[int, int, int], int]] = []
@@ -59,9 +59,10 @@ class Preemptor:
                     break
         return self._claim(unit, domains[min(harms)[1]]) if harms else None
 
-    def _claim(self, unit: Unit, within: Within) -> Plan | None:
-        plan = Claim(unit, within, self._packer, self._victims, self._limits, self._draft).run()
-        if plan is not None:
+    def _claim(self, unit: Unit, within: Within, *, known_full: bool = False) -> Plan | None:
+        claim = Claim(unit, within, self._packer, self._victims, self._limits, self._draft)
+        plan = claim.run_for_room() if known_full else claim.run()
+        if plan is not None and not (known_full and len(plan.evictions) == 1):
             self.sparer.spare_own(plan.evictions)
         return plan
 
@@ -75,7 +76,7 @@ class Preemptor:
         self._victims.note(plan)
         if plan.locked:
             self._failed.clear()
-        if plan.evictions:
+        if plan.evictions and not plan.is_swap:
             self._spare_around(plan)
 
     def _spare_around(self, plan: Plan) -> None:

@@ -1,11 +1,15 @@
 """The round's changes: each is written down and applied to the ledger in one step."""
 
-from typing import Any
+from collections.abc import Collection
+
+from msgspec.structs import replace
 
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod
+from fairtide.ledger.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
+from fairtide.model.events import NO_CLUSTER
 from fairtide.model.policy import SECOND_MS, to_ms
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
@@ -36,6 +40,8 @@ class Recorder:
         self.decided: list[tuple[Kind, Pod]] = []
         self.deadline_ms: int | None = None
         self._ledger = ledger
+        self._round = ledger.round
+        self._scores: dict[tuple[Node, Profile], int] = {}
 
     def record(self, change: Change) -> None:
         """Write a change down, and apply it."""
@@ -48,18 +54,16 @@ class Recorder:
         if self.deadline_ms is None or time_ms < self.deadline_ms:
             self.deadline_ms = time_ms
 
-    def place(self, pod: Pod, plan: str, after: list[Pod], *, ready: bool) -> None:
+    def place(self, pod: Pod, plan: str, after: Collection[Pod], *, ready: bool) -> None:
         """Decide that a pod goes where the draft has booked it."""
-        assert pod.node is not None
-        self._decide(
-            Kind.PLACED,
-            pod,
-            pod.node,
-            plan=plan,
-            ready=ready,
-            after=tuple(map(reference, after)),
-            score=_fullness(pod, pod.node),
-        )
+        node, profile = pod.node, pod.profile
+        assert node is not None
+        if (score := self._scores.get((node, profile))) is None:
+            score = self._scores[node, profile] = _fullness(pod, node)
+        victims = tuple(map(reference, after)) if after else ()
+        decision = self._decision(Kind.PLACED, pod, node, plan, ready, victims, score)
+        self.changes.append(decision)
+        self._ledger.lifecycle.place(pod, decision)
 
     def stop(
         self, pod: Pod, node: Node, cause: Cause, plan: str = "", claimant: Pod | None = None
@@ -74,26 +78,36 @@ class Recorder:
             to_ms(rules.backoff_seconds, SECOND_MS) << min(earlier, _MOST_DOUBLINGS),
             to_ms(rules.max_backoff_seconds, SECOND_MS),
         )
-        self._decide(
-            Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN,
-            pod,
-            node,
-            plan=plan or (pod.plan if failure else ""),
-            reason=cause.value,
-            claimant=reference(claimant) if claimant else None,
-            pending=pending,
-            backoff_until_ms=self._ledger.now_ms + backoff_ms,
+        kind = Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN
+        self.record(
+            replace(
+                self._decision(kind, pod, node, plan or (pod.plan if failure else "")),
+                reason=cause.value,
+                claimant=reference(claimant) if claimant else None,
+                pending=pending,
+                backoff_until_ms=self._ledger.now_ms + backoff_ms,
+            )
         )
 
-    def _decide(self, kind: Kind, pod: Pod, node: Node, **particulars: Any) -> None:
-        event, profile, number = pod.event, pod.profile, self._ledger.round
-        decision = Decision(
-            round=number,
-            id=f"{number}-{len(self.decided)}",
+    def _decision(
+        self,
+        kind: Kind,
+        pod: Pod,
+        node: Node,
+        plan: str,
+        ready: bool = False,
+        after: tuple[PodRef, ...] = (),
+        score: int = 0,
+    ) -> Decision:
+        event, profile = pod.event, pod.profile
+        self.decided.append((kind, pod))
+        return Decision(
+            round=self._round,
+            id=f"{self._round}-{len(self.decided) - 1}",
             kind=kind,
-            pod=pod.title,
+            pod=f"{event.namespace}/{event.name}",
             uid=event.uid,
-            job=pod.is_job,
+            job=event.cluster == NO_CLUSTER,
             cluster=node.cluster,
             node=node.name,
             queue=event.queue,
@@ -101,7 +115,8 @@ class Recorder:
             priority_class=profile.shape.priority_class,
             requests=profile.quantities,
             gang=event.gang.name if event.gang else "",
-            **particulars,
+            plan=plan,
+            ready=ready,
+            after=after,
+            score=score,
         )
-        self.decided.append((kind, pod))
-        self.record(decision)

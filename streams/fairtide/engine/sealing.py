@@ -30,7 +30,7 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
         recorder.stop(each.pod, each.node, each.cause, plan_ids[each.plan], claimant)
     for pod, plan in draft.placed.items():
         unready = pod in after or (pod.gang is not None and unready_gangs[pod.gang])
-        recorder.place(pod, plan_ids[plan], list(after.get(pod, ())), ready=not unready)
+        recorder.place(pod, plan_ids[plan], after.get(pod, ()), ready=not unready)
 
 
 def _overlaps(draft: Draft, fits: FitIndex) -> After:

@@ -22,7 +22,7 @@ class Unit:
     """Pods that start together or not at all."""
 
     __slots__ = (
-        "fallback", "gang", "lines", "may_preempt", "pods", "queue", "rank", "request",
+        "fallback", "gang", "kind", "lines", "may_preempt", "pods", "queue", "rank", "request",
         "restrained", "revocable", "seniority", "whole",
     )  # fmt: skip
 
@@ -34,6 +34,8 @@ class Unit:
         self.gang: Gang | None = key.gang
         self.whole = whole  # it takes its gang to the minimum
         self.fallback: Unit | None = None  # other members that would do, if these don't fit
+        # Units of one kind have the same nodes open to them, whatever their queues.
+        self.kind: Fit | None = None
         self.seniority = pods[0].seniority
         self.request = key.profile.request
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
@@ -70,13 +72,12 @@ class Unit:
 class LineUnit(Unit):
     """Each pod of a line in turn, from the oldest."""
 
-    __slots__ = ("_rest", "fit", "kind")
+    __slots__ = ("_rest", "fit")
 
     def __init__(self, line: Line, fit: Fit, first: Pod, rest: Iterator[Pod]) -> None:
         super().__init__([first], [line], whole=False)
         self.fit = fit
         self._rest = rest
-        # Units of one kind have the same nodes open to them, whatever their queues.
         particular = line.key.gang or line.key.held_as or minds_neighbours(first)
         self.kind = None if particular else fit
 

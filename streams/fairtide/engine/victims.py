@@ -1,9 +1,11 @@
 """Possible victims in the order they are taken: lowest rank, costliest queue, least work lost."""
 
 import heapq
-from collections.abc import Iterator
+import math
+from bisect import insort
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairtide.engine.costs import Cost, Costs
@@ -40,6 +42,20 @@ class Bracket(NamedTuple):
         return self.order[0]
 
 
+_Ranked = tuple[list[Cost], str, Queue]  # minus each cost down the leaf's path, and its name
+
+
+class _CostRanking:
+    """Leaves from the costliest, as they were at a position in the draft's journal."""
+
+    __slots__ = ("entries", "order", "position")
+
+    def __init__(self) -> None:
+        self.order: list[_Ranked] = []
+        self.entries: dict[Queue, _Ranked] = {}
+        self.position = 0
+
+
 class _Ranking:
     """A bracket's running pods, merged from its lanes only as far as anyone looks."""
 
@@ -65,7 +81,7 @@ class Victims:
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
         self._plans: list[Plan] = []  # kept, and not yet entered below
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # booked in this round, by rank
-        self._exposed: dict[tuple[int, bool], list[tuple[Cost, Queue]]] = {}
+        self._by_costs: dict[tuple[int, bool, bool], _CostRanking] = {}
 
     def note(self, plan: Plan) -> None:
         """A plan was kept, so queues hold other amounts and its pods may be displaced."""
@@ -76,56 +92,65 @@ class Victims:
             for pod in () if plan.locked else plan.pods:
                 assert pod.queue is not None
                 self._fresh.setdefault(pod.profile.rank, {}).setdefault(pod.queue, []).append(pod)
+                self._draft.charged.append(pod.queue)
         self._plans.clear()
-        self._exposed.clear()
 
-    def has_prey(self, unit: Unit) -> bool:
-        """Whether the unit has grounds against any pod that may go."""
-        brackets = self._brackets(unit, unit.request)
-        return any(next(self.walk([bracket]), None) for bracket in brackets)
-
-    def brackets(self, unit: Unit, pending: Amounts) -> list[Bracket]:
-        """All that the unit has grounds against at the moment, in order."""
-        return sorted(self._brackets(unit, pending), key=lambda each: (each.order, each.leaf.name))
-
-    def _brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
+    def brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
+        """All that the unit has grounds against, in order. Undo a trial before taking the next."""
         if self._plans:
             self._catch_up()
         reach = self.grounds.reach(unit)
         for rank in sorted(self._leaves_by_rank.keys() | self._fresh.keys()):
             if reach is not None and rank > reach:
                 return
-            for leaf in (
-                self._leaves(rank) if rank < unit.rank else self._rivals(unit, pending, rank)
+            # A unit that would cost as much as a whole branch has grounds only within its own.
+            top, least = unit.queue.path[0], math.inf
+            if rank == unit.rank and not top.reservation:
+                least = -self._costs.cost(top, pending, revocable=unit.revocable)
+            for costs, _, leaf in self._by_cost(rank, unit.revocable, only_above=rank >= unit.rank):
+                if costs[0] < least or leaf.path[0] is top:
+                    if ground := self.grounds.against(unit, pending, leaf, rank):
+                        yield Bracket((rank, costs), leaf, ground)
+                elif not top.children:
+                    break
+
+    def _by_cost(self, rank: int, batch: bool, *, only_above: bool) -> list[_Ranked]:
+        """The leaves with pods of a rank, from the costliest."""
+        key, journal = (rank, batch, only_above), self._draft.charged
+        ranking = self._by_costs.get(key)
+        if ranking is None:
+            ranking = self._by_costs[key] = _CostRanking()
+            changed = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
+        else:
+            branches = {leaf.path[0] for leaf in journal[ranking.position :]}
+            changed = {leaf for top in branches for leaf in self._leaves_under(top)}
+        ranking.position = len(journal)
+        running, fresh = self._leaves_by_rank.get(rank, ()), self._fresh.get(rank, ())
+        for leaf in changed:
+            if entry := ranking.entries.pop(leaf, None):
+                ranking.order.remove(entry)
+            if (leaf in running or leaf in fresh) and (
+                not only_above or self.grounds.standing(leaf, batch).is_above
             ):
-                if bracket := self.bracket(unit, pending, leaf, rank):
-                    yield bracket
+                entry = ranking.entries[leaf] = (self._minus_costs(leaf, batch), leaf.name, leaf)
+                insort(ranking.order, entry)
+        return ranking.order
 
-    def _leaves(self, rank: int) -> list[Queue]:
-        leaves = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
-        return sorted(leaves, key=attrgetter("name"))
+    def _leaves_under(self, queue: Queue) -> Iterator[Queue]:
+        if not queue.children:
+            yield queue
+        for child in queue.children:
+            yield from self._leaves_under(child)
 
-    def _rivals(self, unit: Unit, pending: Amounts, rank: int) -> list[Queue]:
-        """The leaves that a unit of no higher rank might have grounds against.
-
-        A trial only lowers what they hold, so a list made before one still leaves out nobody.
-        """
-        cost, batch, top = self._costs.cost, unit.revocable, unit.queue.path[0]
-        exposed = self._exposed.get((rank, batch))
-        if exposed is None:
-            leaves = [q for q in self._leaves(rank) if self.grounds.is_exposed(q, batch=batch)]
-            exposed = [(cost(leaf.path[0], revocable=batch), leaf) for leaf in leaves]
-            self._exposed[rank, batch] = exposed
-        mine = -1 if top.reservation or not exposed else cost(top, pending, revocable=batch)
-        return [leaf for theirs, leaf in exposed if theirs > mine or leaf.path[0] is top]
+    def _minus_costs(self, leaf: Queue, batch: bool) -> list[Cost]:
+        return [-self.grounds.standing(queue, batch).cost for queue in leaf.path]
 
     def bracket(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Bracket | None:
         """One bracket, if the unit has grounds against it at the moment."""
         ground = self.grounds.against(unit, pending, leaf, rank)
         if ground is None:
             return None
-        costs = [-self._costs.cost(queue, revocable=unit.revocable) for queue in leaf.path]
-        return Bracket((rank, costs), leaf, ground)
+        return Bracket((rank, self._minus_costs(leaf, unit.revocable)), leaf, ground)
 
     def may_go(self, pod: Pod, ground: Ground) -> bool:
         """Whether nothing about the pod itself protects it."""
@@ -139,7 +164,7 @@ class Victims:
             return False
         return not ground.spares_long_runs or self._now_ms - pod.work_since_ms <= self._long_run_ms
 
-    def walk(self, brackets: list[Bracket]) -> Iterator[tuple[Pod, int]]:
+    def walk(self, brackets: Iterable[Bracket]) -> Iterator[tuple[Pod, int]]:
         """The brackets' pods that may go, each with its rank."""
         for _, group in groupby(brackets, key=itemgetter(0)):
             equals = list(group)

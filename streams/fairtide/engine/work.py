@@ -3,6 +3,7 @@
 from fairtide.engine.costs import Costs
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.pods import Pod
+from fairtide.ledger.profiles import Profile
 
 
 class Work:
@@ -11,11 +12,15 @@ class Work:
     def __init__(self, costs: Costs, now_ms: int) -> None:
         self._costs = costs
         self._now_ms = now_ms
+        self._rates: dict[Profile, int] = {}
         self._of_gangs: dict[tuple[Gang, int], int] = {}
 
     def rate(self, pod: Pod) -> int:
         """The work that the pod does each millisecond."""
-        return self._costs.share(pod.profile.request, revocable=True)
+        profile = pod.profile
+        if profile not in self._rates:
+            self._rates[profile] = self._costs.share(profile.request, revocable=True)
+        return self._rates[profile]
 
     def own(self, pod: Pod) -> int:
         """The work that the pod alone has done."""

@@ -24,6 +24,7 @@ def unbook(nodes: NodeTable, pod: Pod) -> None:
     if pod.presence is not Presence.STAYING:
         set_presence(nodes, pod, Presence.STAYING)
     _count(nodes, pod, node, -1)
+    nodes.loosenings += 1
     node.pods.remove(pod)
     pod.node = None
 
@@ -33,6 +34,7 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
     node, before = pod.node, pod.presence
     assert node is not None
     pod.presence = presence
+    nodes.loosenings += 1
     if charge := (presence is Presence.STAYING) - (before is Presence.STAYING):
         _charge(pod, charge)
     if release := (presence is Presence.LEAVING) - (before is Presence.LEAVING):
@@ -55,10 +57,9 @@ def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
         nodes.recount(node)
     else:
         free, soon = node.free, node.soon
-        for name, amount in profile.items:
-            change = amount * sign
-            free[name] -= change
-            soon[name] -= change
+        for name, change in profile.negated_items if sign > 0 else profile.items:
+            free[name] += change
+            soon[name] += change
         nodes.changed.note(node)
         _charge(pod, sign)
     if profile.shape.host_ports:

@@ -20,6 +20,12 @@ class Journal(Generic[_T]):
         """The position after the last entry."""
         return self._dropped + len(self._entries)
 
+    def only(self, entry: _T, position: int) -> bool:
+        """Whether nothing but this entry has been noted from a position on."""
+        start = position - self._dropped
+        unread = len(self._entries) - start
+        return unread == 0 or (unread == 1 and self._entries[-1] is entry)
+
     def since(self, position: int) -> list[_T] | None:
         """The entries from a position on, or None if some were dropped."""
         return self._entries[position - self._dropped :] if position >= self._dropped else None

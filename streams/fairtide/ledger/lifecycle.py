@@ -103,10 +103,11 @@ class Lifecycle:
         """Make a decision the pod's state."""
         pod = self._pods.by_id[decision.pod_id]
         node = self._nodes.get(object_id(decision.cluster, decision.node))
-        self._nodes.touch(node)
         if decision.kind is Kind.PLACED:
-            self._place(pod, node, decision)
+            self._pods.move(pod, node)
+            self.place(pod, decision)
             return
+        self._nodes.touch(node)
         if decision.reason in PLACEMENT_FAILURES:
             pod.failures += 1
             pod.retry_ms = decision.backoff_until_ms
@@ -129,8 +130,8 @@ class Lifecycle:
         if pod.event.owner and not pod.is_job:
             self._pods.legacies.bequeath(pod, self._clock.now_ms)
 
-    def _place(self, pod: Pod, node: Node, decision: Decision) -> None:
-        self._pods.move(pod, node)
+    def place(self, pod: Pod, decision: Decision) -> None:
+        """Make a placement the state of a pod that is booked on its node."""
         pod.placement, pod.plan = decision.id, decision.plan
         if decision.ready:
             self.start(pod)
@@ -148,10 +149,11 @@ class Lifecycle:
 
     def start(self, pod: Pod) -> None:
         """The placement is ready."""
-        assert pod.node is not None
-        self._stop_waiting_for_victims(pod)
+        if pod.after is not None:
+            self._stop_waiting_for_victims(pod)
         if pod.is_job:
-            self._run(pod, pod.node)
+            pod.started_ms = self._clock.now_ms
+            self._enter(pod, PodState.RUNNING)
         else:
             self._enter(pod, PodState.PLACED)
 

@@ -87,6 +87,7 @@ class NodeTable:
         self.lenders: set[Node] = set()  # that have batch resources
         self.changed: Journal[Node] = Journal()  # in any way, trial bookings too
         self.reshaped: Journal[Node] = Journal()  # in what it could hold when empty
+        self.loosenings = 0  # rises with each change other than the booking of one of our pods
         self.touched: set[str] = set()  # ids, by this round's inputs and recorded changes
         self._unsettled: set[Node] = set()
         self._min_held = quota_amounts(policy.nodes.min_held_by_others)
@@ -130,6 +131,7 @@ class NodeTable:
         _shift(node.soon, node.own_room_soon, own_room_soon)
         node.own_room, node.own_room_soon = own_room, own_room_soon
         self.changed.note(node)
+        self.loosenings += 1
 
     def settle(self) -> set[Node]:
         """Bring node types up to date and drop unused names. Returns the nodes looked at."""

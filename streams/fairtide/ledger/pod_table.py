@@ -50,7 +50,7 @@ class PodTable:
         self._clock = clock
         self._nodes = nodes
         self._profiles: WeakValueDictionary[str, Profile] = WeakValueDictionary()
-        self._unsettled: set[Pod] = set()
+        self._unsettled: dict[Pod, None] = {}  # in order, which sorted lists are quickest with
         self._changed_leaves: set[Queue] = set()
         self._newcomers: list[Pod] = []
         self._deadlines: SortedList[tuple[int, str]] = SortedList()
@@ -61,7 +61,7 @@ class PodTable:
     def touch(self, pod: Pod) -> None:
         """The pod changed, or may have."""
         self.touched[pod.id] = pod
-        self._unsettled.add(pod)
+        self._unsettled[pod] = None
         if pod.node is not None:
             self._nodes.touch(pod.node)
         if pod.gang is not None:
@@ -99,7 +99,7 @@ class PodTable:
         """The pod has ended."""
         self.budget.count(pod.event, -1)
         self._unlink(pod)
-        self._unsettled.discard(pod)
+        self._unsettled.pop(pod, None)
         self._set_deadline(pod, None)
         pod.state, pod.since_ms = PodState.ENDED, self._clock.now_ms
 
@@ -165,21 +165,24 @@ class PodTable:
             for pod in [p for p in self._awaiting_progress if not self._clock.restrains(p.memory)]:
                 self.touch(pod)
         while self._unsettled:
-            self._settle(self._unsettled.pop())
+            pods, self._unsettled = self._unsettled, {}
+            for pod in pods:
+                self._settle(pod)
         if self._changed_leaves:
             self.queues.prune(self._changed_leaves)
             self._changed_leaves = set()
 
     def _settle(self, pod: Pod) -> None:
-        self._awaiting_progress.discard(pod)
-        queue = pod.queue
+        if pod.memory is not None:
+            self._awaiting_progress.discard(pod)
+        due_ms, queue = None, pod.queue
         if pod.node is not None:
-            self._set_deadline(pod, self._settle_placed(pod))
+            due_ms = self._settle_placed(pod)
         elif queue is not None:
-            self._set_deadline(pod, self._settle_waiting(pod, queue))
-        else:
-            self._set_deadline(pod, None)
-        self._count(pod, pod.shown_state)
+            due_ms = self._settle_waiting(pod, queue)
+        if due_ms != pod.due_ms:
+            self._set_deadline(pod, due_ms)
+        self._count(pod, pod.shown_state if pod.event.terminating_ms else pod.state)
 
     def _settle_placed(self, pod: Pod) -> int | None:
         now_ms, since_ms = self._clock.now_ms, pod.leaving_since_ms

@@ -52,6 +52,7 @@ class Profile:
         "class_policy",
         "has_terms",
         "items",
+        "negated_items",
         "priority",
         "quantities",
         "rank",
@@ -69,6 +70,7 @@ class Profile:
         self.request: Amounts = {name: amount for name, amount in named.items() if amount}
         self.request[PODS] = 1
         self.items = tuple(self.request.items())
+        self.negated_items = tuple((name, -amount) for name, amount in self.items)
         self.size = packing_size(self.request, policy.nodes.accelerators)
         self.revocable = any(name in named for name in BATCH_RESOURCES)
         self.class_policy = policy.priority_classes.get(shape.priority_class, _UNLISTED_CLASS)

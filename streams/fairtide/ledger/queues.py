@@ -36,8 +36,9 @@ class Queue:
     """A leaf, which pods name, or a parent, whose totals are its children's."""
 
     __slots__ = (
-        "allocated", "by_class", "children", "label", "lanes", "limit", "lines", "name", "parent",
-        "path", "pod_counts", "policy", "problem", "reservation", "revision", "revocable", "usage",
+        "allocated", "by_class", "charges", "children", "label", "lanes", "limit", "lines", "name",
+        "parent", "path", "pod_counts", "policy", "problem", "reservation", "revision", "revocable",
+        "usage",
     )  # fmt: skip
 
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
@@ -51,11 +52,13 @@ class Queue:
         self.children: list[Queue] = []  # by name
         self.path: tuple[Queue, ...] = (self,)  # from the root's child down to itself
         self.allocated: Totals = defaultdict(int)
+        self.charges = 0  # rises with each change to `allocated`
         # Leaves only:
         self.revocable: Totals = defaultdict(
             int
         )  # the part of `allocated` that revocable pods hold
-        self.by_class: dict[tuple[int, str], Totals] = {}  # by priority and priority class
+        # By priority and priority class.
+        self.by_class: dict[tuple[int, str], Totals] = defaultdict(lambda: defaultdict(int))
         self.usage: Amounts = {}
         self.pod_counts: Counter[PodState] = Counter()
         self.lines: set[Line] = set()
@@ -64,18 +67,20 @@ class Queue:
 
     def charge(self, profile: Profile, sign: int) -> None:
         """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""
-        by_class = self.by_class.get(profile.class_key)
-        if by_class is None:
-            by_class = self.by_class[profile.class_key] = defaultdict(int)
-        accounts = [by_class, *[queue.allocated for queue in self.path]]
-        if profile.revocable:
-            accounts.append(self.revocable)
-        for name, amount in profile.items:
-            change = amount * sign
-            for account in accounts:
-                account[name] += change
-        if not by_class[PODS]:
+        items = profile.items if sign > 0 else profile.negated_items
+        for queue in self.path:
+            queue.charges += 1
+            totals = queue.allocated
+            for name, amount in items:
+                totals[name] += amount
+        totals = self.by_class[profile.class_key]
+        for name, amount in items:
+            totals[name] += amount
+        if not totals[PODS]:
             del self.by_class[profile.class_key]
+        if profile.revocable:
+            for name, amount in items:
+                self.revocable[name] += amount
 
     def refusal(self, namespace: str, priority_class: str) -> Blocked | None:
         """Why this leaf, or an ancestor, doesn't admit such a pod."""
