@@ -49,7 +49,11 @@ class Ambiguous(InputError):
 
 
 class NotReady(FairtideError):
-    """Redis can't be reached, or there is no round to show yet. Asking again later may work."""
+    """There is no round to show now. Asking again later may work."""
+
+
+class Unreachable(NotReady):
+    """Redis can't be reached."""
 
 
 class Stamp(Struct, frozen=True, kw_only=True):
