@@ -159,12 +159,21 @@ class Run:
                 raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
 
     def _will_look_again(self, now_ms, result):
-        """Revocable pods go last, so a pod that must be near one follows in the next round."""
+        """What a round's own last steps make possible may wait for one that is due at once.
+
+        That round is judged in turn. Its occasions: a revocable pod was placed, a gang lost
+        members, or a claimant lost its place.
+        """
         books = self.checker.books
-        placed = (c for c in result.changes if isinstance(c, Decision) and c.kind is Kind.PLACED)
         retry_ms = now_ms + books.policy.round.retry_seconds * 1000
         due = result.next_deadline_ms is not None and result.next_deadline_ms <= retry_ms
-        return due and any(books.pods[each.pod_id].revocable for each in placed)
+        return due and any(
+            books.pods[each.pod_id].revocable
+            if each.kind is Kind.PLACED
+            else each.claimant and (each.gang or not each.pending)
+            for each in result.changes
+            if isinstance(each, Decision)
+        )
 
     def _rebuild(self, number, now_ms, events, result):
         rebuilt = _begin(Ledger.load(self.snapshot), number, now_ms, events)
@@ -193,16 +202,20 @@ class Run:
     def _shuffle(self):
         events = _without_outcomes(event for _, events, _ in self.history for event in events)
         # An event's place depends only on what it is about, so that a failure survives shrinking.
-        places, seen, last_success = [], Counter(), 0
+        places, seen, last_member, barrier = [], Counter(), 0, 0
         for event in events:
             subject = (type(event).__name__, getattr(event, "name", ""))
             seen[subject] += 1
             random = Random(f"{self.case.seed} {subject} {seen[subject]}")
-            # A list's marker keeps its place after a gang member's success: they share a topic.
-            earliest = last_success if isinstance(event, SyncEvent) else 0
+            # Whether a gang was over when a newer member or list came follows its topic's order.
+            member = isinstance(event, PodEvent) and event.gang is not None
+            earliest = barrier if member else 0
+            if barrier and isinstance(event, SyncEvent):
+                earliest = last_member
             draws = [random.uniform(earliest, 1) for _ in range(random.randint(1, 2))]
-            if isinstance(event, PodEvent) and event.gang and event.phase is Phase.SUCCEEDED:
-                last_success = max(last_success, min(draws))
+            if member:
+                last_member = max(last_member, min(draws))
+                barrier = last_member if event.phase is Phase.SUCCEEDED else barrier
             places += [(draw, event) for draw in draws]
         shuffled = [event for _, event in sorted(places, key=lambda place: place[0])]
         dumps = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -47,7 +46,8 @@ def _first_field(recorded: Any, replayed: Any, path: str) -> str:
         if ours != theirs:
             return _first_field(ours, theirs, f"{path}.{key}".lstrip("."))
     if isinstance(recorded, str) and isinstance(replayed, str):
-        skipped = len(commonprefix([recorded, replayed])) - _LONGEST_VALUE // 2
+        pairs = enumerate(zip_longest(recorded, replayed))
+        skipped = next(at for at, (one, other) in pairs if one != other) - _LONGEST_VALUE // 2
         if skipped > 0:
             recorded, replayed = "..." + recorded[skipped:], "..." + replayed[skipped:]
     return f"{path} is {_spell(recorded)} in the log, and {_spell(replayed)} on replay"

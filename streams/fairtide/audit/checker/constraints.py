@@ -1,6 +1,7 @@
 """Guarantee 1: a placement keeps to the rules on where its pod may run."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 
 from fairtide.audit.checker.books import Books, Pod
 from fairtide.audit.checker.matching import (
@@ -22,7 +23,7 @@ def cluster_ready(books: Books, node: NodeEvent) -> bool:
     if nodes is None or pods is None:
         return False
     silent_ms = books.now_ms - max(nodes.time_ms, pods.time_ms)
-    return silent_ms <= books.policy.events.cluster_silent_after_seconds * 1000 + 1
+    return silent_ms < Fraction(str(books.policy.events.cluster_silent_after_seconds)) * 1000
 
 
 def node_objections(books: Books, pod: Pod, node: NodeEvent) -> Iterator[str]:
