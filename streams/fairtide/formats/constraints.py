@@ -106,6 +106,11 @@ def _selector(
     return tuple(dict.fromkeys((*equal, *_requirements(selector.match_expressions), *more)))
 
 
+def label_selector(raw: object) -> tuple[Requirement, ...] | None:
+    """The tests of a `LabelSelector`. One that is absent matches nothing, and gives None."""
+    return None if raw is None else _selector(read_fields(raw, _LabelSelector))
+
+
 class Constraints:
     """The constraints of a pod with these labels."""
 

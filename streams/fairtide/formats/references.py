@@ -111,6 +111,15 @@ class References:
         else:
             self.groups[metadata.namespace, metadata.name] = read_group(raw)
 
+    def remove(self, kind: str, namespace: str, name: str) -> None:
+        """Forget a volume, a claim or a `PodGroup`."""
+        if kind == "PersistentVolume":
+            self._volumes.pop(name, None)
+        elif kind == "PersistentVolumeClaim":
+            self._claims.pop((namespace, name), None)
+        else:
+            self.groups.pop((namespace, name), None)
+
     def class_of(self, spec: PodSpec) -> PriorityClass | None:
         """The class that an API server would give a pod that has no priority yet."""
         if spec.priority_class_name:

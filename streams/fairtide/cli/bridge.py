@@ -1,0 +1,194 @@
+"""`fairtide bridge`."""
+
+import asyncio
+import gc
+import logging
+import re
+import signal
+import time
+from collections.abc import Coroutine
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from fairtide.cli.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    PoolOption,
+    PrefixOption,
+    open_kafka,
+    parse_address,
+)
+from fairtide.kube.adoption import Adoption
+from fairtide.kube.metrics import BridgeMetrics
+from fairtide.kube.settings import Settings
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.model.errors import FairtideError, InputError
+from fairtide.model.policy import queue_name_problem
+from fairtide.processors.probes import serve_probes
+
+_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+logger = logging.getLogger("fairtide")
+
+
+def bridge(
+    cluster: Annotated[
+        str, typer.Option(metavar="NAME", help="The cluster's name, unique in the pool.")
+    ],
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="By default KUBECONFIG, then ~/.kube/config, then the pod's service account.",
+        ),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A context other than the current one.")
+    ] = None,
+    brokers: BrokersOption = None,
+    pool: PoolOption = None,
+    node_selector: Annotated[
+        str, typer.Option(metavar="SELECTOR", help="Use only these nodes, as with kubectl -l.")
+    ] = "",
+    metrics_interval: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            help="Between reads of the metrics API, for nodes without a NodeMetric. 0 is never.",
+        ),
+    ] = 60,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run", help="Write nothing to the cluster, and adopt other schedulers' pods."
+        ),
+    ] = False,
+    adopt_namespace: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Dry run: adopt only in these. By default, all but kube-system."
+        ),
+    ] = None,
+    adopt_label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY[=VALUE]", help="Dry run: adopt only pods with all of these."),
+    ] = None,
+    queue_label: Annotated[
+        str, typer.Option(metavar="KEY", help="Dry run: this label names an adopted pod's queue.")
+    ] = "",
+    namespace_queue: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMESPACE=QUEUE",
+            help="Dry run: the queue of pods without that label. By default, their namespace.",
+        ),
+    ] = None,
+    http: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Serve /metrics, /healthz and /readyz. A port alone means loopback.",
+        ),
+    ] = None,
+    prefix: PrefixOption = DEFAULT_PREFIX,
+    kafka_config: KafkaConfigOption = None,
+) -> None:
+    """Connect a Kubernetes cluster to a pool until stopped.
+
+    Sends its nodes and pods as events, and binds and evicts as the pool's scheduler decides.
+    """
+    if not _CLUSTER_NAME.fullmatch(cluster):
+        raise InputError(f"--cluster: {cluster!r} must be 1 to 63 letters, digits, '.', '_' or '-'")
+    if not brokers or not pool:
+        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+    KafkaSettings.load(brokers, pool, prefix, kafka_config)  # its mistakes show before any request
+    adoption = _adoption(adopt_namespace, adopt_label, queue_label, namespace_queue)
+    if not dry_run and adoption != Adoption():
+        raise InputError("only a dry run adopts pods or maps them to queues: add --dry-run")
+    settings = Settings(
+        cluster=cluster,
+        kubeconfig=kubeconfig,
+        context=context,
+        node_selector=node_selector,
+        metrics_interval_s=metrics_interval,
+        adoption=adoption if dry_run else None,
+    )
+    address = parse_address("--http", http) if http else None
+    if not find_spec("kubernetes_asyncio"):
+        raise FairtideError("the bridge needs the Kubernetes client: pip install 'fairtide[kube]'")
+    _prepare_process()
+    from fairtide.kube.bridge import Bridge
+
+    metrics = BridgeMetrics(pool, cluster)
+    service = Bridge(settings, lambda: open_kafka(brokers, pool, prefix, kafka_config), metrics)
+    with ExitStack() as stack:
+        if address:
+            # It answers the probes just as a scheduler's service does.
+            probes = serve_probes(*address, [cast(Any, service)])
+            port = stack.enter_context(probes)
+            logger.info("serving /metrics, /healthz and /readyz on %s:%d", address[0], port)
+        asyncio.run(_until_signal(service.run()))
+    logger.info("stopped")
+
+
+def _parts(options: list[str] | None) -> list[str]:
+    """An option may be repeated, or list its values with commas."""
+    return [part.strip() for each in options or () for part in each.split(",") if part.strip()]
+
+
+def _adoption(
+    namespaces: list[str] | None,
+    labels: list[str] | None,
+    queue_label: str,
+    namespace_queues: list[str] | None,
+) -> Adoption:
+    wanted: dict[str, str | None] = {}
+    for text in _parts(labels):
+        if not (match := re.fullmatch(r"([\w./-]+)(?:\s*==?\s*([\w.-]*))?", text)):
+            raise InputError(f"--adopt-label: {text!r} is not KEY or KEY=VALUE")
+        wanted[match[1]] = match[2]
+    queues = {}
+    for text in _parts(namespace_queues):
+        namespace, _, queue = map(str.strip, text.partition("="))
+        if not namespace or queue_name_problem(queue):
+            raise InputError(f"--namespace-queue: {text!r} is not NAMESPACE=QUEUE")
+        queues[namespace] = queue
+    return Adoption(
+        namespaces=frozenset(_parts(namespaces)),
+        labels=wanted,
+        queue_label=queue_label,
+        queues=queues,
+    )
+
+
+def _prepare_process() -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        level="INFO", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # its errors are raised too
+    # Imports and lists make many lasting objects, and looking among them for cycles finds none.
+    gc.set_threshold(50_000)
+
+
+async def _until_signal(work: Coroutine[None, None, None]) -> None:
+    """The first signal lets events reach Kafka. A second ends the process, which is safe too."""
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+
+    def stop() -> None:
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+        task.cancel()
+
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task

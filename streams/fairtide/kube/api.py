@@ -1,0 +1,169 @@
+"""Requests to the API server, as plain JSON: the client library's models cost ten times as much."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from fairtide.formats.metadata import Object
+from fairtide.kube.credentials import Credentials
+from fairtide.model.errors import FairtideError, InputError
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+WATCH_SECONDS = 45  # the server ends a watch by then, so a longer silence is a dead connection
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS + 20)
+_RELOAD_SECONDS = 60
+_MAX_PAUSE_SECONDS = 30
+
+Query = Mapping[str, str]
+
+
+class ApiError(FairtideError):
+    """The server refused a request or, with status 0, didn't answer it."""
+
+    def __init__(self, status: int, message: str, details: Object | None = None) -> None:
+        super().__init__(" ".join(message.split()))
+        self.status = status
+        self.causes = [cause.get("reason") for cause in (details or {}).get("causes", ())]
+
+    @property
+    def by_budget(self) -> bool:
+        """Whether a disruption budget stands in the way of an eviction."""
+        return "DisruptionBudget" in self.causes or "more than one PodDisruptionBudget" in str(self)
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed later."""
+        return (self.status in (0, 401, 408, 429) or self.status >= 500) and not self.by_budget
+
+
+def refusal(status: int, body: Any) -> ApiError:
+    """The error for a `Status` object, or for whatever a proxy answered in its place."""
+    if isinstance(body, dict) and body.get("message"):
+        return ApiError(status, str(body["message"]), body.get("details"))
+    return ApiError(status, f"the server answered with status {status}")
+
+
+class Api:
+    """With `read_only`, nothing but a GET can leave this process."""
+
+    def __init__(self, credentials: Credentials, *, read_only: bool) -> None:
+        self.credentials = credentials
+        self.read_only = read_only
+        self._loaded_at = time.monotonic()
+        self._paused_until = 0.0
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"User-Agent": f"fairtide-bridge/{version('fairtide')}", "Accept": JSON},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=_TIMEOUT,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, query: Query | None = None) -> Object:
+        async with self._open("GET", path, query) as response:
+            found: Object = msgspec.json.decode(await response.read())
+            return found
+
+    async def post(self, path: str, body: Object, query: Query | None = None) -> bytes:
+        async with self._open("POST", path, query, body) as response:
+            return await response.read()
+
+    async def patch(self, path: str, body: Object, kind: str = MERGE_PATCH) -> None:
+        async with self._open("PATCH", path, None, body, kind) as response:
+            await response.read()
+
+    @asynccontextmanager
+    async def watch(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[list[Object]]]:
+        """The watch's events, in the batches in which they arrive."""
+        query = {"watch": "1", "timeoutSeconds": str(WATCH_SECONDS), **query}
+        async with self._open("GET", path, query) as response:
+            yield _batches(response)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: Object | None = None,
+        kind: str = JSON,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self.read_only and method != "GET":
+            raise RuntimeError(f"a dry run tried to {method} {path}")
+        await self._prepare()
+        credentials = self.credentials
+        headers = {"Content-Type": kind}
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        try:
+            async with self._session.request(
+                method,
+                credentials.server + path,
+                params=query,
+                data=msgspec.json.encode(body) if body else None,
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+            ) as response:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise await self._refusal(response)
+                yield response
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise ApiError(0, _failure(error)) from None
+
+    async def _prepare(self) -> None:
+        now = time.monotonic()
+        if now - self._loaded_at > _RELOAD_SECONDS:
+            self._loaded_at = now
+            with suppress(InputError):  # the old ones may still work, and a 401 says if not
+                await self.credentials.load()
+        if now < self._paused_until:
+            await asyncio.sleep(self._paused_until - now)
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> ApiError:
+        body = None
+        with suppress(msgspec.DecodeError):
+            body = msgspec.json.decode(await response.read())
+        error, now = refusal(response.status, body), time.monotonic()
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            self._loaded_at = min(self._loaded_at, now - _RELOAD_SECONDS + 1)
+        elif error.status == HTTPStatus.TOO_MANY_REQUESTS and error.transient:
+            asked = response.headers.get("Retry-After", "")
+            self._paused_until = now + min(
+                int(asked) if asked.isdecimal() else 1, _MAX_PAUSE_SECONDS
+            )
+        return error
+
+
+async def _batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Object]]:
+    unfinished = b""
+    async for data in response.content.iter_any():
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        yield [msgspec.json.decode(line) for line in lines if line]
+
+
+def _failure(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate isn't signed by the given authority, or is for another name"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        return "the connection was refused" if refused else str(error.strerror or error)
+    if isinstance(error, msgspec.DecodeError):
+        return "its answer is not JSON"
+    if isinstance(error, TimeoutError):
+        return "it didn't answer in time"
+    return str(error) or "the connection was lost"

@@ -1,0 +1,123 @@
+"""Binding placed pods, and making sure that a withdrawn placement can't land any more.
+
+Both name the pod's `resourceVersion` as a precondition, so of a bind and a withdrawal that race,
+the server takes exactly one. That holds between two bridges as well.
+"""
+
+import asyncio
+from http import HTTPStatus
+
+from fairtide.kube.advertiser import Advertiser
+from fairtide.kube.api import Api, ApiError
+from fairtide.kube.board import Board
+from fairtide.kube.notices import Notices
+from fairtide.kube.orders import Order
+from fairtide.kube.pods import WITHDRAWN_AT, OwnPod, PodTable
+from fairtide.kube.tables import EventTable
+from fairtide.kube.work import WorkQueue
+from fairtide.ledger.selectors import CORDON, repelling_taint, tolerates, wants_node
+from fairtide.model.events import NodeEvent, Outcome
+from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.rows import PodState
+
+_REQUESTS_AT_ONCE = 32
+_STATES = frozenset({PodState.PLACED, PodState.WITHDRAWN, PodState.PREEMPTED})
+
+
+class Binder:
+    """Acts on pods that aren't bound yet."""
+
+    def __init__(
+        self,
+        api: Api,
+        board: Board,
+        pods: PodTable,
+        nodes: EventTable[NodeEvent],
+        advertiser: Advertiser,
+        notices: Notices,
+        gate: asyncio.Event,
+    ) -> None:
+        self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
+        self._api = api
+        self._board = board
+        self._pods = pods
+        self._nodes = nodes
+        self._advertiser = advertiser
+        self._notices = notices
+
+    def consider(self, pod: OwnPod, order: Order) -> None:
+        if order.state in _STATES and not pod.node:
+            self.queue.add(pod.uid)
+
+    async def _handle(self, uid: str) -> None:
+        order, pod = self._board.owed(uid), self._pods.own.get(uid)
+        if order is None or order.state not in _STATES or pod is None:
+            return
+        try:
+            try:
+                await self._carry_out(pod, order)
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+                # The watch is behind, or an earlier attempt landed though its answer was lost.
+                latest = OwnPod.of(await self._api.get(pod.path))
+                if latest.uid == uid and self._board.owed(uid) == order:
+                    await self._carry_out(latest, order)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:  # else the watch reports its end
+                raise
+
+    async def _carry_out(self, pod: OwnPod, order: Order) -> None:
+        if pod.node or pod.terminating:  # the watch reports that, and it overrides any order
+            return
+        if order.state is PodState.PLACED:
+            await self._bind(pod, order)
+            return
+        if pod.withdrawn_at_ms < order.since_ms:
+            # Through `status`, so that the bridge needs no right to change a pod's spec.
+            marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
+            await self._api.patch(f"{pod.path}/status", {"metadata": marked})
+        self._board.answer(pod.uid, order, Outcome.STOPPED)
+
+    async def _bind(self, pod: OwnPod, order: Order) -> None:
+        if obstacle := self._obstacle(pod, order):
+            self._board.answer(pod.uid, order, Outcome.FAILED, obstacle)
+            return
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name, **pod.preconditions},
+            "target": {"kind": "Node", "name": order.node},
+        }
+        try:
+            if self._is_revocable(pod):  # a kubelet refuses it unless its node has the resources
+                await self._advertiser.advertise_node(order.node)
+            await self._api.post(f"{pod.path}/binding", binding)
+        except ApiError as error:
+            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            # An admission webhook's words may quote the pod, so they stay in the cluster.
+            detail = f"the API server refused the binding with status {error.status}"
+            self._board.answer(pod.uid, order, Outcome.FAILED, detail)
+            self._notices.refused(pod, order, error)
+            return
+        self._board.answer(pod.uid, order, Outcome.BOUND)
+        self._notices.bound(pod, order)
+
+    def _obstacle(self, pod: OwnPod, order: Order) -> str:
+        """What has changed since the decision. The server would bind to any node, or to none."""
+        node, event = self._nodes.events.get(order.node), self._pods.events.get(pod.uid)
+        if pod.withdrawn_at_ms >= order.since_ms:
+            return "the placement has been withdrawn"
+        if node is None or event is None or event.shape is None:
+            return "the node or the pod is gone"
+        shape = event.shape
+        if node.cordoned and not tolerates(shape.tolerations, CORDON):
+            return "the node has been cordoned"
+        if repelling_taint(shape, node) or not wants_node(shape, node):
+            return "the node's taints or labels have changed"
+        return ""
+
+    def _is_revocable(self, pod: OwnPod) -> bool:
+        shape = self._pods.events[pod.uid].shape
+        return shape is not None and any(name in shape.requests for name in BATCH_RESOURCES)

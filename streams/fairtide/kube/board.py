@@ -1,0 +1,86 @@
+"""The orders in force, and the answers given to them."""
+
+from collections.abc import Callable, Iterable
+
+from fairtide.kube.orders import Order, Standing, Update
+from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.model.events import Outcome, OutcomeEvent
+from fairtide.model.rows import PodState
+
+
+class Board:
+    """The event loop's copy of what the order reader has found."""
+
+    def __init__(
+        self, cluster: str, source: str, outlet: Outlet, count: Callable[[Outcome], None]
+    ) -> None:
+        self.orders: dict[str, Order] = {}  # by pod uid
+        self.standing = Standing()
+        self._cluster = cluster
+        self._source = source
+        self._outlet = outlet
+        self._count = count
+        self._done: set[str] = set()  # pods whose present order needs nothing more
+        self._lines: dict[str, set[str]] = {}
+        self._plans: dict[str, set[str]] = {}
+
+    def take(self, update: Update) -> set[str]:
+        """Returns the pods whose order, or reason to wait, has changed."""
+        changed = {uid for uid, order in update.orders.items() if order != self.orders.get(uid)}
+        for uid in changed:
+            self._replace(uid, update.orders[uid])
+        before, self.standing = self.standing.verdicts, update.standing
+        for line, verdict in self.standing.verdicts.items():
+            if verdict is not before.get(line):
+                changed.update(self._lines.get(line, ()))
+        return changed
+
+    def owed(self, uid: str) -> Order | None:
+        """The pod's order, unless it has been dealt with."""
+        return None if uid in self._done else self.orders.get(uid)
+
+    def victims(self, plan: str) -> Iterable[str]:
+        return sorted(self._plans.get(plan, ()))
+
+    def finish(self, uid: str, order: Order) -> None:
+        """Nothing more is to be done about the order, which may have been replaced meanwhile."""
+        if _same_task(order, self.orders.get(uid)):
+            self._done.add(uid)
+
+    def answer(self, uid: str, order: Order, outcome: Outcome, detail: str = "") -> None:
+        self.finish(uid, order)
+        self._count(outcome)
+        self._outlet.send(
+            OutcomeEvent(
+                source=self._source,
+                time_ms=now_ms(),
+                cluster=self._cluster,
+                uid=uid,
+                decision=order.decision,
+                outcome=outcome,
+                detail=detail,
+            )
+        )
+
+    def _replace(self, uid: str, order: Order | None) -> None:
+        old = self.orders.pop(uid, None)
+        if old is not None:
+            if not _same_task(old, order):
+                self._done.discard(uid)
+            for index, key in self._places(old):
+                index[key].remove(uid)
+                if not index[key]:
+                    del index[key]
+        if order is not None:
+            self.orders[uid] = order
+            for index, key in self._places(order):
+                index.setdefault(key, set()).add(uid)
+
+    def _places(self, order: Order) -> list[tuple[dict[str, set[str]], str]]:
+        if order.state is PodState.PREEMPTED:
+            return [(self._plans, order.plan)]
+        return [(self._lines, order.line)] if order.line else []
+
+
+def _same_task(order: Order, other: Order | None) -> bool:
+    return other is not None and (order.state, order.decision) == (other.state, other.decision)

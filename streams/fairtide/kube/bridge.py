@@ -1,0 +1,186 @@
+"""A bridge: one cluster's objects into a pool, and the pool's orders into the cluster.
+
+    API server -> watch -> mirror -> outlet -> Kafka -> scheduler
+    API server <- hands <- board <- order reader <- Kafka
+
+Each start lists the cluster under a new epoch, so the ledger forgets whatever the list lacks, even
+after a restore from a backup. Of two bridges of one cluster, the one with the later epoch works and
+the other stands by. In the moment that both act, preconditions keep them from doing harm.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from fairtide.formats.metadata import Origin
+from fairtide.kube.api import Api
+from fairtide.kube.board import Board
+from fairtide.kube.credentials import Credentials
+from fairtide.kube.metrics import BridgeMetrics
+from fairtide.kube.orders import OrderReader, Update
+from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.permissions import check_access
+from fairtide.kube.settings import Settings
+from fairtide.kube.term import CLAIM, TICK_SECONDS, Superseded, Term, heartbeat_seconds
+from fairtide.kube.watch import Rewound
+from fairtide.kube.work import logger
+from fairtide.log.contract import Log
+from fairtide.model.errors import FairtideError, InputError
+
+_MISSED_HEARTBEATS = 3  # after which a standby takes over
+_FLUSH_SECONDS = 5
+_STUCK_SECONDS = 60
+
+
+class Bridge:
+    """`open_log` is called twice, since reading and writing each have a thread."""
+
+    def __init__(
+        self, settings: Settings, open_log: Callable[[], Log], metrics: BridgeMetrics
+    ) -> None:
+        self._settings = settings
+        self._open_log = open_log
+        self.metrics = metrics
+        self._term: Term | None = None
+        self._standing_by = False
+        self._epoch = 0
+        self._ticked_at = time.monotonic()
+        metrics.working.set_function(lambda: self._working)
+
+    @property
+    def healthy(self) -> bool:
+        """Whether its event loop runs. An outage elsewhere is no reason to restart it."""
+        return time.monotonic() - self._ticked_at < _STUCK_SECONDS
+
+    @property
+    def ready(self) -> bool:
+        return self._standing_by or self._working
+
+    @property
+    def _working(self) -> bool:
+        term = self._term
+        return term is not None and term.gate.is_set()
+
+    async def run(self) -> None:
+        """Work until cancelled. Raises `FairtideError` for what waiting can't mend."""
+        settings = self._settings
+        self._tick()
+        async with AsyncExitStack() as stack:
+            credentials = Credentials(settings.kubeconfig, settings.context)
+            await credentials.load()
+            self._api = Api(credentials, read_only=settings.dry_run)
+            stack.push_async_callback(self._api.close)
+            await check_access(
+                self._api,
+                node_selector=settings.node_selector,
+                polls_metrics=bool(settings.metrics_interval_s),
+            )
+            self._source = await self._identify()
+            self._outlet = Outlet(self._open_log())
+            stack.callback(self._outlet.close)
+            self.metrics.unsent.set_function(lambda: self._outlet.backlog)
+            self._board = Board(settings.cluster, self._source, self._outlet, self.metrics.count)
+            await self._serve()
+
+    def _tick(self) -> None:
+        self._ticked_at = time.monotonic()
+        asyncio.get_running_loop().call_later(1, self._tick)
+
+    async def _identify(self) -> str:
+        """The events' source. By convention, a cluster is known by the uid of kube-system."""
+        query = {"fieldSelector": "metadata.name=kube-system"}
+        found = (await self._api.get("/api/v1/namespaces", query))["items"]
+        role = "dry-run" if self._settings.dry_run else "bridge"
+        return "/".join((role, *(each["metadata"]["uid"] for each in found)))
+
+    async def _serve(self) -> None:
+        loop, stop = asyncio.get_running_loop(), threading.Event()
+        reader = OrderReader(
+            self._open_log(),
+            self._settings.cluster,
+            lambda update: loop.call_soon_threadsafe(self._take, update),
+        )
+        tasks = [
+            asyncio.create_task(work)
+            for work in (self._work(), asyncio.to_thread(reader.run, stop), self._outlet.run())
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        except BaseExceptionGroup as errors:
+            raise _first_explained(errors) from None
+        finally:
+            stop.set()
+            tasks[0].cancel()
+            with suppress(TimeoutError):  # what is lost here, the next start finds out again
+                await asyncio.wait_for(self._outlet.drain(down_to=0), _FLUSH_SECONDS)
+            tasks[2].cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _take(self, update: Update) -> None:
+        before = self._board.standing
+        changed = self._board.take(update)
+        if self._term:
+            self._term.ledger_changed(changed, before)
+
+    async def _work(self) -> None:
+        while not self._board.standing.current:
+            await asyncio.sleep(TICK_SECONDS / 10)
+        self._refuse_a_taken_name()
+        while True:
+            try:
+                await self._work_one_term()
+            except* Rewound as found:
+                logger.warning("the cluster was restored: %s", _first_explained(found))
+            except* Superseded:
+                await self._stand_by()
+
+    def _refuse_a_taken_name(self) -> None:
+        standing = self._board.standing
+        claim = standing.markers.get(CLAIM)
+        lapse_ms = 1000 * _MISSED_HEARTBEATS * heartbeat_seconds(standing)
+        if claim and claim.source != self._source and now_ms() < claim.time_ms + lapse_ms:
+            same_cluster = claim.source.partition("/")[2] == self._source.partition("/")[2]
+            holder = "a dry run" if claim.source.startswith("dry-run") else "a working bridge"
+            raise InputError(
+                f"the name {claim.cluster!r} is in use in this pool by "
+                f"{holder if same_cluster else 'another cluster'}: choose another "
+                f"{'--pool' if same_cluster else '--cluster'}, or stop that one and wait "
+                f"{lapse_ms / 1000:g} seconds"
+            )
+
+    async def _work_one_term(self) -> None:
+        # The clock covers epochs that are still on their way to the ledger.
+        known = [marker.epoch for marker in self._board.standing.markers.values()]
+        self._epoch = max(now_ms(), 1 + max([self._epoch, *known]))
+        cluster, server = self._settings.cluster, self._api.credentials.server
+        logger.info("listing cluster %s at %s, as epoch %d", cluster, server, self._epoch)
+        origin = Origin(cluster=cluster, epoch=self._epoch, bridged=True, source=self._source)
+        self._term = Term(self._api, self._outlet, self._board, self._settings, origin)
+        try:
+            await self._term.run()
+        finally:
+            self._term = None
+
+    async def _stand_by(self) -> None:
+        logger.info("standing by: a newer bridge has taken over the cluster")
+        self._standing_by = True
+        claim, heard_at = None, 0.0
+        while True:
+            standing = self._board.standing
+            if standing.markers.get(CLAIM) != claim or not standing.current:
+                claim, heard_at = standing.markers.get(CLAIM), time.monotonic()
+            if time.monotonic() - heard_at > _MISSED_HEARTBEATS * heartbeat_seconds(standing):
+                break
+            await asyncio.sleep(TICK_SECONDS)
+        self._standing_by = False
+
+
+def _first_explained(errors: BaseExceptionGroup[BaseException]) -> BaseException:
+    """Task groups wrap errors. One with a message for people is unwrapped."""
+    first: BaseException = errors
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    return first if isinstance(first, FairtideError | Rewound) else errors

@@ -1,0 +1,74 @@
+"""The way out: what is done about each order, for real or in a dry run."""
+
+import asyncio
+
+from fairtide.formats.metadata import Object
+from fairtide.kube.advertiser import Advertiser
+from fairtide.kube.api import Api
+from fairtide.kube.binder import Binder
+from fairtide.kube.board import Board
+from fairtide.kube.evictor import Evictor
+from fairtide.kube.mirror import Mirror
+from fairtide.kube.notices import Notices
+from fairtide.kube.orders import Order, Standing
+from fairtide.kube.pods import OwnPod
+from fairtide.model.events import Outcome
+from fairtide.model.rows import PodState
+
+
+class IdleHands:
+    """A dry run's. It answers that nothing happened, so that the ledger follows the real cluster.
+
+    A placement stays charged until the real scheduler binds the pod, or its deadline passes.
+    """
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def consider(self, pod: OwnPod, order: Order) -> None:
+        if order.state in (PodState.PREEMPTED, PodState.WITHDRAWN):
+            outcome = Outcome.KEPT if pod.node else Outcome.STOPPED
+            self._board.answer(pod.uid, order, outcome, "dry run")
+
+    def see_node(self, name: str, raw: Object | None) -> None:
+        """Nothing is advertised."""
+
+    def see_topology(self, name: str, raw: Object | None) -> None:
+        """Nothing is advertised."""
+
+    def see_standing(self, before: Standing) -> None:
+        """Nothing is advertised."""
+
+    async def run(self) -> None:
+        """Nothing is queued."""
+
+
+class Hands:
+    """Carries orders out, while the gate is open."""
+
+    def __init__(self, api: Api, board: Board, mirror: Mirror, gate: asyncio.Event) -> None:
+        pods = mirror.pods
+        advertiser = Advertiser(api, board, mirror.topology_path, gate)
+        notices = Notices(api, board, pods, lambda: bool(len(binder.queue)), gate)
+        binder: Binder = Binder(api, board, pods, mirror.nodes, advertiser, notices, gate)
+        evictor = Evictor(api, board, pods, notices, gate)
+        self._actors = (binder, evictor, notices)
+        self._queues = (
+            binder.queue,
+            evictor.queue,
+            advertiser.queue,
+            notices.statuses,
+            notices.events,
+        )
+        self.see_node = advertiser.see_node
+        self.see_topology = advertiser.see_topology
+        self.see_standing = advertiser.see_standing
+
+    def consider(self, pod: OwnPod, order: Order) -> None:
+        for actor in self._actors:
+            actor.consider(pod, order)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for queue in self._queues:
+                tasks.create_task(queue.run())

@@ -1,0 +1,157 @@
+"""The way in: every watch of one epoch, and the markers that say how far they can be trusted."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from fairtide.formats.groups import group_event, namespace_event
+from fairtide.formats.metadata import Object, Origin
+from fairtide.formats.nodes import node_event, topology_event, usage_event
+from fairtide.formats.references import References
+from fairtide.kube import resources
+from fairtide.kube.advertiser import is_marked
+from fairtide.kube.api import Api
+from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.pods import PodTable
+from fairtide.kube.resources import Resource
+from fairtide.kube.settings import Settings
+from fairtide.kube.tables import EventTable, ReferenceTable
+from fairtide.kube.usage import UsagePoller
+from fairtide.kube.watch import Table, Watcher
+from fairtide.model.events import NamedEvent, NodeEvent, ObjectKind, SyncEvent
+from fairtide.model.quantity import BATCH_RESOURCES
+
+
+class Listener(Protocol):
+    """Hears of what the watches see. An object that is gone comes as None."""
+
+    def pod_changed(self, uid: str) -> None: ...
+
+    def node_changed(self, name: str, raw: Object | None) -> None: ...
+
+    def topology_changed(self, name: str, raw: Object | None) -> None: ...
+
+    def health_changed(self) -> None: ...
+
+
+class Mirror:
+    """The cluster as the ledger has been told of it."""
+
+    def __init__(
+        self, api: Api, outlet: Outlet, settings: Settings, origin: Origin, listener: Listener
+    ) -> None:
+        self.markers: dict[ObjectKind, SyncEvent] = {}  # the last sent of each kind
+        self._api = api
+        self._outlet = outlet
+        self._settings = settings
+        self._origin = origin
+        self._listener = listener
+        self._references = References()
+        self._watchers: dict[Resource, Watcher] = {}
+        self.nodes = EventTable("node", outlet, self._node_event, listener.node_changed)
+        self.pods = PodTable(
+            origin, outlet, self._references, settings.adoption, listener.pod_changed
+        )
+
+    @property
+    def healthy(self) -> bool:
+        """Whether nodes and pods have been listed, and are being watched."""
+        return ObjectKind.POD in self.markers and all(
+            self._watchers[each].healthy for each in (resources.NODES, resources.PODS)
+        )
+
+    def topology_path(self) -> str | None:
+        return self._watchers[resources.TOPOLOGIES].path
+
+    def renew(self, kinds: Iterable[ObjectKind]) -> None:
+        """Send the markers again as a heartbeat, each later than the last whatever the clock."""
+        for kind in kinds:
+            if marker := self.markers.get(kind):
+                self.markers[kind] = replace(marker, time_ms=max(now_ms(), marker.time_ms + 1))
+                self._outlet.send(self.markers[kind])
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._tasks:
+            # The namespaces' marker claims the cluster for this epoch, before anything else of it.
+            namespaces = self._events("namespace", namespace_event)
+            await self._sync(ObjectKind.NAMESPACE, {resources.NAMESPACES: namespaces})
+            # With nodes of this epoch and pods of the last, the cluster takes no work. So no pod
+            # is placed, or preempts, on half a list.
+            await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
+            await self._outlet.drain(down_to=0)
+            await self._sync_the_rest()
+            await self._sync(ObjectKind.POD, {resources.PODS: self.pods})
+            self._listener.health_changed()
+            if interval_s := self._settings.metrics_interval_s:
+                poller = UsagePoller(self._api, self._outlet, self._origin)
+                await poller.run(interval_s, self._unmeasured_nodes, self.pods.events.values)
+
+    async def _sync_the_rest(self) -> None:
+        groups: dict[Resource, Table] = {
+            each: self._events("PodGroup", group_event, self._referred("PodGroup").follow)
+            for each in resources.POD_GROUPS
+        }
+        topologies = self._events("topology", topology_event, self._listener.topology_changed)
+        self._usage = EventTable(
+            "NodeMetric", self._outlet, lambda raw: usage_event(raw, self._origin)
+        )
+        volumes: dict[Resource, Table] = {
+            resources.VOLUMES: self._referred("PersistentVolume"),
+            resources.CLAIMS: self._referred("PersistentVolumeClaim"),
+        }
+        await asyncio.gather(
+            self._sync(ObjectKind.GROUP, groups),
+            self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
+            # Usage gets no marker, which would shut out other senders of it. It expires instead.
+            self._start({resources.KOORDINATOR_METRICS: self._usage}),
+            self._start(volumes),
+        )
+
+    async def _start(self, tables: dict[Resource, Table]) -> list[Watcher]:
+        for resource, table in tables.items():
+            selector = self._settings.node_selector if resource is resources.NODES else ""
+            self._watchers[resource] = watcher = Watcher(
+                self._api, self._outlet, resource, table, self._listener.health_changed, selector
+            )
+            self._tasks.create_task(watcher.run())
+        watchers = [self._watchers[resource] for resource in tables]
+        for watcher in watchers:
+            await watcher.settled.wait()
+        return watchers
+
+    async def _sync(self, kind: ObjectKind, tables: dict[Resource, Table]) -> None:
+        versions = [watcher.first_version for watcher in await self._start(tables)]
+        origin = self._origin
+        self.markers[kind] = SyncEvent(
+            source=origin.source,
+            time_ms=now_ms(),
+            cluster=origin.cluster,
+            kind=kind,
+            epoch=origin.epoch,
+            version=min(filter(None, versions), default=1),
+        )
+        self._outlet.send(self.markers[kind])
+
+    def _events(
+        self,
+        kind: str,
+        read: Callable[[Object, Origin, int], NamedEvent],
+        changed: Callable[[str, Object | None], None] = lambda key, raw: None,
+    ) -> Table:
+        return EventTable(kind, self._outlet, lambda raw: read(raw, self._origin, 0), changed)
+
+    def _referred(self, kind: str) -> ReferenceTable:
+        return ReferenceTable(kind, self._references, self.pods.read_again)
+
+    def _node_event(self, raw: Object) -> NodeEvent:
+        event = node_event(raw, self._origin, 0)
+        if is_marked(raw):  # those figures came from the ledger, and are no news to it
+            for name in BATCH_RESOURCES:
+                event.allocatable.pop(name, None)
+                event.capacity.pop(name, None)
+        return event
+
+    def _unmeasured_nodes(self) -> Iterable[str]:
+        return self.nodes.events.keys() - self._usage.events.keys()

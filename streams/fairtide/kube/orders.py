@@ -1,0 +1,170 @@
+"""What the ledger wants of one cluster now.
+
+The bridge keeps a replica of the pool's ledger and reads its orders from that state. So it needs
+no memory of its own, and a decision that has been carried out or overtaken is never acted on.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fairtide.kube.work import Complaint
+from fairtide.ledger import Ledger
+from fairtide.ledger.pods import Pod
+from fairtide.log.contract import Log, Unavailable
+from fairtide.log.rounds import RoundReader, WholeRound, find_round
+from fairtide.log.schemas import own_schema
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision, Figure, Kind
+from fairtide.model.events import ObjectKind, SyncEvent
+from fairtide.model.policy import Policy
+from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.processors.replica import Replica
+
+_NAP_SECONDS = 0.01
+_RETRY_SECONDS = 1.0
+_UNREAD_ROWS = tuple(own_schema(kind).header for kind in (NodeRow, QueueRow, ShareRow))
+
+
+class Order(NamedTuple):
+    """Where one of Fairtide's pods stands, unless it is simply running."""
+
+    state: PodState
+    since_ms: int
+    queue: str
+    node: str = ""  # its name
+    decision: str = ""  # the id that an outcome must name
+    line: str = ""  # waiting: its line's verdict says why
+    preemption: Decision | None = None  # unknown if the log has been trimmed past it
+    needed: bool = True  # preempted: false once no claimant waits for it
+
+    @property
+    def plan(self) -> str:
+        """Shared by the victims that go together or not at all."""
+        return (self.preemption and self.preemption.plan) or self.decision
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The rest of what the ledger says of the cluster, as of one round."""
+
+    policy: Policy = field(default_factory=Policy)
+    markers: dict[ObjectKind, SyncEvent] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)  # by node name
+    verdicts: dict[str, LineRow] = field(default_factory=dict)  # by line
+    current: bool = False  # false while Kafka can't be read
+
+
+class Update(NamedTuple):
+    """The orders that changed, by pod uid, with None for one that has ended."""
+
+    orders: dict[str, Order | None]
+    standing: Standing
+
+
+class OrderReader:
+    """Follows the log. It blocks, so it runs in a thread of its own, which owns the log."""
+
+    def __init__(self, log: Log, cluster: str, deliver: Callable[[Update], object]) -> None:
+        self._log = log
+        self._cluster = cluster
+        self._prefix = f"{cluster}/"
+        self._deliver = deliver
+        self._touched: set[str] | None = None  # pod ids; None means all
+        self._victims: dict[str, Decision | None] = {}  # by pod id
+        self._earlier: dict[int, dict[str, Decision]] = {}  # preemptions, by round and pod id
+        self._verdicts: dict[str, LineRow] = {}
+        self._standing = Standing()
+
+    def run(self, stop: threading.Event) -> None:
+        complain = Complaint("read from Kafka")
+        replica: Replica | None = None
+        with closing(self._log):
+            while not stop.wait(_NAP_SECONDS):
+                try:
+                    replica = replica or Replica(self._log)
+                    if not self._standing.current or replica.reader.has_more():
+                        self._catch_up(replica, stop)
+                except Unavailable as error:
+                    complain(f"{error}; trying again")
+                    self._standing = replace(self._standing, current=False)
+                    self._deliver(Update({}, self._standing))
+                    stop.wait(_RETRY_SECONDS)
+
+    def _catch_up(self, replica: Replica, stop: threading.Event) -> None:
+        for whole in replica.follow():
+            self._note(whole)
+            if stop.is_set():
+                return
+        ledger, cluster = replica.state.ledger, self._cluster
+        orders = self._orders(ledger)
+        self._standing = Standing(
+            ledger.policy,
+            {kind: sync for (at, kind), sync in ledger.versions.syncs.items() if at == cluster},
+            {each.node: each for each in ledger.nodes.figures.values() if each.cluster == cluster},
+            dict(self._verdicts),
+            current=True,
+        )
+        self._deliver(Update(orders, self._standing))
+
+    def _note(self, whole: WholeRound) -> None:
+        if whole.record.refresh:
+            self._verdicts.clear()
+        wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
+        for row in whole.codec.decode_all(wanted, Row):
+            if isinstance(row, PodRow) and self._touched is not None:
+                self._touched.add(row.id)
+            elif isinstance(row, LineRow):
+                self._verdicts[row.id] = row
+                if row.deleted:
+                    del self._verdicts[row.id]
+        if whole.record.report.pods_preempted:
+            self._victims.update(self._preemptions(whole))
+
+    def _preemptions(self, whole: WholeRound) -> Iterable[tuple[str, Decision]]:
+        for each in (change for change in whole.changes() if isinstance(change, Decision)):
+            if each.kind is Kind.PREEMPTED and each.pod_id.startswith(self._prefix):
+                yield each.pod_id, each
+
+    def _orders(self, ledger: Ledger) -> dict[str, Order | None]:
+        pods = ledger.pods.by_id
+        # A victim isn't touched when its claimant gives up, so all are looked at each time.
+        ids = list(pods) if self._touched is None else [*self._touched, *self._victims]
+        orders = {}
+        for id_ in ids:
+            if id_.startswith(self._prefix):
+                pod = pods.get(id_)
+                if pod is None or pod.state is not PodState.PREEMPTED:
+                    self._victims.pop(id_, None)
+                orders[id_.removeprefix(self._prefix)] = self._order(pod) if pod else None
+        self._touched = set()
+        self._earlier.clear()
+        return orders
+
+    def _order(self, pod: Pod) -> Order | None:
+        if pod.queue is None or pod.state is PodState.RUNNING:
+            return None
+        heading = (pod.state, pod.since_ms, pod.event.queue)
+        if pod.node is None:
+            return Order(*heading, line=pod.line.id if pod.line else "")
+        if pod.state is not PodState.PREEMPTED:
+            return Order(*heading, pod.node.name, pod.ending or pod.placement)
+        if pod.id not in self._victims:
+            self._victims[pod.id] = self._look_up(pod)
+        preemption = self._victims[pod.id]
+        needed = bool(pod.claimants) or (preemption is not None and preemption.claimant is None)
+        return Order(*heading, pod.node.name, pod.ending, preemption=preemption, needed=needed)
+
+    def _look_up(self, pod: Pod) -> Decision | None:
+        """Find a preemption from before the snapshot that the replica started with."""
+        assert pod.memory is not None
+        number = pod.memory.round
+        if number not in self._earlier:
+            start = find_round(self._log, number)
+            with closing(RoundReader(self._log, start, parts=[Topic.DECISIONS])) as reader:
+                whole = next(reader.read(), None)
+            held = whole is not None and whole.record.number == number
+            self._earlier[number] = dict(self._preemptions(whole)) if whole and held else {}
+        return self._earlier[number].get(pod.id)

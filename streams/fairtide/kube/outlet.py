@@ -1,0 +1,92 @@
+"""Events on their way to Kafka: in order, in batches, and none dropped."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from fairtide.kube.work import Complaint, backoff_seconds
+from fairtide.log.codec import Codec, encode
+from fairtide.log.contract import Log, Message, Unavailable
+from fairtide.log.schemas import INPUT_TYPES
+from fairtide.log.topics import Topic
+from fairtide.model.events import Event, PodEvent, topic_of
+from fairtide.model.limits import MAX_EVENT_BYTES
+from fairtide.model.reasons import Wait
+from fairtide.model.shape import Blocker, Shape
+
+# The scheduler never reads a node without the pods that were written before it.
+_ORDER = (Topic.PODS, Topic.NODES, Topic.USAGE)
+# Each batch costs the scheduler a round, so a busy bridge gathers for this long.
+_BATCH_SECONDS = 0.1
+_MAX_BACKLOG = 50_000
+_TOO_LARGE = Blocker(Wait.UNSUPPORTED, f"its constraints take over {MAX_EVENT_BYTES:,} bytes")
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Outlet:
+    """Owns the log, which only its own thread uses."""
+
+    def __init__(self, log: Log) -> None:
+        self.backlog = 0  # events that aren't durable yet
+        self._log = log
+        self._thread = ThreadPoolExecutor(1, "outlet")
+        self._registered = False
+        self._gathered: dict[str, list[Message]] = {}
+        self._arrived = asyncio.Event()
+        self._written = asyncio.Event()
+        self._complain = Complaint("write to Kafka")
+
+    def send(self, event: Event) -> None:
+        value = encode(event)
+        if len(value) > MAX_EVENT_BYTES and isinstance(event, PodEvent) and event.shape:
+            # It would be rejected, and its room would go uncounted.
+            held = event.shape
+            shape = Shape(requests=held.requests, foreign=held.foreign, blockers=(_TOO_LARGE,))
+            value = encode(replace(event, shape=shape))
+        # The scheduler rejects any other event that is too large, and says why, whatever it holds.
+        self._gathered.setdefault(topic_of(event), []).append(Message(value[: MAX_EVENT_BYTES + 1]))
+        self.backlog += 1
+        self._arrived.set()
+
+    async def drain(self, down_to: int = _MAX_BACKLOG) -> None:
+        """Wait for Kafka. A watch that does so holds its events back in the API server."""
+        while self.backlog > down_to:
+            self._written.clear()
+            await self._written.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            batch, self._gathered = self._gathered, {}
+            for topic in _ORDER:
+                if messages := batch.get(topic):
+                    await self._deliver(topic, messages)
+                    self.backlog -= len(messages)
+            self._written.set()
+            await asyncio.sleep(_BATCH_SECONDS)
+
+    def close(self) -> None:
+        self._thread.submit(self._log.close)
+        self._thread.shutdown()
+
+    async def _deliver(self, topic: Topic, messages: list[Message]) -> None:
+        failures = 0
+        while True:
+            try:
+                return await asyncio.wrap_future(self._thread.submit(self._append, topic, messages))
+            except Unavailable as error:  # some may have landed, and repeating them is harmless
+                self._complain(f"{error}; trying again")
+                await asyncio.sleep(backoff_seconds(failures))
+                failures += 1
+
+    def _append(self, topic: Topic, messages: list[Message]) -> None:
+        if not self._registered:
+            Codec(self._log).register(INPUT_TYPES)
+            self._registered = True
+        self._log.append(topic, messages)

@@ -1,0 +1,93 @@
+"""What the bridge must be allowed, checked once at its start. The chart's role grants just this."""
+
+import asyncio
+from collections.abc import Awaitable
+from http import HTTPStatus
+
+import msgspec
+
+from fairtide.kube.api import Api, ApiError
+from fairtide.kube.resources import NODE_METRICS, POD_METRICS, TOPOLOGIES, WATCHED, Resource
+from fairtide.model.errors import FairtideError, InputError
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_TO_ACT = (
+    ("get", Resource("pods")),
+    ("create", Resource("pods/binding")),
+    ("create", Resource("pods/eviction")),
+    ("patch", Resource("pods/status")),
+    ("patch", Resource("nodes/status")),
+    ("list", Resource("poddisruptionbudgets", "policy")),
+    ("create", Resource("events", "events.k8s.io")),
+)
+
+
+async def check_access(api: Api, *, node_selector: str, polls_metrics: bool) -> None:
+    """Raises one line that names every missing permission, or why the server can't be used."""
+    server, origin = api.credentials.server, api.credentials.origin
+    try:
+        await api.get("/api")
+        missing = await _missing(api, polls_metrics)
+        if missing:
+            raise InputError(f"{origin} lacks permission to {', '.join(missing)}")
+        await api.get("/api/v1/nodes", {"limit": "1", "labelSelector": node_selector})
+    except ApiError as error:
+        if error.status == HTTPStatus.BAD_REQUEST and node_selector:
+            raise InputError(f"--node-selector: {error}") from None
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise InputError(f"{server} doesn't accept the credentials of {origin}") from None
+        raise FairtideError(f"can't use the API server {server}, from {origin}: {error}") from None
+
+
+async def _missing(api: Api, polls_metrics: bool) -> list[str]:
+    checks: list[Awaitable[list[str]]] = [
+        _reading(api, each, ("list", "watch")) for each in WATCHED
+    ]
+    if polls_metrics:
+        checks += [_reading(api, each, ("list",)) for each in (NODE_METRICS, POD_METRICS)]
+    if not api.read_only:
+        checks += [_review(api, verb, resource) for verb, resource in _TO_ACT]
+        checks.append(_review(api, "patch", TOPOLOGIES, if_installed=True))
+    missing = []
+    for result in await asyncio.gather(*checks, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        missing += result
+    return missing
+
+
+async def _installed(api: Api, resource: Resource) -> str | None:
+    try:
+        return await resource.locate(api)
+    except ApiError:  # an add-on that is down must not keep the bridge from starting
+        return None
+
+
+async def _reading(api: Api, resource: Resource, verbs: tuple[str, ...]) -> list[str]:
+    """Found by trying, since a review is a POST, which a dry run may not make."""
+    path = await _installed(api, resource)
+    if path is None:
+        return []
+    missing = []
+    for verb in verbs:
+        try:
+            if verb == "list":
+                await api.get(path, {"limit": "1"})
+            else:
+                async with api.watch(path, {"fieldSelector": "metadata.name=-"}):
+                    pass
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                missing.append(f"{verb} {resource}")
+    return missing
+
+
+async def _review(
+    api: Api, verb: str, resource: Resource, *, if_installed: bool = False
+) -> list[str]:
+    if if_installed and not await _installed(api, resource):
+        return []
+    plural, _, part = resource.plural.partition("/")
+    asked = {"verb": verb, "group": resource.group, "resource": plural, "subresource": part}
+    answer = await api.post(_REVIEWS, {"spec": {"resourceAttributes": asked}})
+    return [] if msgspec.json.decode(answer)["status"]["allowed"] else [f"{verb} {resource}"]

@@ -1,0 +1,180 @@
+"""The cluster's pods: what was last sent of each, and what acting on Fairtide's own needs."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fairtide.formats.metadata import Object, Origin
+from fairtide.formats.pods import SCHEDULER_NAME, pod_event
+from fairtide.formats.references import References
+from fairtide.kube.adoption import Adoption
+from fairtide.kube.outlet import Outlet
+from fairtide.kube.resources import pod_path
+from fairtide.kube.tables import send_state
+from fairtide.kube.work import logger
+from fairtide.model.errors import InputError
+from fairtide.model.events import GangSpec, Phase, PodEvent
+from fairtide.model.reasons import Wait
+from fairtide.model.shape import Blocker, Shape
+
+# Holds a time of the ledger. No bridge binds a placement made at or before it.
+WITHDRAWN_AT = "fairtide.io/withdrawn-at-ms"
+
+_ENDED = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+
+
+class OwnPod(NamedTuple):
+    """One of Fairtide's pods, as the API server showed it."""
+
+    uid: str
+    namespace: str
+    name: str
+    version: str
+    node: str
+    terminating: bool
+    withdrawn_at_ms: int
+    nominated: str
+    reason: str  # of its PodScheduled condition
+    message: str
+    since: str  # when that condition last changed its status
+
+    @classmethod
+    def of(cls, raw: Object) -> "OwnPod":
+        metadata, status = raw["metadata"], raw.get("status", {})
+        conditions = (c for c in status.get("conditions", ()) if c["type"] == "PodScheduled")
+        scheduled: Object = next(conditions, {})
+        withdrawn_at = metadata.get("annotations", {}).get(WITHDRAWN_AT, "")
+        return cls(
+            metadata["uid"],
+            metadata["namespace"],
+            metadata["name"],
+            metadata["resourceVersion"],
+            raw["spec"].get("nodeName", ""),
+            "deletionTimestamp" in metadata,
+            int(withdrawn_at) if withdrawn_at.isdecimal() and len(withdrawn_at) < 19 else 0,
+            status.get("nominatedNodeName", ""),
+            scheduled.get("reason", ""),
+            scheduled.get("message", ""),
+            scheduled.get("lastTransitionTime") or "",
+        )
+
+    @property
+    def path(self) -> str:
+        return pod_path(self.namespace, self.name)
+
+    @property
+    def preconditions(self) -> Object:
+        """In a request's metadata, these make it fail unless the pod is still just this one."""
+        return {"uid": self.uid, "resourceVersion": self.version}
+
+
+class _Referrer(NamedTuple):
+    raw: Object
+    version: int
+    names: tuple[str, ...]
+
+
+class PodTable:
+    """Keyed by uid. `changed` hears of each change to one of Fairtide's pods."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        outlet: Outlet,
+        references: References,
+        adoption: Adoption | None,
+        changed: Callable[[str], None],
+    ) -> None:
+        self.events: dict[str, PodEvent] = {}
+        self.own: dict[str, OwnPod] = {}
+        self._origin = origin
+        self._outlet = outlet
+        self._references = references
+        self._adoption = adoption
+        self._changed = changed
+        self._referrers: dict[str, _Referrer] = {}  # waiting pods that name a claim or a group
+        self._referrers_of: dict[str, set[str]] = {}
+
+    def key(self, raw: Object) -> str:
+        return str(raw["metadata"]["uid"])
+
+    def keys(self) -> Collection[str]:
+        return self.events.keys()
+
+    def put(self, raw: Object, version: int) -> None:
+        if self._adoption:
+            self._adoption.apply(raw)
+        metadata, spec = raw["metadata"], raw["spec"]
+        uid, own = metadata["uid"], spec.get("schedulerName") == SCHEDULER_NAME
+        bound, ended = "nodeName" in spec, raw.get("status", {}).get("phase") in _ENDED
+        # Such pods hold no room and want none from Fairtide. The server binds no deleted pod.
+        if (not own and (ended or not bound)) or (not bound and "deletionTimestamp" in metadata):
+            self.drop(uid, version)
+            return
+        event = self._read(raw, own)
+        if event != self.events.get(uid):
+            self.events[uid] = event
+            send_state(self._outlet, event, version)
+        if own:
+            self._forget_names(uid)
+            if not bound:
+                self._note_names(raw, event, version)
+            self.own[uid] = OwnPod.of(raw)
+            self._changed(uid)
+
+    def drop(self, key: str, version: int) -> None:
+        if event := self.events.pop(key, None):
+            send_state(self._outlet, replace(event, deleted=True), version)
+            self._forget_names(key)
+            self.own.pop(key, None)
+
+    def read_again(self, name: str) -> None:
+        """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""
+        for uid in list(self._referrers_of.get(name, ())):
+            raw, version, _ = self._referrers[uid]
+            self.put(raw, version)
+
+    def _read(self, raw: Object, own: bool) -> PodEvent:
+        try:
+            return replace(pod_event(raw, self._origin, 0, self._references), version=0)
+        except InputError as error:
+            metadata, origin = raw["metadata"], self._origin
+            logger.warning("pod %s/%s: %s", metadata["namespace"], metadata["name"], error)
+            return PodEvent(
+                source=origin.source,
+                time_ms=0,
+                cluster=origin.cluster,
+                epoch=origin.epoch,
+                uid=metadata["uid"],
+                namespace=metadata["namespace"],
+                name=metadata["name"],
+                shape=Shape(
+                    foreign=not own, blockers=(Blocker(Wait.UNSUPPORTED, str(error)[:999]),)
+                ),
+                phase=_ENDED.get(raw.get("status", {}).get("phase"), Phase.PENDING),
+                node=raw["spec"].get("nodeName", ""),
+            )
+
+    def _note_names(self, raw: Object, event: PodEvent, version: int) -> None:
+        if names := tuple({f"{event.namespace}/{name}" for name in _names(raw, event.gang)}):
+            self._referrers[event.uid] = _Referrer(raw, version, names)
+            for name in names:
+                self._referrers_of.setdefault(name, set()).add(event.uid)
+
+    def _forget_names(self, uid: str) -> None:
+        if referrer := self._referrers.pop(uid, None):
+            for name in referrer.names:
+                self._referrers_of[name].remove(uid)
+                if not self._referrers_of[name]:
+                    del self._referrers_of[name]
+
+
+def _names(raw: Object, gang: GangSpec | None) -> Iterator[str]:
+    if gang:
+        yield gang.name
+    for volume in raw["spec"].get("volumes", ()):
+        if claim := volume.get("persistentVolumeClaim"):
+            yield claim["claimName"]
+        elif "ephemeral" in volume:
+            yield f"{raw['metadata']['name']}-{volume['name']}"

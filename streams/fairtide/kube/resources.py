@@ -1,0 +1,52 @@
+"""The kinds of object that the bridge reads, and where a server keeps them."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from fairtide.kube.api import Api, ApiError
+
+
+@dataclass(frozen=True)
+class Resource:
+    """One with a group is optional: a cluster may lack it, or gain it later."""
+
+    plural: str
+    group: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    async def locate(self, api: Api) -> str | None:
+        """The path that lists all its objects, in the server's preferred version, if it has any."""
+        if not self.group:
+            return f"/api/v1/{self.plural}"
+        try:
+            for version in (await api.get(f"/apis/{self.group}"))["versions"]:
+                base = f"/apis/{version['groupVersion']}"
+                if any(each["name"] == self.plural for each in (await api.get(base))["resources"]):
+                    return f"{base}/{self.plural}"
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+        return None
+
+
+NODES = Resource("nodes")
+PODS = Resource("pods")
+NAMESPACES = Resource("namespaces")
+VOLUMES = Resource("persistentvolumes")
+CLAIMS = Resource("persistentvolumeclaims")
+POD_GROUPS = (
+    Resource("podgroups", "scheduling.x-k8s.io"),
+    Resource("podgroups", "scheduling.k8s.io"),
+)
+TOPOLOGIES = Resource("noderesourcetopologies", "topology.node.k8s.io")
+KOORDINATOR_METRICS = Resource("nodemetrics", "slo.koordinator.sh")
+NODE_METRICS = Resource("nodes", "metrics.k8s.io")
+POD_METRICS = Resource("pods", "metrics.k8s.io")
+
+WATCHED = (NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, *POD_GROUPS, TOPOLOGIES, KOORDINATOR_METRICS)
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"

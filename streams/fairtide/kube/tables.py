@@ -1,0 +1,107 @@
+"""The cluster's objects other than pods, as they were last sent."""
+
+from collections.abc import Callable, Collection
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from fairtide.formats.metadata import Object
+from fairtide.formats.references import References
+from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.work import logger
+from fairtide.model.errors import InputError
+from fairtide.model.events import NamedEvent, PodEvent
+
+_EventT = TypeVar("_EventT", bound=NamedEvent)
+
+
+def name_key(raw: Object) -> str:
+    """`namespace/name`, or only the name of an object that has no namespace."""
+    metadata = raw["metadata"]
+    return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+
+
+def send_state(outlet: Outlet, event: NamedEvent | PodEvent, version: int) -> None:
+    """Events are kept with no version or time, so that only what scheduling reads can differ."""
+    outlet.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
+
+
+class EventTable(Generic[_EventT]):
+    """Objects that `read` turns into events. `changed` hears of each, with None once it is gone."""
+
+    def __init__(
+        self,
+        kind: str,
+        outlet: Outlet,
+        read: Callable[[Object], _EventT | None],
+        changed: Callable[[str, Object | None], None] = lambda key, raw: None,
+    ) -> None:
+        self.events: dict[str, _EventT] = {}
+        self._kind = kind
+        self._outlet = outlet
+        self._read = read
+        self._changed = changed
+
+    def key(self, raw: Object) -> str:
+        return name_key(raw)
+
+    def keys(self) -> Collection[str]:
+        return self.events.keys()
+
+    def put(self, raw: Object, version: int) -> None:
+        key = name_key(raw)
+        try:
+            event = self._read(raw)
+        except InputError as error:
+            logger.warning("%s %s is left out: %s", self._kind, key, error)
+            event = None
+        if event is None:
+            self.drop(key, version)
+            return
+        event = replace(event, version=0)
+        if event != self.events.get(key):
+            self.events[key] = event
+            send_state(self._outlet, event, version)
+        self._changed(key, raw)
+
+    def drop(self, key: str, version: int) -> None:
+        if event := self.events.pop(key, None):
+            send_state(self._outlet, replace(event, deleted=True), version)
+            self._changed(key, None)
+
+
+class ReferenceTable:
+    """Objects that shape the events of the pods that name them. `changed` is told that name."""
+
+    def __init__(self, kind: str, references: References, changed: Callable[[str], None]) -> None:
+        self._kind = kind
+        self._references = references
+        self._changed = changed
+        self._known_as: dict[str, str] = {}
+
+    def key(self, raw: Object) -> str:
+        return name_key(raw)
+
+    def keys(self) -> Collection[str]:
+        return self._known_as.keys()
+
+    def put(self, raw: Object, version: int) -> None:
+        self.follow(name_key(raw), raw)
+
+    def drop(self, key: str, version: int) -> None:
+        self.follow(key, None)
+
+    def follow(self, key: str, raw: Object | None) -> None:
+        namespace, _, name = key.rpartition("/")
+        self._references.remove(self._kind, namespace, name)
+        names = {self._known_as.pop(key, key)}
+        if raw is not None:
+            try:
+                self._references.add(self._kind, raw)
+            except InputError as error:
+                logger.warning("%s %s is left out: %s", self._kind, key, error)
+            claim = raw.get("spec", {}).get("claimRef", {})  # pods know a volume by its claim
+            self._known_as[key] = name_key({"metadata": claim}) if "name" in claim else key
+            names.add(self._known_as[key])
+        for each in names:
+            self._changed(each)

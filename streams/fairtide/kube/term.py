@@ -1,0 +1,108 @@
+"""One epoch of a bridge's work: from its first list until another bridge or a restore ends it."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from fairtide.formats.metadata import Object, Origin
+from fairtide.kube.api import Api
+from fairtide.kube.board import Board
+from fairtide.kube.hands import Hands, IdleHands
+from fairtide.kube.mirror import Mirror
+from fairtide.kube.orders import Standing
+from fairtide.kube.outlet import Outlet
+from fairtide.kube.settings import Settings
+from fairtide.kube.work import logger
+from fairtide.ledger.versions import version_of
+from fairtide.model.events import ObjectKind, SyncEvent
+
+CLAIM = ObjectKind.NAMESPACE  # the marker by which a bridge holds its cluster
+TICK_SECONDS = 0.1
+
+_VOUCHED = (ObjectKind.NODE, ObjectKind.POD)
+_HEARTBEATS_BEFORE_SILENCE = 8
+_MAX_HEARTBEAT_SECONDS = 15.0
+
+
+class Superseded(Exception):  # noqa: N818
+    """Another bridge has claimed the cluster since this one did."""
+
+
+def heartbeat_seconds(standing: Standing) -> float:
+    silence_s = standing.policy.events.cluster_silent_after_seconds
+    return min(silence_s / _HEARTBEATS_BEFORE_SILENCE, _MAX_HEARTBEAT_SECONDS)
+
+
+class Term:
+    """It acts only while its watches are healthy and the ledger has folded all that they listed.
+
+    Until then an order may rest on a node that has filled up meanwhile, and be about to be
+    withdrawn.
+    """
+
+    def __init__(
+        self, api: Api, outlet: Outlet, board: Board, settings: Settings, origin: Origin
+    ) -> None:
+        self.gate = asyncio.Event()
+        self._board = board
+        self._mirror = Mirror(api, outlet, settings, origin, self)
+        self._hands = (
+            IdleHands(board) if settings.dry_run else Hands(api, board, self._mirror, self.gate)
+        )
+        self._awaited: list[SyncEvent] = []  # the first markers since the watches became healthy
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._mirror.run())
+            tasks.create_task(self._hands.run())
+            await self._beat()
+
+    def ledger_changed(self, uids: Iterable[str], before: Standing) -> None:
+        self._review_gate()
+        self._hands.see_standing(before)
+        for uid in uids:
+            self.pod_changed(uid)
+
+    def pod_changed(self, uid: str) -> None:
+        if (order := self._board.owed(uid)) and (pod := self._mirror.pods.own.get(uid)):
+            self._hands.consider(pod, order)
+
+    def node_changed(self, name: str, raw: Object | None) -> None:
+        self._hands.see_node(name, raw)
+
+    def topology_changed(self, name: str, raw: Object | None) -> None:
+        self._hands.see_topology(name, raw)
+
+    def health_changed(self) -> None:
+        if not self._mirror.healthy:
+            self._awaited = []
+        elif not self._awaited:
+            self._mirror.renew(_VOUCHED)
+            self._awaited = [self._mirror.markers[kind] for kind in _VOUCHED]
+        self._review_gate()
+
+    def _review_gate(self) -> None:
+        standing = self._board.standing
+        sure = standing.current and bool(self._awaited) and not self._is_superseded()
+        sure = sure and all(_covers(standing.markers.get(own.kind), own) for own in self._awaited)
+        if sure and not self.gate.is_set():
+            counts = len(self._mirror.nodes.events), len(self._mirror.pods.events)
+            logger.info("in step with the cluster and the ledger: %d nodes, %d pods", *counts)
+        (self.gate.set if sure else self.gate.clear)()
+
+    def _is_superseded(self) -> bool:
+        own, latest = self._mirror.markers.get(CLAIM), self._board.standing.markers.get(CLAIM)
+        return own is not None and latest is not None and version_of(latest) > version_of(own)
+
+    async def _beat(self) -> None:
+        beaten_at = time.monotonic()
+        while not self._is_superseded():
+            await asyncio.sleep(TICK_SECONDS)
+            if time.monotonic() - beaten_at >= heartbeat_seconds(self._board.standing):
+                beaten_at = time.monotonic()
+                self._mirror.renew((CLAIM, *_VOUCHED) if self._mirror.healthy else (CLAIM,))
+        raise Superseded
+
+
+def _covers(folded: SyncEvent | None, sent: SyncEvent) -> bool:
+    return folded is not None and folded.epoch == sent.epoch and folded.time_ms >= sent.time_ms
