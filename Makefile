@@ -5,6 +5,9 @@ BIN := .build/venv/bin
 RUNTIME := .build/venv/runtime.installed
 DEV := .build/venv/dev.installed
 KAFKA := .build/kafka/installed
+DEPLOY := .build/deploy/installed
+PROMTOOL := $(if $(shell command -v promtool),,.build/promtool/usr/bin/promtool)
+KUBERNETES := .build/kubernetes/installed
 
 # $(call need,PROGRAM,WHAT TO INSTALL)
 need = command -v $(1) >/dev/null || { echo "$(1) is missing. Install $(2)." >&2; exit 1; }
@@ -24,7 +27,7 @@ demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs onl
 	@rm -rf .build/demo
 	@$(BIN)/fairtide demo --dir .build/demo
 
-test: $(DEV) servers ## Run the tests on real Kafka and Redis; ARGS="..." goes to pytest
+test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
 	$(BIN)/pytest $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports
@@ -67,6 +70,32 @@ $(KAFKA): tools/kafka-pom.xml
 		"-DoutputDirectory=$(CURDIR)/.build/kafka" \
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 	@touch $@
+
+$(KUBERNETES): tools/kubernetes-packages.txt
+	@$(call need,micromamba,it to let the tests fetch a Kubernetes control plane from conda-forge)
+	@$(call need,openssl,it (Debian and Homebrew: openssl))
+	@echo "Installing etcd, Kubernetes and Helm into .build/kubernetes"
+	@rm -rf .build/kubernetes
+	@micromamba create --quiet --yes --root-prefix "$(CURDIR)/.build/mamba" \
+		--prefix "$(CURDIR)/.build/kubernetes" --override-channels --channel conda-forge --file $<
+	@touch $@
+
+$(DEPLOY): tools/deploy-packages.txt
+	@$(call need,micromamba,it to let the tests fetch Prometheus and Docker Compose from conda-forge)
+	@echo "Installing Prometheus and Docker Compose into .build/deploy"
+	@rm -rf .build/deploy
+	@micromamba create --quiet --yes --root-prefix "$(CURDIR)/.build/mamba" \
+		--prefix "$(CURDIR)/.build/deploy" --override-channels --channel conda-forge --file $<
+	@touch $@
+
+# conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing starts a server.
+.build/promtool/usr/bin/promtool:
+	@echo "Unpacking promtool into .build/promtool"
+	@rm -rf .build/promtool && mkdir -p .build/promtool && cd .build/promtool \
+		&& { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null \
+		&& dpkg-deb --fsys-tarfile *.deb | tar -x ./usr/bin/promtool && rm *.deb || { \
+		echo "Install promtool (Debian: apt-get update, and try again; Homebrew: prometheus)." >&2; \
+		exit 1; }
 
 redis: $(if $(shell command -v redis-server),,.build/redis/bin/redis-server)
 
