@@ -39,6 +39,24 @@ scheduler:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 4Gi}
 
+# Schedules this cluster's pods that say `schedulerName: fairtide`. docs/kubernetes.md is the guide.
+bridge:
+  enabled: true
+  cluster: main # its name in the pool; each cluster needs its own
+  replicas: 1 # the newest works, and any others stand by
+  managedNodes: "" # a label selector, such as pool=batch; empty means every node
+  metricsIntervalSeconds: 60 # between reads of the metrics API; 0 is never
+  # With only the right to read, treat the present scheduler's pods as Fairtide's.
+  dryRun:
+    enabled: false
+    namespaces: [] # empty means all but kube-system
+    labels: [] # each KEY or KEY=VALUE; a pod needs them all
+    queueLabel: "" # the label that names a pod's queue
+    namespaceQueues: {} # for pods without it, such as {vision: research}; else their namespace
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 4Gi}
+
 views:
   resources:
     requests: {cpu: 500m, memory: 512Mi}

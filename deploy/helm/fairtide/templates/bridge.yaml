@@ -1,0 +1,131 @@
+{{- if .Values.bridge.enabled -}}
+{{- $values := .Values.bridge -}}
+{{- $dryRun := $values.dryRun -}}
+{{- $bridge := dict "root" $ "name" "bridge" "values" $values -}}
+{{- $name := include "fairtide.name" $bridge -}}
+{{- /* Roles are cluster-wide, so releases of one name in two namespaces need different ones. */ -}}
+{{- $role := printf "%s:%s" .Release.Namespace $name -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "fairtide.metadata" $bridge | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $role }}
+  labels:
+    {{- include "fairtide.labels" $bridge | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [slo.koordinator.sh]
+    resources: [nodemetrics]
+    verbs: [list, watch]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+  {{- if float64 $values.metricsIntervalSeconds }}
+  - apiGroups: [metrics.k8s.io]
+    resources: [nodes, pods]
+    verbs: [list]
+  {{- end }}
+  {{- if not $dryRun.enabled }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status, nodes/status]
+    verbs: [patch]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $role }}
+  labels:
+    {{- include "fairtide.labels" $bridge | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fairtide.metadata" $bridge | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $bridge | nindent 6 }}
+  template:
+    metadata:
+      {{- include "fairtide.podMetadata" $bridge | nindent 6 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "fairtide.pod" $bridge | nindent 6 }}
+      containers:
+        - args:
+            - bridge
+            - {{ printf "--cluster=%v" (required "set bridge.cluster" $values.cluster) | quote }}
+            - --http=0.0.0.0:8080
+            - --metrics-interval={{ $values.metricsIntervalSeconds }}
+            {{- with $values.managedNodes }}
+            - {{ printf "--node-selector=%s" . | quote }}
+            {{- end }}
+            {{- if $dryRun.enabled }}
+            - --dry-run
+            {{- range $dryRun.namespaces }}
+            - {{ printf "--adopt-namespace=%v" . | quote }}
+            {{- end }}
+            {{- range $dryRun.labels }}
+            - {{ printf "--adopt-label=%v" . | quote }}
+            {{- end }}
+            {{- with $dryRun.queueLabel }}
+            - {{ printf "--queue-label=%s" . | quote }}
+            {{- end }}
+            {{- range $namespace, $queue := $dryRun.namespaceQueues }}
+            - {{ printf "--namespace-queue=%s=%v" $namespace $queue | quote }}
+            {{- end }}
+            {{- end }}
+          {{- include "fairtide.probes" $bridge | nindent 10 }}
+          {{- include "fairtide.container" $bridge | nindent 10 }}
+---
+{{ include "fairtide.service" $bridge }}
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "fairtide.metadata" $bridge | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" $bridge | nindent 6 }}
+  endpoints:
+    - port: http
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+{{- end }}
+{{- end }}
