@@ -88,6 +88,7 @@ def test_the_demo_preempts_replays_and_prints_commands_that_work(tmp_path):
         assert expected in output
     commands = re.findall(r"^    (\S*fairtide .*)", output, re.MULTILINE)
     assert len(commands) >= 2
+    assert " serve --log " in commands.pop()  # it runs until stopped; tests/web starts it
     for command in commands:
         subprocess.run(command, shell=True, cwd=tmp_path, check=True)
     assert fairtide(tmp_path, "demo", "--dir", "my demo").returncode == 2

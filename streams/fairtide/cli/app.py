@@ -24,6 +24,7 @@ COMMANDS = {
     "rounds": ("rounds:rounds", "Show the latest rounds."),
     "usage": ("usage:usage", "Show what each queue held over time, for chargeback."),
     "explain": ("explain:explain", "Say why a pod waits or was preempted."),
+    "serve": ("serve:serve", "Serve the web page and its API, from a log folder or Redis."),
     "views": ("views:views", "Keep a pool's tables and Redis up to date until stopped."),
     "pause": ("control:pause", "Stop placing and preempting pods, or only preempting."),
     "resume": ("control:resume", "End a pause."),

@@ -58,6 +58,8 @@ def demo(
     _suggest("simulate", nodes=nodes, jobs=jobs, policy=policy, report=report)
     say("  Audit the log, which fails if any record in it is changed:")
     _suggest("replay", log=log)
+    say("  Open the web page, to move through the day and ask why a pod waits:")
+    _suggest("serve", log=log)
 
 
 def _unused_folder() -> Path:

@@ -1,0 +1,39 @@
+"""`fairtide serve`."""
+
+import signal
+from contextlib import ExitStack, closing
+from typing import Annotated
+
+import typer
+
+from fairtide.cli.asking import FolderOption, RedisOption, open_query
+from fairtide.cli.connection import PoolOption, PrefixOption, parse_address
+from fairtide.cli.output import say
+from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.views.log_query import LogQuery
+from fairtide.views.web import Archive, serve_web
+from fairtide.views.web.api import Source
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+
+def serve(
+    folder: FolderOption = None,
+    redis: RedisOption = None,
+    pool: PoolOption = None,
+    http: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to listen. A port alone means loopback."),
+    ] = "127.0.0.1:8080",
+    prefix: PrefixOption = DEFAULT_PREFIX,
+) -> None:
+    """Serve the web page and its read-only API, from a log folder or Redis, until stopped."""
+    host, port = parse_address("--http", http)
+    with ExitStack() as stack:
+        source: Source = stack.enter_context(open_query(redis, pool, prefix, folder, at=""))
+        if folder and isinstance(source, LogQuery):
+            source = stack.enter_context(closing(Archive(folder)))
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # in the server's threads too
+        port = stack.enter_context(serve_web(source, host, port))
+        say(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops)")
+        signal.sigwait(_STOP_SIGNALS)

@@ -1,0 +1,91 @@
+"""A log folder at any of its moments."""
+
+from collections import OrderedDict
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from threading import Lock
+
+from msgspec import Struct
+
+from fairtide.log.codec import Codec
+from fairtide.log.folder import FolderLog
+from fairtide.log.rounds import open_envelope
+from fairtide.log.topics import Topic
+from fairtide.views.log_query import LogQuery
+from fairtide.views.query import NotReady
+from fairtide.views.starts import position_after, records_before
+
+_KEPT_MOMENTS = 3  # each may hold a whole ledger
+_MAX_MARKS = 2_000
+
+
+class Mark(Struct, frozen=True, kw_only=True):
+    """A round on the timeline."""
+
+    round: int
+    time_ms: int
+    waiting: int  # pods
+
+
+class Timeline(Struct, frozen=True, kw_only=True):
+    """A log's first and last rounds, and evenly spaced ones between."""
+
+    marks: tuple[Mark, ...]
+    busiest: int  # the round of the latest mark with the most waiting pods
+
+
+class Archive:
+    """The folder may still grow. Each moment reads it apart, so a slow answer delays no other."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._log = FolderLog(folder)
+        self._lock = Lock()
+        self._latest: tuple[int, LogQuery] | None = None
+        self._earlier: OrderedDict[int, LogQuery] = OrderedDict()
+        self._timeline: tuple[int, Timeline] | None = None
+
+    def close(self) -> None:
+        self._log.close()
+
+    def at(self, moment: str) -> LogQuery:
+        """After a round, by number or time; after the last, if empty."""
+        with self._lock:
+            end = self._log.span(Topic.ROUNDS).end
+            if not moment:
+                if self._latest is None or self._latest[0] != end:
+                    self._latest = end, LogQuery(FolderLog(self._folder))
+                return self._latest[1]
+            position = position_after(self._log, moment)
+            if position not in self._earlier:
+                self._earlier[position] = LogQuery(FolderLog(self._folder), moment)
+            self._earlier.move_to_end(position)
+            if len(self._earlier) > _KEPT_MOMENTS:
+                self._earlier.popitem(last=False)
+            return self._earlier[position]
+
+    def timeline(self) -> Timeline:
+        with self._lock:
+            end = self._log.span(Topic.ROUNDS).end
+            if self._timeline is None or self._timeline[0] != end:
+                self._timeline = end, self._read_timeline(end)
+            return self._timeline[1]
+
+    def _read_timeline(self, end: int) -> Timeline:
+        codec = Codec(self._log)
+        stride = (end - self._log.span(Topic.ROUNDS).start) // _MAX_MARKS + 1
+        with closing(self._log.read(Topic.ROUNDS, None, end)) as messages:
+            sample = islice(messages, 0, None, stride)
+            records = [open_envelope(codec, message.value)[1] for message in sample]
+        if not records:
+            raise NotReady(f"the log of pool {self._log.pool} has no rounds yet")
+        records.append(next(records_before(self._log, end))[2])
+        marks = {
+            each.number: Mark(
+                round=each.number, time_ms=each.time_ms, waiting=each.report.pods_waiting
+            )
+            for each in records
+        }
+        busiest = max(marks.values(), key=lambda mark: (mark.waiting, mark.round))
+        return Timeline(marks=tuple(marks.values()), busiest=busiest.round)

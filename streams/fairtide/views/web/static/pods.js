@@ -1,0 +1,88 @@
+// Finding a pod, and its explanation.
+
+import { Problem, recall } from "./api.js";
+import { h } from "./dom.js";
+import { counted, duration, listed, number, sentence, time } from "./format.js";
+import * as parts from "./parts.js";
+import { here } from "./route.js";
+
+const LISTED = 50;
+const STATES = ["any", "waiting", "running", "preempted", "ended"];
+
+export async function podsView(route) {
+  const state = STATES.includes(route.state) ? route.state : route.text ? "any" : "waiting";
+  const found = await recall("pods", {
+    text: route.text, state: state !== "any" && state, limit: LISTED, at: route.at });
+  const pod = route.pod || (!found.near && found.pods[0]?.id);
+  const explanation = pod ? await recall("explain", { pod, at: route.at }) : null;
+  const states = STATES.map((each) => [each, sentence(each)]);
+  return [
+    h("div.toolbar", h("h1", "Pods"), parts.choice("State", "state", states, state)),
+    h("div.split.pods",
+      h("div", found instanceof Problem ? parts.mistake(found, "text")
+        : matches(found, route.text, state, explanation?.pod?.id)),
+      explanation && h("article.card", { "aria-label": "Explanation" },
+        explanation instanceof Problem ? parts.mistake(explanation, "pod") : explained(explanation))),
+  ];
+}
+
+const badge = (state) => h(`span.tag.${state}`, state);
+// A pool without rounds has changed nothing since its last, so its pods have aged all the same.
+const ageOf = (pod, stamp) => duration(stamp.time_ms + (stamp.age_ms ?? 0) - pod.since_ms);
+
+function matches({ pods, near, more, stamp }, text, state, chosen) {
+  const kind = state === "any" ? "pod" : `${state} pod`;
+  const none = text ? `No ${kind} matches “${text}”.` : `There are no ${kind}s.`;
+  if (!pods.length) return h("p.soft", none);
+  const nameOf = (pod) => (pods.some((other) => other !== pod && other.pod === pod.pod) ? pod.id : pod.pod);
+  const rows = pods.map((pod) => [
+    h("a.name", { href: here({ pod: nameOf(pod) }), "aria-current": pod.id === chosen && "true", title: pod.pod }, pod.pod),
+    h("span.name", { title: pod.queue }, pod.queue), badge(pod.state), ageOf(pod, stamp),
+  ]);
+  return [
+    h("p.soft", near ? `${none} These have names like it.`
+      : more ? `${number(pods.length)} of many. Search by name to narrow them.` : counted(pods.length, kind)),
+    parts.table("Pods", ["Pod", "Queue", "State", "#For"], rows),
+  ];
+}
+
+function explained({ stamp, pod, sentence: why, reason, remedy, notes, nodes, setback }) {
+  return [
+    h("div.heading", badge(pod.state), reason && h("code", reason),
+      navigator.clipboard && h("button", { "data-copy": here({ pod: pod.pod }) }, "Copy link")),
+    h("h2.verdict", why),
+    remedy && h("p.remedy", remedy),
+    notes.map((note) => h("p", note)),
+    nodes && excluded(nodes, stamp),
+    h("h3", "The pod"),
+    parts.facts([
+      ["Queue", parts.queueLink(pod.queue)],
+      ["Requests", listed(pod.requests)],
+      ["Priority", pod.state !== "ended" && String(pod.priority)],
+      ["Gang", pod.gang],
+      ["Node", pod.node && parts.nodeLink(pod.node)],
+      [`${sentence(pod.state)} since`, `${time(pod.since_ms)} (${ageOf(pod, stamp)})`],
+      ["Waits for", pod.after.length > 0 && parts.spaced(pod.after.map(parts.podLink))],
+      ["Gave way to", setback?.claimant && parts.podLink(setback.claimant)],
+      ["Id", h("code", pod.id)],
+    ]),
+  ];
+}
+
+function excluded({ round, fitting, excluded: groups }, stamp) {
+  const all = groups.reduce((sum, group) => sum + group.nodes, fitting);
+  const row = (kind, count, text) => [number(count), parts.meter(parts.bar(kind, count / all)), text];
+  const rows = groups.map(({ nodes, sentence: why, detail }) => row(
+    "asked", nodes, [sentence(why), detail && [": ", h("code", detail)]]));
+  return [
+    h("h3", `The ${counted(all, "node")}`, round !== stamp.round && h("span.soft", ` as of round ${number(round)}`)),
+    parts.table("Nodes by reason", ["#Nodes", "Share", "Verdict"],
+      [...rows, row("held", fitting, "Has room for it")]),
+  ];
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.dataset?.copy) return;
+  await navigator.clipboard.writeText(new URL(target.dataset.copy, location.href).href);
+  target.textContent = "Copied";
+});
