@@ -18,7 +18,7 @@ from fairtide.log.topics import qualified_name
 from fairtide.model.errors import InputError
 from fairtide.model.policy import MINUTE_MS
 from fairtide.model.rows import Report
-from fairtide.views.query import NotReady
+from fairtide.views.query import Unreachable
 
 FRAME_INTERVAL_MS = MINUTE_MS
 FRAMES_KEPT = 24 * 60
@@ -90,9 +90,9 @@ class Store:
         try:
             yield
         except redis.AuthenticationError:
-            raise NotReady(f"Redis at {self.where} refused the user name or password") from None
+            raise Unreachable(f"Redis at {self.where} refused the user name or password") from None
         except redis.RedisError as error:
             cause = re.sub(r"^Error -?\d+ .*?\. |^Command # .*: ", "", str(error)).rstrip(".")
             if password := self.client.connection_pool.connection_kwargs.get("password"):
                 cause = cause.replace(password, "[redacted]")
-            raise NotReady(f"can't use Redis at {self.where}: {cause[:200]}") from None
+            raise Unreachable(f"can't use Redis at {self.where}: {cause[:200]}") from None
