@@ -65,7 +65,7 @@ views:
 policyJob:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 4Gi} # it loads the ledger, to list the pods that the policy would preempt
 
 # Needs the Prometheus operator.
 serviceMonitor:

@@ -24,14 +24,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "fairtide.pod" $views | nindent 6 }}
-        # The tables are rebuilt from their changelogs.
-        - name: state
-          emptyDir: {}
       containers:
         - args: [views, "--http=0.0.0.0:8080"]
           {{- include "fairtide.probes" $views | nindent 10 }}
           {{- include "fairtide.container" $views | nindent 10 }}
-            - {name: state, mountPath: /var/lib/fairtide}
 ---
 {{ include "fairtide.service" $views }}
 {{- end }}
