@@ -1,5 +1,6 @@
 """Small events, and real `fairtide` processes, for the tests of the scheduler and the SDK."""
 
+import os
 import re
 import subprocess
 import sys
@@ -61,18 +62,22 @@ def eventually(condition, timeout_s=90):
 
 
 class Run:
-    """A `fairtide run` process, once it leads."""
+    """A `fairtide run` process, once it has said `until`. Keywords are librdkafka properties."""
 
-    def __init__(self, brokers, pool, log_file):
+    def __init__(self, brokers, pool, log_file, *, until="leading", **properties):
         self._log_file = log_file
+        self._until = until
+        variables = {
+            f"FAIRTIDE_KAFKA_{name.upper()}": str(value) for name, value in properties.items()
+        }
         with log_file.open("w") as stderr:
             command = [FAIRTIDE, "run", "--brokers", brokers, "--pool", pool, "--http", "0"]
-            self.process = subprocess.Popen(command, stderr=stderr)
+            self.process = subprocess.Popen(command, stderr=stderr, env=os.environ | variables)
 
     def __enter__(self):
         try:
-            eventually(lambda: "leading" in self.said or self.process.poll() is not None)
-            assert "leading" in self.said, self.said
+            eventually(lambda: self._until in self.said or self.process.poll() is not None)
+            assert self._until in self.said, self.said
         except BaseException:
             self.__exit__()
             raise
@@ -94,6 +99,11 @@ class Run:
                 return answer.status, answer.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, ""
+
+    @property
+    def leads(self):
+        _, text = self.get("/metrics")
+        return set(re.findall(r'^fairtide_leader{pool="(.*)"} 1', text, re.MULTILINE))
 
     def metric(self, name):
         _, text = self.get("/metrics")

@@ -1,6 +1,7 @@
 """`fairtide run`."""
 
 import logging
+import math
 import signal
 import time
 from contextlib import ExitStack, closing
@@ -12,22 +13,28 @@ import typer
 from fairtide.cli.connection import (
     BrokersOption,
     KafkaConfigOption,
-    PoolOption,
     PrefixOption,
-    open_kafka,
     parse_address,
 )
-from fairtide.log.topics import DEFAULT_PREFIX
-from fairtide.processors.metrics import Metrics
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import DEFAULT_PREFIX, check_pool
+from fairtide.model.errors import InputError
+from fairtide.processors.election import Election, Load
+from fairtide.processors.metrics import CYCLE_BUCKETS_S
 from fairtide.processors.probes import serve_probes
-from fairtide.processors.service import Service, logger
+from fairtide.processors.service import Service, logger, serve
 
+_MAX_BUCKETS = 100
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(
     brokers: BrokersOption = None,
-    pool: PoolOption = None,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A pool. For several, repeat it or use commas."),
+    ] = None,
     http: Annotated[
         str | None,
         typer.Option(
@@ -35,27 +42,52 @@ def run(
             help="Serve /metrics, /healthz and /readyz. A port alone means loopback.",
         ),
     ] = None,
+    cycle_buckets: Annotated[
+        str | None,
+        typer.Option(metavar="SECONDS,...", help="Bounds of the histograms of round times."),
+    ] = None,
     prefix: PrefixOption = DEFAULT_PREFIX,
     kafka_config: KafkaConfigOption = None,
 ) -> None:
-    """Schedule a pool until stopped. Creates the topics that it lacks."""
+    """Schedule pools until stopped, creating missing topics. Start several to have standbys."""
+    names = dict.fromkeys(check_pool(name) for each in pool or () for name in _split(each))
+    if not brokers or not names:
+        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
     address = parse_address("--http", http) if http else None
+    buckets_s = _parse_buckets(cycle_buckets) if cycle_buckets else CYCLE_BUCKETS_S
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(
         level="INFO", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
     )
     with ExitStack() as stack:
-        log = stack.enter_context(
-            closing(open_kafka(brokers, pool, prefix, kafka_config, create=True))
-        )
-        metrics = Metrics(log.pool)
-        service = Service(metrics, _stop_on_signal())
+        services, load = [], Load()
+        for name in names:
+            settings = KafkaSettings.load(brokers, name, prefix, kafka_config)
+            log = stack.enter_context(closing(KafkaLog(settings, create=True)))
+            services.append(Service(log, Election(settings, load), buckets_s))
+        stop = _stop_on_signal()
         if address:
-            probes = serve_probes(*address, metrics.registry, lambda: service.ready)
-            port = stack.enter_context(probes)
+            port = stack.enter_context(serve_probes(*address, services))
             logger.info("serving /metrics, /healthz and /readyz on %s:%d", address[0], port)
-        service.run(log)
+        serve(services, stop)
     logger.info("stopped")
+
+
+def _split(names: str) -> list[str]:
+    return names.replace(",", " ").split()
+
+
+def _parse_buckets(text: str) -> tuple[float, ...]:
+    try:
+        bounds = tuple(sorted(set(map(float, _split(text)))))
+    except ValueError:
+        bounds = ()
+    if not 0 < len(bounds) <= _MAX_BUCKETS or not all(0 < bound < math.inf for bound in bounds):
+        raise InputError(
+            f"--cycle-buckets: give 1 to {_MAX_BUCKETS} positive numbers of seconds, "
+            f"such as 0.01,0.1,1,10, not {text[:80]!r}"
+        )
+    return bounds
 
 
 def _stop_on_signal() -> Event:

@@ -130,6 +130,12 @@ def _own_readers() -> dict[bytes, _Reader]:
     }
 
 
+@cache
+def _own_registrations() -> dict[bytes, bytes]:
+    """Spares every reader the fingerprinting of this release's schemas, which is slow."""
+    return {encode(SchemaRecord(each.text)): each.header for each in map(own_schema, ALL_TYPES)}
+
+
 def _foreign_reader(offset: int, text: str) -> _Reader:
     schema = json.loads(text)
     kind = TYPE_OF_NAME.get(schema.get("name", "")) if isinstance(schema, dict) else None
@@ -154,7 +160,8 @@ class Codec:
 
     def refresh(self) -> int:
         """Learn the schemas registered since the last call. Returns `schemas_end`."""
-        if self._log and (span := self._log.span(Topic.SCHEMAS)).end > self.schemas_end:
+        if self._log and self._log.ends([Topic.SCHEMAS])[Topic.SCHEMAS] > self.schemas_end:
+            span = self._log.span(Topic.SCHEMAS)
             start = max(span.start, self.schemas_end)
             for record in self._log.read(Topic.SCHEMAS, start, span.end):
                 self._learn(record.offset, record.value)
@@ -216,6 +223,9 @@ class Codec:
     def _learn(self, offset: int, value: bytes) -> None:
         """The first schema with a fingerprint wins. What isn't a schema registers nothing."""
         if len(value) > MAX_SCHEMA_BYTES or len(self._registered) >= MAX_SCHEMAS:
+            return
+        if own_header := _own_registrations().get(value):
+            self._registered.add(own_header)
             return
         try:
             text = to_parsing_canonical_form(

@@ -177,6 +177,9 @@ class Log(Protocol):
         On Kafka an open transaction holds the end back, and `end - 1` is often not a record.
         """
 
+    def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
+        """The ends of these topics' spans, in one round trip and in no particular order."""
+
     def read(
         self, topic: Topic, start: int | None = None, end: int | None = None
     ) -> Generator[Record, None, None]:

@@ -71,6 +71,13 @@ class KafkaLog:
         # Kafka answers a commit before it has marked the topics.
         return self._span_reaching(topic, self._committed_ends.get(topic, 0))
 
+    def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
+        ends = self._topics.ends(topics)
+        for topic, end in ends.items():
+            if end < self._committed_ends.get(topic, 0):
+                ends[topic] = self.span(topic).end
+        return ends
+
     def read(
         self, topic: Topic, start: int | None = None, end: int | None = None
     ) -> Generator[Record, None, None]:

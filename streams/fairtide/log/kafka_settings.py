@@ -37,6 +37,7 @@ _RESERVED = {
     "default.topic.config",
     "delivery.report.only.error",
     "group.id",
+    "group.instance.id",
     "metadata.broker.list",
     "request.required.acks",
     "test.mock.num.brokers",

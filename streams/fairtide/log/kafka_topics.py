@@ -4,7 +4,7 @@
 # mypy: disable-error-code="attr-defined, no-untyped-call"
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
@@ -77,7 +77,7 @@ class KafkaTopics:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # a peer came first
                     raise self._diagnosis.explain(error.args[0], f"create topic {name}") from None
         for name in missing:
-            self._offset(name, OffsetSpec.earliest())  # waits until the topic is being served
+            self._offsets([name], OffsetSpec.earliest())  # waits until the topic is being served
 
     def check(self) -> None:
         """Refuse topics that could lose history, or that have no single order."""
@@ -87,10 +87,15 @@ class KafkaTopics:
             raise LogError(faults[0] + more)
 
     def span(self, topic: Topic) -> Span:
-        return Span(self._offset(self.require(topic), OffsetSpec.earliest()), self.end(topic))
+        (start,) = self._offsets([self.require(topic)], OffsetSpec.earliest())
+        return Span(start, self.end(topic))
+
+    def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
+        ends = self._offsets(list(map(self.require, topics)), OffsetSpec.latest())
+        return dict(zip(topics, ends, strict=True))
 
     def end(self, topic: Topic, isolation: IsolationLevel = IsolationLevel.READ_COMMITTED) -> int:
-        return self._offset(self.require(topic), OffsetSpec.latest(), isolation)
+        return self._offsets([self.require(topic)], OffsetSpec.latest(), isolation)[0]
 
     def await_end(self, topic: Topic, end: int) -> int:
         """Wait for the transactions before `end` to settle. Returns the committed end by then."""
@@ -111,7 +116,7 @@ class KafkaTopics:
             (answer,) = self._admin.delete_records([partition], request_timeout=timeout_s).values()
             answer.result()
 
-        self._ask("trim", name, delete)
+        self._ask("trim", [name], delete)
 
     def _faults(self, name: str) -> Iterator[str]:
         def describe(timeout_s: float) -> dict[str, str]:
@@ -119,7 +124,7 @@ class KafkaTopics:
             answer = self._admin.describe_configs([resource], request_timeout=timeout_s)[resource]
             return {key: entry.value for key, entry in answer.result().items()}
 
-        config = self._ask("read the settings of", name, describe)
+        config = self._ask("read the settings of", [name], describe)
         cluster = self._metadata(name)
         replicas = len(cluster.topics[name].partitions[0].replicas)
         if replicas == 1 and len(cluster.brokers) >= _REPLICAS:
@@ -149,22 +154,26 @@ class KafkaTopics:
                 raise KafkaException(error)
             return cluster
 
-        return self._ask("use", name, describe)
+        return self._ask("use", [name], describe)
 
-    def _offset(
-        self, name: str, which: OffsetSpec, level: IsolationLevel = IsolationLevel.READ_COMMITTED
-    ) -> int:
-        def look_up(timeout_s: float) -> int:
-            (answer,) = self._admin.list_offsets(
-                {TopicPartition(name, 0): which}, isolation_level=level, request_timeout=timeout_s
-            ).values()
-            return int(answer.result().offset)
+    def _offsets(
+        self,
+        names: list[str],
+        which: OffsetSpec,
+        level: IsolationLevel = IsolationLevel.READ_COMMITTED,
+    ) -> list[int]:
+        def look_up(timeout_s: float) -> list[int]:
+            partitions = {TopicPartition(name, 0): which for name in names}
+            answers = self._admin.list_offsets(
+                partitions, isolation_level=level, request_timeout=timeout_s
+            )
+            return [int(answers[partition].result().offset) for partition in partitions]
 
-        return self._ask("read", name, look_up)
+        return self._ask("read", names, look_up)
 
-    def _ask(self, verb: str, name: str, request: Callable[[float], Answer]) -> Answer:
+    def _ask(self, verb: str, names: list[str], request: Callable[[float], Answer]) -> Answer:
         """Repeat a request through passing failures, for as long as patience lasts."""
-        action = f"{verb} topic {name}"
+        action = f"{verb} topic {' or '.join(names)}"
         deadline = time.monotonic() + PATIENCE_S
         self._admin.poll(0)
         self._diagnosis.heard.clear()  # of earlier outages
@@ -172,7 +181,8 @@ class KafkaTopics:
         while (left_s := deadline - time.monotonic()) > _RETRY_S:
             try:
                 if best:  # the client may remember a leader that has moved, or that there was none
-                    self._admin.list_topics(name, timeout=_REFRESH_S)
+                    for name in names:
+                        self._admin.list_topics(name, timeout=_REFRESH_S)
                 return request(min(_ATTEMPT_S, left_s))
             except KafkaException as error:
                 self._admin.poll(_RETRY_S)

@@ -40,6 +40,9 @@ class LocalLog(ABC):
         check_sizes({topic: messages})
         self._commit({topic: messages})
 
+    def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
+        return {topic: self.span(topic).end for topic in topics}
+
     def follow(self, positions: Mapping[Topic, int]) -> Follower:
         for topic, position in positions.items():
             check_position(topic, position, self.span(topic))

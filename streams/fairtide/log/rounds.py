@@ -146,12 +146,12 @@ class RoundReader:
         self._log = log
         self._parts = parts
         self._from_first = self.position == 0
-        self._readers = {topic: SpanReader(log, topic) for topic in Topic}
+        self.topics = {topic: SpanReader(log, topic) for topic in Topic}
 
     def read(self, end: int | None = None) -> Iterator[WholeRound]:
         """The whole rounds up to a position; by default, all that are committed by now."""
-        end = self._log.span(Topic.ROUNDS).end if end is None else end
-        for message in self._readers[Topic.ROUNDS].read(self.position, end):
+        end = self._log.ends([Topic.ROUNDS])[Topic.ROUNDS] if end is None else end
+        for message in self.topics[Topic.ROUNDS].read(self.position, end):
             whole = self._check(message)
             self.position = message.offset + 1
             if whole:
@@ -160,7 +160,7 @@ class RoundReader:
 
     def has_more(self) -> bool:
         """Whether another record has arrived. Cheap, and doesn't wait."""
-        return self._readers[Topic.ROUNDS].has_records(self.position)
+        return self.topics[Topic.ROUNDS].has_records(self.position)
 
     def inputs(self, record: RoundRecord) -> dict[Topic, list[Record]]:
         """The records that a round read, checked against its counts and digest."""
@@ -168,7 +168,7 @@ class RoundReader:
         with _blaming(record.number):
             for span in record.inputs:
                 topic = Topic(span.topic)
-                inputs[topic] = list(self._readers[topic].read(span.start, span.end))
+                inputs[topic] = list(self.topics[topic].read(span.start, span.end))
                 if (found := len(inputs[topic])) != span.count:
                     raise Damaged(f"it read {span.count} records of {topic}, but {found} are there")
             if input_digest(inputs) != record.input_digest:
@@ -185,7 +185,7 @@ class RoundReader:
             for topic, tally in zip(PARTS, tallies, strict=True):
                 if topic in self._parts:
                     span = envelope.spans.get(topic)
-                    found = self._readers[topic].read(span.start, span.end) if span else ()
+                    found = self.topics[topic].read(span.start, span.end) if span else ()
                     values[topic] = [message.value for message in found]
                     if len(values[topic]) < tally.count:
                         return None
@@ -194,7 +194,7 @@ class RoundReader:
         return WholeRound(offset, envelope, record, values, self.codec)
 
     def close(self) -> None:
-        for reader in self._readers.values():
+        for reader in self.topics.values():
             reader.close()
 
     def _tally(self, topic: Topic, number: int, values: list[bytes]) -> Tally:

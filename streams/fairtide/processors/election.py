@@ -1,45 +1,143 @@
-"""When a process may lead. Fencing makes any answer safe; a good one prevents duels."""
+"""Who leads a pool. Fencing makes any answer safe; a good one prevents duels and shares the work.
 
+A thread for each pool keeps up its membership, so a long round costs nothing. The pool's own
+thread only has to show, now and then, that it isn't hung.
+"""
+
+import logging
 import time
-from contextlib import closing
-from threading import Event
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from threading import Event, Lock, Thread
 
-from fairtide.log.contract import Log
-from fairtide.processors.replica import Replica
-from fairtide.processors.scheduler import wall_clock_ms
+from fairtide.log.kafka_group import Membership
+from fairtide.log.kafka_settings import KafkaSettings
 
-TAKEOVER_S = 10.0
-_LOOK_S = 0.25
+_HUNG_AFTER_MS = 120_000
+_POLL_S = 0.02
+# The load must have been steady for so long before it moves a pool, or is announced anew.
+_STEADY_S = 2.0
+
+logger = logging.getLogger("fairtide")
+
+
+class Load:
+    """The pools that this process leads."""
+
+    def __init__(self) -> None:
+        self.pools: set[str] = set()
+        self._changed_at = time.monotonic()
+        self._lock = Lock()
+
+    @property
+    def steady(self) -> bool:
+        return time.monotonic() - self._changed_at > _STEADY_S
+
+    def note(self, pool: str, *, leads: bool) -> None:
+        if leads != (pool in self.pools):
+            self.pools.symmetric_difference_update({pool})
+            self._changed_at = time.monotonic()
+
+    def shed(self, pool: str, lightest: int) -> bool:
+        """Give up the pool if that evens things out with a standby of that load. One at a time."""
+        with self._lock:
+            if uneven := self.steady and len(self.pools) >= lightest + 2:
+                self.note(pool, leads=False)
+            return uneven
 
 
 class Election:
-    """The newest process leads. A fenced one stands by until work has waited with no round."""
+    """This process's `Seat` in one pool's election."""
 
-    def __init__(self, log: Log, stop: Event) -> None:
-        self.won = True
-        self._log = log
-        self._stop = stop
+    def __init__(self, settings: KafkaSettings, load: Load) -> None:
+        self._settings = settings
+        self._load = load
+        self._terms = count(1)
+        self._term = self._resigned = 0
+        self._membership: Membership | None = None
+        self._asking = Lock()
+        self._failure: Exception | None = None
+        self._ended = Event()
+        self._alive_at: float | None = None
+        self._hung_after_ms = int(settings.properties.get("max.poll.interval.ms", _HUNG_AFTER_MS))
 
-    def lose(self) -> None:
-        self.won = False
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = Thread(target=self._run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._ended.set()
+            thread.join()
 
-    def stand_by(self, replica: Replica) -> None:
-        """Keep the replica warm until this process has won, or is told to stop."""
-        served_at = time.monotonic()
-        while not (self.won or self._stop.is_set()):
-            time.sleep(_LOOK_S)
-            position = replica.reader.position
-            replica.catch_up()
-            if replica.reader.position > position or not self._work_waits(replica):
-                served_at = time.monotonic()
-            self.won = time.monotonic() - served_at > TAKEOVER_S
+    @property
+    def hung(self) -> bool:
+        if self._alive_at is None:
+            return False
+        return (time.monotonic() - self._alive_at) * 1000 > self._hung_after_ms
 
-    def _work_waits(self, replica: Replica) -> bool:
-        last = replica.state.last
-        if last and last.next_deadline_ms is not None and last.next_deadline_ms <= wall_clock_ms():
-            return True
-        for topic, position in replica.state.positions.items():
-            with closing(self._log.read(topic, position)) as records:
-                if next(records, None):
-                    return True
-        return False
+    @property
+    def term(self) -> int:
+        if self._failure:
+            raise self._failure
+        term = self._term
+        return term if term > self._resigned else 0
+
+    def stand(self) -> None:
+        self._alive_at = time.monotonic()
+
+    def sit_out(self) -> None:
+        self._alive_at = None
+
+    def confirm(self) -> bool:
+        with self._asking:
+            roll = self._membership.roll() if self._membership else None
+        return bool(roll and roll.elected)
+
+    def resign(self) -> None:
+        self._resigned = max(self._resigned, self._term)
+
+    @property
+    def _standing(self) -> bool:
+        return self._alive_at is not None and not self.hung and not self._ended.is_set()
+
+    def _run(self) -> None:
+        try:
+            while not self._ended.wait(_POLL_S):
+                if self._standing:
+                    self._attend()
+        except Exception as error:  # noqa: BLE001 (the pool's thread raises it)
+            self._failure = error
+
+    def _attend(self) -> None:
+        """Be a member, until there is a reason to leave."""
+        announced, review_at = len(self._load.pools), 0.0
+        with closing(Membership(self._settings, announced)) as membership:
+            self._membership = membership
+            try:
+                while self._standing and not 0 < self._term <= self._resigned:
+                    membership.poll(_POLL_S)
+                    self._note(elected=membership.elected)
+                    if self._load.steady and time.monotonic() > review_at:
+                        review_at = time.monotonic() + _STEADY_S
+                        if self._should_rejoin(membership, announced):
+                            return
+                if self.hung:
+                    logger.warning("pool %s: stuck, so leaving its election", self._settings.pool)
+            finally:
+                self._note(elected=False)
+                with self._asking:
+                    self._membership = None
+
+    def _note(self, *, elected: bool) -> None:
+        self._term = (self._term or next(self._terms)) if elected else 0
+        self._load.note(self._settings.pool, leads=elected)
+
+    def _should_rejoin(self, membership: Membership, announced: int) -> bool:
+        load = len(self._load.pools)
+        if not membership.elected:
+            return load != announced
+        roll = membership.roll() if load > 1 else None
+        return bool(roll and roll.loads and self._load.shed(self._settings.pool, min(roll.loads)))

@@ -1,22 +1,38 @@
 """`/healthz`, `/readyz` and `/metrics` over HTTP."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
 from fairtide.model.errors import InputError
+from fairtide.processors.service import Service
+
+
+class _AllPools:
+    """The pools' metrics together, since a page may name each family only once."""
+
+    def __init__(self, services: Sequence[Service]) -> None:
+        self._services = services
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for service in self._services:
+            for each in service.metrics.registry.collect():
+                empty = Metric(each.name, each.documentation, each.type, each.unit)
+                families.setdefault(each.name, empty).samples += each.samples
+        return families.values()
 
 
 @contextmanager
-def serve_probes(
-    host: str, port: int, registry: CollectorRegistry, is_ready: Callable[[], bool]
-) -> Iterator[int]:
+def serve_probes(host: str, port: int, services: Sequence[Service]) -> Iterator[int]:
     """Serve in the background, and yield the port."""
+
+    registry = _AllPools(services)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -25,9 +41,11 @@ def serve_probes(
             match self.path.partition("?")[0]:
                 case "/metrics":
                     self._answer(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
-                case "/healthz":  # an outage of Kafka is no reason to restart this process
+                case "/healthz" if all(service.healthy for service in services):
                     self._answer(HTTPStatus.OK, b"ok\n")
-                case "/readyz" if is_ready():
+                case "/healthz":
+                    self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"stuck\n")
+                case "/readyz" if all(service.ready for service in services):
                     self._answer(HTTPStatus.OK, b"ok\n")
                 case "/readyz":
                     self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"recovering\n")

@@ -42,6 +42,7 @@ class Replica:
         self.state = State(Codec(log))
         self.snapshot = SnapshotMark()
         self.reader = RoundReader(log, start, codec=self.state.codec)
+        self.ahead = False  # a leader has put a round in `state` that the log may lack
         self._log = log
         self._unapplied: WholeRound | None = None
 

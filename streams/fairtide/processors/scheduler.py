@@ -7,7 +7,7 @@
     scheduler.next_deadline_ms            # step again by then, even without input
     scheduler.close()
 
-After any `LogError` its ledger may be ahead of the log: close it and make another.
+After any `LogError`, close it and make another. Its replica can serve again unless it is `ahead`.
 """
 
 import time
@@ -36,8 +36,9 @@ def wall_clock_ms() -> int:
 class Scheduler:
     """Making one fences every earlier leader, and recovers from the log.
 
-    A standby passes the `replica` that it has kept warm; the scheduler then owns it. `read_back`
-    checks that each round landed whole. Turn it off only on a local log, which can't tear one.
+    A standby passes the `replica` that it has kept warm, and may follow with it again afterwards.
+    `read_back` checks that each round landed whole. Turn it off only on a local log, which can't
+    tear one.
     """
 
     def __init__(
@@ -51,24 +52,25 @@ class Scheduler:
         min_snapshot_work: int = MIN_SNAPSHOT_WORK,
     ) -> None:
         with ExitStack() as stack:
-            if replica:
-                stack.callback(replica.close)
             self._writer = log.lead()  # first, since only then is the end of the log final
             stack.callback(self._writer.close)
             if replica is None:
                 replica = Replica(log)
                 stack.callback(replica.close)
             replica.catch_up()
-            replica.close()  # lets go of the input topics; its reader reopens what it needs
+            if not read_back:
+                replica.close()  # an idle follower would keep a memory log from forgetting
             replica.state.codec.register()
-            self._intake = Intake(log, replica.state.positions, max_batch_records, MAX_BATCH_BYTES)
-            stack.callback(self._intake.close)
             self._resources = stack.pop_all()
+        positions, readers = replica.state.positions, replica.reader.topics
+        self._intake = Intake(log, readers, positions, max_batch_records, MAX_BATCH_BYTES)
+        self._replica = replica
         self._state, self._snapshot, self._reader = replica.state, replica.snapshot, replica.reader
         self._clock_ms = clock_ms
         self._read_back = read_back
         self._min_snapshot_work = min_snapshot_work
         self._finished = False
+        self._is_new = True
 
     @property
     def ledger(self) -> Ledger:
@@ -109,16 +111,19 @@ class Scheduler:
         if not inputs and self._seconds_to_deadline():
             return None
         state = self._state
+        schemas_end = state.codec.refresh()
+        self._replica.ahead = True
         step = state.step(
             inputs,
             self._clock_ms(),
-            schemas_end=state.codec.refresh(),
+            schemas_end=schemas_end,
             refresh=state.needs_refresh,
             snapshot=self._snapshot_due(),
             decide=complete,
         )
         started_ns = time.perf_counter_ns()
         self._commit(step)
+        self._replica.ahead, self._is_new = not self._read_back, False
         step.timings_us["commit"] = (time.perf_counter_ns() - started_ns) // 1000
         return step
 
@@ -132,6 +137,8 @@ class Scheduler:
         last = self._state.last
         if last is None or last.engine_revision != ENGINE_REVISION:
             return True
+        if self._is_new:  # the pool has waited long enough for this round
+            return False
         return self._snapshot.work_since >= max(self._min_snapshot_work, self._snapshot.records)
 
     def _commit(self, step: Step) -> None:

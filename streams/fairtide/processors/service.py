@@ -1,78 +1,114 @@
-"""Keeping one pool scheduled, through outages and takeovers, until told to stop."""
+"""Keeping pools scheduled, through outages and takeovers, until told to stop."""
 
 import logging
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Event
 
-from fairtide.log.contract import CommitUnknown, Fenced, Log, Unavailable
+from fairtide.log.contract import CommitUnknown, Fenced, Log, LogError, Unavailable
+from fairtide.processors.contender import Contender
 from fairtide.processors.election import Election
-from fairtide.processors.metrics import Metrics
-from fairtide.processors.replica import Replica
-from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.metrics import CYCLE_BUCKETS_S, Metrics
 from fairtide.processors.step import Step
 
 _WAIT_S = 0.1
+_FOLLOW_S = 0.02
 _RETRY_S = 0.5
 _SUMMARY_S = 10.0
 
 logger = logging.getLogger("fairtide")
 
 
+def serve(services: Sequence["Service"], stop: Event) -> None:
+    """Run each pool in a thread. If one fails, the others hand over, and its error is raised."""
+
+    def run(service: Service) -> None:
+        try:
+            service.run(stop)
+        finally:
+            stop.set()
+
+    with ThreadPoolExecutor(len(services)) as threads:
+        list(threads.map(run, services))
+
+
 class Service:
-    def __init__(self, metrics: Metrics, stop: Event) -> None:
-        self.ready = False  # it has recovered, and leads or stands by
-        self._metrics = metrics
-        self._stop = stop
-        self._summary = _Summary()
+    """One pool in one process."""
 
-    def run(self, log: Log) -> None:
-        """Any other `LogError`, such as a record that it can't read, ends this."""
-        election = Election(log, self._stop)
-        while not self._stop.is_set():
-            try:
-                self._serve(log, election)
-            except Fenced as error:
-                logger.warning("%s; standing by", error)
-                election.lose()
-            except (Unavailable, CommitUnknown) as error:
-                logger.warning("%s; recovering from the log", error)
-                time.sleep(_RETRY_S)
+    def __init__(
+        self, log: Log, election: Election, cycle_buckets_s: Sequence[float] = CYCLE_BUCKETS_S
+    ) -> None:
+        self.metrics = Metrics(log, cycle_buckets_s)
+        self._log = log
+        self._election = election
+        self._contender = Contender(log, election)
+        self._summary = _Summary(log.pool)
+        self._role = ""
 
-    def _serve(self, log: Log, election: Election) -> None:
-        # Recovering comes before fencing, so a process that can't read the log deposes nobody.
-        with closing(Replica(log)) as replica:
+    @property
+    def healthy(self) -> bool:
+        """An outage of Kafka is no reason to restart the process, but a hang is."""
+        return not self._election.hung
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has recovered, and leads or stands by."""
+        return self._contender.warm and self.healthy
+
+    def run(self, stop: Event) -> None:
+        """A `LogError` that time won't mend, such as a record that it can't read, ends this."""
+        # The election ends first: a successor needn't wait for the rest to close.
+        with closing(self._log), closing(self._contender), self._election.running():
             try:
-                replica.catch_up()
-                self.ready = not election.won
-                election.stand_by(replica)
-                if not self._stop.is_set():
-                    with closing(Scheduler(log, replica=replica)) as scheduler:
-                        logger.info(
-                            "leading pool %s after round %d", log.pool, scheduler.ledger.round
-                        )
-                        self._lead(scheduler)
+                while not stop.is_set():
+                    stop.wait(self._turn())
             finally:
-                self.ready = False
-                self._metrics.leader.set(0)
+                self.metrics.observe(None)
                 self._summary.flush()
 
-    def _lead(self, scheduler: Scheduler) -> None:
-        self.ready = True
-        self._metrics.leader.set(1)
-        while not self._stop.is_set():
-            if step := scheduler.step(_WAIT_S):
-                self._metrics.observe_round(step)
-                self._summary.add(step)
-            self._metrics.observe_lag(scheduler.lag())
-            if time.monotonic() >= self._summary.due:
-                self._summary.flush()
+    def _turn(self) -> float:
+        """Returns the seconds to rest."""
+        started_s, last_round = time.perf_counter(), self._contender.round
+        try:
+            step = self._contender.turn(_WAIT_S)
+        except (Fenced, Unavailable, CommitUnknown) as error:
+            self.metrics.observe(None)
+            self._announce("recovering")
+            logger.warning("pool %s: %s; recovering from the log", self._log.pool, error)
+            return _RETRY_S
+        except LogError as error:
+            raise LogError(f"pool {self._log.pool}: {error}") from None
+        scheduler = self._contender.scheduler
+        self.metrics.observe(scheduler, step)
+        if scheduler is None:
+            if self._contender.round > last_round:
+                self.metrics.observe_catching_up(time.perf_counter() - started_s)
+            self._announce("standing by")
+            return _FOLLOW_S
+        self._announce("leading")
+        if step:
+            self._summary.add(step)
+        if time.monotonic() >= self._summary.due:
+            self._summary.flush()
+        return 0.0
+
+    def _announce(self, role: str) -> None:
+        if role != self._role:
+            self._role = role
+            self._summary.flush()
+            if role != "recovering":
+                logger.info(
+                    "pool %s: %s after round %d", self._log.pool, role, self._contender.round
+                )
 
 
 class _Summary:
     """At most a line or two every few seconds, however many rounds there are."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool: str) -> None:
+        self._pool = pool
         self.due = 0.0
         self._reset()
 
@@ -88,11 +124,11 @@ class _Summary:
     def flush(self) -> None:
         if not self._number:
             return
-        counts = (self._placed, self._preempted, self._waiting)
-        logger.info("up to round %d: %d placed, %d preempted, %d waiting", self._number, *counts)
+        counts = (self._pool, self._number, self._placed, self._preempted, self._waiting)
+        logger.info("pool %s: up to round %d, %d placed, %d preempted, %d waiting", *counts)
         if self._rejected:
-            last = (self._reject.topic, self._reject.offset, self._reject.cause)
-            logger.warning("%d rejected; the last, %s offset %d: %r", self._rejected, *last)
+            last = (self._rejected, self._reject.topic, self._reject.offset, self._reject.cause)
+            logger.warning("pool %s: %d rejected; the last, %s offset %d: %r", self._pool, *last)
         self.due = time.monotonic() + _SUMMARY_S
         self._reset()
 

@@ -150,6 +150,7 @@ class State:
     def apply(self, whole: WholeRound, inputs: Inputs) -> None:
         """Fold what the round accepted and apply what it decided, without deciding again."""
         record = whole.record
+        changes = whole.changes()  # decoding may ask the log for a schema, and so fail
         rejected = {(reject.topic, reject.offset) for reject in whole.rejects()}
         accepted = {
             topic: [each for each in records if (topic, each.offset) not in rejected]
@@ -163,7 +164,7 @@ class State:
                 f"it accepted offset {first.offset} of {first.topic}, "
                 f"which this release can't: {first.cause}",
             )
-        self.ledger.finish_round(whole.changes())
+        self.ledger.finish_round(changes)
         self.last, self.hash, self._engine = record, whole.hash, None
 
     def _fold(self, number: int, inputs: Inputs, schemas_end: int) -> list[Reject]:

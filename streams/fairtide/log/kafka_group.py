@@ -1,0 +1,109 @@
+"""One membership of a pool's consumer group. Whoever is assigned `rounds` is elected.
+
+Each pool has a group of its own, so one pool's failures and credentials never touch another's. The
+assignor is sticky: it leaves the partition with its owner, and gives a free one to the member
+whose id sorts first. An id starts with the member's load, so that is the least loaded.
+"""
+
+# The admin client has few annotations, and no list of exports.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
+import re
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from fairtide.log.contract import LogError, Unavailable
+from fairtide.log.kafka_client import Diagnosis, close_in_time
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import Topic
+
+_DEFAULTS = {
+    "session.timeout.ms": "6000",  # the least that a stock broker allows
+    "heartbeat.interval.ms": "200",  # a heartbeat's answer is how a standby hears of a vacancy
+}
+_CLIENT_ID = re.compile(r"fairtide-leading-(\d+)")
+_ASK_S = 2.0
+# A broker that is starting answers a group's requests with these, among many others that pass.
+_REFUSALS = {
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_MAX_SIZE_REACHED,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError._FATAL,
+}
+
+
+class Roll(NamedTuple):
+    """The group as its coordinator has it now."""
+
+    elected: bool  # whether this member is
+    loads: list[int]  # of the other members
+
+
+class Membership:
+    """`load` is how many other pools this process leads. It reads no records."""
+
+    def __init__(self, settings: KafkaSettings, load: int) -> None:
+        self.elected = False
+        self._id: str | None = None  # kept, since a call on the consumer would wait for its polls
+        self._group = settings.name("scheduler")
+        self._diagnosis = Diagnosis(settings)
+        config = settings.consumer_config(self._group, _DEFAULTS) | {
+            "client.id": f"fairtide-leading-{load:04}",
+            "group.protocol": "classic",  # in the newer one, brokers set a timeout of 45 s
+            "partition.assignment.strategy": "cooperative-sticky",
+        }
+        self._admin = self._diagnosis.connect(AdminClient, settings.client_config())
+        self._consumer = self._diagnosis.connect(Consumer, config)
+        self._consumer.subscribe(
+            [settings.name(Topic.ROUNDS)], on_assign=self._gain, on_revoke=self._lose
+        )
+
+    def poll(self, timeout_s: float) -> None:
+        """Bring `elected` up to date. Outages are waited out, and only refusals raise."""
+        try:
+            message = self._consumer.poll(timeout_s)
+            error = None if message is None else message.error()
+        except KafkaException as raised:
+            error = raised.args[0]
+        if error and error.code() in _REFUSALS:
+            raise self._refusal(error)
+
+    def roll(self) -> Roll | None:
+        """None in an outage. After a pause, only this shows at once that `elected` is stale."""
+        try:
+            answers = self._admin.describe_consumer_groups([self._group], request_timeout=_ASK_S)
+            members = answers[self._group].result().members
+        except KafkaException as error:
+            if error.args[0].code() in _REFUSALS:
+                raise self._refusal(error.args[0]) from None
+            return None
+        me = self._id
+        elected = any(each.member_id == me and each.assignment.topic_partitions for each in members)
+        names = [_CLIENT_ID.fullmatch(each.client_id) for each in members if each.member_id != me]
+        return Roll(elected, [int(name[1]) for name in names if name])
+
+    def close(self) -> None:
+        """Leave the group, so that the others needn't wait for the session to time out."""
+        close_in_time(self._consumer.close)
+
+    def _gain(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_assign([])
+        self._id = consumer.memberid()
+        self.elected = self.elected or bool(partitions)
+
+    def _lose(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_unassign([])
+        self.elected = self.elected and not partitions
+
+    def _refusal(self, error: KafkaError) -> LogError:
+        explained = self._diagnosis.explain(error, f"join group {self._group}")
+        if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+            return LogError(
+                f"{explained}; set FAIRTIDE_KAFKA_SESSION_TIMEOUT_MS to at least the brokers' "
+                "group.min.session.timeout.ms"
+            )
+        return LogError(str(explained)) if isinstance(explained, Unavailable) else explained
