@@ -28,6 +28,8 @@ demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs onl
 	@$(BIN)/fairtide demo --dir .build/demo
 
 test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
+	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
+		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
 	$(BIN)/pytest $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports
