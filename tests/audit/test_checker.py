@@ -185,7 +185,7 @@ LAWFUL = {
         [placed("a", job=False)],
     ),
     "a member that succeeded counts toward the minimum": (
-        [node(), pod("a", gang=PAIR, phase=Phase.SUCCEEDED), pod("b", gang=PAIR)],
+        [node(), pod("b", gang=PAIR), pod("a", gang=PAIR, phase=Phase.SUCCEEDED)],
         [placed("b")],
     ),
     "a gang loses a member above its minimum": (
@@ -307,6 +307,10 @@ UNLAWFUL = {
     "starts with 1 members, below its minimum of 2 (guarantee 3)": (
         [node(), pod("a", gang=PAIR), pod("b", gang=PAIR)],
         [placed("a")],
+    ),
+    "gang default/g starts with 1 members": (  # the name is used again, so the gang is new
+        [node(), pod("a", gang=PAIR, phase=Phase.SUCCEEDED), pod("b", gang=PAIR)],
+        [placed("b")],
     ),
     "below its minimum of 3": (
         [

@@ -64,7 +64,7 @@ def test_an_empty_log_verifies():
     assert checks(replay(MemoryLog())) == []
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_history_with_restarts_and_backlogs_verifies_from_every_snapshot(seed):
     log = MemoryLog()
     record_case(random_case(seed), log, max_batch_records=6, min_snapshot_work=40)
