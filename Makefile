@@ -24,7 +24,7 @@ help: ## List the targets
 install: $(RUNTIME) ## Install the command as .build/venv/bin/fairtide
 
 demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs only Python 3.11+
-	@rm -rf .build/demo
+	@if [ -e .build/demo ]; then mv .build/demo "$$(mktemp -d .build/demo-earlier.XXXX)"; fi
 	@$(BIN)/fairtide demo --dir .build/demo
 
 test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest

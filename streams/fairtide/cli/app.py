@@ -1,6 +1,7 @@
 """The list of commands, and what they share: environment variables, errors and exit statuses."""
 
 import gc
+import io
 import sys
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -115,6 +116,8 @@ def main() -> None:
     """Run the command line. Bad input exits with status 2, any other explained failure with 1."""
     # A ledger is millions of long-lived objects, which the default thresholds would keep scanning.
     gc.set_threshold(100_000, 20, 20)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fairtide")
     except FairtideError as error:
