@@ -71,5 +71,7 @@ def _log_to_stderr() -> None:
         level="ERROR", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
     )
     logging.getLogger("fairtide").setLevel("INFO")
+    logging.getLogger("fairtide.processors.faust_worker").setLevel("ERROR")  # Faust's own lines
+    logging.getLogger("faust.tables.recovery").setLevel("WARNING")  # its errors are no higher
     # It reports each attempt to reconnect, ten times a second. An outage is reported once anyway.
     logging.getLogger("aiokafka").setLevel("CRITICAL")

@@ -40,7 +40,7 @@ def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
     for each in names:
         spelling = each if separator in name else each.rpartition(separator)[2]
         by_spelling.setdefault(spelling.lower(), []).append(each)
-    close = get_close_matches(name[:MAX_SEARCH_CHARACTERS].lower(), by_spelling, _NEAR_MATCHES)
+    close = get_close_matches(name[:MAX_SEARCH_CHARACTERS].lower(), by_spelling, _NEAR_MATCHES, 0.7)
     return list(dict.fromkeys(n for each in close for n in by_spelling[each]))[:_NEAR_MATCHES]
 
 

@@ -1,6 +1,7 @@
 """`fairtide views`: the Faust processors, and Redis kept in step with them."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -117,6 +118,7 @@ def serve(settings: KafkaSettings, store: Store) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             worker = Worker(settings, GROUP, folder)
             rounds, samples = RoundProcessor(worker, rounds_log, store), Smoother(worker, usage_log)
+            gc.freeze()  # Faust collects garbage once for each table in a rebalance
             logger.info("following pool %s", settings.pool)
             await worker.run(stop, rounds.run, samples.run)
 

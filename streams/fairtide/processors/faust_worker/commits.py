@@ -1,21 +1,28 @@
-"""Faust commits only runs of consecutive offsets, and miscounts the gaps that transactions leave.
+"""Faust commits runs of acknowledged offsets, and miscounts the gaps that transactions leave.
 
-Its commits then advance by one transaction a tick, however many were processed. No gap needs
-counting: all that lies before the oldest message still in hand is done.
+Its commits then advance by one transaction a tick, however many were processed. It also
+acknowledges the messages that it skips in a rebalance. A partition is processed in order, so
+nothing needs counting: the processor says how far it has got, and that is committed.
 """
+
+from typing import Any
 
 from faust.transport.drivers.aiokafka import Consumer
 from faust.types import TP
 
 
-class GaplessConsumer(Consumer):
+class PositionConsumer(Consumer):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.processed: dict[TP, int] = {}  # positions not yet committed
+
+    def committed(self, tp: TP) -> int:
+        return self._committed_offset.get(tp) or 0
+
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         pass
 
     def _new_offset(self, tp: TP) -> int | None:
-        in_hand = [message.offset for message in self._unacked_messages if message.tp == tp]
-        oldest = min(in_hand, default=float("inf"))
-        done = {offset for offset in self._acked[tp] if offset < oldest}
-        self._acked[tp][:] = [offset for offset in self._acked[tp] if offset not in done]
-        self._acked_index[tp].difference_update(done)
-        return max(done) + 1 if done else None
+        self._acked[tp].clear()
+        self._acked_index[tp].clear()
+        return self.processed.pop(tp, None)

@@ -24,7 +24,9 @@ class Table:
         self, app: faust.App, name: str, partitions: int, options: Mapping[str, int]
     ) -> None:
         self._app = app
-        table = app.Table(name, partitions=partitions, options=options)
+        table = app.Table(
+            name, partitions=partitions, key_type=bytes, value_type=bytes, options=options
+        )
         self._store: Any = table.data
         self.changelog = table.changelog_topic.get_topic_name()
 

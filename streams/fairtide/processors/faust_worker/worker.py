@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import faust
 from faust.transport.drivers.aiokafka import Transport
@@ -11,7 +11,7 @@ from faust.types import TP, EventT, StreamT
 
 from fairtide.log.contract import LogError
 from fairtide.log.kafka_settings import MAX_BATCH_BYTES, KafkaSettings
-from fairtide.processors.faust_worker.commits import GaplessConsumer
+from fairtide.processors.faust_worker.commits import PositionConsumer
 from fairtide.processors.faust_worker.credentials import credentials
 from fairtide.processors.faust_worker.isolation import CommittedReader
 from fairtide.processors.faust_worker.table import Table
@@ -25,7 +25,7 @@ _STOP_S = 10.0
 _ROCKSDB = {"write_buffer_size": 4 << 20, "block_cache_size": 8 << 20, "max_open_files": 64}
 
 
-class _Consumer(GaplessConsumer):
+class _Consumer(PositionConsumer):
     def _new_consumer_thread(self) -> CommittedReader:
         return CommittedReader(self, loop=self.loop, beacon=self.beacon)
 
@@ -46,7 +46,7 @@ class Inbox:
         self._app = app
         self._topic = topic
         self._events: list[EventT] = []
-        channel = app.topic(topic, key_serializer="raw", value_serializer="raw")
+        channel = app.topic(topic)
         app.agent(channel, name=topic)(self._collect)
 
     @property
@@ -63,17 +63,26 @@ class Inbox:
         return TP(self._topic, partition) in self._app.assignor.assigned_actives()
 
     def committed(self, partition: int) -> int:
-        consumer: Any = self._app.consumer
-        return consumer._committed_offset.get(TP(self._topic, partition)) or 0
+        return self._consumer.committed(TP(self._topic, partition))
 
     def take(self) -> list[EventT]:
         """None during a rebalance, after which the partitions are read from their commits."""
+        if not self.settled:
+            for event in self._events:
+                event.ack()  # lets the rebalance go on, and commits nothing
+            return []
         events, self._events = self._events, []
-        return events if self.settled else []
+        return [event for event in events if event.message.generation_id == self.generation]
 
     def done(self, events: Iterable[EventT]) -> None:
+        """These, and all before them in their partitions, have had their whole effect."""
         for event in events:
+            self._consumer.processed[event.message.tp] = event.message.offset + 1
             event.ack()
+
+    @property
+    def _consumer(self) -> PositionConsumer:
+        return cast(PositionConsumer, self._app.consumer)
 
     async def _collect(self, stream: StreamT[bytes]) -> None:
         async for event in stream.noack().events():
@@ -101,6 +110,8 @@ class Worker:
             broker_request_timeout=max(30.0, session_s),
             broker_rebalance_timeout=max(30.0, session_s),
             datadir=folder,
+            key_serializer="raw",
+            value_serializer="raw",
             producer_acks=-1,
             producer_linger=0.005,
             producer_max_batch_size=256 << 10,

@@ -1,0 +1,158 @@
+"""A busy pool on any log, and what its views should then hold."""
+
+import os
+import random
+import subprocess
+from collections import Counter
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from fairtide.log.contract import Fenced
+from fairtide.log.rounds import RoundReader
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision, Kind
+from fairtide.model.events import Outcome, OutcomeEvent, PolicyEvent
+from fairtide.model.policy import parse_policy
+from fairtide.model.quantity import parse_amounts, units_per_whole
+from fairtide.processors.scheduler import Scheduler
+from support.pools import FAIRTIDE, end, eventually, job, node, send
+
+START_MS = 1_700_000_000_000  # 2023-11-14T22:13:20Z
+DAY_MS = 86_400_000
+
+
+def policy(**keys):
+    return PolicyEvent(time_ms=1, document=parse_policy(keys).document())
+
+
+def queued(name, queue, cpu="1", priority=0, **fields):
+    return replace(job(name, cpu, priority), queue=queue, **fields)
+
+
+class Cluster:
+    """A real scheduler on a clock of its own. It is also the log that the scheduler leads."""
+
+    def __init__(self, log, seed=0, snapshot_work=200):
+        self.log, self.now_ms = log, START_MS
+        self._random, self._snapshot_work = random.Random(seed), snapshot_work
+        self._jobs, self._stopping, self._mishap = 0, [], None
+        self.scheduler = Scheduler(self, lambda: self.now_ms, min_snapshot_work=snapshot_work)
+
+    def __getattr__(self, name):
+        return getattr(self.log, name)
+
+    def lead(self):
+        writer = self.log.lead()
+        commit = writer.commit
+        writer.commit = lambda batch: (
+            self._mishap(writer, commit, batch) if self._mishap else commit(batch)
+        )
+        return writer
+
+    def round(self, *events, after_ms=1000):
+        self.now_ms += after_ms
+        send(self.log, *events)
+        unread = len(events)
+        while unread > 0:
+            step = eventually(lambda: self.scheduler.step(0.1))
+            unread -= sum(span.count for span in step.record.inputs)
+            self._stopping += [c for c in step.changes if isinstance(c, Decision) and c.pending]
+
+    def churn(self):
+        """A round in which jobs arrive, end and are preempted, and nodes come and go."""
+        pick, pods = self._random, self.scheduler.ledger.pods.by_id
+        events = [
+            OutcomeEvent(time_ms=1, uid=each.uid, decision=each.id, outcome=Outcome.STOPPED)
+            for each in self._stopping
+        ]
+        self._stopping = []
+        events += [end(pods[id_].event.uid) for id_ in sorted(pods) if pick.random() < 0.1]
+        for _ in range(pick.randrange(5)):
+            self._jobs += 1
+            queue = pick.choice(["a", "a.x", "b.y", "b.z", "c"])
+            cpu = pick.choice(["500m", "1", "3"])
+            events.append(queued(f"job-{self._jobs}", queue, cpu, pick.randrange(3)))
+        changed = node(f"node-{pick.randrange(8)}")
+        events.append(replace(changed, deleted=pick.random() < 0.2, cordoned=pick.random() < 0.2))
+        self.round(*events, after_ms=pick.choice([7, 30_000, 3_600_000, DAY_MS // 3]))
+
+    def abort_a_round(self, *events):
+        """All of a round reaches the topics, its record too, and is never committed."""
+
+        def abort(writer, _, batch):
+            writer.stage(batch)
+            raise Fenced("aborted")
+
+        self._fail(abort, events)
+
+    def tear_a_round(self, *events):
+        """A round's record is committed, and its other messages are lost."""
+
+        def tear(writer, _, batch):
+            writer.close()
+            self.log.lead().commit(batch)
+            raise Fenced("torn")
+
+        self._fail(tear, events)
+
+    def _fail(self, mishap, events):
+        self._mishap = mishap
+        try:
+            self.round(*events)
+        except Fenced:
+            self.scheduler.close()
+        else:
+            raise AssertionError("no round was written")
+        self._mishap = None
+        work = self._snapshot_work
+        self.scheduler = Scheduler(self, lambda: self.now_ms, min_snapshot_work=work)
+
+
+def usage_from_decisions(log):
+    """Resource-seconds by day, queue and resource, from placements, preemptions and ends alone."""
+    running, totals = {}, Counter()
+
+    def stop(uid, until_ms):
+        if uid in running:
+            decision, since_ms = running.pop(uid)
+            for day in range(since_ms // DAY_MS, until_ms // DAY_MS + 1):
+                held_ms = min(until_ms, (day + 1) * DAY_MS) - max(since_ms, day * DAY_MS)
+                date = datetime.fromtimestamp(day * 86_400, UTC).date()
+                for name, amount in parse_amounts(decision.requests).items():
+                    totals[date, decision.queue, name] += amount * held_ms
+
+    reader = RoundReader(log)
+    for whole in reader.read():
+        now_ms = whole.record.time_ms
+        for record in reader.inputs(whole.record)[Topic.JOBS]:
+            event = whole.codec.decode(record.value)
+            if getattr(event, "ended", False):
+                stop(event.uid, now_ms)
+        for change in whole.changes():
+            if isinstance(change, Decision):
+                stop(change.uid, now_ms)
+                if change.kind is Kind.PLACED:
+                    running[change.uid] = change, now_ms
+    reader.close()
+    for uid in list(running):
+        stop(uid, now_ms)
+    return {key: total / (1000 * units_per_whole(key[2])) for key, total in (+totals).items()}
+
+
+def flat(usage):
+    return {
+        (day.day, day.queue, name): seconds
+        for day in usage.days
+        for name, seconds in day.resource_seconds.items()
+    }
+
+
+def start_views(brokers, pool, redis_url, folder, *arguments, properties=None):
+    """A `fairtide views` process. It writes to `folder`/views.log, and is soon missed if killed."""
+    properties = {"session.timeout.ms": "1500", **(properties or {})}
+    variables = {f"FAIRTIDE_KAFKA_{k.replace('.', '_').upper()}": v for k, v in properties.items()}
+    command = [FAIRTIDE, "views", "--brokers", brokers, "--pool", pool, "--redis", redis_url]
+    with (folder / "views.log").open("a") as stderr:
+        environment = os.environ | variables | {"TMPDIR": str(folder)}
+        return subprocess.Popen([*command, *arguments], stderr=stderr, env=environment)
