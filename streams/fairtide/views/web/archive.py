@@ -36,15 +36,18 @@ class Timeline(Struct, frozen=True, kw_only=True):
 
 
 class Archive:
-    """The folder may still grow. Each moment reads it apart, so a slow answer delays no other."""
+    """Each moment reads the folder apart, so that a slow answer delays no other moment's.
+
+    What is kept goes by its round's hash, since the log may grow or be replaced.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._log = FolderLog(folder)
         self._lock = Lock()
-        self._latest: tuple[int, LogQuery] | None = None
-        self._earlier: OrderedDict[int, LogQuery] = OrderedDict()
-        self._timeline: tuple[int, Timeline] | None = None
+        self._latest: tuple[str, LogQuery] | None = None
+        self._earlier: OrderedDict[str, LogQuery] = OrderedDict()
+        self._timeline: tuple[str, Timeline] | None = None
 
     def close(self) -> None:
         self._log.close()
@@ -52,25 +55,31 @@ class Archive:
     def at(self, moment: str) -> LogQuery:
         """After a round, by number or time; after the last, if empty."""
         with self._lock:
-            end = self._log.span(Topic.ROUNDS).end
             if not moment:
-                if self._latest is None or self._latest[0] != end:
-                    self._latest = end, LogQuery(FolderLog(self._folder))
+                key = self._hash_before(None)
+                if self._latest is None or self._latest[0] != key:
+                    self._latest = key, LogQuery(FolderLog(self._folder))
                 return self._latest[1]
-            position = position_after(self._log, moment)
-            if position not in self._earlier:
-                self._earlier[position] = LogQuery(FolderLog(self._folder), moment)
-            self._earlier.move_to_end(position)
+            key = self._hash_before(position_after(self._log, moment))
+            if key not in self._earlier:
+                self._earlier[key] = LogQuery(FolderLog(self._folder), moment)
+            self._earlier.move_to_end(key)
             if len(self._earlier) > _KEPT_MOMENTS:
                 self._earlier.popitem(last=False)
-            return self._earlier[position]
+            return self._earlier[key]
 
     def timeline(self) -> Timeline:
         with self._lock:
             end = self._log.span(Topic.ROUNDS).end
-            if self._timeline is None or self._timeline[0] != end:
-                self._timeline = end, self._read_timeline(end)
+            key = self._hash_before(end)
+            if self._timeline is None or self._timeline[0] != key:
+                self._timeline = key, self._read_timeline(end)
             return self._timeline[1]
+
+    def _hash_before(self, position: int | None) -> str:
+        for _, envelope, _ in records_before(self._log, position):
+            return envelope.hash
+        raise NotReady(f"the log of pool {self._log.pool} has no rounds yet")
 
     def _read_timeline(self, end: int) -> Timeline:
         codec = Codec(self._log)
@@ -78,8 +87,6 @@ class Archive:
         with closing(self._log.read(Topic.ROUNDS, None, end)) as messages:
             sample = islice(messages, 0, None, stride)
             records = [open_envelope(codec, message.value)[1] for message in sample]
-        if not records:
-            raise NotReady(f"the log of pool {self._log.pool} has no rounds yet")
         records.append(next(records_before(self._log, end))[2])
         marks = {
             each.number: Mark(

@@ -32,9 +32,6 @@ def describe() -> _Schema:
         question.path: {"get": _operation(question, schemas.pop(question.__name__), result)}
         for question, result in zip(QUESTIONS, references, strict=False)
     }
-    for schema in schemas.values():
-        if "properties" in schema:  # an answer spells out its defaults
-            schema["required"] = list(schema["properties"])
     problems = {status: _response(text, problem) for status, text in _PROBLEMS.items()}
     return {
         "openapi": "3.1.0",

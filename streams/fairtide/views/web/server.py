@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from ipaddress import ip_address
 from threading import Thread
 
@@ -28,15 +29,8 @@ def serve_web(source: Source, host: str, port: int) -> Iterator[int]:
         raise InputError(f"can't serve HTTP on {host}:{port}: {cause}") from None
     with listener:
         address, port = listener.getsockname()[:2]
-
-        def accepts_host(header: str) -> bool:
-            # Another site could reach a loopback server by pointing its own name there.
-            name = _PORT.sub("", header).strip("[]").lower()
-            local = name in {"localhost", host.lower()} or _is_loopback(name)
-            return local or not _is_loopback(address)
-
         settings = uvicorn.Config(
-            make_app(source, accepts_host),
+            make_app(source, partial(accepts_host, listening_as=host, address=address)),
             loop="asyncio",
             ws="none",
             lifespan="off",
@@ -54,6 +48,13 @@ def serve_web(source: Source, host: str, port: int) -> Iterator[int]:
         finally:
             server.should_exit = True
             thread.join(_STOP_S)
+
+
+def accepts_host(header: str, *, listening_as: str, address: str) -> bool:
+    """On loopback only local names, since another site could point its own name there."""
+    name = _PORT.sub("", header).strip("[]").lower()
+    is_local = name in {"localhost", listening_as.lower()} or _is_loopback(name)
+    return is_local or not _is_loopback(address)
 
 
 def _is_loopback(address: str) -> bool:

@@ -16,12 +16,20 @@ const VIEWS = new Map(Object.entries({
 const POLL_MS = 2000;
 const POLL_TIMEOUT_MS = 15_000;
 const ABOUT_LIFE_MS = 15_000;
+const VIEW_LIFE_MS = 10_000; // ages and counts of nodes change between rounds too
 const TRAILING_MS = 15_000;
 const TYPING_MS = 150;
 const MAX_SUMMARISED = 4;
 
-const page = { about: null, redraw };
-let aboutReadMs = 0;
+const page = {
+  about: null,
+  redraw() {
+    drawn = null;
+    redraw();
+  },
+};
+let drawn = null; // the address that the view was drawn for
+let [aboutReadMs, forgotMs] = [0, 0];
 let shown = null; // the stamp on the page, and when it came
 let [drawing, drawAgain, poll] = [false, false, null];
 
@@ -55,15 +63,26 @@ async function draw() {
   if (asked.at === "latest") delete asked.at;
   const overview = await ask("overview", { at: asked.at }, timeline ? undefined : POLL_TIMEOUT_MS);
   const { stamp } = overview;
-  if (stamp.round !== shown?.stamp.round) forget();
-  const view = await (VIEWS.get(asked.view) ?? queuesView)(asked, page);
-  if (location.hash !== address) return;
-  shown = { stamp, receivedMs: Date.now() };
+  const receivedMs = Date.now();
+  const outdated = stamp.round !== shown?.stamp.round || receivedMs - forgotMs > VIEW_LIFE_MS;
+  if (outdated) {
+    forget();
+    forgotMs = receivedMs;
+  }
+  if (outdated || drawn !== address) {
+    drawn = address;
+    const view = await (VIEWS.get(asked.view) ?? queuesView)(asked, page);
+    if (location.hash !== address) {
+      drawn = null;
+      return;
+    }
+    show(byId("view"), view);
+  }
+  shown = { stamp, receivedMs };
   document.title = plain(`${asked.pod ?? format.sentence(asked.view)} · ${stamp.pool} · Fairtide`);
   showStamp();
   showSummary(overview.report);
   if (timeline) showTimeline(timeline, stamp);
-  show(byId("view"), view);
   byId("main").classList.remove("stale");
   show(byId("alert"), stamp.unchecked_ms > TRAILING_MS && h("p",
     `The views haven't heard from the log for ${format.duration(stamp.unchecked_ms)}, so there may be later rounds.`));
@@ -71,6 +90,7 @@ async function draw() {
 
 function showProblem(problem) {
   if (!(problem instanceof Problem)) reportError(problem);
+  drawn = null;
   const kept = shown && ` This page still shows round ${format.number(shown.stamp.round)}.`;
   const next = problem.isMistake
     ? [" ", h("a", { href: here({ at: "latest" }) }, "Go to the latest round")] : " Trying again.";

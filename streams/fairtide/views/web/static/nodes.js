@@ -4,7 +4,7 @@ import { Problem, recall } from "./api.js";
 import { h } from "./dom.js";
 import { amount, amountOf, counted, inOrder, listed, number, percent, resourceName } from "./format.js";
 import * as parts from "./parts.js";
-import { here, slideTo } from "./route.js";
+import { here, slideTo, to } from "./route.js";
 
 const MAX_SQUARES = 10_000;
 const MANY_SQUARES = 600;
@@ -41,7 +41,7 @@ export async function nodesView(route) {
   ];
 }
 
-const taintText = ({ key, value, effect }) => `${key}${value ? `=${value}` : ""}:${effect}`;
+const taintText = ({ key, value, effect = "NoSchedule" }) => `${key}${value ? `=${value}` : ""}:${effect}`;
 const tags = ({ labels, taints }) => [
   ...Object.entries(labels).map(([name, value]) => h("span.tag", `${name}=${value}`)),
   ...taints.map((taint) => h("span.tag.warm", taintText(taint))),
@@ -90,7 +90,7 @@ function detail(node) {
     parts.facts([
       ["Cluster", node.cluster],
       ["New pods", node.schedulable ? "Accepted" : "Not accepted"],
-      ["Held for", node.held_for],
+      ["Held for", node.held_for && h("a", { href: to("pods", { text: node.held_for }) }, node.held_for)],
       ["Pods", Object.entries(node.pods).map(([state, count]) => `${count} ${state}`).join(", ") || "None"],
       ...node.allocated.map(({ priority, resources }) => [`Priority ${priority}`, listed(resources)]),
       ["Other schedulers", listed(node.held_by_others)],

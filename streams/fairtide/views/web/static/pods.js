@@ -13,7 +13,8 @@ export async function podsView(route) {
   const state = STATES.includes(route.state) ? route.state : route.text ? "any" : "waiting";
   const found = await recall("pods", {
     text: route.text, state: state !== "any" && state, limit: LISTED, at: route.at });
-  const pod = route.pod || (!found.near && found.pods[0]?.id);
+  const first = found.near === false && found.pods[0];
+  const pod = route.pod || (first && nameOf(first, found.pods));
   const explanation = pod ? await recall("explain", { pod, at: route.at }) : null;
   const states = STATES.map((each) => [each, sentence(each)]);
   return [
@@ -22,10 +23,12 @@ export async function podsView(route) {
       h("div", found instanceof Problem ? parts.mistake(found, "text")
         : matches(found, route.text, state, explanation?.pod?.id)),
       explanation && h("article.card", { "aria-label": "Explanation" },
-        explanation instanceof Problem ? parts.mistake(explanation, "pod") : explained(explanation))),
+        explanation instanceof Problem ? parts.mistake(explanation, "pod") : explained(explanation, pod))),
   ];
 }
 
+/** What to call a pod in a link: its name, unless another has it too. */
+const nameOf = (pod, pods) => (pods.some((other) => other !== pod && other.pod === pod.pod) ? pod.id : pod.pod);
 const badge = (state) => h(`span.tag.${state}`, state);
 // A pool without rounds has changed nothing since its last, so its pods have aged all the same.
 const ageOf = (pod, stamp) => duration(stamp.time_ms + (stamp.age_ms ?? 0) - pod.since_ms);
@@ -34,9 +37,8 @@ function matches({ pods, near, more, stamp }, text, state, chosen) {
   const kind = state === "any" ? "pod" : `${state} pod`;
   const none = text ? `No ${kind} matches “${text}”.` : `There are no ${kind}s.`;
   if (!pods.length) return h("p.soft", none);
-  const nameOf = (pod) => (pods.some((other) => other !== pod && other.pod === pod.pod) ? pod.id : pod.pod);
   const rows = pods.map((pod) => [
-    h("a.name", { href: here({ pod: nameOf(pod) }), "aria-current": pod.id === chosen && "true", title: pod.pod }, pod.pod),
+    h("a.name", { href: here({ pod: nameOf(pod, pods) }), "aria-current": pod.id === chosen && "true", title: pod.pod }, pod.pod),
     h("span.name", { title: pod.queue }, pod.queue), badge(pod.state), ageOf(pod, stamp),
   ]);
   return [
@@ -46,10 +48,10 @@ function matches({ pods, near, more, stamp }, text, state, chosen) {
   ];
 }
 
-function explained({ stamp, pod, sentence: why, reason, remedy, notes, nodes, setback }) {
+function explained({ stamp, pod, sentence: why, reason, remedy, notes, nodes, setback }, name) {
   return [
     h("div.heading", badge(pod.state), reason && h("code", reason),
-      navigator.clipboard && h("button", { "data-copy": here({ pod: pod.pod }) }, "Copy link")),
+      navigator.clipboard && h("button", { "data-copy": here({ pod: name }) }, "Copy link")),
     h("h2.verdict", why),
     remedy && h("p.remedy", remedy),
     notes.map((note) => h("p", note)),

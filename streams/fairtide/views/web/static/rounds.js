@@ -28,7 +28,7 @@ export async function roundsView(route, page) {
       ...[round.events, report.pods_placed, report.pods_preempted, report.pods_withdrawn].map(orDash),
       round.rejects ? h("strong.bad", number(round.rejects)) : orDash(0),
       orDash(report.pods_waiting),
-      [sentence(endings[report.ended] ?? (report.ended || "–")), round.snapshot && h("span.tag", "snapshot")],
+      [sentence(endings[report.ended] ?? (report.ended || "–")), round.snapshot && [" ", h("span.tag", "snapshot")]],
       h("code", { title: round.hash }, round.hash.slice(0, 8)),
     ];
   });

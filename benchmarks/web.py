@@ -1,0 +1,124 @@
+"""The web page at 5,000 nodes and 100,000 pods, on a real Redis and in headless Chromium.
+
+python benchmarks/web.py
+"""
+
+import re
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tools")]
+
+from fairtide.log.folder import FolderLog  # noqa: E402
+from fairtide.model.events import NodeEvent, PodEvent  # noqa: E402
+from fairtide.model.shape import Shape  # noqa: E402
+from fairtide.processors.scheduler import Scheduler  # noqa: E402
+from servers import Redis  # noqa: E402
+from support.pools import FAIRTIDE, send, settle  # noqa: E402
+from support.web import chromium, fill_redis  # noqa: E402
+
+NODES, PODS, QUEUES, REPEATS = 5_000, 100_000, 100, 5
+VIEWS = {  # each with what is drawn last
+    "queues": ".chart",
+    "nodes": ".squares",
+    "rounds": ".chart",
+    "pods?text=job-99999": ".verdict",
+}
+QUESTIONS = ("overview", "queues", "node-map", "pods?text=job-99999", "explain?pod=job-99999")
+
+
+def write_log(log):
+    room = {"cpu": "64", "memory": "512Gi"}
+    nodes = [NodeEvent(time_ms=1, name=f"node-{n}", allocatable=room) for n in range(NODES)]
+    shapes = [Shape(requests={"cpu": str(1 + n), "memory": f"{4 + n}Gi"}) for n in range(7)]
+    pods = [
+        PodEvent(
+            time_ms=1, uid=f"u{n}", name=f"job-{n}", queue=f"team-{n % QUEUES}", shape=shapes[n % 7]
+        )
+        for n in range(PODS)
+    ]
+    with closing(Scheduler(log, read_back=False)) as scheduler:
+        for events in (nodes, *(pods[start : start + 20_000] for start in range(0, PODS, 20_000))):
+            send(log, *events)
+            settle(scheduler)
+
+
+@contextmanager
+def served(*source):
+    command = [FAIRTIDE, "serve", *source, "--http", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield re.search(r"127\.0\.0\.1:\d+", process.stdout.readline())[0]
+        finally:
+            process.terminate()
+
+
+def children_cpu_s():
+    """Of Redis, the server and the browser together."""
+    total = 0.0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(child.cpu_times()[:4])
+    return total
+
+
+def report(label, action, *arguments):
+    wall_ms, cpu_ms = [], []
+    for _ in range(1 + REPEATS):
+        used_s, started = children_cpu_s(), time.perf_counter()
+        action(*arguments)
+        wall_ms.append((time.perf_counter() - started) * 1000)
+        cpu_ms.append((children_cpu_s() - used_s) * 1000)
+    figures = wall_ms[0], median(wall_ms[1:]), cpu_ms[0], mean(cpu_ms[1:])
+    print(f"{label:34}" + "".join(f"{each:11,.0f}" for each in figures), flush=True)
+
+
+def ask(address, question):
+    with closing(HTTPConnection(address)) as connection:
+        connection.request("GET", f"/api/{question}")
+        reply = connection.getresponse()
+        body = reply.read()
+        assert reply.status == 200, body
+
+
+def load(page, address, view):
+    page.goto("about:blank")
+    page.goto(f"http://{address}/#/{view}")
+    page.wait_for_function(
+        "last => document.querySelector(last)?.offsetHeight", arg=VIEWS[view], timeout=0
+    )
+
+
+def measure(title, address):
+    print(f"\n{title + ', in ms':34}      first      later  first CPU  later CPU")
+    for question in QUESTIONS:
+        report(f"GET /api/{question}", ask, address, question)
+    with chromium() as browser:
+        page = browser.new_page(bypass_csp=True)  # for the function that waits
+        for view in VIEWS:
+            report(f"load #/{view}", load, page, address, view)
+
+
+def main():
+    with TemporaryDirectory() as scratch, Redis(Path(scratch, "redis")) as redis:
+        folder = Path(scratch, "log")
+        with closing(FolderLog.create(folder)) as log:
+            write_log(log)
+            fill_redis(log, redis.url)
+        with served("--redis", redis.url, "--pool", "default") as address:
+            measure("From Redis", address)
+        with served("--log", folder) as address:
+            measure("From a log folder", address)
+
+
+if __name__ == "__main__":
+    main()

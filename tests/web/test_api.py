@@ -1,0 +1,215 @@
+import json
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from fairtide.views.web import Archive, serve_web
+from fairtide.views.web.server import accepts_host
+from support.pools import FAIRTIDE, fairtide
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: object
+    body: object
+
+
+def get(site, path, method="GET", host=None, **parameters):
+    with closing(HTTPConnection(urlsplit(site).netloc, timeout=60)) as connection:
+        target = f"{path}?{urlencode(parameters, doseq=True)}"
+        connection.request(method, target, headers={} if host is None else {"Host": host})
+        reply = connection.getresponse()
+        body = reply.read().decode()
+    is_json = body and reply.headers["Content-Type"] == "application/json"
+    return Reply(reply.status, reply.headers, json.loads(body) if is_json else body)
+
+
+def assert_as_described(description, path, reply):
+    response = description["paths"][path]["get"]["responses"][str(reply.status)]
+    if "$ref" in response:
+        response = description["components"]["responses"][response["$ref"].rpartition("/")[2]]
+    schemas = {
+        name: {**schema, "additionalProperties": False} if "properties" in schema else schema
+        for name, schema in description["components"]["schemas"].items()
+    }
+    schema = response["content"]["application/json"]["schema"] | {
+        "components": {"schemas": schemas}
+    }
+    Draft202012Validator(schema).validate(reply.body)
+
+
+def assert_all_as_described(site, **moment):
+    description = get(site, "/api/openapi.json").body
+    assert len(description["paths"]) == 10
+    for schema in description["components"]["schemas"].values():
+        Draft202012Validator.check_schema(schema)
+    for path, item in description["paths"].items():
+        known = {each["name"] for each in item["get"]["parameters"]}
+        given = {k: v for k, v in {"pod": "train-2", **moment}.items() if k in known}
+        for parameters, status in ((given, 200), ({"colour": "red"}, 400)):
+            reply = get(site, path, **parameters)
+            assert reply.status == status, (path, reply.body)
+            assert_as_described(description, path, reply)
+    for pod, status in (("train-9", 404), ("twin", 409)):
+        reply = get(site, "/api/explain", pod=pod, **moment)
+        assert (reply.status, bool(reply.body["near"])) == (status, True)
+        assert_as_described(description, "/api/explain", reply)
+
+
+def test_a_folders_answers_are_as_described(site):
+    assert_all_as_described(site, at=2)
+
+
+def test_redis_answers_are_as_described(live):
+    live.publish()
+    assert_all_as_described(live.url)
+    assert get(live.url, "/api/about").body["timeline"] is None
+    assert "only the latest round" in get(live.url, "/api/overview", at=1).body["error"]
+
+
+def test_the_description_gives_each_parameters_bounds(site):
+    paths = get(site, "/api/openapi.json").body["paths"]
+    pod, at = paths["/api/explain"]["get"]["parameters"]
+    assert (pod["name"], pod["required"], pod["schema"]["maxLength"]) == ("pod", True, 700)
+    assert (at["name"], at["required"]) == ("at", False)
+    assert paths["/api/rounds"]["get"]["parameters"][0]["schema"]["maximum"] == 1000
+
+
+def test_a_moment_is_a_round_or_a_time(site):
+    def state(**moment):
+        return get(site, "/api/explain", pod="train-2", **moment).body["pod"]["state"]
+
+    assert state(at=2) == state(at="2023-11-14 23:30") == "waiting"
+    assert state(at=3) == state() == "running"
+    assert get(site, "/api/explain", pod="train-2", at=1).status == 404
+
+
+def test_the_timeline_names_the_busiest_round(site):
+    timeline = get(site, "/api/about").body["timeline"]
+    assert [(mark["round"], mark["waiting"]) for mark in timeline["marks"]] == [
+        (1, 0),
+        (2, 5),
+        (3, 0),
+    ]
+    assert timeline["busiest"] == 2
+
+
+def test_history_leaves_out_queues_without_one_unless_all_are(site):
+    (series,) = get(site, "/api/history", queue=["research.vision", "nobody"]).body["series"]
+    assert [point["allocated"]["cpu"] for point in series["points"]] == [4, 4, 3]
+    unknown = get(site, "/api/history", queue="research.visoin")
+    assert (unknown.status, unknown.body["near"][0]) == (404, "research.vision")
+
+
+def test_a_folder_is_followed_as_it_grows_or_is_replaced(tmp_path, make_story):
+    story = make_story(tmp_path / "log")
+    with closing(Archive(story.folder)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+
+        def seen(**moment):
+            queues = get(f"http://127.0.0.1:{port}", "/api/queues", **moment).body
+            return queues["stamp"]["round"], queues["capacity"]["cpu"]
+
+        assert seen() == seen(at=2) == (2, "9")
+        story.finish()
+        assert (seen(), archive.timeline().marks[-1].round) == ((3, "9"), 3)
+        shutil.rmtree(story.folder)
+        make_story(story.folder, "8").finish()
+        assert (seen(), seen(at=2)) == ((3, "17"), (2, "17"))
+
+
+@pytest.mark.parametrize(
+    ("path", "parameters", "cause"),
+    [
+        ("rounds", {"limit": 1001}, "<= 1000"),
+        ("rounds", {"limit": 0}, ">= 1"),
+        ("rounds", {"limit": "9" * 5000}, "limit"),
+        ("rounds", {"limit": [1, 2]}, "twice"),
+        ("pods", {"state": "asleep"}, "asleep"),
+        ("pods", {"text": "x" * 701}, "<= 700"),
+        ("explain", {}, "pod"),
+        ("history", {"queue": ["a"] * 201}, "<= 200"),
+        ("history", {"since_ms": -1}, "since_ms"),
+        ("usage", {"first": "soon"}, "first"),
+        ("overview", {"at": "99"}, "rounds 1 to 3"),
+        ("overview", {"at": "teatime"}, "not a time"),
+        ("overview", {"at": "1999-01-01"}, "the log runs from"),
+    ],
+)
+def test_a_bad_parameter_is_named(site, path, parameters, cause):
+    reply = get(site, f"/api/{path}", **parameters)
+    assert reply.status == 400
+    assert cause in reply.body["error"]
+
+
+def test_names_that_are_not_text_are_only_unknown(site):
+    assert get(site, "/api/explain", pod=b"\xff\x00").status == 404
+    assert get(site, "/api/queues", queue=b"\xed\xa0\x80").status == 404
+
+
+def test_long_requests_and_other_paths_are_refused(site):
+    assert get(site, "/api/pods", text="x" * 17_000).status == 414
+    for path in ("/api/nothing", "/api/pods/", "/static/", "/static/../api.py"):
+        assert get(site, path).status == 404
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "DELETE", "OPTIONS", "HEAD"])
+def test_only_get_is_allowed(site, method):
+    reply = get(site, "/api/overview", method)
+    assert (reply.status, reply.headers["Allow"]) == (405, "GET")
+
+
+def test_on_loopback_other_host_names_are_refused(site):
+    for host in ("localhost", "LOCALHOST:8080", "127.0.0.1:1", "[::1]:8080", "[::1]"):
+        assert get(site, "/api/overview", host=host).status == 200
+    for host in ("other.example", "localhost.other.example:80", "127.0.0.1.other.example", ""):
+        assert get(site, "/api/overview", host=host).status == 403
+
+
+def test_beyond_loopback_any_host_name_is_accepted():
+    assert accepts_host("fairtide.example", listening_as="0.0.0.0", address="0.0.0.0")
+    assert not accepts_host("fairtide.example", listening_as="localhost", address="::1")
+
+
+def test_every_answer_forbids_loading_from_elsewhere(site):
+    for path in ("/", "/static/app.js", "/api/overview", "/api/explain", "/nothing"):
+        headers = get(site, path).headers
+        assert headers["Content-Security-Policy"].startswith("default-src 'none'")
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"
+
+
+def test_only_an_unreachable_redis_makes_it_unready(live):
+    def statuses():
+        return [get(live.url, path).status for path in ("/healthz", "/readyz", "/api/overview")]
+
+    assert statuses() == [200, 200, 503]
+    live.publish()
+    assert statuses() == [200, 200, 200]
+    live.redis.kill()
+    assert statuses() == [200, 503, 503]
+
+
+def test_serve_listens_on_loopback_and_stops_cleanly(story):
+    command = [FAIRTIDE, "serve", "--log", story.folder, "--http", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            site = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
+            assert get(site, "/api/overview", at=2).body["report"]["pods_waiting"] == 5
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
+def test_serve_says_when_its_port_is_taken(story, site):
+    result = fairtide("serve", "--log", story.folder, "--http", urlsplit(site).netloc)
+    assert result.returncode == 2
+    assert "Address already in use" in result.stderr
