@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -57,11 +57,11 @@ def _serve_http(
     stack: ExitStack, address: tuple[str, int], redis: str, settings: KafkaSettings
 ) -> None:
     """Serve in the background until the stack closes."""
-    from prometheus_client import CollectorRegistry
+    from fairtide.views.redis_query import RedisQuery
+    from fairtide.views.web import serve_web
 
-    from fairtide.processors.probes import serve_probes
-
-    port = stack.enter_context(serve_probes(*address, CollectorRegistry(), lambda: True))
+    query = stack.enter_context(closing(RedisQuery(redis, settings.pool, settings.prefix)))
+    port = stack.enter_context(serve_web(query, *address))
     logging.getLogger("fairtide").info("serving on %s:%d", address[0], port)
 
 
