@@ -1,48 +1,158 @@
-"""The scheduler's Prometheus metrics."""
+"""One pool's Prometheus metrics. `docs/metrics.md` lists them.
 
-from collections.abc import Mapping
+    metrics = Metrics(log)                # serve `metrics.registry`
+    metrics.observe(scheduler, step)      # on taking over, and after each step, even a None
+    metrics.observe(None)                 # on stepping down
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+A round is taken in, and a scrape is copied out, under one lock, so a scrape sees whole rounds.
+"""
 
+import logging
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from threading import Lock
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fairtide.log.contract import Log, LogError
 from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision
+from fairtide.model.reasons import Cause
+from fairtide.model.rounds import RoundRecord
+from fairtide.model.rows import Row
+from fairtide.processors.metric_labels import Labels
+from fairtide.processors.metric_series import FAMILIES, series_of
+from fairtide.processors.metric_state import PoolState, recall_rows
+from fairtide.processors.scheduler import Scheduler, wall_clock_ms
 from fairtide.processors.step import Step
 
-_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+CYCLE_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_WAIT_BUCKETS_S = (0.1, 1, 5, 15, 60, 300, 900, 3_600, 14_400, 43_200, 86_400, 604_800)
+_PHASES = ("fold", "decide", "encode", "commit")
+
+logger = logging.getLogger("fairtide")
 
 
-class Metrics:
-    def __init__(self, pool: str) -> None:
+class Metrics(Collector):
+    """One thread observes, and any may scrape."""
+
+    def __init__(
+        self,
+        log: Log,
+        cycle_buckets_s: Sequence[float] = CYCLE_BUCKETS_S,
+        clock_ms: Callable[[], int] = wall_clock_ms,
+    ) -> None:
+        self._log = log
+        self._clock_ms = clock_ms
+        self._totals = _Totals(log.pool, cycle_buckets_s)
+        self._labels = Labels()
+        self._lock = Lock()
+        self._scheduler: Scheduler | None = None
+        self._state: PoolState | None = None  # while this process leads
+        self._has_rows = False
+        self._lag: Mapping[Topic, int] = {}
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+
+    def observe(self, scheduler: Scheduler | None, step: Step | None = None) -> None:
+        """Say who leads here, if anyone does, and which round it has just committed."""
+        state, recalled = self._state, None
+        if scheduler is not self._scheduler:
+            self._scheduler, self._has_rows = scheduler, False
+            state = PoolState(scheduler.ledger, self._labels) if scheduler else None
+        elif scheduler and not self._has_rows and not (step and step.record.refresh):
+            recalled = self._recall()
+        lag = scheduler.lag() if scheduler else {}
+        with self._lock:
+            self._state, self._lag = state, lag
+            self._totals.leader.set(state is not None)
+            if state and recalled:
+                state.take_rows(*recalled)
+            if state and step:
+                self._take(step, state)
+
+    def observe_catching_up(self, seconds: float) -> None:
+        """A standby has applied the rounds that were new."""
+        with self._lock:
+            self._totals.reconcile.observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            totals = list(self._totals.registry.collect())
+            state, lag = self._state.frozen() if self._state else None, self._lag
+        yield from totals
+        if state is None:
+            return
+        series = series_of(state, self._clock_ms())
+        series["input_lag_offsets"] = {(topic.value,): lag[topic] for topic in lag}
+        for name, (label_names, meaning) in FAMILIES.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"fairtide_{name}", meaning, labels=("pool", *label_names))
+            for labels, value in sorted(series[name].items()):
+                family.add_metric((self._log.pool, *labels), value)
+            yield family
+
+    def _recall(self) -> tuple[RoundRecord, list[Row]] | None:
+        """A new leader's first round writes every row. Only if there is none is the log read."""
+        self._has_rows = True
+        try:
+            return recall_rows(self._log)
+        except LogError as error:
+            logger.warning("pool %s: no queue metrics until a round: %s", self._log.pool, error)
+            return None
+
+    def _take(self, step: Step, state: PoolState) -> None:
+        record, totals = step.record, self._totals
+        self._has_rows |= record.refresh
+        decisions = [change for change in step.changes if isinstance(change, Decision)]
+        for wait_s in state.waits_s(decisions, record.time_ms):
+            totals.wait.observe(wait_s)
+        state.take_rows(record, step.rows)
+        state.count(decisions)
+        for reason, count in Tally([each.reason for each in decisions if each.reason]).items():
+            totals.stops[reason].inc(count)
+        totals.rounds.inc()
+        totals.placed.inc(record.report.pods_placed)
+        totals.preempted.inc(record.report.pods_preempted)
+        totals.rejects.inc(len(step.rejects))
+        for phase, counter in totals.phases.items():
+            counter.inc(step.timings_us[phase] / 1e6)
+        totals.schedule.observe(sum(step.timings_us.values()) / 1e6)
+        totals.reconcile.observe(step.timings_us["fold"] / 1e6)
+
+
+class _Totals:
+    """What a process exports whether it leads or not."""
+
+    def __init__(self, pool: str, cycle_buckets_s: Sequence[float]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
-        self._pool = pool
 
-        def counter(name: str, doc: str) -> Counter:
-            return Counter(f"fairtide_{name}", doc, ["pool"], registry=registry).labels(pool)
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"fairtide_{name}", meaning, ("pool", *labels), registry=registry)
 
-        def gauge(name: str, doc: str, *labels: str) -> Gauge:
-            return Gauge(f"fairtide_{name}", doc, ["pool", *labels], registry=registry)
+        def histogram(name: str, meaning: str, bounds: Sequence[float]) -> Histogram:
+            name = f"fairtide_{name}_seconds"
+            return Histogram(name, meaning, ["pool"], registry=registry, buckets=bounds).labels(
+                pool
+            )
 
-        self.leader = gauge("leader", "1 while this process leads the pool.").labels(pool)
-        self._lag = gauge("input_lag_offsets", "Offsets of an input topic still unread.", "topic")
-        self._rounds = counter("rounds", "Rounds committed by this process.")
-        self._placed = counter("pods_placed", "Pods placed.")
-        self._preempted = counter("pods_preempted", "Pods preempted.")
-        self._rejects = counter("rejects", "Input events rejected.")
-        self._cycle = Histogram(
-            "fairtide_cycle_seconds",
-            "A round's time, by phase: fold, decide, encode, commit, and total.",
-            ["pool", "phase"],
-            registry=registry,
-            buckets=_BUCKETS_S,
+        meaning = "1 while this process leads the pool."
+        self.leader = Gauge("fairtide_leader", meaning, ["pool"], registry=registry).labels(pool)
+        self.rounds = counter("rounds", "Rounds committed by this process.").labels(pool)
+        self.placed = counter("pods_placed", "Pods placed, in all queues.").labels(pool)
+        self.preempted = counter("pods_preempted", "Pods preempted, in all queues.").labels(pool)
+        self.rejects = counter("rejects", "Input events rejected.").labels(pool)
+        stops = counter("stops", "Preemptions and withdrawn placements.", "reason")
+        self.stops = {cause.value: stops.labels(pool, cause.value) for cause in Cause}
+        phases = counter("round_phase_seconds", "Time spent in a phase of rounds.", "phase")
+        self.phases = {phase: phases.labels(pool, phase) for phase in _PHASES}
+        self.schedule = histogram(
+            "schedule_cycle", "A round's time, from folding to its commit.", cycle_buckets_s
         )
-
-    def observe_round(self, step: Step) -> None:
-        self._rounds.inc()
-        self._placed.inc(step.record.report.pods_placed)
-        self._preempted.inc(step.record.report.pods_preempted)
-        self._rejects.inc(len(step.rejects))
-        for phase, time_us in (step.timings_us | {"total": sum(step.timings_us.values())}).items():
-            self._cycle.labels(self._pool, phase).observe(time_us / 1e6)
-
-    def observe_lag(self, lag: Mapping[Topic, int]) -> None:
-        for topic, offsets in lag.items():
-            self._lag.labels(self._pool, topic.value).set(offsets)
+        self.reconcile = histogram(
+            "reconcile_cycle", "The time to bring the ledger up to date.", cycle_buckets_s
+        )
+        self.wait = histogram("wait", "How long placed pods had waited.", _WAIT_BUCKETS_S)

@@ -1,0 +1,134 @@
+"""What a leader's committed rounds say of a pool, kept up at the cost of what each changed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from copy import copy
+from typing import Self
+
+from fairtide.ledger import Ledger
+from fairtide.ledger.queues import OWN_PODS_SUFFIX
+from fairtide.log.codec import Codec
+from fairtide.log.contract import Log
+from fairtide.log.rounds import RoundReader, WholeRound, open_envelope
+from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision, Kind
+from fairtide.model.events import Mode
+from fairtide.model.quantity import BATCH_RESOURCES, CPU, MEMORY
+from fairtide.model.reasons import Cause
+from fairtide.model.rounds import RoundRecord
+from fairtide.model.rows import PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.processors.metric_labels import OTHER, Labels
+
+_REVOCATIONS = (Cause.REVOKED, Cause.YIELDED)
+
+
+class PoolState:
+    """For one term as leader. Counts are keyed by label values, and all else by true names."""
+
+    def __init__(self, ledger: Ledger, labels: Labels) -> None:
+        self.record: RoundRecord | None = None
+        self.paused = ledger.mode is Mode.PAUSED
+        self.queues: dict[str, QueueRow] = {}
+        self.shares: dict[str, ShareRow] = {}
+        self.named: set[str] = set()  # the queues that have series of their own
+        self.resources: list[str] = []
+        self.waiting = {
+            pod.id: (pod.event.queue, pod.since_ms)
+            for pod in ledger.pods.by_id.values()
+            if pod.queue is not None and pod.shown_state is PodState.WAITING
+        }
+        self.scheduled: Counter[tuple[str, str]] = Counter()  # by queue and class
+        self.preempted: Counter[tuple[str, str]] = Counter()
+        self.revoked: Counter[str] = Counter()
+        self._ledger = ledger
+        self._labels = labels
+
+    def frozen(self) -> Self:
+        """A copy that later rounds leave alone."""
+        twin = copy(self)
+        twin.queues, twin.shares = self.queues.copy(), self.shares.copy()
+        twin.scheduled, twin.preempted = self.scheduled.copy(), self.preempted.copy()
+        twin.waiting, twin.revoked = self.waiting.copy(), self.revoked.copy()
+        return twin
+
+    def label(self, queue: str) -> str:
+        """The series for the pods that name this queue."""
+        name = own if (own := queue + OWN_PODS_SUFFIX) in self.queues else queue
+        return name if name in self.named else OTHER
+
+    def waits_s(self, decisions: Iterable[Decision], now_ms: int) -> Iterator[float]:
+        """How long each placed pod waited. Ask before taking the round's rows."""
+        for decision in decisions:
+            if decision.kind is Kind.PLACED:
+                waited = self.waiting.get(decision.pod_id)
+                yield (now_ms - waited[1]) / 1000 if waited else 0.0
+
+    def take_rows(self, record: RoundRecord, rows: Iterable[Row]) -> None:
+        self.record, self.paused = record, self._ledger.mode is Mode.PAUSED
+        if record.refresh:
+            self.queues, self.shares = {}, {}
+        for row in rows:
+            if isinstance(row, PodRow):
+                if row.state is PodState.WAITING:
+                    self.waiting[row.id] = (row.queue, row.since_ms)
+                else:
+                    self.waiting.pop(row.id, None)
+            elif isinstance(row, QueueRow):
+                self.queues[row.name] = row
+                if row.deleted:
+                    del self.queues[row.name]
+            elif isinstance(row, ShareRow):
+                self.shares[row.name] = row
+                if row.deleted:
+                    del self.shares[row.name]
+        self._name_series(record)
+
+    def count(self, decisions: Iterable[Decision]) -> None:
+        """Count a round's decisions, once its rows are taken."""
+        alike = Counter([(d.kind, d.queue, d.priority_class, d.reason) for d in decisions])
+        classes = self._ledger.policy.priority_classes
+        for (kind, queue, priority_class, reason), count in alike.items():
+            key = (self.label(queue), self._labels.priority_class(priority_class, classes))
+            if kind is Kind.PLACED:
+                self.scheduled[key] += count
+            elif kind is Kind.PREEMPTED:
+                self.preempted[key] += count
+                self.revoked[key[0]] += count * (reason in _REVOCATIONS)
+
+    def _name_series(self, record: RoundRecord) -> None:
+        listed = self._ledger.policy.queues
+        unlisted = {name: None for name in self.queues if name not in listed and name != OTHER}
+        granted = self._labels.queues.grant(unlisted, record.time_ms)
+        before, self.named = self.named, {*granted, *(self.queues.keys() & listed) - {OTHER}}
+        if gone := before - self.named:
+            for counts in (self.scheduled, self.preempted):
+                for key in [key for key in counts if key[0] in gone]:
+                    del counts[key]
+            for name in gone:
+                del self.revoked[name]
+        # The first are granted first, so a node's inventions can't crowd them out.
+        usual = (CPU, MEMORY, *BATCH_RESOURCES, *self._ledger.policy.nodes.accelerators)
+        capacity = record.report.capacity
+        offered = dict.fromkeys([*(name for name in usual if name in capacity), *capacity])
+        self.resources = self._labels.resources.grant(offered, record.time_ms)
+
+
+def recall_rows(log: Log) -> tuple[RoundRecord, list[Row]] | None:
+    """The log's last round, and the queue and share rows that lead up to it."""
+    codec, start = Codec(log), None
+    with closing(log.read_backwards(Topic.ROUNDS, None)) as messages:
+        for message in messages:
+            if open_envelope(codec, message.value)[1].refresh:
+                start = message.offset
+                break
+    if start is None:
+        return None
+    latest: dict[tuple[type, str], Row] = {}
+    last: WholeRound | None = None
+    with closing(RoundReader(log, start, parts=[Topic.DECISIONS, Topic.LEDGER])) as reader:
+        for last in reader.read():
+            for row in last.rows():
+                if isinstance(row, QueueRow | ShareRow):
+                    latest[type(row), row.name] = row
+    return (last.record, list(latest.values())) if last else None
