@@ -66,10 +66,11 @@ def _spans(log: Log, rounds: Span) -> dict[Topic, Span]:
     starts: dict[str, int] = {}
     ends: dict[str, int] = {}
     for _, envelope, record in envelopes(log, *rounds):
-        named = {span.topic: span for span in record.inputs}
-        for name, span in (*named.items(), *envelope.spans.items()):
-            starts.setdefault(name, span.start)
-            ends[name] = span.end
+        read = [(span.topic, span.start, span.end) for span in record.inputs]
+        written = [(name, span.start, span.end) for name, span in envelope.spans.items()]
+        for name, start, end in read + written:
+            starts.setdefault(name, start)
+            ends[name] = end
     if rounds.start == log.span(Topic.ROUNDS).start:
         starts = {topic: log.span(topic).start for topic in Topic}
     elif Topic.DECISIONS in starts and (base := last_whole_round(log, rounds.start + 1)):

@@ -106,7 +106,7 @@ def _print_table(comparison: Comparison) -> None:
         header[4] = f"{short_resource(*resources)} share"
     rows = []
     for (name, pair), (before, after) in zip(pairs, cells, strict=True):
-        row = [f"{a} > {b:>{width}}" for a, b, width in zip(before, after, widths, strict=True)]
+        row = [f"{a} -> {b:>{width}}" for a, b, width in zip(before, after, widths, strict=True)]
         if len(resources) > 1:
             row[2] = f"{short_resource(pair.resource)} {row[2]}"
         rows.append([name, f"{pair.jobs:,}", *row][: len(header)])

@@ -37,7 +37,7 @@ def last_whole_round(log: Log, end: int | None = None) -> WholeRound | None:
 
 
 def snapshot_before(log: Log, position: int) -> int:
-    """The offset of the last round with a snapshot before a position, or else of the first round."""
+    """The offset of the last round with a snapshot before a position, or the topic's start."""
     return max(find_snapshot(log, position) or 0, log.span(Topic.ROUNDS).start)
 
 

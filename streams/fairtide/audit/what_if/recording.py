@@ -25,6 +25,7 @@ from fairtide.model.errors import FairtideError
 from fairtide.model.events import (
     ControlEvent,
     Event,
+    Mode,
     NamedEvent,
     NodeEvent,
     ObjectKind,
@@ -122,14 +123,17 @@ class _Surroundings:
         self.events: list[Event] = []
         self._objects: dict[tuple[ObjectKind, str], NamedEvent] = {}
         self._pods: dict[str, PodEvent] = {}
-        self._settings: dict[type, PolicyEvent | ControlEvent] = {}
+        self._policy: Policy | None = None
+        self._mode = Mode.RUNNING
 
     def take(self, ledger: _Witness) -> None:
         now_ms = ledger.now_ms
-        for setting in filter(None, (ledger.policy_event, ledger.control)):
-            if self._settings.get(type(setting)) != setting:
-                self._settings[type(setting)] = setting
-                self.events.append(replace(setting, time_ms=now_ms, version=0))
+        if ledger.policy != self._policy:
+            self._policy = ledger.policy
+            self.events.append(PolicyEvent(time_ms=now_ms, document=ledger.policy.document()))
+        if ledger.mode is not self._mode:
+            self._mode = ledger.mode
+            self.events.append(ControlEvent(time_ms=now_ms, mode=ledger.mode))
         for key, event in ledger.seen_objects.items():
             if event is None and key in self._objects:
                 gone = replace(self._objects.pop(key), deleted=True)

@@ -178,10 +178,9 @@ class Tracks:
         track, team = stay.track, stay.track.team
         if pod.gang and pod.gang.minimum is not None:
             team.minimum = pod.gang.minimum
-        if track.began_ms is None and (known := track.event.shape) and known.blockers:
-            # It is submitted, for the scheduler's purposes, once its gates are lifted.
-            if not pod.profile.shape.blockers:
-                track.event = self._submission(pod, track.event.uid)
+        # A pod whose gates are lifted, or whose requests are mended, counts as submitted then.
+        if track.began_ms is None and not track.event.node and track.event.shape != pod.event.shape:
+            track.event = self._submission(pod, track.event.uid)
         key = (pod.node.id, pod.placement) if pod.node and pod.started_ms is not None else None
         if stay.run and stay.run.key != key:
             self._stop(stay, RunOutcome.PREEMPTED, cause)
@@ -280,7 +279,7 @@ class _Estimates:
             self._by_queue[track.team.record.queue].append(known[track])
 
     def of(self, track: _Track) -> int | None:
-        """The median of the longer runs in its queue, or else in the pool. Without any, for ever."""
+        """The median of the longer runs in its queue, or else in the pool; failing both, none."""
         for times_ms in (self._by_queue[track.team.record.queue], self._all):
             first = bisect_right(times_ms, track.longest_ms)
             if first < len(times_ms):
