@@ -23,7 +23,6 @@ from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
 from fairtide.ledger.profiles import Blocked
 from fairtide.ledger.queues import Queue
-from fairtide.model.policy import SECOND_MS, to_ms
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Wait
 
@@ -141,8 +140,10 @@ class Allocation:
             # Others may be placed for being near these pods, or to even out their spread.
             for pod in plan.pods:
                 plan.locked |= bool(pod.watches)
-        if plan.evictions:
-            self._unfinished |= any(eviction.displaces for eviction in plan.evictions)
+        for eviction in plan.evictions:
+            # It waits again at once, or its gang's waiting members are no longer tied to a place.
+            gang = eviction.pod.gang
+            self._unfinished |= not eviction.stops_work or bool(gang and gang.lines)
         if plan.locked:
             self._worth_another_pass = True
             if not (unit.kind and plan.is_swap):
@@ -159,7 +160,7 @@ class Allocation:
             self._intake.verdicts[line] = AWAITING_ROOM
 
     def _finish(self) -> None:
-        draft, ledger = self._draft, self._ledger
+        draft = self._draft
         for plan in self._promises:
             for pod in plan.pods:
                 if draft.placed.get(pod) is plan:
@@ -169,8 +170,7 @@ class Allocation:
         if self._promises:
             self._explain_promised_room()
         if draft.placed and self._unfinished:
-            retry_ms = to_ms(ledger.policy.round.retry_seconds, SECOND_MS)
-            self._recorder.wake_at(ledger.now_ms + retry_ms)
+            self._recorder.retry_soon()
         self._holds.ask_for_deadlines()
 
     def _explain_promised_room(self) -> None:

@@ -133,12 +133,12 @@ class Engine:
         let_start(ledger, cleared, recorder)
         allocation.seal()
         ledger.settle()
+        recorded = len(recorder.changes)
         republish()
+        if intake.demand.revocable and len(recorder.changes) > recorded:
+            recorder.retry_soon()
         ledger.settle()
-        verdicts = {
-            line: line.blocked or intake.verdicts.get(line, otherwise)
-            for line in ledger.pods.lines.values()
-        }
+        verdicts = intake.final_verdicts(otherwise)
         if ending is Ending.NOTHING_FITS and not verdicts:
             ending = Ending.IDLE
         return Proceedings(

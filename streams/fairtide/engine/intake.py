@@ -70,6 +70,19 @@ class Intake:
                 startable[domain] += min(count, copies)
         return max(startable.values(), default=0) >= gang.missing
 
+    def final_verdicts(self, otherwise: Blocked) -> dict[Line, Blocked]:
+        """Why each line waits once the round's changes, which may make new lines, are applied."""
+        verdicts, lines = self.verdicts, self._ledger.pods.lines.values()
+        new = [line for line in lines if line not in verdicts]
+        if new:
+            # A pod whose hold began or ended has changed lines, but not reasons.
+            by_key = {line.key._replace(held_as=""): each for line, each in verdicts.items()}
+            for line in new:
+                verdicts[line] = line.blocked or by_key.get(
+                    line.key._replace(held_as=""), otherwise
+                )
+        return {line: verdicts[line] for line in lines}
+
     def units(self) -> Iterator[Unit]:
         """The units for the pods that are still unplaced, in no particular order."""
         for line, fit in self._lines.items():

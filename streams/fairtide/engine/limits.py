@@ -13,6 +13,8 @@ from fairtide.model.policy import Policy, exact
 from fairtide.model.quantity import Amounts, format_amount
 from fairtide.model.reasons import Wait
 
+_ALONE = ", which it passes alone, so it can never start"
+
 
 class Excess(NamedTuple):
     """A limit that victims under `queue` (or, if it is None, anywhere) could make room in."""
@@ -59,14 +61,15 @@ class Limits:
     def _round_refusal(self, unit: Unit) -> Blocked | None:
         most = self._round.max_jobs_per_round
         if len(self._draft.placed) + len(unit.pods) > most:
-            return Blocked(Wait.ROUND_LIMIT, f"{most} pods")
+            return Blocked(Wait.ROUND_LIMIT, f"{most} pods" + _ALONE * (len(unit.pods) > most))
         if self._round.max_fraction_per_round:
             fractions, placed = (
                 self._round.max_fraction_per_round,
                 self._draft.placed_by_leaf.values(),
             )
             if passed := self._passed_fraction(fractions, placed, unit.request):
-                return Blocked(Wait.ROUND_LIMIT, passed)
+                alone = bool(self._passed_fraction(fractions, (), unit.request))
+                return Blocked(Wait.ROUND_LIMIT, passed + _ALONE * alone)
         return None
 
     def refusal(self, unit: Unit) -> Blocked | None:

@@ -54,6 +54,11 @@ class Recorder:
         if self.deadline_ms is None or time_ms < self.deadline_ms:
             self.deadline_ms = time_ms
 
+    def retry_soon(self) -> None:
+        """The round has left something that the next can do, even without input."""
+        ledger = self._ledger
+        self.wake_at(ledger.now_ms + to_ms(ledger.policy.round.retry_seconds, SECOND_MS))
+
     def place(self, pod: Pod, plan: str, after: Collection[Pod], *, ready: bool) -> None:
         """Decide that a pod goes where the draft has booked it."""
         node, profile = pod.node, pod.profile

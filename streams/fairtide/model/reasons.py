@@ -21,7 +21,7 @@ class Wait(Explained):
 
     NO_NODE_FITS = "no-node-fits", "no node has room for it now"
     NEVER_FITS = "never-fits", "no node could hold it, even when empty"
-    AWAITING_ROOM = "awaiting-room", "it will fit once terminating pods are gone"
+    AWAITING_ROOM = "awaiting-room", "the room that it needs depends on terminating pods going"
     QUEUE_LIMIT = "queue-limit", "it would pass a queue's limit"
     CLASS_CAP = "class-cap", "it would pass its priority class's cap for the queue"
     SLACK_LIMIT = "slack-limit", "it would pass the queue's limit for revocable pods"
