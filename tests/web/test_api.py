@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from jsonschema import Draft202012Validator
 
+from fairtide.views.history import thinned
 from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.server import accepts_host
 from support.pools import FAIRTIDE, fairtide
@@ -213,3 +214,9 @@ def test_serve_says_when_its_port_is_taken(story, site):
     result = fairtide("serve", "--log", story.folder, "--http", urlsplit(site).netloc)
     assert result.returncode == 2
     assert "Address already in use" in result.stderr
+
+
+def test_a_thinned_history_keeps_the_point_before_a_quiet_spell():
+    assert thinned([0, 1, 2, 3, 500, 997, 998, 999], points=4) == [3, 500, 999]
+    assert thinned([0, 1, 2], points=4) == [0, 1, 2]
+    assert thinned([0, 1, 2], points=1) == []

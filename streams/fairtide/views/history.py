@@ -1,7 +1,6 @@
 """Queues over time, as frames: the tree after the last round of each interval."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -9,8 +8,6 @@ from fairtide.model.quantity import Quantities, parse_quantity
 from fairtide.model.rows import PodState
 from fairtide.views.board import Board, as_tree
 from fairtide.views.query import MAX_POINTS, MAX_SERIES, Figures, Point, QueueView, Series
-
-_T = TypeVar("_T")
 
 
 class Frame(Struct, frozen=True):
@@ -47,10 +44,16 @@ def closing_frame(board: Board, next_round_ms: int, interval_ms: int) -> Frame |
     return frame_of(board.queue_views(), last.time_ms)
 
 
-def thinned(earlier: Sequence[_T], points: int) -> Sequence[_T]:
-    """Evenly spaced, and few enough to leave room for the present."""
+def thinned(times_ms: Sequence[int], points: int) -> list[int]:
+    """Of rising times the last in each equal interval, leaving room for the present.
+
+    A point holds until the next, so one that is followed by a quiet spell must be kept.
+    """
     room = min(points, MAX_POINTS) - 1
-    return earlier[:: max(1, -(-len(earlier) // room))] if room > 0 else ()
+    if len(times_ms) <= room or room < 1:
+        return list(times_ms[: max(room, 0)])
+    interval_ms = (times_ms[-1] - times_ms[0]) // room + 1
+    return list({(each - times_ms[0]) // interval_ms: each for each in times_ms}.values())
 
 
 def as_series(frames: Sequence[Frame], names: Sequence[str]) -> tuple[Series, ...]:

@@ -174,7 +174,8 @@ class LogQuery(Answers):
 
     def _read_frames(self, since_ms: int, points: int) -> Sequence[Frame]:
         with self._lock:
-            return thinned([frame for frame in self._frames if frame.time_ms >= since_ms], points)
+            frames = {frame.time_ms: frame for frame in self._frames if frame.time_ms >= since_ms}
+            return [frames[time_ms] for time_ms in thinned(list(frames), points)]
 
     def _read_nodes(self) -> Nodes:
         with self._lock:
