@@ -1,0 +1,116 @@
+# For `promtool test rules`. Series have one value a minute.
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: no leader, whether its schedulers stand by or are gone, but not in a takeover
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_leader{pool="standing-by", instance="a"}', values: 1 1 0+0x120}
+      - {series: 'fairtide_leader{pool="gone", instance="a"}', values: 1 1 stale}
+      - {series: 'fairtide_leader{pool="taken-over", instance="a"}', values: 1 1 stale}
+      - {series: 'fairtide_leader{pool="taken-over", instance="b"}', values: 0 0 0 1+0x120}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: FairtideNoLeader}
+      - {eval_time: 100m, alertname: FairtideNotScraped}
+      - eval_time: 4m
+        alertname: FairtideNoLeader
+        exp_alerts: &leaderless
+          - exp_labels: {pool: standing-by, severity: critical}
+            exp_annotations:
+              summary: Nothing schedules pool standing-by.
+              action: &reach Read the schedulers' logs, and check that they can reach Kafka.
+          - exp_labels: {pool: gone, severity: critical}
+            exp_annotations: {summary: Nothing schedules pool gone., action: *reach}
+      - {eval_time: 100m, alertname: FairtideNoLeader, exp_alerts: *leaderless}
+
+  - name: nothing was ever scraped
+    interval: 1m
+    alert_rule_test:
+      - {eval_time: 5m, alertname: FairtideNotScraped}
+      - eval_time: 10m
+        alertname: FairtideNotScraped
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus sees no Fairtide scheduler.
+              action: Check that the schedulers run with --http, and are scrape targets.
+
+  - name: lag that lasts through a takeover, but not a burst
+    interval: 1m
+    input_series:
+      - series: 'fairtide_input_lag_offsets{pool="p", topic="jobs", instance="a"}'
+        values: 50000 50000 50000 stale
+      - series: 'fairtide_input_lag_offsets{pool="p", topic="jobs", instance="b"}'
+        values: _ _ _ 50000+0x10
+      - series: 'fairtide_input_lag_offsets{pool="p", topic="pods", instance="b"}'
+        values: _ _ _ 900000 900000 900000 0+0x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: FairtideInputLag}
+      - eval_time: 5m
+        alertname: FairtideInputLag
+        exp_alerts:
+          - exp_labels: {pool: p, topic: jobs, severity: warning}
+            exp_annotations:
+              summary: Pool p is 50000 offsets behind on jobs.
+              action: Look for a producer that floods the topic, or give the scheduler more CPU.
+
+  - name: slow rounds, but not quick ones or none
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_schedule_cycle_seconds_sum{pool="slow"}', values: 0+30x20}
+      - {series: 'fairtide_schedule_cycle_seconds_count{pool="slow"}', values: 0+10x20}
+      - {series: 'fairtide_schedule_cycle_seconds_sum{pool="quick"}', values: 0+30x20}
+      - {series: 'fairtide_schedule_cycle_seconds_count{pool="quick"}', values: 0+600x20}
+      - {series: 'fairtide_schedule_cycle_seconds_sum{pool="idle"}', values: 9+0x20}
+      - {series: 'fairtide_schedule_cycle_seconds_count{pool="idle"}', values: 1+0x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: FairtideSlowRounds}
+      - eval_time: 15m
+        alertname: FairtideSlowRounds
+        exp_alerts:
+          - exp_labels: {pool: slow, severity: warning}
+            exp_annotations:
+              summary: Rounds of pool slow take 3.0 s on average.
+              action: See the time by phase. Slow commits are Kafka's; the rest needs CPU.
+
+  - name: one reject, for a while, but not a restart
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_rejects_total{pool="p"}', values: 0 0 0 1+0x30}
+      - {series: 'fairtide_rejects_total{pool="restarted"}', values: 7 7 7 0+0x30}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: FairtideRejects}
+      - eval_time: 4m
+        alertname: FairtideRejects
+        exp_alerts:
+          - exp_labels: {pool: p, severity: warning}
+            exp_annotations:
+              summary: Pool p has rejected input events.
+              action: The scheduler's log and the rejects topic give each one's cause.
+      - {eval_time: 20m, alertname: FairtideRejects}
+
+  - name: a starved queue, but not one that has its share, is idle, or whose pods soon start
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_actual_share{pool="p", queue="starved"}', values: 0.1+0x40}
+      - {series: 'fairtide_adjusted_fair_share{pool="p", queue="starved"}', values: 0.4+0x40}
+      - {series: 'fairtide_queue_longest_wait_seconds{pool="p", queue="starved"}', values: 0+60x40}
+      - {series: 'fairtide_actual_share{pool="p", queue="served"}', values: 0.4+0x40}
+      - {series: 'fairtide_adjusted_fair_share{pool="p", queue="served"}', values: 0.4+0x40}
+      - {series: 'fairtide_queue_longest_wait_seconds{pool="p", queue="served"}', values: 0+60x40}
+      - {series: 'fairtide_actual_share{pool="p", queue="idle"}', values: 0+0x40}
+      - {series: 'fairtide_adjusted_fair_share{pool="p", queue="idle"}', values: 0+0x40}
+      - {series: 'fairtide_queue_longest_wait_seconds{pool="p", queue="idle"}', values: 0+0x40}
+      - {series: 'fairtide_actual_share{pool="p", queue="brisk"}', values: 0.05+0x40}
+      - {series: 'fairtide_adjusted_fair_share{pool="p", queue="brisk"}', values: 0.2+0x40}
+      - {series: 'fairtide_queue_longest_wait_seconds{pool="p", queue="brisk"}', values: 30+0x40}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: FairtideQueueStarved}
+      - eval_time: 32m
+        alertname: FairtideQueueStarved
+        exp_alerts:
+          - exp_labels: {pool: p, queue: starved, severity: warning}
+            exp_annotations:
+              summary: Queue starved of pool p waits with under half its share.
+              action: Run `fairtide explain` on a waiting pod, and check that preemption is on.

@@ -1,0 +1,167 @@
+"""The Helm chart, and its containers on real Kafka and Redis."""
+
+import json
+from contextlib import ExitStack, closing
+
+import pytest
+
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.processors.replica import Replica
+from servers import Redis, free_ports
+from support.deployment import CHART, Container, get, image, render, samples, tool
+from support.pools import eventually
+
+BROKERS = "kafka.example:9092"
+FULL = {
+    "kafka": {
+        "brokers": BROKERS,
+        "prefix": "batch",
+        "properties": {"socket.send.buffer.bytes": 2_000_000, "socket.nagle.disable": True},
+        "envSecret": "kafka-login",
+        "filesSecret": "kafka-files",
+    },
+    "redis": {"urlSecret": {"name": "redis-login"}},
+    "scheduler": {"cycleBuckets": [0.05, 7], "nodeSelector": {"role": "system"}},
+    "views": {"kafka": {"envSecret": "reader-login"}},
+    "policy": {"queues": {"a": {"weight": 2}}, "round": {"max_jobs_per_round": 1_000_000}},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+}
+WORKLOADS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Job", "policy")]
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return render(FULL)
+
+
+def pod_of(workload):
+    pod = workload["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    return pod, container
+
+
+def start(folder, objects, key, secrets, places):
+    """Do as a kubelet would: resolve the variables and mount the volumes."""
+    pod, container = pod_of(objects[key])
+    environment = {}
+    for source in container.get("envFrom", ()):
+        environment |= secrets[source["secretRef"]["name"]]
+    for each in container["env"]:
+        reference = each.get("valueFrom", {}).get("secretKeyRef")
+        value = secrets[reference["name"]][reference["key"]] if reference else each["value"]
+        environment[each["name"]] = value
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    maps = {o["metadata"]["name"]: o["data"] for o in objects.values() if o["kind"] == "ConfigMap"}
+    for mount in container["volumeMounts"]:
+        if source := volumes[mount["name"]].get("configMap"):
+            (files := folder / mount["name"]).mkdir(parents=True)
+            for name, text in maps[source["name"]].items():
+                (files / name).write_text(text)
+            places = places | {mount["mountPath"]: str(files)}
+    return Container(folder, container.get("command"), container["args"], environment, places)
+
+
+@pytest.mark.parametrize("values", [{"kafka": {"brokers": BROKERS}}, FULL], ids=["least", "full"])
+def test_helm_lint_passes(values, tmp_path):
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    tool("helm", "lint", "--strict", CHART, "--values", tmp_path / "values.json")
+
+
+@pytest.mark.parametrize("key", WORKLOADS, ids=str)
+def test_pods_are_confined_and_have_resources(objects, key):
+    pod, container = pod_of(objects[key])
+    assert (pod["automountServiceAccountToken"], pod["enableServiceLinks"]) == (False, False)
+    security = pod["securityContext"] | container["securityContext"]
+    assert [f"{security['runAsUser']}:{security['runAsGroup']}"] == image("USER")
+    assert (security["runAsNonRoot"], security["readOnlyRootFilesystem"]) == (True, True)
+    assert security["capabilities"] == {"drop": ["ALL"]}
+    assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+    assert {"name": "tmp", "mountPath": "/tmp"} in container["volumeMounts"]
+
+
+def test_secrets_are_references_and_each_component_can_have_its_own(objects):
+    assert "Secret" not in {kind for kind, _ in objects}
+    logins = [pod_of(objects[key])[1]["envFrom"][0]["secretRef"]["name"] for key in WORKLOADS]
+    assert logins == ["kafka-login", "reader-login", "kafka-login"]
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"kafka": {"brokers": ""}}, "set kafka.brokers"),
+        ({"kafka": {"brokers": BROKERS, "properties": {"sasl.password": "hunter2"}}}, "envSecret"),
+        ({"kafka": {"brokers": BROKERS}, "redis": {"url": "redis://:hunter2@r"}}, "urlSecret"),
+        ({"kafka": {"brokers": BROKERS}, "pool": "Big Pool"}, "pool"),
+        ({"kafka": {"brokers": BROKERS}, "polcy": {}}, "polcy"),
+        ({"kafka": {"brokers": BROKERS}, "scheduler": {"replica": 3}}, "replica"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, complaint):
+    said = tool("helm", "template", CHART, "--values=-", stdin=json.dumps(values), status=1)
+    assert complaint in said
+    assert "hunter2" not in said
+
+
+def test_the_service_monitor_reaches_the_schedulers(objects):
+    monitor, service = objects["ServiceMonitor", "scheduler"], objects["Service", "scheduler"]
+    deployment = objects["Deployment", "scheduler"]
+    assert monitor["metadata"]["labels"]["release"] == "monitoring"
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    )
+    pod_labels = deployment["spec"]["template"]["metadata"]["labels"]
+    assert service["spec"]["selector"].items() <= pod_labels.items()
+    (port,) = service["spec"]["ports"]
+    assert monitor["spec"]["endpoints"][0]["port"] == port["name"]
+    assert port["targetPort"] == pod_of(deployment)[1]["ports"][0]["name"]
+
+
+def test_the_policy_goes_first_and_the_job_and_views_can_be_left_out(objects):
+    hooks = objects["Job", "policy"]["metadata"]["annotations"]["helm.sh/hook"]
+    assert "pre-install" in hooks.split(",")
+    bare = render({"kafka": {"brokers": BROKERS}, "policy": None})
+    assert {component for _, component in bare} - {"bridge"} == {"scheduler"}
+
+
+def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
+    objects = render(FULL | {"pool": pool})
+    ports = dict(zip(WORKLOADS, free_ports(3), strict=True))
+    with ExitStack() as stack:
+        redis = stack.enter_context(Redis(tmp_path / "redis"))
+        login = {"FAIRTIDE_KAFKA_CLIENT_ID": "from-a-secret"}
+        secrets = {"kafka-login": login, "reader-login": login, "redis-login": {"url": redis.url}}
+
+        def run(name, objects, key):
+            places = {BROKERS: kafka.brokers, "0.0.0.0:8080": f"127.0.0.1:{ports[key]}"}
+            return stack.enter_context(start(tmp_path / name, objects, key, secrets, places))
+
+        def policy():
+            with closing(Replica(log)) as replica:
+                replica.catch_up()
+                return replica.state.ledger.policy
+
+        job = run("install", objects, WORKLOADS[2])
+        assert job.process.wait(90) == 0, job.said
+        started = {key: run(key[1], objects, key) for key in WORKLOADS[:2]}
+        for key, container in started.items():
+            spec = pod_of(objects[key])[1]
+            assert spec["ports"] == [{"name": "http", "containerPort": 8080}]
+            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+                assert spec[probe]["httpGet"]["port"] == "http"
+                where = (ports[key], spec[probe]["httpGet"]["path"])
+                eventually(lambda c=container, where=where: c.alive and get(*where)[0] == 200)
+        log = stack.enter_context(closing(KafkaLog(KafkaSettings(kafka.brokers, pool, "batch"))))
+        eventually(lambda: policy().queues)
+        assert (policy().preemption.mode, policy().round.max_jobs_per_round) == ("none", 1_000_000)
+        assert [
+            each.labels["le"]
+            for each in samples(get(ports[WORKLOADS[0]], "/metrics")[1])
+            if each.name == "fairtide_schedule_cycle_seconds_bucket"
+        ] == ["0.05", "7.0", "+Inf"]
+
+        upgraded = render(FULL | {"pool": pool, "policy": {"preemption": {"mode": "all"}}})
+        job = run("upgrade", upgraded, WORKLOADS[2])
+        assert job.process.wait(90) == 0, job.said
+        eventually(lambda: policy().preemption.mode == "all")
+        assert all(each.alive and not list(each.root.iterdir()) for each in started.values())
