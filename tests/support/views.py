@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from fairtide.log.contract import Fenced
+from fairtide.log.codec import Codec, encode
+from fairtide.log.contract import Fenced, Message
+from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
@@ -27,7 +29,7 @@ def policy(**keys):
 
 
 def queued(name, queue, cpu="1", priority=0, **fields):
-    return replace(job(name, cpu, priority), queue=queue, **fields)
+    return replace(job(name, cpu, priority), time_ms=START_MS, queue=queue, **fields)
 
 
 class Cluster:
@@ -73,7 +75,7 @@ class Cluster:
             queue = pick.choice(["a", "a.x", "b.y", "b.z", "c"])
             cpu = pick.choice(["500m", "1", "3"])
             events.append(queued(f"job-{self._jobs}", queue, cpu, pick.randrange(3)))
-        changed = node(f"node-{pick.randrange(8)}")
+        changed = node(f"node-{pick.randrange(5)}")
         events.append(replace(changed, deleted=pick.random() < 0.2, cordoned=pick.random() < 0.2))
         self.round(*events, after_ms=pick.choice([7, 30_000, 3_600_000, DAY_MS // 3]))
 
@@ -91,7 +93,10 @@ class Cluster:
 
         def tear(writer, _, batch):
             writer.close()
-            self.log.lead().commit(batch)
+            envelope = Codec().decode(batch[Topic.ROUNDS][0].value)
+            if isinstance(self.log, MemoryLog):  # unlike Kafka, it uses the lost offsets again
+                envelope = replace(envelope, spans={})
+            self.log.lead().commit({Topic.ROUNDS: [Message(encode(envelope))]})
             raise Fenced("torn")
 
         self._fail(tear, events)

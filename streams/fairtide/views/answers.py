@@ -174,7 +174,8 @@ class Answers(ABC):
             for piece in {lower[:length], lower[size - length :]} if length >= 0 else ():
                 for pod in self._read_matches(piece, state, _NEAR_CANDIDATES).pods:
                     candidates.setdefault(pod.pod, pod)
-            if near := near_names(text, candidates, "/"):
+            near = near_names(text, candidates, "/")
+            if near := near or near_names(text.rpartition("/")[2], candidates, "/"):
                 return [candidates[title] for title in near]
         return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
 
