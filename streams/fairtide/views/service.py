@@ -37,6 +37,7 @@ class RoundProcessor:
 
     def __init__(self, worker: Worker, log: Log, store: Store) -> None:
         self._tables = {key: worker.table(key.value) for key in TABLES}
+        self._positions = worker.table("positions")  # so that tables that were lost are rebuilt
         self._inbox = worker.inbox(Topic.ROUNDS)
         self._log, self._store = log, store
         self._tabulator: Tabulator | None = None
@@ -67,6 +68,8 @@ class RoundProcessor:
         update = await asyncio.to_thread(tabulator.advance, end)
         for key, table in self._tables.items():
             await table.write(update.fields[key])
+        if tabulator.position > self._stored_position():
+            await self._positions.write({Topic.ROUNDS: b"%d" % tabulator.position})
         inbox.done(event for event in self._events if event.message.offset < tabulator.position)
         self._events = [each for each in self._events if each.message.offset >= tabulator.position]
         is_due = any(update.fields.values()) or time.monotonic() > self._published_at + _HEARTBEAT_S
@@ -84,9 +87,12 @@ class RoundProcessor:
         self._generation = inbox.generation
         if not self._tabulator and inbox.owns(0) and (self._events or inbox.committed(0)):
             self._tabulator = await asyncio.to_thread(
-                Tabulator, self._log, inbox.committed(0), lambda key: self._tables[key].items()
+                Tabulator, self._log, self._stored_position(), lambda key: self._tables[key].items()
             )
         return self._tabulator
+
+    def _stored_position(self) -> int:
+        return int(self._positions.get(Topic.ROUNDS) or 0)
 
     def _publish(self, tabulator: Tabulator, update: Update) -> None:
         # Should anything fail, the next turn has a publisher that knows it must refill.

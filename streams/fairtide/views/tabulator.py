@@ -43,6 +43,11 @@ class Tabulator:
         self.position = 0  # all rounds before it have been taken
         self._log, self._resume, self._stored = log, resume, stored
         self._goal = log.span(Topic.ROUNDS).end
+        if resume > self._goal:
+            raise LogError(
+                f"the views' tables are ahead of pool {log.pool}'s log, so they are of another; "
+                "delete its topics whose names end in -changelog"
+            )
         self._replica = replica_for(log, resume)
         self._board, self._counts, self._update = Board(), NodeCounts(), Update()
         self._meter = Meter(decode(each, type=Account) for each in stored(Key.ACCOUNTS).values())
@@ -153,11 +158,6 @@ class Tabulator:
     def _mend_tables(self) -> None:
         """Write the nodes and queues in which the tables differ from the ledger."""
         ledger = self._replica.state.ledger
-        if any(account.round > ledger.round for account in self._meter.accounts.values()):
-            raise LogError(
-                f"the views' tables are ahead of pool {self._log.pool}'s log, so they are of "
-                "another; delete its topics whose names end in -changelog"
-            )
         stale = {id_: decode(row, type=NodeRow) for id_, row in self._stored(Key.NODES).items()}
         for row in all_node_rows(ledger):
             known = stale.pop(id_ := object_id(row.cluster, row.name), None)

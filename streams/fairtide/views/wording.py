@@ -161,7 +161,7 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
 
 
 def _listed(quantities: Quantities) -> str:
-    return ", ".join(f"{name} {_rounded(name, text)}" for name, text in quantities.items())
+    return ", ".join(f"{_rounded(name, text)} {name}" for name, text in quantities.items())
 
 
 def _rounded(resource: str, quantity: str) -> str:

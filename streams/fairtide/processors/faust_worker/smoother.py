@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import msgspec
 from faust.types import Message as Received
 
-from fairtide.log.codec import Codec, Unreadable, encode
+from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Log, Message, Unavailable
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
@@ -63,29 +63,34 @@ class Smoother:
     def _send(self, messages: Sequence[Received]) -> dict[int, dict[str, bytes | None]]:
         kept: dict[int, dict[str, bytes | None]] = defaultdict(dict)
         due = []
+        self._codec.refresh()
         for message in messages:
             try:
-                sample = self._sample(message)
-            except (InputError, Unreadable) as error:
+                if usage := self._smooth(message, kept[message.partition]):
+                    due.append(Message(encode(usage)))
+            except InputError as error:
                 self._drop(message, error)
-                continue
-            node, changes = object_id(sample.cluster, sample.name), kept[message.partition]
-            stored = changes[node] if node in changes else self._table.get(node, message.partition)
-            known = msgspec.msgpack.decode(stored, type=Smoothed) if stored else None
-            state, usage = smooth(known, sample)
-            if state is not known:
-                changes[node] = state and msgspec.msgpack.encode(state)
-            if usage:
-                due.append(Message(encode(usage)))
         if due:
             self._log.append(Topic.USAGE, due)
         return kept
 
+    def _smooth(self, message: Received, changes: dict[str, bytes | None]) -> UsageEvent | None:
+        sample = self._sample(message)
+        node = object_id(sample.cluster, sample.name)
+        stored = changes[node] if node in changes else self._table.get(node, message.partition)
+        known = msgspec.msgpack.decode(stored, type=Smoothed) if stored else None
+        state, usage = smooth(known, sample)
+        if state is not known:
+            packed = msgspec.msgpack.encode(state) if state else None
+            if packed and len(packed) > MAX_EVENT_BYTES:
+                raise InputError(f"smoothed, it is over the limit of {MAX_EVENT_BYTES:,} bytes")
+            changes[node] = packed
+        return usage
+
     def _sample(self, message: Received) -> UsageEvent:
-        value = message.value or b""
-        if len(value) > MAX_EVENT_BYTES // 2:  # smoothed amounts have more digits
-            raise InputError(f"it is over the limit of {MAX_EVENT_BYTES // 2:,} bytes")
-        sample = self._codec.decode(value, UsageEvent)
+        sample = self._codec.decode_event(Topic.USAGE, message.value or b"")
+        if not isinstance(sample, UsageEvent):
+            raise InputError(f"a {type(sample).__name__} is no sample")
         node = object_id(sample.cluster, sample.name)
         if message.key != node.encode():
             raise InputError(f"its key must be {node!r}, to keep a node's samples together")

@@ -1,0 +1,132 @@
+import csv
+import json
+import socket
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from fairtide.cli.app import main
+from fairtide.log.folder import FolderLog
+from fairtide.model.events import UsageEvent
+from support.pools import end, node
+from support.views import Cluster, policy, queued
+
+FORMULA = "=cmd|x;+1\x1b[2J"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("log")
+    with closing(FolderLog.create(folder, group_commits=True)) as log:
+        cluster = Cluster(log)
+        large = replace(node("n"), allocatable={"cpu": "10", "memory": "10Gi"})
+        idle = UsageEvent(time_ms=cluster.now_ms, name="n")
+        pods = queued("one", "lab.x", "2"), queued("two", FORMULA), queued("big", "lab.y", "9")
+        cluster.round(policy(reclaim={"enabled": True}), large, idle, *pods[:2])
+        cluster.round(pods[2], after_ms=0)
+        cluster.round(*(end(pod.uid) for pod in pods), after_ms=3_600_000)
+    return folder
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fairtide", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("queues", "x 1 1 cpu - - "),
+        ("nodes", "default/n"),
+        ("nodes n", "reclaimable batch-cpu=3 batch-memory=6.5Gi"),
+        ("rounds", "nothing-more-fits"),
+        ("explain big", "1 has too little free cpu"),
+    ],
+)
+def test_each_command_prints_a_table_or_json_of_the_round_asked_for(run, folder, command, words):
+    arguments = (*command.split(), "--log", folder, "--at", "2")
+    status, table, _ = run(*arguments)
+    assert status == 0
+    assert table.startswith("Pool default, round 2 at 2023-11-14T22:13:21Z\n")
+    assert words in " ".join(table.split())
+    assert "\x1b" not in table
+    assert json.loads(run(*arguments, "-o", "json")[1])["stamp"]["round"] == 2
+
+
+def test_usage_is_a_table_of_hours_or_a_csv_that_runs_nothing(run, folder):
+    assert "lab.x 2.00 (all) 3.00" in " ".join(run("usage", "--log", folder)[1].split())
+    rows = list(csv.reader(run("usage", "--log", folder, "-o", "csv")[1].splitlines()))
+    assert rows[1:] == [
+        ["2023-11-14", "'=cmd|x;'+1\\x1b[2J", "cpu", "3600.000", "1.000000", "hours"],
+        ["2023-11-14", "lab.x", "cpu", "7200.000", "2.000000", "hours"],
+    ]
+    assert "No pod held anything" in run("usage", "--log", folder, "--from", "2023/11/15")[1]
+
+
+def test_a_pod_that_has_ended_is_explained_as_such(run, folder):
+    _, said, _ = run("explain", "big", "--log", folder)
+    assert "default/big ended at 2023-11-14T23:13:21Z" in said
+    assert "--at" in said
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("explain bigg", "there is no pod 'bigg'; did you mean default/big?"),
+        ("queues lab.z", "there is no queue 'lab.z'; did you mean lab."),
+        ("nodes q", "there is no node 'q'"),
+        ("queues --at 9", "--at: the log has rounds 1 to 3, not 9"),
+        ("queues --at noon", "--at: 'noon' is not a time"),
+        ("queues --redis redis://127.0.0.1", "either --log or --redis"),
+        ("usage --from 2024-01-02 --to 2024-01-01", "is after --to"),
+    ],
+)
+def test_bad_input_is_one_line(run, folder, command, message):
+    status, said, error = run(
+        *command.split(), "--log", folder, *["--at", "2"] * ("--at" not in command)
+    )
+    assert (status, said, error.count("\n")) == (2, "", 1)
+    assert message in error
+
+
+def test_redis_out_of_reach_is_one_line_without_the_password(run, redis):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        where = f"127.0.0.1:{closed.getsockname()[1]}"
+        for url, wanted_status, words in [
+            (f"redis://:hunter2@{where}", 1, f"can't use Redis at {where}: Connection refused"),
+            (f"redis://{where}?password=hunter2", 1, "Connection refused"),
+            (redis.url.replace("//", "//nobody:hunter2@"), 1, "refused the user name or password"),
+            (f"redis://:hunter2/x@{where}", 2, "percent-encoded"),
+            (f"redis://{where}?hunter2=1", 2, "must be a URL"),
+            (f"hunter2@{where}", 2, "must be a URL"),
+        ]:
+            status, _, error = run("queues", "--redis", url, "--pool", "gpu")
+            assert (status, error.count("\n")) == (wanted_status, 1)
+            assert words in error
+            assert "hunter2" not in error
+
+
+def test_views_without_faust_says_what_to_install(run, redis, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faust", None)
+    where = f"127.0.0.1:{redis.port}"
+    status, _, error = run("views", "--brokers", where, "--pool", "gpu", "--redis", redis.url)
+    assert status == 1
+    assert "pip install 'fairtide[views]'" in error
+
+
+def test_asking_imports_no_kafka_client_and_no_faust():
+    modules = "fairtide.cli.explain, fairtide.views.redis_query, fairtide.views.log_query"
+    code = (
+        f"import sys, {modules}; sys.exit(len({{'faust', 'confluent_kafka'}} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,194 @@
+"""The tabulator and Redis, with dictionaries in place of Faust's tables."""
+
+import random
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+from fairtide.log.contract import LogError
+from fairtide.log.memory import MemoryLog
+from fairtide.log.topics import DEFAULT_PREFIX, Topic
+from fairtide.model.rows import PodState
+from fairtide.views import node_counts, tabulator
+from fairtide.views.log_query import LogQuery
+from fairtide.views.publisher import Publisher
+from fairtide.views.query import NotFound, NotReady
+from fairtide.views.redis_query import RedisQuery
+from fairtide.views.store import Key, Store
+from fairtide.views.tabulator import TABLES, Tabulator
+from servers import Redis
+from support.pools import end, node
+from support.views import Cluster, flat, queued, usage_from_decisions
+
+
+class Views:
+    def __init__(self, url, pool):
+        self.cluster = Cluster(MemoryLog(), snapshot_work=100)
+        self.store, self.query = Store(url, pool, DEFAULT_PREFIX), RedisQuery(url, pool)
+        self.tables, self.committed, self.refills = defaultdict(dict), 0, 0
+        self.crash()
+
+    def crash(self):
+        self._tabulator, self._publisher = None, Publisher(self.store)
+
+    def step(self, crash_after_writes=None):
+        log = self.cluster.log
+        self._tabulator = self._tabulator or Tabulator(log, self.committed, self.tables.__getitem__)
+        update = self._tabulator.advance(log.span(Topic.ROUNDS).end)
+        writes = [(key, *item) for key in TABLES for item in update.fields[key].items()]
+        for key, field, value in writes[:crash_after_writes]:
+            self.tables[key][field] = value
+            if value is None:
+                del self.tables[key][field]
+        if crash_after_writes is not None:
+            self.crash()
+        elif not self._tabulator.current:
+            self.step()
+        else:
+            self.committed = self._tabulator.position
+            if not self._publisher.amend(self._tabulator.head(), update):
+                self._publisher.refill(self._tabulator.head(), self._tabulator.everything())
+                self.refills += 1
+
+    def contents(self):
+        client, keys = self.store.client, self.store.keys
+        names = client.zrange(keys[Key.NAMES], 0, -1)
+        return names, {k: client.hgetall(keys[k]) for k in Key if k not in {Key.HEAD, Key.NAMES}}
+
+
+@pytest.fixture
+def views(redis, pool, monkeypatch):
+    # No budget of time, so that a busy machine changes nothing.
+    for module, name in [(node_counts, "_REFRESH_SHARE"), (node_counts, "_FIRST_COUNT_SHARE")]:
+        monkeypatch.setattr(module, name, 1e9)
+    for module in (node_counts, tabulator):
+        monkeypatch.setattr(module, "_LONGEST_TURN_S", 1e3)
+    return Views(redis.url, pool)
+
+
+def unstamped(answer):
+    return replace(answer, stamp=answer.stamp.round)
+
+
+def test_redis_answers_as_the_log_does(views):
+    for turn in range(45):
+        views.cluster.churn()
+        if turn == 20:
+            views.cluster.tear_a_round(queued("torn", "c", priority=9))
+        views.step()
+        if turn % 11 == 0:
+            live, past = views.query, LogQuery(views.cluster.log)
+            for method in ("overview", "queues", "node_map", "rounds", "usage"):
+                assert unstamped(getattr(live, method)()) == unstamped(getattr(past, method)())
+            pods = past.search(limit=200).pods
+            assert live.search(limit=200).pods == pods
+            for pod in pods:
+                assert unstamped(live.explain(pod.pod)) == unstamped(past.explain(pod.pod))
+    assert views.refills == 1
+    assert {pod.state for pod in pods} >= {PodState.WAITING, PodState.RUNNING, PodState.ENDED}
+    assert views.tables[Key.SETBACKS]
+
+
+@pytest.mark.parametrize("lost", [list(Key), [Key.PODS]], ids=["all", "one key"])
+def test_a_wiped_redis_is_refilled_with_just_what_it_held(views, lost, monkeypatch):
+    monkeypatch.setattr(tabulator, "ENDED_PODS_KEPT", 5)
+    for _ in range(30):
+        views.cluster.churn()
+        views.step()
+    held = views.contents()
+    assert len(views.query.search(state=PodState.ENDED).pods) == 5
+    views.store.client.delete(*(views.store.keys[key] for key in lost))
+    views.step()
+    assert (views.refills, views.contents()) == (2, held)
+
+
+def test_usage_survives_a_crash_between_any_two_writes(views):
+    pick = random.Random(3)
+    for _ in range(40):
+        views.cluster.churn()
+        views.step(pick.choice([None, None, 0, 1, 2, 3, 5, 8, 13, 1000]))
+    views.step()
+    assert flat(views.query.usage()) == usage_from_decisions(views.cluster.log)
+    assert views.query.node_map().nodes == LogQuery(views.cluster.log).node_map().nodes
+
+
+def test_a_reader_sees_only_whole_rounds(views):
+    def write():
+        for number in range(1, 30):
+            views.cluster.round(*(node(f"n{n}", str(number)) for n in range(20)))
+            views.step()
+
+    views.cluster.round(*(node(f"n{n}", "0") for n in range(20)))
+    views.step()
+    with ThreadPoolExecutor() as threads:
+        writing, seen = threads.submit(write), set()
+        while not writing.done():
+            answer = views.query.nodes()
+            assert {row.allocatable["cpu"] for row in answer.nodes} == {str(answer.stamp.round - 1)}
+            seen.add(answer.stamp.round)
+        writing.result()
+    assert len(seen) > 1
+
+
+def test_a_round_is_shown_with_its_age_and_history_by_the_minute(views):
+    views.cluster.round(node("n"), queued("a", "lab"))
+    views.cluster.round(queued("b", "lab"))
+    views.cluster.round(queued("c", "lab"), after_ms=60_000)
+    views.step()
+    answer = views.query.history()
+    assert [each.allocated["cpu"] for each in answer.series[0].points] == [2, 3]
+    assert answer.stamp.age_ms > 10**9 > answer.stamp.unchecked_ms
+
+
+def test_users_text_stays_text(views):
+    names = ["a*", "a?", "[ab]", "a\\", "ab", "x/y", "sp ace\r\nFLUSHALL", "nul\0", "ü{x}:head"]
+    views.cluster.round(node("n", "99"), *(queued(name, name) for name in names))
+    views.step()
+    for name in names:
+        assert views.query.explain(name).pod.queue == name
+        assert [pod.pod for pod in views.query.search(f"/{name}").pods] == [f"default/{name}"]
+        assert views.query.queues(name).queues[0].allocated == {"cpu": "1"}
+    written = views.store.client.keys(f"*{views.store.pool}*")
+    assert {key.decode() for key in written} <= set(views.store.keys.values())
+
+
+def test_a_renamed_or_ended_pod_is_found_as_it_now_is(views):
+    views.cluster.round(queued("before", "a", uid="u"))
+    views.step()
+    views.cluster.round(queued("after", "a", uid="u"))
+    views.cluster.round(end("u"))
+    views.step()
+    assert views.query.explain("u").sentence.startswith("default/after ended")
+    with pytest.raises(NotFound):
+        views.query.explain("before")
+    with pytest.raises(NotFound, match="did you mean default/after"):
+        views.query.explain("aftre")
+
+
+def test_tables_of_another_log_are_refused(views):
+    for _ in range(9):
+        views.cluster.churn()
+    views.step()
+    views.cluster = Cluster(MemoryLog())
+    views.cluster.churn()
+    views.crash()
+    with pytest.raises(LogError, match="delete its topics"):
+        views.step()
+
+
+def test_an_outage_is_one_line_and_a_restarted_redis_is_refilled(tmp_path):
+    with Redis(tmp_path) as server:
+        views = Views(server.url, "gpu")
+        with pytest.raises(NotReady, match="holds no round of pool gpu"):
+            views.query.queues()
+        views.cluster.round(node("n"))
+        views.step()
+        server.kill()
+        views.cluster.round(node("m"))
+        with pytest.raises(NotReady, match=f"can't use Redis at 127.0.0.1:{server.port}: "):
+            views.step()
+        server.start()
+        views.step()
+        assert len(views.query.nodes().nodes) == 2
