@@ -15,7 +15,7 @@ pip_install = $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --editable $(1) && rm -rf fairtide.egg-info
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint servers redis stack stack-down clean
+.PHONY: help install demo test lint servers redis chaos stack stack-down clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -31,6 +31,9 @@ test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on rea
 	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
 	$(BIN)/pytest $(ARGS)
+
+chaos: $(DEV) servers ## Kill and pause schedulers, and restart Kafka, under load; takes minutes
+	$(BIN)/python benchmarks/chaos.py $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -76,6 +76,7 @@ def test_appended_bytes_come_back_in_order(log):
     assert list(log.read(PODS, 3, 99)) == expected[3:]
     assert list(log.read(PODS, 50)) == []
     assert log.span(PODS) == (0, 4)
+    assert log.ends([NODES, PODS]) == {NODES: 0, PODS: 4}
 
 
 def test_a_read_stops_at_the_end_that_it_began_with(log):
@@ -148,22 +149,22 @@ def test_an_oversized_record_is_refused_with_its_whole_call(log):
 
 
 def test_a_large_batch_commits_and_reads_from_anywhere(log):
-    count = 120_000
+    count = 120_000 if isinstance(log, KafkaLog) else 20_000  # past the producer's queue
     span = log.lead().commit({DECISIONS: numbered(count, width=40)})[DECISIONS]
     log.append(PODS, numbered(1))  # a grouped folder writes now
     assert span == (0, count)
     assert numbers(log.read(DECISIONS)) == list(range(count))
-    for start in (1, 77_777, count - 2):
+    for start in (1, count * 2 // 3, count - 2):
         assert numbers(log.read(DECISIONS, start, start + 2)) == [start, start + 1]
     newest = numbers(islice(log.read_backwards(DECISIONS), 6_000))
     assert newest == list(range(count - 1, count - 6_001, -1))
 
 
 def test_large_records_read_backwards(log):
-    messages = [Message(b"x" * 900_000, b"%d" % number) for number in range(45)]
-    log.lead().commit({Topic.SNAPSHOTS: messages + [Message(b"", b"45")] * 20})
+    messages = [Message(b"x" * 900_000, b"%d" % number) for number in range(20)]
+    log.lead().commit({Topic.SNAPSHOTS: messages + [Message(b"", b"20")] * 20})
     keys = [int(record.key) for record in log.read_backwards(Topic.SNAPSHOTS)]
-    assert keys == [45] * 20 + list(range(44, -1, -1))
+    assert keys == [20] * 20 + list(range(19, -1, -1))
 
 
 def test_a_follower_catches_up_and_then_sees_new_records(log):

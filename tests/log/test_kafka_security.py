@@ -1,7 +1,10 @@
 """TLS, SASL and ACLs, on a real broker that demands them."""
 
+import re
 import subprocess
 from contextlib import closing
+from itertools import product
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import (
@@ -14,27 +17,38 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from fairtide.audit.replay import replay
 from fairtide.log.contract import LogError, Message
 from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_group import Membership
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
+from fairtide.model.events import ControlEvent, Mode, UsageEvent
+from fairtide.processors.replica import Replica
+from fairtide.sdk import Pool
 from servers import HOST, Kafka, free_ports, wait_until
+from support.pools import Run, eventually, foreign_pod, node
 
-USERS = ("admin", "scheduler", "submitter", "watcher")
-TOPIC, TRANSACTION = ResourceType.TOPIC, ResourceType.TRANSACTIONAL_ID
-# The rights that docs/log-format.md lists. Each name is taken as a prefix.
-ACLS = [
-    ("scheduler", TOPIC, "", ["CREATE", "DESCRIBE_CONFIGS", "READ"]),
-    *(
-        ("scheduler", TOPIC, name, ["WRITE"])
-        for name in ("decisions", "rounds", "ledger", "rejects", "snapshots", "schemas")
-    ),
-    ("scheduler", TRANSACTION, "scheduler", ["WRITE"]),
-    ("submitter", TOPIC, "jobs", ["WRITE"]),
-    ("submitter", TOPIC, "schemas", ["READ", "WRITE"]),
-    ("submitter", TOPIC, "nodes", ["DESCRIBE"]),
-    ("watcher", TOPIC, "", ["READ"]),
-]
+KINDS = {
+    "topics": ResourceType.TOPIC,
+    "group": ResourceType.GROUP,
+    "transactional id": ResourceType.TRANSACTIONAL_ID,
+}
+MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+
+
+def documented_rights():
+    """The manual's table, as (user, kind, name, right). No name means all the pool's topics."""
+    section = MANUAL.read_text().partition("### Rights")[2].partition("\n#")[0]
+    for role, rights, on in re.findall(r"^\| (.+) \| ([A-Z].+) \| (.+) \|$", section, re.MULTILINE):
+        (kind,) = (KINDS[words] for words in KINDS if words in on)
+        for name, right in product(re.findall("`(.+?)`", on) or [""], rights.split(", ")):
+            operation = AclOperation[re.sub("(?<=.)(?=[A-Z])", "_", right).upper()]
+            yield role.replace(" ", "_"), kind, name, operation
+
+
+ACLS = list(documented_rights())
+USERS = {"admin", *(user for user, *_ in ACLS)}
 
 
 @pytest.fixture(scope="module")
@@ -81,13 +95,13 @@ def login(tmp_path_factory):
 
 def grant(settings):
     admin = AdminClient(settings.client_config())
-    prefixed, allow = ResourcePatternType.PREFIXED, AclPermissionType.ALLOW
+    allow = AclPermissionType.ALLOW
+    patterns = ResourcePatternType.PREFIXED, ResourcePatternType.LITERAL
     bindings = [
         AclBinding(
-            kind, settings.name(name), prefixed, f"User:{user}", "*", AclOperation[right], allow
+            kind, settings.name(name), patterns[bool(name)], f"User:{user}", "*", right, allow
         )
-        for user, kind, name, rights in ACLS
-        for right in rights
+        for user, kind, name, right in ACLS
     ]
     for answer in admin.create_acls(bindings).values():
         answer.result()
@@ -96,35 +110,70 @@ def grant(settings):
     assert wait_until(lambda: len(admin.describe_acls(everything).result()) == len(bindings), 30)
 
 
-def test_each_role_works_with_its_own_rights(login):
-    with closing(KafkaLog(login("submitter"))) as log:
-        log.append(Topic.JOBS, [Message(b"job")])
-    with closing(KafkaLog(login("scheduler"))) as log:
-        assert log.follow({Topic.JOBS: 0}).poll(timeout_s=30) == {Topic.JOBS: [(0, b"job", None)]}
-        log.lead().commit({Topic.DECISIONS: [Message(b"placed")]})
-    with closing(KafkaLog(login("watcher"))) as log:
-        assert list(log.read(Topic.DECISIONS, 0, 1)) == [(0, b"placed", None)]
+def test_each_role_works_with_only_its_documented_rights(login, tmp_path):
+    def connect(user):
+        return Pool(KafkaLog(login(user)))
+
+    scheduler = login("scheduler")
+    properties = {name.replace(".", "_"): value for name, value in scheduler.properties.items()}
+    with Run(
+        scheduler.brokers, "gpu", tmp_path / "run.log", debug="security,conf", **properties
+    ) as run:
+        with connect("policy_admin") as pool:
+            pool.set_policy({"queues": {"vision": {}}})
+        with connect("operator") as pool:
+            pool.emit([ControlEvent(time_ms=1, mode=Mode.RUNNING)])
+        with connect("bridge") as pool:
+            usage = UsageEvent(time_ms=1, name="n")
+            pool.emit([foreign_pod("f", on="n", cpu="1"), node("n"), usage])
+        with connect("pod_producer") as pool:
+            pool.emit([foreign_pod("g", on="n", cpu="1")])
+        with connect("job_producer") as pool:
+            uid = pool.submit_job("train", {"cpu": 1}, queue="vision")
+        with connect("consumer") as pool:
+            assert next(pool.rounds(0)).starts[0].uid == uid
+        run.process.terminate()
+        assert run.process.wait(30) == 0
+    with closing(KafkaLog(login("bridge"))) as log:
+        Replica(log).catch_up()
+    with closing(KafkaLog(login("auditor"))) as log:
+        verdict = replay(log, settle_s=5)
+        written = b"".join(record.value for topic in Topic for record in log.read(topic))
+    assert (verdict.verified, verdict.inputs, verdict.rejects) == (True, 7, 0)
+    assert b"-secret" not in written
+    assert "sasl.password" in run.said
+    assert "-secret" not in run.said
+    with closing(KafkaLog(login("archivist"))) as log:
+        log.trim(Topic.USAGE, 1)
+        assert log.span(Topic.USAGE) == (1, 1)
 
 
-@pytest.mark.parametrize("topic", [Topic.POLICY, Topic.NODES, Topic.PODS, Topic.DECISIONS])
-def test_a_submitter_cannot_write_other_topics(login, topic, capfd):
-    with (
-        closing(KafkaLog(login("submitter"))) as log,
-        pytest.raises(LogError, match=f"^not authorised to .* topic fairtide.gpu.{topic} .*$"),
-    ):
-        log.append(topic, [Message(b"forged")])
-    with closing(KafkaLog(login("watcher"))) as log:
-        assert b"forged" not in [record.value for record in log.read(topic)]
+@pytest.mark.parametrize(
+    ("user", "own"), [("pod_producer", Topic.PODS), ("job_producer", Topic.JOBS), ("auditor", None)]
+)
+def test_a_producer_or_reader_can_write_no_other_topic(login, user, own, capfd):
+    others = [topic for topic in Topic if topic not in (own, own and Topic.SCHEMAS)]
+    with closing(KafkaLog(login("admin"))) as admin, closing(KafkaLog(login(user))) as log:
+        before = admin.ends(others)
+        for topic in others:
+            with pytest.raises(LogError, match=f"^not authorised to .* fairtide.gpu.{topic} .*$"):
+                log.append(topic, [Message(b"forged")])
+        assert admin.ends(others) == before
     assert capfd.readouterr().err == ""
 
 
 def test_other_denials_name_what_was_denied(login):
-    with closing(KafkaLog(login("submitter"))) as log:
-        follower = log.follow({Topic.NODES: 0})
-        with pytest.raises(LogError, match=r"not authorised to read topic fairtide\.gpu\.nodes"):
-            follower.poll(timeout_s=30)
     with pytest.raises(LogError, match=r"not authorised to lead .* fairtide\.gpu\.scheduler"):
-        KafkaLog(login("watcher")).lead()
+        KafkaLog(login("auditor")).lead()
+    with (
+        closing(Membership(login("auditor"), 0)) as member,
+        pytest.raises(LogError, match=r"not authorised to join group fairtide\.gpu\.scheduler"),
+    ):
+        eventually(lambda: member.poll(0.1))
+    with closing(KafkaLog(login("job_producer"))) as log:
+        follower = log.follow({Topic.JOBS: 0})
+        with pytest.raises(LogError, match=r"not authorised to read topic fairtide\.gpu\.jobs"):
+            follower.poll(timeout_s=30)
     with closing(KafkaLog(login("scheduler"))) as log:
         writer = log.lead()
         with pytest.raises(LogError, match=r"not authorised to write topic fairtide\.gpu\.policy"):
@@ -133,7 +182,7 @@ def test_other_denials_name_what_was_denied(login):
 
 def test_a_wrong_password_is_said_but_not_shown(login, capfd):
     with pytest.raises(LogError, match=r"^can't log in to Kafka at .*$") as caught:
-        KafkaLog(login("watcher", **{"sasl.password": "Hunter2"}))
+        KafkaLog(login("auditor", **{"sasl.password": "Hunter2"}))
     assert "Hunter2" not in str(caught.value)
     assert capfd.readouterr().err == ""
 
@@ -141,4 +190,4 @@ def test_a_wrong_password_is_said_but_not_shown(login, capfd):
 def test_an_untrusted_certificate_is_named(login, monkeypatch):
     monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 2)
     with pytest.raises(LogError, match="certificate verify failed"):
-        KafkaLog(login("watcher", **{"ssl.ca.location": "probe"}))
+        KafkaLog(login("auditor", **{"ssl.ca.location": "probe"}))

@@ -91,7 +91,7 @@ def test_pools_spread_over_processes_and_then_stay(start, pool):
     eventually(lambda: first.leads == pools)
     second = start(",".join(pools))
     eventually(lambda: len(first.leads) == 2 and first.leads | second.leads == pools)
-    time.sleep(1.5 * election._STEADY_S)
+    time.sleep(election._SHED_AFTER_S + election._ANNOUNCE_AFTER_S)
     assert (first.said.count("leading"), second.said.count("leading")) == (3, 1)
     first.process.terminate()
     eventually(lambda: second.leads == pools)

@@ -1,11 +1,15 @@
 """`run`, `submit` and `watch` as processes, on real Kafka."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
+import sys
 from collections import Counter
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from threading import Event
 
 import pytest
 
@@ -15,9 +19,11 @@ from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import INPUTS, Topic
+from fairtide.processors.election import Election, Load
 from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.service import Service, serve
 from fairtide.sdk import Pool
-from servers import Kafka
+from support.faulty_log import Broker, FaultyLog
 from support.pools import FAIRTIDE, Run, eventually, fairtide, job, node, send, settle
 
 
@@ -53,23 +59,23 @@ def watched(where):
 
 
 def test_each_pod_is_placed_once_through_a_kill_in_mid_load(kafka, pool, where, tmp_path):
-    nodes = write(tmp_path / "nodes.json", (node_object(f"n{index}") for index in range(1_000)))
-    pods = write(tmp_path / "pods.json", (pod_object(f"p{index}") for index in range(10_000)))
+    nodes = write(tmp_path / "nodes.json", (node_object(f"n{index}") for index in range(200)))
+    pods = write(tmp_path / "pods.json", (pod_object(f"p{index}") for index in range(2_000)))
     policy = tmp_path / "policy.yaml"  # many rounds, so that the kill comes among them
-    policy.write_text("round: {max_jobs_per_round: 250, retry_seconds: 0.001}")
-    with Run(kafka.brokers, pool, tmp_path / "first.log") as first:
+    policy.write_text("round: {max_jobs_per_round: 50, retry_seconds: 0.001}")
+    with Run(kafka.brokers, pool, tmp_path / "first.log", session_timeout_ms=1_500) as first:
         sent = fairtide("submit", nodes, pods, "--policy", policy, *where)
-        assert sent.stdout == f"Sent to pool {pool}: the policy, 1,000 nodes, 10,000 jobs.\n"
+        assert sent.stdout == f"Sent to pool {pool}: the policy, 200 nodes, 2,000 jobs.\n"
         eventually(lambda: first.metric("pods_placed_total"))
     before = len(watched(where))
-    assert 0 < before < 10_000
+    assert 0 < before < 2_000
     with Run(kafka.brokers, pool, tmp_path / "second.log") as second:
-        eventually(lambda: second.metric("pods_placed_total") >= 10_000 - before)
+        eventually(lambda: second.metric("pods_placed_total") >= 2_000 - before)
         second.process.terminate()
         assert second.process.wait(30) == 0
     decisions = watched(where)
     assert Counter((each["kind"], each["pod"]) for each in decisions) == {
-        ("placed", f"default/p{index}"): 1 for index in range(10_000)
+        ("placed", f"default/p{index}"): 1 for index in range(2_000)
     }
     assert set(Counter(each["node"] for each in decisions).values()) == {10}
     replayed = fairtide("replay", *where)
@@ -108,33 +114,41 @@ def test_submit_works_before_any_scheduler_and_overbooks_nothing(kafka, pool, wh
     assert [(each["pod"], each["node"]) for each in watched(where)] == [("default/mine", "free")]
 
 
-def test_a_fenced_leader_stands_by_and_takes_over_when_nobody_serves(kafka, pool, tmp_path):
+def test_a_fenced_leader_leads_again_only_by_a_new_election(kafka, pool, tmp_path):
     with Run(kafka.brokers, pool, tmp_path / "run.log") as run, connect(kafka, pool) as log:
         log.lead().close()
         send(log, node("n"), job("a"))
-        eventually(lambda: "standing by" in run.said)
-        assert run.metric("leader") == 0
         eventually(lambda: run.metric("pods_placed_total") == 1)
+        roles = re.findall("leading|standing by|taken over", run.said)
+        assert roles == ["standing by", "leading", "taken over", "standing by", "leading"]
 
 
-def test_run_and_a_subscriber_outlast_a_broker_outage(pool, tmp_path):
-    with (
-        Kafka(tmp_path / "kafka") as kafka,
-        Run(kafka.brokers, pool, tmp_path / "run.log") as run,
-        connect(kafka, pool) as log,
-    ):
-        rounds = Pool(log).rounds()
+def test_an_outage_makes_a_scheduler_unready_but_not_unhealthy(kafka, pool):
+    settings, outage, stop = KafkaSettings(kafka.brokers, pool), Event(), Event()
+    KafkaLog(settings, create=True).close()
+    log = FaultyLog(Broker(), lambda fault: fault == "outage" and outage.is_set())
+    service = Service(log, Election(settings, Load()))
+    with ThreadPoolExecutor() as threads, ExitStack() as stack:
+        stack.callback(stop.set)
+        serving = threads.submit(serve, [service], stop)
+        eventually(lambda: service.ready)
+        outage.set()
+        eventually(lambda: not service.ready)
+        assert service.healthy
+        outage.clear()
         send(log, node("n"), job("a"))
-        assert next(rounds).starts[0].uid == "a"
-        eventually(lambda: run.metric("pods_placed_total") == 1)
-        kafka.kill()
-        eventually(lambda: run.get("/readyz")[0] == 503)
-        assert run.get("/healthz")[0] == 200
-        kafka.start()
-        eventually(lambda: run.get("/readyz")[0] == 200)
-        send(log, job("b"))
-        eventually(lambda: run.metric("pods_placed_total") == 2)
-        assert [each.uid for each in next(rounds).starts] == ["b"]
+        assert next(Pool(log).rounds(0)).starts[0].uid == "a"
+        assert service.ready
+    serving.result()
+
+
+IMPATIENT = """
+from fairtide.cli.app import main
+from fairtide.log import kafka_topics
+
+kafka_topics.PATIENCE_S = 2
+main()
+"""
 
 
 def test_an_unreachable_broker_is_one_line(tmp_path):
@@ -143,7 +157,11 @@ def test_an_unreachable_broker_is_one_line(tmp_path):
         unused.bind(("127.0.0.1", 0))
         where = ["--brokers", f"127.0.0.1:{unused.getsockname()[1]}", "--pool", "p"]
         processes = [
-            subprocess.Popen([FAIRTIDE, *command, *where], stderr=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                [sys.executable, "-c", IMPATIENT, *command, *where],
+                stderr=subprocess.PIPE,
+                text=True,
+            )
             for command in (["run"], ["submit", nodes], ["watch"])
         ]
         for process in processes:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -7,13 +9,15 @@ from msgspec.structs import replace
 from fairtide.engine import Engine
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message
+from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import BadRound, RoundReader, find_round, find_snapshot
 from fairtide.log.schemas import header_of
-from fairtide.log.topics import Topic
+from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Decision
+from fairtide.model.errors import InputError
 from fairtide.model.events import PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.rounds import SchemaRecord
@@ -135,12 +139,31 @@ def test_a_leader_that_dies_within_a_backlog_leaves_a_round_due(log):
     assert placed(settle(lead(log))) == ["a", "b"]
 
 
-def test_a_flood_of_jobs_puts_off_deciding_only_for_a_while(log):
-    scheduler = lead(log, max_batch_records=2)
-    send(log, node("n"))
+@pytest.mark.parametrize("topic", INPUTS)
+def test_a_flood_that_outruns_the_scheduler_starves_no_decision(log, topic):
+    scheduler = lead(log, max_batch_records=5)
+    send(log, node("n", cpu="100"))
     settle(scheduler)
-    send(log, job("a"), *(end(f"e{index}") for index in range(100)))
-    assert placed(scheduler.step() for _ in range(10)) == ["a"]
+    steps = []
+    for number in range(40):
+        send(log, node("n", cpu="100"), job(f"j{number}"))
+        log.append(topic, [Message(b"flood")] * 20)
+        steps.append(scheduler.step())
+    assert max(sum(span.count for span in step.record.inputs) for step in steps) == 5
+    assert "-" * 17 not in "".join("+" if step.record.decided else "-" for step in steps)
+    assert placed(steps)[:2] == ["j0", "j1"]
+
+
+def test_a_flood_of_large_records_is_read_in_batches_of_bounded_size(log, monkeypatch):
+    monkeypatch.setattr(scheduler_module, "MAX_BATCH_BYTES", 1_000_000)
+    log.append(Topic.JOBS, [Message(b"x" * 300_000)] * 10)
+    assert [len(step.rejects) for step in settle(lead(log))] == [4, 4, 2]
+
+
+def test_a_new_leader_reads_the_whole_backlog_before_it_uses_new_nodes(log):
+    send(log, node("n", cpu="30"), job("a"))
+    send(log, *(foreign_pod(f"f{index}", on="n", cpu="1") for index in range(30)))
+    assert placed(settle(lead(log, max_batch_records=2))) == []
 
 
 def test_recovery_gives_the_same_ledger_without_deciding(log, monkeypatch):
@@ -168,6 +191,18 @@ def test_recovery_needs_nothing_from_before_the_latest_snapshot(log):
     for span in latest.record.inputs:
         log.trim(Topic(span.topic), span.end)
     assert list(lead(log).ledger.dump()) == list(first.ledger.dump())
+
+
+def test_a_large_snapshot_is_encoded_over_several_rounds_with_the_same_bytes(log):
+    send(log, node("n"))
+    scheduler = lead(log, min_snapshot_work=1)
+    settle(scheduler)
+    send(log, *(job(f"j{number}") for number in range(-3, 800)))
+    settle(scheduler)
+    churn(log, scheduler, range(5))
+    sizes = [whole.record.snapshot_records for whole in RoundReader(log).read()]
+    assert [size > 800 for size in sizes[1:]] == [False, False, False, False, True, False]
+    assert_replays(log)
 
 
 def test_a_new_engine_revision_starts_with_a_snapshot(log, monkeypatch):
@@ -278,12 +313,44 @@ def test_torn_rounds_on_kafka_are_void_and_decided_once_more(kafka_log):
     assert_replays(kafka_log)
 
 
-def test_a_round_of_fifty_thousand_decisions_commits_on_kafka(kafka_log):
-    send(kafka_log, *(node(f"n{index}", cpu="100") for index in range(500)))
-    send(kafka_log, *(job(f"j{index}") for index in range(50_000)))
-    with closing(lead(kafka_log, max_batch_records=60_000)) as scheduler:
+def test_a_snapshot_of_several_chunks_commits_on_kafka(kafka_log):
+    labels = {f"label-{index}": "x" * 300 for index in range(1_000)}
+    send(kafka_log, *(replace(node(f"n{index}"), labels=labels) for index in range(8)), job("a"))
+    with closing(lead(kafka_log)) as scheduler:
         step = scheduler.step()
-    assert len(step.changes) == 50_000
     assert step.record.snapshot.count > 1
-    (whole,) = RoundReader(kafka_log).read()
-    assert whole.record == step.record
+    with closing(Replica(kafka_log)) as replica:
+        replica.catch_up()
+    assert list(replica.state.ledger.dump()) == list(scheduler.ledger.dump())
+
+
+FILLS_THE_DISK = """
+import resource, sys
+from pathlib import Path
+from fairtide.log.contract import LogError
+from fairtide.log.folder import FolderLog
+from fairtide.processors.scheduler import Scheduler
+
+scheduler = Scheduler(FolderLog(Path(sys.argv[1])), max_batch_records=2)
+resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
+try:
+    while step := scheduler.step():
+        print(step.hash)
+except LogError as error:
+    sys.exit(str(error))
+"""
+
+
+def test_a_full_disk_loses_no_round_and_a_second_scheduler_is_refused(tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        send(log, node("n", cpu="100"), *(job(f"j{number}") for number in range(100)))
+        lead(log)
+        with pytest.raises(InputError, match="another writer"):
+            lead(FolderLog(tmp_path))
+    command = [sys.executable, "-c", FILLS_THE_DISK, tmp_path]
+    full = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert full.stderr == f"can't write to {tmp_path}: File too large\n"
+    with closing(FolderLog(tmp_path)) as log:
+        assert [whole.hash for whole in RoundReader(log).read()] == full.stdout.split() != []
+        assert len(placed(settle(lead(log)))) == 100
+        assert_replays(log)

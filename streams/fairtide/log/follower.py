@@ -9,7 +9,6 @@ from fairtide.log.contract import LogError, PastEnd, Record, Span, Trimmed
 from fairtide.log.topics import Topic
 
 # The Python client can't wait on several Kafka consumers at once, so an idle follower naps.
-_FIRST_NAP_S = 0.001
 _NAP_S = 0.01
 
 
@@ -65,7 +64,7 @@ class FairFollower:
             error, self._postponed = self._postponed, None
             raise error
         deadline = time.monotonic() + timeout_s
-        was_caught_up, nap_s = self.caught_up, _FIRST_NAP_S
+        was_caught_up = self.caught_up
         while True:
             taken: dict[Topic, list[Record]] = {}
             try:
@@ -81,8 +80,7 @@ class FairFollower:
             left_s = deadline - time.monotonic()
             if left_s <= 0 or self.caught_up != was_caught_up:
                 return {}
-            time.sleep(min(left_s, nap_s))
-            nap_s = min(2 * nap_s, _NAP_S)
+            time.sleep(min(left_s, _NAP_S))
 
     def _share(self, taken: dict[Topic, list[Record]], count_left: int, bytes_left: int) -> None:
         """Give each topic an equal turn, then share what is left among those that have more."""

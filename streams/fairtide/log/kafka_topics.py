@@ -43,21 +43,19 @@ class KafkaTopics:
         self._settings = settings
         self._diagnosis = Diagnosis(settings)
         self._admin = self._diagnosis.connect(AdminClient, settings.client_config())
-        self._found: set[Topic] = set()
+        self._found: dict[str, ClusterMetadata] = {}
 
     def require(self, topic: Topic) -> str:
         """The topic's full name, once it is known to exist. Asks about no other topic."""
         name = self._settings.name(topic)
-        if topic not in self._found:
-            partitions = len(self._metadata(name).topics[name].partitions)
-            if not partitions:
-                raise InputError(
-                    f"pool {self._settings.pool} isn't on Kafka at {self._settings.brokers}: "
-                    f"there is no topic {name}; `fairtide run` creates a pool's topics"
-                )
-            if partitions > 1:
-                raise LogError(_partitions_fault(name, partitions))
-            self._found.add(topic)
+        partitions = len(self._metadata(name).topics[name].partitions)
+        if not partitions:
+            raise InputError(
+                f"pool {self._settings.pool} isn't on Kafka at {self._settings.brokers}: "
+                f"there is no topic {name}; `fairtide run` creates a pool's topics"
+            )
+        if partitions > 1:
+            raise LogError(_partitions_fault(name, partitions))
         return name
 
     def create_missing(self) -> None:
@@ -76,12 +74,20 @@ class KafkaTopics:
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # a peer came first
                     raise self._diagnosis.explain(error.args[0], f"create topic {name}") from None
-        for name in missing:
-            self._offsets([name], OffsetSpec.earliest())  # waits until the topic is being served
+        self._offsets(list(missing), OffsetSpec.earliest())  # waits until they are being served
 
     def check(self) -> None:
         """Refuse topics that could lose history, or that have no single order."""
-        faults = [fault for topic in Topic for fault in self._faults(self.require(topic))]
+        names = list(map(self.require, Topic))
+
+        def describe(timeout_s: float) -> list[dict[str, str]]:
+            topics = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+            answers = self._admin.describe_configs(topics, request_timeout=timeout_s)
+            configs = [answers[topic].result() for topic in topics]
+            return [{key: entry.value for key, entry in config.items()} for config in configs]
+
+        configs = zip(names, self._ask("read the settings of", names, describe), strict=True)
+        faults = [fault for name, config in configs for fault in self._faults(name, config)]
         if faults:
             more = f" (and {len(faults) - 1} more in this pool's topics)" if faults[1:] else ""
             raise LogError(faults[0] + more)
@@ -118,13 +124,7 @@ class KafkaTopics:
 
         self._ask("trim", [name], delete)
 
-    def _faults(self, name: str) -> Iterator[str]:
-        def describe(timeout_s: float) -> dict[str, str]:
-            resource = ConfigResource(ResourceType.TOPIC, name)
-            answer = self._admin.describe_configs([resource], request_timeout=timeout_s)[resource]
-            return {key: entry.value for key, entry in answer.result().items()}
-
-        config = self._ask("read the settings of", [name], describe)
+    def _faults(self, name: str, config: dict[str, str]) -> Iterator[str]:
         cluster = self._metadata(name)
         replicas = len(cluster.topics[name].partitions[0].replicas)
         if replicas == 1 and len(cluster.brokers) >= _REPLICAS:
@@ -154,7 +154,10 @@ class KafkaTopics:
                 raise KafkaException(error)
             return cluster
 
-        return self._ask("use", [name], describe)
+        cluster = self._found.get(name) or self._ask("use", [name], describe)
+        if cluster.topics[name].partitions:
+            self._found[name] = cluster
+        return cluster
 
     def _offsets(
         self,
@@ -173,7 +176,8 @@ class KafkaTopics:
 
     def _ask(self, verb: str, names: list[str], request: Callable[[float], Answer]) -> Answer:
         """Repeat a request through passing failures, for as long as patience lasts."""
-        action = f"{verb} topic {' or '.join(names)}"
+        others = f" or {len(names) - 1} more of its pool" if names[1:] else ""
+        action = f"{verb} topic {names[0]}{others}"
         deadline = time.monotonic() + PATIENCE_S
         self._admin.poll(0)
         self._diagnosis.heard.clear()  # of earlier outages

@@ -1,5 +1,6 @@
 """Reading a topic span by span, with one follower rather than a round trip for each."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,6 +11,8 @@ from fairtide.log.topics import Topic
 _POLL_RECORDS = 2_000
 _POLL_BYTES = 2 << 20
 _PATIENCE_S = 1.0
+_FIRST_NAP_S = 0.001
+_NAP_S = 0.005
 _SKIP_OFFSETS = 10_000  # a gap longer than this is quicker to jump than to read
 
 
@@ -37,8 +40,7 @@ class SpanReader:
             reached = follower.positions[self._topic]
             if reached >= end:
                 return
-            self._poll(follower, _PATIENCE_S)
-            if follower.positions[self._topic] == reached:
+            if not self._advance(follower, reached):
                 # Only `read` can tell records that are on their way from ones that never come.
                 with closing(self._log.read(self._topic, max(start, reached), end)) as records:
                     yield from records
@@ -50,7 +52,7 @@ class SpanReader:
         while self._ahead and self._ahead[0].offset < start:
             self._position = self._ahead.popleft().offset + 1
         if not self._ahead:
-            self._poll(follower, 0)
+            self._poll(follower)
         return bool(self._ahead) and self._ahead[-1].offset >= start
 
     def lag(self) -> int:
@@ -72,8 +74,18 @@ class SpanReader:
         self._position = start
         return self._follower
 
-    def _poll(self, follower: Follower, timeout_s: float) -> None:
-        polled = follower.poll(
-            max_records=_POLL_RECORDS, max_bytes=_POLL_BYTES, timeout_s=timeout_s
-        )
+    def _advance(self, follower: Follower, reached: int) -> bool:
+        """Wait for any progress. A follower's own wait would sit out a step over mere markers."""
+        deadline, nap_s = time.monotonic() + _PATIENCE_S, _FIRST_NAP_S
+        while True:
+            self._poll(follower)
+            if follower.positions[self._topic] > reached:
+                return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(nap_s)
+            nap_s = min(2 * nap_s, _NAP_S)
+
+    def _poll(self, follower: Follower) -> None:
+        polled = follower.poll(max_records=_POLL_RECORDS, max_bytes=_POLL_BYTES)
         self._ahead.extend(polled.get(self._topic, ()))

@@ -16,8 +16,10 @@ from fairtide.log.kafka_settings import KafkaSettings
 
 _HUNG_AFTER_MS = 120_000
 _POLL_S = 0.02
-# The load must have been steady for so long before it moves a pool, or is announced anew.
-_STEADY_S = 2.0
+# How long the load must be steady before it is announced anew, and before it moves a pool. The
+# second leaves the standby that took the last pool the time to announce that.
+_ANNOUNCE_AFTER_S = 1.0
+_SHED_AFTER_S = 5.0
 
 logger = logging.getLogger("fairtide")
 
@@ -31,8 +33,8 @@ class Load:
         self._lock = Lock()
 
     @property
-    def steady(self) -> bool:
-        return time.monotonic() - self._changed_at > _STEADY_S
+    def steady_s(self) -> float:
+        return time.monotonic() - self._changed_at
 
     def note(self, pool: str, *, leads: bool) -> None:
         if leads != (pool in self.pools):
@@ -42,7 +44,7 @@ class Load:
     def shed(self, pool: str, lightest: int) -> bool:
         """Give up the pool if that evens things out with a standby of that load. One at a time."""
         with self._lock:
-            if uneven := self.steady and len(self.pools) >= lightest + 2:
+            if uneven := self.steady_s > _SHED_AFTER_S and len(self.pools) >= lightest + 2:
                 self.note(pool, leads=False)
             return uneven
 
@@ -120,8 +122,8 @@ class Election:
                 while self._standing and not 0 < self._term <= self._resigned:
                     membership.poll(_POLL_S)
                     self._note(elected=membership.elected)
-                    if self._load.steady and time.monotonic() > review_at:
-                        review_at = time.monotonic() + _STEADY_S
+                    if self._load.steady_s > _ANNOUNCE_AFTER_S and time.monotonic() > review_at:
+                        review_at = time.monotonic() + _ANNOUNCE_AFTER_S
                         if self._should_rejoin(membership, announced):
                             return
                 if self.hung:

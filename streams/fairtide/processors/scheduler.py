@@ -18,6 +18,7 @@ from fairtide.engine import ENGINE_REVISION
 from fairtide.ledger import Ledger
 from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Log, LogError, Message
+from fairtide.log.snapshots import Draft
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import OutputSpan, RoundEnvelope
 from fairtide.processors.intake import Intake
@@ -27,6 +28,9 @@ from fairtide.processors.step import Step
 MAX_BATCH_RECORDS = 50_000
 MAX_BATCH_BYTES = 64 << 20
 MIN_SNAPSHOT_WORK = 20_000
+# A round encodes so many records of a coming snapshot, and more for each event that it read.
+_DRAFT_RECORDS = 250
+_DRAFT_RECORDS_AN_EVENT = 2
 
 
 def wall_clock_ms() -> int:
@@ -70,6 +74,7 @@ class Scheduler:
         self._read_back = read_back
         self._min_snapshot_work = min_snapshot_work
         self._finished = False
+        self._draft: Draft | None = None
         self._is_new = True
 
     @property
@@ -113,14 +118,18 @@ class Scheduler:
         state = self._state
         schemas_end = state.codec.refresh()
         self._replica.ahead = True
+        snapshot = self._prepare_snapshot(sum(map(len, inputs.values())))
         step = state.step(
             inputs,
             self._clock_ms(),
             schemas_end=schemas_end,
             refresh=state.needs_refresh,
-            snapshot=self._snapshot_due(),
+            snapshot=snapshot,
+            draft=self._draft,
             decide=complete,
         )
+        if snapshot:
+            self._draft = None
         started_ns = time.perf_counter_ns()
         self._commit(step)
         self._replica.ahead, self._is_new = not self._read_back, False
@@ -133,13 +142,18 @@ class Scheduler:
             return float("inf")
         return max(0, deadline_ms - max(self._clock_ms(), self.ledger.now_ms)) / 1000
 
-    def _snapshot_due(self) -> bool:
+    def _prepare_snapshot(self, events: int) -> bool:
+        """Whether this round has one. Encoding a large ledger in one round would stall the pool."""
         last = self._state.last
         if last is None or last.engine_revision != ENGINE_REVISION:
             return True
         if self._is_new:  # the pool has waited long enough for this round
             return False
-        return self._snapshot.work_since >= max(self._min_snapshot_work, self._snapshot.records)
+        if self._snapshot.work_since < max(self._min_snapshot_work, self._snapshot.records):
+            return False
+        self._draft = self._draft or Draft(self.ledger.dump())
+        self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
+        return self._draft.done
 
     def _commit(self, step: Step) -> None:
         batch = {topic: list(map(Message, values)) for topic, values in step.values.items()}

@@ -85,11 +85,13 @@ class State:
         schemas_end: int,
         refresh: bool,
         snapshot: bool = False,
+        draft: snapshots.Draft | None = None,
         decide: bool = True,
     ) -> Step:
         """Fold the inputs in topic order, decide, and encode.
 
-        Without `decide`, nothing is placed or preempted, and the next round is due at once.
+        Without `decide`, nothing is placed or preempted, and the next round is due at once. A
+        `draft` makes the snapshot quicker, and changes none of its bytes.
         """
         number = self.ledger.round + 1
         started_ns = perf_counter_ns()
@@ -106,7 +108,7 @@ class State:
         }
         snapshot_tally, snapshot_records = None, 0
         if snapshot:
-            packed = snapshots.pack(number, self.ledger.dump())
+            packed = snapshots.pack(number, self.ledger.dump(), draft)
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
             number=number,

@@ -1,0 +1,47 @@
+from collections import Counter
+
+import pytest
+
+from fairtide.processors.replica import Replica
+from fairtide.processors.scheduler import Scheduler
+from support.fault_simulation import FAULTS, World
+from support.faulty_log import Broker
+
+
+def test_a_sample_of_seeds_passes_and_meets_every_fault():
+    counts = sum((World(seed).play() for seed in range(40)), Counter())
+    assert {*FAULTS, "fenced", "torn rounds", "preempted", "claims", "gangs"} <= set(counts)
+
+
+def test_a_seed_repeats_its_run():
+    first, second = World(7), World(7)
+    assert first.play() == second.play()
+    assert first.submitter.rounds == second.submitter.rounds
+
+
+def without_fencing(patch):
+    patch.setattr(Broker, "fence", Broker.settle)
+
+
+def without_reading_back(patch):
+    commit = Scheduler._commit
+
+    def trusting(self, step):
+        self._read_back = False
+        commit(self, step)
+        self._read_back = True
+
+    patch.setattr(Scheduler, "_commit", trusting)
+
+
+def keeping_an_uncommitted_round(patch):
+    patch.setattr(Replica, "ahead", property(lambda _: False, lambda *_: None), raising=False)
+
+
+@pytest.mark.parametrize(
+    "weaken", [without_fencing, without_reading_back, keeping_an_uncommitted_round]
+)
+def test_it_catches_a_scheduler_that_lacks_a_safeguard(weaken, monkeypatch):
+    weaken(monkeypatch)
+    with pytest.raises(Exception, match="round"):
+        [World(seed).play() for seed in range(60)]

@@ -1,0 +1,245 @@
+"""Two real schedulers and a real subscription, over a log that fails. A seed fixes it all."""
+
+import random
+from collections import Counter
+from contextlib import closing, suppress
+from functools import partial
+
+from fairtide.audit.replay import replay
+from fairtide.log.codec import Codec
+from fairtide.log.contract import CommitUnknown, Fenced, Message, Unavailable
+from fairtide.log.rounds import PARTS, RoundReader, find_round, open_envelope
+from fairtide.log.topics import INPUTS, Topic
+from fairtide.processors.contender import Contender
+from fairtide.processors.replica import Replica
+from fairtide.processors.scheduler import Scheduler
+from fairtide.sdk.subscription import _Subscription
+from support.faulty_log import Broker, Crash, FaultyLog
+from support.pools import send
+from support.submitter import Submitter
+
+# The chance of each at every opportunity, in a run that has it at all.
+FAULTS = {
+    "outage": 0.004,
+    "pause before leading": 0.2,
+    "pause in a transaction": 0.01,
+    "pause after a commit": 0.1,
+    "crash in a transaction": 0.01,
+    "crash after a commit": 0.08,
+    "crash between rounds": 0.04,
+    "stray abort": 0.015,
+    "stray commit": 0.015,
+    "unknown commit, lost": 0.08,
+    "unknown commit, landed": 0.08,
+    "unknown commit, landing later": 0.08,
+    "lost election": 0.1,
+    "duplicate input": 0.3,
+    "garbage input": 0.1,
+    "consumer restart": 0.2,
+}
+_STORMY_TICKS = 10
+_CALM_TICKS = 300
+_LONGEST_RUN_MS = 6_000
+
+
+class Seat:
+    """Hears of the election's result late, as a paused process does."""
+
+    def __init__(self, world):
+        self.term = 0
+        self._world = world
+
+    def stand(self):
+        if self._world.elected is None:
+            self._world.elect(self)
+
+    def sit_out(self):
+        self.resign()
+
+    def confirm(self):
+        return self._world.elected is self
+
+    def resign(self):
+        self.term = 0
+        if self._world.elected is self:
+            self._world.elected = None
+
+
+class Process:
+    def __init__(self, world):
+        self.seat = Seat(world)
+        self.paused = False
+        rng, skew_ms = world.rng, world.rng.randint(-500, 500)
+        lead = partial(
+            Scheduler,
+            clock_ms=lambda: world.now_ms + skew_ms,
+            max_batch_records=rng.choice((3, 1_000, 1_000, 1_000)),
+            min_snapshot_work=rng.choice((1, 30, 1_000)),
+        )
+        log = FaultyLog(world.broker, world.happens, partial(world.pause, self))
+        self.contender = Contender(log, self.seat, lead=lead)
+
+
+class World:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.counts = Counter()
+        self.now_ms = 1_000_000
+        self.broker = Broker()
+        self.log = FaultyLog(self.broker)
+        self.elected = None
+        self.submitter = Submitter(rng, 2, _LONGEST_RUN_MS)
+        self._chances = {fault: chance for fault, chance in FAULTS.items() if rng.random() < 0.5}
+        self._processes = [Process(self), Process(self)]
+        self._subscription = self._subscribe(0)
+        self._garbage = 0
+
+    def play(self):
+        """Returns the counts of what happened. Raises if anything went wrong."""
+        self._send(self.submitter.cluster(self.now_ms))
+        for _ in range(_STORMY_TICKS):
+            self._storm()
+        self._chances = {}
+        self._calm()
+        self._judge()
+        return self.counts + self.submitter.counts
+
+    def happens(self, fault):
+        strikes = fault in self._chances and self.rng.random() < self._chances[fault]
+        if strikes:
+            self.counts[fault] += 1
+        return strikes
+
+    def elect(self, seat):
+        self.counts["elections"] += 1
+        self.elected, seat.term = seat, self.counts["elections"]
+
+    def pause(self, process):
+        """The process stops where it is, past its session, and the others go on."""
+        process.paused = True
+        if self.elected is process.seat:
+            self.elected = None
+        for _ in range(self.rng.randint(1, 3)):
+            self._tick()
+        process.paused = False
+
+    def _storm(self):
+        rng = self.rng
+        self.now_ms += rng.randint(0, 1_000)
+        if rng.random() < 0.6:
+            self._send(self.submitter.submit(self.now_ms))
+        if self.happens("duplicate input"):
+            topic = rng.choice([each for each in INPUTS if self.broker.slots[each]])
+            message = rng.choice(self.broker.slots[topic])
+            self._garbage += message.value == b"garbage"
+            self.log.append(topic, [message])
+        if self.happens("garbage input"):
+            self._garbage += 1
+            self.log.append(rng.choice(INPUTS), [Message(b"garbage")])
+        if self.happens("lost election"):
+            self.elected = None
+        if self.happens("consumer restart"):
+            heard = self.submitter.rounds
+            self._subscription = self._subscribe(heard[-1].number + 1 if heard else 0)
+        self._tick()
+
+    def _calm(self):
+        """With no more faults, every job must finish."""
+        for _ in range(_CALM_TICKS):
+            busy = self._tick()
+            leader = next((p.contender.scheduler for p in self._processes if self._leads(p)), None)
+            if busy or leader is None:
+                continue
+            if not self.submitter.unfinished:
+                return
+            times_ms = list(filter(None, (self.submitter.next_due_ms, leader.next_deadline_ms)))
+            assert times_ms, f"{self.submitter.unfinished} jobs wait, and nothing is due"
+            self.now_ms = max(self.now_ms, min(times_ms)) + _LONGEST_RUN_MS // 2
+        raise AssertionError("the pool never settled")
+
+    def _leads(self, process):
+        return self.elected is process.seat
+
+    def _tick(self):
+        """Whether anything happened."""
+        before = self.counts["elections"], self.broker.epoch, self._ends()
+        self._send(self.submitter.due(self.now_ms))
+        for index in self.rng.sample(range(2), 2):
+            if not self._processes[index].paused:
+                self._turn(index)
+        with suppress(Unavailable):
+            for round_ in self._subscription.rounds(follow=False):
+                self.submitter.hear(round_, self.now_ms)
+        return before != (self.counts["elections"], self.broker.epoch, self._ends())
+
+    def _ends(self):
+        return [len(slots) for slots in self.broker.slots.values()]
+
+    def _turn(self, index):
+        process = self._processes[index]
+        if not self._leads(process) and (not self._chances or self.rng.random() < 0.4):
+            process.seat.term = 0
+        try:
+            if self.happens("crash between rounds"):
+                raise Crash
+            process.contender.turn()
+        except Fenced:
+            self.counts["fenced"] += 1
+        except (Unavailable, CommitUnknown):
+            pass
+        except Crash:
+            process.seat.resign()
+            self._processes[index] = Process(self)
+
+    def _subscribe(self, start):
+        # What `Pool.rounds` makes, but kept between calls, as it is while following.
+        position = find_round(self.log, start) if start else 0
+        return _Subscription(FaultyLog(self.broker, self.happens), position, start)
+
+    def _send(self, events):
+        send(self.log, *events)
+
+    def _judge(self):
+        with closing(RoundReader(self.log)) as reader:
+            rounds = list(reader.read())
+        self.counts["rounds"] = len(rounds)
+        self.counts["torn rounds"] = reader.voided
+        self.counts["snapshots"] = sum(whole.record.snapshot is not None for whole in rounds)
+        decided = [(each.hash, each.changes()) for each in rounds if each.record.decisions.count]
+        heard = [(each.hash, list(each.changes)) for each in self.submitter.rounds]
+        assert heard == decided, "the consumer didn't hear exactly what was committed"
+        assert sum(each.record.rejects.count for each in rounds) == self._garbage
+        ends = {span.topic: span.end for span in rounds[-1].record.inputs}
+        assert ends == self.log.ends(INPUTS), "some input was never read"
+        self._judge_ledgers()
+        self._judge_replay()
+
+    def _judge_ledgers(self):
+        with closing(Replica(self.log)) as cold:
+            cold.catch_up()
+        expected = list(cold.state.ledger.dump())
+        for process in self._processes:
+            assert list(process.contender._replica.state.ledger.dump()) == expected
+
+    def _judge_replay(self):
+        """A stray commit and then a failure leave messages that no reader acts on.
+
+        They can't be told from added ones, so replay must name them. The rest must verify.
+        """
+        if orphans := self._orphans():
+            assert self.counts["stray commit"]
+            self.counts["runs with orphaned messages"] += 1
+            assert "no round accounts for" in replay(self.log).fault.difference
+            for topic, offset in orphans:
+                self.broker.slots[topic][offset] = None
+        verdict = replay(self.log)
+        assert verdict.verified, verdict.fault
+        assert len(verdict.void_rounds) == self.counts["torn rounds"]
+
+    def _orphans(self):
+        codec = Codec(self.log)
+        written = {(topic, each.offset) for topic in PARTS for each in self.log.read(topic)}
+        for record in self.log.read(Topic.ROUNDS):
+            for topic, span in open_envelope(codec, record.value)[0].spans.items():
+                written -= {(topic, offset) for offset in range(span.start, span.end)}
+        return written
