@@ -138,18 +138,26 @@ class Bridge:
                 await self._stand_by()
 
     def _refuse_a_taken_name(self) -> None:
+        """A newcomer takes over, unless it is of another cluster or would stop real work."""
         standing = self._board.standing
         claim = standing.markers.get(CLAIM)
-        lapse_ms = 1000 * _MISSED_HEARTBEATS * heartbeat_seconds(standing)
-        if claim and claim.source != self._source and now_ms() < claim.time_ms + lapse_ms:
-            same_cluster = claim.source.partition("/")[2] == self._source.partition("/")[2]
-            holder = "a dry run" if claim.source.startswith("dry-run") else "a working bridge"
-            raise InputError(
-                f"the name {claim.cluster!r} is in use in this pool by "
-                f"{holder if same_cluster else 'another cluster'}: choose another "
-                f"{'--pool' if same_cluster else '--cluster'}, or stop that one and wait "
-                f"{lapse_ms / 1000:g} seconds"
-            )
+        lapse_s = _MISSED_HEARTBEATS * heartbeat_seconds(standing)
+        if (
+            claim is None
+            or claim.source == self._source
+            or now_ms() > claim.time_ms + 1000 * lapse_s
+        ):
+            return
+        if claim.source.partition("/")[2] != self._source.partition("/")[2]:
+            holder, option = "another cluster", "--cluster"
+        elif self._settings.dry_run:
+            holder, option = "a bridge that is no dry run", "--pool"
+        else:
+            return
+        raise InputError(
+            f"the name {claim.cluster!r} is in use in this pool by {holder}: choose another "
+            f"{option}, or stop that bridge and wait {lapse_s:g} seconds"
+        )
 
     async def _work_one_term(self) -> None:
         # The clock covers epochs that are still on their way to the ledger.

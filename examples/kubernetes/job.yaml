@@ -1,0 +1,23 @@
+# A Job in the queue `research`. A preemption doesn't count against its backoffLimit.
+apiVersion: batch/v1
+kind: Job
+metadata: {name: evaluate, namespace: default}
+spec:
+  backoffLimit: 0
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
+  template:
+    metadata:
+      labels: {fairtide.io/queue: research}
+    spec:
+      schedulerName: fairtide
+      tolerations: [{key: pool, value: batch}]
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: busybox
+          command: [sleep, "60"]
+          resources:
+            requests: {cpu: "1", memory: 64Mi}

@@ -1,0 +1,99 @@
+"""What a real API server can't be made to do on demand, and the choice of pods for a dry run."""
+
+import asyncio
+import json
+import time
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from fairtide.kube.adoption import Adoption
+from fairtide.kube.api import Api
+from fairtide.kube.credentials import Credentials
+from fairtide.kube.work import WorkQueue
+from support.kube import foreign_pod
+
+
+async def connect(server, folder, *, read_only=False):
+    config = {
+        "current-context": "c",
+        "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
+        "users": [{"name": "c", "user": {"tokenFile": "token"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    (folder / "token").write_text("old\n")
+    credentials = Credentials(folder / "config", None)
+    await credentials.load()
+    return Api(credentials, read_only=read_only)
+
+
+def test_work_outlasts_throttling_errors_and_a_rotated_token(tmp_path):
+    refusals, times = [429, 503, 500], []
+
+    async def serve(request):
+        times.append(time.monotonic())
+        if refusals:
+            return web.Response(status=refusals.pop(0), headers={"Retry-After": "1"}, text="busy")
+        (tmp_path / "token").write_text("new\n")
+        return web.Response(status=201 if request.headers["Authorization"] == "Bearer new" else 401)
+
+    async def scenario():
+        async with RawTestServer(serve, host="127.0.0.1") as server:
+            api, gate, done = await connect(server, tmp_path), asyncio.Event(), asyncio.Queue()
+
+            async def handle(key):
+                await api.post("/binding", {"key": key})
+                done.put_nowait(key)
+
+            queue = WorkQueue("bind", handle, gate, workers=4)
+            queue.add("pod")
+            worker = asyncio.create_task(queue.run())
+            await asyncio.sleep(0.05)
+            assert not times  # the gate is closed
+            gate.set()
+            assert await asyncio.wait_for(done.get(), 90) == "pod"
+            worker.cancel()
+            await api.close()
+
+    asyncio.run(scenario())
+    assert times[1] - times[0] >= 1  # as the server asked
+
+
+def test_a_read_only_client_sends_no_write(tmp_path):
+    methods = []
+
+    async def serve(request):
+        methods.append(request.method)
+        return web.json_response({})
+
+    async def scenario():
+        async with RawTestServer(serve, host="127.0.0.1") as server:
+            api = await connect(server, tmp_path, read_only=True)
+            await api.get("/pods")
+            with pytest.raises(RuntimeError, match="a dry run tried to POST"):
+                await api.post("/pods", {})
+            await api.close()
+
+    asyncio.run(scenario())
+    assert methods == ["GET"]
+
+
+@pytest.mark.parametrize(
+    ("namespace", "labels", "queue"),
+    [
+        ("ml", {"batch": "", "tier": "low"}, "ml"),
+        ("ml", {"batch": "x", "tier": "low", "team": "ads"}, "ads"),
+        ("ml", {"batch": "x", "tier": "low", "team": "ads", "fairtide.io/queue": "own"}, "own"),
+        ("ml", {"batch": "x", "tier": "high"}, None),
+        ("ml", {"tier": "low"}, None),
+        ("web", {"batch": "x", "tier": "low"}, None),
+    ],
+)
+def test_a_dry_run_adopts_the_pods_that_pass_every_test(namespace, labels, queue):
+    wanted = {"batch": None, "tier": "low"}
+    raw = foreign_pod("p", namespace=namespace, labels=labels)
+    Adoption(namespaces=frozenset({"ml"}), labels=wanted, queue_label="team").apply(raw)
+    adopted = raw["spec"]["schedulerName"] == "fairtide"
+    assert (adopted, raw["metadata"]["labels"].get("fairtide.io/queue")) == (bool(queue), queue)

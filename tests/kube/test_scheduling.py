@@ -1,0 +1,356 @@
+"""One bridge under the chart's role, on a real API server and real Kafka."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+
+from control_plane import JobController, RefusedError
+from fairtide.log.topics import Topic
+from fairtide.model.events import Mode, NodeEvent, OutcomeEvent, PodEvent, UsageEvent
+from support.kube import (
+    PODS,
+    Deployment,
+    audit,
+    bound,
+    condition,
+    events,
+    foreign_pod,
+    gang,
+    node,
+    patch,
+    pod,
+    pods,
+    remove,
+    set_phase,
+    succeeds,
+    terminating,
+    thing,
+    timestamp,
+    waits,
+)
+from support.pools import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
+BATCH_CPU = "kubernetes.io/batch-cpu"
+QUICK_RETRIES = {"backoff_seconds": 0.05, "max_backoff_seconds": 0.2}
+
+
+@pytest.fixture(scope="module")
+def shared(control_planes, kafka, tmp_path_factory):
+    with Deployment(kafka, "bridged", tmp_path_factory.mktemp("bridged")) as deployment:
+        options = ["--metrics-interval", "0.5", "--node-selector", "owner!=others"]
+        deployment.bridge(control_planes[0].bridge_config, *options).wait_to_work()
+        yield deployment
+
+
+@pytest.fixture
+def live(shared, cluster):
+    shared.set_policy(binding=QUICK_RETRIES)
+    eventually(lambda: shared.mirrors(cluster))
+    return shared
+
+
+def run_all(cluster, *made):
+    cluster.create(*made)
+    names = [each["metadata"]["name"] for each in made if each["kind"] == "Pod"]
+    eventually(lambda: bound(cluster).keys() >= set(names))
+    for name in names:
+        set_phase(cluster, name, "Running")
+
+
+def budget(cluster, app, *, allowed):
+    spec = {"maxUnavailable": allowed, "selector": {"matchLabels": {"app": app}}}
+    made = thing("policy/v1", "PodDisruptionBudget", app, "default", spec=spec)
+    cluster.create(made)
+    counts = {"currentHealthy": 2, "desiredHealthy": 2 - allowed, "expectedPods": 2}
+    status = {"observedGeneration": 1, "disruptionsAllowed": allowed, **counts}
+    patch(cluster, made, {"status": status}, "/status")
+
+
+def test_three_queues_are_bound_in_their_fair_shares(live, cluster):
+    live.set_policy(queues={"a": {"weight": 1}, "b": {"weight": 2}, "c": {"weight": 3}})
+    live.control(Mode.PAUSED)
+    cluster.create(*(node(f"n{index}") for index in range(3)))
+    cluster.create(*(pod(f"{queue}-{index}", queue=queue) for queue in "abc" for index in range(8)))
+    eventually(lambda: live.mirrors(cluster))
+    live.control(Mode.RUNNING)
+    eventually(lambda: len(bound(cluster)) == 12 and live.mirrors(cluster))
+    placed = bound(cluster)
+    assert Counter(name[0] for name in placed) == {"a": 2, "b": 4, "c": 6}
+    assert Counter(placed.values()) == {"n0": 4, "n1": 4, "n2": 4}
+    note = eventually(lambda: events(cluster, "c-0").get("Scheduled"))
+    assert note == f"Assigned default/c-0 to {placed['c-0']}, in queue c"
+
+
+def test_a_gang_binds_whole_or_not_at_all(live, cluster):
+    cluster.create(node("n"), foreign_pod("other", nodeName="n"))
+    run_all(cluster, pod("single"))
+    *first, last = gang("team", 3)
+    cluster.create(*first)
+    assert "2 of 3" in eventually(
+        lambda: "2 of" in (m := waits(cluster, "team-1", "GangIncomplete")) and m
+    )
+    cluster.create(last)
+    waits(cluster, "team-2", "Unschedulable")
+    assert bound(cluster).keys() == {"other", "single"}
+    set_phase(cluster, "single", "Succeeded")
+    eventually(lambda: bound(cluster).keys() >= {"team-0", "team-1", "team-2"})
+
+
+def test_a_pod_group_gives_its_gang_the_minimum(live, cluster):
+    member = {"labels": {"scheduling.x-k8s.io/pod-group": "crew"}}
+    cluster.create(node("n", cpu=2), *(pod(f"crew-{index}", **member) for index in range(3)))
+    waits(cluster, "crew-2", "GangGroupMissing")
+    group = thing("scheduling.x-k8s.io/v1alpha1", "PodGroup", "crew", "default")
+    cluster.create(group | {"spec": {"minMember": 2}})
+    waits(cluster, "crew-2", "Unschedulable")
+    eventually(lambda: bound(cluster).keys() == {"crew-0", "crew-1"})
+
+
+def test_a_preemption_evicts_then_waits_then_binds(live, cluster):
+    run_all(cluster, node("n"), pod("victim", 4))
+    cluster.create(pod("claimant", 4, priorityClassName="urgent"))
+    eventually(lambda: terminating(cluster) == {"victim"})
+    assert condition(cluster, "victim", "DisruptionTarget")["reason"] == "EvictionByEvictionAPI"
+    waits(cluster, "claimant", "AwaitingVictims")
+    assert pods(cluster)["claimant"]["status"]["nominatedNodeName"] == "n"
+    assert eventually(lambda: events(cluster, "victim").get("Preempted")) == (
+        "Preempted on n for default/claimant: a pod of higher priority needed its room (priority)"
+    )
+    assert "claimant" not in bound(cluster)
+    remove(cluster, "victim")
+    eventually(lambda: bound(cluster) == {"claimant": "n"})
+    assert condition(cluster, "claimant")["status"] == "True"
+
+
+def test_a_disruption_budget_is_honoured_and_the_claimant_is_planned_again(live, cluster):
+    run_all(cluster, node("n1"), pod("spare", 4, priorityClassName=None, labels={"app": "spare"}))
+    patch(cluster, node("n1"), {"spec": {"unschedulable": True}})
+    guarded, beside = pod("guarded", 2, labels={"app": "db"}), pod("beside", 2)
+    run_all(cluster, node("n2"), guarded, beside)
+    budget(cluster, "db", allowed=0)
+    cluster.create(pod("planned-twice", 4, priorityClassName="urgent"))
+    eventually(lambda: ("withdrawn", "n2", "victims-stayed") in live.decisions("planned-twice"))
+    assert not terminating(cluster)  # not even the victim that no budget guards
+    waits(cluster, "planned-twice", "Unschedulable")
+    assert "nominatedNodeName" not in pods(cluster)["planned-twice"]["status"]
+    patch(cluster, node("n1"), {"spec": {"unschedulable": False}})
+    eventually(lambda: terminating(cluster) == {"spare"})
+    remove(cluster, "spare")
+    eventually(lambda: bound(cluster) == {"guarded": "n2", "beside": "n2", "planned-twice": "n1"})
+
+
+def test_a_budget_that_allows_one_of_two_victims_costs_neither(live, cluster):
+    run_all(
+        cluster, node("n"), *(pod(f"web-{index}", 2, labels={"app": "web"}) for index in (0, 1))
+    )
+    budget(cluster, "web", allowed=1)
+    eventually(lambda: all(p.event.phase == "running" for p in live.ledger.pods.by_id.values()))
+    cluster.create(pod("greedy", 4, priorityClassName="urgent"))
+    eventually(lambda: ("withdrawn", "n", "victims-stayed") in live.decisions("greedy"))
+    assert not terminating(cluster)
+
+
+def node_metric(name, system_cpu):
+    usage = {"resources": {"cpu": system_cpu, "memory": "1Gi"}}
+    status = {"updateTime": timestamp(), "nodeMetric": {"nodeUsage": usage, "systemUsage": usage}}
+    return thing("slo.koordinator.sh/v1alpha1", "NodeMetric", name, status=status)
+
+
+def advertised(cluster, name):
+    status = cluster.request("GET", f"/api/v1/nodes/{name}")["status"]
+    assert status["capacity"].get(BATCH_CPU) == status["allocatable"].get(BATCH_CPU)
+    return status["allocatable"].get(BATCH_CPU)
+
+
+def zone_figures(cluster, name):
+    found = cluster.request(
+        "GET", f"/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies/{name}"
+    )
+    listed = (each for zone in found["zones"] for each in zone["resources"])
+    return [each["allocatable"] for each in listed if each["name"] == BATCH_CPU]
+
+
+def test_a_revocable_pod_runs_on_reclaimed_capacity_and_is_revoked(live, cluster):
+    live.set_policy(reclaim={"enabled": True, "grace_minutes": 0})
+    halves = [{"name": "cpu", "allocatable": "5"}, {"name": "memory", "allocatable": "32Gi"}]
+    zones = [{"name": f"node-{index}", "type": "Node", "resources": halves} for index in (0, 1)]
+    topology = thing("topology.node.k8s.io/v1alpha1", "NodeResourceTopology", "lender", zones=zones)
+    batch = {BATCH_CPU: "4000"}
+    cluster.create(node("lender", cpu=10), topology, pod("cheap", resources={"limits": batch}))
+    waits(cluster, "cheap", "Unschedulable")
+    cluster.create(node_metric("lender", "1"))
+    eventually(lambda: bound(cluster) == {"cheap": "lender"})
+    writes = [uri for verb, uri in audit(cluster, "live") if verb in ("patch", "create")]
+    assert writes.index("/api/v1/nodes/lender/status") < writes.index(f"{PODS}/cheap/binding")
+    assert advertised(cluster, "lender") == "5k"  # 60% of 10 CPUs, less the system's one
+    eventually(lambda: zone_figures(cluster, "lender") == ["2500", "2500"])
+
+    set_phase(cluster, "cheap", "Running")
+    busier = node_metric("lender", "5")
+    patch(cluster, busier, busier)
+    eventually(lambda: terminating(cluster) == {"cheap"} and advertised(cluster, "lender") == "1k")
+    assert live.decisions("cheap")[-1] == ("preempted", "lender", "revoked")
+
+    live.set_policy()
+    eventually(lambda: advertised(cluster, "lender") is None)
+    eventually(lambda: zone_figures(cluster, "lender") == ["0", "0"])
+    echoes = [e for e in live.sent(Topic.NODES) if isinstance(e, NodeEvent) and e.name == "lender"]
+    assert len(echoes) == 1
+
+
+def test_without_koordinator_usage_comes_from_the_metrics_api(live, cluster):
+    live.set_policy(reclaim={"enabled": True})
+    cluster.create(node("plain", cpu=10), foreign_pod("server", 8, nodeName="plain"))
+    eventually(lambda: live.mirrors(cluster))
+    containers = [{"usage": {"cpu": "750000000n", "memory": "512Mi"}}] * 2
+    total = {"usage": {"cpu": "2", "memory": "3Gi"}, "timestamp": timestamp()}
+    cluster.create(
+        thing("metrics.k8s.io/v1beta1", "PodMetrics", "server", "default", containers=containers),
+        thing("metrics.k8s.io/v1beta1", "NodeMetrics", "plain", **total),
+    )
+    eventually(lambda: advertised(cluster, "plain") == "4k")
+    usage = [e for e in live.sent(Topic.USAGE) if isinstance(e, UsageEvent)][-1]
+    assert usage.system == {"cpu": "500m", "memory": "2Gi"}
+    assert [(each.name, each.usage) for each in usage.pods] == [
+        ("server", {"cpu": "1500m", "memory": "1Gi"})
+    ]
+
+
+def test_a_pod_waits_for_its_claim_and_then_goes_where_its_volume_is(live, cluster):
+    cluster.create(node("a", labels={"disk": "a"}), node("b", cpu=64, labels={"disk": "b"}))
+    storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    wanted = {**storage, "resources": {"requests": {"storage": "1Gi"}}}
+    claim = thing("v1", "PersistentVolumeClaim", "data", "default", spec=wanted)
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    cluster.create(claim, pod("reader", volumes=volumes))
+    eventually(lambda: "claim data isn't bound" in waits(cluster, "reader", "UnboundVolume"))
+    on_b = {"matchExpressions": [{"key": "disk", "operator": "In", "values": ["b"]}]}
+    volume = {
+        **storage,
+        "capacity": {"storage": "1Gi"},
+        "local": {"path": "/data"},
+        "claimRef": {"namespace": "default", "name": "data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_b]}},
+    }
+    patch(cluster, claim, {"spec": {"volumeName": "disk-b"}})
+    patch(cluster, claim, {"status": {"phase": "Bound"}}, "/status")
+    eventually(lambda: "hasn't been seen" in waits(cluster, "reader", "UnboundVolume"))
+    cluster.create(thing("v1", "PersistentVolume", "disk-b", spec=volume))
+    eventually(lambda: bound(cluster) == {"reader": "b"})
+
+
+def test_only_pods_that_more_nodes_would_help_are_unschedulable(live, cluster):
+    live.set_policy(queues={"default": {}, "small": {"limit": {"cpu": "1"}}})
+    cluster.create(
+        node("n"),
+        node("theirs", cpu=64, labels={"owner": "others"}),
+        pod("huge", 32),
+        pod("limited", 2, queue="small"),
+        pod("lost", queue="nowhere"),
+        pod("device", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]),
+        pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
+    )
+    assert waits(cluster, "huge", "Unschedulable") == (
+        "It waits in queue default: no node could hold it, even when empty (never-fits)."
+    )
+    assert "small may hold 1 of cpu" in waits(cluster, "limited", "QueueLimit")
+    assert "nowhere" in waits(cluster, "lost", "UnknownQueue")
+    assert "resource claim gpu" in waits(cluster, "device", "UnsupportedConstraint")
+    assert "never-fits" in eventually(lambda: events(cluster, "huge").get("FailedScheduling"))
+    assert condition(cluster, "gated")["reason"] == "SchedulingGated"
+    patch(cluster, pod("gated"), {"spec": {"schedulingGates": None}})
+    patch(cluster, node("theirs"), {"metadata": {"labels": {"owner": "fairtide"}}})
+    eventually(lambda: bound(cluster).keys() == {"huge", "gated"})
+
+
+def test_kafka_gets_only_what_scheduling_needs(live, cluster):
+    private = pod("private", annotations={"note": "hush-annotation"})
+    private["spec"]["containers"][0] |= {
+        "command": ["hush-command"],
+        "args": ["hush-argument"],
+        "env": [{"name": "HUSH_NAME", "value": "hush-value"}],
+    }
+    run_all(cluster, node("n"), private)
+    eventually(lambda: [p for p in live.ledger.pods.by_id.values() if p.event.phase == "running"])
+    starts = {topic: live.log.span(topic).end for topic in (Topic.PODS, Topic.NODES)}
+    patch(cluster, private, {"metadata": {"annotations": {"note": "hush-again"}}})
+    patch(cluster, private, {"status": {"podIP": "10.1.2.3", "podIPs": None}}, "/status")
+    heartbeat = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}
+    patch(cluster, node("n"), {"status": {"conditions": [heartbeat]}}, "/status")
+    cluster.create(foreign_pod("not-yet-bound"), node("last"), foreign_pod("last", nodeName="last"))
+    eventually(lambda: live.mirrors(cluster))
+    news = [event for topic, start in starts.items() for event in live.sent(topic, start)]
+    assert [each.name for each in news if isinstance(each, PodEvent | NodeEvent)] == ["last"] * 2
+    assert not [t for t in Topic for record in live.log.read(t) if b"hush" in record.value.lower()]
+
+
+def test_a_refused_binding_is_withdrawn_for_good_and_decided_again(live, cluster):
+    api = "admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    rules = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+        "validations": [{"expression": "object.target.name != 'shut'", "message": "hush: shut"}],
+    }
+    enforced = {"policyName": "shut", "validationActions": ["Deny"]}
+    cluster.create(
+        thing(api, "ValidatingAdmissionPolicy", "shut", spec=rules),
+        thing(api, "ValidatingAdmissionPolicyBinding", "shut", spec=enforced),
+    )
+    (created,) = cluster.create(pod("refused"))
+
+    def binding(target):
+        metadata = {key: created["metadata"][key] for key in ("name", "uid")}
+        return {"metadata": metadata, "target": {"name": target}}
+
+    eventually(
+        lambda: not succeeds(cluster, "POST", f"{PODS}/refused/binding?dryRun=All", binding("shut"))
+    )
+    waits(cluster, "refused", "Unschedulable")
+    late = binding("elsewhere")  # as another bridge might still have on its way
+    late["metadata"]["resourceVersion"] = pods(cluster)["refused"]["metadata"]["resourceVersion"]
+    cluster.create(node("shut"))
+    eventually(
+        lambda: (
+            [each[0] for each in live.decisions("refused")][:3] == ["placed", "withdrawn", "placed"]
+        )
+    )
+    assert int(pods(cluster)["refused"]["metadata"]["annotations"]["fairtide.io/withdrawn-at-ms"])
+    with pytest.raises(RefusedError) as conflict:
+        cluster.request("POST", f"{PODS}/refused/binding", late)
+    assert conflict.value.status == 409
+    cluster.request("DELETE", f"/apis/{api}/validatingadmissionpolicybindings/shut")
+    eventually(lambda: bound(cluster) == {"refused": "shut"} and live.mirrors(cluster))
+
+    def outcomes():
+        answers = (each for each in live.sent(Topic.PODS) if isinstance(each, OutcomeEvent))
+        return [each for each in answers if each.uid == created["metadata"]["uid"]]
+
+    eventually(lambda: outcomes()[-1].outcome == "bound")
+    assert [(each.outcome, each.detail) for each in outcomes()[:2]] == [
+        ("failed", "the API server refused the binding with status 422"),
+        ("stopped", ""),
+    ]
+
+
+def test_the_guides_jobs_run_and_a_preemption_is_no_failure(live, cluster, tmp_path):
+    job, team = (
+        yaml.safe_load((EXAMPLES / name).read_text()) for name in ("job.yaml", "gang.yaml")
+    )
+    jobs = "/apis/batch/v1/namespaces/default/jobs"
+    with JobController(tmp_path, cluster.kubeconfig()):
+        cluster.create(node("n", cpu=1), job)
+        (first,) = eventually(lambda: bound(cluster))
+        set_phase(cluster, first, "Running")
+        cluster.create(pod("urgent", priorityClassName="urgent"))
+        eventually(lambda: terminating(cluster) == {first})
+        cluster.request("PATCH", f"{PODS}/{first}/status", {"status": {"phase": "Failed"}})
+        eventually(lambda: "urgent" in bound(cluster))  # a victim that has ended is gone
+        eventually(lambda: pods(cluster).keys() - {first, "urgent"})
+        assert not cluster.request("GET", f"{jobs}/evaluate")["status"].get("failed")
+        cluster.create(team, node("large", cpu=5))
+        eventually(lambda: sum(name.startswith("train") for name in bound(cluster)) == 4)
+        assert [each.title for each in live.ledger.pods.gangs.by_id.values()] == ["default/train"]
+    cluster.request("DELETE", jobs, {"propagationPolicy": "Background"})

@@ -1,0 +1,167 @@
+"""Credentials, permissions and options: what is wrong is said in one line."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from kubernetes_asyncio.config import incluster_config
+
+from control_plane import render_chart
+from fairtide.kube.api import Api
+from fairtide.kube.credentials import Credentials
+from fairtide.kube.permissions import check_access
+from fairtide.model.errors import FairtideError
+from servers import HOST, free_ports
+from support.pools import fairtide
+
+RIGHTS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
+BRIDGE = ["bridge", "--cluster", "main", "--brokers", f"{HOST}:1", "--pool", "unused"]
+
+
+def complaint(kubeconfig, *, read_only=False, selector=""):
+    async def start():
+        credentials = Credentials(kubeconfig, None)
+        await credentials.load()
+        api = Api(credentials, read_only=read_only)
+        try:
+            await check_access(api, node_selector=selector, polls_metrics=True)
+        finally:
+            await api.close()
+
+    try:
+        asyncio.run(start())
+    except FairtideError as error:
+        return str(error)
+    return None
+
+
+def rights(release, *settings):
+    made = [each for each in render_chart(release, *settings) if each["kind"] in RIGHTS]
+    return made, next(each for each in made if each["kind"] == "ClusterRole")["rules"]
+
+
+def test_missing_permissions_are_named_in_one_line(cluster):
+    made, rules = rights("partial")
+    rules[0]["resources"].remove("persistentvolumes")
+    rules[:] = [rule for rule in rules if "pods/binding" not in rule["resources"]]
+    kubeconfig = cluster.sign_in("partial", made)
+    started = fairtide(*BRIDGE, "--kubeconfig", kubeconfig)
+    assert started.returncode == 2
+    assert started.stderr == (
+        f"kubeconfig {kubeconfig} lacks permission to list persistentvolumes, "
+        "watch persistentvolumes, create pods/binding, create pods/eviction\n"
+    )
+
+
+def test_the_chart_grants_just_what_the_bridge_asks_for(cluster):
+    made, rules = rights("none")
+    granted = {
+        f"{verb} {resource}.{group}".rstrip(".")
+        for rule in rules
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+        for group in rule["apiGroups"]
+    }
+    rules.clear()
+    asked = complaint(cluster.sign_in("none", made)).partition("permission to ")[2].split(", ")
+    uninstalled = {"list podgroups.scheduling.k8s.io", "watch podgroups.scheduling.k8s.io"}
+    assert set(asked) == granted - uninstalled
+    _, rules = rights("trial", "bridge.dryRun.enabled=true")
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
+
+
+def test_the_chart_passes_its_values_to_the_bridge_and_ships_without_preemption():
+    values = [
+        "managedNodes=pool=batch",
+        "dryRun.enabled=true",
+        "dryRun.namespaceQueues.ml=research",
+    ]
+    made = render_chart("trial", *(f"bridge.{each}" for each in values))
+    by_name = {(each["kind"], each["metadata"]["name"]): each for each in made}
+    spec = by_name["Deployment", "trial-fairtide-bridge"]["spec"]["template"]["spec"]
+    assert spec["serviceAccountName"] == "trial-fairtide-bridge"
+    assert spec["containers"][0]["args"] == [
+        "bridge",
+        "--cluster=main",
+        "--http=0.0.0.0:8080",
+        "--metrics-interval=60",
+        "--node-selector=pool=batch",
+        "--dry-run",
+        "--namespace-queue=ml=research",
+    ]
+    assert "mode: none" in by_name["ConfigMap", "trial-fairtide-policy"]["data"]["policy.yaml"]
+
+
+def test_in_a_pod_the_service_account_is_used(cluster, tmp_path, monkeypatch):
+    token = json.loads(cluster.bridge_config.read_text())["users"][0]["user"]["token"]
+    (tmp_path / "token").write_text(token)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.api.certificate))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert complaint(None).startswith("no cluster to connect to: give --kubeconfig")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.api.port))
+    assert complaint(None) is None
+
+
+def test_a_wrong_kubeconfig_is_explained_without_quoting_it(cluster, other_cluster, tmp_path):
+    path, good = tmp_path / "config", cluster.bridge_config.read_text()
+    assert complaint(path) == f"kubeconfig {path} doesn't exist"
+    token = json.loads(good)["users"][0]["user"]["token"]
+    certificate = str(cluster.api.certificate)
+    for text, cause in {
+        "": "it is not laid out as a kubeconfig",
+        f"users:\n  - token: {token}\n bad": "line 3 is not YAML",
+        good.replace('"current-context": "live"', '"current-context": "typo"'): "name typo",
+        good.replace('"server"', '"host"'): "its cluster has no server",
+        good.replace(token, "wrong"): "doesn't accept the credentials",
+        good.replace(certificate, "absent.pem"): "absent.pem",
+        good.replace(
+            certificate, str(other_cluster.api.certificate)
+        ): "its certificate isn't signed",
+        good.replace(
+            cluster.api.url, f"https://{HOST}:{free_ports(1)[0]}"
+        ): "connection was refused",
+    }.items():
+        path.write_text(text)
+        said = complaint(path)
+        assert cause in said
+        assert str(path) in said
+        assert "\n" not in said
+        assert token not in said
+    assert complaint(cluster.bridge_config, selector="a b").startswith("--node-selector: unable")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--cluster", "a/b"], "--cluster: 'a/b' must be"),
+        (["--queue-label", "team"], "only a dry run adopts pods or maps them to queues"),
+        (
+            ["--dry-run", "--namespace-queue", "ml"],
+            "--namespace-queue: 'ml' is not NAMESPACE=QUEUE",
+        ),
+        (["--dry-run", "--adopt-label", "a!=b"], "--adopt-label: 'a!=b' is not KEY or KEY=VALUE"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message, tmp_path):
+    started = fairtide(*BRIDGE, "--kubeconfig", tmp_path / "absent", *options)
+    assert started.returncode == 2
+    assert started.stderr.startswith(message)
+
+
+def test_without_the_client_library_it_says_what_to_install(tmp_path):
+    program = (
+        "import sys; sys.modules['kubernetes_asyncio'] = sys.modules['aiohttp'] = None;"
+        "from fairtide.cli.app import main; main()"
+    )
+    command = [sys.executable, "-c", program, *BRIDGE, "--kubeconfig", tmp_path / "absent"]
+    started = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert started.returncode == 1
+    assert (
+        started.stderr == "the bridge needs the Kubernetes client: pip install 'fairtide[kube]'\n"
+    )
