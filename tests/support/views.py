@@ -155,7 +155,7 @@ def flat(usage):
 
 def start_views(brokers, pool, redis_url, folder, *arguments, properties=None):
     """A `fairtide views` process. It writes to `folder`/views.log, and is soon missed if killed."""
-    properties = {"session.timeout.ms": "1500", **(properties or {})}
+    properties = {"session.timeout.ms": "3000", **(properties or {})}
     variables = {f"FAIRTIDE_KAFKA_{k.replace('.', '_').upper()}": v for k, v in properties.items()}
     command = [FAIRTIDE, "views", "--brokers", brokers, "--pool", pool, "--redis", redis_url]
     with (folder / "views.log").open("a") as stderr:

@@ -63,8 +63,8 @@ def queues(
         if each.leaf
         for waiters in each.waiting
     ]:
-        columns = ("queue", "pods", "reason", "the oldest")
-        print_table(columns, waiting, title="Waiting", figures=("pods",))
+        headings = ("queue", "pods", "reason", "the oldest")
+        print_table(headings, waiting, title="Waiting", figures=("pods",))
 
 
 def _tree_rows(answer: Queues) -> Iterator[tuple[str, ...]]:

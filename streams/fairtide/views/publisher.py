@@ -50,7 +50,7 @@ class Publisher:
     def amend(self, head: Head, update: Update) -> bool:
         """Write what has changed, unless Redis isn't as this publisher's last write left it."""
         left, self._left = self._left, None
-        with self._store.reaching(), self._store.client.pipeline() as pipeline:
+        with self._store.reaching(), self._store.pipeline() as pipeline:
             pipeline.watch(*self._names)
             if (pipeline.get(self._store.keys[Key.HEAD]), pipeline.exists(*self._names)) != left:
                 return False
@@ -63,7 +63,7 @@ class Publisher:
 
     def refill(self, head: Head, everything: Update) -> None:
         self._left = None
-        with self._store.reaching(), self._store.client.pipeline() as pipeline:
+        with self._store.reaching(), self._store.pipeline() as pipeline:
             pipeline.unlink(*self._names)
             self._write(pipeline, head, everything)
 

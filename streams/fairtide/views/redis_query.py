@@ -72,7 +72,7 @@ class RedisQuery(Answers):
     def _read(self, *commands: tuple[Any, ...]) -> tuple[Head, list[Any]]:
         """The head, and the answers to commands that each name one key."""
         store = self._store
-        with store.reaching(), store.client.pipeline() as pipeline:
+        with store.reaching(), store.pipeline() as pipeline:
             for command, key, *arguments in (("GET", Key.HEAD), *commands):
                 pipeline.execute_command(command, store.keys[key], *arguments)
             head, *answers = pipeline.execute()

@@ -7,15 +7,13 @@ import signal
 import time
 from contextlib import ExitStack, closing
 
-from faust.types import EventT
-
 from fairtide.log.contract import Log, Unavailable
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors.faust_worker.scratch import scratch_folder
 from fairtide.processors.faust_worker.smoother import Smoother
-from fairtide.processors.faust_worker.worker import Worker
+from fairtide.processors.faust_worker.worker import Event, Worker
 from fairtide.views.publisher import Publisher, Update
 from fairtide.views.query import NotReady
 from fairtide.views.store import Store
@@ -43,7 +41,7 @@ class RoundProcessor:
         self._tabulator: Tabulator | None = None
         self._publisher = Publisher(store)
         self._generation = 0
-        self._events: list[EventT] = []
+        self._events: list[Event] = []
         self._published_at = 0.0
         self._outage = ""
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -83,6 +84,10 @@ class Store:
                 "--redis must be a URL such as redis://127.0.0.1:6379/0 or "
                 "rediss://user:password@host:6380, with any / ? # @ in the password percent-encoded"
             ) from None
+
+    def pipeline(self) -> Any:
+        """Commands to send as one transaction."""
+        return self.client.pipeline()
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

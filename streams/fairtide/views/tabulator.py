@@ -100,7 +100,11 @@ class Tabulator:
         for slot, frame in self._stored(Key.FRAMES).items():
             update.put(Key.FRAME_TIMES, slot, decode(frame, type=Frame).time_ms)
         board = self._board
-        kept = {Key.TYPES: board.types, Key.LINES: board.lines, Key.COUNTS: self._counts.by_fit}
+        kept: dict[Key, Mapping[str, object]] = {
+            Key.TYPES: board.types,
+            Key.LINES: board.lines,
+            Key.COUNTS: self._counts.by_fit,
+        }
         for key, values in kept.items():
             for field, value in values.items():
                 update.put(key, field, value)

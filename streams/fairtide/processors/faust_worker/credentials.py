@@ -37,10 +37,12 @@ def _tls_context(properties: Mapping[str, str]) -> ssl.SSLContext:
                 f"views can't use Kafka property {name}; it takes ssl.ca.location, ssl.ca.pem, "
                 "ssl.certificate.location and ssl.key.location"
             )
-    authority = properties.get("ssl.ca.location", "probe")
-    place = {"capath" if Path(authority).is_dir() else "cafile": authority}
+    location = properties.get("ssl.ca.location", "probe")  # which means the system's
+    is_folder = Path(location).is_dir()
     context = ssl.create_default_context(
-        cadata=properties.get("ssl.ca.pem"), **({} if authority == "probe" else place)
+        cafile=None if is_folder or location == "probe" else location,
+        capath=location if is_folder else None,
+        cadata=properties.get("ssl.ca.pem"),
     )
     if certificate := properties.get("ssl.certificate.location"):
         key, password = properties.get("ssl.key.location"), properties.get("ssl.key.password", "")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import faust
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 from faust.exceptions import ProducerSendError
 
 from fairtide.log.contract import LogError

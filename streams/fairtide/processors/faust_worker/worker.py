@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import faust
 from faust.transport.drivers.aiokafka import Transport
-from faust.types import TP, EventT, StreamT
+from faust.types import TP, EventT
 
 from fairtide.log.contract import LogError
 from fairtide.log.kafka_settings import MAX_BATCH_BYTES, KafkaSettings
@@ -23,6 +23,8 @@ _NAP_S = 0.02
 _STOP_S = 10.0
 # Faust's defaults come to gigabytes for each table and partition.
 _ROCKSDB = {"write_buffer_size": 4 << 20, "block_cache_size": 8 << 20, "max_open_files": 64}
+
+Event = EventT[Any]
 
 
 class _Consumer(PositionConsumer):
@@ -45,7 +47,7 @@ class Inbox:
     def __init__(self, app: faust.App, topic: str) -> None:
         self._app = app
         self._topic = topic
-        self._events: list[EventT] = []
+        self._events: list[Event] = []
         channel = app.topic(topic)
         app.agent(channel, name=topic)(self._collect)
 
@@ -65,7 +67,7 @@ class Inbox:
     def committed(self, partition: int) -> int:
         return self._consumer.committed(TP(self._topic, partition))
 
-    def take(self) -> list[EventT]:
+    def take(self) -> list[Event]:
         """None during a rebalance, after which the partitions are read from their commits."""
         if not self.settled:
             for event in self._events:
@@ -74,7 +76,7 @@ class Inbox:
         events, self._events = self._events, []
         return [event for event in events if event.message.generation_id == self.generation]
 
-    def done(self, events: Iterable[EventT]) -> None:
+    def done(self, events: Iterable[Event]) -> None:
         """These, and all before them in their partitions, have had their whole effect."""
         for event in events:
             self._consumer.processed[event.message.tp] = event.message.offset + 1
@@ -84,7 +86,7 @@ class Inbox:
     def _consumer(self) -> PositionConsumer:
         return cast(PositionConsumer, self._app.consumer)
 
-    async def _collect(self, stream: StreamT[bytes]) -> None:
+    async def _collect(self, stream: Any) -> None:
         async for event in stream.noack().events():
             self._events.append(event)
             while len(self._events) >= _BATCH_EVENTS:
