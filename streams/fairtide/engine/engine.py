@@ -142,9 +142,8 @@ class Engine:
         if ending is Ending.NOTHING_FITS and not verdicts:
             ending = Ending.IDLE
         return Proceedings(
-            capacity, intake.demand, entitlements, verdicts, allocation.considered,
-            recorder.decided, ending,
-        )  # fmt: skip
+            capacity, entitlements, verdicts, allocation.considered, recorder.decided, ending
+        )
 
     def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
         ledger = self._ledger

@@ -19,16 +19,30 @@ from fairtide.model.quantity import (
     format_amounts,
     format_ratio,
 )
+from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState, QueueRow, ShareRow, Waiters
 
 _EXAMPLES = 3
 _SHARE_DIGITS = 6
+_COULD_RUN = frozenset(
+    {
+        Wait.NO_NODE_FITS,
+        Wait.AWAITING_ROOM,
+        Wait.QUEUE_LIMIT,
+        Wait.CLASS_CAP,
+        Wait.SLACK_LIMIT,
+        Wait.STATIC_RESERVATION,
+        Wait.ROUND_LIMIT,
+        Wait.EVICTION_RATE,
+        Wait.PAUSED,
+        Wait.CATCHING_UP,
+    }
+)
 
 
 class Activity(NamedTuple):
     """What a round saw of one leaf, and did for it."""
 
-    demand: Amounts
     placed: Counter[Profile] | None
     preempted: Counter[Profile] | None
     considered: int
@@ -62,11 +76,15 @@ def leaf_row(leaf: Queue, activity: Activity, verdicts: Mapping[Line, Blocked]) 
     allocated: dict[int, Amounts] = {}
     for (priority, _), totals in leaf.by_class.items():
         add_amounts(allocated.setdefault(priority, {}), totals)
+    demand: Amounts = {}
+    for line in leaf.lines:
+        if verdicts[line].reason in _COULD_RUN:
+            add_amounts(demand, line.key.profile.request, len(line.entries))
     return _row(
         leaf,
         allocated_by_priority=at_priorities(allocated),
         usage=format_amounts(leaf.usage),
-        demand=_without_pods(activity.demand),
+        demand=_without_pods(demand),
         pods={state.value: count for state, count in sorted(leaf.pod_counts.items()) if count},
         placed=by_priority(activity.placed.items()) if activity.placed else (),
         preempted=by_priority(activity.preempted.items()) if activity.preempted else (),

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from fairtide.engine.entitlement import Demand, Entitlements
+from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.node_rows import by_priority, node_rows, node_type_row, pod_rows
 from fairtide.engine.queue_rows import Activity, fair_shares, leaf_row, parent_row, share_row
 from fairtide.ledger import Ledger
@@ -26,7 +26,6 @@ class Proceedings(NamedTuple):
     """What a round knew and did."""
 
     capacity: Amounts
-    demand: Demand
     entitlements: Entitlements
     verdicts: dict[Line, Blocked]  # for every line that is left
     considered: Mapping[Queue, int]
@@ -129,18 +128,14 @@ class RowWriter:
         decided: defaultdict[tuple[Kind, Queue | None], Counter[Profile]] = defaultdict(Counter)
         for kind, pod in proceedings.decided:
             decided[kind, pod.queue][pod.profile] += 1
-        tree, demand = ledger.pods.queues, proceedings.demand
+        tree = ledger.pods.queues
         rows, seen = {}, {}
         for queue in tree.all:
             name = queue.name
             if queue.children:
                 rows[name] = parent_row(queue)
                 continue
-            asked = demand.ordinary.get(queue, {})
-            if queue in demand.revocable:
-                add_amounts(asked := dict(asked), demand.revocable[queue])
             activity = Activity(
-                asked,
                 decided.get((Kind.PLACED, queue)),
                 decided.get((Kind.PREEMPTED, queue)),
                 proceedings.considered.get(queue, 0),
