@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from control_plane import Cluster, collection_path
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.processors.replica import Replica
@@ -122,6 +123,19 @@ def test_the_policy_goes_first_and_the_job_and_views_can_be_left_out(objects):
     assert "pre-install" in hooks.split(",")
     bare = render({"kafka": {"brokers": BROKERS}, "policy": None})
     assert {component for _, component in bare} - {"bridge"} == {"scheduler"}
+
+
+def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(objects, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        cluster.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})
+        for (kind, component), each in objects.items():
+            if kind != "ServiceMonitor":  # the Prometheus operator's kind
+                cluster.request("POST", f"{collection_path(each)}?fieldValidation=Strict", each)
+            if template := each.get("spec", {}).get("template"):
+                pod = {"metadata": {"name": component}, "spec": template["spec"]}
+                cluster.request("POST", "/api/v1/namespaces/default/pods", pod)
+        assert len(cluster.request("GET", "/api/v1/pods")["items"]) == 4
 
 
 def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):

@@ -188,6 +188,7 @@ def test_the_new_leader_of_an_idle_pool_exports_what_the_last_did(process, round
         process.take(pod(str(index), "a"), end("gone"))
     process.now_ms += 5_000
     successor = Process(process.log, process.now_ms)
+    assert (successor["leader"], successor["nodes"]) == (1, {})
     successor.take()
 
     def state(each):

@@ -41,7 +41,8 @@ def compose_services():
 
 def render(values):
     """The chart's objects, by kind and component."""
-    text = tool("helm", "template", "test", CHART, "--values=-", stdin=json.dumps(values))
+    options = ("--namespace=default", "--values=-")
+    text = tool("helm", "template", "test", CHART, *options, stdin=json.dumps(values))
     return {
         (each["kind"], each["metadata"].get("labels", {}).get("app.kubernetes.io/component")): each
         for each in filter(None, yaml.safe_load_all(text))

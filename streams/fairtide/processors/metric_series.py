@@ -62,6 +62,8 @@ Series = tuple[str, tuple[str, ...], float]  # a family's name, label values, an
 def series_of(state: PoolState, now_ms: int) -> dict[str, dict[tuple[str, ...], float]]:
     """Values by family and label values. Queues that share a label add up."""
     values: dict[str, dict[tuple[str, ...], float]] = defaultdict(lambda: defaultdict(float))
+    if not (state.record or state.is_new_pool):  # it has just taken over, and zeros would be false
+        return values
     for part in (_pool(state), _queues(state), _counts(state), _longest_waits(state, now_ms)):
         for family, labels, value in part:
             values[family][labels] += value
@@ -135,7 +137,7 @@ def _counts(state: PoolState) -> Iterator[Series]:
 
 def _longest_waits(state: PoolState, now_ms: int) -> Iterator[Series]:
     earliest_ms: dict[str, int] = {}
-    for queue, since_ms in set(state.waiting.values()) if state.record else ():
+    for queue, since_ms in set(state.waiting.values()):
         label = state.label(queue)
         earliest_ms[label] = min(since_ms, earliest_ms.get(label, now_ms))
     for label, since_ms in earliest_ms.items():

@@ -28,6 +28,7 @@ class PoolState:
 
     def __init__(self, ledger: Ledger, labels: Labels) -> None:
         self.record: RoundRecord | None = None
+        self.is_new_pool = ledger.round == 0
         self.paused = ledger.mode is Mode.PAUSED
         self.queues: dict[str, QueueRow] = {}
         self.shares: dict[str, ShareRow] = {}
