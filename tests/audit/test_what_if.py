@@ -128,8 +128,12 @@ def test_pods_that_never_finished_get_the_median_of_longer_runs(story):
     story.play(story.end("nobody"))
     comparison, recording, _ = what_if(story.log)
     assert run_times_s(recording) == {
-        "short": 60, "middling": 120, "long": 180,
-        "endless": None, "cancelled": 120, "young": 180,
+        "short": 60,
+        "middling": 120,
+        "long": 180,
+        "endless": None,
+        "cancelled": 120,
+        "young": 180,
     }
     assert (comparison.estimated_pods, comparison.jobs_moved) == (3, 0)
     assert comparison.total.what_if.wait.max_seconds == 60

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fairtide.audit.life import Life, Teller
@@ -102,12 +103,10 @@ class Biographer:
         return start + bisect_left(range(start, end), True, key=has_read)
 
     def _begin(self, whole: WholeRound, tellers: Sequence[Teller]) -> None:
-        for record in whole.snapshot():
+        for record in islice(whole.snapshot(), 1 + len(_SETTINGS)):  # they follow the clock
             if isinstance(record, _SETTINGS):
                 for teller in tellers:
                     teller.hear(record)
-            elif isinstance(record, SyncEvent):
-                break  # the settings come first
         for teller in tellers:
             if pod := self._ledger.pods.by_id.get(teller.id):
                 teller.begin_round(whole.record)
