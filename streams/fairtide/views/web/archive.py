@@ -55,12 +55,12 @@ class Archive:
     def at(self, moment: str) -> LogQuery:
         """After a round, by number or time; after the last, if empty."""
         with self._lock:
-            if not moment:
-                key = self._hash_before(None)
+            latest = self._hash_before(None)
+            key = self._hash_before(position_after(self._log, moment)) if moment else latest
+            if key == latest:
                 if self._latest is None or self._latest[0] != key:
                     self._latest = key, LogQuery(FolderLog(self._folder))
                 return self._latest[1]
-            key = self._hash_before(position_after(self._log, moment))
             if key not in self._earlier:
                 self._earlier[key] = LogQuery(FolderLog(self._folder), moment)
             self._earlier.move_to_end(key)

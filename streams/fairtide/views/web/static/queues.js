@@ -24,7 +24,7 @@ export async function queuesView(route, page) {
   return [
     h("div.toolbar", h("h1", trail(route.queue)), resources, parts.filterBox("Filter queues", route.filter)),
     h("div", queues.length ? tree(queues, resource) : h("p.soft", "No queues to show.")),
-    h("div", focus && focus.waiting.length > 0 && waiters(focus, page.about.waits)),
+    h("div.reasons", focus && focus.waiting.length > 0 && waiters(focus, page.about.waits)),
     queues.length > 0 && overTime(charted(queues, resource), resource, answer.stamp, route, page),
   ];
 }
@@ -130,8 +130,8 @@ function queueChart(id, queue, recorded, resource, stamp, live) {
   const top = roundUp(1.1 * most, isBytes(resource) ? 1024 : 10);
   const worded = ({ held, due, asked }) => [
     `${amount(resource, held)} of ${amount(resource, due)}`, asked > 0 && `, ${amount(resource, asked)} pending`];
-  // The latest point needs some width to be seen.
-  const end = xs.at(-1) + Math.max(1000, (xs.at(-1) - xs[0]) / 200);
+  // The latest point holds until now, and needs some width to be seen.
+  const end = xs.at(-1) + Math.max(1000, stamp.age_ms ?? 0, (xs.at(-1) - xs[0]) / 200);
   return chart(id, {
     title: h("a", { href: here({ queue: queue.name, filter: "" }) }, queue.name),
     caption: worded(standing(queue, resource)),
