@@ -22,6 +22,7 @@ from fairtide.views.tabulator import TABLES, Tabulator
 GROUP = "views"
 _TURN_S = 0.1
 _HEARTBEAT_S = 0.5
+_EXIT_S = 30
 
 logger = logging.getLogger("fairtide")
 
@@ -124,6 +125,9 @@ def serve(settings: KafkaSettings, store: Store) -> None:
             rounds, samples = RoundProcessor(worker, rounds_log, store), Smoother(worker, usage_log)
             gc.freeze()  # Faust collects garbage once for each table in a rebalance
             logger.info("following pool %s", settings.pool)
-            await worker.run(stop, rounds.run, samples.run)
+            try:
+                await worker.run(stop, rounds.run, samples.run)
+            finally:
+                signal.alarm(_EXIT_S)  # Faust's tasks can outlive being cancelled
 
         asyncio.run(work())

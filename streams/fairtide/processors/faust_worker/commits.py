@@ -15,9 +15,18 @@ class PositionConsumer(Consumer):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.processed: dict[TP, int] = {}  # positions not yet committed
+        self._abandoned = False
 
     def committed(self, tp: TP) -> int:
         return self._committed_offset.get(tp) or 0
+
+    def abandon(self) -> None:
+        """The processors have stopped, so Faust mustn't wait for the messages that they held."""
+        self._abandoned = True
+        self._unacked_messages.clear()
+
+    async def wait_empty(self) -> None:
+        await (self.commit() if self._abandoned else super().wait_empty())
 
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         pass

@@ -151,6 +151,7 @@ class Worker:
         finally:
             for task in tasks[2:]:
                 task.cancel()
+            cast(PositionConsumer, self.app.consumer).abandon()
             await asyncio.wait([asyncio.ensure_future(self.app.stop())], timeout=_STOP_S)
             for task in tasks:
                 task.cancel()
