@@ -167,16 +167,18 @@ def test_only_get_is_allowed(site, method):
     assert (reply.status, reply.headers["Allow"]) == (405, "GET")
 
 
-def test_on_loopback_other_host_names_are_refused(site):
+def test_other_host_names_are_refused(site):
     for host in ("localhost", "LOCALHOST:8080", "127.0.0.1:1", "[::1]:8080", "[::1]"):
         assert get(site, "/api/overview", host=host).status == 200
     for host in ("other.example", "localhost.other.example:80", "127.0.0.1.other.example", ""):
         assert get(site, "/api/overview", host=host).status == 403
 
 
-def test_beyond_loopback_any_host_name_is_accepted():
-    assert accepts_host("fairtide.example", listening_as="0.0.0.0", address="0.0.0.0")
-    assert not accepts_host("fairtide.example", listening_as="localhost", address="::1")
+def test_a_public_name_is_accepted_only_when_allowed():
+    assert not accepts_host("fairtide.example", allowed=["0.0.0.0"])
+    assert accepts_host("Fairtide.example:443", allowed=["0.0.0.0", "fairtide.example"])
+    for host in ("views:8080", "10.1.2.3:8080", "fairtide-views.batch.svc.cluster.local"):
+        assert accepts_host(host, allowed=["0.0.0.0"])
 
 
 def test_every_answer_forbids_loading_from_elsewhere(site):

@@ -15,6 +15,10 @@ from fairtide.views.query import Query, Stamp
 
 _STALE_MS = 10_000
 
+AllowHostOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A domain name at which the page is reached. Repeatable."),
+]
 RedisOption = Annotated[
     str | None,
     typer.Option("--redis", metavar="URL", help="The query store, such as redis://127.0.0.1:6379."),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import FolderOption, RedisOption, open_query
+from fairtide.cli.asking import AllowHostOption, FolderOption, RedisOption, open_query
 from fairtide.cli.connection import PoolOption, PrefixOption, parse_address
 from fairtide.cli.output import say
 from fairtide.log.topics import DEFAULT_PREFIX
@@ -25,6 +25,7 @@ def serve(
         str,
         typer.Option(metavar="HOST:PORT", help="Where to listen. A port alone means loopback."),
     ] = "127.0.0.1:8080",
+    allow_host: AllowHostOption = None,
     prefix: PrefixOption = DEFAULT_PREFIX,
 ) -> None:
     """Serve the web page and its read-only API, from a log folder or Redis, until stopped."""
@@ -34,6 +35,6 @@ def serve(
         if folder and isinstance(source, LogQuery):
             source = stack.enter_context(closing(Archive(folder)))
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # in the server's threads too
-        port = stack.enter_context(serve_web(source, host, port))
+        port = stack.enter_context(serve_web(source, host, port, allow_host or ()))
         say(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops)")
         signal.sigwait(_STOP_SIGNALS)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import RedisOption
+from fairtide.cli.asking import AllowHostOption, RedisOption
 from fairtide.cli.connection import (
     BrokersOption,
     KafkaConfigOption,
@@ -31,6 +31,7 @@ def views(
             metavar="HOST:PORT", help="Serve the web page and API. A port alone means loopback."
         ),
     ] = None,
+    allow_host: AllowHostOption = None,
     prefix: PrefixOption = DEFAULT_PREFIX,
     kafka_config: KafkaConfigOption = None,
 ) -> None:
@@ -48,20 +49,24 @@ def views(
     _log_to_stderr()
     with ExitStack() as stack:
         if address:
-            _serve_http(stack, address, redis, settings)
+            _serve_http(stack, address, allow_host or [], redis, settings)
         serve(settings, store)
     logger.info("stopped")
 
 
 def _serve_http(
-    stack: ExitStack, address: tuple[str, int], redis: str, settings: KafkaSettings
+    stack: ExitStack,
+    address: tuple[str, int],
+    hosts: list[str],
+    redis: str,
+    settings: KafkaSettings,
 ) -> None:
     """Serve in the background until the stack closes."""
     from fairtide.views.redis_query import RedisQuery
     from fairtide.views.web import serve_web
 
     query = stack.enter_context(closing(RedisQuery(redis, settings.pool, settings.prefix)))
-    port = stack.enter_context(serve_web(query, *address))
+    port = stack.enter_context(serve_web(query, *address, hosts))
     logging.getLogger("fairtide").info("serving on %s:%d", address[0], port)
 
 

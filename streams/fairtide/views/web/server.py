@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import ip_address
@@ -15,11 +15,14 @@ from fairtide.views.web.api import Source
 from fairtide.views.web.routes import make_app
 
 _PORT = re.compile(r":\d*$")
+_PRIVATE_NAME = re.compile(r"[a-z0-9-]+|.+\.svc(\.cluster\.local)?")  # no public DNS has these
 _STOP_S = 2
 
 
 @contextmanager
-def serve_web(source: Source, host: str, port: int) -> Iterator[int]:
+def serve_web(
+    source: Source, host: str, port: int, allowed_hosts: Collection[str] = ()
+) -> Iterator[int]:
     """Serve in the background, and yield the port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -28,9 +31,9 @@ def serve_web(source: Source, host: str, port: int) -> Iterator[int]:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise InputError(f"can't serve HTTP on {host}:{port}: {cause}") from None
     with listener:
-        address, port = listener.getsockname()[:2]
+        port = listener.getsockname()[1]
         settings = uvicorn.Config(
-            make_app(source, partial(accepts_host, listening_as=host, address=address)),
+            make_app(source, partial(accepts_host, allowed=[host, *allowed_hosts])),
             loop="asyncio",
             ws="none",
             lifespan="off",
@@ -50,15 +53,13 @@ def serve_web(source: Source, host: str, port: int) -> Iterator[int]:
             thread.join(_STOP_S)
 
 
-def accepts_host(header: str, *, listening_as: str, address: str) -> bool:
-    """On loopback only local names, since another site could point its own name there."""
+def accepts_host(header: str, *, allowed: Collection[str]) -> bool:
+    """Only names that no other site could point here to read the page through a browser."""
     name = _PORT.sub("", header).strip("[]").lower()
-    is_local = name in {"localhost", listening_as.lower()} or _is_loopback(name)
-    return is_local or not _is_loopback(address)
-
-
-def _is_loopback(address: str) -> bool:
+    if name in map(str.lower, allowed) or _PRIVATE_NAME.fullmatch(name):
+        return True
     try:
-        return ip_address(address).is_loopback
+        ip_address(name)
     except ValueError:
         return False
+    return True
