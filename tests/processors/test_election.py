@@ -126,6 +126,14 @@ def test_a_busy_leader_stays_and_a_hung_one_is_voted_out(seat):
     assert (leader.term, leader.hung) == (0, True)
 
 
+def test_a_winner_that_is_never_confirmed_makes_way(seat, monkeypatch):
+    monkeypatch.setattr(election, "_DOUBT_S", 0.1)
+    winner = seat()
+    eventually(lambda: winner.term)
+    monkeypatch.setattr(winner._membership, "roll", lambda: None)
+    eventually(lambda: winner.confirm() or not winner.term)
+
+
 def test_one_that_resigns_must_win_again(seat):
     only = seat()
     term = eventually(lambda: only.term)

@@ -56,7 +56,8 @@ class Membership:
             "group.protocol": "classic",  # in the newer one, brokers set a timeout of 45 s
             "partition.assignment.strategy": "cooperative-sticky",
         }
-        self._admin = self._diagnosis.connect(AdminClient, settings.client_config())
+        self._settings = settings
+        self._admin: AdminClient | None = None
         self._consumer = self._diagnosis.connect(Consumer, config)
         self._consumer.subscribe(
             [settings.name(Topic.ROUNDS)], on_assign=self._gain, on_revoke=self._lose
@@ -74,14 +75,18 @@ class Membership:
 
     def roll(self) -> Roll | None:
         """None in an outage. After a pause, only this shows at once that `elected` is stale."""
+        # A client that has been through an outage may never find the coordinator again.
+        admin, self._admin = self._admin, None
+        if admin is None:
+            admin = self._diagnosis.connect(AdminClient, self._settings.client_config())
         try:
-            answers = self._admin.describe_consumer_groups([self._group], request_timeout=_ASK_S)
+            answers = admin.describe_consumer_groups([self._group], request_timeout=_ASK_S)
             members = answers[self._group].result().members
         except KafkaException as error:
             if error.args[0].code() in _REFUSALS:
                 raise self._refusal(error.args[0]) from None
             return None
-        me = self._id
+        self._admin, me = admin, self._id
         elected = any(each.member_id == me and each.assignment.topic_partitions for each in members)
         names = [_CLIENT_ID.fullmatch(each.client_id) for each in members if each.member_id != me]
         return Roll(elected, [int(name[1]) for name in names if name])

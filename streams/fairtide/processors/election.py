@@ -16,6 +16,7 @@ from fairtide.log.kafka_settings import KafkaSettings
 
 _HUNG_AFTER_MS = 120_000
 _POLL_S = 0.02
+_DOUBT_S = 10.0  # a winner that can't take up its term must not keep the others out
 # How long the load must be steady before it is announced anew, and before it moves a pool. The
 # second leaves the standby that took the last pool the time to announce that.
 _ANNOUNCE_AFTER_S = 1.0
@@ -60,6 +61,7 @@ class Election:
         self._membership: Membership | None = None
         self._asking = Lock()
         self._failure: Exception | None = None
+        self._doubted_at: float | None = None
         self._ended = Event()
         self._alive_at: float | None = None
         self._hung_after_ms = int(settings.properties.get("max.poll.interval.ms", _HUNG_AFTER_MS))
@@ -96,7 +98,14 @@ class Election:
     def confirm(self) -> bool:
         with self._asking:
             roll = self._membership.roll() if self._membership else None
-        return bool(roll and roll.elected)
+        if roll and roll.elected:
+            self._doubted_at = None
+            return True
+        self._doubted_at = doubted_at = self._doubted_at or time.monotonic()
+        if time.monotonic() - doubted_at > _DOUBT_S:
+            logger.warning("pool %s: Kafka doesn't confirm the election", self._settings.pool)
+            self.resign()
+        return False
 
     def resign(self) -> None:
         self._resigned = max(self._resigned, self._term)
@@ -136,6 +145,8 @@ class Election:
     def _note(self, *, elected: bool) -> None:
         self._term = (self._term or next(self._terms)) if elected else 0
         self._load.note(self._settings.pool, leads=elected)
+        if not elected:
+            self._doubted_at = None
 
     def _should_rejoin(self, membership: Membership, announced: int) -> bool:
         load = len(self._load.pools)
