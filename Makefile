@@ -4,6 +4,7 @@ PYTHON ?= python3
 BIN := .build/venv/bin
 RUNTIME := .build/venv/runtime.installed
 DEV := .build/venv/dev.installed
+BENCH := .build/venv/bench.installed
 KAFKA := .build/kafka/installed
 DEPLOY := .build/deploy/installed
 PROMTOOL := $(if $(shell command -v promtool),,.build/promtool/usr/bin/promtool)
@@ -15,7 +16,7 @@ pip_install = $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --editable $(1) && rm -rf fairtide.egg-info
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint servers redis chaos stack stack-down clean
+.PHONY: help install demo test lint servers redis bench chaos stack stack-down clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -31,6 +32,9 @@ test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on rea
 	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
 	$(BIN)/pytest $(ARGS)
+
+bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help
+	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
 chaos: $(DEV) servers ## Kill and pause schedulers, and restart Kafka, under load; takes minutes
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
@@ -65,6 +69,10 @@ $(RUNTIME): pyproject.toml constraints.txt
 $(DEV): $(RUNTIME)
 	@echo "Installing the development tools into .build/venv"
 	@$(call pip_install,'.[dev]')
+	@touch $@
+
+$(BENCH): $(DEV)
+	@$(call pip_install,'.[bench]')
 	@touch $@
 
 $(KAFKA): tools/kafka-pom.xml

@@ -1,0 +1,1 @@
+"""Fairtide's speed and memory against its targets, and against Armada's simulator."""

@@ -1,0 +1,125 @@
+"""On real Kafka: the rate at which a backlog of jobs becomes committed decisions, and latency.
+
+The scheduler and the bare loop read the same topic, with the same client settings. Connecting and
+starting to lead are outside the timing. The broker's own CPU and memory aren't counted.
+"""
+
+import io
+import re
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import closing, redirect_stdout, suppress
+from pathlib import Path
+
+import psutil
+from benchmarks.failover import Bench, Kafka, send, settle
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import Topic
+from fairtide.processors.scheduler import Scheduler
+
+from .growth import ORDINARY_PODS_A_NODE, ordinary_jobs
+from .pool import make_nodes
+from .process import BenchError, Run
+
+__all__ = ["Kafka", "measure_bare", "measure_latency", "measure_scheduler", "pool_with_backlog"]
+
+_PATIENCE_S = 60
+_FETCH_RECORDS = 1_000
+
+
+def pool_with_backlog(brokers: str, jobs: int) -> str:
+    """A new pool whose scheduler has seen the nodes, and none of the jobs, which all fit."""
+    with closing(_new_log(brokers)) as log:
+        send(log, *make_nodes(-(-jobs // ORDINARY_PODS_A_NODE)))
+        with closing(Scheduler(log)) as scheduler:
+            settle(scheduler)
+        send(log, *ordinary_jobs(jobs))
+        return log.pool
+
+
+def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:
+    with (
+        closing(KafkaLog(KafkaSettings(brokers, pool))) as log,
+        closing(Scheduler(log)) as scheduler,
+    ):
+        started_s, placed, rounds = time.perf_counter(), 0, 0
+        while placed < jobs:
+            if not (step := scheduler.step(_PATIENCE_S)):
+                raise BenchError(f"only {placed:,} of {jobs:,} jobs were placed")
+            placed += step.record.report.pods_placed
+            rounds += 1
+        rate = jobs / (time.perf_counter() - started_s)
+    return Run(figures={"events_a_second": rate}, work={"placed": placed, "transactions": rounds})
+
+
+def measure_bare(brokers: str, pool: str, jobs: int, batch_records: int) -> Run:
+    """Copy each job to another pool's topic, unread, with the offsets in the transaction."""
+    source = KafkaSettings(brokers, pool)
+    with closing(_new_log(brokers)) as log:
+        name, target = log.settings.name("bare"), log.settings.name(Topic.DECISIONS)
+    config = source.producer_config({"compression.type": "lz4"})
+    producer = Producer(config | {"transactional.id": name})
+    producer.list_topics(target, timeout=_PATIENCE_S)
+    producer.init_transactions(_PATIENCE_S)
+    with closing(
+        Consumer(source.consumer_config(name) | {"enable.partition.eof": False})
+    ) as reader:
+        start = TopicPartition(source.name(Topic.JOBS), 0, 0)
+        reader.get_watermark_offsets(start, _PATIENCE_S)
+        reader.committed([start], _PATIENCE_S)  # finds the group's coordinator
+        started_s, batches = time.perf_counter(), range(0, jobs, batch_records)
+        reader.assign([start])
+        for first in batches:
+            producer.begin_transaction()
+            _copy(reader, producer, target, min(batch_records, jobs - first))
+            offsets, group = reader.position([start]), reader.consumer_group_metadata()
+            producer.send_offsets_to_transaction(offsets, group, _PATIENCE_S)
+            producer.commit_transaction(_PATIENCE_S)
+        rate = jobs / (time.perf_counter() - started_s)
+    work = {"copied": offsets[0].offset, "transactions": len(batches)}
+    return Run(figures={"events_a_second": rate}, work=work)
+
+
+def measure_latency(brokers: str, nodes: int, seconds: int) -> Run:
+    """The latency of `benchmarks/failover.py`. CPU and memory are those of `fairtide run`."""
+    said, done, sizes = io.StringIO(), threading.Event(), []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(_new_log(brokers)) as log,
+        redirect_stdout(said),
+    ):
+        bench = Bench(log, Path(folder), nodes * ORDINARY_PODS_A_NODE, repeats=1)
+        bench.fill(nodes)
+        threading.Thread(target=_watch_children, args=(done, sizes), daemon=True).start()
+        bench.latency(seconds)
+        done.set()
+    pattern = r"median (\d+) ms, p99 (\d+) ms, most (\d+) ms \(the leader's CPU: ([\d.]+) s"
+    median_ms, p99_ms, most_ms, cpu_s = map(float, re.search(pattern, said.getvalue()).groups())
+    figures = {"median_s": median_ms / 1000, "p99_s": p99_ms / 1000, "most_s": most_ms / 1000}
+    return Run(figures=figures, cpu_s=cpu_s, peak_mib=max(sizes) / 2**20)
+
+
+def _new_log(brokers: str) -> KafkaLog:
+    return KafkaLog(KafkaSettings(brokers, f"bench-{uuid.uuid4().hex[:12]}"), create=True)
+
+
+def _copy(reader: Consumer, producer: Producer, target: str, count: int) -> None:
+    produce = producer.produce
+    while count:
+        messages = reader.consume(min(count, _FETCH_RECORDS), _PATIENCE_S)
+        if not messages or messages[-1].error():
+            raise BenchError("the bare loop couldn't read its events")
+        for message in messages:
+            produce(target, message.value(), None, 0)
+        count -= len(messages)
+
+
+def _watch_children(done: threading.Event, sizes: list[int]) -> None:
+    while not done.wait(0.5):
+        with suppress(psutil.NoSuchProcess):
+            sizes += [child.memory_info().rss for child in psutil.Process().children()]
