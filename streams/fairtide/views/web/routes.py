@@ -102,7 +102,7 @@ async def _no_such_path(_: Request, __: Exception) -> Response:
 
 def _refusal(scope: Scope, accepts_host: Callable[[str], bool]) -> Response | None:
     if not accepts_host(Headers(scope=scope).get("host", "")):
-        error = "this server is on loopback, and answers only to localhost or a loopback address"
+        error = "this server doesn't answer to that host name; start it with --allow-host NAME"
         return _json(Problem(error=error), HTTPStatus.FORBIDDEN)
     if scope["method"] != "GET":
         refusal = _json(Problem(error="only GET is allowed"), HTTPStatus.METHOD_NOT_ALLOWED)
