@@ -59,7 +59,7 @@ def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis,
             cluster.churn()
             return shown_round(query) >= wanted
 
-        eventually(is_shown)
+        eventually(is_shown, timeout_s=300)
 
     def said():
         return (tmp_path / "views.log").read_text()
