@@ -163,5 +163,6 @@ def test_without_the_client_library_it_says_what_to_install(tmp_path):
     started = subprocess.run(command, capture_output=True, text=True, check=False)
     assert started.returncode == 1
     assert (
-        started.stderr == "the bridge needs the Kubernetes client: pip install 'fairtide[kube]'\n"
+        started.stderr
+        == "the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'\n"
     )

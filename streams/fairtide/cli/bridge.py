@@ -122,7 +122,9 @@ def bridge(
     )
     address = parse_address("--http", http) if http else None
     if not find_spec("kubernetes_asyncio"):
-        raise FairtideError("the bridge needs the Kubernetes client: pip install 'fairtide[kube]'")
+        raise FairtideError(
+            "the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'"
+        )
     _prepare_process()
     from fairtide.kube.bridge import Bridge
 

@@ -41,7 +41,7 @@ def views(
     address = parse_address("--http", http) if http else None
     settings = KafkaSettings.load(brokers, pool, prefix, kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
-        raise FairtideError("views needs Faust; install it with: pip install 'fairtide[views]'")
+        raise FairtideError("views needs Faust; in a clone: pip install '.[views]'")
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store
 
