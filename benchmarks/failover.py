@@ -66,17 +66,18 @@ class Bench:
     def failover(self):
         with ExitStack() as stack:
             leader = self._start(stack, "leading")
+            rounds = self._subscribe(stack)
             for name, number in (("kill -9", signal.SIGKILL), ("graceful stop", signal.SIGTERM)):
                 times = []
                 for _ in range(self._repeats):
                     standby = self._start(stack, "standing by")
-                    self._first_decision()
+                    self._place_one(rounds)
                     time.sleep(2)  # for it to join the election
                     cpu_s, started_s = _cpu_s(standby), time.monotonic()
                     leader.process.send_signal(number)
                     # A job sent earlier might still be placed by a leader that is stopping.
                     eventually(lambda run=standby: "leading" in run.said, _PATIENCE_S)
-                    self._first_decision()
+                    self._place_one(rounds)
                     times.append((time.monotonic() - started_s, _cpu_s(standby) - cpu_s))
                     leader = standby
                 _report(f"first decision after {name}", times)
@@ -86,15 +87,14 @@ class Bench:
         """Each job that is submitted ends the oldest, so the pool keeps its size."""
         with ExitStack() as stack, ThreadPoolExecutor() as threads:
             leader = self._start(stack, "leading")
-            self._first_decision()
             listener = stack.enter_context(closing(KafkaLog(self._log.settings)))
+            rounds = Pool(listener).rounds()
+            self._place_one(rounds)
             sent_s, cpu_s, started_s = {}, _cpu_s(leader), time.monotonic()
-            heard = threads.submit(_hear, Pool(listener).rounds(), seconds * _PODS_A_SECOND)
-            for tick in range(seconds * _SENDS_A_SECOND):
-                due_s = started_s + tick / _SENDS_A_SECOND
-                time.sleep(max(0, due_s - time.monotonic()))
-                if not sent_s or tick * _PODS_A_SECOND // _SENDS_A_SECOND >= len(sent_s):
-                    self._send_due(sent_s, started_s, seconds)
+            heard = threads.submit(_hear, rounds, seconds * _PODS_A_SECOND)
+            while len(sent_s) < seconds * _PODS_A_SECOND:
+                time.sleep(max(0, started_s + len(sent_s) / _PODS_A_SECOND - time.monotonic()))
+                self._send_due(sent_s, started_s, seconds)
             waits_ms = [(at_s - sent_s[uid]) * 1000 for uid, at_s in heard.result().items()]
             cpu_s = _cpu_s(leader) - cpu_s
             _stop(leader)
@@ -124,7 +124,7 @@ class Bench:
         with ExitStack() as stack:
             started_s = time.monotonic()
             run = self._start(stack, "leading")
-            self._first_decision()
+            self._place_one(self._subscribe(stack))
             times = time.monotonic() - started_s, _cpu_s(run)
             _stop(run)
         return times
@@ -134,8 +134,7 @@ class Bench:
         elapsed_s = min(seconds, time.monotonic() - started_s + 1 / _SENDS_A_SECOND)
         jobs = self._jobs(round(elapsed_s * _PODS_A_SECOND) - len(sent_s))
         for job in jobs:
-            tick = len(sent_s) * _SENDS_A_SECOND // _PODS_A_SECOND
-            sent_s[job.uid] = started_s + tick / _SENDS_A_SECOND
+            sent_s[job.uid] = min(time.monotonic(), started_s + len(sent_s) / _PODS_A_SECOND)
         send(self._log, *jobs, *(end(self._running.popleft()) for _ in jobs))
 
     def _jobs(self, how_many):
@@ -167,10 +166,12 @@ class Bench:
         eventually(lambda: until in run.said, _PATIENCE_S)
         return run
 
-    def _first_decision(self):
-        with closing(Pool(self._log).rounds()) as rounds:
-            send(self._log, *self._jobs(1))
-            next(rounds)
+    def _subscribe(self, stack):
+        return stack.enter_context(closing(Pool(self._log).rounds()))
+
+    def _place_one(self, rounds):
+        send(self._log, *self._jobs(1))
+        next(rounds)
 
 
 def _hear(rounds, total):

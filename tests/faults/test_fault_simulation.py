@@ -5,7 +5,7 @@ import pytest
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from support.fault_simulation import FAULTS, World
-from support.faulty_log import Broker
+from support.faulty_log import Broker, Transactions
 
 
 def test_a_sample_of_seeds_passes_and_meets_every_fault():
@@ -38,8 +38,13 @@ def keeping_an_uncommitted_round(patch):
     patch.setattr(Replica, "ahead", property(lambda _: False, lambda *_: None), raising=False)
 
 
+def adopting_leftovers(patch):
+    patch.setattr(Transactions, "abort_leftovers", lambda _: None)
+
+
 @pytest.mark.parametrize(
-    "weaken", [without_fencing, without_reading_back, keeping_an_uncommitted_round]
+    "weaken",
+    [without_fencing, without_reading_back, keeping_an_uncommitted_round, adopting_leftovers],
 )
 def test_it_catches_a_scheduler_that_lacks_a_safeguard(weaken, monkeypatch):
     weaken(monkeypatch)

@@ -22,6 +22,7 @@ from fairtide.model.errors import InputError
 from servers import Kafka
 
 DECISIONS, ROUNDS, PODS = Topic.DECISIONS, Topic.ROUNDS, Topic.PODS
+MARKER_BYTES = 78
 
 KILLED_LEADER = """
 import os, sys
@@ -157,6 +158,12 @@ def test_an_unreachable_broker_is_one_line_and_no_chatter(pool, capfd, monkeypat
     assert capfd.readouterr() == ("", "")
 
 
+def lose_last_marker(server, topic_name):
+    """As a broker may when it shuts down: its coordinator takes the transaction for complete."""
+    (segment,) = (server.folder / "data" / f"{topic_name}-0").glob("*.log")
+    os.truncate(segment, segment.stat().st_size - MARKER_BYTES)
+
+
 def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
     with Kafka(tmp_path) as server:
         log = connect(server)
@@ -172,8 +179,11 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
         writer.commit({})
         seen = follower.poll(timeout_s=30)[DECISIONS]
 
+        writer.commit(one(ROUNDS, b"hanging"))
         writer.stage(one(DECISIONS, b"given up"))
+        assert log.span(ROUNDS) == (0, 2)
         server.kill()
+        lose_last_marker(server, log.settings.name(ROUNDS))
         monkeypatch.setattr(kafka_writer, "TRANSACTION_TIMEOUT_S", 1)
         monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 1)
         with pytest.raises(CommitUnknown):
@@ -185,7 +195,10 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
         monkeypatch.undo()
 
         server.start()
-        log.lead().commit(one(DECISIONS, b"second"))
+        writer = log.lead()
+        writer.abort_leftovers()
+        writer.commit(one(DECISIONS, b"second") | one(ROUNDS, b"again"))
+        assert values(log.read(ROUNDS)) == [b"again"]
         log.append(PODS, [Message(b"after")])
         seen += follower.poll(timeout_s=30)[DECISIONS]
         assert values(seen) == values(log.read(DECISIONS)) == [b"first", b"second"]

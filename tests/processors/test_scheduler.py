@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fairtide.engine import Engine
 from fairtide.log.codec import Codec, encode
-from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message
+from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Unavailable
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
@@ -285,6 +285,9 @@ class Tearing:
     def stage(self, batch):
         return self._writer.stage(batch)
 
+    def abort_leftovers(self):
+        self._writer.abort_leftovers()
+
     def commit(self, batch):
         if self.tear:
             self._writer.close()
@@ -310,6 +313,19 @@ def test_torn_rounds_on_kafka_are_void_and_decided_once_more(kafka_log):
     for start, expected in {1: [(1, "a"), (2, "b")], 2: [(2, "b")]}.items():
         rounds = Pool(kafka_log).rounds(start, follow=False)
         assert [(each.number, *(d.uid for d in each.decisions)) for each in rounds] == expected
+    assert_replays(kafka_log)
+
+
+def test_nobody_leads_while_an_output_has_an_open_transaction(kafka_log, monkeypatch):
+    monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 2)
+    send(kafka_log, node("n"), job("a"))
+    with closing(KafkaLog(kafka_log.settings)) as other:
+        other.transactional_id += "-other"
+        other.lead().stage({Topic.ROUNDS: [Message(b"open")]})
+        with pytest.raises(Unavailable, match="rounds: the transaction at offset 0 is still open"):
+            lead(kafka_log)
+    with closing(lead(kafka_log)) as scheduler:
+        assert placed(settle(scheduler)) == ["a"]
     assert_replays(kafka_log)
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 from fairtide.audit.replay import replay
@@ -32,6 +32,7 @@ FAULTS = {
     "unknown commit, lost": 0.08,
     "unknown commit, landed": 0.08,
     "unknown commit, landing later": 0.08,
+    "lost markers": 0.08,
     "lost election": 0.1,
     "duplicate input": 0.3,
     "garbage input": 0.1,
@@ -162,18 +163,21 @@ class World:
 
     def _tick(self):
         """Whether anything happened."""
-        before = self.counts["elections"], self.broker.epoch, self._ends()
+        before = self._activity()
         self._send(self.submitter.due(self.now_ms))
         for index in self.rng.sample(range(2), 2):
             if not self._processes[index].paused:
                 self._turn(index)
-        with suppress(Unavailable):
+        try:
             for round_ in self._subscription.rounds(follow=False):
                 self.submitter.hear(round_, self.now_ms)
-        return before != (self.counts["elections"], self.broker.epoch, self._ends())
+        except Unavailable:
+            self.counts["retries"] += 1
+        return before != self._activity()
 
-    def _ends(self):
-        return [len(slots) for slots in self.broker.slots.values()]
+    def _activity(self):
+        # A follower may raise an outage long after it struck, so a retry counts too.
+        return self.counts.total(), self.broker.epoch, list(map(len, self.broker.slots.values()))
 
     def _turn(self, index):
         process = self._processes[index]
@@ -186,7 +190,7 @@ class World:
         except Fenced:
             self.counts["fenced"] += 1
         except (Unavailable, CommitUnknown):
-            pass
+            self.counts["retries"] += 1
         except Crash:
             process.seat.resign()
             self._processes[index] = Process(self)

@@ -17,6 +17,7 @@ class Broker:
         self.epoch = 0
         self._open = {}  # where the open transaction began, by topic
         self._prepared = False
+        self.markers_lost = False  # so only the next transaction's will end the open one
 
     def end(self, topic):
         return self._open.get(topic, len(self.slots[topic]))
@@ -35,10 +36,11 @@ class Broker:
             if not commit:
                 slots[start:] = [None] * (len(slots) - start)
             slots.append(None)
-        self._open, self._prepared = {}, False
+        self._open, self._prepared, self.markers_lost = {}, False, False
 
     def settle(self):
-        self.finish(commit=self._prepared)
+        if not self.markers_lost:
+            self.finish(commit=self._prepared)
 
     def fence(self):
         self.settle()
@@ -109,6 +111,9 @@ class Transactions:
         if happens("unknown commit, landing later"):
             self._broker.prepare()
             raise CommitUnknown("no answer came")
+        if happens("lost markers"):
+            self._broker.markers_lost = True
+            raise Unavailable("the transaction is still open")
         self._broker.finish(commit=True)
         self._was_hit = False
         if happens("unknown commit, landed"):
@@ -118,6 +123,10 @@ class Transactions:
         if happens("pause after a commit"):
             self._log.pause()
         return spans
+
+    def abort_leftovers(self):
+        if self._epoch == self._broker.epoch:
+            self._broker.finish(commit=False)
 
     def close(self):
         """Like a dead process, it leaves its transaction for the next leader to settle."""

@@ -126,6 +126,13 @@ class Writer(Protocol):
         may show them a moment apart; `Log.read` with an `end` waits for that.
         """
 
+    def abort_leftovers(self) -> None:
+        """Abort what an earlier writer left open, which this writer's first commit would adopt.
+
+        A broker that is shutting down can lose a transaction's markers, and `lead` doesn't mend
+        that. Call this before staging, once no committed record is found to need the leftovers.
+        """
+
     def close(self) -> None:
         """Drop whatever is staged. Returns within a few seconds, and never raises."""
 

@@ -68,8 +68,8 @@ class KafkaLog:
                 sender.close()
 
     def span(self, topic: Topic) -> Span:
-        # Kafka answers a commit before it has marked the topics.
-        return self._span_reaching(topic, self._committed_ends.get(topic, 0))
+        # Kafka answers a commit before it has marked the topics. Wait once, as it may never.
+        return self._span_reaching(topic, self._committed_ends.pop(topic, 0))
 
     def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
         ends = self._topics.ends(topics)

@@ -103,6 +103,13 @@ class KafkaTopics:
     def end(self, topic: Topic, isolation: IsolationLevel = IsolationLevel.READ_COMMITTED) -> int:
         return self._offsets([self.require(topic)], OffsetSpec.latest(), isolation)[0]
 
+    def unsettled(self, topics: Sequence[Topic]) -> list[Topic]:
+        """Those that have an open transaction."""
+        names = list(map(self.require, topics))
+        written = self._offsets(names, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+        settled = self.ends(topics)
+        return [topic for topic, end in zip(topics, written, strict=True) if settled[topic] < end]
+
     def await_end(self, topic: Topic, end: int) -> int:
         """Wait for the transactions before `end` to settle. Returns the committed end by then."""
         end = min(end, self.end(topic, IsolationLevel.READ_UNCOMMITTED))

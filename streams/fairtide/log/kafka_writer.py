@@ -181,6 +181,18 @@ class KafkaWriter:
         self._staged_ends = {}
         return spans
 
+    def abort_leftovers(self) -> None:
+        if topics := self._topics.unsettled(OUTPUTS):
+            # A marker ends all that is open under this id, but goes only to topics just written.
+            spans = self.stage({topic: [Message(b"")] for topic in topics})
+            try:
+                self._sender.producer.abort_transaction(PATIENCE_S)
+            except KafkaException as error:
+                raise self._fail(error.args[0], f"abort in pool {self._pool}") from None
+            self._in_transaction, self._staged_ends = False, {}
+            for topic, span in spans.items():
+                self._topics.await_end(topic, span.end)
+
     def close(self) -> None:
         if self._in_transaction and not self._finished:
             # Spares readers the wait for the transaction's timeout.

@@ -102,6 +102,9 @@ class _Writer:
         self._finished = False
         return spans
 
+    def abort_leftovers(self) -> None:
+        """A local commit leaves none."""
+
     def close(self) -> None:
         self._finished = True
         self._staged = {}

@@ -61,7 +61,9 @@ class Scheduler:
             if replica is None:
                 replica = Replica(log)
                 stack.callback(replica.close)
-            replica.catch_up()
+            replica.catch_up()  # fails if a committed round needs messages that are still open
+            self._writer.abort_leftovers()
+            replica.catch_up()  # in case their markers were only late
             if not read_back:
                 replica.close()  # an idle follower would keep a memory log from forgetting
             replica.state.codec.register()
