@@ -1,6 +1,6 @@
 """On real Kafka: the rate at which a backlog of jobs becomes committed decisions, and latency.
 
-The scheduler and the bare loop read the same topic, with the same client settings. Each is timed from
+The scheduler and the bare loop read the same topic with the same settings. Each is timed from
 its first read, with its producer ready, to its last commit. The target is judged against the loop
 whose transactions are as large as the scheduler's. The broker's CPU and memory aren't counted.
 """
