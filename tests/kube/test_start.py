@@ -50,7 +50,7 @@ def test_missing_permissions_are_named_in_one_line(cluster):
     started = fairtide(*BRIDGE, "--kubeconfig", kubeconfig)
     assert started.returncode == 2
     assert started.stderr == (
-        f"kubeconfig {kubeconfig} lacks permission to list persistentvolumes, "
+        f"fairtide: kubeconfig {kubeconfig} lacks permission to list persistentvolumes, "
         "watch persistentvolumes, create pods/binding, create pods/eviction\n"
     )
 
@@ -151,7 +151,7 @@ def test_a_wrong_kubeconfig_is_explained_without_quoting_it(cluster, other_clust
 def test_a_wrong_option_is_named(options, message, tmp_path):
     started = fairtide(*BRIDGE, "--kubeconfig", tmp_path / "absent", *options)
     assert started.returncode == 2
-    assert started.stderr.startswith(message)
+    assert started.stderr.startswith(f"fairtide: {message}")
 
 
 def test_without_the_client_library_it_says_what_to_install(tmp_path):
