@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec
@@ -74,6 +75,9 @@ class Chaos:
         leader.signal(signal.SIGCONT)
 
     def _restart_broker(self, _):
+        # One that can't reach Kafka as it starts exits, and leaves retrying to its supervisor.
+        logs = [each.log_file for each in self._schedulers]
+        self._await("both to start", lambda: all(map(Path.read_text, logs)))
         self._rng.choice((self._kafka.kill, self._kafka.kill, self._kafka.stop))()
         self._kafka.start()
 
