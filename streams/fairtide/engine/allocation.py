@@ -54,7 +54,7 @@ class Allocation:
         victims = Victims(ledger, draft, costs, Grounds(ledger.policy, costs, entitlements))
         self._preemptor = Preemptor(ledger, packer, victims, limits, draft)
         self._attempts = Attempts(ledger, draft, limits, packer, self._preemptor, recorder)
-        self._holds = Holds(ledger, recorder, packer, limits, entitlements)
+        self._holds = Holds(ledger, recorder, packer, limits, entitlements, intake.demand.ordinary)
         self._promises: list[Plan] = []
         self._worth_another_pass = False
         self._unfinished = False  # a later round could do more, even without input
@@ -154,6 +154,7 @@ class Allocation:
 
     def _keep_promise(self, unit: Unit, plan: Plan) -> None:
         self._promises.append(plan)
+        self._attempts.promised_watches.update(watch for pod in plan.pods for watch in pod.watches)
         if unit.gang is not None:
             self._attempts.promised_gangs.add(unit.gang)
         for line in unit.lines:

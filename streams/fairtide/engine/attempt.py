@@ -11,6 +11,7 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
+from fairtide.ledger.peers import Watch
 from fairtide.ledger.profiles import Blocked
 from fairtide.model.events import Mode
 from fairtide.model.policy import MINUTE_MS
@@ -34,6 +35,7 @@ class Attempts:
         recorder: Recorder,
     ) -> None:
         self.promised_gangs: set[Gang] = set()
+        self.promised_watches: set[Watch] = set()
         self._ledger, self._draft, self._limits = ledger, draft, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._may_evict = ledger.mode is Mode.RUNNING
@@ -67,12 +69,23 @@ class Attempts:
             return NO_NODE_FITS
         if refusal := limits.refusal(unit):
             return refusal
+        if self.promised_watches and self._counts_on_a_promise(unit):
+            return AWAITING_ROOM
         domains = self._packer.domains(unit)
         excess = limits.excess(unit.queue, unit.request, unit.request)
         outcome = None if excess else self._in_room(unit, domains)
         if outcome is None and self._may_evict:
             outcome = self._preempt(unit, domains, excess is None)
         return outcome or (excess.verdict if excess else NO_NODE_FITS)
+
+    def _counts_on_a_promise(self, unit: Unit) -> bool:
+        """Whether its affinity or spread would count a pod that is only promised room."""
+        return any(
+            watch in self.promised_watches
+            for pod in unit.pods
+            if pod.terms
+            for watch in (pod.terms.near, *(watch for watch, _ in pod.terms.spread))
+        )
 
     def gang_has_changed(self, unit: Unit) -> bool:
         """Whether this round has taken members of the unit's gang since the unit was formed."""

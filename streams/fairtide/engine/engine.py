@@ -19,7 +19,7 @@ from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
 from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
-from fairtide.model.changes import Change
+from fairtide.model.changes import Change, Kind
 from fairtide.model.events import Mode
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Ending, Wait
@@ -133,6 +133,10 @@ class Engine:
         let_start(ledger, cleared, recorder)
         allocation.seal()
         ledger.settle()
+        if any(kind is Kind.WITHDRAWN and pod.gang for kind, pod in recorder.decided):
+            # The member that the rest of a gang was waiting for may be among them.
+            let_start(ledger, keep_up(ledger, recorder), recorder)
+            ledger.settle()
         recorded = len(recorder.changes)
         republish()
         if intake.demand.revocable and len(recorder.changes) > recorded:

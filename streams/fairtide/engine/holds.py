@@ -2,8 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
+from typing import Any
 
 import msgspec
 
@@ -16,16 +17,31 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.booking import book, unbook
+from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.queues import Queue
 from fairtide.model.changes import Hold
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, to_ms
-from fairtide.model.quantity import Amounts, add_amounts
+from fairtide.model.quantity import PODS, Amounts, add_amounts
 
 
 def _shortfall(pod: Pod, node: Node) -> int:
     """How much of the pod's request the node has yet to free, in thousandths."""
     return max(0, *(1000 - 1000 * node.soon[name] // amount for name, amount in pod.profile.items))
+
+
+def _overtakers(unit: Unit) -> Iterator[Pod]:
+    """The queue's running pods that are younger than the unit, and of no higher rank."""
+    age_ms = unit.seniority[0]
+    for rank, lanes in unit.queue.lanes.items():
+        for key, lane in lanes.items() if rank <= unit.rank else ():
+            # Only what started since can be younger. A gang's lane isn't in the order of starts.
+            since: Any = None if isinstance(key, Gang) else (age_ms,)
+            for entry in lane.irange(since) if key is not unit.gang else ():
+                pod = entry[-1]
+                if pod.node and pod.presence is Presence.STAYING and pod.seniority > unit.seniority:
+                    yield pod
 
 
 class Holds:
@@ -38,6 +54,7 @@ class Holds:
         packer: Packer,
         limits: Limits,
         entitlements: Entitlements,
+        wanting: Collection[Queue],
     ) -> None:
         self._ledger = ledger
         self._holds = ledger.pods.holds
@@ -46,6 +63,7 @@ class Holds:
         self._packer = packer
         self._limits = limits
         self._entitlements = entitlements
+        self._wanting = wanting  # the leaves with ordinary pods that wait and could run
         self._sliverless: set[object] = set()
 
     def review(self, units: Mapping[str, Unit]) -> None:
@@ -68,7 +86,7 @@ class Holds:
             self._recorder.wake_at(self._lapse_ms(hold))
 
     def _can_succeed(self, unit: Unit, hold: Hold) -> bool:
-        if unit.rank != hold.priority or self._entitlements.exceeded(unit.queue, unit.request):
+        if unit.rank != hold.priority or not self._is_entitled(unit):
             return False
         if self._limits.refusal(unit) or self._limits.excess(
             unit.queue, unit.request, unit.request
@@ -113,9 +131,35 @@ class Holds:
         if lapsed_round and self._ledger.clock.progress_round <= lapsed_round:
             return False
         exceeded, queue = self._entitlements.exceeded, unit.queue
-        return self._sees_slivers(unit) and not (
-            exceeded(queue, queue.allocated) or exceeded(queue, unit.request)
+        return (
+            self._sees_slivers(unit)
+            and not exceeded(queue, queue.allocated)
+            and self._is_entitled(unit)
         )
+
+    def _is_entitled(self, unit: Unit) -> bool:
+        """Whether it would be within its queue's entitlement, had no younger pod gone first.
+
+        If no other queue is short, it is enough that the unit alone is within the entitlement.
+        """
+        entitlements, queue = self._entitlements, unit.queue
+        if entitlements.exceeded(queue, unit.request):
+            return False
+        over = {}
+        for name, amount in unit.request.items():
+            numerator, denominator = entitlements.of(queue, name)
+            if name != PODS:
+                over[name] = queue.allocated.get(name, 0) + amount - numerator // denominator
+        overtakers = _overtakers(unit)
+        while max(over.values(), default=0) > 0:
+            pod = next(overtakers, None)
+            if pod is None:
+                return all(
+                    leaf is queue or entitlements.exceeded(leaf, leaf.allocated)
+                    for leaf in self._wanting
+                )
+            over = {name: left - pod.profile.request.get(name, 0) for name, left in over.items()}
+        return True
 
     def _sees_slivers(self, unit: Unit) -> bool:
         """Where nothing of use to a unit is free, nothing can be taken from under it either."""

@@ -10,7 +10,6 @@ from fairtide.engine.units import Unit, line_unit, unplaced
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.lines import Line
-from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
 from fairtide.model.quantity import add_amounts
 from fairtide.model.reasons import Wait
@@ -110,6 +109,6 @@ class Intake:
 
 def anchored_domain(gang: Gang) -> tuple[str, str] | None:
     """The cluster and label value in which the gang's running members are."""
-    senior: Pod = min(gang.active, key=lambda pod: pod.seniority)
-    assert senior.node is not None
-    return gang_domain(senior.node, gang.uniform_label)
+    # Members that were all placed in this round are in one domain, so any of them will do.
+    anchor = gang.senior if gang.senior and gang.senior.lane else next(iter(gang.active))
+    return gang_domain(anchor.node, gang.uniform_label) if anchor.node else None

@@ -10,12 +10,10 @@ from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
 from fairtide.model.events import NO_CLUSTER
-from fairtide.model.policy import SECOND_MS, to_ms
+from fairtide.model.policy import SECOND_MS, backoff_ms, to_ms
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
 from fairtide.model.rows import PodState
-
-_MOST_DOUBLINGS = 40
 
 
 def reference(pod: Pod) -> PodRef:
@@ -79,10 +77,6 @@ class Recorder:
         pending = pod.state is not PodState.CLAIMING
         rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
-        backoff_ms = min(
-            to_ms(rules.backoff_seconds, SECOND_MS) << min(earlier, _MOST_DOUBLINGS),
-            to_ms(rules.max_backoff_seconds, SECOND_MS),
-        )
         kind = Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN
         self.record(
             replace(
@@ -90,7 +84,7 @@ class Recorder:
                 reason=cause.value,
                 claimant=reference(claimant) if claimant else None,
                 pending=pending,
-                backoff_until_ms=self._ledger.now_ms + backoff_ms,
+                backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
             )
         )
 

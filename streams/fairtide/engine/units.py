@@ -40,14 +40,17 @@ class Unit:
         self.request = key.profile.request
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
         self.restrained = key.restrained
-        self.may_preempt = not key.profile.shape.never_preempts
+        self.may_preempt = not (key.patient or key.profile.shape.never_preempts)
         if whole and key.gang is not None:
             self.seniority = (key.gang.age_ms, *min(pod.seniority for pod in pods)[1:])
             self.request = total_request(pods)
             self.rank = min(pod.profile.rank for pod in pods)
             self.revocable = any(pod.profile.revocable for pod in pods)
             self.restrained = any(line.key.restrained for line in lines)
-            self.may_preempt = not any(pod.profile.shape.never_preempts for pod in pods)
+            self.may_preempt = not (
+                any(line.key.patient for line in lines)
+                or any(pod.profile.shape.never_preempts for pod in pods)
+            )
 
     @property
     def id(self) -> str:

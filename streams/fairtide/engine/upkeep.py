@@ -5,6 +5,7 @@ Only pods, nodes and gangs that this round touched can have changed, so only the
 
 from collections.abc import Iterable
 
+from fairtide.engine.eligibility import static_exclusion
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
@@ -12,7 +13,7 @@ from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod, Presence
 from fairtide.model.changes import Ready
 from fairtide.model.quantity import add_amounts
-from fairtide.model.reasons import Cause
+from fairtide.model.reasons import Cause, Exclusion
 from fairtide.model.rows import PodState
 
 _UNBOUND = frozenset({PodState.CLAIMING, PodState.PLACED})
@@ -67,6 +68,10 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
     if pod.state is PodState.PLACED:
         overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
         return Cause.BIND_OVERDUE if overdue else None
+    assert pod.node is not None
+    closed = static_exclusion(pod.profile.shape, pod.event.cluster, pod.node)
+    if closed and closed is not Exclusion.CLUSTER_NOT_READY:
+        return Cause.NODE_GONE
     stayed = any(victim.presence is not Presence.LEAVING for victim in pod.after or ())
     return Cause.VICTIMS_STAYED if stayed else None
 

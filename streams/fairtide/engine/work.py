@@ -13,7 +13,7 @@ class Work:
         self._costs = costs
         self._now_ms = now_ms
         self._rates: dict[Profile, int] = {}
-        self._of_gangs: dict[tuple[Gang, int], int] = {}
+        self._of_gangs: dict[tuple[Gang, bool], int] = {}
 
     def rate(self, pod: Pod) -> int:
         """The work that the pod does each millisecond."""
@@ -31,7 +31,7 @@ class Work:
         gang = pod.gang
         if gang is None or not gang.active:
             return self.own(pod)
-        key = (gang, len(gang.active))
+        key = (gang, gang.missing >= 0)
         if key not in self._of_gangs:
             youngest = max(gang.active, key=lambda member: member.seniority)
             going = gang.active if gang.missing >= 0 else [youngest]

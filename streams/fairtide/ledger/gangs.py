@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,8 @@ class Gang:
     """It exists until all its pods are gone."""
 
     __slots__ = (
-        "active", "age_ms", "broken_since_ms", "id", "lines", "members", "minimum", "problem",
-        "succeeded", "uniform_label",
+        "_credit", "active", "age_ms", "broken_since_ms", "id", "lines", "members", "minimum",
+        "problem", "senior", "succeeded", "uniform_label",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -41,6 +42,8 @@ class Gang:
         self.minimum: int | None = None  # unknown while its PodGroup is
         self.uniform_label = ""
         self.age_ms = 0
+        self.senior: Pod | None = None  # the oldest active member, or else the oldest
+        self._credit = 0  # the successes that count toward the minimum
         self.problem: Blocked | None = None
 
     @property
@@ -58,7 +61,7 @@ class Gang:
         """How many more must run for it to reach its minimum. Negative if it has some to spare."""
         if self.minimum is None:
             return len(self.members) - len(self.active)
-        return self.minimum - len(self.active) - len(self.succeeded)
+        return self.minimum - len(self.active) - self._credit
 
     @property
     def broken(self) -> bool:
@@ -76,12 +79,13 @@ class Gang:
         if not members:
             return
         # A member that runs has the say, so that a newcomer can't get the gang released.
-        senior = min(self.active or members, key=lambda pod: pod.seniority)
+        senior = self.senior = min(self.active or members, key=lambda pod: pod.seniority)
         spec = senior.event.gang
         assert spec is not None
         self.age_ms = min(pod.age_ms for pod in self.members)
         self.uniform_label = spec.uniform_label
         self.minimum = spec.minimum or spec.size or (group.minimum if group else None)
+        self._credit = self._count_successes(spec.size or self.minimum or 0)
         self.problem = None
         if disagreement := _disagreement(members):
             self.problem = Blocked(Wait.GANG_MISMATCH, disagreement)
@@ -89,6 +93,12 @@ class Gang:
             self.problem = Blocked(Wait.GANG_GROUP_MISSING, self.title)
         elif 0 < spec.size < spec.minimum:
             self.problem = Blocked(Wait.INVALID, "the gang's minimum is above its size")
+
+    def _count_successes(self, size: int) -> int:
+        """Leave out a whole earlier run by another controller, such as a CronJob's last Job."""
+        owners = {pod.event.owner for pod in self.members} if self.succeeded else set()
+        by_owner = Counter(success.owner for success in self.succeeded.values())
+        return sum(n for owner, n in by_owner.items() if not owner or owner in owners or n < size)
 
 
 def _predates(event: PodEvent, gang: Gang) -> bool:
@@ -149,11 +159,14 @@ class GangTable:
                     self.forget_success(pod_id)
             gang.members.add(pod)
 
-    def note_end(self, pod_id: str, event: PodEvent, succeeded_in: Gang | None) -> None:
+    def note_end(
+        self, pod_id: str, event: PodEvent, succeeded_in: Gang | None, last_known: PodEvent
+    ) -> None:
         """Count a member's success, or note that a member that succeeded is gone."""
         if gang := succeeded_in or self._gang_of_success.get(pod_id):
             gone = event.deleted or event.cluster == NO_CLUSTER
-            self.restore_success(gang, Success(pod_id, event.epoch, event.version, gone))
+            owner = gang.succeeded[pod_id].owner if succeeded_in is None else last_known.owner
+            self.restore_success(gang, Success(pod_id, event.epoch, event.version, gone, owner))
 
     def restore_success(self, gang: Gang, success: Success) -> None:
         """Count a success toward a gang's minimum, and toward no other's."""

@@ -164,6 +164,7 @@ class Ledger:
         self.policy_event = msgspec.structs.replace(event, document=policy.document())
         if policy != self.policy:
             self.clock.note_progress()
+            self.pods.hand_down()
             touched_pods, touched_nodes = self.pods.touched, self.nodes.touched
             snapshot.restore(self, list(self.dump()))
             self.pods.touched = touched_pods | self.pods.touched
@@ -178,9 +179,7 @@ class Ledger:
         stale = self.versions.is_stale(ObjectKind.POD, id_, event, previous, ended)
         # A cluster's bound pods are never refused: the room that they take is taken.
         if not (stale or ended or (event.node and event.cluster != NO_CLUSTER)):
-            self.pods.budget.check(event, previous)
-            if not (event.shape and event.shape.foreign):
-                self.pods.queues.check_room_for(event.queue)
+            self._check_unbound(event, pod)
         if pod is not None and not ended:
             # A pod is as old as the earliest word of it, in whichever order the events come.
             created_ms = event.created_ms or event.time_ms
@@ -201,6 +200,21 @@ class Ledger:
         if event.node or previous is not None:
             self.lifecycle.observe(pod, previous)
 
+    def _check_unbound(self, event: PodEvent, pod: Pod | None) -> None:
+        assert event.shape is not None
+        self.pods.budget.check(event, pod.event if pod else None)
+        if not event.shape.foreign:
+            self.pods.queues.check_room_for(event.queue)
+        if (
+            pod is not None
+            and pod.is_job
+            and pod.placement
+            and (
+                (event.queue, event.shape.requests) != (pod.event.queue, pod.profile.shape.requests)
+            )
+        ):
+            raise InputError(f"job {pod.title} is placed, so its queue and requests can't change")
+
     def _check_job(self, event: PodEvent) -> None:
         if event.shape is not None and event.shape.foreign:
             raise InputError("a job is Fairtide's to schedule, so its shape can't be foreign")
@@ -214,9 +228,11 @@ class Ledger:
         succeeded_in = None
         if is_news and not evicted:
             self.clock.note_progress()
-            if event.phase is Phase.SUCCEEDED and not (event.shape and event.shape.foreign):
+            deleted_first = event.terminating_ms or (pod is not None and pod.event.terminating_ms)
+            foreign = event.shape is not None and event.shape.foreign
+            if event.phase is Phase.SUCCEEDED and not (deleted_first or foreign):
                 succeeded_in = pod.gang if pod else self.pods.gangs.of(event)
-        self.pods.gangs.note_end(id_, event, succeeded_in)
+        self.pods.gangs.note_end(id_, event, succeeded_in, pod.event if pod else event)
         if pod is not None:
             self.lifecycle.end(pod)
 

@@ -17,10 +17,10 @@ any                succeeded, failed or deleted     ended
 from fairtide.ledger.clock import Clock
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.pods import Pod, Presence
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import DEFAULT_CLUSTER, Outcome, OutcomeEvent, PodEvent, object_id
-from fairtide.model.policy import SECOND_MS, Policy, to_ms
+from fairtide.model.policy import SECOND_MS, Policy, backoff_ms, to_ms
 from fairtide.model.reasons import PLACEMENT_FAILURES
 from fairtide.model.rows import PodState
 from fairtide.model.state import Memory
@@ -40,6 +40,7 @@ class Lifecycle:
         self._clock = clock
         self._nodes = nodes
         self._pods = pods
+        self._preemption = policy.preemption
         self._immunity_ms = to_ms(policy.preemption.skip_kept_victim_seconds, SECOND_MS)
 
     def observe(self, pod: Pod, previous: PodEvent | None) -> None:
@@ -110,7 +111,7 @@ class Lifecycle:
         self._nodes.touch(node)
         if decision.reason in PLACEMENT_FAILURES:
             pod.failures += 1
-            pod.retry_ms = decision.backoff_until_ms
+            self._back_off(pod, decision)
         else:
             pod.memory = Memory(
                 preemptions=pod.memory.preemptions + 1 if pod.memory else 1,
@@ -129,6 +130,15 @@ class Lifecycle:
             self._clock.note_eviction()
         if pod.event.owner and not pod.is_job:
             self._pods.legacies.bequeath(pod, self._clock.now_ms)
+
+    def _back_off(self, pod: Pod, decision: Decision) -> None:
+        if pod.failures > 1 and any(each.presence is Presence.STUCK for each in pod.after or ()):
+            # Yet more victims might be as slow. It stays ready to take the room of these.
+            pod.patient_until_ms = self._clock.now_ms + backoff_ms(
+                self._preemption, pod.failures - 2
+            )
+        else:
+            pod.retry_ms = decision.backoff_until_ms
 
     def place(self, pod: Pod, decision: Decision) -> None:
         """Make a placement the state of a pod that is booked on its node."""

@@ -26,6 +26,7 @@ class LineKey(NamedTuple):
     gang: Gang | None
     watches: tuple[Watch, ...]
     restrained: bool  # it was preempted, and so takes only victims of lower priority
+    patient: bool  # its last victims are slow to go, so it takes no more for now
     pause: Blocked | None
     held_as: str  # a pod with a hold stands in a line of its own
 
@@ -41,7 +42,9 @@ class Line:
         self.blocked = (
             key.queue.problem
             or key.profile.blocked
-            or key.queue.refusal(key.namespace, key.profile.shape.priority_class)
+            or key.queue.refusal(
+                key.namespace, key.profile.shape.priority_class, key.profile.priority
+            )
             or key.pause
         )
         self._id = ""
@@ -60,6 +63,7 @@ class Line:
                     key.gang.id if key.gang else "",
                     [watch.key for watch in key.watches],
                     key.restrained,
+                    key.patient,
                     key.pause,
                     key.held_as,
                 )

@@ -56,6 +56,7 @@ class PodTable:
         self._deadlines: SortedList[tuple[int, str]] = SortedList()
         self._awaiting_progress: set[Pod] = set()
         self._eviction_ms = to_ms(policy.preemption.eviction_deadline_seconds, SECOND_MS)
+        self._max_grace_ms = to_ms(policy.preemption.max_grace_seconds, SECOND_MS)
         self.bind_deadline_ms = to_ms(policy.binding.deadline_seconds, SECOND_MS)
 
     def touch(self, pod: Pod) -> None:
@@ -153,14 +154,17 @@ class PodTable:
             self._set_deadline(pod, None)
             self.touch(pod)
 
+    def hand_down(self) -> None:
+        """Let the new pods inherit, from the oldest."""
+        for pod in sorted(self._newcomers, key=lambda pod: pod.seniority):
+            if pod.state is PodState.WAITING and pod.queue is not None:
+                self.legacies.inherit(pod)
+        self._newcomers.clear()
+
     def settle(self) -> None:
         """File each touched pod again."""
         self.queues.grow()
-        if self._newcomers:
-            for pod in sorted(self._newcomers, key=lambda pod: pod.seniority):
-                if pod.state is PodState.WAITING and pod.queue is not None:
-                    self.legacies.inherit(pod)
-            self._newcomers.clear()
+        self.hand_down()
         if self._awaiting_progress and self._clock.progress_round == self._clock.round:
             for pod in [p for p in self._awaiting_progress if not self._clock.restrains(p.memory)]:
                 self.touch(pod)
@@ -185,7 +189,7 @@ class PodTable:
         self._count(pod, pod.shown_state if pod.event.terminating_ms else pod.state)
 
     def _settle_placed(self, pod: Pod) -> int | None:
-        now_ms, since_ms = self._clock.now_ms, pod.leaving_since_ms
+        now_ms, since_ms = self._clock.now_ms, pod.leave_by_ms(self._max_grace_ms)
         presence, due_ms = Presence.STAYING, 0
         if since_ms is not None:
             due_ms = since_ms + self._eviction_ms
@@ -215,15 +219,16 @@ class PodTable:
             pod,
             LineKey(
                 queue, pod.profile, event.cluster, event.namespace, pod.gang, pod.watches,
-                restrained, pause, held_as,
+                restrained, now_ms < pod.patient_until_ms, pause, held_as,
             ),
         )  # fmt: skip
-        due_ms = pod.retry_ms if backing_off else None
-        if restrained and pod.memory is not None:
-            if now_ms < pod.memory.until_ms:
-                return min(due_ms or pod.memory.until_ms, pod.memory.until_ms)
+        until_ms = pod.memory.until_ms if pod.memory else 0
+        if restrained and until_ms <= now_ms:
             self._awaiting_progress.add(pod)
-        return due_ms
+        if not (until_ms or pod.retry_ms or pod.patient_until_ms):
+            return None
+        times_ms = (pod.retry_ms, pod.patient_until_ms, until_ms)
+        return min((time_ms for time_ms in times_ms if time_ms > now_ms), default=None)
 
     def _file_in_line(self, pod: Pod, key: LineKey) -> None:
         line = self.lines.get(key)

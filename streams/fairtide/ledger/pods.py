@@ -37,7 +37,7 @@ class Pod:
     __slots__ = (  # noqa: RUF023
         "id", "event", "state", "since_ms", "age_ms", "node", "started_ms", "placement", "plan",
         "ending", "after", "failed", "failures", "retry_ms", "immune_until_ms", "hold_lapsed_round",
-        "memory",
+        "patient_until_ms", "memory",
         "profile", "presence", "queue", "gang", "terms", "watches", "claimants",
         "line", "lane", "entry", "due_ms", "counted",
     )  # fmt: skip
@@ -58,6 +58,7 @@ class Pod:
         self.failures = 0
         self.retry_ms = 0
         self.immune_until_ms = 0
+        self.patient_until_ms = 0
         self.hold_lapsed_round = 0
         self.memory: Memory | None = None
 
@@ -94,12 +95,14 @@ class Pod:
         """When the work that preempting it would lose began."""
         return self.since_ms if self.started_ms is None else self.started_ms
 
-    @property
-    def leaving_since_ms(self) -> int | None:
-        """When it was told to go, if it was."""
-        if self.state is PodState.PREEMPTED or self.state is PodState.WITHDRAWN:
-            return self.since_ms
-        return self.event.terminating_ms or None
+    def leave_by_ms(self, max_grace_ms: int) -> int | None:
+        """When it should be gone, if it was told to go. A deletion's grace period counts."""
+        event = self.event
+        stopped = self.state is PodState.PREEMPTED or self.state is PodState.WITHDRAWN
+        if not (stopped or event.terminating_ms):
+            return None
+        told_ms = self.since_ms if stopped else min(event.time_ms, event.terminating_ms)
+        return max(told_ms, min(event.terminating_ms, told_ms + max_grace_ms))
 
     @property
     def shown_state(self) -> PodState:
@@ -125,6 +128,7 @@ class Pod:
             failures=self.failures,
             retry_ms=self.retry_ms,
             immune_until_ms=self.immune_until_ms,
+            patient_until_ms=self.patient_until_ms,
             hold_lapsed_round=self.hold_lapsed_round,
             memory=self.memory,
         )
@@ -139,4 +143,4 @@ class Pod:
             record.immune_until_ms,
             record.hold_lapsed_round,
         )
-        self.memory = record.memory
+        self.patient_until_ms, self.memory = record.patient_until_ms, record.memory

@@ -82,7 +82,7 @@ class Queue:
             for name, amount in items:
                 self.revocable[name] += amount
 
-    def refusal(self, namespace: str, priority_class: str) -> Blocked | None:
+    def refusal(self, namespace: str, priority_class: str, priority: int) -> Blocked | None:
         """Why this leaf, or an ancestor, doesn't admit such a pod."""
         for queue in self.path:
             namespaces, classes = queue.policy.namespaces, queue.policy.priority_classes
@@ -90,6 +90,8 @@ class Queue:
                 return Blocked(Wait.NOT_ADMITTED, f"{queue.name} omits namespace {namespace}")
             if classes is not None and priority_class and priority_class not in classes:
                 return Blocked(Wait.NOT_ADMITTED, f"{queue.name} omits class {priority_class}")
+            if classes is not None and not priority_class and priority > 0:
+                return Blocked(Wait.NOT_ADMITTED, f"{queue.name} wants a class for a priority")
         return None
 
 
@@ -154,6 +156,8 @@ class QueueTree:
         for label, leaf in self.leaves.items():
             shadowed = label in parents
             leaf.name = label + OWN_PODS_SUFFIX if shadowed else label
+            if leaf.problem and leaf.problem.reason is Wait.INVALID:
+                leaf.name = f"(invalid) {label}"
             under = label if shadowed else "" if leaf.problem else label.rpartition(".")[0]
             leaf.parent = parents[under]
             leaf.parent.children.append(leaf)
