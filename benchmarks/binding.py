@@ -8,6 +8,7 @@ bound. So listing and deciding are counted for both. Everything shares this mach
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -106,21 +108,22 @@ def cpu_seconds(processes: Processes) -> dict[str, float]:
     return {name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in processes.items()}
 
 
-def await_binds(cluster: Cluster, version: str, pods: int, result: Result) -> None:
-    query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+def binds(cluster: Cluster, version: str) -> Iterator[None]:
+    """Yields for each pod that is bound. The server ends a watch that falls behind."""
     headers = {
         "Authorization": f"Bearer {cluster.api.admin_token}",
         "Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
     }
-    with closing(cluster.connect()) as connection:
-        connection.request("GET", f"/api/v1/pods?{query}", headers=headers)
-        for line in connection.getresponse():
-            if line.startswith(b'{"type":"ADDED"'):  # it has just come to match the selector
-                result.last_bound = time.monotonic()
-                result.first_bound = result.first_bound or result.last_bound
-                if not (pods := pods - 1):
-                    return
-    raise ServerError(f"the watch ended with {pods:,} pods unbound")
+    while True:
+        query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+        with closing(cluster.connect()) as connection:
+            connection.request("GET", f"/api/v1/pods?{query}", headers=headers)
+            for event in map(json.loads, connection.getresponse()):
+                if event.get("type", "ERROR") == "ERROR":
+                    raise ServerError(f"the watch for binds failed: {event}")
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] == "ADDED":  # it has just come to match the selector
+                    yield
 
 
 def measure(start: Callable, scheduler_name: str, nodes: int, pods: int) -> Result:
@@ -133,7 +136,8 @@ def measure(start: Callable, scheduler_name: str, nodes: int, pods: int) -> Resu
             result.loaded = time.monotonic()
             processes |= {"kube-apiserver": cluster.api.pid, "etcd": cluster.etcd.pid}
             before = cpu_seconds(processes)
-            await_binds(cluster, version, pods, result)
+            times = [time.monotonic() for _ in islice(binds(cluster, version), pods)]
+            result.first_bound, result.last_bound = times[0], times[-1]
             result.cpu_seconds = {
                 name: used - before[name] for name, used in cpu_seconds(processes).items()
             }
