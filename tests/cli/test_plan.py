@@ -177,3 +177,10 @@ def test_a_command_imports_only_what_it_runs():
 
 def test_the_version_is_shown():
     assert fairtide("--version").stdout.startswith("fairtide 0.")
+
+
+def test_a_limit_on_a_resource_that_no_node_has_is_noted(tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("queues: {default: {limit: {nvidia.com/gpus: 1, cpu: 4}}}")
+    done = fairtide("plan", "examples/cluster.yaml", "--policy", str(policy), *NOW)
+    assert done.stderr == "queues.default.limit names nvidia.com/gpus, which no node has\n"

@@ -9,6 +9,7 @@ import typer
 from fairtide.cli.output import Format, OutputOption, note, print_json, time_option_ms
 from fairtide.cli.plan_result import Plan, make_plan
 from fairtide.cli.plan_tables import print_plan
+from fairtide.cli.policy_notes import note_absent_resources
 from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests
@@ -63,6 +64,7 @@ def plan(
     result = make_plan(manifests.events, policy, now_ms)
     if node is not None:
         _check_node(result, node)
+    note_absent_resources(policy, manifests.events)
     for text in manifests.notes:
         note(text)
     if not now and any(each.reclaim and "stale" in each.reclaim.cause for each in result.nodes):

@@ -1,14 +1,11 @@
 """`fairtide replay`: verify a pool's log, and name the first thing in it that is wrong."""
 
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from fairtide.audit.replay import Progress
 from fairtide.audit.replay import replay as replay_log
 from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
 from fairtide.cli.connection import (
@@ -20,6 +17,7 @@ from fairtide.cli.connection import (
     open_log,
 )
 from fairtide.cli.output import Format, OutputOption, counted, print_json, say
+from fairtide.cli.progress import round_progress
 from fairtide.log.contract import Damaged
 from fairtide.log.folder import FolderLog
 from fairtide.log.topics import DEFAULT_PREFIX
@@ -66,7 +64,7 @@ def replay(
         raise InputError(f"--to-round {to_round} stops before round {latest}, which is asked for")
     try:
         opened = open_log(log, brokers, pool, prefix, kafka_config)
-        with closing(opened), _progress() as progress:
+        with closing(opened), round_progress("Replaying") as progress:
             verdict = replay_log(
                 opened,
                 from_round=from_round,
@@ -93,21 +91,6 @@ def _expected_hashes(texts: list[str]) -> dict[int, str]:
         if hashes.setdefault(int(match[1]), match[2]) != match[2]:
             raise InputError(f"--expect gives round {match[1]} two hashes")
     return hashes
-
-
-@contextmanager
-def _progress() -> Iterator[Progress | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = ("Replaying", progress.BarColumn(), "{task.description}")
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda number, done: bar.update(task, completed=done, description=f"round {number:,}")
 
 
 def _rounds(stretch: Stretch) -> str:

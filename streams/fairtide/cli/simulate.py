@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.output import Format, OutputOption, human_duration, note, print_json
+from fairtide.cli.policy_notes import note_absent_resources
 from fairtide.cli.simulation_views.page import render_report
 from fairtide.cli.simulation_views.tables import print_summary
 from fairtide.formats.policy_file import read_policy
@@ -85,6 +86,7 @@ def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None 
     rules, series = read_policy(policy), read_usage(usage) if usage else None
     node_events = read_nodes(nodes)
     trace = read_jobs(jobs, frozenset(series) if series else None)
+    note_absent_resources(rules, node_events)
     _note_surprises(trace, rules, measured=series is not None)
     return trace_workload(node_events, trace, rules, series)
 

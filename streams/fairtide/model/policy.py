@@ -127,6 +127,7 @@ class PreemptionPolicy(Section, frozen=True):
     max_backoff_seconds: Duration = 86_400.0
     max_evictions_per_minute: Annotated[int, Meta(ge=1)] | None = None
     eviction_deadline_seconds: Deadline = 300.0
+    max_grace_seconds: Duration = 3_600.0
     skip_kept_victim_seconds: Duration = 600.0
 
 
@@ -150,6 +151,12 @@ class BindingPolicy(Section, frozen=True):
     deadline_seconds: Deadline = 120.0
     backoff_seconds: Duration = 2.0
     max_backoff_seconds: Duration = 300.0
+
+
+def backoff_ms(rules: PreemptionPolicy | BindingPolicy, doublings: int) -> int:
+    """A back-off that has doubled so many times, up to its maximum."""
+    first_ms = to_ms(rules.backoff_seconds, SECOND_MS)
+    return min(first_ms << min(doublings, 40), to_ms(rules.max_backoff_seconds, SECOND_MS))
 
 
 class ReclaimPolicy(Section, frozen=True):
@@ -223,6 +230,8 @@ def queue_name_problem(name: str) -> str:
     parts = name.split(".")
     if not all(parts):
         return "a queue's dotted path may have no empty part"
+    if any(part.startswith("(") for part in parts):
+        return "names in parentheses are kept for queues that Fairtide makes up"
     if len(parts) > MAX_QUEUE_DEPTH:
         return f"queues nest at most {MAX_QUEUE_DEPTH} deep"
     return ""

@@ -60,7 +60,7 @@ class Cause(Explained):
     BIND_OVERDUE = "bind-overdue", "it wasn't bound in time"
     VICTIMS_STAYED = "victims-stayed", "the pods that it waited for didn't go"
     NODE_OVERFULL = "node-overfull", "its node filled up before it was bound"
-    NODE_GONE = "node-gone", "its node was deleted before it was bound"
+    NODE_GONE = "node-gone", "its node was deleted, or closed to it, before it was bound"
     GANG_WITHDRAWN = "gang-withdrawn", "too few of its gang's placements were left"
 
 

@@ -74,6 +74,7 @@ class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
     failed: bool = False  # its placement was reported as failed
     failures: int = 0
     retry_ms: int = 0  # not placed before then
+    patient_until_ms: int = 0  # takes no victim before then
     immune_until_ms: int = 0  # not a victim before then
     hold_lapsed_round: int = 0  # its hold timed out; it gets no other until the pool moves on
     memory: Memory | None = None
@@ -86,6 +87,7 @@ class Success(msgspec.Struct, frozen=True):
     epoch: int
     version: int
     gone: bool
+    owner: str = ""
 
 
 class GangRecord(msgspec.Struct, frozen=True, kw_only=True):

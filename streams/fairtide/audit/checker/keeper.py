@@ -164,7 +164,9 @@ class Keeper:
         pod, gang_id = self.books.pods.get(pod_id), ""
         evicted = pod and pod.state is PodState.PREEMPTED and not pod.is_job
         foreign = event.shape and event.shape.foreign
-        if event.phase is Phase.SUCCEEDED and is_first_word and not (evicted or foreign):
+        deleted_first = event.terminating_ms or (pod and pod.event.terminating_ms)
+        counts = is_first_word and not (evicted or foreign or deleted_first)
+        if event.phase is Phase.SUCCEEDED and counts:
             gang_id = pod.gang if pod else gang_of(event)
         if gang_id := gang_id or self._gang_of_success.get(pod_id, ""):
             gone = event.deleted or not event.cluster
