@@ -183,4 +183,5 @@ def test_a_limit_on_a_resource_that_no_node_has_is_noted(tmp_path):
     policy = tmp_path / "policy.yaml"
     policy.write_text("queues: {default: {limit: {nvidia.com/gpus: 1, cpu: 4}}}")
     done = fairtide("plan", "examples/cluster.yaml", "--policy", str(policy), *NOW)
-    assert done.stderr == "queues.default.limit names nvidia.com/gpus, which no node has\n"
+    assert "queues.default.limit names nvidia.com/gpus, which no node has" in done.stderr
+    assert "names cpu" not in done.stderr

@@ -9,6 +9,7 @@ from fairtide.audit.checker import Checker
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
 from fairtide.model.changes import Decision, Hold, Kind
+from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow
 from support.random_cluster import START_MS
@@ -46,6 +47,18 @@ def _begin(ledger, number, now_ms, events):
     for event in events:
         ledger.fold(event)
     return ledger
+
+
+def _fold_accepted(ledger, events):
+    """The one event that the world makes and the ledger refuses is a change to a placed job."""
+    for event in events:
+        try:
+            ledger.fold(event)
+        except InputError as error:
+            if "is placed" not in str(error):
+                raise
+        else:
+            yield event
 
 
 def _require_equal(name, what, ours, theirs):
@@ -110,7 +123,8 @@ class Run:
         events.sort(key=lambda event: _FOLD_ORDER.index(topic_of(event)))
         number = self.ledger.round + 1
         self.history.append((now_ms, events, None))
-        _begin(self.ledger, number, now_ms, events)
+        self.ledger.begin_round(number, now_ms)
+        events = list(_fold_accepted(self.ledger, events))
         result = self.engine.decide(refresh=number == 1)
         self.history[-1] = (now_ms, events, result)
         self.deadline_ms = result.next_deadline_ms

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
 import msgspec
 
+from fairtide.engine.costs import NOTHING
 from fairtide.engine.eligibility import has_room
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.limits import Limits
@@ -54,7 +55,7 @@ class Holds:
         packer: Packer,
         limits: Limits,
         entitlements: Entitlements,
-        wanting: Collection[Queue],
+        wanting: Mapping[Queue, Amounts],
     ) -> None:
         self._ledger = ledger
         self._holds = ledger.pods.holds
@@ -63,7 +64,8 @@ class Holds:
         self._packer = packer
         self._limits = limits
         self._entitlements = entitlements
-        self._wanting = wanting  # the leaves with ordinary pods that wait and could run
+        self._wanting = wanting  # what each leaf's ordinary pods that could run wait for
+        self._outweighed: set[Queue] = set()  # denied a hold only because others were short
         self._sliverless: set[object] = set()
 
     def review(self, units: Mapping[str, Unit]) -> None:
@@ -81,7 +83,9 @@ class Holds:
         return hold.since_ms + to_ms(self._policy.timeout_hours, HOUR_MS)
 
     def ask_for_deadlines(self) -> None:
-        """A round is due when a hold times out."""
+        """A round is due when a hold times out, or when this one has served all who were short."""
+        if not all(map(self._others_are_short, self._outweighed)):
+            self._recorder.retry_soon()
         for hold in self._holds.values():
             self._recorder.wake_at(self._lapse_ms(hold))
 
@@ -154,12 +158,20 @@ class Holds:
         while max(over.values(), default=0) > 0:
             pod = next(overtakers, None)
             if pod is None:
-                return all(
-                    leaf is queue or entitlements.exceeded(leaf, leaf.allocated)
-                    for leaf in self._wanting
-                )
+                if short := self._others_are_short(queue):
+                    self._outweighed.add(queue)
+                return not short
             over = {name: left - pod.profile.request.get(name, 0) for name, left in over.items()}
         return True
+
+    def _others_are_short(self, queue: Queue) -> bool:
+        placed = self._packer.draft.placed_by_leaf
+        return any(
+            leaf is not queue
+            and placed.get(leaf, NOTHING).get(PODS, 0) < demand[PODS]
+            and not self._entitlements.exceeded(leaf, leaf.allocated)
+            for leaf, demand in self._wanting.items()
+        )
 
     def _sees_slivers(self, unit: Unit) -> bool:
         """Where nothing of use to a unit is free, nothing can be taken from under it either."""

@@ -33,7 +33,7 @@ class Packer:
 
     def __init__(self, fits: FitIndex, draft: Draft, holds: Mapping[str, Hold]) -> None:
         self.fits = fits
-        self._draft = draft
+        self.draft = draft
         self._holds = holds
         self._finders: dict[Line | None, Finder] = {}
         self._loosenings = -1
@@ -80,7 +80,7 @@ class Packer:
         for within in domains:
             if len(unit.pods) == 1:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
-                    self._draft.place(plan, unit.pods[0], node)
+                    self.draft.place(plan, unit.pods[0], node)
                     return plan
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
@@ -95,8 +95,8 @@ class Packer:
             if left_over is None:
                 return True
             while plan.pods:
-                self._draft.unplace(plan.pods.pop())
-            self._draft.undo_evictions(plan, keep=evictions_before)
+                self.draft.unplace(plan.pods.pop())
+            self.draft.undo_evictions(plan, keep=evictions_before)
             if left_over.line is members[0].line:
                 break
             members.sort(key=lambda pod: pod.line is not left_over.line)
@@ -108,7 +108,7 @@ class Packer:
             deferred: list[Pod] = []
             for pod in members:
                 if not (deferred and deferred[-1].line is pod.line) and (node := choose(pod)):
-                    self._draft.place(plan, pod, node)
+                    self.draft.place(plan, pod, node)
                 elif pod.terms is None:
                     return pod
                 else:
