@@ -10,6 +10,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,6 +29,7 @@ from servers import (
 )
 
 CHART = Path(__file__).resolve().parent.parent / "deploy" / "helm" / "fairtide"
+_KEEP_ALIVE_SECONDS = 30  # the server closes a connection that has been idle for 90
 
 Object = dict[str, Any]
 
@@ -226,11 +228,13 @@ class Cluster:
         """The parsed answer. A PATCH is a merge patch."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {token or self.api.admin_token}", "Content-Type": kind}
-        connection = vars(self._threads).pop("connection", None) or self.connect()
+        connection, used_at = vars(self._threads).pop("last", (None, 0.0))
+        if connection is None or time.monotonic() - used_at > _KEEP_ALIVE_SECONDS:
+            connection = self.connect()
         connection.request(method, path, None if body is None else json.dumps(body), headers)
         answer = connection.getresponse()
         data = answer.read()
-        self._threads.connection = connection
+        self._threads.last = (connection, time.monotonic())
         if answer.status >= 300:
             raise RefusedError(answer.status, data.decode())
         return json.loads(data) if data.startswith(b"{") else None
