@@ -78,6 +78,8 @@ class Draft:
         book(self._nodes, pod, node)
         self.placed[pod] = plan
         self.placed_on[node][pod] = None
+        if plan.kept and plan.promise:
+            node.promised.add(pod)
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
@@ -88,6 +90,7 @@ class Draft:
         """Take back a booking of this round."""
         assert pod.node is not None
         del self.placed[pod], self.placed_on[pod.node][pod]
+        pod.node.promised.discard(pod)
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
@@ -157,6 +160,9 @@ class Draft:
     def keep(self, plan: Plan) -> None:
         """End a trial. The pods that it displaced are plain waiting pods again."""
         plan.kept = True
+        for pod in plan.pods if plan.promise else ():
+            assert pod.node is not None
+            pod.node.promised.add(pod)
         if plan.evictions:
             plan.evictions = self.in_force(plan)
             plan.locked = True

@@ -142,7 +142,7 @@ class _Worksheet:
         measured = {(each.namespace, each.name): each for each in self._usage.pods}
         self._pods: list[tuple[Pod, Measurement | None]] = []
         matched = set()
-        for pod in node.pods:
+        for pod in node.pods - node.promised:
             key = (pod.event.namespace, pod.event.name)
             matched.add(key)
             if not is_low(pod):

@@ -24,7 +24,7 @@ class Node:
     __slots__ = (
         "allocatable", "cluster", "empty_room", "event", "foreign", "foreign_staying", "free",
         "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods", "port_users",
-        "ready", "share", "soon", "usage_by_queue",
+        "promised", "ready", "share", "soon", "usage_by_queue",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -43,6 +43,7 @@ class Node:
         self.pods: set[Pod] = set()
         self.leaving: set[Pod] = set()
         self.port_users: set[Pod] = set()
+        self.promised: set[Pod] = set()  # those of `pods` that only keep room during a round
         self.held_for = ""  # a hold's unit
         self.share: Share | None = None  # what its type has counted for it
         self.usage_by_queue: dict[str, Amounts] = {}
