@@ -199,6 +199,20 @@ def test_garbage_in_the_schemas_topic_is_passed_over_and_schemas_are_registered_
     assert log.span(Topic.SCHEMAS).end == 6 + len(ALL_TYPES)
 
 
+@pytest.mark.parametrize("name", ["null", "array", "Outer"])
+def test_a_bare_name_cannot_stand_for_another_type(name):
+    log = MemoryLog()
+    enum = {"type": "enum", "name": name, "namespace": "", "symbols": ["a"]}
+    uses = [{"name": "items", "type": {"type": "array", "items": name}}]
+    inner = {"type": "record", "name": "Inner", "namespace": "", "fields": uses}
+    outer = {"type": "record", "name": "a.Outer", "fields": [{"name": "inner", "type": inner}]}
+    schema = with_field(Shape, "x", enum)
+    schema["fields"].append({"name": "y", "type": outer})
+    value = pod_with(log, register(log, schema) + encode(Shape())[10:] + b"\0\2\0\0")
+    with pytest.raises(InputError, match=r"has no namespace|not in the schemas topic"):
+        codec_of(log).decode_event(Topic.JOBS, value)
+
+
 def test_an_output_too_large_for_one_message_travels_in_fragments():
     nodes = tuple(f"cluster/a-node-with-a-long-name-{index}" for index in range(60_000))
     hold = Hold(round=1, unit="u", name="n", queue="q", priority=0, since_ms=0, nodes=nodes)

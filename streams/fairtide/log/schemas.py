@@ -93,6 +93,9 @@ def _parts(schema: Any, path: str, named: dict[str, Any]) -> list[tuple[Any, str
         case str() if schema in _PRIMITIVES:
             return []
         case str() if schema in named:
+            # A reader may take a bare name for another type, such as "null" or an outer record.
+            if "." not in schema:
+                raise InputError("its schema refers to a type that has no namespace")
             return [(named[schema], path)]
         case {"type": "array", "items": items}:
             return [(items, path)]
