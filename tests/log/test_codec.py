@@ -213,6 +213,23 @@ def test_a_bare_name_cannot_stand_for_another_type(name):
         codec_of(log).decode_event(Topic.JOBS, value)
 
 
+@pytest.mark.parametrize("name", ["\\ud800", 'x","doc":"', ['x","doc":"']])
+def test_a_name_that_would_alter_the_canonical_form_registers_nothing(name):
+    log = MemoryLog()
+    value = register(log, with_field(NodeEvent, name, "long")) + encode(NODE)[10:] + b"\0"
+    with pytest.raises(InputError, match="is not in the schemas topic"):
+        codec_of(log).decode_event(Topic.NODES, value)
+
+
+def test_a_deep_schema_is_passed_over_however_much_stack_is_left():
+    log, deep = MemoryLog(), "long"
+    for _ in range(250):
+        deep = {"type": "array", "items": deep}
+    value = register(log, with_field(NodeEvent, "x", deep))
+    with pytest.raises(InputError, match="is not in the schemas topic"):
+        codec_of(log).decode_event(Topic.NODES, value)
+
+
 def test_an_output_too_large_for_one_message_travels_in_fragments():
     nodes = tuple(f"cluster/a-node-with-a-long-name-{index}" for index in range(60_000))
     hold = Hold(round=1, unit="u", name="n", queue="q", priority=0, since_ms=0, nodes=nodes)

@@ -22,7 +22,6 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
-from fastavro.schema import to_parsing_canonical_form
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -33,6 +32,7 @@ from fairtide.log.schemas import (
     MARKER,
     MAX_SCHEMA_BYTES,
     TYPE_OF_NAME,
+    canonical_form,
     field_paths,
     header_of,
     own_schema,
@@ -228,9 +228,7 @@ class Codec:
             self._registered.add(own_header)
             return
         try:
-            text = to_parsing_canonical_form(
-                json.loads(self._decode(value, SchemaRecord, 0).schema)
-            )
+            text = canonical_form(self._decode(value, SchemaRecord, 0).schema)
             header = header_of(text)
             if header not in self._readers:
                 self._readers[header] = _foreign_reader(offset, text)

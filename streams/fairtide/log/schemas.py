@@ -33,6 +33,7 @@ MARKER = b"\xc3\x01"  # of Avro's single-object encoding; the schema's fingerpri
 HEADER_BYTES = 10
 MAX_SCHEMA_BYTES = 64 * 1024
 _MAX_DEPTH = 24
+_MAX_JSON_DEPTH = 200
 _MAX_TYPES = 2_000
 _PRIMITIVES = {"boolean", "int", "long", "float", "double", "bytes", "string"}
 
@@ -64,6 +65,23 @@ def own_schema(kind: type[Struct]) -> Schema:
 
 def header_of(canonical_text: str) -> bytes:
     return MARKER + bytes.fromhex(fingerprint(canonical_text, "CRC-64-AVRO"))
+
+
+def canonical_form(text: str) -> str:
+    """Another writer's schema in Parsing Canonical Form. Raises, with any type, if it has none."""
+    definition = json.loads(text)
+    level = [definition]
+    # Bounded here, or the depth of the caller's stack would decide what can be registered.
+    for _ in range(_MAX_JSON_DEPTH):
+        objects = [each for each in level if isinstance(each, dict)]
+        names = "".join(f"{each.get('name')}{each.get('namespace')}" for each in objects)
+        if '"' in names or "\\" in names:  # the form has no escapes, so these would change it
+            raise InputError("a name in the schema holds a quote or a backslash")
+        level = [item for each in level if isinstance(each, list) for item in each]
+        level += [value for each in objects for value in each.values()]
+        if not level:
+            return to_parsing_canonical_form(definition)
+    raise InputError(f"the schema's JSON nests more than {_MAX_JSON_DEPTH} deep")
 
 
 def field_paths(canonical_text: str) -> frozenset[str]:
