@@ -192,3 +192,22 @@ def test_an_outage_is_one_line_and_a_restarted_redis_is_refilled(tmp_path):
         server.start()
         views.step()
         assert len(views.query.nodes().nodes) == 2
+
+
+def test_a_pod_whose_victims_were_slow_says_until_when_it_takes_no_more(views):
+    cluster = views.cluster
+    cluster.round(
+        *(node(f"n{n}") for n in range(3)), *(queued(f"v{n}", "a", "4") for n in range(3))
+    )
+    cluster.round(queued("urgent", "b", "4", priority=5))
+
+    def notes_after(wait_ms):
+        cluster.round(node("tiny", "1m"), after_ms=wait_ms)
+        views.step()
+        answer = views.query.explain("urgent")
+        assert unstamped(answer) == unstamped(LogQuery(cluster.log).explain("urgent"))
+        return " ".join(answer.notes)
+
+    assert "slow to go" not in notes_after(300_000) + notes_after(3_000)
+    assert "so it preempts no others until 2023-11-14T22:28:25Z" in notes_after(300_000)
+    assert "slow to go" not in notes_after(300_000)

@@ -178,6 +178,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     after: tuple[str, ...] = ()  # some of the pods that must be gone before it starts
     retry_ms: int = 0  # not placed before then
     restrained_until_ms: int = 0  # once preempted, it takes no equal's room before then
+    patient_until_ms: int = 0  # its last victims were slow to go, so it takes none before then
     held_nodes: int = 0  # kept for it, or for its gang
 
 

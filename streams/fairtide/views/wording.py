@@ -145,6 +145,11 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     if pod.held_nodes:
         nodes = "1 node is" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes are"
         yield f"It has waited long, so {nodes} held for it against work of no higher priority."
+    if pod.patient_until_ms:
+        yield (
+            "Its last victims were slow to go, so it preempts no others until "
+            f"{_time(pod.patient_until_ms)}; it can still take room that comes free."
+        )
     if pod.restrained_until_ms:
         until = pod.restrained_until_ms
         after = f"{_time(until)} has passed and " if until > facts.stamp.time_ms else ""
