@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from msgspec import inspect
 from msgspec.structs import replace
 
+from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec, Unreadable, encode, encode_all
 from fairtide.log.contract import MAX_RECORD_BYTES, Message
 from fairtide.log.memory import MemoryLog
@@ -23,6 +24,7 @@ from fairtide.model.events import GangSpec, NodeEvent, PodEvent, SyncEvent
 from fairtide.model.limits import MAX_EVENT_BYTES
 from fairtide.model.rounds import SchemaRecord
 from fairtide.model.shape import Shape
+from fairtide.processors.scheduler import Scheduler
 
 NODE = NodeEvent(time_ms=1, name="n", allocatable={"cpu": "4"})
 POD = PodEvent(time_ms=1, uid="u", name="p", shape=Shape(requests={"cpu": "1"}), gang=GangSpec("g"))
@@ -228,6 +230,18 @@ def test_a_deep_schema_is_passed_over_however_much_stack_is_left():
     value = register(log, with_field(NodeEvent, "x", deep))
     with pytest.raises(InputError, match="is not in the schemas topic"):
         codec_of(log).decode_event(Topic.NODES, value)
+
+
+def test_a_pool_whose_schema_slots_are_full_still_replays(monkeypatch):
+    monkeypatch.setattr("fairtide.log.codec.MAX_SCHEMAS", 2)
+    log = MemoryLog()
+    for name in "AB":
+        register(log, {"type": "fixed", "name": name, "size": 1})
+    log.append(Topic.NODES, [Message(encode(NODE))])
+    assert Scheduler(log).step()
+    Codec(log).register()
+    assert log.span(Topic.SCHEMAS).end == 2 + len(ALL_TYPES)
+    assert replay(log).fault is None
 
 
 def test_an_output_too_large_for_one_message_travels_in_fragments():

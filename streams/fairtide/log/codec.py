@@ -222,10 +222,10 @@ class Codec:
 
     def _learn(self, offset: int, value: bytes) -> None:
         """The first schema with a fingerprint wins. What isn't a schema registers nothing."""
-        if len(value) > MAX_SCHEMA_BYTES or len(self._registered) >= MAX_SCHEMAS:
-            return
-        if own_header := _own_registrations().get(value):
+        if own_header := _own_registrations().get(value):  # past the limit too
             self._registered.add(own_header)
+            return
+        if len(value) > MAX_SCHEMA_BYTES or len(self._registered) >= MAX_SCHEMAS:
             return
         try:
             text = canonical_form(self._decode(value, SchemaRecord, 0).schema)
