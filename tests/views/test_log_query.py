@@ -14,7 +14,7 @@ from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
 from fairtide.views.starts import all_node_rows
 from fairtide.views.wording import Facts, explanation
-from support.pools import end, node
+from support.pools import end, foreign_pod, node
 from support.views import DAY_MS, Cluster, flat, policy, queued, usage_from_decisions
 
 
@@ -198,3 +198,20 @@ def test_a_selector_that_nothing_matches_is_the_remedy(cluster):
     shape = Shape(requests={"cpu": "1"}, node_selector={"zone": "b"})
     cluster.round(node("n"), queued("picky", "a", shape=shape))
     assert "matches its selector" in LogQuery(cluster.log).explain("picky").remedy
+
+
+def test_a_pod_is_not_told_to_expect_room_that_is_promised_to_another(cluster):
+    leaving = replace(foreign_pod("old", "n", "2"), terminating_ms=cluster.now_ms + 30_000)
+    cluster.round(node("n"), leaving, queued("big", "a", "4", priority=1), queued("small", "a"))
+    big, small = map(LogQuery(cluster.log).explain, ("big", "small"))
+    assert (big.reason, small.reason) == ("awaiting-room", "awaiting-room")
+    assert big.remedy == "It can start once the terminating pods are gone."
+    assert "once the pod ahead of it has started, if room is left" in small.remedy
+
+
+def test_a_pod_larger_than_its_limit_is_not_told_just_to_wait(cluster):
+    cluster.round(policy(queues={"a": {"limit": {"cpu": 1}}}), node("n"), queued("big", "a", "2"))
+    assert LogQuery(cluster.log).explain("big").remedy == (
+        "It can start once the policy raises that limit or, if it fits the limit by itself, "
+        "once pods under it end."
+    )

@@ -26,9 +26,12 @@ _REMEDIES = {
     Wait.NO_NODE_FITS: "once running pods end, or nodes are added",
     Wait.NEVER_FITS: "only if it asks for less, or a node that can hold it is added",
     Wait.AWAITING_ROOM: "once the terminating pods are gone",
-    Wait.QUEUE_LIMIT: "once pods under that limit end, or the policy raises it",
-    Wait.CLASS_CAP: "once its queue's pods of that class end, or with another priority class",
-    Wait.SLACK_LIMIT: "once its queue's revocable pods end, or slack_limit_percent is raised",
+    Wait.QUEUE_LIMIT: "once the policy raises that limit or, if it fits the limit by itself, "
+    "once pods under it end",
+    Wait.CLASS_CAP: "with another priority class or, if it fits the cap by itself, "
+    "once its queue's pods of that class end",
+    Wait.SLACK_LIMIT: "once slack_limit_percent is raised or, if it fits the limit by itself, "
+    "once its queue's revocable pods end",
     Wait.STATIC_RESERVATION: "once other pods end, or the policy lowers that reservation",
     Wait.ROUND_LIMIT: "in a later round, unless it passes that limit by itself",
     Wait.EVICTION_RATE: "as earlier evictions age, or once max_evictions_per_minute is raised",
@@ -123,6 +126,8 @@ def _why_it_waits(
 ) -> tuple[str, str]:
     why = wait.sentence + (f" ({detail})" if detail else "")
     remedy = _REMEDIES[wait].format(retry=_time(pod.retry_ms))
+    if wait is Wait.AWAITING_ROOM and detail:  # the room that they leave is another's first
+        remedy = "once the pod ahead of it has started, if room is left or more comes free"
     if wait not in _ABOUT_NODES or nodes is None or detail:
         return f"waits because {why}", remedy
     if nodes.fitting and pod.gang:
