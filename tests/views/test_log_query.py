@@ -215,3 +215,13 @@ def test_a_pod_larger_than_its_limit_is_not_told_just_to_wait(cluster):
         "It can start once the policy raises that limit or, if it fits the limit by itself, "
         "once pods under it end."
     )
+
+
+def test_a_pod_with_a_priority_but_no_class_is_told_to_take_a_listed_class(cluster):
+    rules = policy(
+        queues={"a": {"priority_classes": ["up"]}}, priority_classes={"up": {"priority": 5}}
+    )
+    cluster.round(rules, node("n"), queued("pushy", "a", priority=3))
+    answer = LogQuery(cluster.log).explain("pushy")
+    assert answer.reason == "not-admitted"
+    assert "priority class that its queue lists" in answer.remedy

@@ -36,7 +36,8 @@ _REMEDIES = {
     Wait.ROUND_LIMIT: "in a later round, unless it passes that limit by itself",
     Wait.EVICTION_RATE: "as earlier evictions age, or once max_evictions_per_minute is raised",
     Wait.UNKNOWN_QUEUE: "once its label fairtide.io/queue names a leaf queue of the policy",
-    Wait.NOT_ADMITTED: "once the policy admits it there, or in another queue",
+    Wait.NOT_ADMITTED: "with a namespace and priority class that its queue lists, in another "
+    "queue, or once the policy admits it",
     Wait.GANG_INCOMPLETE: "once enough of its gang's members have arrived and can start",
     Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
     Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
