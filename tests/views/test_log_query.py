@@ -225,3 +225,14 @@ def test_a_pod_with_a_priority_but_no_class_is_told_to_take_a_listed_class(clust
     answer = LogQuery(cluster.log).explain("pushy")
     assert answer.reason == "not-admitted"
     assert "priority class that its queue lists" in answer.remedy
+
+
+def test_a_withdrawn_pod_is_not_told_that_it_will_be_replaced(cluster):
+    cluster.round(node("n"), queued("job", "a"))
+    placement = cluster.scheduler.ledger.pods.by_id["/job"].placement
+    cluster.round(OutcomeEvent(time_ms=1, uid="job", decision=placement, outcome=Outcome.FAILED))
+    answer = LogQuery(cluster.log).explain("job")
+    assert answer.pod.state is PodState.WITHDRAWN
+    assert answer.remedy == (
+        "It can start again once its bridge or submitter confirms that this placement is void."
+    )

@@ -82,6 +82,8 @@ def explanation(facts: Facts) -> Explanation:
         sentence, reason, notes = _setback_clause(setback), setback.reason, []
         remedy = "once it has stopped: a job waits again with its age, and a controller replaces "
         remedy += "its pod"
+        if pod.state is PodState.WITHDRAWN:
+            remedy = "again once its bridge or submitter confirms that this placement is void"
     else:
         sentence = _doing(pod)
         if pod.state is PodState.CLAIMING:
