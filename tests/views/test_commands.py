@@ -130,3 +130,11 @@ def test_asking_imports_no_kafka_client_and_no_faust():
         f"import sys, {modules}; sys.exit(len({{'faust', 'confluent_kafka'}} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_queue_of_a_malformed_label_is_found_by_that_label(run, tmp_path):
+    with closing(FolderLog.create(tmp_path, group_commits=True)) as log:
+        Cluster(log).round(node("n"), queued("pod", "a..b"))
+    status, said, _ = run("queues", "a..b", "--log", tmp_path)
+    assert status == 0
+    assert "(invalid) a..b 1 invalid-annotation default/pod" in " ".join(said.split())

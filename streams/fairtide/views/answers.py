@@ -79,7 +79,8 @@ class Answers(ABC):
 
     def queues(self, name: str = "") -> Queues:
         answer = self._read_queues()
-        tree = as_tree(answer.queues, name)
+        # A pod shows its label, which isn't its queue's name if it is malformed.
+        tree = as_tree(answer.queues, name) or as_tree(answer.queues, f"(invalid) {name}")
         if name and not tree:
             raise NotFound("queue", name, near_names(name, (q.name for q in answer.queues), "."))
         return replace(answer, queues=tuple(tree))
