@@ -201,7 +201,8 @@ def test_a_selector_that_nothing_matches_is_the_remedy(cluster):
 
 
 def test_a_pod_is_not_told_to_expect_room_that_is_promised_to_another(cluster):
-    leaving = replace(foreign_pod("old", "n", "2"), terminating_ms=cluster.now_ms + 30_000)
+    now_ms = cluster.now_ms
+    leaving = replace(foreign_pod("old", "n", "2"), time_ms=now_ms, terminating_ms=now_ms + 30_000)
     cluster.round(node("n"), leaving, queued("big", "a", "4", priority=1), queued("small", "a"))
     big, small = map(LogQuery(cluster.log).explain, ("big", "small"))
     assert (big.reason, small.reason) == ("awaiting-room", "awaiting-room")
