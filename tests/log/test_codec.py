@@ -244,6 +244,14 @@ def test_a_pool_whose_schema_slots_are_full_still_replays(monkeypatch):
     assert replay(log).fault is None
 
 
+def test_a_large_shape_with_unknown_fields_is_refused_unread():
+    log = MemoryLog()
+    header = register(log, with_field(Shape, "x", {"type": "array", "items": "boolean"}))
+    value = pod_with(log, header + bytes(16 * 1024))
+    with pytest.raises(InputError, match="16,394 bytes are over the limit of 16,384"):
+        codec_of(log).decode_event(Topic.JOBS, value)
+
+
 def test_an_output_too_large_for_one_message_travels_in_fragments():
     nodes = tuple(f"cluster/a-node-with-a-long-name-{index}" for index in range(60_000))
     hold = Hold(round=1, unit="u", name="n", queue="q", priority=0, since_ms=0, nodes=nodes)

@@ -50,6 +50,8 @@ MAX_SCHEMAS = 4_096
 SLICE_BYTES = MAX_RECORD_BYTES - 10_000  # leaves room for framing, and for zlib's worst case
 _CACHED_SHAPES = 16_384
 _CACHED_SHAPE_BYTES = 4_096
+# Unknown fields may nest records so that each byte takes 4 KiB of memory to read.
+_MAX_UNKNOWN_SHAPE_BYTES = 16 * 1024
 _EVER = 2**63
 
 _T = TypeVar("_T")
@@ -268,6 +270,11 @@ class Codec:
             reader = self._reader(value, Shape, schemas_end)  # before the cache, for the verdict
             if shape := self._shapes.get(value):
                 return shape
+            if reader.unknown_fields and len(value) > _MAX_UNKNOWN_SHAPE_BYTES:
+                raise InputError(
+                    f"with unknown fields, its {len(value):,} bytes are over the limit of "
+                    f"{_MAX_UNKNOWN_SHAPE_BYTES:,}"
+                )
             decoded: Shape = _convert(_read(value, reader), reader)
         except InputError as error:
             raise type(error)(f"shape: {error}") from None
