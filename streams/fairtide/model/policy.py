@@ -112,6 +112,7 @@ class RoundPolicy(Section, frozen=True):
     max_fraction_per_round: Fractions = {}
     protected_fraction_of_fair_share: Number = 1.0
     retry_seconds: Deadline = 1.0
+    recheck_minutes: Deadline = 5.0
 
     def __post_init__(self) -> None:
         _check_resources(max_fraction_per_round=self.max_fraction_per_round)
