@@ -67,6 +67,7 @@ class Allocation:
         if self._passes(units, revocable=False):
             self._republish()
             self._passes(list(self._intake.units()), revocable=True)
+            self._republish()
         self._finish()
 
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:

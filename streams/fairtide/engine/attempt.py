@@ -4,7 +4,7 @@ from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.fit import Fit
 from fairtide.engine.limits import Limits
 from fairtide.engine.neighbours import minds_neighbours
-from fairtide.engine.packing import Packer, Within
+from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption import Preemptor
 from fairtide.engine.reclaim import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
@@ -39,7 +39,7 @@ class Attempts:
         self._ledger, self._draft, self._limits = ledger, draft, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._may_evict = ledger.mode is Mode.RUNNING
-        self._roomless: set[Fit] = set()
+        self._roomless: dict[Fit, int] = {}  # the fewest pods of a kind that found no room
 
     def room_was_freed(self) -> None:
         """Units that found no room may find some now."""
@@ -49,7 +49,9 @@ class Attempts:
         """A plan for the unit, or why it waits."""
         # The commonest case by far, taken in the fewest steps.
         if unit.kind and not unit.revocable and self._limits.surely_allow_one_more():
-            node = None if unit.kind in self._roomless else unit.kind.now.first()
+            if self._roomless.get(unit.kind) == 1:
+                return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
+            node = unit.kind.now.first()
             if node is not None and not node.held_for:
                 plan = Plan()
                 self._draft.place(plan, unit.pods[0], node)
@@ -74,8 +76,7 @@ class Attempts:
         domains = self._packer.domains(unit)
         excess = limits.excess(unit.queue, unit.request, unit.request)
         outcome = None if excess else self._in_room(unit, domains)
-        if outcome is None and self._may_evict:
-            outcome = self._preempt(unit, domains, excess is None)
+        outcome = outcome or self._preempt(unit, domains, excess is None)
         return outcome or (excess.verdict if excess else NO_NODE_FITS)
 
     def _counts_on_a_promise(self, unit: Unit) -> bool:
@@ -99,15 +100,15 @@ class Attempts:
 
     def _in_room(self, unit: Unit, domains: list[Within]) -> Plan | Blocked | None:
         packer = self._packer
-        kind = unit.kind
-        if kind in self._roomless:
+        kind, count = unit.alike, len(unit.pods)
+        if kind in self._roomless and self._roomless[kind] <= count:
             return None
         if plan := packer.fit_in_room(unit, domains, soon=False):
             return plan
         if packer.fits.any_leaving() and (plan := packer.fit_in_room(unit, domains, soon=True)):
             return self._place_or_promise(unit, plan)
-        if kind is not None:
-            self._roomless.add(kind)
+        if kind is not None and domains is ANYWHERE:
+            self._roomless[kind] = count
         return None
 
     def _place_or_promise(self, unit: Unit, plan: Plan) -> Plan | Blocked:
@@ -125,6 +126,8 @@ class Attempts:
         return plan
 
     def _preempt(self, unit: Unit, domains: list[Within], for_room: bool) -> Plan | Blocked | None:
+        if not self._may_evict:
+            return None
         plan = self._preemptor.plan(unit, domains, only_for_room=for_room)
         if plan is not None and self._preemptor.over_budget:
             self._draft.undo(plan)

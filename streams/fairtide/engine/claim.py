@@ -5,7 +5,7 @@ from itertools import islice
 from operator import itemgetter
 
 from fairtide.engine.draft import Draft, Plan, goes_with
-from fairtide.engine.eligibility import has_room
+from fairtide.engine.eligibility import has_room, relieve
 from fairtide.engine.grounds import Ground
 from fairtide.engine.limits import Limits
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
@@ -125,7 +125,7 @@ class Claim:
                 if node not in lacks:
                     usable = node in eligible and (within is None or node in within)
                     lacks[node] = self._lack(node, items) if usable else None
-                if (lack := lacks[node]) is not None and _relieve(lack, member):
+                if (lack := lacks[node]) is not None and relieve(lack, member):
                     enough[node] = None
             for node in enough:
                 yield node, rank, victim if alone else None
@@ -223,13 +223,3 @@ class Claim:
         for pod, cause in causes:
             self._draft.evict(self._plan, pod, cause)
         return True
-
-
-def _relieve(lack: Amounts, victim: Pod) -> bool:
-    """Count a victim's room toward what a node lacks. True once it lacks nothing."""
-    request = victim.profile.request
-    enough = True
-    for name in lack:
-        lack[name] -= request.get(name, 0)
-        enough = enough and lack[name] <= 0
-    return enough

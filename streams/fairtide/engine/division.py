@@ -3,17 +3,18 @@
 All levels share a denominator. It grows only in the step in which the pool runs out.
 """
 
-from fairtide.engine.costs import inverses
-
 
 class Division:
     """A pool and each child's part of it, as numerators. Goals are given in whole units."""
 
-    def __init__(self, pool: int, denominator: int, weights: list[int]) -> None:
+    def __init__(
+        self, pool: int, denominator: int, weights: list[int], per_weight: list[int]
+    ) -> None:
         self.denominator = denominator
         self.levels = [0] * len(weights)
         self._pool = self._rest = pool
         self._weights = weights
+        self._per_weight = per_weight  # in the inverse proportions
 
     def covers(self, grants: list[int]) -> bool:
         """Whether the pool holds all of these."""
@@ -36,7 +37,7 @@ class Division:
         levels, weights, rest = self.levels, self._weights, self._rest
         gaps = [goal * self.denominator - level for goal, level in zip(goals, levels, strict=True)]
         rising = [index for index, gap in enumerate(gaps) if gap > 0 and weights[index]]
-        per_weight = inverses(weights)
+        per_weight = self._per_weight
         rising.sort(key=lambda index: gaps[index] * per_weight[index], reverse=True)
         total_weight = sum([weights[index] for index in rising])
         while rising and gaps[rising[-1]] * total_weight <= rest * weights[rising[-1]]:

@@ -1,10 +1,12 @@
-"""Which nodes a shape may use, whatever runs on them."""
+"""Whether a request fits in some room, and which nodes a shape may use whatever runs on them."""
 
 from collections.abc import Iterable, Mapping
 
 from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger.pods import Pod
 from fairtide.ledger.selectors import CORDON, repelling_taint, tolerates, wants_node
 from fairtide.model.events import NO_CLUSTER
+from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Exclusion
 from fairtide.model.shape import Shape
 
@@ -17,6 +19,21 @@ def has_room(room: Mapping[str, int], items: Items) -> bool:
         if room.get(name, 0) < amount:
             return False
     return True
+
+
+def copies_in(room: Mapping[str, int], items: Items) -> int:
+    """How many times the request fits."""
+    return max(min([room.get(name, 0) // amount for name, amount in items]), 0)
+
+
+def relieve(lack: Amounts, pod: Pod) -> bool:
+    """Count a pod's request toward what is lacking. True once nothing is."""
+    request = pod.profile.request
+    enough = True
+    for name in lack:
+        lack[name] -= request.get(name, 0)
+        enough = enough and lack[name] <= 0
+    return enough
 
 
 def static_exclusion(shape: Shape, cluster: str, node: Node) -> Exclusion | None:

@@ -21,6 +21,7 @@ from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
 from fairtide.model.changes import Change, Kind
 from fairtide.model.events import Mode
+from fairtide.model.policy import MINUTE_MS, to_ms
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Ending, Wait
 from fairtide.model.rows import Report, Row
@@ -143,6 +144,9 @@ class Engine:
             recorder.retry_soon()
         ledger.settle()
         verdicts = intake.final_verdicts(otherwise)
+        if verdicts and recorder.decided:
+            # A later placement can give grounds to a unit that has already had its turn.
+            recorder.wake_at(ledger.now_ms + to_ms(ledger.policy.round.recheck_minutes, MINUTE_MS))
         if ending is Ending.NOTHING_FITS and not verdicts:
             ending = Ending.IDLE
         return Proceedings(

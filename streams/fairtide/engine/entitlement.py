@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from fairtide.engine.costs import NOTHING, as_integers
+from fairtide.engine.costs import NOTHING, as_integers, inverses
 from fairtide.engine.division import Division
 from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.policy import exact
@@ -47,7 +47,7 @@ class Divider:
         self._queues = tree.all
         self._leaves = [queue for queue in tree.all if not queue.children]
         self._parents = [tree.root, *(queue for queue in tree.all if queue.children)]
-        self._weights: dict[tuple[Queue, str], list[int]] = {}
+        self._weights: dict[tuple[Queue, str], tuple[list[int], list[int]]] = {}
         self._last: dict[str, tuple[object, Parts]] = {}
 
     def divide(self, capacity: Amounts, demand: Demand) -> "Entitlements":
@@ -77,13 +77,13 @@ class Divider:
         return (leaf.allocated.get(resource, 0) - slack_held + waiting) * _FINE, slack_need
 
     def _division(self, parent: Queue, resource: str, pool: Ratio) -> Division:
-        weights = self._weights.get((parent, resource))
-        if weights is None:
-            weights = self._weights[parent, resource] = as_integers(
+        if (parent, resource) not in self._weights:
+            weights = as_integers(
                 exact(child.policy.resource_weights.get(resource, child.policy.weight))
                 for child in parent.children
             )
-        return Division(*pool, weights)
+            self._weights[parent, resource] = weights, inverses(weights)
+        return Division(*pool, *self._weights[parent, resource])
 
     def _sum_up(self, resource: str, by_leaf: list[int], *, statics: bool) -> dict[Queue, int]:
         """A figure of the leaves for every queue, none above its limit."""

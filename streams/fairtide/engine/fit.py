@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from fairtide.engine.eligibility import Eligibility, Items, has_room
+from fairtide.engine.eligibility import Eligibility, Items, copies_in, has_room
 from fairtide.engine.finder import Finder
 from fairtide.engine.shelves import Shelves
 from fairtide.ledger.nodes import Node, NodeTable
@@ -89,8 +89,7 @@ class Fit:
             copies: Counter[Domain] = Counter()
             for node in self.eligibility.nodes:
                 if domain := gang_domain(node, label):
-                    room = node.empty_room
-                    copies[domain] += max(min(room.get(r, 0) // a for r, a in self._items), 0)
+                    copies[domain] += copies_in(node.empty_room, self._items)
             return copies
 
         return self.until_reshaped(("copies", label), count)

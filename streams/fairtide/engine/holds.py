@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from fairtide.engine.costs import NOTHING
-from fairtide.engine.eligibility import has_room
+from fairtide.engine.eligibility import copies_in, has_room, relieve
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.limits import Limits
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
@@ -97,11 +97,13 @@ class Holds:
         ):
             return False
         nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
-        domains = self._packer.domains(unit)
-        return any(
-            (within is None or nodes <= set(within)) and self._nearest(unit, nodes)
-            for within in domains
-        )
+        if not any(each is None or nodes.issubset(each) for each in self._packer.domains(unit)):
+            return False
+        pod = unit.pods[0]
+        if len(unit.lines) > 1 or minds_neighbours(pod):
+            return self._nearest(unit, nodes) is not None
+        usable = nodes & self._packer.fits.of(pod).eligibility.nodes
+        return sum(copies_in(n.own_room_soon, pod.profile.items) for n in usable) >= len(unit.pods)
 
     def end(self, unit_id: str, why: str) -> None:
         """End a hold."""
@@ -152,17 +154,14 @@ class Holds:
         over = {}
         for name, amount in unit.request.items():
             numerator, denominator = entitlements.of(queue, name)
-            if name != PODS:
-                over[name] = queue.allocated.get(name, 0) + amount - numerator // denominator
-        overtakers = _overtakers(unit)
-        while max(over.values(), default=0) > 0:
-            pod = next(overtakers, None)
-            if pod is None:
-                if short := self._others_are_short(queue):
-                    self._outweighed.add(queue)
-                return not short
-            over = {name: left - pod.profile.request.get(name, 0) for name, left in over.items()}
-        return True
+            excess = queue.allocated.get(name, 0) + amount - numerator // denominator
+            if excess > 0 and name != PODS:
+                over[name] = excess
+        if not over or any(relieve(over, pod) for pod in _overtakers(unit)):
+            return True
+        if short := self._others_are_short(queue):
+            self._outweighed.add(queue)
+        return not short
 
     def _others_are_short(self, queue: Queue) -> bool:
         placed = self._packer.draft.placed_by_leaf

@@ -1,11 +1,11 @@
 """Which waiting pods could run at all, what they ask for, and the units that they form."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 from fairtide.engine.entitlement import Demand
 from fairtide.engine.fit import Fit, FitIndex, gang_domain
+from fairtide.engine.neighbours import minds_neighbours
 from fairtide.engine.units import Unit, line_unit, unplaced
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
@@ -60,13 +60,13 @@ class Intake:
 
     def _could_fit(self, gang: Gang, lines: dict[Line, Fit]) -> bool:
         """Only a bound: each kind of member is counted as if it had the nodes to itself."""
-        waiting: Counter[Fit] = Counter()
+        waiting: dict[Fit, int] = {}
         for line, fit in lines.items():
-            waiting[fit] += len(line.entries)
-        startable: Counter[tuple[str, str]] = Counter()
+            waiting[fit] = waiting.get(fit, 0) + len(line.entries)
+        startable: dict[tuple[str, str], int] = {}
         for fit, count in waiting.items():
             for domain, copies in fit.copies_when_empty(gang.uniform_label).items():
-                startable[domain] += min(count, copies)
+                startable[domain] = startable.get(domain, 0) + min(count, copies)
         return max(startable.values(), default=0) >= gang.missing
 
     def final_verdicts(self, otherwise: Blocked) -> dict[Line, Blocked]:
@@ -99,11 +99,22 @@ class Intake:
         pods = [pod for line in lines for pod in islice(unplaced(line), missing)]
         if len(pods) < missing:
             return
+        if len(lines) == 1:
+            unit = Unit(pods, list(lines), whole=True)
+            held = gang.unit in self._ledger.pods.holds
+            if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
+                (unit.alike,) = lines.values()
+            yield unit
+            return
         oldest = sorted(pods, key=lambda pod: pod.seniority)
         smallest = sorted(oldest, key=lambda pod: pod.profile.size)[:missing]
         unit = Unit(oldest[:missing], list(lines), whole=True)
         if set(smallest) != set(unit.pods):
-            unit.fallback = Unit(smallest, unit.lines, whole=True)
+            fallback = Unit(smallest, unit.lines, whole=True)
+            if fallback.revocable and not unit.revocable:
+                yield fallback  # its turn comes with the revocable units
+            else:
+                unit.fallback = fallback
         yield unit
 
 

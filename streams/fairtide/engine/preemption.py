@@ -1,10 +1,13 @@
 """Preemption: the best plan for a unit that doesn't fit, or none."""
 
+from collections import defaultdict
+
 from fairtide.engine.claim import Claim
+from fairtide.engine.costs import Cost
 from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.eligibility import Items, has_room
 from fairtide.engine.limits import Limits
-from fairtide.engine.packing import Packer, Within
+from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.sparing import Sparer
 from fairtide.engine.units import Unit
 from fairtide.engine.victims import Victims
@@ -22,7 +25,7 @@ class Preemptor:
     ) -> None:
         self.sparer = Sparer(packer.fits, draft, limits)
         self._packer, self._victims, self._limits, self._draft = packer, victims, limits, draft
-        self._failed: dict[object, list[Items]] = {}
+        self._failed: defaultdict[object, list[tuple[Cost, int, Items]]] = defaultdict(list)
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
@@ -30,16 +33,19 @@ class Preemptor:
         """A plan that is booked in the draft, and none of whose victims can be spared."""
         if not (unit.may_preempt and domains):
             return None
-        if not only_for_room or unit.kind is None:
+        if not only_for_room or unit.alike is None:
             return self._plan(unit, domains)
-        # Where a pod has failed, a larger one of its queue would too: no need to search again.
-        key = (unit.queue, unit.rank, unit.restrained, unit.kind.eligibility)
-        failed = self._failed.setdefault(key, [])
-        if any(has_room(unit.request, items) for items in failed):
-            return None
-        plan = self._claim(unit, None, known_full=True)
-        if plan is None:
-            failed.append(unit.pods[0].profile.items)
+        # Where a unit has failed, a larger one of a sibling that costs no less would fail too.
+        queue, pod, count = unit.queue, unit.pods[0], len(unit.pods)
+        family = queue if queue.reservation else queue.parent
+        failed = self._failed[family, unit.rank, unit.restrained, unit.alike.eligibility]
+        cost = self._victims.costs.cost(queue, unit.request, revocable=unit.revocable)
+        for least_cost, least_count, items in failed:
+            if cost >= least_cost and count >= least_count and has_room(pod.profile.request, items):
+                return None
+        plan = self._claim(unit, None, known_full=True) if unit.kind else self._plan(unit, domains)
+        if plan is None and domains is ANYWHERE:
+            failed.append((cost, count, pod.profile.items))
         return plan
 
     def _plan(self, unit: Unit, domains: list[Within]) -> Plan | None:

@@ -1,8 +1,8 @@
 """Queues as rows: what each holds, what waits in it and why, and its shares."""
 
-import heapq
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from fairtide.engine.entitlement import Entitlements, Ratio
@@ -59,8 +59,8 @@ def _row(queue: Queue, **particulars: object) -> QueueRow:
         parent=queue.parent.name if queue.parent else "",
         leaf=not queue.children,
         weight=float(queue.policy.weight),
-        reservation=format_amounts(queue.reservation),
-        limit=format_amounts(queue.limit),
+        reservation=format_amounts(queue.reservation) if queue.reservation else {},
+        limit=format_amounts(queue.limit) if queue.limit else {},
         allocated=_without_pods(queue.allocated),
         **particulars,  # type: ignore[arg-type]
     )
@@ -104,8 +104,8 @@ def _waiters(leaf: Queue, verdicts: Mapping[Line, Blocked]) -> tuple[Waiters, ..
 
 
 def _oldest(lines: list[Line]) -> tuple[str, ...]:
-    entries = [entry for line in lines for entry in line.entries[:_EXAMPLES]]
-    return tuple(entry[-1].title for entry in heapq.nsmallest(_EXAMPLES, entries))
+    entries = [entry for line in lines for entry in islice(line.entries, _EXAMPLES)]
+    return tuple(entry[-1].title for entry in sorted(entries)[:_EXAMPLES])
 
 
 def _active_queues(tree: QueueTree) -> set[Queue]:

@@ -22,8 +22,8 @@ class Unit:
     """Pods that start together or not at all."""
 
     __slots__ = (
-        "fallback", "gang", "kind", "lines", "may_preempt", "pods", "queue", "rank", "request",
-        "restrained", "revocable", "seniority", "whole",
+        "alike", "fallback", "gang", "kind", "lines", "may_preempt", "pods", "queue", "rank",
+        "request", "restrained", "revocable", "seniority", "whole",
     )  # fmt: skip
 
     def __init__(self, pods: list[Pod], lines: list[Line], *, whole: bool) -> None:
@@ -36,6 +36,7 @@ class Unit:
         self.fallback: Unit | None = None  # other members that would do, if these don't fit
         # Units of one kind have the same nodes open to them, whatever their queues.
         self.kind: Fit | None = None
+        self.alike: Fit | None = None  # the kind of each pod, also of a gang that is so simple
         self.seniority = pods[0].seniority
         self.request = key.profile.request
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
@@ -82,7 +83,7 @@ class LineUnit(Unit):
         self.fit = fit
         self._rest = rest
         particular = line.key.gang or line.key.held_as or minds_neighbours(first)
-        self.kind = None if particular else fit
+        self.kind = self.alike = None if particular else fit
 
     def advance(self) -> bool:
         """Move on to the next pod of the line."""

@@ -77,7 +77,7 @@ class Victims:
         self._long_run_ms = to_ms(ledger.policy.preemption.long_run_hours, HOUR_MS)
         self._leaves_by_rank = ledger.pods.leaves_by_rank
         self._draft = draft
-        self._costs = costs
+        self.costs = costs
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
         self._plans: list[Plan] = []  # kept, and not yet entered below
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # booked in this round, by rank
@@ -106,7 +106,7 @@ class Victims:
             # A unit that would cost as much as a whole branch has grounds only within its own.
             top, least = unit.queue.path[0], math.inf
             if rank == unit.rank and not top.reservation:
-                least = -self._costs.cost(top, pending, revocable=unit.revocable)
+                least = -self.costs.cost(top, pending, revocable=unit.revocable)
             for costs, _, leaf in self._by_cost(rank, unit.revocable, only_above=rank >= unit.rank):
                 if costs[0] < least or leaf.path[0] is top:
                     if ground := self.grounds.against(unit, pending, leaf, rank):

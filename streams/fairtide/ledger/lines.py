@@ -73,4 +73,4 @@ class Line:
     @property
     def oldest(self) -> Pod:
         """The pod at its head."""
-        return self.entries[0][-1]
+        return next(iter(self.entries))[-1]
