@@ -50,12 +50,23 @@ class Workload:
         made.append(pod(f"urgent{wave}", 4, queue="a", priorityClassName="urgent"))
         self.cluster.create_many(made)
 
+    def contest(self, wave):
+        """A claimant that can start only once a victim, which never ends by itself, is evicted."""
+        name = f"arena{wave}"
+        self.cluster.create(
+            pod(f"victim{wave}", 8, queue="b", nodeName=name),
+            node(name, cpu=8, labels={"is": name}),
+            pod(f"claimant{wave}", 8, priorityClassName="urgent", nodeSelector={"is": name}),
+        )
+
     def retire(self, share):
         """End the evicted pods, and a share of the others that are bound."""
         for name, raw in self.check().items():
             if "deletionTimestamp" in raw["metadata"]:
                 self.evictions += 1
                 remove(self.cluster, name)
+            elif name.startswith("victim"):
+                continue
             elif "nodeName" in raw["spec"] and holding([raw]) and self.random.random() < share:
                 if name.startswith("g") or self.random.random() < 0.3:
                     set_phase(self.cluster, name, "Succeeded")
@@ -83,6 +94,8 @@ def test_through_twenty_kills_and_a_restart_of_the_api_server(deployment, cluste
     cluster.create_many(node(name, cpu=8) for name in NODES)
     load, kills_with_work_owed = Workload(cluster), 0
     for wave in range(KILLS):
+        if wave % 5 == 2:
+            load.contest(wave)
         bridge = deployment.bridge(cluster.bridge_config)
         load.submit(wave)
         if wave % 5 == 4:
@@ -106,7 +119,7 @@ def test_through_twenty_kills_and_a_restart_of_the_api_server(deployment, cluste
     deployment.bridge(cluster.bridge_config).wait_to_work()
     eventually(lambda: load.retire(1) or not load.waiting(), timeout_s=300)
     eventually(lambda: load.retire(0) or (deployment.mirrors(cluster) and not owed(deployment)))
-    assert load.evictions
+    assert load.evictions >= KILLS // 5
 
 
 def test_a_restarted_bridge_does_what_is_still_owed_and_nothing_else(deployment, cluster):

@@ -162,7 +162,6 @@ def test_without_the_client_library_it_says_what_to_install(tmp_path):
     command = [sys.executable, "-c", program, *BRIDGE, "--kubeconfig", tmp_path / "absent"]
     started = subprocess.run(command, capture_output=True, text=True, check=False)
     assert started.returncode == 1
-    assert (
-        started.stderr
-        == "the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'\n"
+    assert started.stderr == (
+        "fairtide: the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'\n"
     )

@@ -11,7 +11,7 @@ from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Log, Message, Unavailable
 from fairtide.log.schemas import INPUT_TYPES
 from fairtide.log.topics import Topic
-from fairtide.model.events import Event, PodEvent, topic_of
+from fairtide.model.events import Event, OutcomeEvent, PodEvent, topic_of
 from fairtide.model.limits import MAX_EVENT_BYTES
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, Shape
@@ -20,6 +20,9 @@ from fairtide.model.shape import Blocker, Shape
 _ORDER = (Topic.PODS, Topic.NODES, Topic.USAGE)
 # Each batch costs the scheduler a round, so a busy bridge gathers for this long.
 _BATCH_SECONDS = 0.1
+# In a burst of binds, most events only confirm what the ledger has already charged.
+_BURST_OUTCOMES = 20
+_BURST_BATCH_SECONDS = 0.5
 _MAX_BACKLOG = 50_000
 _TOO_LARGE = Blocker(Wait.UNSUPPORTED, f"its constraints take over {MAX_EVENT_BYTES:,} bytes")
 
@@ -37,6 +40,7 @@ class Outlet:
         self._thread = ThreadPoolExecutor(1, "outlet")
         self._registered = False
         self._gathered: dict[str, list[Message]] = {}
+        self._outcomes = 0  # among those gathered
         self._arrived = asyncio.Event()
         self._written = asyncio.Event()
         self._complain = Complaint("write to Kafka")
@@ -51,6 +55,7 @@ class Outlet:
         # The scheduler rejects any other event that is too large, and says why, whatever it holds.
         self._gathered.setdefault(topic_of(event), []).append(Message(value[: MAX_EVENT_BYTES + 1]))
         self.backlog += 1
+        self._outcomes += isinstance(event, OutcomeEvent)
         self._arrived.set()
 
     async def drain(self, down_to: int = _MAX_BACKLOG) -> None:
@@ -64,12 +69,13 @@ class Outlet:
             await self._arrived.wait()
             self._arrived.clear()
             batch, self._gathered = self._gathered, {}
+            in_burst, self._outcomes = self._outcomes >= _BURST_OUTCOMES, 0
             for topic in _ORDER:
                 if messages := batch.get(topic):
                     await self._deliver(topic, messages)
                     self.backlog -= len(messages)
             self._written.set()
-            await asyncio.sleep(_BATCH_SECONDS)
+            await asyncio.sleep(_BURST_BATCH_SECONDS if in_burst else _BATCH_SECONDS)
 
     def close(self) -> None:
         self._thread.submit(self._log.close)
