@@ -65,13 +65,13 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
         return None
     if pod.failed:
         return Cause.BIND_FAILED
-    if pod.state is PodState.PLACED:
-        overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
-        return Cause.BIND_OVERDUE if overdue else None
     assert pod.node is not None
     closed = static_exclusion(pod.profile.shape, pod.event.cluster, pod.node)
     if closed and closed is not Exclusion.CLUSTER_NOT_READY:
         return Cause.NODE_GONE
+    if pod.state is PodState.PLACED:
+        overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
+        return Cause.BIND_OVERDUE if overdue else None
     stayed = any(victim.presence is not Presence.LEAVING for victim in pod.after or ())
     return Cause.VICTIMS_STAYED if stayed else None
 

@@ -302,6 +302,8 @@ class Ledger:
         node.event = event
         for pod in node.pods:
             locate(pod, True)
+            if pod.state is PodState.CLAIMING or pod.state is PodState.PLACED:
+                self.pods.touch(pod)  # it may not be allowed there any more
         if event is None:
             self.nodes.figures.pop(node.id, None)
             self.nodes.overloaded_since_ms.pop(node.id, None)
