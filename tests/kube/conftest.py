@@ -10,7 +10,7 @@ from support.kube import Deployment, clear, install_add_ons, thing
 def _prepare(cluster):
     cluster.start()
     cluster.create(thing("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100))
-    cluster.bridge_config = cluster.install_bridge_role("live")
+    cluster.bridge_config = cluster.install_bridge_role("live", "bridge.reclaim=true")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,11 @@
-"""Two clusters in one pool, and a dry run."""
+"""Two clusters in one pool, a dry run, and a pool that is full."""
 
 from collections import Counter
 
-from fairtide.model.events import Mode
+from msgspec.structs import replace
+
+from fairtide.log.topics import Topic
+from fairtide.model.events import Mode, NodeEvent, ObjectKind, PodEvent
 from support.kube import (
     PODS,
     audit,
@@ -14,6 +17,7 @@ from support.kube import (
     remove,
     terminating,
     thing,
+    timestamp,
 )
 from support.pools import eventually, fairtide
 
@@ -117,3 +121,51 @@ def test_a_dry_run_makes_no_write_request_and_its_ledger_follows_the_cluster(dep
     compared = fairtide("what-if", *deployment.where)
     assert compared.returncode == 0, compared.stderr
     assert "ads" in compared.stdout
+
+
+def test_a_dry_run_gives_way_to_a_real_bridge_for_good(deployment, cluster):
+    trial = deployment.bridge(cluster.bridge_config, "--dry-run").wait_to_work()
+    its_claim = deployment.ledger.versions.syncs["main", ObjectKind.NAMESPACE]
+    real = deployment.bridge(cluster.bridge_config).wait_to_work()
+    assert trial.process.wait(60) == 2
+    assert "fairtide: this dry run ends, since a real bridge has taken over 'main'" in trial.said
+
+    epoch = deployment.ledger.versions.syncs["main", ObjectKind.NAMESPACE].epoch
+    deployment.client.emit([replace(its_claim, epoch=epoch + 1)])  # as if both had started at once
+    real.wait_to_say("in step", times=2)
+    assert "standing by" not in real.said
+    cluster.create(node("n"), pod("p"))
+    eventually(lambda: bound(cluster) == {"p": "n"})
+
+
+def test_the_right_to_write_capacity_is_missed_only_once_there_is_a_figure(deployment, cluster):
+    cluster.create(node("n", cpu=10), pod("p"))
+    bridge = deployment.bridge(cluster.install_bridge_role("modest"))
+    eventually(lambda: bound(cluster) == {"p": "n"})
+    assert "can't" not in bridge.said
+    deployment.set_policy(reclaim={"enabled": True})
+    usage = {"resources": {"cpu": "1", "memory": "1Gi"}}
+    status = {"updateTime": timestamp(), "nodeMetric": {"nodeUsage": usage, "systemUsage": usage}}
+    cluster.create(thing("slo.koordinator.sh/v1alpha1", "NodeMetric", "n", status=status))
+    bridge.wait_to_say('cannot patch resource "nodes/status"')
+    cluster.create(pod("q"))
+    eventually(lambda: "q" in bound(cluster))
+
+
+def test_what_a_full_ledger_rejected_is_sent_again_and_nothing_else(deployment, cluster):
+    quick = {"cluster_silent_after_seconds": 2}
+    deployment.set_policy(events=quick)
+    cluster.create(node("known", cpu=1), pod("known", 8))
+    bridge = deployment.bridge(cluster.bridge_config).wait_to_work()
+    deployment.set_policy(events=quick | {"max_ledger_mib": 1})
+    deployment.client.emit(
+        [NodeEvent(time_ms=1, cluster="elsewhere", name=f"n{index}") for index in range(1_100)]
+    )
+    deployment.catch_up(Topic.NODES)
+    cluster.create(node("late"), pod("late", 4))
+    bridge.wait_to_say("can't get every node into").wait_to_say("can't get every pod into")
+    assert not bound(cluster)
+    deployment.set_policy(events=quick)
+    eventually(lambda: bound(cluster) == {"late": "late"})
+    sent = [*deployment.sent(Topic.NODES), *deployment.sent(Topic.PODS)]
+    assert sum(isinstance(e, NodeEvent | PodEvent) and e.name == "known" for e in sent) == 2

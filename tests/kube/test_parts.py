@@ -11,14 +11,18 @@ from aiohttp.test_utils import RawTestServer
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
+from fairtide.kube.permissions import check_access
+from fairtide.kube.resender import Resender
 from fairtide.kube.work import WorkQueue
+from fairtide.model.errors import FairtideError
 from support.kube import foreign_pod
 
 
-async def connect(server, folder, *, read_only=False):
+async def connect(server, folder, *, read_only=False, cluster=None):
+    cluster = {"server": str(server.make_url(""))} | (cluster or {})
     config = {
         "current-context": "c",
-        "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
+        "clusters": [{"name": "c", "cluster": cluster}],
         "users": [{"name": "c", "user": {"tokenFile": "token"}}],
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
     }
@@ -97,3 +101,46 @@ def test_a_dry_run_adopts_the_pods_that_pass_every_test(namespace, labels, queue
     Adoption(namespaces=frozenset({"ml"}), labels=wanted, queue_label="team").apply(raw)
     adopted = raw["spec"]["schedulerName"] == "fairtide"
     assert (adopted, raw["metadata"]["labels"].get("fairtide.io/queue")) == (bool(queue), queue)
+
+
+@pytest.mark.parametrize(
+    ("server", "proxy", "cause"),
+    [
+        ("https://bob:hush@{here}", "", "its server has a user or password"),
+        ("bob:hush@{here}", "", "its server has a user or password"),
+        ("https://{here}?token=hush", "", "its server is not a URL"),
+        ("https://127.0.0.1:hush", "", "its server is not a URL"),
+        ("https://{here}", "http://bob:hush@127.0.0.1:port", "its proxy-url is not like"),
+        ("https://{here}", "http://{here}/hush@{here}", "its proxy-url is not like"),
+        ("https://{here}", "socks5://bob:hush@{here}", "its proxy-url is not like"),
+        ("https://{here}", "http://bob:hush@{here}", "the proxy answered with status 407"),
+    ],
+)
+def test_a_password_in_a_url_is_never_shown(server, proxy, cause, tmp_path):
+    async def refuse(request):
+        return web.Response(status=407)
+
+    async def scenario():
+        async with RawTestServer(refuse, host="127.0.0.1") as mock:
+            here = f"127.0.0.1:{mock.port}"
+            urls = {"server": server.format(here=here), "proxy-url": proxy.format(here=here)}
+            api = await connect(mock, tmp_path, cluster=urls)
+            try:
+                await check_access(api, node_selector="", polls_metrics=False)
+            finally:
+                await api.close()
+
+    with pytest.raises(FairtideError, match=cause) as said:
+        asyncio.run(scenario())
+    assert "hush" not in str(said.value)
+
+
+def test_rejected_objects_are_sent_again_in_turns():
+    sent, lacking = [], [str(number) for number in range(600)]
+    resender = Resender("pod", sent.append)
+    resender.review(["on its way", *lacking])
+    assert not sent
+    resender.review([*lacking, "new"])
+    assert sent == lacking[:500]
+    resender.review(lacking)
+    assert sent[500:] == lacking[500:] + lacking[:400]

@@ -125,6 +125,25 @@ def test_a_preemption_evicts_then_waits_then_binds(live, cluster):
     assert condition(cluster, "claimant")["status"] == "True"
 
 
+def test_a_gang_is_evicted_whole_and_a_gang_binds_only_once_all_its_victims_are_gone(live, cluster):
+    run_all(cluster, *(node(f"n{index}") for index in range(3)), *gang("old", 3, 4))
+    cluster.create(*gang("new", 2, 4, priorityClassName="urgent"))
+    eventually(lambda: terminating(cluster) == {"old-0", "old-1", "old-2"})  # two would make room
+    for name in ("new-0", "new-1"):
+        waits(cluster, name, "AwaitingVictims")
+    slow_node = pods(cluster)["new-1"]["status"]["nominatedNodeName"]
+    (last,) = (name for name, on in bound(cluster).items() if on == slow_node)
+    remove(cluster, *(terminating(cluster) - {last}))
+    # A pod that is bound after this shows that the bridge has acted on those ends.
+    run_all(cluster, node("small", cpu=1), pod("later"))
+    assert bound(cluster).keys() == {last, "later"}
+    assert [live.decisions(name)[-1][0] for name in ("old-0", "old-1", "old-2")] == [
+        "preempted"
+    ] * 3
+    remove(cluster, last)
+    eventually(lambda: bound(cluster).keys() == {"new-0", "new-1", "later"})
+
+
 def test_a_disruption_budget_is_honoured_and_the_claimant_is_planned_again(live, cluster):
     run_all(cluster, node("n1"), pod("spare", 4, priorityClassName=None, labels={"app": "spare"}))
     patch(cluster, node("n1"), {"spec": {"unschedulable": True}})
@@ -217,6 +236,17 @@ def test_without_koordinator_usage_comes_from_the_metrics_api(live, cluster):
     assert [(each.name, each.usage) for each in usage.pods] == [
         ("server", {"cpu": "1500m", "memory": "1Gi"})
     ]
+
+    def system_cpu():
+        known = live.ledger.usage.get("main/plain")
+        return known and known.system["cpu"]
+
+    cluster.create(node_metric("plain", "3"))  # it wins for as long as it exists
+    eventually(lambda: system_cpu() == "3")
+    cluster.request("DELETE", "/apis/slo.koordinator.sh/v1alpha1/nodemetrics/plain")
+    eventually(lambda: system_cpu() == "500m")
+    sent = [e for e in live.sent(Topic.USAGE) if isinstance(e, UsageEvent) and e.name == "plain"]
+    assert [each.system["cpu"] for each in sent if each.deleted] == ["3"]
 
 
 def test_a_pod_waits_for_its_claim_and_then_goes_where_its_volume_is(live, cluster):

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from kubernetes_asyncio.config import incluster_config
@@ -70,6 +72,31 @@ def test_the_chart_grants_just_what_the_bridge_asks_for(cluster):
     assert set(asked) == granted - uninstalled
     _, rules = rights("trial", "bridge.dryRun.enabled=true")
     assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "granted"),
+    [
+        (["policy=null"], False),
+        (["policy.reclaim.enabled=true"], True),
+        (["policy=null", "bridge.reclaim=true"], True),
+    ],
+)
+def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, granted):
+    _, rules = rights("any", *settings)
+    patched = {each for rule in rules if "patch" in rule["verbs"] for each in rule["resources"]}
+    more = {"nodes/status", "noderesourcetopologies"} if granted else set()
+    assert patched == {"pods/status", *more}
+
+
+def test_the_guides_command_for_another_cluster_installs_only_a_bridge():
+    guide = (Path(__file__).parents[2] / "docs" / "kubernetes.md").read_text()
+    settings = re.findall(r"--set (\S+)", guide.partition("## Several clusters")[2].split("```")[1])
+    made = render_chart("west", "redis.url=redis://redis", "redis.urlSecret.name=login", *settings)
+    workloads = (each for each in made if each["kind"] in ("Deployment", "Job"))
+    (running,) = (each for each in workloads if each["spec"].get("replicas") != 0)
+    arguments = running["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert {"bridge", "--cluster=west", "--node-selector=pool=batch"} <= set(arguments)
 
 
 def test_the_chart_passes_its_values_to_the_bridge_and_ships_without_preemption():

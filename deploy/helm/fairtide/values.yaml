@@ -46,6 +46,7 @@ bridge:
   replicas: 1 # the newest works, and any others stand by
   managedNodes: "" # a label selector, such as pool=batch; empty means every node
   metricsIntervalSeconds: 60 # between reads of the metrics API; 0 is never
+  reclaim: false # grant the right to write nodes' capacity even if `policy` doesn't enable reclaim
   # With only the right to read, treat the present scheduler's pods as Fairtide's.
   dryRun:
     enabled: false

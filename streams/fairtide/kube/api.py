@@ -122,7 +122,7 @@ class Api:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     raise await self._refusal(response)
                 yield response
-        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError, msgspec.DecodeError) as error:
             raise ApiError(0, _failure(error)) from None
 
     async def _prepare(self) -> None:
@@ -157,13 +157,22 @@ async def _batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Objec
 
 
 def _failure(error: Exception) -> str:
+    """Never the library's own words, which may quote a URL with the proxy's password."""
+    if isinstance(error, aiohttp.InvalidURL | UnicodeError):
+        return "its URL or the proxy's is malformed"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered with status {error.status}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return "the proxy can't be reached"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "its certificate isn't signed by the given authority, or is for another name"
     if isinstance(error, aiohttp.ClientConnectorError):
         refused = isinstance(error.os_error, ConnectionRefusedError)
-        return "the connection was refused" if refused else str(error.strerror or error)
+        return "the connection was refused" if refused else error.strerror or "it can't be reached"
     if isinstance(error, msgspec.DecodeError):
         return "its answer is not JSON"
     if isinstance(error, TimeoutError):
         return "it didn't answer in time"
-    return str(error) or "the connection was lost"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "its answer is not HTTP"
+    return "the connection was lost"

@@ -32,6 +32,7 @@ from fairtide.model.errors import FairtideError, InputError
 _MISSED_HEARTBEATS = 3  # after which a standby takes over
 _FLUSH_SECONDS = 5
 _STUCK_SECONDS = 60
+_DRY_RUN, _REAL = "dry-run", "bridge"  # how the events' source begins
 
 
 class Bridge:
@@ -92,7 +93,7 @@ class Bridge:
         """The events' source. By convention, a cluster is known by the uid of kube-system."""
         query = {"fieldSelector": "metadata.name=kube-system"}
         found = (await self._api.get("/api/v1/namespaces", query))["items"]
-        role = "dry-run" if self._settings.dry_run else "bridge"
+        role = _DRY_RUN if self._settings.dry_run else _REAL
         return "/".join((role, *(each["metadata"]["uid"] for each in found)))
 
     async def _serve(self) -> None:
@@ -128,8 +129,8 @@ class Bridge:
     async def _work(self) -> None:
         while not self._board.standing.current:
             await asyncio.sleep(TICK_SECONDS / 10)
-        self._refuse_a_taken_name()
         while True:
+            self._refuse_a_taken_name()
             try:
                 await self._work_one_term()
             except* Rewound as found:
@@ -173,10 +174,12 @@ class Bridge:
             self._term = None
 
     async def _stand_by(self) -> None:
-        logger.info("standing by: a newer bridge has taken over the cluster")
-        self._standing_by = True
+        """Return once the holder of the claim has gone silent, or has no right to it."""
         claim, heard_at = None, 0.0
-        while True:
+        while not self._outranks_the_holder():
+            if not self._standing_by:
+                logger.info("standing by: a newer bridge has taken over the cluster")
+                self._standing_by = True
             standing = self._board.standing
             if standing.markers.get(CLAIM) != claim or not standing.current:
                 claim, heard_at = standing.markers.get(CLAIM), time.monotonic()
@@ -184,6 +187,23 @@ class Bridge:
                 break
             await asyncio.sleep(TICK_SECONDS)
         self._standing_by = False
+
+    def _outranks_the_holder(self) -> bool:
+        """Only its like is worth standing by for. Raises if this bridge must give way for good."""
+        claim = self._board.standing.markers.get(CLAIM)
+        if claim is None or claim.source == self._source:
+            return False
+        role = claim.source.partition("/")[0]
+        if self._settings.dry_run and role != _DRY_RUN:
+            raise InputError(
+                f"this dry run ends, since a real bridge has taken over {claim.cluster!r} in this "
+                "pool: to go on, choose another --pool"
+            )
+        self._refuse_a_taken_name()
+        if role == _DRY_RUN and not self._settings.dry_run:
+            logger.info("taking the cluster back from a dry run")
+            return True
+        return False
 
 
 def _first_explained(errors: BaseExceptionGroup[BaseException]) -> BaseException:

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
@@ -62,6 +63,7 @@ class Credentials:
                 raise config.ConfigException("its cluster has no server")
 
     def _take(self, settings: Configuration) -> None:
+        _check_urls(str(settings.host), settings.proxy)
         if not isinstance(self.tls, ssl.SSLContext):  # a new one would drop every connection
             self.tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
             # Many clusters' own authorities lack extensions that Python 3.13 insists on.
@@ -73,6 +75,27 @@ class Credentials:
         self.server, self.server_name = str(settings.host), settings.tls_server_name
         self.proxy = settings.proxy
         self.authorization = settings.api_key.get("BearerToken", "").strip()
+
+
+def _check_urls(server: str, proxy: str | None) -> None:
+    """The server's is shown in messages, so it may hold no secret. The proxy's never is."""
+    if "@" in server:
+        raise config.ConfigException("its server has a user or password in the URL; remove them")
+    if not _split(server):
+        raise config.ConfigException("its server is not a URL like https://HOST:PORT")
+    # A path here is the rest of a password whose slash wasn't escaped.
+    if proxy and not (proxy.isascii() and (parts := _split(proxy)) and parts.path in ("", "/")):
+        raise config.ConfigException("its proxy-url is not like http://[USER:PASSWORD@]HOST:PORT")
+
+
+def _split(url: str) -> SplitResult | None:
+    """None unless it is an HTTP address, with no query."""
+    try:
+        parts = urlsplit(url)
+        addressed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return parts if addressed and not (parts.query or parts.fragment) else None
 
 
 def _cause(error: Exception) -> str:

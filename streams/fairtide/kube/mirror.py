@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import Object, Origin
-from fairtide.formats.nodes import node_event, topology_event, usage_event
+from fairtide.formats.nodes import node_event, topology_event
 from fairtide.formats.references import References
 from fairtide.kube import resources
 from fairtide.kube.advertiser import is_marked
@@ -18,7 +18,7 @@ from fairtide.kube.pods import PodTable
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import EventTable, ReferenceTable
-from fairtide.kube.usage import UsagePoller
+from fairtide.kube.usage import UsagePoller, UsageTable
 from fairtide.kube.watch import Table, Watcher
 from fairtide.model.events import NamedEvent, NodeEvent, ObjectKind, SyncEvent
 from fairtide.model.quantity import BATCH_RESOURCES
@@ -50,6 +50,7 @@ class Mirror:
         self._listener = listener
         self._references = References()
         self._watchers: dict[Resource, Watcher] = {}
+        self._usage = UsageTable(outlet, origin)
         self.nodes = EventTable("node", outlet, self._node_event, listener.node_changed)
         self.pods = PodTable(
             origin, outlet, self._references, settings.adoption, listener.pod_changed
@@ -85,7 +86,7 @@ class Mirror:
             await self._sync(ObjectKind.POD, {resources.PODS: self.pods})
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
-                poller = UsagePoller(self._api, self._outlet, self._origin)
+                poller = UsagePoller(self._api, self._outlet, self._origin, self._usage)
                 await poller.run(interval_s, self._unmeasured_nodes, self.pods.events.values)
 
     async def _sync_the_rest(self) -> None:
@@ -94,9 +95,6 @@ class Mirror:
             for each in resources.POD_GROUPS
         }
         topologies = self._events("topology", topology_event, self._listener.topology_changed)
-        self._usage = EventTable(
-            "NodeMetric", self._outlet, lambda raw: usage_event(raw, self._origin)
-        )
         volumes: dict[Resource, Table] = {
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),

@@ -54,6 +54,7 @@ class Standing:
     markers: dict[ObjectKind, SyncEvent] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)  # by node name
     verdicts: dict[str, LineRow] = field(default_factory=dict)  # by line
+    node_ids: frozenset[str] = frozenset()  # of the whole pool
     current: bool = False  # false while Kafka can't be read
 
 
@@ -105,6 +106,7 @@ class OrderReader:
             {kind: sync for (at, kind), sync in ledger.versions.syncs.items() if at == cluster},
             {each.node: each for each in ledger.nodes.figures.values() if each.cluster == cluster},
             dict(self._verdicts),
+            frozenset(ledger.objects[ObjectKind.NODE]),
             current=True,
         )
         self._deliver(Update(orders, self._standing))

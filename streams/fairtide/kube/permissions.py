@@ -1,4 +1,7 @@
-"""What the bridge must be allowed, checked once at its start. The chart's role grants just this."""
+"""What the bridge must be allowed, checked once at its start. The chart's role grants just this.
+
+Reclaim needs more, but may never be on. The server names those rights when it refuses a figure.
+"""
 
 import asyncio
 from collections.abc import Awaitable
@@ -7,7 +10,7 @@ from http import HTTPStatus
 import msgspec
 
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.resources import NODE_METRICS, POD_METRICS, TOPOLOGIES, WATCHED, Resource
+from fairtide.kube.resources import NODE_METRICS, POD_METRICS, WATCHED, Resource
 from fairtide.model.errors import FairtideError, InputError
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -16,7 +19,6 @@ _TO_ACT = (
     ("create", Resource("pods/binding")),
     ("create", Resource("pods/eviction")),
     ("patch", Resource("pods/status")),
-    ("patch", Resource("nodes/status")),
     ("list", Resource("poddisruptionbudgets", "policy")),
     ("create", Resource("events", "events.k8s.io")),
 )
@@ -47,7 +49,6 @@ async def _missing(api: Api, polls_metrics: bool) -> list[str]:
         checks += [_reading(api, each, ("list",)) for each in (NODE_METRICS, POD_METRICS)]
     if not api.read_only:
         checks += [_review(api, verb, resource) for verb, resource in _TO_ACT]
-        checks.append(_review(api, "patch", TOPOLOGIES, if_installed=True))
     missing = []
     for result in await asyncio.gather(*checks, return_exceptions=True):
         if isinstance(result, BaseException):
@@ -82,11 +83,7 @@ async def _reading(api: Api, resource: Resource, verbs: tuple[str, ...]) -> list
     return missing
 
 
-async def _review(
-    api: Api, verb: str, resource: Resource, *, if_installed: bool = False
-) -> list[str]:
-    if if_installed and not await _installed(api, resource):
-        return []
+async def _review(api: Api, verb: str, resource: Resource) -> list[str]:
     plural, _, part = resource.plural.partition("/")
     asked = {"verb": verb, "group": resource.group, "resource": plural, "subresource": part}
     answer = await api.post(_REVIEWS, {"spec": {"resourceAttributes": asked}})

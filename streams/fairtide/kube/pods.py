@@ -88,6 +88,7 @@ class PodTable:
     ) -> None:
         self.events: dict[str, PodEvent] = {}
         self.own: dict[str, OwnPod] = {}
+        self.unbound: dict[str, int] = {}  # the version of each own pod that wants a node
         self._origin = origin
         self._outlet = outlet
         self._references = references
@@ -118,7 +119,10 @@ class PodTable:
             send_state(self._outlet, event, version)
         if own:
             self._forget_names(uid)
-            if not bound:
+            if bound or ended:
+                self.unbound.pop(uid, None)
+            else:
+                self.unbound[uid] = version
                 self._note_names(raw, event, version)
             self.own[uid] = OwnPod.of(raw)
             self._changed(uid)
@@ -128,6 +132,10 @@ class PodTable:
             send_state(self._outlet, replace(event, deleted=True), version)
             self._forget_names(key)
             self.own.pop(key, None)
+            self.unbound.pop(key, None)
+
+    def send_again(self, uid: str) -> None:
+        send_state(self._outlet, self.events[uid], self.unbound[uid])
 
     def read_again(self, name: str) -> None:
         """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""

@@ -37,6 +37,7 @@ class EventTable(Generic[_EventT]):
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> None:
         self.events: dict[str, _EventT] = {}
+        self._versions: dict[str, int] = {}
         self._kind = kind
         self._outlet = outlet
         self._read = read
@@ -60,14 +61,18 @@ class EventTable(Generic[_EventT]):
             return
         event = replace(event, version=0)
         if event != self.events.get(key):
-            self.events[key] = event
+            self.events[key], self._versions[key] = event, version
             send_state(self._outlet, event, version)
         self._changed(key, raw)
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
             send_state(self._outlet, replace(event, deleted=True), version)
+            del self._versions[key]
             self._changed(key, None)
+
+    def send_again(self, key: str) -> None:
+        send_state(self._outlet, self.events[key], self._versions[key])
 
 
 class ReferenceTable:

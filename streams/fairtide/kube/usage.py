@@ -1,23 +1,57 @@
-"""Usage from the metrics API, for a cluster without Koordinator. It can't be watched."""
+"""Nodes' usage: from Koordinator's `NodeMetric`, or else by polling the metrics API."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import count
 
 from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object, Origin
+from fairtide.formats.nodes import usage_event
 from fairtide.formats.times import parse_time
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.outlet import Outlet
 from fairtide.kube.resources import NODE_METRICS, POD_METRICS
-from fairtide.kube.tables import name_key
+from fairtide.kube.tables import EventTable, name_key, send_state
 from fairtide.kube.work import Complaint
 from fairtide.model.errors import InputError
 from fairtide.model.events import Measurement, PodEvent, UsageEvent
 from fairtide.model.quantity import CPU, MEMORY, Amounts, format_amounts, parse_amount
 
 _SAMPLES = 5
+
+
+class UsageTable(EventTable[UsageEvent]):
+    """`NodeMetric`s, and polled readings of the nodes that have none.
+
+    The ledger holds one usage for a node, and a reading has no `resourceVersion`. So both are
+    numbered in the order in which they are sent.
+    """
+
+    def __init__(self, outlet: Outlet, origin: Origin) -> None:
+        super().__init__("NodeMetric", outlet, lambda raw: usage_event(raw, origin))
+        self._numbers = count(1)
+        self._polled: dict[str, UsageEvent] = {}
+
+    def put(self, raw: Object, version: int) -> None:
+        super().put(raw, next(self._numbers))
+        if name_key(raw) in self.events:
+            self._polled.pop(name_key(raw), None)
+
+    def drop(self, key: str, version: int) -> None:
+        super().drop(key, next(self._numbers))
+
+    def put_polled(self, event: UsageEvent) -> None:
+        if event.name not in self.events and event != self._polled.get(event.name):
+            self._polled[event.name] = event
+            send_state(self._outlet, event, next(self._numbers))
+
+    def keep_polled(self, names: set[str]) -> None:
+        """Withdraw the readings of all other nodes."""
+        for name in self._polled.keys() - names:
+            gone = replace(self._polled.pop(name), deleted=True)
+            send_state(self._outlet, gone, next(self._numbers))
 
 
 class _Smoother:
@@ -47,13 +81,13 @@ def _sample(parts: list[Object]) -> tuple[int, int]:
 class UsagePoller:
     """Sends each node's smoothed usage, with that of its pods."""
 
-    def __init__(self, api: Api, outlet: Outlet, origin: Origin) -> None:
+    def __init__(self, api: Api, outlet: Outlet, origin: Origin, table: UsageTable) -> None:
         self._api = api
         self._outlet = outlet
         self._origin = origin
         self._nodes = _Smoother()
         self._pods = _Smoother()
-        self._sent: dict[str, UsageEvent] = {}
+        self._table = table
         self._complain = Complaint("read the metrics API")
 
     async def run(
@@ -64,8 +98,10 @@ class UsagePoller:
     ) -> None:
         """Poll for the nodes that `nodes` names at the time."""
         while True:
+            wanted = set(nodes())
+            self._table.keep_polled(wanted)
             try:
-                if wanted := set(nodes()):
+                if wanted:
                     await self._poll(wanted, pods)
             except (ApiError, InputError) as error:  # the figures go stale, and are withdrawn
                 self._complain(error)
@@ -85,9 +121,7 @@ class UsagePoller:
             if pod.node in measured and (usage := by_pod.get(f"{pod.namespace}/{pod.name}")):
                 measured[pod.node].append((pod, usage))
         for name, raw in nodes.items():
-            self._send(self._event(raw, by_node[name], measured[name]))
-        for name in self._sent.keys() - wanted:
-            self._outlet.send(replace(self._sent.pop(name), deleted=True, version=now_ms()))
+            self._table.put_polled(self._event(raw, by_node[name], measured[name]))
         await self._outlet.drain()
 
     def _event(
@@ -107,8 +141,3 @@ class UsagePoller:
                 for pod, usage in pods
             ),
         )
-
-    def _send(self, event: UsageEvent) -> None:
-        if event != self._sent.get(event.name):
-            self._sent[event.name] = event
-            self._outlet.send(replace(event, version=now_ms()))  # these objects have no version

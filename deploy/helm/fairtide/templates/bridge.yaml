@@ -42,11 +42,16 @@ rules:
     resources: [pods/binding, pods/eviction]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods/status, nodes/status]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- if or $values.reclaim ((.Values.policy).reclaim).enabled }}
+  - apiGroups: [""]
+    resources: [nodes/status]
     verbs: [patch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [patch]
+  {{- end }}
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
