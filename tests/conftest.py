@@ -1,3 +1,4 @@
+import signal
 import uuid
 
 import pytest
@@ -18,6 +19,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("fairtide")
+
+# A shell's background jobs ignore SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+_COSTLY_FIXTURES = {"audit", "kube", "views", "web"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep on one worker the tests that share servers or logs, and start the longest first."""
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in _COSTLY_FIXTURES else f"{folder}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: item.path.parent.name not in {"kube", "views"})
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ installs the servers themselves.
 import argparse
 import base64
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,7 +16,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -29,10 +30,18 @@ class ServerError(Exception):
     """A server can't be started or stopped. The message is for the user."""
 
 
+_given: set[int] = set()  # a server may be between a stop and a start
+
+
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:  # Hold them all at once, so that they differ.
-        sockets = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    """Below the ports that outgoing connections take, and apart from other test workers'."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw7")[2:]) % 8
+    ports = range(16_000 + 2_000 * worker, 18_000 + 2_000 * worker)
+    chosen = list(
+        islice(filter(is_free, random.SystemRandom().sample(sorted({*ports} - _given), 200)), count)
+    )
+    _given.update(chosen)
+    return chosen
 
 
 def is_free(port: int) -> bool:

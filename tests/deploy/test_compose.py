@@ -104,7 +104,10 @@ def test_the_image_is_not_root_and_is_built_from_what_exists():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
-    assert set(re.search(r'"\.\[(.*)\]"', dockerfile)[1].split(",")) == extras.keys() - {"dev"}
+    assert set(re.search(r'"\.\[(.*)\]"', dockerfile)[1].split(",")) == extras.keys() - {
+        "dev",
+        "bench",
+    }
 
 
 def test_promtool_passes_the_settings_and_the_alerts_tests():

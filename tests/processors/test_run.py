@@ -116,6 +116,7 @@ def test_submit_works_before_any_scheduler_and_overbooks_nothing(kafka, pool, wh
 
 def test_a_fenced_leader_leads_again_only_by_a_new_election(kafka, pool, tmp_path):
     with Run(kafka.brokers, pool, tmp_path / "run.log") as run, connect(kafka, pool) as log:
+        eventually(lambda: "leading" in run.said)
         log.lead().close()
         send(log, node("n"), job("a"))
         eventually(lambda: run.metric("pods_placed_total") == 1)

@@ -35,6 +35,7 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
     assert node is not None
     pod.presence = presence
     nodes.loosenings += 1
+    nodes.changed.note(node)
     if charge := (presence is Presence.STAYING) - (before is Presence.STAYING):
         _charge(pod, charge)
     if release := (presence is Presence.LEAVING) - (before is Presence.LEAVING):
@@ -46,7 +47,6 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
             soon = node.soon
             for name, amount in pod.profile.items:
                 soon[name] += amount * release
-            nodes.changed.note(node)
 
 
 def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
