@@ -234,7 +234,7 @@ def test_odd_names_and_huge_totals_make_a_valid_page(process):
     odd = 'a"} 1\n\\ü'
     nodes = [replace(node(name), allocatable={"cpu": "4", "memory": "7Ei"}) for name in "mn"]
     process.take(*nodes, pod("x", odd, priority_class=odd), pod("y", "(other)"), pod("z", "a..b"))
-    assert process.label_values("queue") == {odd, "(invalid) (other)", "(invalid) a..b"}
+    assert process.label_values("queue") == {odd, "(other)", "(invalid) (other)", "(invalid) a..b"}
     tool("promtool", "check", "metrics", stdin=process.page)
 
 
