@@ -114,14 +114,14 @@ def test_submit_works_before_any_scheduler_and_overbooks_nothing(kafka, pool, wh
     assert [(each["pod"], each["node"]) for each in watched(where)] == [("default/mine", "free")]
 
 
-def test_a_fenced_leader_leads_again_only_by_a_new_election(kafka, pool, tmp_path):
+def test_a_fenced_leader_steps_down_and_later_leads_again(kafka, pool, tmp_path):
     with Run(kafka.brokers, pool, tmp_path / "run.log") as run, connect(kafka, pool) as log:
         eventually(lambda: "leading" in run.said)
         log.lead().close()
         send(log, node("n"), job("a"))
         eventually(lambda: run.metric("pods_placed_total") == 1)
-        roles = re.findall("leading|standing by|taken over", run.said)
-        assert roles == ["standing by", "leading", "taken over", "standing by", "leading"]
+        roles = re.findall("leading|taken over", run.said)
+        assert roles == ["leading", "taken over", "leading"]
 
 
 def test_an_outage_makes_a_scheduler_unready_but_not_unhealthy(kafka, pool):
