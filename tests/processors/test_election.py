@@ -9,6 +9,7 @@ import pytest
 
 from fairtide.log.contract import LogError, Message
 from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_group import Membership
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors import election
@@ -155,3 +156,21 @@ def test_a_process_that_cannot_read_the_log_stops_and_deposes_nobody(kafka, log)
     assert f"pool {log.pool}: a record can't be read: its schema" in stopped.stderr
     assert "leading" not in stopped.stderr
     writer.commit({Topic.ROUNDS: [Message(b"it wasn't fenced")]})
+
+
+def test_a_standby_whose_consumer_never_joins_makes_another(kafka, pool, monkeypatch):
+    settings, made = KafkaSettings(kafka.brokers, pool), []
+    KafkaLog(settings, create=True).close()
+
+    def membership(*arguments):
+        made.append(Membership(*arguments))
+        if len(made) == 1:
+            made[0]._consumer.unsubscribe()  # as if an outage had lost it its coordinator
+        return made[-1]
+
+    monkeypatch.setattr("fairtide.processors.election.Membership", membership)
+    monkeypatch.setattr("fairtide.processors.election._ROLL_EVERY_S", 0.5)
+    election = Election(settings, Load())
+    with election.running():
+        eventually(lambda: election.stand() or election.term)
+    assert len(made) > 1

@@ -41,7 +41,7 @@ class Claim:
         self._limits = limits
         self._draft = draft
         self._plan = Plan()
-        self._pending: Amounts = unit.request  # what is still to be booked
+        self._pending: Amounts = dict(unit.request)  # what is still to be booked
         self._booked = 0
 
     def run(self) -> Plan | None:
