@@ -169,7 +169,7 @@ def test_a_standby_whose_consumer_never_joins_makes_another(kafka, pool, monkeyp
         return made[-1]
 
     monkeypatch.setattr("fairtide.processors.election.Membership", membership)
-    monkeypatch.setattr("fairtide.processors.election._ROLL_EVERY_S", 0.5)
+    monkeypatch.setattr("fairtide.processors.election._RENEW_AFTER_S", 2.0)
     election = Election(settings, Load())
     with election.running():
         eventually(lambda: election.stand() or election.term)

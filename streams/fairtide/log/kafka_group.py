@@ -41,7 +41,6 @@ class Roll(NamedTuple):
 
     elected: bool  # whether this member is
     loads: list[int]  # of the other members
-    lacks_me: bool  # it isn't known to be a member, and the group has no standby
 
 
 class Membership:
@@ -90,8 +89,7 @@ class Membership:
         self._admin, me = admin, self._id
         elected = any(each.member_id == me and each.assignment.topic_partitions for each in members)
         names = [_CLIENT_ID.fullmatch(each.client_id) for each in members if each.member_id != me]
-        lacks_me = len(members) < 2 and all(each.member_id != me for each in members)
-        return Roll(elected, [int(name[1]) for name in names if name], lacks_me)
+        return Roll(elected, [int(name[1]) for name in names if name])
 
     def close(self) -> None:
         """Leave the group, so that the others needn't wait for the session to time out."""

@@ -15,8 +15,7 @@ from fairtide.log.kafka_group import Membership
 from fairtide.log.kafka_settings import KafkaSettings
 
 _HUNG_AFTER_MS = 120_000
-_ROLL_EVERY_S = 3.0
-_MISSED_ROLLS = 3  # longer than joining takes
+_RENEW_AFTER_S = 60.0  # for an outage too short to be noticed
 _POLL_S = 0.02
 _DOUBT_S = 10.0  # a winner that can't take up its term must not keep the others out
 # How long the load must be steady before it is announced anew, and before it moves a pool. The
@@ -109,6 +108,10 @@ class Election:
             self.resign()
         return False
 
+    def renew(self) -> None:
+        """Join afresh, unless elected: after an outage a consumer may never find its group."""
+        self._renew_at = 0.0
+
     def resign(self) -> None:
         self._resigned = max(self._resigned, self._term)
 
@@ -127,14 +130,14 @@ class Election:
     def _attend(self) -> None:
         """Be a member, until there is a reason to leave."""
         announced, review_at = len(self._load.pools), 0.0
-        self._missed_rolls, self._roll_at = 0, time.monotonic() + _ROLL_EVERY_S
+        self._renew_at = time.monotonic() + _RENEW_AFTER_S
         with closing(Membership(self._settings, announced)) as membership:
             self._membership = membership
             try:
                 while self._standing and not 0 < self._term <= self._resigned:
                     membership.poll(_POLL_S)
                     self._note(elected=membership.elected)
-                    if self._has_dropped_out(membership):
+                    if not membership.elected and time.monotonic() > self._renew_at:
                         return
                     if self._load.steady_s > _ANNOUNCE_AFTER_S and time.monotonic() > review_at:
                         review_at = time.monotonic() + _ANNOUNCE_AFTER_S
@@ -152,16 +155,6 @@ class Election:
         self._load.note(self._settings.pool, leads=elected)
         if not elected:
             self._doubted_at = None
-
-    def _has_dropped_out(self, membership: Membership) -> bool:
-        """After an outage a consumer may never find its group again, and doesn't say so."""
-        if membership.elected:
-            self._missed_rolls = 0
-        elif time.monotonic() > self._roll_at:
-            roll = membership.roll()
-            self._roll_at = time.monotonic() + _ROLL_EVERY_S
-            self._missed_rolls = self._missed_rolls + 1 if roll and roll.lacks_me else 0
-        return self._missed_rolls >= _MISSED_ROLLS
 
     def _should_rejoin(self, membership: Membership, announced: int) -> bool:
         load = len(self._load.pools)

@@ -43,6 +43,7 @@ class Service:
         self.metrics = Metrics(log, cycle_buckets_s)
         self._log = log
         self._election = election
+        self._had_outage = False
         self._contender = Contender(log, election)
         self._summary = _Summary(log.pool)
         self._role = ""
@@ -75,11 +76,15 @@ class Service:
             step = self._contender.turn(_WAIT_S)
         except (Fenced, Unavailable, CommitUnknown) as error:
             self.metrics.observe(None)
+            self._had_outage |= isinstance(error, Unavailable)
             self._announce("recovering")
             logger.warning("pool %s: %s; recovering from the log", self._log.pool, error)
             return _RETRY_S
         except LogError as error:
             raise LogError(f"pool {self._log.pool}: {error}") from None
+        if self._had_outage:
+            self._had_outage = False
+            self._election.renew()
         scheduler = self._contender.scheduler
         self.metrics.observe(scheduler, step)
         if scheduler is None:
