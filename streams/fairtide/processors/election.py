@@ -59,6 +59,7 @@ class Election:
         self._load = load
         self._terms = count(1)
         self._term = self._resigned = 0
+        self._renew_at = 0.0
         self._membership: Membership | None = None
         self._asking = Lock()
         self._failure: Exception | None = None
