@@ -45,6 +45,14 @@ preemption: {mode: None}
             "queues:\n  a:\n    limit: {cpu: 1}\n    reservation: {cpu: 2}",
             "line 4: queues.a: reservation.cpu (2) is above limit.cpu (1)",
         ),
+        (
+            "queues:\n  a: {limit: {memory: 64}}",
+            "line 2: queues.a.limit.memory: '64' would be 64",
+        ),
+        (
+            "nodes: {min_held_by_others: {memory: 512m}}",
+            "line 1: nodes.min_held_by_others.memory: '512m' would be 0.512 bytes; give its unit",
+        ),
         ("preemption:\n  mode: off", "line 2: preemption.mode: 'off' is unknown; expected one of"),
         ("queues: [a, b]", "line 1: queues: expected keys and values"),
         ("queues: {}\n---\nround: {}", "a policy is one YAML document, but this has 2"),

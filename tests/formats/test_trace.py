@@ -119,6 +119,8 @@ def test_other_numbers_of_the_column_settle_a_doubtful_one(file, separator, cell
         (f"{HEADER},cpu\na,0,1,500M", "not a quantity such as 4, 0.5 or 500m"),
         (f"{HEADER},cpu\na,0,1,-1", "negative"),
         (f"{HEADER},memory\na,0,1,512m", "not a quantity such as 32Gi"),
+        (f"{HEADER},memory\na,0,1,16", "'16' would be 16 bytes; give its unit, such as 16Gi or"),
+        (f"{HEADER},memory\na,0,1,0.5", "line 2, column memory: '0.5' would be 0.5 bytes"),
         (f"{HEADER},queue\na,0,1,x..y", "no empty part"),
         (f"{HEADER},revocable\na,0,1,maybe", "neither true nor false"),
         (f"{HEADER},usage_series\na,0,1,y", "the usage file has no series 'y'"),
@@ -130,6 +132,27 @@ def test_a_bad_jobs_file_is_refused_with_place_and_cause(file, text, message):
         read_jobs(file(text), frozenset({"x"}))
     assert "trace.csv: " in str(error.value)
     assert message in str(error.value)
+
+
+def test_memory_without_a_unit_is_bytes_only_where_it_can_mean_nothing_else(file):
+    nodes = read_nodes(file("name,cpu,memory\na,1,17179869184\nb,1,0\nc,1,16Ki\n"))
+    assert [node.allocatable.get("memory") for node in nodes] == ["16Gi", None, "16Ki"]
+    with pytest.raises(InputError, match="column memory: '786432' would be 786,432 bytes"):
+        read_nodes(file("name,memory\nn,786432\n"))
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (read_jobs, f"{HEADER},queue\na,0,1,lab\nb,0,1,Lab"),
+        (read_jobs, f"{HEADER},priority_class\na,0,1,lab\nb,0,1,Lab"),
+        (read_nodes, "name,gpu,gpu_model\na,1,lab\nb,1,Lab"),
+        (read_usage, "series,seconds,cpu_percent,memory_percent\nlab,0,1,1\nLab,9,1,1"),
+    ],
+)
+def test_a_name_in_two_letter_cases_does_not_silently_become_two(file, read, text):
+    with pytest.raises(InputError, match=r"line 3, column \w+: 'Lab' is spelt 'lab' on line 2"):
+        read(file(text))
 
 
 def test_a_note_under_the_nodes_is_no_node(file):

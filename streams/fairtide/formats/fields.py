@@ -24,6 +24,7 @@ _TYPE_NAMES = {
     "int": "a whole number",
     "bool": "true or false",
 }
+_FEWEST_BARE_BYTES = 10_000_000  # too few to start a container, and more MiB than a node has
 _T = TypeVar("_T")
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
@@ -115,6 +116,16 @@ def read_quantities(quantities: Mapping[str, str], path: str) -> dict[str, Fract
 def checked_quantities(quantities: Mapping[str, str], path: str) -> dict[str, str]:
     """The quantities as they were written, once each is known to be well formed."""
     return {name: quantities[name].strip() for name in read_quantities(quantities, path)}
+
+
+def check_byte_unit(quantity: str) -> None:
+    """Refuse so few bytes that a unit must have been left out, as in `16` for `16Gi`."""
+    if quantity[-1:] not in "kMGTPEi" and 0 < parse_quantity(quantity) < _FEWEST_BARE_BYTES:
+        number = quantity.rstrip("mun")
+        raise InputError(
+            f"{quantity!r} would be {float(parse_quantity(quantity)):,.10g} bytes; "
+            f"give its unit, such as {number}Gi or {number}Mi"
+        )
 
 
 def read_time_ms(text: str | None, path: str) -> int:

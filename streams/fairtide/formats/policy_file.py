@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import inspect
 
 from fairtide.formats.documents import MEBIBYTE, file_name, read_text
-from fairtide.formats.fields import FLAGS, near_name
+from fairtide.formats.fields import FLAGS, check_byte_unit, near_name
 from fairtide.formats.yaml_text import line_of, parse_yaml
 from fairtide.model.errors import InputError
 from fairtide.model.policy import Policy, parse_policy
+from fairtide.model.quantity import is_bytes
 
 MAX_POLICY_BYTES = 4 * MEBIBYTE
 
@@ -41,8 +42,10 @@ def parse_policy_text(text: str) -> Policy:
 
 def _typed(value: Any, kind: inspect.Type, path: str) -> Any:
     """The value with its text read as the numbers and flags that its keys take."""
+    is_quantity = False
     if isinstance(kind, inspect.UnionType):
         kind = kind.types[0]
+        is_quantity = isinstance(kind, inspect.StrType)
     if isinstance(kind, inspect.StructType | inspect.DictType):
         return None if value is None else _typed_mapping(value, kind, path)
     if value is None:
@@ -54,6 +57,8 @@ def _typed(value: Any, kind: inspect.Type, path: str) -> Any:
     if not isinstance(value, str):
         raise InputError(f"{path}: expected a single value")
     try:
+        if is_quantity and is_bytes(path.rpartition(".")[2]):
+            check_byte_unit(value.strip())
         return _typed_scalar(value.strip(), kind)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

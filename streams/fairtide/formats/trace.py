@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import msgspec
 
-from fairtide.formats.fields import FLAGS
+from fairtide.formats.fields import FLAGS, check_byte_unit
 from fairtide.formats.table import Column, Table
 from fairtide.model.errors import InputError
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
@@ -98,7 +98,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
 def read_nodes(path: Path) -> list[NodeEvent]:
     """The nodes, as events at time 0."""
     table = Table(path, _NODE_COLUMNS)
-    name_of = _unique_names(table)
+    name_of, model_of = _unique_names(table), _spelt_one_way(table, _text)
     nodes: list[NodeEvent] = []
     for _ in table:
         name = table.require("name", name_of)
@@ -108,7 +108,7 @@ def read_nodes(path: Path) -> list[NodeEvent]:
             allocatable[PODS] = str(pod_limit)
         if nodes and nodes[0].allocatable and not allocatable:
             raise table.error("name", f"{name!r} has no resources; if it is a note, remove it")
-        model = table.get("gpu_model", _text, "")
+        model = table.get("gpu_model", model_of, "")
         labels = {GPU_MODEL_LABEL: model} if model else {}
         nodes.append(NodeEvent(time_ms=0, name=name, allocatable=allocatable, labels=labels))
         if len(nodes) > MAX_NODES:
@@ -120,11 +120,12 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
     """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
     table = Table(path, _JOB_COLUMNS)
     name_of, milliseconds = _unique_names(table), partial(_milliseconds, table)
+    queue_of, class_of = _spelt_one_way(table, _queue), _spelt_one_way(table, _text)
     jobs, queues, pods = [], set(), 0
     for _ in table:
         job = TraceJob(
             name=table.require("name", name_of),
-            queue=table.get("queue", _queue, DEFAULT_QUEUE),
+            queue=table.get("queue", queue_of, DEFAULT_QUEUE),
             submit_ms=table.require("submit_seconds", milliseconds),
             run_ms=table.require("run_seconds", milliseconds),
             pods=table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1),
@@ -132,7 +133,7 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
                 _resources(table),
                 table.get("gpu_model", _text, ""),
                 table.get("priority", partial(_whole, table, -(2**31), 2**31 - 1), 0),
-                table.get("priority_class", _text, ""),
+                table.get("priority_class", class_of, ""),
                 table.get("revocable", _truth, False),
             ),
             usage_series=table.get("usage_series", _text, ""),
@@ -153,9 +154,10 @@ def read_usage(path: Path) -> dict[str, list[Sample]]:
     """Each series in order of first appearance, with its samples in order of time from 0."""
     table = Table(path, _USAGE_COLUMNS)
     milliseconds, percent = partial(_milliseconds, table), partial(_percent, table)
+    series_of = _spelt_one_way(table, _text)
     series: dict[str, dict[int, tuple[float, float]]] = {}
     for _ in table:
-        samples = series.setdefault(table.require("series", _text), {})
+        samples = series.setdefault(table.require("series", series_of), {})
         time_ms = table.require("seconds", milliseconds)
         if time_ms in samples:
             raise table.error("seconds", "its series already has a sample at that time")
@@ -206,6 +208,22 @@ def _unique_names(table: Table) -> Callable[[str], str]:
         name = _text(cell)
         if lines.setdefault(name, table.line) != table.line:
             raise InputError(f"{name!r} is already the name on line {lines[name]}")
+        return name
+
+    return parse
+
+
+def _spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], str]:
+    """Names are exact, so `Vision` among `vision` would silently be a second queue."""
+    firsts: dict[str, tuple[str, int]] = {}
+
+    @cache
+    def parse(cell: str) -> str:
+        name = read(cell)
+        likeness = unicodedata.normalize("NFKC", name).casefold()
+        first, line = firsts.setdefault(likeness, (name, table.line))
+        if first != name:
+            raise InputError(f"{name!r} is spelt {first!r} on line {line}; use one spelling")
         return name
 
     return parse
@@ -265,4 +283,6 @@ def _amount(table: Table, resource: str, cell: str) -> int:
     quantity = number[0] + _SUFFIXES[resource].get(suffix, "")
     if parse_quantity(quantity).denominator != 1 and resource == GPU:
         raise InputError(f"{cell!r} is not a whole number, and a pod takes whole GPUs")
+    if resource == MEMORY:
+        check_byte_unit(quantity)
     return parse_amount(resource, quantity)
