@@ -237,3 +237,17 @@ def test_a_withdrawn_pod_is_not_told_that_it_will_be_replaced(cluster):
     assert answer.remedy == (
         "It can start again once its bridge or submitter confirms that this placement is void."
     )
+
+
+def test_a_pod_that_never_preempts_is_told_so_and_not_whose_room_it_may_take(cluster):
+    polite = Shape(requests={"cpu": "4"}, priority=5, never_preempts=True)
+    said = "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
+    cluster.round(node("n"), queued("first", "a", shape=polite))
+    cluster.round(queued("urgent", "a", "4", priority=9), queued("second", "a", shape=polite))
+    decision = cluster.scheduler.ledger.pods.by_id["/first"].ending
+    cluster.round(OutcomeEvent(time_ms=1, uid="first", decision=decision, outcome=Outcome.STOPPED))
+    preempted, fresh = map(LogQuery(cluster.log).explain, ("first", "second"))
+    assert said in fresh.notes
+    assert said in preempted.notes
+    assert preempted.pod.restrained_until_ms
+    assert not any("takes room only from" in note for note in preempted.notes)

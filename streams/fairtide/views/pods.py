@@ -44,6 +44,7 @@ def pod_view(ledger: Ledger, pod: Pod) -> PodView:
         retry_ms=pod.retry_ms,
         restrained_until_ms=pod.memory.until_ms if restrained and pod.memory else 0,
         patient_until_ms=pod.patient_until_ms if pod.line and pod.line.key.patient else 0,
+        never_preempts=bool(pod.event.shape and pod.event.shape.never_preempts),
         held_nodes=len(hold.nodes) if hold else 0,
     )
 

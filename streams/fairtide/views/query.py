@@ -179,6 +179,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     retry_ms: int = 0  # not placed before then
     restrained_until_ms: int = 0  # once preempted, it takes no equal's room before then
     patient_until_ms: int = 0  # its last victims were slow to go, so it takes none before then
+    never_preempts: bool = False
     held_nodes: int = 0  # kept for it, or for its gang
 
 

@@ -153,24 +153,30 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     if pod.held_nodes:
         nodes = "1 node is" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes are"
         yield f"It has waited long, so {nodes} held for it against work of no higher priority."
-    if pod.patient_until_ms:
-        yield (
-            "Its last victims were slow to go, so it preempts no others until "
-            f"{_time(pod.patient_until_ms)}; it can still take room that comes free."
-        )
-    if pod.restrained_until_ms:
-        until = pod.restrained_until_ms
-        after = f"{_time(until)} has passed and " if until > facts.stamp.time_ms else ""
-        yield (
-            "Having been preempted, it takes room only from lower priorities until "
-            f"{after}a pod ends or the nodes or policy change."
-        )
+    if not pod.never_preempts:
+        yield from _restraints(pod, facts.stamp.time_ms)
+    elif wait is Wait.NO_NODE_FITS:
+        yield "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
     if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
         names = [name for name in pod.requests if name in queue.entitlement]
         if names:
             held = _listed({name: queue.allocated.get(name, "0") for name in names})
             due = _listed({name: queue.entitlement[name] for name in names})
             yield f"Its queue, {queue.name}, holds {held}; it is entitled to {due}."
+
+
+def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:
+    if pod.patient_until_ms:
+        yield (
+            "Its last victims were slow to go, so it preempts no others until "
+            f"{_time(pod.patient_until_ms)}; it can still take room that comes free."
+        )
+    if until := pod.restrained_until_ms:
+        after = f"{_time(until)} has passed and " if until > now_ms else ""
+        yield (
+            "Having been preempted, it takes room only from lower priorities until "
+            f"{after}a pod ends or the nodes or policy change."
+        )
 
 
 def _listed(quantities: Quantities) -> str:
