@@ -5,11 +5,10 @@ from contextlib import closing
 import pytest
 
 from fairtide.audit.biography import Biographer
-from fairtide.cli.state import tables_at
 from fairtide.log.folder import FolderLog
 from fairtide.log.memory import MemoryLog
-from fairtide.model.errors import InputError
 from fairtide.model.events import ControlEvent, GangSpec, Mode, ObjectKind, SyncEvent
+from fairtide.views.log_query import LogQuery
 from support.pools import fairtide, send
 from support.stories import Story, answer_of
 
@@ -123,7 +122,7 @@ def test_the_tables_of_every_round_are_as_the_scheduler_had_them(story):
         expected[story.steps[-1].record.number] = {id_: pod.state for id_, pod in pods.items()}
     assert sum(step.record.snapshot is not None for step in story.steps) > 2
     for number, states in expected.items():
-        tables, step = tables_at(story.log, str(number)), story.steps[number - 1]
+        tables, step = LogQuery(story.log, str(number)).state(), story.steps[number - 1]
         running = sum(state == "running" for state in states.values())
         assert {pod.id: pod.state for pod in tables.pods} == states
         assert (tables.hash, tables.report) == (step.hash, step.record.report)
@@ -139,5 +138,11 @@ def test_state_takes_a_time_or_a_round(folder):
         line.split() for line in by_round.splitlines()
     ]
     for at in ("99", "2020-01-01", "soon"):
-        with pytest.raises(InputError, match=r"^--at: "):
-            tables_at(FolderLog(folder), at)
+        refused = fairtide("state", "--log", folder, "--at", at)
+        assert (refused.returncode, refused.stderr[:16]) == (2, "fairtide: --at: ")
+
+
+def test_state_shows_queues_and_nodes_as_their_own_commands_do(folder):
+    state = fairtide("state", "--log", folder, "--at", "3").stdout
+    for command in ("queues", "nodes"):
+        assert fairtide(command, "--log", folder, "--at", "3").stdout.partition("\n")[2] in state

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from fairtide.cli.options import with_option_groups
 from fairtide.model.errors import FairtideError, InputError
 
 # Name: ("module:function" in this package, summary). A module is imported only when it runs.
@@ -50,7 +51,8 @@ _USERS_MISTAKES = (
 def _load_command(name: str) -> Any:
     module, _, function = COMMANDS[name][0].partition(":")
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
-    single.command(name)(getattr(import_module(f"fairtide.cli.{module}"), function))
+    callback = getattr(import_module(f"fairtide.cli.{module}"), function)
+    single.command(name)(with_option_groups(callback))
     command = typer.main.get_command(single)
     for option in command.params:
         if isinstance(option, TyperOption) and option.envvar is None:

@@ -1,19 +1,23 @@
 """What the commands that ask about a pool share: where to ask, and saying which round answered."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
-from fairtide.cli.output import human_duration, note, say
-from fairtide.formats.times import format_time
+from fairtide.cli.connection import PoolOption, PrefixOption, chosen_folder
+from fairtide.cli.options import blaming
+from fairtide.cli.output import Format, human_duration, note, print_json, say
+from fairtide.formats.times import format_moment
+from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
-from fairtide.views.query import Query, Stamp
+from fairtide.views.query import Answer, Query, Stamp
 
 _STALE_MS = 10_000
+_AnswerT = TypeVar("_AnswerT", bound=Answer)
 
 AllowHostOption = Annotated[
     list[str] | None,
@@ -23,53 +27,56 @@ RedisOption = Annotated[
     str | None,
     typer.Option("--redis", metavar="URL", help="The query store, such as redis://127.0.0.1:6379."),
 ]
-FolderOption = Annotated[
-    Path | None, typer.Option("--log", metavar="DIR", help="A log folder, in place of Redis.")
-]
 AtOption = Annotated[
     str, typer.Option("--at", metavar="TIME|ROUND", help="With --log: as things stood then.")
 ]
 
 
-@contextmanager
-def open_query(
-    redis: str | None, pool: str | None, prefix: str, folder: Path | None, at: str
-) -> Iterator[Query]:
-    """Redis or the folder. Given both, an option wins over a variable."""
-    if folder and redis:
-        folder_is_variable = folder == Path(os.environ.get("FAIRTIDE_LOG", "\0"))
-        if folder_is_variable == (redis == os.environ.get("FAIRTIDE_REDIS")):
-            raise InputError("give either --log or --redis, not both")
-        folder = None if folder_is_variable else folder
-    if folder:
-        from fairtide.log.folder import FolderLog
-        from fairtide.views.log_query import LogQuery
+@dataclass(frozen=True, kw_only=True)
+class QueryOptions:
+    """A pool in Redis, or a log folder."""
 
-        with closing(FolderLog(folder)) as log:
-            try:
-                query = LogQuery(log, at)
-            except InputError as error:
-                raise InputError(f"--at: {error}") from None
-            yield query
-        return
-    if not (redis and pool):
-        raise InputError("say where to ask: --redis URL and --pool NAME, or --log DIR")
-    if at:
-        raise InputError("--at needs --log, since Redis holds only the latest round")
-    from fairtide.views.redis_query import RedisQuery
+    redis: RedisOption = None
+    pool: PoolOption = None
+    prefix: PrefixOption = DEFAULT_PREFIX
+    log: Annotated[
+        Path | None, typer.Option("--log", metavar="DIR", help="A log folder, in place of Redis.")
+    ] = None
 
-    with closing(RedisQuery(redis, pool, prefix)) as live:
-        yield live
+    @contextmanager
+    def open(self, at: str = "") -> Iterator[Query]:
+        if folder := chosen_folder(self.log, "redis", self.redis):
+            from fairtide.log.folder import FolderLog
+            from fairtide.views.log_query import LogQuery
+
+            with closing(FolderLog(folder)) as log:
+                with blaming("--at"):
+                    query = LogQuery(log, at)
+                yield query
+            return
+        if not (self.redis and self.pool):
+            raise InputError("say where to ask: --redis URL and --pool NAME, or --log DIR")
+        if at:
+            raise InputError("--at needs --log, since Redis holds only the latest round")
+        from fairtide.views.redis_query import RedisQuery
+
+        with closing(RedisQuery(self.redis, self.pool, self.prefix)) as live:
+            yield live
 
 
-def moment(time_ms: int) -> str:
-    """To the second."""
-    return format_time(time_ms - time_ms % 1000)
+def show(answer: _AnswerT, output: Format, print_tables: Callable[[_AnswerT], None]) -> None:
+    """Print an answer as JSON, or else its round and its tables."""
+    warn_if_stale(answer.stamp)
+    if output is Format.JSON:
+        print_json(answer)
+    else:
+        say_round(answer.stamp)
+        print_tables(answer)
 
 
 def say_round(stamp: Stamp) -> None:
     age = "" if stamp.age_ms is None else f", {human_duration(stamp.age_ms / 1000)} ago"
-    say(f"Pool {stamp.pool}, round {stamp.round} at {moment(stamp.time_ms)}{age}")
+    say(f"Pool {stamp.pool}, round {stamp.round} at {format_moment(stamp.time_ms)}{age}")
 
 
 def warn_if_stale(stamp: Stamp) -> None:

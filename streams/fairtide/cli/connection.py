@@ -1,6 +1,7 @@
 """The options that say where a pool's log is, for every command that needs one."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from fairtide.log.contract import Log
 from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 
 BrokersOption = Annotated[
@@ -24,8 +26,12 @@ KafkaConfigOption = Annotated[
         "--kafka-config", metavar="FILE", help="librdkafka properties, such as for TLS and SASL."
     ),
 ]
-LogOption = Annotated[
-    Path | None, typer.Option("--log", metavar="DIR", help="A log folder, in place of Kafka.")
+FromRoundOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Start at the last snapshot before this round."),
+]
+ToRoundOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Stop after this round.")
 ]
 
 
@@ -45,30 +51,47 @@ def open_kafka(
     return KafkaLog(KafkaSettings.load(brokers, pool, prefix, kafka_config), create=create)
 
 
-def open_log(
-    folder: Path | None,
-    brokers: str | None,
-    pool: str | None,
-    prefix: str,
-    kafka_config: Path | None,
-) -> Log:
-    """The folder or the pool on Kafka. Given both, an option wins over a variable."""
-    if folder and brokers:
-        folder, brokers = _prefer_option(folder, brokers)
-    if folder:
-        from fairtide.log.folder import FolderLog
+@dataclass(frozen=True, kw_only=True)
+class KafkaOptions:
+    """A pool on Kafka."""
 
-        return FolderLog(folder)
-    if not brokers:
-        raise InputError("say which log to use: --log DIR, or --brokers HOST:PORT and --pool NAME")
-    return open_kafka(brokers, pool, prefix, kafka_config)
+    brokers: BrokersOption = None
+    pool: PoolOption = None
+    prefix: PrefixOption = DEFAULT_PREFIX
+    kafka_config: KafkaConfigOption = None
+
+    def open(self, *, create: bool = False) -> Log:
+        return open_kafka(self.brokers, self.pool, self.prefix, self.kafka_config, create=create)
 
 
-def _prefer_option(folder: Path, brokers: str) -> tuple[Path | None, str | None]:
+@dataclass(frozen=True, kw_only=True)
+class LogOptions(KafkaOptions):
+    """A pool on Kafka, or a log folder."""
+
+    log: Annotated[
+        Path | None, typer.Option("--log", metavar="DIR", help="A log folder, in place of Kafka.")
+    ] = None
+
+    def open(self, *, create: bool = False) -> Log:
+        if folder := chosen_folder(self.log, "brokers", self.brokers):
+            from fairtide.log.folder import FolderLog
+
+            return FolderLog(folder)
+        if not self.brokers:
+            raise InputError(
+                "say which log to use: --log DIR, or --brokers HOST:PORT and --pool NAME"
+            )
+        return super().open(create=create)
+
+
+def chosen_folder(folder: Path | None, rival: str, server: str | None) -> Path | None:
+    """The folder, unless the rival option's server is meant. An option wins over a variable."""
+    if not (folder and server):
+        return folder
     folder_is_variable = folder == Path(os.environ.get("FAIRTIDE_LOG", "\0"))
-    if folder_is_variable == (brokers == os.environ.get("FAIRTIDE_BROKERS")):
-        raise InputError("give either --log or --brokers, not both")
-    return (None, brokers) if folder_is_variable else (folder, None)
+    if folder_is_variable == (server == os.environ.get(f"FAIRTIDE_{rival.upper()}")):
+        raise InputError(f"give either --log or --{rival}, not both")
+    return None if folder_is_variable else folder
 
 
 def parse_address(flag: str, text: str) -> tuple[str, int]:

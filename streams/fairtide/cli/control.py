@@ -9,16 +9,9 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    PoolOption,
-    PrefixOption,
-    open_kafka,
-)
+from fairtide.cli.connection import KafkaOptions
 from fairtide.cli.output import Format, OutputOption, print_json, say
 from fairtide.log.contract import Log
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import ControlEvent, Mode
 from fairtide.sdk import Pool
 
@@ -33,32 +26,26 @@ NoteOption = Annotated[str, typer.Option("--note", metavar="TEXT", help="Why, fo
 
 
 def pause(
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
+    where: KafkaOptions,
     evictions_only: Annotated[
         bool, typer.Option("--evictions-only", help="Go on placing pods where there is room.")
     ] = False,
     why: NoteOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Stop placing and preempting pods in a pool. Running pods go on, and events are still read."""
     event = _control("pause", Mode.EVICTIONS_PAUSED if evictions_only else Mode.PAUSED, why)
-    _send(event, open_kafka(brokers, pool, prefix, kafka_config), output)
+    _send(event, where.open(), output)
 
 
 def resume(
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
+    where: KafkaOptions,
     why: NoteOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """End a pause."""
     event = _control("resume", Mode.RUNNING, why)
-    _send(event, open_kafka(brokers, pool, prefix, kafka_config), output)
+    _send(event, where.open(), output)
 
 
 def sender(command: str) -> str:

@@ -7,52 +7,37 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import (
-    AtOption,
-    FolderOption,
-    RedisOption,
-    open_query,
-    say_round,
-    warn_if_stale,
-)
-from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.asking import AtOption, QueryOptions, show
 from fairtide.cli.output import (
     Format,
     OutputOption,
     human_duration,
     human_quantities,
     plain,
-    print_json,
     print_table,
     say,
 )
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.rows import PodState
 from fairtide.views.query import Explanation, NodeCount
 
 
 def explain(
+    where: QueryOptions,
     pod: Annotated[str, typer.Argument(help="Its namespace/name, its name alone, or its uid.")],
-    redis: RedisOption = None,
-    pool: PoolOption = None,
-    log: FolderOption = None,
     at: AtOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Say why a pod waits or was preempted, and what would let it start."""
-    with open_query(redis, pool, prefix, log, at) as query:
-        answer = query.explain(pod)
-    warn_if_stale(answer.stamp)
-    if output is Format.JSON:
-        print_json(answer)
-        return
-    say_round(answer.stamp)
+    with where.open(at) as query:
+        show(query.explain(pod), output, _print_explanation)
+
+
+def _print_explanation(answer: Explanation) -> None:
     say()
     for sentence in filter(None, (answer.sentence, answer.remedy, *answer.notes)):
         _say_wrapped(sentence)
     if answer.pod.state is PodState.ENDED:
-        if log:
+        if answer.stamp.age_ms is None:  # it is of a log
             _say_wrapped("To see it earlier, add --at TIME or --at ROUND.")
         return
     _print_pod(answer)

@@ -8,46 +8,19 @@ from typing import Annotated
 import typer
 
 from fairtide.audit.export import export as export_rounds
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    LogOption,
-    PoolOption,
-    PrefixOption,
-    open_log,
-)
-from fairtide.cli.output import (
-    Format,
-    OutputOption,
-    counted,
-    human_quantity,
-    print_json,
-    say,
-)
-from fairtide.log.topics import DEFAULT_PREFIX
-
-FromRoundOption = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Start at the last snapshot before this round."),
-]
-ToRoundOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Stop after this round.")
-]
+from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
+from fairtide.cli.output import Format, OutputOption, counted, human_quantity, print_json, say
 
 
 def export(
+    where: LogOptions,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    log: LogOption = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
     from_round: FromRoundOption = None,
     to_round: ToRoundOption = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Copy rounds, with all that they read and wrote, into a log folder that replays alone."""
-    with closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened:
+    with closing(where.open()) as opened:
         done = export_rounds(opened, folder, from_round, to_round)
     if output is Format.JSON:
         print_json(done)

@@ -7,25 +7,9 @@ import typer
 
 from fairtide.audit.biography import Biographer, Sighting
 from fairtide.audit.life import Life
-from fairtide.cli.asking import moment
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    LogOption,
-    PoolOption,
-    PrefixOption,
-    open_log,
-)
-from fairtide.cli.output import (
-    Format,
-    OutputOption,
-    counted,
-    note,
-    print_json,
-    print_table,
-    say,
-)
-from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.cli.connection import LogOptions
+from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
+from fairtide.formats.times import format_moment
 from fairtide.views.answers import is_named, near_names
 from fairtide.views.query import Ambiguous, NotFound
 
@@ -34,16 +18,12 @@ _CHOICES_NAMED = 5
 
 
 def history(
+    where: LogOptions,
     pod: Annotated[str, typer.Argument(metavar="POD", help="Its namespace/name, name or uid.")],
-    log: LogOption = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Tell a pod's life, and who or what caused each step."""
-    with closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened:
+    with closing(where.open()) as opened:
         biographer = Biographer(opened)
         namesakes = _named(biographer, pod.strip().encode(errors="replace").decode())
         lives = biographer.lives(namesakes[-_LIVES_TOLD:])
@@ -81,6 +61,7 @@ def _print_life(life: Life) -> None:
         say("It has been sent, but no round has read it yet.")
         return
     rows = [
-        (each.round, moment(each.time_ms), each.what, each.by, each.detail) for each in life.steps
+        (each.round, format_moment(each.time_ms), each.what, each.by, each.detail)
+        for each in life.steps
     ]
     print_table(("round", "time", "what", "by", "detail"), rows, figures=("round", "time"))

@@ -2,32 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import (
-    AtOption,
-    FolderOption,
-    RedisOption,
-    open_query,
-    say_round,
-    warn_if_stale,
-)
-from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.asking import AtOption, QueryOptions, show
 from fairtide.cli.output import (
+    LISTED_ROWS,
+    AllOption,
     Format,
     OutputOption,
-    counted,
     human_quantities,
     human_quantity,
     in_reading_order,
-    print_json,
     print_table,
     say,
     short_resource,
 )
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.quantity import (
     BATCH_RESOURCES,
     PODS,
@@ -40,36 +32,32 @@ from fairtide.model.quantity import (
 from fairtide.model.rows import NodeRow, NodeTypeRow
 from fairtide.views.query import Nodes
 
-_NODES_SHOWN = 50
-
 
 def nodes(
+    where: QueryOptions,
     node: Annotated[str, typer.Argument(help="Only this node, in full.")] = "",
-    every: Annotated[
-        bool, typer.Option("--all", help=f"List every node, not only the first {_NODES_SHOWN}.")
-    ] = False,
-    redis: RedisOption = None,
-    pool: PoolOption = None,
-    log: FolderOption = None,
+    everything: AllOption = False,
     at: AtOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Show capacity by node type and by node, with what can be reclaimed."""
-    with open_query(redis, pool, prefix, log, at) as query:
+    with where.open(at) as query:
         answer = query.nodes(node)
-    warn_if_stale(answer.stamp)
-    if output is Format.JSON:
-        print_json(answer)
-        return
-    say_round(answer.stamp)
-    if not answer.nodes:
-        say("The pool has no nodes.")
-    elif node:
-        print_table(("", ""), _particulars(answer.nodes[0]), title=f"Node {node}")
-    else:
+    most = None if everything else LISTED_ROWS
+    show(answer, output, _print_node if node else partial(print_nodes, most=most))
+
+
+def print_nodes(answer: Nodes, most: int | None) -> None:
+    if answer.nodes:
         _print_types(answer)
-        _print_nodes(answer, answer.nodes if every else answer.nodes[:_NODES_SHOWN])
+        _print_each(answer, most)
+    else:
+        say("The pool has no nodes.")
+
+
+def _print_node(answer: Nodes) -> None:
+    (row,) = answer.nodes
+    print_table(("", ""), list(_particulars(row)), title=f"Node {row.name}")
 
 
 def _traits(row: NodeRow | NodeTypeRow) -> str:
@@ -109,7 +97,7 @@ def _print_types(answer: Nodes) -> None:
     print_table(("type", *figures, "labels and taints"), rows, title=title, figures=figures)
 
 
-def _print_nodes(answer: Nodes, shown: tuple[NodeRow, ...]) -> None:
+def _print_each(answer: Nodes, most: int | None) -> None:
     resources = _resources(answer)
     rows = [
         (
@@ -119,14 +107,14 @@ def _print_nodes(answer: Nodes, shown: tuple[NodeRow, ...]) -> None:
             *(_free_of(name, row.available, row.allocatable) for name in resources),
             _state(row),
         )
-        for row in shown
+        for row in answer.nodes
     ]
     figures = ("pods", *map(short_resource, resources))
-    reclaimed = "; batch resources are reclaimed" * any(row.reclaimable for row in shown)
+    reclaimed = "; batch resources are reclaimed" * any(
+        row.reclaimable for row in answer.nodes[:most]
+    )
     title = f"Nodes (free/allocatable{reclaimed})"
-    print_table(("node", "type", *figures, "state"), rows, title=title, figures=figures)
-    if hidden := len(answer.nodes) - len(shown):
-        say(f"... and {counted(hidden, 'node')} more; --all lists them")
+    print_table(("node", "type", *figures, "state"), rows, title=title, figures=figures, most=most)
 
 
 def _state(row: NodeRow) -> str:

@@ -11,10 +11,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fairtide.formats.times import parse_time
-from fairtide.model.errors import InputError
 from fairtide.model.quantity import BATCH_CPU, CPU, MEMORY, is_bytes, parse_quantity
 
+LISTED_ROWS = 50
 _COLUMN_GAP = 2
 _NARROWEST_COLUMN = 10
 
@@ -30,14 +29,9 @@ OutputOption = Annotated[
     Format,
     typer.Option("--output", "-o", case_sensitive=False, help="Tables for people, or JSON."),
 ]
-
-
-def time_option_ms(flag: str, text: str) -> int:
-    """The value of a TIME option. A time without a zone is UTC."""
-    try:
-        return parse_time(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
+AllOption = Annotated[
+    bool, typer.Option("--all", help="Show long lists in full. JSON always does.")
+]
 
 
 def plain(text: str) -> str:
@@ -66,21 +60,22 @@ def print_json(value: object, *, one_line: bool = False) -> None:
 
 def print_table(
     columns: Sequence[str],
-    rows: Iterable[Sequence[object]],
+    rows: Sequence[Sequence[object]],
     *,
     title: str = "",
     figures: Collection[str] = (),
+    most: int | None = None,
 ) -> None:
     """Print a table, after an empty line if it has a title.
 
     The columns named in `figures` are aligned right and never wrapped. Others wrap to fit a
-    terminal. In a pipe each row is one line, however long.
+    terminal. In a pipe each row is one line, however long. Rows past `most` are only counted.
     """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    cells = [[plain(str(cell)) for cell in row] for row in rows[:most]]
     widths = _column_widths(columns, cells, figures, Console().width if sys.stdout.isatty() else 0)
     table = Table(box=None, padding=(0, _COLUMN_GAP, 0, 0), pad_edge=False, header_style="dim")
     for name, width in zip(columns, widths, strict=True):
@@ -99,6 +94,8 @@ def print_table(
             console.print(Text("\n" + plain(title), style="bold"), soft_wrap=True)
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    if hidden := len(rows) - len(cells):
+        say(f"... and {counted(hidden, 'more row')}; --all shows them")
 
 
 def _column_widths(

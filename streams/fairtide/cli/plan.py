@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.output import Format, OutputOption, note, print_json, time_option_ms
+from fairtide.cli.options import blaming
+from fairtide.cli.output import AllOption, Format, OutputOption, note, print_json
 from fairtide.cli.plan_result import Plan, make_plan
 from fairtide.cli.plan_tables import print_plan
 from fairtide.cli.policy_notes import note_absent_resources
@@ -14,6 +15,7 @@ from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.times import parse_time
 from fairtide.model.errors import InputError
 
 
@@ -42,9 +44,7 @@ def plan(
         str | None,
         typer.Option(metavar="NAME", help="Show how this node's reclaimable capacity is found."),
     ] = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Show long lists in full. JSON always does.")
-    ] = False,
+    everything: AllOption = False,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Show what one round would place, preempt and leave waiting. Nothing is changed.
@@ -54,7 +54,8 @@ def plan(
     """
     if [str(path) for path in (*files, policy_file)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
-    now_ms = time_option_ms("--now", now) if now else time.time_ns() // 1_000_000
+    with blaming("--now"):
+        now_ms = parse_time(now) if now else time.time_ns() // 1_000_000
     policy = read_policy(policy_file)
     if node is not None and not policy.reclaim.enabled:
         raise InputError(

@@ -54,9 +54,7 @@ def _print_some(
     figures: Collection[str] = (),
 ) -> None:
     if rows:
-        print_table(columns, rows[:most], title=title, figures=figures)
-    if most is not None and len(rows) > most:
-        say(f"... and {counted(len(rows) - most, 'more row')}; --all shows them")
+        print_table(columns, rows, title=title, figures=figures, most=most)
 
 
 def _names(names: Sequence[str], most: int | None, listed: int = _LISTED_NAMES) -> str:

@@ -5,27 +5,17 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import (
-    AtOption,
-    FolderOption,
-    RedisOption,
-    open_query,
-    say_round,
-    warn_if_stale,
-)
-from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.asking import AtOption, QueryOptions, show
 from fairtide.cli.output import (
     Format,
     OutputOption,
     human_quantities,
     human_quantity,
     in_reading_order,
-    print_json,
     print_table,
     say,
     short_resource,
 )
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.quantity import PODS
 from fairtide.model.rows import PodState
 from fairtide.views.query import Queues, QueueView
@@ -34,29 +24,25 @@ _AMOUNTS = ("reserved", "limit", "entitled", "allocated", "used", "waiting")
 
 
 def queues(
+    where: QueryOptions,
     queue: Annotated[str, typer.Argument(help="Only this queue, and those below it.")] = "",
-    redis: RedisOption = None,
-    pool: PoolOption = None,
-    log: FolderOption = None,
     at: AtOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Show the queue tree: what each is entitled to, holds, uses and waits for."""
-    with open_query(redis, pool, prefix, log, at) as query:
-        answer = query.queues(queue)
-    warn_if_stale(answer.stamp)
-    if output is Format.JSON:
-        print_json(answer)
-        return
-    say_round(answer.stamp)
+    with where.open(at) as query:
+        show(query.queues(queue), output, print_queues)
+
+
+def print_queues(answer: Queues, most: int | None = None) -> None:
     shared = {name: amount for name, amount in answer.capacity.items() if name != PODS}
     say(f"Capacity: {human_quantities(shared)}")
     if not answer.queues:
         say("There are no queues: the policy lists none, and no pod names one.")
         return
     columns = ("queue", "weight", "pods", "resource", *_AMOUNTS)
-    print_table(columns, _tree_rows(answer), title="Queues", figures=("weight", "pods", *_AMOUNTS))
+    rows, figures = list(_tree_rows(answer)), ("weight", "pods", *_AMOUNTS)
+    print_table(columns, rows, title="Queues", figures=figures, most=most)
     if waiting := [
         (each.name, f"{waiters.count:,}", waiters.reason, ", ".join(waiters.examples))
         for each in answer.queues
@@ -64,7 +50,7 @@ def queues(
         for waiters in each.waiting
     ]:
         headings = ("queue", "pods", "reason", "the oldest")
-        print_table(headings, waiting, title="Waiting", figures=("pods",))
+        print_table(headings, waiting, title="Waiting", figures=("pods",), most=most)
 
 
 def _tree_rows(answer: Queues) -> Iterator[tuple[str, ...]]:

@@ -8,19 +8,11 @@ import typer
 
 from fairtide.audit.replay import replay as replay_log
 from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    LogOption,
-    PoolOption,
-    PrefixOption,
-    open_log,
-)
+from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
 from fairtide.cli.output import Format, OutputOption, counted, print_json, say
 from fairtide.cli.progress import round_progress
 from fairtide.log.contract import Damaged
 from fairtide.log.folder import FolderLog
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 
 _KAFKA_SETTLE_S = 5.0
@@ -35,15 +27,9 @@ _CHECKS = {
 
 
 def replay(
-    log: LogOption = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
-    from_round: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Start at the last snapshot before this round.")
-    ] = 1,
-    to_round: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Stop after this round.")
-    ] = None,
+    where: LogOptions,
+    from_round: FromRoundOption = None,
+    to_round: ToRoundOption = None,
     expect: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,19 +37,17 @@ def replay(
             help="A hash that an earlier replay printed. It exposes a rewritten or cut-off log.",
         ),
     ] = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Decide a log's rounds again, and check their chain and the scheduler's guarantees.
 
     Exits with 0 if everything verifies, and with 1 after naming the first difference.
     """
-    hashes = _expected_hashes(expect or [])
+    hashes, from_round = _expected_hashes(expect or []), from_round or 1
     if to_round is not None and to_round < (latest := max([from_round, *hashes])):
         raise InputError(f"--to-round {to_round} stops before round {latest}, which is asked for")
     try:
-        opened = open_log(log, brokers, pool, prefix, kafka_config)
+        opened = where.open()
         with closing(opened), round_progress("Replaying") as progress:
             verdict = replay_log(
                 opened,
@@ -78,7 +62,7 @@ def replay(
     if output is Format.JSON:
         print_json(verdict)
     else:
-        print_verdict(verdict)
+        _print_verdict(verdict)
     if not verdict.verified:
         raise typer.Exit(1)
 
@@ -98,7 +82,7 @@ def _rounds(stretch: Stretch) -> str:
     return f"Round {first}" if first == last else f"Rounds {first}-{last}"
 
 
-def print_verdict(verdict: Verdict) -> None:
+def _print_verdict(verdict: Verdict) -> None:
     for stretch in verdict.stretches:
         say(f"{_rounds(stretch)}: {_CHECKS[stretch.check].format(stretch.engine_revision)}.")
     if void := verdict.void_rounds:

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AllowHostOption, FolderOption, RedisOption, open_query
-from fairtide.cli.connection import PoolOption, PrefixOption, parse_address
+from fairtide.cli.asking import AllowHostOption, QueryOptions
+from fairtide.cli.connection import parse_address
 from fairtide.cli.output import say
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.views.log_query import LogQuery
 from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.api import Source
@@ -18,22 +17,19 @@ _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 def serve(
-    folder: FolderOption = None,
-    redis: RedisOption = None,
-    pool: PoolOption = None,
+    where: QueryOptions,
     http: Annotated[
         str,
         typer.Option(metavar="HOST:PORT", help="Where to listen. A port alone means loopback."),
     ] = "127.0.0.1:8080",
     allow_host: AllowHostOption = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
 ) -> None:
     """Serve the web page and its read-only API, from a log folder or Redis, until stopped."""
     host, port = parse_address("--http", http)
     with ExitStack() as stack:
-        source: Source = stack.enter_context(open_query(redis, pool, prefix, folder, at=""))
-        if folder and isinstance(source, LogQuery):
-            source = stack.enter_context(closing(Archive(folder)))
+        source: Source = stack.enter_context(where.open())
+        if where.log and isinstance(source, LogQuery):
+            source = stack.enter_context(closing(Archive(where.log)))
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # in the server's threads too
         port = stack.enter_context(serve_web(source, host, port, allow_host or ()))
         say(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops)")

@@ -7,19 +7,12 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    PoolOption,
-    PrefixOption,
-    open_kafka,
-)
+from fairtide.cli.connection import KafkaOptions
 from fairtide.cli.control import sender
 from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
 from fairtide.log.contract import Log, LogError, Unavailable
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.changes import Decision
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import (
@@ -49,6 +42,7 @@ _NOUNS = {
 
 
 def submit(
+    where: KafkaOptions,
     files: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -58,16 +52,12 @@ def submit(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Replace the pool's policy with this one.")
     ] = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
     cluster: Annotated[
         str, typer.Option(metavar="NAME", help="The cluster that the nodes belong to.")
     ] = DEFAULT_CLUSTER,
     yes: Annotated[
         bool, typer.Option("--yes", help="Send the policy even if it preempts running pods.")
     ] = False,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Send Kubernetes objects and policy to a pool. If any is malformed, none is sent.
@@ -79,11 +69,11 @@ def submit(
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
     events = _read_events(files or [], policy, cluster)
     outbox = Outbox(sorted(events, key=_sending_order))
-    is_new = False
+    pool, is_new = where.pool, False
     try:  # creating and checking topics takes rights that a submitter needn't have
-        log = open_kafka(brokers, pool, prefix, kafka_config)
+        log = where.open()
     except InputError:  # the pool is missing; any other cause is raised again here
-        log, is_new = open_kafka(brokers, pool, prefix, kafka_config, create=True), True
+        log, is_new = where.open(create=True), True
         note(f"pool {pool} is new: its topics were created, and `fairtide run` will schedule it")
     with Pool(log) as connection:
         victims = [] if is_new else _preview(log, events, yes=yes)

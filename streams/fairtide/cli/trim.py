@@ -8,40 +8,23 @@ import typer
 from msgspec.structs import asdict
 
 from fairtide.audit.trim import TrimPlan, carry_out, plan_trim
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    PoolOption,
-    PrefixOption,
-    open_kafka,
-)
-from fairtide.cli.output import (
-    Format,
-    OutputOption,
-    human_quantity,
-    print_json,
-    print_table,
-    say,
-)
+from fairtide.cli.connection import KafkaOptions
+from fairtide.cli.output import Format, OutputOption, human_quantity, print_json, print_table, say
 from fairtide.cli.progress import round_progress
 from fairtide.log.folder import FolderLog
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import FairtideError
 
 
 def trim(
+    where: KafkaOptions,
     export: Annotated[
         Path, typer.Option(metavar="DIR", help="An export that holds all that is to be dropped.")
     ],
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
     before_round: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Keep this round and all later ones."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Drop the records, for good.")] = False,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Drop a pool's history on Kafka, up to the last snapshot in an export.
@@ -51,7 +34,7 @@ def trim(
     """
     with (
         closing(FolderLog(export)) as copy,
-        closing(open_kafka(brokers, pool, prefix, kafka_config)) as log,
+        closing(where.open()) as log,
     ):
         with round_progress("Replaying the export") as progress:
             plan = plan_trim(log, copy, before_round, progress)

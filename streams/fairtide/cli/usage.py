@@ -10,15 +10,8 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import (
-    AtOption,
-    FolderOption,
-    RedisOption,
-    open_query,
-    say_round,
-    warn_if_stale,
-)
-from fairtide.cli.connection import PoolOption, PrefixOption
+from fairtide.cli.asking import AtOption, QueryOptions, say_round, warn_if_stale
+from fairtide.cli.options import blaming
 from fairtide.cli.output import (
     in_reading_order,
     plain,
@@ -26,9 +19,8 @@ from fairtide.cli.output import (
     print_table,
     say,
     short_resource,
-    time_option_ms,
 )
-from fairtide.log.topics import DEFAULT_PREFIX
+from fairtide.formats.times import parse_time
 from fairtide.model.errors import InputError
 from fairtide.model.quantity import BATCH_CPU, is_bytes
 from fairtide.views.query import Usage
@@ -43,6 +35,7 @@ class UsageFormat(StrEnum):
 
 
 def usage(
+    where: QueryOptions,
     queue: Annotated[str, typer.Argument(help="Only this queue, and those below it.")] = "",
     first: Annotated[
         str, typer.Option("--from", metavar="DAY", help="The first day, in UTC.")
@@ -51,11 +44,7 @@ def usage(
     daily: Annotated[
         bool, typer.Option("--daily", help="A row for each day, as JSON and CSV always have.")
     ] = False,
-    redis: RedisOption = None,
-    pool: PoolOption = None,
-    log: FolderOption = None,
     at: AtOption = "",
-    prefix: PrefixOption = DEFAULT_PREFIX,
     output: Annotated[
         UsageFormat,
         typer.Option("--output", "-o", case_sensitive=False, help="Tables, JSON or CSV."),
@@ -65,7 +54,7 @@ def usage(
     first_day, last_day = _day("--from", first) or date.min, _day("--to", last) or date.max
     if first_day > last_day:
         raise InputError(f"--from {first_day} is after --to {last_day}")
-    with open_query(redis, pool, prefix, log, at) as query:
+    with where.open(at) as query:
         answer = query.usage(queue, first=first_day, last=last_day)
     warn_if_stale(answer.stamp)
     if output is UsageFormat.JSON:
@@ -78,7 +67,8 @@ def usage(
 
 
 def _day(flag: str, text: str) -> date | None:
-    return datetime.fromtimestamp(time_option_ms(flag, text) // 1000, UTC).date() if text else None
+    with blaming(flag):
+        return datetime.fromtimestamp(parse_time(text) // 1000, UTC).date() if text else None
 
 
 def _billed(resource: str) -> tuple[str, int]:

@@ -9,21 +9,13 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.asking import AllowHostOption, RedisOption
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    PoolOption,
-    PrefixOption,
-    parse_address,
-)
+from fairtide.cli.connection import KafkaOptions, parse_address
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import FairtideError, InputError
 
 
 def views(
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
+    where: KafkaOptions,
     redis: RedisOption = None,
     http: Annotated[
         str | None,
@@ -32,20 +24,18 @@ def views(
         ),
     ] = None,
     allow_host: AllowHostOption = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
 ) -> None:
     """Keep a pool's tables and Redis up to date, and smooth its usage samples, until stopped."""
-    if not (brokers and pool and redis):
+    if not (where.brokers and where.pool and redis):
         raise InputError("views needs --brokers HOST:PORT, --pool NAME and --redis URL")
     address = parse_address("--http", http) if http else None
-    settings = KafkaSettings.load(brokers, pool, prefix, kafka_config)
+    settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
         raise FairtideError("views needs Faust; in a clone: pip install '.[views]'")
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store
 
-    store = Store(redis, pool, prefix)
+    store = Store(redis, where.pool, where.prefix)
     _log_to_stderr()
     with ExitStack() as stack:
         if address:

@@ -11,16 +11,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    LogOption,
-    PoolOption,
-    PrefixOption,
-    open_log,
-)
+from fairtide.cli.connection import LogOptions
 from fairtide.cli.output import Format, OutputOption, human_quantities, note, plain
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.changes import Decision, Kind
 from fairtide.sdk.subscription import Round, subscribe
 
@@ -37,17 +29,13 @@ _WIDEST_PADDING = 48
 
 
 def watch(
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
-    log: LogOption = None,
+    where: LogOptions,
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Begin with the first round, not the next.")
     ] = False,
     no_follow: Annotated[
         bool, typer.Option("--no-follow", help="Show the rounds so far, and stop.")
     ] = False,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Show a pool's decisions as they are committed, a whole round at a time."""
@@ -55,7 +43,7 @@ def watch(
     render = _json_lines if output is Format.JSON else _Table().lines
     shown = False
     try:
-        with closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened:
+        with closing(where.open()) as opened:
             rounds = subscribe(opened, 0 if from_start or no_follow else None, follow=not no_follow)
             if not (from_start or no_follow) and sys.stderr.isatty():
                 note("waiting for new decisions; --from-start shows the earlier ones too")

@@ -10,15 +10,7 @@ from msgspec.structs import asdict
 
 from fairtide.audit.what_if.comparison import Comparison, Figures, Pair, compare
 from fairtide.audit.what_if.recording import read_recording
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    LogOption,
-    PoolOption,
-    PrefixOption,
-    open_log,
-)
-from fairtide.cli.export import FromRoundOption, ToRoundOption
+from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
 from fairtide.cli.output import (
     Format,
     OutputOption,
@@ -33,7 +25,6 @@ from fairtide.cli.progress import round_progress
 from fairtide.cli.simulate import run_workload
 from fairtide.cli.simulation_views.tables import percent
 from fairtide.formats.policy_file import read_policy
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS
 from fairtide.simulation.history import Stop
@@ -47,13 +38,11 @@ class Baseline(StrEnum):
 
 
 def what_if(
+    where: LogOptions,
     policy: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The policy to try. Without one, those in the log."),
     ] = None,
-    log: LogOption = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
     baseline: Annotated[
         Baseline,
         typer.Option(
@@ -63,8 +52,6 @@ def what_if(
     ] = Baseline.RECORDED,
     from_round: FromRoundOption = None,
     to_round: ToRoundOption = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Simulate a log's workload under another policy, and compare waits, shares and preemptions."""
@@ -72,7 +59,7 @@ def what_if(
         raise InputError("--baseline simulated needs a --policy to compare it with")
     other = read_policy(policy) if policy else None
     with (
-        closing(open_log(log, brokers, pool, prefix, kafka_config)) as opened,
+        closing(where.open()) as opened,
         round_progress("Reading") as progress,
     ):
         recording = read_recording(opened, from_round, to_round, progress)

@@ -41,3 +41,8 @@ def format_time(time_ms: int) -> str:
     """RFC 3339 in UTC, with milliseconds only where there are any."""
     precision = "milliseconds" if time_ms % 1000 else "seconds"
     return (_EPOCH + time_ms * _MILLISECOND).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def format_moment(time_ms: int) -> str:
+    """A round's time for people, to the second."""
+    return format_time(time_ms - time_ms % 1000)

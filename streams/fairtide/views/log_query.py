@@ -13,6 +13,7 @@ from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.schemas import HEADER_BYTES
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
+from fairtide.model.errors import InputError
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, Row, ShareRow
 from fairtide.views.answers import Answers, is_named
@@ -28,6 +29,7 @@ from fairtide.views.query import (
     Overview,
     Pods,
     PodView,
+    PoolState,
     Queues,
     Rounds,
     Setback,
@@ -96,6 +98,24 @@ class LogQuery(Answers):
             views = latest_rounds(self._log, self._last.offset + 1, min(limit, MAX_ROUNDS))
             return Rounds(stamp=self._stamp, rounds=tuple(views))
 
+    def state(self) -> PoolState:
+        with self._lock:
+            (ledger, board), nodes = self._present, self.nodes()
+            pods = sorted(self._live_pods(lambda *_: True, None), key=lambda pod: pod.pod)
+            return PoolState(
+                stamp=self._stamp,
+                hash=self._last.hash,
+                report=self._last.record.report,
+                control=ledger.control,
+                policy=ledger.policy,
+                policy_source=ledger.policy_event.source,
+                queues=self.queues().queues,
+                node_types=nodes.types,
+                nodes=nodes.nodes,
+                pods=tuple(pods),
+                reasons={p.id: board.lines[p.line].reason for p in pods if p.line in board.lines},
+            )
+
     @cached_property
     def _last(self) -> WholeRound:
         with closing(RoundReader(self._log, parts=_ROW_PARTS)) as reader:
@@ -117,7 +137,10 @@ class LogQuery(Answers):
                 rows = self._sieve.rows(whole, NodeTypeRow, QueueRow, ShareRow, LineRow)
                 board.take(whole.record, rows)
         if board.record is None:
-            raise NotReady(f"the log starts too late to show round {self._stamp.round}")
+            raise InputError(
+                f"round {self._stamp.round} only gives the snapshot that the log starts from; "
+                "ask for the next"
+            )
         return replica.state.ledger, board
 
     @cached_property

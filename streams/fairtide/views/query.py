@@ -19,6 +19,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from fairtide.model.errors import FairtideError, InputError
+from fairtide.model.events import ControlEvent
+from fairtide.model.policy import Policy
 from fairtide.model.quantity import Quantities
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodState, Report, Waiters
 
@@ -66,10 +68,13 @@ class Stamp(Struct, frozen=True, kw_only=True):
     unchecked_ms: int | None = None  # for how long later rounds may have gone unseen; likewise
 
 
-class Overview(Struct, frozen=True, kw_only=True):
+class Answer(Struct, frozen=True, kw_only=True):
+    stamp: Stamp
+
+
+class Overview(Answer, frozen=True, kw_only=True):
     """The round as a whole. Cheap enough to poll."""
 
-    stamp: Stamp
     report: Report
 
 
@@ -94,8 +99,7 @@ class QueueView(Struct, frozen=True, kw_only=True):
     actual_share: float = 0.0
 
 
-class Queues(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class Queues(Answer, frozen=True, kw_only=True):
     capacity: Quantities
     queues: tuple[QueueView, ...]  # each parent, then its children by name
 
@@ -115,8 +119,7 @@ class Series(Struct, frozen=True, kw_only=True):
     points: tuple[Point, ...]  # the oldest first; the last holds until the stamp's time
 
 
-class History(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class History(Answer, frozen=True, kw_only=True):
     series: tuple[Series, ...]
 
 
@@ -132,15 +135,13 @@ class NodeBrief(Struct, frozen=True, kw_only=True):
     available: tuple[float, ...]
 
 
-class NodeMap(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class NodeMap(Answer, frozen=True, kw_only=True):
     resources: tuple[str, ...]
     types: tuple[NodeTypeRow, ...]
     nodes: tuple[NodeBrief, ...]  # by id
 
 
-class Nodes(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class Nodes(Answer, frozen=True, kw_only=True):
     types: tuple[NodeTypeRow, ...]
     nodes: tuple[NodeRow, ...]  # by id
 
@@ -156,8 +157,7 @@ class RoundView(Struct, frozen=True, kw_only=True):
     report: Report
 
 
-class Rounds(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class Rounds(Answer, frozen=True, kw_only=True):
     rounds: tuple[RoundView, ...]  # the newest first
 
 
@@ -183,8 +183,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     held_nodes: int = 0  # kept for it, or for its gang
 
 
-class Pods(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class Pods(Answer, frozen=True, kw_only=True):
     pods: tuple[PodView, ...]
     near: bool = False  # nothing matched, and these have names like the text
     more: bool = False  # more matched than were asked for
@@ -218,8 +217,7 @@ class Setback(Struct, frozen=True, kw_only=True):
     claimant_queue: str = ""
 
 
-class Explanation(Struct, frozen=True, kw_only=True):
-    stamp: Stamp
+class Explanation(Answer, frozen=True, kw_only=True):
     pod: PodView
     sentence: str  # why it waits or was preempted, or else what it is doing
     reason: str = ""  # a `Wait` while it waits, a `Cause` while it is being stopped
@@ -238,9 +236,25 @@ class DayUsage(Struct, frozen=True, kw_only=True):
     resource_seconds: Figures
 
 
-class Usage(Struct, frozen=True, kw_only=True):
-    stamp: Stamp  # counted up to its time
+class Usage(Answer, frozen=True, kw_only=True):
+    """Counted up to the stamp's time."""
+
     days: tuple[DayUsage, ...]  # by day, then queue
+
+
+class PoolState(Answer, frozen=True, kw_only=True):
+    """All of a pool after one round, which only a log can give."""
+
+    hash: str
+    report: Report
+    control: ControlEvent | None
+    policy: Policy
+    policy_source: str
+    queues: tuple[QueueView, ...]
+    node_types: tuple[NodeTypeRow, ...]
+    nodes: tuple[NodeRow, ...]
+    pods: tuple[PodView, ...]
+    reasons: dict[str, str]  # why each waiting pod waits, by its id
 
 
 class Query(Protocol):

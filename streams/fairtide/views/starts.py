@@ -8,6 +8,7 @@ from fairtide.formats.times import format_time, parse_time
 from fairtide.ledger import Ledger
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
+from fairtide.log.ranges import envelopes
 from fairtide.log.rounds import find_round, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
@@ -51,22 +52,12 @@ def latest_rounds(log: Log, end: int, limit: int) -> list[RoundView]:
     return views
 
 
-def first_snapshot_end(log: Log) -> int | None:
-    """The position after the earliest round with a snapshot, which is round 1 unless trimmed."""
-    codec = Codec(log)
-    with closing(log.read(Topic.ROUNDS)) as messages:
-        for message in messages:
-            if open_envelope(codec, message.value)[1].snapshot:
-                return message.offset + 1
-    return None
-
-
 def replica_for(log: Log, end: int) -> Replica:
     """A replica that passes a round with all rows before a position, or as early as it can.
 
     A snapshot holds the ledger but no rows. The round after one writes them all.
     """
-    earliest = first_snapshot_end(log)
+    earliest = next((offset + 1 for offset, _, record in envelopes(log) if record.snapshot), None)
     if earliest is None:
         raise Damaged("no round with a snapshot is left to start from")
     if end <= earliest:
@@ -107,6 +98,4 @@ def position_after(log: Log, moment: str) -> int:
 
 
 def _first_record(log: Log, start: int) -> RoundRecord | None:
-    with closing(log.read(Topic.ROUNDS, start)) as messages:
-        message = next(messages, None)
-    return open_envelope(Codec(log), message.value)[1] if message else None
+    return next((record for _, _, record in envelopes(log, start)), None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtide.formats.times import format_time
+from fairtide.formats.times import format_moment
 from fairtide.model.quantity import Quantities, format_amount, is_bytes, parse_quantity
 from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
@@ -103,7 +103,7 @@ def explanation(facts: Facts) -> Explanation:
 
 
 def _doing(pod: PodView) -> str:
-    since = _time(pod.since_ms)
+    since = format_moment(pod.since_ms)
     return {
         PodState.WAITING: f"has waited since {since}",
         PodState.CLAIMING: f"is placed on {pod.node}, and waits for other pods to leave",
@@ -121,14 +121,14 @@ def _setback_clause(setback: Setback) -> str:
     claimant = f" for {setback.claimant}" if setback.claimant else ""
     claimant += f" of queue {setback.claimant_queue}" if setback.claimant_queue else ""
     cause = Cause(setback.reason).sentence
-    return f"{what} {setback.node} at {_time(setback.time_ms)}{claimant}, because {cause}"
+    return f"{what} {setback.node} at {format_moment(setback.time_ms)}{claimant}, because {cause}"
 
 
 def _why_it_waits(
     pod: PodView, wait: Wait, detail: str, nodes: NodeCount | None
 ) -> tuple[str, str]:
     why = wait.sentence + (f" ({detail})" if detail else "")
-    remedy = _REMEDIES[wait].format(retry=_time(pod.retry_ms))
+    remedy = _REMEDIES[wait].format(retry=format_moment(pod.retry_ms))
     if wait is Wait.AWAITING_ROOM and detail:  # the room that they leave is another's first
         remedy = "once the pod ahead of it has started, if room is left or more comes free"
     if wait not in _ABOUT_NODES or nodes is None or detail:
@@ -169,10 +169,10 @@ def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:
     if pod.patient_until_ms:
         yield (
             "Its last victims were slow to go, so it preempts no others until "
-            f"{_time(pod.patient_until_ms)}; it can still take room that comes free."
+            f"{format_moment(pod.patient_until_ms)}; it can still take room that comes free."
         )
     if until := pod.restrained_until_ms:
-        after = f"{_time(until)} has passed and " if until > now_ms else ""
+        after = f"{format_moment(until)} has passed and " if until > now_ms else ""
         yield (
             "Having been preempted, it takes room only from lower priorities until "
             f"{after}a pod ends or the nodes or policy change."
@@ -190,7 +190,3 @@ def _rounded(resource: str, quantity: str) -> str:
     if value >= 2**30:
         return f"{float(value) / 2**30:.1f}".removesuffix(".0") + "Gi"
     return format_amount(resource, int(value))
-
-
-def _time(time_ms: int) -> str:
-    return format_time(time_ms - time_ms % 1000)
