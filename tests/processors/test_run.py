@@ -181,9 +181,9 @@ def folder(tmp_path):
 
 def test_watch_shows_a_folder_as_a_table_of_plain_text(folder):
     header, *rows = fairtide("watch", "--log", folder, "--no-follow").stdout.splitlines()
-    assert header.split()[:6] == ["ROUND", "TIME", "(UTC)", "KIND", "POD", "NODE"]
+    assert header.split()[:5] == ["ROUND", "TIME", "KIND", "POD", "NODE"]
     assert rows[0].split() == [
-        *("1", "1970-01-02", "00:00:00", "placed", r"default/\x1b[2Jfirst", "n", "default", "cpu=1")
+        *("1", "1d", "00:00:00", "placed", r"default/\x1b[2Jfirst", "n", "default", "cpu=1")
     ]
     assert len(rows) == 3_001
 

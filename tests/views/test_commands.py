@@ -74,6 +74,27 @@ def test_usage_is_a_table_of_hours_or_a_csv_that_runs_nothing(run, folder):
     assert "No pod held anything" in run("usage", "--log", folder, "--from", "2023/11/15")[1]
 
 
+def test_a_trace_that_starts_at_zero_shows_elapsed_times_and_no_date(run, tmp_path):
+    with closing(FolderLog.create(tmp_path, group_commits=True)) as log:
+        cluster = Cluster(log)
+        cluster.now_ms = 0
+        cluster.round(node("n"), replace(queued("one", "lab"), time_ms=1))
+        cluster.round(end("one"), after_ms=129_599_000)
+    for command, words in {
+        "rounds": "round 2 at 1d 12:00:00",
+        "state --at 1d": "round 1 at 0d 00:00:01",
+        "explain one": "default/one ended at 1d 12:00:00",
+        "history one": "2 1d 12:00:00 succeeded",
+        "watch --no-follow": "1 0d 00:00:01 placed",
+        "usage --daily": "Allocated on days 0 to 1 of the trace",
+        "usage --from 1 -o csv": "unit 1,lab,cpu,43200.000",
+        "queues --at 0s": "the log runs from 0d 00:00:01 to 1d 12:00:00",
+    }.items():
+        said = " ".join("".join(run(*command.split(), "--log", tmp_path)[1:]).split())
+        assert words in said
+        assert "1970" not in said
+
+
 def test_a_pod_that_has_ended_is_explained_as_such(run, folder):
     _, said, _ = run("explain", "big", "--log", folder)
     assert "default/big ended at 2023-11-14T23:13:21Z" in said

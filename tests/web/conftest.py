@@ -25,8 +25,8 @@ class Story:
 
     markup = MARKUP
 
-    def __init__(self, folder, cpu="4"):
-        self.folder, self.log, self._now_ms = folder, FolderLog.create(folder, "lab"), START_MS
+    def __init__(self, folder, cpu="4", start_ms=START_MS):
+        self.folder, self.log, self._now_ms = folder, FolderLog.create(folder, "lab"), start_ms
         self._scheduler = Scheduler(self.log, lambda: self._now_ms, read_back=False)
         queues = {"research": {}, "research.vision": {}, "research.speech": {}, "ads": {}}
         policy = parse_policy({"queues": queues, "nodes": {"tracked_labels": ["rack"]}})
@@ -78,7 +78,7 @@ class Live(NamedTuple):
 @pytest.fixture
 def make_story():
     with ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(closing(Story(*arguments)))
+        yield lambda *given, **named: stack.enter_context(closing(Story(*given, **named)))
 
 
 @pytest.fixture(scope="session")

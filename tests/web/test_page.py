@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
+from fairtide.views.web import Archive, serve_web
 from support.web import chromium
 
 expect.set_options(timeout=60_000)
@@ -121,6 +122,21 @@ def test_a_pod_can_be_followed_through_time(page, site):
     page.get_by_label("Go to a round or time").fill("99")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("The log has rounds 1 to 3, not 99")
+
+
+def test_a_trace_that_starts_at_zero_shows_elapsed_times(page, make_story, tmp_path):
+    story = make_story(tmp_path, start_ms=23 * 3_600_000)
+    story.finish()
+    with closing(Archive(story.folder)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=train-2")
+        expect(page.locator("#stamp")).to_contain_text("round 2 · 1d 00:00:00")
+        expect(page.locator("#backlog")).to_contain_text("1d")
+        page.get_by_role("slider").press("End")
+        expect(explanation(page)).to_contain_text("since 1d 01:00:00")
+        assert not re.search("1970|Jan|UTC", page.url + page.locator("body").inner_text())
+        page.get_by_label("Go to a round or time").fill("0d 23:30")
+        page.keyboard.press("Enter")
+        expect(page.locator("#stamp")).to_contain_text("round 1 · 0d 23:00:00")
 
 
 def test_it_follows_redis_and_says_when_it_is_down(page, live):

@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 from collections import defaultdict
-from datetime import UTC, date, datetime
+from datetime import date
 from enum import StrEnum
 from typing import Annotated
 
@@ -20,12 +20,13 @@ from fairtide.cli.output import (
     say,
     short_resource,
 )
-from fairtide.formats.times import parse_time
+from fairtide.formats.times import date_of, is_elapsed, parse_moment
 from fairtide.model.errors import InputError
 from fairtide.model.quantity import BATCH_CPU, is_bytes
 from fairtide.views.query import Usage
 
 _HOUR_S = 3600
+_LONGEST_DAY_NUMBER = 3  # digits; more are a year or a date
 
 
 class UsageFormat(StrEnum):
@@ -38,9 +39,12 @@ def usage(
     where: QueryOptions,
     queue: Annotated[str, typer.Argument(help="Only this queue, and those below it.")] = "",
     first: Annotated[
-        str, typer.Option("--from", metavar="DAY", help="The first day, in UTC.")
+        str,
+        typer.Option(
+            "--from", metavar="DAY", help="The first day: a date in UTC, or a trace's number."
+        ),
     ] = "",
-    last: Annotated[str, typer.Option("--to", metavar="DAY", help="The last day, in UTC.")] = "",
+    last: Annotated[str, typer.Option("--to", metavar="DAY", help="The last day.")] = "",
     daily: Annotated[
         bool, typer.Option("--daily", help="A row for each day, as JSON and CSV always have.")
     ] = False,
@@ -53,7 +57,7 @@ def usage(
     """Show what each queue's pods held over time, for chargeback."""
     first_day, last_day = _day("--from", first) or date.min, _day("--to", last) or date.max
     if first_day > last_day:
-        raise InputError(f"--from {first_day} is after --to {last_day}")
+        raise InputError(f"--from {first} is after --to {last}")
     with where.open(at) as query:
         answer = query.usage(queue, first=first_day, last=last_day)
     warn_if_stale(answer.stamp)
@@ -67,8 +71,13 @@ def usage(
 
 
 def _day(flag: str, text: str) -> date | None:
+    is_number = text.isdecimal() and len(text) <= _LONGEST_DAY_NUMBER
     with blaming(flag):
-        return datetime.fromtimestamp(parse_time(text) // 1000, UTC).date() if text else None
+        return date_of(parse_moment(text + "d" * is_number)) if text else None
+
+
+def _day_name(day: date, answer: Usage) -> str:
+    return str((day - date_of(0)).days if is_elapsed(answer.stamp.time_ms) else day)
 
 
 def _billed(resource: str) -> tuple[str, int]:
@@ -87,10 +96,11 @@ def _print_csv(answer: Usage) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(("day", "queue", "resource", "resource_seconds", "amount", "unit"))
     for day in answer.days:
+        when = _day_name(day.day, answer)
         for name, seconds in day.resource_seconds.items():
             unit, size = _billed(name)
             amounts = (f"{seconds:.3f}", f"{seconds / size:.6f}")
-            writer.writerow((day.day, _cell(day.queue), _cell(name), *amounts, unit))
+            writer.writerow((when, _cell(day.queue), _cell(name), *amounts, unit))
 
 
 def _print_table(answer: Usage, *, daily: bool) -> None:
@@ -100,7 +110,9 @@ def _print_table(answer: Usage, *, daily: bool) -> None:
     totals: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for day in answer.days if daily else sorted(answer.days, key=lambda each: each.queue):
         for name, seconds in day.resource_seconds.items():
-            totals[(str(day.day), day.queue) if daily else (day.queue,)][name] += seconds
+            totals[(_day_name(day.day, answer), day.queue) if daily else (day.queue,)][name] += (
+                seconds
+            )
     names = in_reading_order({name for held in totals.values() for name in held})
     overall = {name: sum(held[name] for held in totals.values()) for name in names}
     rows = [
@@ -108,7 +120,11 @@ def _print_table(answer: Usage, *, daily: bool) -> None:
         for key, held in (*totals.items(), (("", "(all)") if daily else ("(all)",), overall))
     ]
     figures = [f"{short_resource(name)} {_billed(name)[0]}" for name in names]
-    title = f"Allocated from {answer.days[0].day} to {answer.days[-1].day}, in UTC"
+    span = " to ".join(_day_name(answer.days[end].day, answer) for end in (0, -1))
+    elapsed = is_elapsed(answer.stamp.time_ms)
+    title = (
+        f"Allocated on days {span} of the trace" if elapsed else f"Allocated from {span}, in UTC"
+    )
     print_table(
         (*(["day"] if daily else []), "queue", *figures), rows, title=title, figures=figures
     )

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import closing
-from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
@@ -13,12 +12,13 @@ import typer
 
 from fairtide.cli.connection import LogOptions
 from fairtide.cli.output import Format, OutputOption, human_quantities, note, plain
+from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
 from fairtide.sdk.subscription import Round, subscribe
 
 _LEAST_WIDTHS = {
     "ROUND": 6,
-    "TIME (UTC)": 19,
+    "TIME": 12,
     "KIND": 9,
     "POD": 24,
     "NODE": 12,
@@ -75,7 +75,7 @@ class _Table:
         self._unprinted = [list(_LEAST_WIDTHS)]  # the header
 
     def lines(self, whole: Round) -> Iterable[str]:
-        time = datetime.fromtimestamp(whole.time_ms // 1000, UTC).strftime("%Y-%m-%d %H:%M:%S")
+        time = format_moment(whole.time_ms)
         rows, self._unprinted = self._unprinted, []
         for each in whole.decisions:
             cells = (

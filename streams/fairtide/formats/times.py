@@ -1,20 +1,27 @@
 """Moments as text, and as milliseconds since 1970."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from functools import lru_cache
 
 from fairtide.model.errors import InputError
 from fairtide.model.limits import MAX_TIME_MS
+from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
 
+DAY_MS = 24 * HOUR_MS
+
+_ELAPSED_BEFORE_MS = 3_652 * DAY_MS  # the year 1980, as in the page's format.js
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ] *(\d\d?)(?=:))?")
 _SPELT_ZONE = re.compile(r" *(?:([-+][\d:]+)(?: [A-Z]+)?|UTC|GMT|Z)$")
+_CLOCK = re.compile(r"(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$")
+_ELAPSED = re.compile("".join(rf"(?:(\d{{1,12}}(?:\.\d{{1,9}})?){unit} *)?" for unit in "dhms"))
 
 
-def _padded(date: re.Match[str]) -> str:
-    return f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}" + (f"T{date[4]:0>2}" if date[4] else "")
+def _padded(day: re.Match[str]) -> str:
+    return f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}" + (f"T{day[4]:0>2}" if day[4] else "")
 
 
 @lru_cache(maxsize=4096)
@@ -43,6 +50,31 @@ def format_time(time_ms: int) -> str:
     return (_EPOCH + time_ms * _MILLISECOND).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
+def date_of(time_ms: int) -> date:
+    """The day in UTC."""
+    return (_EPOCH + time_ms * _MILLISECOND).date()
+
+
+def is_elapsed(time_ms: int) -> bool:
+    """Whether a round's time is on the clock of a trace that starts at 0, and so is no date."""
+    return time_ms < _ELAPSED_BEFORE_MS
+
+
 def format_moment(time_ms: int) -> str:
-    """A round's time for people, to the second."""
-    return format_time(time_ms - time_ms % 1000)
+    """A round's time for people, to the second: RFC 3339, or elapsed as in `2d 09:30:00`."""
+    text = format_time(time_ms - time_ms % 1000)
+    return f"{time_ms // DAY_MS}d {text[11:19]}" if is_elapsed(time_ms) else text
+
+
+def parse_moment(text: str) -> int:
+    """A time, or an elapsed one such as `2d 09:30`, `9h30m` or `34200s`."""
+    spelt = _CLOCK.sub(
+        lambda clock: f"{clock[1]}h{clock[2]}m{clock[3] or 0}s", text.lower().strip()
+    )
+    if spelt and (elapsed := _ELAPSED.fullmatch(spelt)):
+        parts = zip(elapsed.groups("0"), (DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS), strict=True)
+        return min(MAX_TIME_MS, int(sum(Decimal(count) * unit_ms for count, unit_ms in parts)))
+    try:
+        return parse_time(text)
+    except InputError as error:
+        raise InputError(f"{error}; on a simulated trace, write 2d 09:30") from None

@@ -1,17 +1,14 @@
 """Resource-seconds by leaf queue and day: each queue's allocation, summed over round time."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date, timedelta
 
 from msgspec import Struct
 
+from fairtide.formats.times import DAY_MS, date_of
 from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts, units_per_whole
 from fairtide.views.board import Board
 from fairtide.views.query import DayUsage
-
-DAY_MS = 86_400_000
-_EPOCH = date(1970, 1, 1)
 
 
 class Day(Struct, frozen=True):
@@ -78,7 +75,7 @@ def usage_by_day(
     held = {(each.day, each.queue): each.held for each in days}
     return [
         DayUsage(
-            day=_EPOCH + timedelta(days=day),
+            day=date_of(day * DAY_MS),
             queue=queue,
             resource_seconds={
                 name: total / (1000 * units_per_whole(name))

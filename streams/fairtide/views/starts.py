@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from fairtide.engine.node_rows import node_rows
-from fairtide.formats.times import format_time, parse_time
+from fairtide.formats.times import format_moment, parse_moment
 from fairtide.ledger import Ledger
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
@@ -85,10 +85,10 @@ def position_after(log: Log, moment: str) -> int:
         if not first.number <= int(digits) <= last[2].number:
             raise InputError(f"the log has rounds {first.number} to {last[2].number}, not {digits}")
         return find_round(log, int(digits) + 1)
-    time_ms = parse_time(moment)
+    time_ms = parse_moment(moment)
     if time_ms < first.time_ms:
-        span = f"{format_time(first.time_ms)} to {format_time(last[2].time_ms)}"
-        raise InputError(f"the log runs from {span}, so nothing is known of {format_time(time_ms)}")
+        span = f"{format_moment(first.time_ms)} to {format_moment(last[2].time_ms)}"
+        raise InputError(f"the log runs from {span}, so nothing is known of {moment.strip()}")
     low, high = log.span(Topic.ROUNDS)
     while low < high:
         middle = (low + high) // 2

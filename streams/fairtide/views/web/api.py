@@ -39,7 +39,7 @@ Source = Query | Archive
 _Name = Annotated[str, Meta(max_length=MAX_SEARCH_CHARACTERS)]
 _Moment = Annotated[
     str,
-    Meta(max_length=64, description="On a log folder, a round's number or an RFC 3339 time."),
+    Meta(max_length=64, description="On a log folder, a round, an RFC 3339 time or 2d 09:30."),
 ]
 _LONGEST_ECHO = 200
 

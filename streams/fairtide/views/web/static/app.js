@@ -110,6 +110,7 @@ function showTabs() {
 function showStamp(down = false) {
   const { stamp, receivedMs } = shown;
   const live = stamp.age_ms !== null;
+  show(byId("zone"), format.isElapsed(stamp.time_ms) ? "Times count from the trace's zero" : "Times are UTC");
   const state = down || stamp.unchecked_ms > TRAILING_MS ? "down" : live ? "live" : "log";
   show(byId("stamp"), h(`i.dot.${state}`), h("strong", stamp.pool), ` · round ${format.number(stamp.round)} · `,
     h("span", { title: format.time(stamp.time_ms) },

@@ -1,13 +1,13 @@
 // Step charts. A plot is 1000 units wide and 100 high, and stretches; its labels don't.
 
 import { h, show } from "./dom.js";
+import { clock, day } from "./format.js";
 
 const WIDTH = 1000;
 const HEIGHT = 100;
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const STRIDES = [1000, 5000, 15_000, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR,
   DAY, 2 * DAY, 4 * DAY, 7 * DAY, 28 * DAY, 91 * DAY, 364 * DAY];
-const DATE = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 const charts = new Map(); // by id: what the pointer needs to know of each that is shown
 
 /** The least round figure that is no smaller. */
@@ -23,8 +23,7 @@ export function timeTicks(first, last, most) {
   const stride = STRIDES.find((each) => (last - first) / each <= most) ?? last - first;
   const ticks = [];
   for (let ms = Math.ceil(first / stride) * stride; ms <= last; ms += stride) {
-    const clock = new Date(ms).toISOString().slice(11, stride < MINUTE ? 19 : 16);
-    ticks.push([ms, ms % DAY ? clock : DATE.format(ms)]);
+    ticks.push([ms, ms % DAY ? clock(ms).slice(0, stride < MINUTE ? 8 : 5) : day(ms)]);
   }
   return ticks;
 }

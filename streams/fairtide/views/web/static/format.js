@@ -48,10 +48,20 @@ export function inOrder(resources) {
 export const listed = (amounts) => inOrder(Object.keys(amounts))
   .map((name) => `${resourceName(name)} ${quantity(amounts, name)}`).join(" · ");
 
-export const time = (ms) => new Date(ms).toISOString().slice(0, 19).replace("T", " ");
+const DAY = 86_400_000;
+const DATE = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
+
+/** A time before 1980 is on the clock of a trace that starts at 0, and so is no date. */
+export const isElapsed = (ms) => ms < 3652 * DAY;
+export const day = (ms) => (isElapsed(ms) ? `${Math.floor(ms / DAY)}d` : DATE.format(ms));
+export const clock = (ms) => new Date(ms).toISOString().slice(11, 19);
+export const time = (ms) => `${isElapsed(ms) ? day(ms) : new Date(ms).toISOString().slice(0, 10)} ${clock(ms)}`;
+
+/** A time for the address, to the millisecond. */
+export const moment = (ms) => (isElapsed(ms) ? `${ms / 1000}s` : new Date(ms).toISOString());
 
 export function duration(ms) {
-  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const units = [["d", DAY], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
   const index = units.findIndex(([, size]) => ms >= size);
   if (index < 0) return "0 s";
   const [[name, size], [lesserName, lesser] = ["", Infinity]] = units.slice(index);

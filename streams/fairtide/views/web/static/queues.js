@@ -3,7 +3,7 @@
 import { ask, Problem, recall } from "./api.js";
 import { chart, roundUp, timeTicks } from "./chart.js";
 import { h } from "./dom.js";
-import { amount, amountOf, has, isBytes, number, quantity, sentence, time } from "./format.js";
+import { amount, amountOf, clock, day, has, isBytes, moment, number, quantity, sentence } from "./format.js";
 import * as parts from "./parts.js";
 import { here, slideTo } from "./route.js";
 
@@ -142,7 +142,7 @@ function queueChart(id, queue, recorded, resource, stamp, live) {
       ["held", values.map(({ held }) => held)],
       ["due.line", values.map(({ due }) => due)],
     ],
-    describe: (index) => [time(xs[index]).slice(5, 16), " · ", worded(values[index])],
-    visit: live ? null : (index) => slideTo(here({ at: new Date(xs[index]).toISOString() })),
+    describe: (index) => [day(xs[index]), " ", clock(xs[index]).slice(0, 5), " · ", worded(values[index])],
+    visit: live ? null : (index) => slideTo(here({ at: moment(xs[index]) })),
   });
 }

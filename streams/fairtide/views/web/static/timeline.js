@@ -2,7 +2,7 @@
 
 import { axis, plot, timeTicks } from "./chart.js";
 import { byId, h, show } from "./dom.js";
-import { number, time } from "./format.js";
+import { moment, number, time } from "./format.js";
 import { here, route, slideTo } from "./route.js";
 
 const SLIDER_STEPS = 500;
@@ -13,7 +13,7 @@ let [firstMs, lastMs] = [0, 0];
 let settling = null;
 
 const sliderMs = () => Math.round(firstMs + ((lastMs - firstMs) * slider.value) / SLIDER_STEPS);
-const sliderMoment = () => new Date(sliderMs()).toISOString();
+const sliderMoment = () => moment(sliderMs());
 
 export function showTimeline({ marks, busiest }, stamp) {
   const [first, last] = [marks[0], marks.at(-1)];
