@@ -1,6 +1,9 @@
 """Who leads, on real Kafka."""
 
+import os
 import signal
+import subprocess
+import sys
 import time
 from contextlib import ExitStack, closing
 from itertools import count
@@ -15,9 +18,27 @@ from fairtide.log.topics import Topic
 from fairtide.processors import election
 from fairtide.processors.election import Election, Load
 from fairtide.sdk import Pool
+from servers import Kafka
 from support.pools import Run, eventually, fairtide, job, node, send
 
+pytestmark = pytest.mark.filterwarnings("ignore:list_groups:DeprecationWarning")
+
 SESSION_MS = 1_500
+# It wins, freezes, and on waking asks at once. It hears of no loss, so only the broker can say no.
+SLEEPER = """
+import os, signal, sys, threading
+from fairtide.log.kafka_group import Membership
+from fairtide.log.kafka_settings import KafkaSettings
+
+Membership._lose = lambda self, consumer, partitions: consumer.incremental_unassign([])
+settings = KafkaSettings(*sys.argv[1:3], properties={"session.timeout.ms": sys.argv[3]})
+member = Membership(settings, 0)
+threading.Thread(target=lambda: any(member.poll(0.02) for _ in range(9999)), daemon=True).start()
+print(any(member.confirm() for _ in range(3000)), flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+print(member.elected, member.confirm(), flush=True)
+os._exit(0)
+"""
 
 
 @pytest.fixture
@@ -56,8 +77,7 @@ def seat(log):
 def members(seat):
     """How many others are in the group, once the seat has joined it."""
     membership = seat._membership
-    roll = membership and membership.roll()
-    return len(roll.loads) if roll else 0
+    return len(membership.other_loads()) if membership else 0
 
 
 def test_a_paused_leader_is_replaced_and_takes_nothing_back(start, log):
@@ -131,8 +151,38 @@ def test_a_winner_that_is_never_confirmed_makes_way(seat, monkeypatch):
     monkeypatch.setattr(election, "_DOUBT_S", 0.1)
     winner = seat()
     eventually(lambda: winner.term)
-    monkeypatch.setattr(winner._membership, "roll", lambda: None)
+    monkeypatch.setattr(winner._membership, "confirm", lambda: False)
     eventually(lambda: winner.confirm() or not winner.term)
+
+
+def test_a_winner_that_was_voted_out_in_its_sleep_is_not_confirmed(kafka, log, seat):
+    command = [sys.executable, "-c", SLEEPER, kafka.brokers, log.pool, str(SESSION_MS)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as sleeper:
+        try:
+            assert sleeper.stdout.readline() == "True\n"
+            successor = seat()
+            eventually(successor.confirm)
+            sleeper.send_signal(signal.SIGCONT)
+            assert sleeper.stdout.readline() == "True False\n"
+        finally:
+            sleeper.kill()
+
+
+def test_asking_a_frozen_or_dead_broker_confirms_nothing_and_does_no_harm(tmp_path, pool):
+    with Kafka(tmp_path) as kafka:
+        settings, load = KafkaSettings(kafka.brokers, pool), Load()
+        KafkaLog(settings, create=True).close()
+        load.pools.update("ab")  # so that it asks for the standbys' loads as well
+        seat = Election(settings, load)
+        with seat.running():
+            eventually(lambda: seat.stand() or seat.confirm())
+            os.kill(kafka.pid, signal.SIGSTOP)
+            assert not seat.confirm()
+            assert not members(seat)
+            kafka.kill()
+            assert not seat.confirm()
+            kafka.start()
+            eventually(lambda: seat.stand() or (seat.term and seat.confirm()))
 
 
 def test_one_that_resigns_must_win_again(seat):

@@ -3,13 +3,16 @@
 Each pool has a group of its own, so one pool's failures and credentials never touch another's. The
 assignor is sticky: it leaves the partition with its owner, and gives a free one to the member
 whose id sorts first. An id starts with the member's load, so that is the least loaded.
+
+Nothing here may call `describe_consumer_groups`. If its search for the coordinator outlasts its
+timeout, librdkafka can abort the process (confluentinc/librdkafka#4605).
 """
 
 # The admin client has few annotations, and no list of exports.
 # mypy: disable-error-code="attr-defined, no-untyped-call"
 
 import re
-from typing import NamedTuple
+from threading import Condition
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -36,24 +39,24 @@ _REFUSALS = {
 }
 
 
-class Roll(NamedTuple):
-    """The group as its coordinator has it now."""
-
-    elected: bool  # whether this member is
-    loads: list[int]  # of the other members
-
-
 class Membership:
-    """`load` is how many other pools this process leads. It reads no records."""
+    """`load` is how many other pools this process leads. It reads no records.
+
+    One thread uses it, but another may `confirm`.
+    """
 
     def __init__(self, settings: KafkaSettings, load: int) -> None:
         self.elected = False
         self._id: str | None = None  # kept, since a call on the consumer would wait for its polls
+        self._asked = self._sent = self._answered = 0  # the number of a call of `confirm`
+        self._confirmed = False
+        self._answer = Condition()
         self._group = settings.name("scheduler")
         self._diagnosis = Diagnosis(settings)
         config = settings.consumer_config(self._group, _DEFAULTS) | {
             "client.id": f"fairtide-leading-{load:04}",
             "group.protocol": "classic",  # in the newer one, brokers set a timeout of 45 s
+            "on_commit": self._hear,
             "partition.assignment.strategy": "cooperative-sticky",
         }
         self._settings = settings
@@ -66,6 +69,12 @@ class Membership:
     def poll(self, timeout_s: float) -> None:
         """Bring `elected` up to date. Outages are waited out, and only refusals raise."""
         try:
+            if self._sent < self._asked:
+                self._sent = self._asked
+                # The coordinator takes a commit only from a member of the present generation. This
+                # topic hardly grows, so monitors of consumer lag stay quiet.
+                question = TopicPartition(self._settings.name(Topic.SCHEMAS), 0, self._sent)
+                self._consumer.commit(offsets=[question], asynchronous=True)
             message = self._consumer.poll(timeout_s)
             error = None if message is None else message.error()
         except KafkaException as raised:
@@ -73,23 +82,26 @@ class Membership:
         if error and error.code() in _REFUSALS:
             raise self._refusal(error)
 
-    def roll(self) -> Roll | None:
-        """None in an outage. After a pause, only this shows at once that `elected` is stale."""
-        # A client that has been through an outage may never find the coordinator again.
+    def confirm(self) -> bool:
+        """Ask the coordinator, by way of `poll`. After a pause, `elected` may be stale."""
+        with self._answer:
+            self._asked += 1
+            answered = self._answer.wait_for(lambda: self._answered == self._asked, _ASK_S)
+            return answered and self._confirmed
+
+    def other_loads(self) -> list[int]:
+        """Those of the other members, or none in an outage. Every broker is asked."""
+        # A client that has been through an outage may never find the brokers again.
         admin, self._admin = self._admin, None
         if admin is None:
             admin = self._diagnosis.connect(AdminClient, self._settings.client_config())
         try:
-            answers = admin.describe_consumer_groups([self._group], request_timeout=_ASK_S)
-            members = answers[self._group].result().members
-        except KafkaException as error:
-            if error.args[0].code() in _REFUSALS:
-                raise self._refusal(error.args[0]) from None
-            return None
+            groups = admin.list_groups(self._group, timeout=_ASK_S)
+        except KafkaException:
+            return []
         self._admin, me = admin, self._id
-        elected = any(each.member_id == me and each.assignment.topic_partitions for each in members)
-        names = [_CLIENT_ID.fullmatch(each.client_id) for each in members if each.member_id != me]
-        return Roll(elected, [int(name[1]) for name in names if name])
+        others = (str(each.client_id) for g in groups for each in g.members if each.id != me)
+        return [int(name[1]) for name in map(_CLIENT_ID.fullmatch, others) if name]
 
     def close(self) -> None:
         """Leave the group, so that the others needn't wait for the session to time out."""
@@ -103,6 +115,13 @@ class Membership:
     def _lose(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_unassign([])
         self.elected = self.elected and not partitions
+
+    def _hear(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
+        with self._answer:
+            for each in partitions:
+                self._answered = each.offset
+                self._confirmed = self.elected and not (error or each.error)
+            self._answer.notify()
 
     def _refusal(self, error: KafkaError) -> LogError:
         explained = self._diagnosis.explain(error, f"join group {self._group}")

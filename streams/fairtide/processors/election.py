@@ -61,7 +61,6 @@ class Election:
         self._term = self._resigned = 0
         self._renew_at = 0.0
         self._membership: Membership | None = None
-        self._asking = Lock()
         self._failure: Exception | None = None
         self._doubted_at: float | None = None
         self._ended = Event()
@@ -98,9 +97,8 @@ class Election:
         self._alive_at = None
 
     def confirm(self) -> bool:
-        with self._asking:
-            roll = self._membership.roll() if self._membership else None
-        if roll and roll.elected:
+        membership = self._membership
+        if membership and membership.confirm():
             self._doubted_at = None
             return True
         self._doubted_at = doubted_at = self._doubted_at or time.monotonic()
@@ -141,15 +139,15 @@ class Election:
                     if not membership.elected and time.monotonic() > self._renew_at:
                         return
                     if self._load.steady_s > _ANNOUNCE_AFTER_S and time.monotonic() > review_at:
-                        review_at = time.monotonic() + _ANNOUNCE_AFTER_S
+                        rest_s = _SHED_AFTER_S if membership.elected else _ANNOUNCE_AFTER_S
+                        review_at = time.monotonic() + rest_s
                         if self._should_rejoin(membership, announced):
                             return
                 if self.hung:
                     logger.warning("pool %s: stuck, so leaving its election", self._settings.pool)
             finally:
                 self._note(elected=False)
-                with self._asking:
-                    self._membership = None
+                self._membership = None
 
     def _note(self, *, elected: bool) -> None:
         self._term = (self._term or next(self._terms)) if elected else 0
@@ -161,5 +159,5 @@ class Election:
         load = len(self._load.pools)
         if not membership.elected:
             return load != announced
-        roll = membership.roll() if load > 1 else None
-        return bool(roll and roll.loads and self._load.shed(self._settings.pool, min(roll.loads)))
+        loads = membership.other_loads() if load > 1 else []
+        return bool(loads) and self._load.shed(self._settings.pool, min(loads))
