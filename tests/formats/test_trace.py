@@ -168,5 +168,6 @@ def test_a_sample_may_not_come_twice(file):
 def test_written_text_stays_text():
     cells = ["=1+1", "@x", "a;=b", 'say "hi", twice']
     text = format_table(["name"], [[as_text(cell)] for cell in cells])
-    assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1"], ["'@x"], ["a;=b"], [cells[3]]]
-    assert '"a;=b"' in text
+    assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1"], ["'@x"], ["a;'=b"], [cells[3]]]
+    # Split at semicolons, the quotes around a cell that isn't first are only text.
+    assert "=b" not in [cell[:2] for cell in text.split(";")]

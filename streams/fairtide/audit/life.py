@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fairtide.formats.words import some_of
 from fairtide.ledger.gangs import gang_id
 from fairtide.ledger.lifecycle import bound_node_id
 from fairtide.ledger.pods import Pod
@@ -25,7 +26,7 @@ from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, PodRow, Row
 
 SCHEDULER = "scheduler"
-_NAMED_PODS = 5
+_NAMED = 5
 _POLICY_REASONS = frozenset(
     {
         *(Wait.QUEUE_LIMIT, Wait.CLASS_CAP, Wait.SLACK_LIMIT, Wait.STATIC_RESERVATION),
@@ -166,7 +167,8 @@ class Teller:
             facts["victims"] = victims = tuple(victim.pod for victim in decision.after)
             detail = f"on {node}"
             if not decision.ready:
-                detail += f", once room is freed by {_some(victims) or 'the victims of its gang'}"
+                leaving = some_of(victims, _NAMED) or "the victims of its gang"
+                detail += f", once room is freed by {leaving}"
         else:
             detail = f"on {node}, {_explained(Cause, decision.reason)}"
             facts["reason"] = decision.reason
@@ -178,7 +180,7 @@ class Teller:
 
     def _see_hold(self, hold: Hold) -> None:
         if hold.nodes:
-            self._add("hold", SCHEDULER, f"kept for {hold.name}: {_some(hold.nodes)}")
+            self._add("hold", SCHEDULER, f"kept for {hold.name}: {some_of(hold.nodes, _NAMED)}")
         else:
             self._add("hold ended", SCHEDULER, hold.ended)
 
@@ -203,11 +205,6 @@ def _source(event: Event) -> str:
 
 def _aside(text: str) -> str:
     return f" ({text})" if text else ""
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_PODS
-    return ", ".join(names[:_NAMED_PODS]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _explained(names: type[Explained], reason: str) -> str:

@@ -3,7 +3,6 @@
 import getpass
 import os
 import socket
-import time
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from msgspec.structs import asdict
 
 from fairtide.cli.connection import KafkaOptions
 from fairtide.cli.output import Format, OutputOption, print_json, say
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log
 from fairtide.model.events import ControlEvent, Mode
 from fairtide.sdk import Pool
@@ -58,8 +58,7 @@ def sender(command: str) -> str:
 
 
 def _control(command: str, mode: Mode, why: str) -> ControlEvent:
-    now_ms = time.time_ns() // 1_000_000
-    return ControlEvent(source=sender(command), time_ms=now_ms, mode=mode, note=why)
+    return ControlEvent(source=sender(command), time_ms=wall_clock_ms(), mode=mode, note=why)
 
 
 def _send(event: ControlEvent, log: Log, output: Format) -> None:

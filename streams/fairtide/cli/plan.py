@@ -1,6 +1,5 @@
 """`fairtide plan`: one round on Kubernetes objects, changing nothing."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
-from fairtide.formats.times import parse_time
+from fairtide.formats.times import parse_time, wall_clock_ms
 from fairtide.model.errors import InputError
 
 
@@ -55,7 +54,7 @@ def plan(
     if [str(path) for path in (*files, policy_file)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
     with blaming("--now"):
-        now_ms = parse_time(now) if now else time.time_ns() // 1_000_000
+        now_ms = parse_time(now) if now else wall_clock_ms()
     policy = read_policy(policy_file)
     if node is not None and not policy.reclaim.enabled:
         raise InputError(

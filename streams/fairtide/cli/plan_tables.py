@@ -14,6 +14,7 @@ from fairtide.cli.output import (
     short_resource,
 )
 from fairtide.cli.plan_result import Node, Placed, Plan, Preempted, Queue, Waiting
+from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, PODS, Quantities
 from fairtide.model.reasons import Wait
 
@@ -58,9 +59,7 @@ def _print_some(
 
 
 def _names(names: Sequence[str], most: int | None, listed: int = _LISTED_NAMES) -> str:
-    if most is None or len(names) <= listed + 1:
-        return ", ".join(names)
-    return f"{', '.join(names[:listed])} and {len(names) - listed:,} more"
+    return some_of(names, len(names) if most is None or len(names) <= listed + 1 else listed)
 
 
 def _print_totals(label: str, keys: Sequence[str], most: int | None) -> None:

@@ -1,6 +1,5 @@
 """`fairtide submit`."""
 
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +11,7 @@ from fairtide.cli.control import sender
 from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError, Unavailable
 from fairtide.model.changes import Decision
 from fairtide.model.errors import FairtideError, InputError
@@ -126,7 +126,7 @@ def _print_victims(victims: list[Decision]) -> None:
 
 
 def _read_events(files: list[Path], policy_file: Path | None, cluster: str) -> list[Event]:
-    now_ms, source = time.time_ns() // 1_000_000, sender("submit")
+    now_ms, source = wall_clock_ms(), sender("submit")
     policy = read_policy(policy_file) if policy_file else None
     manifests = read_manifests(
         files, now_ms=now_ms, cluster=cluster, jobs=True, source=source, policy=policy

@@ -1,8 +1,5 @@
 """`fairtide usage`."""
 
-import csv
-import re
-import sys
 from collections import defaultdict
 from datetime import date
 from enum import StrEnum
@@ -20,6 +17,7 @@ from fairtide.cli.output import (
     say,
     short_resource,
 )
+from fairtide.formats.table import as_text, format_table
 from fairtide.formats.times import date_of, is_elapsed, parse_moment
 from fairtide.model.errors import InputError
 from fairtide.model.quantity import BATCH_CPU, is_bytes
@@ -87,20 +85,16 @@ def _billed(resource: str) -> tuple[str, int]:
     return "hours", _HOUR_S * (1000 if resource == BATCH_CPU else 1)
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, wherever it splits the line."""
-    return re.sub(r"(^|[,;])(?=[\s\"]*[-=+@])", r"\1'", plain(text))
-
-
 def _print_csv(answer: Usage) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("day", "queue", "resource", "resource_seconds", "amount", "unit"))
+    rows = []
     for day in answer.days:
-        when = _day_name(day.day, answer)
         for name, seconds in day.resource_seconds.items():
             unit, size = _billed(name)
+            names = (as_text(plain(day.queue)), as_text(plain(name)))
             amounts = (f"{seconds:.3f}", f"{seconds / size:.6f}")
-            writer.writerow((when, _cell(day.queue), _cell(name), *amounts, unit))
+            rows.append((_day_name(day.day, answer), *names, *amounts, unit))
+    header = ("day", "queue", "resource", "resource_seconds", "amount", "unit")
+    print(format_table(header, rows), end="")
 
 
 def _print_table(answer: Usage, *, daily: bool) -> None:

@@ -25,6 +25,7 @@ from fairtide.cli.progress import round_progress
 from fairtide.cli.simulate import run_workload
 from fairtide.cli.simulation_views.tables import percent
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS
 from fairtide.simulation.history import Stop
@@ -124,9 +125,7 @@ def _print_conclusions(comparison: Comparison) -> None:
         ranked = sorted(((sign * change, name) for name, change in changes.items()), reverse=True)
         names = [f"{name} by {human_duration(gap)}" for gap, name in ranked if gap >= 1]
         if names:
-            more = len(names) - _QUEUES_NAMED
-            rest = f" and {more:,} more" if more > 0 else ""
-            say(f"{title}, on average: {', '.join(names[:_QUEUES_NAMED])}{rest}.")
+            say(f"{title}, on average: {some_of(names, _QUEUES_NAMED)}.")
     if comparison.estimated_pods:
         pods = counted(comparison.estimated_pods, "pod")
         say(f"The log doesn't show how long {pods} would run, so that is estimated.")

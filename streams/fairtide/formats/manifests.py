@@ -16,11 +16,13 @@ from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
 from fairtide.formats.pods import SCHEDULER_NAME, pod_event
 from fairtide.formats.references import References
+from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import DEFAULT_CLUSTER, NO_CLUSTER, NamedEvent, NodeEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import PODS
 
+_NAMED = 3
 _WORKLOADS = frozenset(
     {"CronJob", "DaemonSet", "Deployment", "Job", "JobSet", "ReplicaSet", "StatefulSet"}
 )
@@ -138,11 +140,6 @@ def _age_in_file_order(events: list[NamedEvent | PodEvent], now_ms: int) -> None
         events[index] = msgspec.structs.replace(events[index], created_ms=created_ms)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
-
-
 def _skipped_notes(found: list[Found]) -> Iterator[str]:
     skipped = Counter(each.kind for each in found if not each.used)
     if skipped:
@@ -155,7 +152,8 @@ def _skipped_notes(found: list[Found]) -> Iterator[str]:
 def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:
     nodes = (event for event in events if isinstance(event, NodeEvent))
     if closed := [node.name for node in nodes if node.allocatable[PODS] == "0"]:
-        yield f"a node takes no pod unless status.allocatable lists `pods`: {_some(closed)}"
+        named = some_of(closed, _NAMED)
+        yield f"a node takes no pod unless status.allocatable lists `pods`: {named}"
 
 
 def _pod_notes(
@@ -171,10 +169,10 @@ def _pod_notes(
     if unscheduled:
         yield (
             f"without `schedulerName: {SCHEDULER_NAME}`, left to another scheduler: "
-            f"{_some(unscheduled)}"
+            f"{some_of(unscheduled, _NAMED)}"
         )
     if policy and (unknown := classes - {"", *references.classes, *policy.priority_classes}):
         yield (
             "neither a PriorityClass nor the policy defines these classes, so their priority is 0: "
-            f"{_some(sorted(unknown))}"
+            f"{some_of(sorted(unknown), _NAMED)}"
         )

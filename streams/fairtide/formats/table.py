@@ -18,7 +18,7 @@ MAX_CELL_CHARACTERS = 253
 MAX_TITLE_LINES = 20
 
 _SEPARATORS = ",;\t"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_START = re.compile(r"(^|[,;\t\r\n])(?=[\s\"]*[-=+@])")
 _NUMBER = re.compile(r"([-+]?)([\d.,]+(?:[\s'\u2019]\d{3}[\d.,]*)*)\s*(.*)")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -210,8 +210,8 @@ def _possible_marks(digits: str) -> str:
 
 
 def as_text(text: str) -> str:
-    """A cell that a spreadsheet won't run as a formula."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+    """A spreadsheet runs a cell that starts like a formula, wherever it splits the line."""
+    return _FORMULA_START.sub(r"\1'", text)
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

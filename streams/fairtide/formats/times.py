@@ -1,6 +1,7 @@
 """Moments as text, and as milliseconds since 1970."""
 
 import re
+import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -18,6 +19,10 @@ _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ] *(\d\d?)(?=:)
 _SPELT_ZONE = re.compile(r" *(?:([-+][\d:]+)(?: [A-Z]+)?|UTC|GMT|Z)$")
 _CLOCK = re.compile(r"(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$")
 _ELAPSED = re.compile("".join(rf"(?:(\d{{1,12}}(?:\.\d{{1,9}})?){unit} *)?" for unit in "dhms"))
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _padded(day: re.Match[str]) -> str:

@@ -1,6 +1,5 @@
 """A connection to one pool."""
 
-import time
 import uuid
 from collections.abc import Generator, Iterable, Mapping
 from os import PathLike
@@ -9,6 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.folder import FolderLog
@@ -111,7 +111,7 @@ class Pool:
     def set_policy(self, policy: Mapping[str, object]) -> None:
         """Replace the whole policy. The keys are those of the policy file."""
         document = parse_policy(dict(policy)).document()
-        self.emit([PolicyEvent(source=self.source, time_ms=_now_ms(), document=document)])
+        self.emit([PolicyEvent(source=self.source, time_ms=wall_clock_ms(), document=document)])
 
     def add_node(
         self,
@@ -126,7 +126,7 @@ class Pool:
         """Add a node that takes jobs, or replace all that is known of it."""
         node = NodeEvent(
             source=self.source,
-            time_ms=_now_ms(),
+            time_ms=wall_clock_ms(),
             cluster=cluster,
             name=name,
             allocatable=_quantities(allocatable),
@@ -184,7 +184,7 @@ class Pool:
     def report_end(self, uid: str, *, failed: bool = False) -> None:
         """A job has ended, or is no longer wanted. Its room is free from then on."""
         phase = Phase.FAILED if failed else Phase.SUCCEEDED
-        self.emit([PodEvent(source=self.source, time_ms=_now_ms(), uid=uid, phase=phase)])
+        self.emit([PodEvent(source=self.source, time_ms=wall_clock_ms(), uid=uid, phase=phase)])
 
     def report_stopped(self, decision: Decision) -> None:
         """Answer one of a round's `stops`: the pod holds no room any more, and waits again."""
@@ -194,7 +194,7 @@ class Pool:
         """Say what came of a decision, such as that a placed job could not be started."""
         answer = OutcomeEvent(
             source=self.source,
-            time_ms=_now_ms(),
+            time_ms=wall_clock_ms(),
             cluster=NO_CLUSTER if decision.job else decision.cluster,
             uid=decision.uid,
             decision=decision.id,
@@ -209,7 +209,7 @@ class Pool:
         shape = requests if isinstance(requests, Shape) else Shape(requests=_quantities(requests))
         return PodEvent(
             source=self.source,
-            time_ms=_now_ms(),
+            time_ms=wall_clock_ms(),
             uid=uid or str(uuid.uuid4()),
             namespace=namespace,
             name=name,
@@ -220,7 +220,3 @@ class Pool:
 
 def _quantities(resources: Resources) -> dict[str, str]:
     return {name: str(quantity) for name, quantity in resources.items()}
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

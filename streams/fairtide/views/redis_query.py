@@ -1,13 +1,13 @@
 """Answers from Redis, which `fairtide views` fills. Each is read in one transaction."""
 
 import re
-import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec.json import decode
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
@@ -84,7 +84,7 @@ class RedisQuery(Answers):
         return decode(head, type=Head), answers
 
     def _stamp(self, head: Head) -> Stamp:
-        now_ms = time.time_ns() // 1_000_000
+        now_ms = wall_clock_ms()
         return Stamp(
             pool=self._store.pool,
             round=head.round,

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from msgspec.json import decode
 from msgspec.structs import replace
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError
 from fairtide.log.rounds import WholeRound
 from fairtide.log.topics import Topic
 from fairtide.model.events import object_id
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState
-from fairtide.processors.scheduler import wall_clock_ms
 from fairtide.views.board import Board
 from fairtide.views.history import Frame, closing_frame
 from fairtide.views.meter import Account, Meter

@@ -12,6 +12,7 @@ from fairtide.cli.output import (
     say,
     short_resource,
 )
+from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes
 from fairtide.model.reasons import Exclusion, Explained, Wait
 from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished
@@ -148,9 +149,7 @@ def explanations(summary: Summary) -> list[Explanation]:
 
 def _explanation(jobs: list[Unfinished]) -> Explanation:
     first = jobs[0]
-    names = ", ".join(job.job for job in jobs[:MAX_NAMED_JOBS])
-    if len(jobs) > MAX_NAMED_JOBS:
-        names += f" and {len(jobs) - MAX_NAMED_JOBS:,} more"
+    names = some_of([job.job for job in jobs], MAX_NAMED_JOBS)
     fate = "never ran again after a preemption" if first.started else "never ran"
     why = _sentence(Wait, first.reason, first.detail)
     return Explanation(f"{names} {fate}: {why}", [_excluded(nodes) for nodes in first.excluded])
