@@ -378,3 +378,21 @@ def test_a_bound_volume_adds_its_node_affinity(volume, name):
 )
 def test_an_unbound_volume_makes_the_pod_wait(volume, known, detail):
     assert blockers(read(volumes=[volume], known=known)) == [("unbound-volume", detail)]
+
+
+def test_keywords_typed_in_another_letter_case_mean_the_same():
+    def shape(spell):
+        ports = [{"hostPort": 80, "protocol": spell("TCP")}]
+        helper = container({"cpu": 1}, restartPolicy=spell("Always"), ports=ports)
+        return read(preemptionPolicy=spell("Never"), initContainers=[helper]).shape
+
+    typed = shape(str.lower)
+    assert typed == shape(str)
+    assert (typed.never_preempts, typed.host_ports) == (True, (HostPort(80, "TCP", ""),))
+
+
+def test_an_unknown_preemption_policy_is_not_taken_as_leave_to_preempt():
+    assert not blockers(read(preemptionPolicy="PreemptLowerPriority"))
+    assert blockers(read(preemptionPolicy="None")) == [
+        ("unsupported-constraint", "spec.preemptionPolicy: None")
+    ]

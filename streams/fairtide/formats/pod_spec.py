@@ -36,7 +36,7 @@ class Container(Fields):
     @property
     def is_sidecar(self) -> bool:
         """Whether, as an init container, it runs for the pod's whole life."""
-        return self.restart_policy == "Always"
+        return self.restart_policy.lower() == "always"
 
 
 class ClaimSource(Fields):

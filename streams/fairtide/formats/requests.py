@@ -132,7 +132,11 @@ def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
     """The node's ports that the pod takes. A plain init container ends, so it holds none."""
     sidecars = (container for container in spec.init_containers if container.is_sidecar)
     taken = {
-        (number, port.protocol or "TCP", "" if port.host_ip == _EVERY_ADDRESS else port.host_ip)
+        (
+            number,
+            port.protocol.upper() or "TCP",
+            "" if port.host_ip == _EVERY_ADDRESS else port.host_ip,
+        )
         for container in (*spec.containers, *sidecars)
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))

@@ -24,6 +24,7 @@ from fairtide.model.shape import Blocker, NodeAffinity, Shape
 
 _CACHED_SHAPES = 1 << 14
 _MAX_DETAIL_CHARACTERS = 1_000
+_PREEMPTION_POLICIES = ("", "never", "preemptlowerpriority")
 
 
 class _Inputs(Fields):
@@ -84,7 +85,7 @@ def _built(encoded: bytes) -> Shape:
     if not inputs.foreign:
         shape = replace(
             held,
-            never_preempts=spec.preemption_policy == "Never",
+            never_preempts=spec.preemption_policy.lower() == "never",
             node_selector=spec.node_selector,
             node_affinity=(*constraints.node_affinity(), *dict.fromkeys(inputs.volume_affinity)),
             tolerations=constraints.tolerations(),
@@ -103,6 +104,8 @@ def _blockers(inputs: _Inputs, constraints: Constraints) -> Iterator[Blocker]:
     if spec.scheduling_gates:
         yield Blocker(Wait.GATED, ", ".join(gate.name for gate in spec.scheduling_gates))
     yield from inputs.blockers
+    if spec.preemption_policy.lower() not in _PREEMPTION_POLICIES:
+        yield Blocker(Wait.UNSUPPORTED, f"spec.preemptionPolicy: {spec.preemption_policy}")
     for claim in spec.resource_claims:
         yield Blocker(Wait.UNSUPPORTED, f"resource claim {claim.name}")
     for path in (*constraints.not_understood(), *unknown_resource_fields(spec)):
