@@ -12,6 +12,7 @@ from support.kube import (
     bound,
     foreign_pod,
     node,
+    patch,
     pod,
     pods,
     remove,
@@ -155,7 +156,10 @@ def test_the_right_to_write_capacity_is_missed_only_once_there_is_a_figure(deplo
 def test_what_a_full_ledger_rejected_is_sent_again_and_nothing_else(deployment, cluster):
     quick = {"cluster_silent_after_seconds": 2}
     deployment.set_policy(events=quick)
-    cluster.create(node("known", cpu=1), pod("known", 8))
+    barred = {"nodeSelector": {"is": "changed"}, "schedulingGates": [{"name": "a.b/c"}]}
+    cluster.create(
+        node("known", cpu=1), pod("known", 8), node("changed", 1), pod("changed", **barred)
+    )
     bridge = deployment.bridge(cluster.bridge_config).wait_to_work()
     deployment.set_policy(events=quick | {"max_ledger_mib": 1})
     deployment.client.emit(
@@ -163,9 +167,21 @@ def test_what_a_full_ledger_rejected_is_sent_again_and_nothing_else(deployment, 
     )
     deployment.catch_up(Topic.NODES)
     cluster.create(node("late"), pod("late", 4))
-    bridge.wait_to_say("can't get every node into").wait_to_say("can't get every pod into")
+    cluster.create(thing("v1", "Namespace", "late"))
+    # The ledger holds these two, and refuses to let them grow or change their shape.
+    labels = {"is": "changed"} | {f"label-{index}": "" for index in range(50)}
+    patch(cluster, node("changed"), {"metadata": {"labels": labels}})
+    patch(cluster, pod("changed"), {"spec": {"schedulingGates": None}})
+    for kind in ("node", "pod", "namespace"):
+        bridge.wait_to_say(f"can't get every {kind} into")
+
+    def offers(topic):
+        named = (e for e in deployment.sent(topic) if isinstance(e, NodeEvent | PodEvent))
+        return Counter(each.name for each in named)
+
+    eventually(lambda: min(offers(t)["changed"] for t in (Topic.NODES, Topic.PODS)) > 2)
     assert not bound(cluster)
     deployment.set_policy(events=quick)
-    eventually(lambda: bound(cluster) == {"late": "late"})
-    sent = [*deployment.sent(Topic.NODES), *deployment.sent(Topic.PODS)]
-    assert sum(isinstance(e, NodeEvent | PodEvent) and e.name == "known" for e in sent) == 2
+    eventually(lambda: bound(cluster) == {"late": "late", "changed": "changed"})
+    eventually(lambda: "main/late" in deployment.ledger.namespaces)
+    assert offers(Topic.NODES)["known"] == offers(Topic.PODS)["known"] == 1

@@ -6,7 +6,8 @@ import signal
 import time
 from collections import Counter
 
-from fairtide.model.events import Mode, ObjectKind
+from fairtide.log.topics import Topic
+from fairtide.model.events import Mode, NodeEvent, ObjectKind, PodEvent
 from fairtide.model.rows import PodState
 from support.kube import (
     audit,
@@ -120,6 +121,26 @@ def test_through_twenty_kills_and_a_restart_of_the_api_server(deployment, cluste
     eventually(lambda: load.retire(1) or not load.waiting(), timeout_s=300)
     eventually(lambda: load.retire(0) or (deployment.mirrors(cluster) and not owed(deployment)))
     assert load.evictions >= KILLS // 5
+
+
+def test_what_vanished_while_a_watch_was_down_is_found_by_listing_again(deployment, cluster):
+    cluster.create(node("stays"), node("goes"), pod("stays", nodeName="stays"))
+    cluster.create(pod("goes", 3, nodeName="stays"))
+    bridge = deployment.bridge(cluster.bridge_config).wait_to_work()
+    bridge.process.send_signal(signal.SIGSTOP)
+    cluster.api.kill()
+    cluster.start()
+    remove(cluster, "goes")
+    cluster.request("DELETE", "/api/v1/nodes/goes")
+    cluster.create(pod("comes", 3, priorityClassName="urgent"))
+    bridge.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "comes" in bound(cluster) and deployment.mirrors(cluster))
+    assert bound(cluster) == {"stays": "stays", "comes": "stays"}
+    assert deployment.decisions("goes") == deployment.decisions("stays") == []
+    assert bridge.said.count("listing") == 1  # so no new epoch swept them away
+    sent = [*deployment.sent(Topic.NODES), *deployment.sent(Topic.PODS)]
+    states = [(e.name, e.deleted) for e in sent if isinstance(e, NodeEvent | PodEvent)]
+    assert (states.count(("goes", True)), states.count(("stays", False))) == (2, 2)
 
 
 def test_a_restarted_bridge_does_what_is_still_owed_and_nothing_else(deployment, cluster):

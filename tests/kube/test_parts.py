@@ -3,11 +3,13 @@
 import asyncio
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from fairtide.formats.metadata import Origin
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
@@ -15,6 +17,7 @@ from fairtide.kube.permissions import check_access
 from fairtide.kube.resender import Resender
 from fairtide.kube.work import WorkQueue
 from fairtide.model.errors import FairtideError
+from fairtide.model.events import NodeEvent, ObjectKind
 from support.kube import foreign_pod
 
 
@@ -63,6 +66,28 @@ def test_work_outlasts_throttling_errors_and_a_rotated_token(tmp_path):
 
     asyncio.run(scenario())
     assert times[1] - times[0] >= 1  # as the server asked
+
+
+def test_a_start_waits_for_a_busy_server_and_still_names_what_is_missing(tmp_path):
+    refusals = {"/api": [503, 429], "/api/v1/pods": [429, 403]}
+
+    async def serve(request):
+        if request.path.startswith("/apis"):
+            return web.Response(status=404)
+        statuses = refusals.get(request.path)
+        status = statuses.pop(0) if statuses else 200
+        return web.json_response({}, status=status, headers={"Retry-After": "0"})
+
+    async def scenario():
+        async with RawTestServer(serve, host="127.0.0.1") as server:
+            api = await connect(server, tmp_path, read_only=True)
+            try:
+                await check_access(api, node_selector="", polls_metrics=False)
+            finally:
+                await api.close()
+
+    with pytest.raises(FairtideError, match=r"lacks permission to list pods$"):
+        asyncio.run(scenario())
 
 
 def test_a_read_only_client_sends_no_write(tmp_path):
@@ -135,12 +160,18 @@ def test_a_password_in_a_url_is_never_shown(server, proxy, cause, tmp_path):
     assert "hush" not in str(said.value)
 
 
-def test_rejected_objects_are_sent_again_in_turns():
-    sent, lacking = [], [str(number) for number in range(600)]
-    resender = Resender("pod", sent.append)
-    resender.review(["on its way", *lacking])
-    assert not sent
-    resender.review([*lacking, "new"])
-    assert sent == lacking[:500]
-    resender.review(lacking)
-    assert sent[500:] == lacking[500:] + lacking[:400]
+def test_rejected_objects_are_sent_again_in_turns_and_as_they_are_now():
+    def state(name, **more):
+        return NodeEvent(**{"time_ms": 1, "cluster": "c", "epoch": 2, "name": name} | more)
+
+    sent, names = [], [str(number) for number in range(600)]
+    resender = Resender(SimpleNamespace(send=sent.append), Origin(cluster="c", epoch=2))
+    present = {name: state(name, cordoned=True) for name in ("earlier", "elsewhere", *names)}
+    resender.follow(ObjectKind.NODE, present)
+    resender.note([state("earlier", epoch=1), state("elsewhere", cluster="d")])
+    resender.note(state(name, version=7) for name in (*names, "gone"))
+    resender.send_some()
+    assert sent == [state(name, version=7, cordoned=True) for name in names[:500]]
+    resender.note(sent)
+    resender.send_some()
+    assert [each.name for each in sent[500:]] == names[500:] + names[:399]

@@ -5,28 +5,19 @@ import gc
 import logging
 import re
 import signal
-import time
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
-from fairtide.cli.connection import (
-    BrokersOption,
-    KafkaConfigOption,
-    PoolOption,
-    PrefixOption,
-    open_kafka,
-    parse_address,
-)
+from fairtide.cli.connection import KafkaOptions, parse_address
+from fairtide.cli.serving import ProbesOption, log_to_stderr
 from fairtide.kube.adoption import Adoption
-from fairtide.kube.metrics import BridgeMetrics
 from fairtide.kube.settings import Settings
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.policy import queue_name_problem
 from fairtide.processors.probes import serve_probes
@@ -41,6 +32,7 @@ def bridge(
     cluster: Annotated[
         str, typer.Option(metavar="NAME", help="The cluster's name, unique in the pool.")
     ],
+    where: KafkaOptions,
     kubeconfig: Annotated[
         Path | None,
         typer.Option(
@@ -51,8 +43,6 @@ def bridge(
     context: Annotated[
         str | None, typer.Option(metavar="NAME", help="A context other than the current one.")
     ] = None,
-    brokers: BrokersOption = None,
-    pool: PoolOption = None,
     node_selector: Annotated[
         str, typer.Option(metavar="SELECTOR", help="Use only these nodes, as with kubectl -l.")
     ] = "",
@@ -90,15 +80,7 @@ def bridge(
             help="Dry run: the queue of pods without that label. By default, their namespace.",
         ),
     ] = None,
-    http: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            help="Serve /metrics, /healthz and /readyz. A port alone means loopback.",
-        ),
-    ] = None,
-    prefix: PrefixOption = DEFAULT_PREFIX,
-    kafka_config: KafkaConfigOption = None,
+    http: ProbesOption = None,
 ) -> None:
     """Connect a Kubernetes cluster to a pool until stopped.
 
@@ -106,9 +88,10 @@ def bridge(
     """
     if not _CLUSTER_NAME.fullmatch(cluster):
         raise InputError(f"--cluster: {cluster!r} must be 1 to 63 letters, digits, '.', '_' or '-'")
-    if not brokers or not pool:
+    if not where.brokers or not where.pool:
         raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
-    KafkaSettings.load(brokers, pool, prefix, kafka_config)  # its mistakes show before any request
+    # Its mistakes show before any request.
+    KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     adoption = _adoption(adopt_namespace, adopt_label, queue_label, namespace_queue)
     if not dry_run and adoption != Adoption():
         raise InputError("only a dry run adopts pods or maps them to queues: add --dry-run")
@@ -128,14 +111,10 @@ def bridge(
     _prepare_process()
     from fairtide.kube.bridge import Bridge
 
-    metrics = BridgeMetrics(pool, cluster)
-    service = Bridge(settings, lambda: open_kafka(brokers, pool, prefix, kafka_config), metrics)
+    service = Bridge(settings, where.pool, where.open)
     with ExitStack() as stack:
         if address:
-            # It answers the probes just as a scheduler's service does.
-            probes = serve_probes(*address, [cast(Any, service)])
-            port = stack.enter_context(probes)
-            logger.info("serving /metrics, /healthz and /readyz on %s:%d", address[0], port)
+            stack.enter_context(serve_probes(*address, [service]))
         asyncio.run(_until_signal(service.run()))
     logger.info("stopped")
 
@@ -171,10 +150,7 @@ def _adoption(
 
 
 def _prepare_process() -> None:
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        level="INFO", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
+    log_to_stderr()
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # its errors are raised too
     # Imports and lists make many lasting objects, and looking among them for cycles finds none.
     gc.set_threshold(50_000)

@@ -1,9 +1,7 @@
 """`fairtide run`."""
 
-import logging
 import math
 import signal
-import time
 from contextlib import ExitStack, closing
 from threading import Event
 from typing import Annotated
@@ -16,6 +14,7 @@ from fairtide.cli.connection import (
     PrefixOption,
     parse_address,
 )
+from fairtide.cli.serving import ProbesOption, log_to_stderr
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX, check_pool
@@ -35,13 +34,7 @@ def run(
         list[str] | None,
         typer.Option(metavar="NAME", help="A pool. For several, repeat it or use commas."),
     ] = None,
-    http: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            help="Serve /metrics, /healthz and /readyz. A port alone means loopback.",
-        ),
-    ] = None,
+    http: ProbesOption = None,
     cycle_buckets: Annotated[
         str | None,
         typer.Option(metavar="SECONDS,...", help="Bounds of the histograms of round times."),
@@ -55,10 +48,7 @@ def run(
         raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
     address = parse_address("--http", http) if http else None
     buckets_s = _parse_buckets(cycle_buckets) if cycle_buckets else CYCLE_BUCKETS_S
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        level="INFO", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
+    log_to_stderr()
     with ExitStack() as stack:
         services, load = [], Load()
         for name in names:
@@ -67,8 +57,7 @@ def run(
             services.append(Service(log, Election(settings, load), buckets_s))
         stop = _stop_on_signal()
         if address:
-            port = stack.enter_context(serve_probes(*address, services))
-            logger.info("serving /metrics, /healthz and /readyz on %s:%d", address[0], port)
+            stack.enter_context(serve_probes(*address, services))
         serve(services, stop)
     logger.info("stopped")
 

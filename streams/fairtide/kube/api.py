@@ -41,9 +41,14 @@ class ApiError(FairtideError):
         return "DisruptionBudget" in self.causes or "more than one PodDisruptionBudget" in str(self)
 
     @property
+    def busy(self) -> bool:
+        """Whether the server is there, but overloaded or starting."""
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
+
+    @property
     def transient(self) -> bool:
         """Whether the same request may succeed later."""
-        return (self.status in (0, 401, 408, 429) or self.status >= 500) and not self.by_budget
+        return (self.busy or self.status in (0, 401, 408)) and not self.by_budget
 
 
 def refusal(status: int, body: Any) -> ApiError:

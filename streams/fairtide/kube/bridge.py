@@ -25,7 +25,7 @@ from fairtide.kube.permissions import check_access
 from fairtide.kube.settings import Settings
 from fairtide.kube.term import CLAIM, TICK_SECONDS, Superseded, Term, heartbeat_seconds
 from fairtide.kube.watch import Rewound
-from fairtide.kube.work import logger
+from fairtide.kube.work import logger, patiently
 from fairtide.log.contract import Log
 from fairtide.model.errors import FairtideError, InputError
 
@@ -38,12 +38,11 @@ _DRY_RUN, _REAL = "dry-run", "bridge"  # how the events' source begins
 class Bridge:
     """`open_log` is called twice, since reading and writing each have a thread."""
 
-    def __init__(
-        self, settings: Settings, open_log: Callable[[], Log], metrics: BridgeMetrics
-    ) -> None:
+    def __init__(self, settings: Settings, pool: str, open_log: Callable[[], Log]) -> None:
         self._settings = settings
         self._open_log = open_log
-        self.metrics = metrics
+        self._metrics = metrics = BridgeMetrics(pool, settings.cluster)
+        self.registry = metrics.registry
         self._term: Term | None = None
         self._standing_by = False
         self._epoch = 0
@@ -78,11 +77,11 @@ class Bridge:
                 node_selector=settings.node_selector,
                 polls_metrics=bool(settings.metrics_interval_s),
             )
-            self._source = await self._identify()
+            self._source = await patiently(self._identify)
             self._outlet = Outlet(self._open_log())
             stack.callback(self._outlet.close)
-            self.metrics.unsent.set_function(lambda: self._outlet.backlog)
-            self._board = Board(settings.cluster, self._source, self._outlet, self.metrics.count)
+            self._metrics.unsent.set_function(lambda: self._outlet.backlog)
+            self._board = Board(settings.cluster, self._source, self._outlet, self._metrics.count)
             await self._serve()
 
     def _tick(self) -> None:
@@ -124,7 +123,7 @@ class Bridge:
         before = self._board.standing
         changed = self._board.take(update)
         if self._term:
-            self._term.ledger_changed(changed, before)
+            self._term.ledger_changed(changed, before, update.rejected)
 
     async def _work(self) -> None:
         while not self._board.standing.current:

@@ -15,6 +15,7 @@ from fairtide.kube.advertiser import is_marked
 from fairtide.kube.api import Api
 from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.pods import PodTable
+from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import EventTable, ReferenceTable
@@ -55,6 +56,9 @@ class Mirror:
         self.pods = PodTable(
             origin, outlet, self._references, settings.adoption, listener.pod_changed
         )
+        self.resender = Resender(outlet, origin)
+        self.resender.follow(ObjectKind.NODE, self.nodes.events)
+        self.resender.follow(ObjectKind.POD, self.pods.events)
 
     @property
     def healthy(self) -> bool:
@@ -76,7 +80,7 @@ class Mirror:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
             # The namespaces' marker claims the cluster for this epoch, before anything else of it.
-            namespaces = self._events("namespace", namespace_event)
+            namespaces = self._events(ObjectKind.NAMESPACE, namespace_event)
             await self._sync(ObjectKind.NAMESPACE, {resources.NAMESPACES: namespaces})
             # With nodes of this epoch and pods of the last, the cluster takes no work. So no pod
             # is placed, or preempts, on half a list.
@@ -91,10 +95,12 @@ class Mirror:
 
     async def _sync_the_rest(self) -> None:
         groups: dict[Resource, Table] = {
-            each: self._events("PodGroup", group_event, self._referred("PodGroup").follow)
+            each: self._events(ObjectKind.GROUP, group_event, self._referred("PodGroup").follow)
             for each in resources.POD_GROUPS
         }
-        topologies = self._events("topology", topology_event, self._listener.topology_changed)
+        topologies = self._events(
+            ObjectKind.TOPOLOGY, topology_event, self._listener.topology_changed
+        )
         volumes: dict[Resource, Table] = {
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
@@ -134,11 +140,13 @@ class Mirror:
 
     def _events(
         self,
-        kind: str,
+        kind: ObjectKind,
         read: Callable[[Object, Origin, int], NamedEvent],
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> Table:
-        return EventTable(kind, self._outlet, lambda raw: read(raw, self._origin, 0), changed)
+        table = EventTable(kind, self._outlet, lambda raw: read(raw, self._origin, 0), changed)
+        self.resender.follow(kind, table.events)
+        return table
 
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)

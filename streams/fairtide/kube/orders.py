@@ -5,11 +5,13 @@ no memory of its own, and a decision that has been carried out or overtaken is n
 """
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from fairtide.kube.resender import rejected_states
+from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
 from fairtide.ledger import Ledger
 from fairtide.ledger.pods import Pod
@@ -20,6 +22,7 @@ from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Figure, Kind
 from fairtide.model.events import ObjectKind, SyncEvent
 from fairtide.model.policy import Policy
+from fairtide.model.rounds import Reject
 from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState, QueueRow, Row, ShareRow
 from fairtide.processors.replica import Replica
 
@@ -54,7 +57,6 @@ class Standing:
     markers: dict[ObjectKind, SyncEvent] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)  # by node name
     verdicts: dict[str, LineRow] = field(default_factory=dict)  # by line
-    node_ids: frozenset[str] = frozenset()  # of the whole pool
     current: bool = False  # false while Kafka can't be read
 
 
@@ -63,6 +65,7 @@ class Update(NamedTuple):
 
     orders: dict[str, Order | None]
     standing: Standing
+    rejected: Sequence[StateEvent] = ()  # of the whole pool
 
 
 class OrderReader:
@@ -77,6 +80,7 @@ class OrderReader:
         self._victims: dict[str, Decision | None] = {}  # by pod id
         self._earlier: dict[int, dict[str, Decision]] = {}  # preemptions, by round and pod id
         self._verdicts: dict[str, LineRow] = {}
+        self._rejects: list[Reject] = []
         self._standing = Standing()
 
     def run(self, stop: threading.Event) -> None:
@@ -100,16 +104,17 @@ class OrderReader:
             if stop.is_set():
                 return
         ledger, cluster = replica.state.ledger, self._cluster
+        rejected = list(rejected_states(self._log, replica.reader.codec, self._rejects))
         orders = self._orders(ledger)
+        self._rejects.clear()
         self._standing = Standing(
             ledger.policy,
             {kind: sync for (at, kind), sync in ledger.versions.syncs.items() if at == cluster},
             {each.node: each for each in ledger.nodes.figures.values() if each.cluster == cluster},
             dict(self._verdicts),
-            frozenset(ledger.objects[ObjectKind.NODE]),
             current=True,
         )
-        self._deliver(Update(orders, self._standing))
+        self._deliver(Update(orders, self._standing, rejected))
 
     def _note(self, whole: WholeRound) -> None:
         if whole.record.refresh:
@@ -122,6 +127,8 @@ class OrderReader:
                 self._verdicts[row.id] = row
                 if row.deleted:
                     del self._verdicts[row.id]
+        if self._touched is not None:  # until then, this bridge has sent nothing
+            self._rejects += whole.rejects()
         if whole.record.report.pods_preempted:
             self._victims.update(self._preemptions(whole))
 

@@ -11,6 +11,7 @@ import msgspec
 
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.resources import NODE_METRICS, POD_METRICS, WATCHED, Resource
+from fairtide.kube.work import patiently
 from fairtide.model.errors import FairtideError, InputError
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -27,12 +28,16 @@ _TO_ACT = (
 async def check_access(api: Api, *, node_selector: str, polls_metrics: bool) -> None:
     """Raises one line that names every missing permission, or why the server can't be used."""
     server, origin = api.credentials.server, api.credentials.origin
-    try:
+
+    async def check() -> None:
         await api.get("/api")
         missing = await _missing(api, polls_metrics)
         if missing:
             raise InputError(f"{origin} lacks permission to {', '.join(missing)}")
         await api.get("/api/v1/nodes", {"limit": "1", "labelSelector": node_selector})
+
+    try:
+        await patiently(check)
     except ApiError as error:
         if error.status == HTTPStatus.BAD_REQUEST and node_selector:
             raise InputError(f"--node-selector: {error}") from None
@@ -78,6 +83,8 @@ async def _reading(api: Api, resource: Resource, verbs: tuple[str, ...]) -> list
                 async with api.watch(path, {"fieldSelector": "metadata.name=-"}):
                     pass
         except ApiError as error:
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                raise
             if error.status == HTTPStatus.FORBIDDEN:
                 missing.append(f"{verb} {resource}")
     return missing

@@ -10,7 +10,6 @@ from fairtide.formats.pods import SCHEDULER_NAME, pod_event
 from fairtide.formats.references import References
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.outlet import Outlet
-from fairtide.kube.resources import pod_path
 from fairtide.kube.tables import send_state
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
@@ -61,7 +60,7 @@ class OwnPod(NamedTuple):
 
     @property
     def path(self) -> str:
-        return pod_path(self.namespace, self.name)
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
 
     @property
     def preconditions(self) -> Object:
@@ -88,7 +87,6 @@ class PodTable:
     ) -> None:
         self.events: dict[str, PodEvent] = {}
         self.own: dict[str, OwnPod] = {}
-        self.unbound: dict[str, int] = {}  # the version of each own pod that wants a node
         self._origin = origin
         self._outlet = outlet
         self._references = references
@@ -119,10 +117,7 @@ class PodTable:
             send_state(self._outlet, event, version)
         if own:
             self._forget_names(uid)
-            if bound or ended:
-                self.unbound.pop(uid, None)
-            else:
-                self.unbound[uid] = version
+            if not (bound or ended):
                 self._note_names(raw, event, version)
             self.own[uid] = OwnPod.of(raw)
             self._changed(uid)
@@ -132,10 +127,6 @@ class PodTable:
             send_state(self._outlet, replace(event, deleted=True), version)
             self._forget_names(key)
             self.own.pop(key, None)
-            self.unbound.pop(key, None)
-
-    def send_again(self, uid: str) -> None:
-        send_state(self._outlet, self.events[uid], self.unbound[uid])
 
     def read_again(self, name: str) -> None:
         """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""

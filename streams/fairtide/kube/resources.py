@@ -46,7 +46,3 @@ NODE_METRICS = Resource("nodes", "metrics.k8s.io")
 POD_METRICS = Resource("pods", "metrics.k8s.io")
 
 WATCHED = (NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, *POD_GROUPS, TOPOLOGIES, KOORDINATOR_METRICS)
-
-
-def pod_path(namespace: str, name: str) -> str:
-    return f"/api/v1/namespaces/{namespace}/pods/{name}"

@@ -12,6 +12,7 @@ from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
 from fairtide.model.events import NamedEvent, PodEvent
 
+StateEvent = NamedEvent | PodEvent
 _EventT = TypeVar("_EventT", bound=NamedEvent)
 
 
@@ -21,7 +22,7 @@ def name_key(raw: Object) -> str:
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
 
 
-def send_state(outlet: Outlet, event: NamedEvent | PodEvent, version: int) -> None:
+def send_state(outlet: Outlet, event: StateEvent, version: int) -> None:
     """Events are kept with no version or time, so that only what scheduling reads can differ."""
     outlet.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
 
@@ -37,7 +38,6 @@ class EventTable(Generic[_EventT]):
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> None:
         self.events: dict[str, _EventT] = {}
-        self._versions: dict[str, int] = {}
         self._kind = kind
         self._outlet = outlet
         self._read = read
@@ -61,18 +61,14 @@ class EventTable(Generic[_EventT]):
             return
         event = replace(event, version=0)
         if event != self.events.get(key):
-            self.events[key], self._versions[key] = event, version
+            self.events[key] = event
             send_state(self._outlet, event, version)
         self._changed(key, raw)
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
             send_state(self._outlet, replace(event, deleted=True), version)
-            del self._versions[key]
             self._changed(key, None)
-
-    def send_again(self, key: str) -> None:
-        send_state(self._outlet, self.events[key], self._versions[key])
 
 
 class ReferenceTable:

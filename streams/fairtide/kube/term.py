@@ -11,11 +11,11 @@ from fairtide.kube.hands import Hands, IdleHands
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.orders import Standing
 from fairtide.kube.outlet import Outlet
-from fairtide.kube.resender import Resender
 from fairtide.kube.settings import Settings
+from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import logger
 from fairtide.ledger.versions import version_of
-from fairtide.model.events import ObjectKind, SyncEvent, object_id
+from fairtide.model.events import ObjectKind, SyncEvent
 
 CLAIM = ObjectKind.NAMESPACE  # the marker by which a bridge holds its cluster
 TICK_SECONDS = 0.1
@@ -51,10 +51,6 @@ class Term:
             IdleHands(board) if settings.dry_run else Hands(api, board, self._mirror, self.gate)
         )
         self._awaited: list[SyncEvent] = []  # the first markers since the watches became healthy
-        self._reviewed: list[SyncEvent] = []  # the first markers since the resenders' last review
-        self._cluster = origin.cluster
-        self._node_resender = Resender("node", self._mirror.nodes.send_again)
-        self._pod_resender = Resender("pod", self._mirror.pods.send_again)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -62,7 +58,10 @@ class Term:
             tasks.create_task(self._hands.run())
             await self._beat()
 
-    def ledger_changed(self, uids: Iterable[str], before: Standing) -> None:
+    def ledger_changed(
+        self, uids: Iterable[str], before: Standing, rejected: Iterable[StateEvent]
+    ) -> None:
+        self._mirror.resender.note(rejected)
         self._review_gate()
         self._hands.see_standing(before)
         for uid in uids:
@@ -89,14 +88,11 @@ class Term:
     def _review_gate(self) -> None:
         standing = self._board.standing
         sure = standing.current and bool(self._awaited) and not self._is_superseded()
-        sure = sure and self._has_folded(self._awaited)
+        sure = sure and all(_covers(standing.markers.get(own.kind), own) for own in self._awaited)
         if sure and not self.gate.is_set():
             counts = len(self._mirror.nodes.events), len(self._mirror.pods.events)
             logger.info("in step with the cluster and the ledger: %d nodes, %d pods", *counts)
         (self.gate.set if sure else self.gate.clear)()
-
-    def _has_folded(self, markers: list[SyncEvent]) -> bool:
-        return all(_covers(self._board.standing.markers.get(own.kind), own) for own in markers)
 
     def _is_superseded(self) -> bool:
         own, latest = self._mirror.markers.get(CLAIM), self._board.standing.markers.get(CLAIM)
@@ -109,18 +105,9 @@ class Term:
             if time.monotonic() - beaten_at >= heartbeat_seconds(self._board.standing):
                 beaten_at = time.monotonic()
                 self._mirror.renew((CLAIM, *_VOUCHED) if self._mirror.healthy else (CLAIM,))
-                if self.gate.is_set() and self._has_folded(self._reviewed):
-                    self._resend_rejected()
+                if self.gate.is_set():
+                    self._mirror.resender.send_some()
         raise Superseded
-
-    def _resend_rejected(self) -> None:
-        """What the ledger lacks, though it has folded a later marker, it has rejected."""
-        mirror, orders, held = self._mirror, self._board.orders, self._board.standing.node_ids
-        self._reviewed = [mirror.markers[kind] for kind in _VOUCHED]
-        self._node_resender.review(
-            name for name in mirror.nodes.events if object_id(self._cluster, name) not in held
-        )
-        self._pod_resender.review(uid for uid in mirror.pods.unbound if uid not in orders)
 
 
 def _covers(folded: SyncEvent | None, sent: SyncEvent) -> bool:

@@ -1,4 +1,4 @@
-"""A queue of things to look at again, with back-off."""
+"""Trying again, with back-off: one request, or a queue of things to look at."""
 
 import asyncio
 import logging
@@ -15,6 +15,7 @@ _FIRST_BACKOFF_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 10.0
 _WARNING_INTERVAL_SECONDS = 10.0
 
+_T = TypeVar("_T")
 _KeyT = TypeVar("_KeyT", bound=Hashable)
 
 
@@ -35,6 +36,20 @@ class Complaint:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _WARNING_INTERVAL_SECONDS
             logger.warning("can't %s: %s", self._doing, cause)
+
+
+async def patiently(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    """Try again for as long as the server is busy."""
+    complain, failures = Complaint("use the API server"), 0
+    while True:
+        try:
+            return await attempt()
+        except ApiError as error:
+            if not error.busy:
+                raise
+            complain(f"{error}; trying again")
+        await asyncio.sleep(backoff_seconds(failures))
+        failures += 1
 
 
 class WorkQueue(Generic[_KeyT]):

@@ -1,37 +1,53 @@
 """`/healthz`, `/readyz` and `/metrics` over HTTP."""
 
+import logging
 import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from typing import Protocol
 
-from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
 
 from fairtide.model.errors import InputError
-from fairtide.processors.service import Service
+
+logger = logging.getLogger("fairtide")
+
+
+class Probed(Protocol):
+    """A pool's scheduler or a bridge. It is asked from the server's threads."""
+
+    registry: CollectorRegistry
+
+    @property
+    def healthy(self) -> bool:
+        """False if only a restart would help."""
+
+    @property
+    def ready(self) -> bool:
+        """Whether it works, or could take over."""
 
 
 class _AllPools:
     """The pools' metrics together, since a page may name each family only once."""
 
-    def __init__(self, services: Sequence[Service]) -> None:
+    def __init__(self, services: Sequence[Probed]) -> None:
         self._services = services
 
     def collect(self) -> Iterable[Metric]:
         families: dict[str, Metric] = {}
         for service in self._services:
-            for each in service.metrics.registry.collect():
+            for each in service.registry.collect():
                 empty = Metric(each.name, each.documentation, each.type, each.unit)
                 families.setdefault(each.name, empty).samples += each.samples
         return families.values()
 
 
 @contextmanager
-def serve_probes(host: str, port: int, services: Sequence[Service]) -> Iterator[int]:
-    """Serve in the background, and yield the port."""
-
+def serve_probes(host: str, port: int, services: Sequence[Probed]) -> Iterator[None]:
+    """Serve in the background."""
     registry = _AllPools(services)
 
     class Handler(BaseHTTPRequestHandler):
@@ -71,7 +87,8 @@ def serve_probes(host: str, port: int, services: Sequence[Service]) -> Iterator[
         raise InputError(f"can't serve HTTP on {host}:{port}: {error.strerror}") from None
     with server:
         Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        logger.info("serving /metrics, /healthz and /readyz on %s:%d", host, server.server_port)
         try:
-            yield server.server_port
+            yield
         finally:
             server.shutdown()

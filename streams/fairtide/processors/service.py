@@ -41,6 +41,7 @@ class Service:
         self, log: Log, election: Election, cycle_buckets_s: Sequence[float] = CYCLE_BUCKETS_S
     ) -> None:
         self.metrics = Metrics(log, cycle_buckets_s)
+        self.registry = self.metrics.registry
         self._log = log
         self._election = election
         self._had_outage = False
