@@ -1,7 +1,6 @@
 """`fairtide views`."""
 
 import logging
-import time
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 
 from fairtide.cli.asking import AllowHostOption, RedisOption
 from fairtide.cli.connection import KafkaOptions, parse_address
+from fairtide.cli.serving import log_to_stderr
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.model.errors import FairtideError, InputError
 
@@ -36,7 +36,7 @@ def views(
     from fairtide.views.store import Store
 
     store = Store(redis, where.pool, where.prefix)
-    _log_to_stderr()
+    _start_logging()
     with ExitStack() as stack:
         if address:
             _serve_http(stack, address, allow_host or [], redis, settings)
@@ -60,11 +60,8 @@ def _serve_http(
     logging.getLogger("fairtide").info("serving on %s:%d", address[0], port)
 
 
-def _log_to_stderr() -> None:
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        level="ERROR", format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
+def _start_logging() -> None:
+    log_to_stderr("ERROR")
     logging.getLogger("fairtide").setLevel("INFO")
     logging.getLogger("fairtide.processors.faust_worker").setLevel("ERROR")  # Faust's own lines
     logging.getLogger("faust.tables.recovery").setLevel("WARNING")  # its errors are no higher
