@@ -129,6 +129,51 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/* A Deployment up to its pod's spec. With "single", two pods never run at once. */}}
+{{- define "fairtide.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fairtide.metadata" . | nindent 2 }}
+spec:
+  {{- if .single }}
+  replicas: 1
+  strategy: {type: Recreate}
+  {{- else }}
+  replicas: {{ .values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" . | nindent 6 }}
+  template:
+    metadata:
+      {{- include "fairtide.podMetadata" . | nindent 6 }}
+{{- end }}
+
+{{- define "fairtide.serviceMonitor" -}}
+{{- $monitor := .root.Values.serviceMonitor -}}
+{{- if $monitor.enabled -}}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "fairtide.metadata" . | nindent 2 }}
+    {{- with $monitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" . | nindent 6 }}
+  endpoints:
+    - port: http
+      path: /metrics
+      interval: {{ $monitor.interval }}
+{{- end }}
+{{- end }}
+
 {{- define "fairtide.service" -}}
 apiVersion: v1
 kind: Service

@@ -70,20 +70,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "fairtide.metadata" $bridge | nindent 2 }}
-spec:
-  replicas: {{ $values.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $bridge | nindent 6 }}
-  template:
-    metadata:
-      {{- include "fairtide.podMetadata" $bridge | nindent 6 }}
+{{ include "fairtide.deployment" $bridge }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "fairtide.pod" $bridge | nindent 6 }}
@@ -115,22 +102,5 @@ spec:
           {{- include "fairtide.container" $bridge | nindent 10 }}
 ---
 {{ include "fairtide.service" $bridge }}
-{{- if .Values.serviceMonitor.enabled }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  {{- include "fairtide.metadata" $bridge | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-spec:
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $bridge | nindent 6 }}
-  endpoints:
-    - port: http
-      path: /metrics
-      interval: {{ .Values.serviceMonitor.interval }}
-{{- end }}
+{{ include "fairtide.serviceMonitor" $bridge }}
 {{- end }}

@@ -1,18 +1,5 @@
 {{- $scheduler := dict "root" $ "name" "scheduler" "values" .Values.scheduler -}}
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
-spec:
-  replicas: {{ .Values.scheduler.replicas }}
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $scheduler | nindent 6 }}
-  template:
-    metadata:
-      {{- include "fairtide.podMetadata" $scheduler | nindent 6 }}
+{{ include "fairtide.deployment" $scheduler }}
     spec:
       automountServiceAccountToken: false
       topologySpreadConstraints:
@@ -46,21 +33,4 @@ spec:
     matchLabels:
       {{- include "fairtide.selector" $scheduler | nindent 6 }}
 {{- end }}
-{{- if .Values.serviceMonitor.enabled }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-spec:
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $scheduler | nindent 6 }}
-  endpoints:
-    - port: http
-      path: /metrics
-      interval: {{ .Values.serviceMonitor.interval }}
-{{- end }}
+{{ include "fairtide.serviceMonitor" $scheduler }}

@@ -7,20 +7,8 @@
 {{- if $redis.urlSecret.name -}}
 {{- $url = dict "name" "FAIRTIDE_REDIS" "valueFrom" (dict "secretKeyRef" $redis.urlSecret) -}}
 {{- end -}}
-{{- $views := dict "root" $ "name" "views" "values" .Values.views "env" (list $url) -}}
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "fairtide.metadata" $views | nindent 2 }}
-spec:
-  replicas: 1
-  strategy: {type: Recreate}
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $views | nindent 6 }}
-  template:
-    metadata:
-      {{- include "fairtide.podMetadata" $views | nindent 6 }}
+{{- $views := dict "root" $ "name" "views" "values" .Values.views "env" (list $url) "single" true -}}
+{{ include "fairtide.deployment" $views }}
     spec:
       automountServiceAccountToken: false
       {{- include "fairtide.pod" $views | nindent 6 }}
