@@ -1,6 +1,9 @@
 """One bridge under the chart's role, on a real API server and real Kafka."""
 
+import json
 from collections import Counter
+from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -69,9 +72,21 @@ def budget(cluster, app, *, allowed):
     patch(cluster, made, {"status": status}, "/status")
 
 
+def event_writes(cluster):
+    """When each request for an Event reached the server."""
+    entries = map(json.loads, cluster.api.audit_log.read_text().split("\n")[:-1])
+    return [
+        datetime.fromisoformat(each["requestReceivedTimestamp"])
+        for each in entries
+        if (each["stage"], each["verb"]) == ("RequestReceived", "create")
+        and each["requestURI"].startswith("/apis/events.k8s.io/")
+    ]
+
+
 def test_three_queues_are_bound_in_their_fair_shares(live, cluster):
     live.set_policy(queues={"a": {"weight": 1}, "b": {"weight": 2}, "c": {"weight": 3}})
     live.control(Mode.PAUSED)
+    earlier = len(event_writes(cluster))
     cluster.create(*(node(f"n{index}") for index in range(3)))
     cluster.create(*(pod(f"{queue}-{index}", queue=queue) for queue in "abc" for index in range(8)))
     eventually(lambda: live.mirrors(cluster))
@@ -82,6 +97,9 @@ def test_three_queues_are_bound_in_their_fair_shares(live, cluster):
     assert Counter(placed.values()) == {"n0": 4, "n1": 4, "n2": 4}
     note = eventually(lambda: events(cluster, "c-0").get("Scheduled"))
     assert note == f"Assigned default/c-0 to {placed['c-0']}, in queue c"
+    eventually(lambda: len(event_writes(cluster)) >= earlier + 12)
+    gaps = (b - a for a, b in pairwise(event_writes(cluster)[earlier:]))
+    assert min(gaps) >= timedelta(seconds=1 / 25)
 
 
 def test_a_gang_binds_whole_or_not_at_all(live, cluster):
@@ -228,6 +246,7 @@ def test_without_koordinator_usage_comes_from_the_metrics_api(live, cluster):
     total = {"usage": {"cpu": "2", "memory": "3Gi"}, "timestamp": timestamp()}
     cluster.create(
         thing("metrics.k8s.io/v1beta1", "PodMetrics", "server", "default", containers=containers),
+        thing("metrics.k8s.io/v1beta1", "PodMetrics", "starting", "default", containers=None),
         thing("metrics.k8s.io/v1beta1", "NodeMetrics", "plain", **total),
     )
     eventually(lambda: advertised(cluster, "plain") == "4k")

@@ -70,9 +70,9 @@ class _Smoother:
         return smoothed
 
 
-def _sample(parts: list[Object]) -> tuple[int, int]:
+def _sample(parts: list[Object] | None) -> tuple[int, int]:
     cpu, memory = (
-        sum(parse_amount(name, part["usage"].get(name, "0")) for part in parts)
+        sum(parse_amount(name, part["usage"].get(name, "0")) for part in parts or ())
         for name in (CPU, MEMORY)
     )
     return cpu, memory
