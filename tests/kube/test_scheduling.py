@@ -336,6 +336,26 @@ def test_kafka_gets_only_what_scheduling_needs(live, cluster):
     assert not [t for t in Topic for record in live.log.read(t) if b"hush" in record.value.lower()]
 
 
+def test_pods_on_other_nodes_are_sent_only_once_their_node_is_fairtides(live, cluster):
+    start = live.log.span(Topic.PODS).end
+
+    def sent():
+        return [each.name for each in live.sent(Topic.PODS, start) if isinstance(each, PodEvent)]
+
+    theirs = node("theirs", labels={"owner": "others"})
+    cluster.create(theirs, *(foreign_pod(n, 2, nodeName="theirs") for n in ("tenant", "brief")))
+    set_phase(cluster, "tenant", "Running")
+    remove(cluster, "brief")
+    cluster.create(pod("too-wide", 3))
+    assert "never-fits" in waits(cluster, "too-wide", "Unschedulable")
+    assert sent() == ["too-wide"]
+    patch(cluster, theirs, {"metadata": {"labels": {"owner": "fairtide"}}})
+    eventually(lambda: "no-node-fits" in condition(cluster, "too-wide")["message"])
+    assert (sent(), live.decisions("too-wide")) == (["too-wide", "tenant"], [])
+    remove(cluster, "tenant")
+    eventually(lambda: bound(cluster) == {"too-wide": "theirs"})
+
+
 def test_a_refused_binding_is_withdrawn_for_good_and_decided_again(live, cluster):
     api = "admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}

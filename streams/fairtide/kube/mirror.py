@@ -52,9 +52,14 @@ class Mirror:
         self._references = References()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(outlet, origin)
-        self.nodes = EventTable("node", outlet, self._node_event, listener.node_changed)
+        self.nodes = EventTable("node", outlet, self._node_event, self._node_changed)
         self.pods = PodTable(
-            origin, outlet, self._references, settings.adoption, listener.pod_changed
+            origin,
+            outlet,
+            self.nodes.events,
+            self._references,
+            settings.adoption,
+            listener.pod_changed,
         )
         self.resender = Resender(outlet, origin)
         self.resender.follow(ObjectKind.NODE, self.nodes.events)
@@ -158,6 +163,10 @@ class Mirror:
                 event.allocatable.pop(name, None)
                 event.capacity.pop(name, None)
         return event
+
+    def _node_changed(self, name: str, raw: Object | None) -> None:
+        self.pods.reveal(name)
+        self._listener.node_changed(name, raw)
 
     def _unmeasured_nodes(self) -> Iterable[str]:
         return self.nodes.events.keys() - self._usage.events.keys()

@@ -75,12 +75,16 @@ class _Referrer(NamedTuple):
 
 
 class PodTable:
-    """Keyed by uid. `changed` hears of each change to one of Fairtide's pods."""
+    """Keyed by uid. `changed` hears of each change to one of Fairtide's pods.
+
+    Another scheduler's pod is withheld until its node is among `nodes`, which it may never be.
+    """
 
     def __init__(
         self,
         origin: Origin,
         outlet: Outlet,
+        nodes: Collection[str],
         references: References,
         adoption: Adoption | None,
         changed: Callable[[str], None],
@@ -89,6 +93,8 @@ class PodTable:
         self.own: dict[str, OwnPod] = {}
         self._origin = origin
         self._outlet = outlet
+        self._nodes = nodes
+        self._withheld: dict[str, dict[str, int]] = {}  # versions, by node and uid
         self._references = references
         self._adoption = adoption
         self._changed = changed
@@ -113,8 +119,12 @@ class PodTable:
             return
         event = self._read(raw, own)
         if event != self.events.get(uid):
+            unsent = uid not in self.events or uid in self._withheld.get(event.node, ())
             self.events[uid] = event
-            send_state(self._outlet, event, version)
+            if unsent and not own and event.node not in self._nodes:
+                self._withheld.setdefault(event.node, {})[uid] = version
+            else:
+                send_state(self._outlet, event, version)
         if own:
             self._forget_names(uid)
             if not (bound or ended):
@@ -124,9 +134,18 @@ class PodTable:
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
-            send_state(self._outlet, replace(event, deleted=True), version)
+            withheld = self._withheld.get(event.node, {})
+            if withheld.pop(key, None) is None:
+                send_state(self._outlet, replace(event, deleted=True), version)
+            elif not withheld:
+                del self._withheld[event.node]
             self._forget_names(key)
             self.own.pop(key, None)
+
+    def reveal(self, node: str) -> None:
+        """Call it in the same turn as the node's event is sent, so that these are written first."""
+        for uid, version in self._withheld.pop(node, {}).items():
+            send_state(self._outlet, self.events[uid], version)
 
     def read_again(self, name: str) -> None:
         """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""
