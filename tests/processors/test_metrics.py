@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import generate_latest
 
+from fairtide.kube.metrics import BridgeMetrics
 from fairtide.log.contract import Message
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
@@ -266,7 +267,8 @@ def test_a_scrape_sees_one_whole_round(process):
 
 
 def test_the_docs_list_every_metric(process):
-    exported = set(re.findall(r"^# TYPE fairtide_(\w+)", process.page, re.MULTILINE))
+    page = process.page + generate_latest(BridgeMetrics("pool", "cluster").registry).decode()
+    exported = set(re.findall(r"^# TYPE fairtide_(\w+)", page, re.MULTILINE))
     rows = re.findall(r"^\| (`[a-z].*?) \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == exported
 

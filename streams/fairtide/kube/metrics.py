@@ -1,12 +1,13 @@
 """A bridge's own metrics. What was decided is among the scheduler's."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics
 
 from fairtide.model.events import Outcome
 
 
 class BridgeMetrics:
     def __init__(self, pool: str, cluster: str) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         names = ("pool", "cluster")
 
