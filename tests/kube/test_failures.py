@@ -66,6 +66,9 @@ class Workload:
             if "deletionTimestamp" in raw["metadata"]:
                 self.evictions += 1
                 remove(self.cluster, name)
+                if name.startswith("g"):  # as its Job would, or a mate not yet bound waits for ever
+                    marks = {key: raw["metadata"][key] for key in ("labels", "annotations")}
+                    self.cluster.create(pod(f"{name}r", **marks))
             elif name.startswith("victim"):
                 continue
             elif "nodeName" in raw["spec"] and holding([raw]) and self.random.random() < share:
