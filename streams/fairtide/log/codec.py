@@ -21,9 +21,9 @@ from types import UnionType
 from typing import Any, NamedTuple, TypeVar, overload
 
 import msgspec
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
 from fairtide.log.schemas import (
@@ -36,8 +36,10 @@ from fairtide.log.schemas import (
     field_paths,
     header_of,
     own_schema,
+    schema_definition,
 )
 from fairtide.log.topics import Topic
+from fairtide.log.writers import Writer, compile_writer
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event, PodEvent, topic_of
 from fairtide.model.limits import MAX_EVENT_BYTES, MAX_TERMS
@@ -68,11 +70,13 @@ class _UnknownSchemaError(InputError):
 
 def encode(record: Struct) -> bytes:
     """The record's canonical bytes. Limits are checked on decoding, not here."""
-    schema = own_schema(type(record))
-    buffer = BytesIO()
-    buffer.write(schema.header)
-    schemaless_writer(buffer, schema.parsed, _plain(record), disable_tuple_notation=True)
-    return buffer.getvalue()
+    return _writer(type(record))(record)
+
+
+@cache
+def _writer(kind: type[Struct]) -> Writer:
+    adapters = {"PodEvent.shape": _encode_shape}
+    return compile_writer(schema_definition(kind), own_schema(kind).header, adapters)
 
 
 def encode_all(records: Iterable[Struct]) -> list[bytes]:
@@ -86,18 +90,6 @@ def encode_all(records: Iterable[Struct]) -> list[bytes]:
             end = start + SLICE_BYTES
             values.append(encode(Fragment(data=value[start:end], last=end >= len(value))))
     return values
-
-
-def _plain(record: Any) -> Any:
-    if type(record) is PodEvent:
-        fields = asdict(record)
-        fields["shape"] = record.shape and _encode_shape(record.shape)
-    elif type(record) is PodRecord:
-        fields = asdict(record)
-        fields["event"] = _plain(record.event)
-    else:
-        fields = record
-    return msgspec.to_builtins(fields, order="deterministic", builtin_types=(bytes,))
 
 
 def _encode_shape(shape: Shape) -> bytes:
