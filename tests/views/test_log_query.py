@@ -129,7 +129,7 @@ def test_every_round_reads_as_it_stood_whichever_snapshot_is_before_it():
         cluster.churn()
         ledger = cluster.scheduler.ledger
         counts = {
-            queue.name: queue.pod_counts.total() for queue in ledger.pods.queues.leaves.values()
+            leaf.name: sum(leaf.pod_counts.values()) for leaf in ledger.pods.queues.leaves.values()
         }
         stood[ledger.round] = sorted(all_node_rows(ledger), key=lambda row: row.name), counts
     latest = LogQuery(cluster.log)

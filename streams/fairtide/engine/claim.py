@@ -14,7 +14,7 @@ from fairtide.engine.units import Unit
 from fairtide.engine.victims import Bracket, Victims
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import LEAVING, STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.quantity import Amounts, add_amounts
 
@@ -167,7 +167,7 @@ class Claim:
             return False
         return all(
             rival.node is None
-            or rival.presence is Presence.LEAVING
+            or rival.presence is LEAVING
             or (rival.profile.rank <= top_rank and self._evict(rival))
             for rival in sorted(neighbours.conflicts(node), key=lambda rival: rival.seniority)
         )
@@ -175,7 +175,7 @@ class Claim:
     def _lanes_on(self, node: Node, top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
         lanes: dict[tuple[Queue, int], list[Pod]] = {}
         for pod in node.pods:
-            if pod.queue and pod.presence is Presence.STAYING and pod.profile.rank <= top_rank:
+            if pod.queue and pod.presence is STAYING and pod.profile.rank <= top_rank:
                 lanes.setdefault((pod.queue, pod.profile.rank), []).append(pod)
         return lanes
 
@@ -207,7 +207,7 @@ class Claim:
         """Evict a pod, with its gang if need be, provided that there are grounds against each."""
         if victim.gang is not None and victim.gang is self._unit.gang:
             return False
-        if victim.queue is None or victim.presence is not Presence.STAYING:
+        if victim.queue is None or victim.presence is not STAYING:
             return False
         grounds: dict[tuple[Queue, int], Ground | None] = {}
         causes = []

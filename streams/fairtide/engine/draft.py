@@ -7,10 +7,9 @@ from fairtide.engine.neighbours import minds_neighbours
 from fairtide.ledger.booking import book, set_presence, unbook
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node, NodeTable
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import CLAIMING, LEAVING, STAYING, Pod
 from fairtide.ledger.queues import Queue, Totals
 from fairtide.model.reasons import Cause
-from fairtide.model.rows import PodState
 
 
 class Plan:
@@ -52,7 +51,7 @@ class Eviction:
     @property
     def stops_work(self) -> bool:
         """Whether the pod may have started, and so has to be stopped."""
-        return self.displaces is None and self.pod.state is not PodState.CLAIMING
+        return self.displaces is None and self.pod.state is not CLAIMING
 
 
 class Draft:
@@ -117,7 +116,7 @@ class Draft:
             self.unplace(pod)
         elif eviction.stops_work:
             self.stopped_count += 1
-            set_presence(self._nodes, pod, Presence.LEAVING)
+            set_presence(self._nodes, pod, LEAVING)
         else:
             unbook(self._nodes, pod)
 
@@ -128,7 +127,7 @@ class Draft:
             self._book(eviction.displaces, eviction.pod, eviction.node)
         elif eviction.stops_work:
             self.stopped_count -= 1
-            set_presence(self._nodes, eviction.pod, Presence.STAYING)
+            set_presence(self._nodes, eviction.pod, STAYING)
         else:
             book(self._nodes, eviction.pod, eviction.node)
 

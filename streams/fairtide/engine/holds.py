@@ -1,10 +1,10 @@
 """Holds: keeping nodes for a unit that smaller work would otherwise pass for ever."""
 
 import heapq
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import Any
 
 import msgspec
 
@@ -20,7 +20,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.booking import book, unbook
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.changes import Hold
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, to_ms
@@ -38,10 +38,10 @@ def _overtakers(unit: Unit) -> Iterator[Pod]:
     for rank, lanes in unit.queue.lanes.items():
         for key, lane in lanes.items() if rank <= unit.rank else ():
             # Only what started since can be younger. A gang's lane isn't in the order of starts.
-            since: Any = None if isinstance(key, Gang) else (age_ms,)
-            for entry in lane.irange(since) if key is not unit.gang else ():
+            first = 0 if isinstance(key, Gang) else bisect_left(lane.entries, (age_ms,))
+            for entry in lane.entries[first:] if key is not unit.gang else ():
                 pod = entry[-1]
-                if pod.node and pod.presence is Presence.STAYING and pod.seniority > unit.seniority:
+                if pod.node and pod.presence is STAYING and pod.seniority > unit.seniority:
                     yield pod
 
 

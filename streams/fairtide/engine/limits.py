@@ -87,7 +87,7 @@ class Limits:
         for name, policy in sorted(classes.items()):
             if policy.max_fraction_per_queue:
                 pods = [pod for pod in unit.pods if pod.profile.shape.priority_class == name]
-                held = [totals for key, totals in unit.queue.by_class.items() if key[1] == name]
+                held = [totals for key, totals in unit.queue.by_class().items() if key[1] == name]
                 asked = total_request(pods)
                 if passed := self._passed_fraction(policy.max_fraction_per_queue, held, asked):
                     return Blocked(Wait.CLASS_CAP, f"{name} may hold {passed}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fairtide.engine.fit import FitIndex
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.peers import Domain, Domains, Watch, domain_of
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import LEAVING, STAYING, Pod
 from fairtide.ledger.selectors import repelling_taint, wants_node
 from fairtide.model.reasons import Exclusion
 from fairtide.model.shape import HostPort, Spread
@@ -31,7 +31,7 @@ def _around(domains: Domains, node: Node, topology_key: str) -> set[Pod] | tuple
 
 
 def _any_counts(pods: Iterator[Pod] | set[Pod] | tuple[()], soon: bool) -> bool:
-    return any(not soon or pod.presence is not Presence.LEAVING for pod in pods)
+    return any(not soon or pod.presence is not LEAVING for pod in pods)
 
 
 class Neighbours:
@@ -119,7 +119,7 @@ class Neighbours:
                     watch.located[rule.topology_key].items() if rule.selector else ()
                 )
                 for pod in pods
-                if pod.presence is Presence.STAYING and pod.node in nodes
+                if pod.presence is STAYING and pod.node in nodes
             )
             all_used = len(counts) == domain_count >= rule.min_domains
             self._counts[rule, cluster] = counts, min(counts.values()) if all_used else 0

@@ -1,15 +1,13 @@
 """When a node's reclaimable figure is published again, and since when it has been too small."""
 
-from itertools import takewhile
-
 from msgspec.structs import replace
-from sortedcontainers import SortedList
 
 from fairtide.engine.reclaim import Reclaimable, reclaimable, stale_at_ms, withdrawal_cause
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger import Ledger
+from fairtide.ledger.agenda import Agenda
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Presence
+from fairtide.ledger.pods import STAYING
 from fairtide.model.changes import Figure, Overload
 from fairtide.model.events import Zone
 from fairtide.model.policy import SECOND_MS, exact, to_ms
@@ -26,7 +24,7 @@ def overloaded_resources(node: Node) -> list[str]:
 
 def _can_be_relieved(node: Node) -> bool:
     return any(
-        pod.queue is not None and pod.presence is Presence.STAYING and name in pod.profile.request
+        pod.queue is not None and pod.presence is STAYING and name in pod.profile.request
         for name in overloaded_resources(node)
         for pod in node.pods
     )
@@ -45,12 +43,12 @@ class Publisher:
         self._policy = ledger.policy.reclaim
         self._position = -1
         self._due_ms: dict[str, int] = {}
-        self._agenda: SortedList[tuple[int, str]] = SortedList()
+        self._agenda: Agenda[str] = Agenda()
 
     @property
     def next_deadline_ms(self) -> int | None:
         """When a figure next goes stale, or is old enough to follow a small change."""
-        return self._agenda[0][0] if self._agenda else None
+        return self._agenda.next_ms
 
     def review(self, recorder: Recorder) -> None:
         """Publish or withdraw figures, and note which nodes are overloaded."""
@@ -62,7 +60,9 @@ class Publisher:
             return
         changed = table.changed.since(position)
         ids = {*table.by_id, *self._due_ms} if changed is None else {node.id for node in changed}
-        ids.update(id_ for _, id_ in takewhile(lambda due: due[0] <= ledger.now_ms, self._agenda))
+        for id_ in self._agenda.take(ledger.now_ms):
+            del self._due_ms[id_]
+            ids.add(id_)
         for id_ in sorted(ids):
             node = table.by_id.get(id_)
             self._schedule(id_, self._publish(node, recorder) if node else None)
@@ -76,11 +76,9 @@ class Publisher:
         self._position = table.changed.end
 
     def _schedule(self, node_id: str, due_ms: int | None) -> None:
-        if (earlier_ms := self._due_ms.pop(node_id, None)) is not None:
-            self._agenda.remove((earlier_ms, node_id))
+        self._agenda.move(node_id, self._due_ms.pop(node_id, None), due_ms)
         if due_ms is not None:
             self._due_ms[node_id] = due_ms
-            self._agenda.add((due_ms, node_id))
 
     def _publish(self, node: Node, recorder: Recorder) -> int | None:
         """Returns when time alone next changes the node's figure."""

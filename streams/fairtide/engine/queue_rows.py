@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fairtide.engine.entitlement import Entitlements, Ratio
 from fairtide.engine.node_rows import at_priorities, by_priority
 from fairtide.ledger.lines import Line
+from fairtide.ledger.pods import WAITING
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.quantity import (
@@ -20,7 +21,7 @@ from fairtide.model.quantity import (
     format_ratio,
 )
 from fairtide.model.reasons import Wait
-from fairtide.model.rows import PodState, QueueRow, ShareRow, Waiters
+from fairtide.model.rows import QueueRow, ShareRow, Waiters
 
 _EXAMPLES = 3
 _SHARE_DIGITS = 6
@@ -74,7 +75,7 @@ def parent_row(queue: Queue) -> QueueRow:
 def leaf_row(leaf: Queue, activity: Activity, verdicts: Mapping[Line, Blocked]) -> QueueRow:
     """A leaf, with no round yet."""
     allocated: dict[int, Amounts] = {}
-    for (priority, _), totals in leaf.by_class.items():
+    for (priority, _), totals in leaf.by_class().items():
         add_amounts(allocated.setdefault(priority, {}), totals)
     demand: Amounts = {}
     for line in leaf.lines:
@@ -112,7 +113,7 @@ def _active_queues(tree: QueueTree) -> set[Queue]:
     return {
         queue
         for leaf in tree.leaves.values()
-        if leaf.allocated.get(PODS) or leaf.pod_counts[PodState.WAITING]
+        if leaf.allocated.get(PODS) or leaf.pod_counts[WAITING]
         for queue in leaf.path
     }
 

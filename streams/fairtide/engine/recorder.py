@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.pods import CLAIMING, Pod
 from fairtide.ledger.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
 from fairtide.model.events import NO_CLUSTER
 from fairtide.model.policy import SECOND_MS, backoff_ms, to_ms
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
-from fairtide.model.rows import PodState
 
 
 def reference(pod: Pod) -> PodRef:
@@ -74,7 +73,7 @@ class Recorder:
         """Decide that a pod is preempted, or that its placement is withdrawn."""
         policy = self._ledger.policy
         failure = cause in PLACEMENT_FAILURES
-        pending = pod.state is not PodState.CLAIMING
+        pending = pod.state is not CLAIMING
         rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
         kind = Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN

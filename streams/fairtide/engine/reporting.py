@@ -11,13 +11,13 @@ from fairtide.engine.node_rows import by_priority, node_rows, node_type_row, pod
 from fairtide.engine.queue_rows import Activity, fair_shares, leaf_row, parent_row, share_row
 from fairtide.ledger import Ledger
 from fairtide.ledger.lines import Line
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.pods import WAITING, Pod
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.ledger.queues import Queue
 from fairtide.model.changes import Kind
 from fairtide.model.quantity import PODS, Amounts, add_amounts, format_amounts
 from fairtide.model.reasons import Ending
-from fairtide.model.rows import LineRow, NodeTypeRow, PodState, QueueRow, Report, Row, ShareRow
+from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, Report, Row, ShareRow
 
 _RowT = TypeVar("_RowT", bound=NodeTypeRow | QueueRow | ShareRow)
 
@@ -51,7 +51,7 @@ def report(ledger: Ledger, proceedings: Proceedings) -> Report:
         gangs_placed=len({pod.gang for pod in pods[Kind.PLACED] if pod.gang}),
         pods_preempted=len(pods[Kind.PREEMPTED]),
         pods_withdrawn=len(pods[Kind.WITHDRAWN]),
-        pods_waiting=sum([leaf.pod_counts[PodState.WAITING] for leaf in tree.leaves.values()]),
+        pods_waiting=sum([leaf.pod_counts[WAITING] for leaf in tree.leaves.values()]),
         placed=by_priority(Counter([pod.profile for pod in pods[Kind.PLACED]]).items()),
         preempted=by_priority(Counter([pod.profile for pod in pods[Kind.PREEMPTED]]).items()),
         ended=proceedings.ending.value,
@@ -140,8 +140,12 @@ class RowWriter:
                 decided.get((Kind.PREEMPTED, queue)),
                 proceedings.considered.get(queue, 0),
             )
-            seen[name] = (queue, queue.revision, tree.revision, activity)
-            if self._leaves_seen.get(name) == seen[name] and queue.label not in new_verdicts_in:
+            seen[name] = (queue, tree.revision, activity)
+            if (
+                queue not in tree.touched
+                and self._leaves_seen.get(name) == seen[name]
+                and queue.label not in new_verdicts_in
+            ):
                 rows[name] = self._queues[name]
             else:
                 rows[name] = leaf_row(queue, activity, proceedings.verdicts)

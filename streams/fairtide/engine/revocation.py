@@ -9,7 +9,7 @@ from fairtide.engine.sparing import spare
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import STAYING, Pod
 from fairtide.model.policy import MINUTE_MS, exact, to_ms
 from fairtide.model.quantity import MEMORY, parse_amount
 from fairtide.model.reasons import Cause
@@ -59,7 +59,7 @@ def revoke(
         holders = [
             pod
             for pod in youngest_first
-            if pod.queue and pod.node and pod.presence is Presence.STAYING
+            if pod.queue and pod.node and pod.presence is STAYING
             if _holds_any(pod, lacking) and pod.immune_until_ms <= ledger.now_ms
         ]
         if not holders:

@@ -6,9 +6,8 @@ from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import CLAIMING, LEAVING, Pod
 from fairtide.model.quantity import Amounts, add_amounts
-from fairtide.model.rows import PodState
 
 After = dict[Pod, dict[Pod, None]]  # for each placed pod that must wait, the pods to wait for
 
@@ -22,7 +21,7 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
     for pod in draft.placed:
         if (gang := pod.gang) is not None:
             if gang not in unready_gangs:
-                unready_gangs[gang] = any(m.state is PodState.CLAIMING for m in gang.active)
+                unready_gangs[gang] = any(m.state is CLAIMING for m in gang.active)
             unready_gangs[gang] |= pod in after
     for each in list(draft.evicted.values()):
         on_its_node = (pod for pod in each.plan.pods if pod.node is each.node)
@@ -44,7 +43,7 @@ def _overlaps(draft: Draft, fits: FitIndex) -> After:
         if minds_neighbours(pod) and pod.node is not None:
             rivals = Neighbours(fits, pod).conflicts(pod.node)
             for rival in sorted(rivals, key=lambda rival: rival.id):
-                if rival.presence is Presence.LEAVING:
+                if rival.presence is LEAVING:
                     after.setdefault(pod, {})[rival] = None
     for plan in dict.fromkeys(eviction.plan for eviction in draft.evicted.values()):
         _name_the_rest(plan, draft, after)
@@ -98,7 +97,7 @@ def _wait_out_overfill(
     """A debt that no claimant explains means an over-full node, where all leavers must go first."""
     overfill = dict(debt)
     for other in node.pods:
-        if other.state is PodState.CLAIMING:
+        if other.state is CLAIMING:
             _take(overfill, dict(other.profile.request))
     for pod in pods if overfill else ():
         wanted = overfill.keys() & pod.profile.request.keys()

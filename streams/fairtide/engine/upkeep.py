@@ -10,17 +10,16 @@ from fairtide.engine.recorder import Recorder
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import CLAIMING, LEAVING, PLACED, STAYING, Pod
 from fairtide.model.changes import Ready
 from fairtide.model.quantity import add_amounts
 from fairtide.model.reasons import Cause, Exclusion
-from fairtide.model.rows import PodState
 
-_UNBOUND = frozenset({PodState.CLAIMING, PodState.PLACED})
+_UNBOUND = frozenset({CLAIMING, PLACED})
 
 
 def _is_unbound(pod: Pod) -> bool:
-    return pod.state in _UNBOUND and pod.presence is Presence.STAYING
+    return pod.state in _UNBOUND and pod.presence is STAYING
 
 
 def _by_id(pods: Iterable[Pod]) -> list[Pod]:
@@ -38,11 +37,11 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
         if pod.failed or pod.state in _UNBOUND:
             if cause := _failure(ledger, pod):
                 doomed[pod] = cause
-            elif pod.state is PodState.CLAIMING:
+            elif pod.state is CLAIMING:
                 claimants.add(pod)
     gangs = ledger.pods.gangs.touched | {pod.gang for pod in doomed if pod.gang}
     for gang in gangs:
-        claimants.update(pod for pod in gang.active if pod.state is PodState.CLAIMING)
+        claimants.update(pod for pod in gang.active if pod.state is CLAIMING)
     cleared = _cleared(claimants - doomed.keys())
     doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if not _has_room_now(pod)})
     for gang in gangs:
@@ -56,12 +55,12 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
 def let_start(ledger: Ledger, cleared: set[Pod], recorder: Recorder) -> None:
     """Tell claimants to start, unless the round has since taken their room for others."""
     for pod in _by_id(cleared):
-        if pod.state is PodState.CLAIMING and pod.node is not None:
+        if pod.state is CLAIMING and pod.node is not None:
             recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
 
 
 def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
-    if pod.presence is not Presence.STAYING:
+    if pod.presence is not STAYING:
         return None
     if pod.failed:
         return Cause.BIND_FAILED
@@ -69,10 +68,10 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
     closed = static_exclusion(pod.profile.shape, pod.event.cluster, pod.node)
     if closed and closed is not Exclusion.CLUSTER_NOT_READY:
         return Cause.NODE_GONE
-    if pod.state is PodState.PLACED:
+    if pod.state is PLACED:
         overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
         return Cause.BIND_OVERDUE if overdue else None
-    stayed = any(victim.presence is not Presence.LEAVING for victim in pod.after or ())
+    stayed = any(victim.presence is not LEAVING for victim in pod.after or ())
     return Cause.VICTIMS_STAYED if stayed else None
 
 
@@ -87,7 +86,7 @@ def _doomed_on(node: Node) -> dict[Pod, Cause]:
         for pod in node.pods
         if _is_unbound(pod)
         and any(
-            (node.soon if pod.state is PodState.CLAIMING else room_now).get(name, 0) < 0
+            (node.soon if pod.state is CLAIMING else room_now).get(name, 0) < 0
             for name in pod.profile.request
         )
     }
@@ -96,7 +95,7 @@ def _doomed_on(node: Node) -> dict[Pod, Cause]:
 def _room_without_claimants(node: Node) -> dict[str, int]:
     room = dict(node.free)
     for pod in node.pods:
-        if pod.state is PodState.CLAIMING:
+        if pod.state is CLAIMING:
             add_amounts(room, pod.profile.request)
     return room
 

@@ -6,7 +6,7 @@ from bisect import insort
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from fairtide.engine.costs import Cost, Costs
 from fairtide.engine.draft import Draft, Plan
@@ -14,19 +14,16 @@ from fairtide.engine.grounds import Ground, Grounds
 from fairtide.engine.units import Unit
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.lines import Entry
+from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.policy import HOUR_MS, to_ms
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Cause
 
-if TYPE_CHECKING:
-    from sortedcontainers import SortedList
-
-    from fairtide.ledger.pods import Entry
-
 # Minus the work lost, then the pod's entry in its lane: the greatest goes first.
-Candidate = tuple[int, "Entry"]
+Candidate = tuple[int, Entry]
 
 
 class Bracket(NamedTuple):
@@ -154,7 +151,7 @@ class Victims:
 
     def may_go(self, pod: Pod, ground: Ground) -> bool:
         """Whether nothing about the pod itself protects it."""
-        if pod.node is None or pod.presence is not Presence.STAYING:
+        if pod.node is None or pod.presence is not STAYING:
             return False
         if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
             return False
@@ -196,18 +193,22 @@ class Victims:
             yield candidate
 
     def _merge_lanes(self, leaf: Queue, rank: int, recent_only: bool) -> Iterator[Candidate]:
-        earliest: Any = (self._now_ms - self._long_run_ms,) if recent_only else None
+        earliest_ms = self._now_ms - self._long_run_ms if recent_only else -1
         lanes = [
-            self._members(lane) if lane[0][-1].gang else self._by_work(lane, earliest)
-            for lane in leaf.lanes.get(rank, {}).values()
+            self._members(lane.entries)
+            if isinstance(key, Gang)
+            else self._by_work(lane.entries, earliest_ms)
+            for key, lane in leaf.lanes.get(rank, {}).items()
         ]
-        return heapq.merge(*lanes, reverse=True)
+        return lanes[0] if len(lanes) == 1 else heapq.merge(*lanes, reverse=True)
 
-    def _members(self, lane: "SortedList[Entry]") -> Iterator[Candidate]:
-        lost = self.work.lost(lane[-1][-1])
-        return ((-lost, entry) for entry in reversed(lane))
+    def _members(self, entries: list[Entry]) -> Iterator[Candidate]:
+        lost = self.work.lost(entries[-1][-1])
+        return ((-lost, entry) for entry in reversed(entries))
 
-    def _by_work(self, lane: "SortedList[Entry]", earliest: Any) -> Iterator[Candidate]:
-        now_ms, rate = self._now_ms, self.work.rate(lane[0][-1])
-        entries = lane.irange(earliest, reverse=True)
-        return ((min(entry[0] - now_ms, 0) * rate, entry) for entry in entries)
+    def _by_work(self, entries: list[Entry], earliest_ms: int) -> Iterator[Candidate]:
+        now_ms, rate = self._now_ms, self.work.rate(entries[0][-1])
+        for entry in reversed(entries):
+            if entry[0] < earliest_ms:
+                return
+            yield (entry[0] - now_ms) * rate if entry[0] < now_ms else 0, entry

@@ -6,7 +6,7 @@ and take it back. `lifecycle.py` makes a booking part of the pod's state.
 
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import locate
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import LEAVING, STAYING, Pod, Presence
 from fairtide.model.quantity import add_amounts
 
 
@@ -21,8 +21,8 @@ def unbook(nodes: NodeTable, pod: Pod) -> None:
     """Take a pod off its node."""
     node = pod.node
     assert node is not None
-    if pod.presence is not Presence.STAYING:
-        set_presence(nodes, pod, Presence.STAYING)
+    if pod.presence is not STAYING:
+        set_presence(nodes, pod, STAYING)
     _count(nodes, pod, node, -1)
     nodes.loosenings += 1
     node.pods.remove(pod)
@@ -36,9 +36,9 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
     pod.presence = presence
     nodes.loosenings += 1
     nodes.changed.note(node)
-    if charge := (presence is Presence.STAYING) - (before is Presence.STAYING):
+    if charge := (presence is STAYING) - (before is STAYING):
         _charge(pod, charge)
-    if release := (presence is Presence.LEAVING) - (before is Presence.LEAVING):
+    if release := (presence is LEAVING) - (before is LEAVING):
         (node.leaving.add if release > 0 else node.leaving.remove)(pod)
         if pod.queue is None:
             add_amounts(node.foreign_staying, pod.profile.request, -release)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.profiles import Blocked
 from fairtide.ledger.versions import version_of
 from fairtide.model.events import NO_CLUSTER, GroupEvent, PodEvent, SyncEvent
@@ -75,7 +75,7 @@ class Gang:
 
     def review(self, group: GroupEvent | None) -> None:
         """Work out its settings from its members."""
-        members = [p for p in self.members if p.presence is Presence.STAYING] or [*self.members]
+        members = [p for p in self.members if p.presence is STAYING] or [*self.members]
         if not members:
             return
         # A member that runs has the say, so that a newcomer can't get the gang released.
@@ -191,8 +191,8 @@ class GangTable:
 
     def settle(self, groups: Mapping[str, GroupEvent]) -> None:
         """Review the gangs that changed, and drop those whose pods are all gone."""
-        gangs, self._unsettled = self._unsettled, set()
-        for gang in gangs:
+        while self._unsettled:
+            gang = self._unsettled.pop()
             gang.review(groups.get(gang.id))
             if gang.over:
                 del self.by_id[gang.id]

@@ -1,6 +1,6 @@
 """The ledger: the fold of input events and recorded changes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from fairtide.ledger.lifecycle import Lifecycle, bound_node_id
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import locate
 from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.pods import CLAIMING, PLACED, PREEMPTED, Pod
 from fairtide.ledger.usage import attribute_usage
 from fairtide.ledger.versions import Versions, version_of
 from fairtide.model.changes import Change, Decision, Figure, Hold, Overload, Ready
@@ -38,7 +38,6 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_ms
-from fairtide.model.rows import PodState
 from fairtide.model.state import StateRecord
 
 
@@ -135,14 +134,15 @@ class Ledger:
             if self.usage or node.usage_by_queue:
                 attribute_usage(node, self.usage.get(node.id), self.pods.queues)
 
-    def finish_round(self, changes: Iterable[Change] = ()) -> None:
+    def finish_round(self, changes: Sequence[Change] = ()) -> None:
         """End a round, given its recorded changes if it was decided elsewhere."""
         self.settle()
-        for change in changes:
-            self.apply(change)
-        self.settle()
+        if changes:
+            for change in changes:
+                self.apply(change)
+            self.settle()
         self.pods.gangs.end_round(self.now_ms)
-        self.pods.touched = {}
+        self.pods.touched, self.pods.queues.touched = {}, set()
         self.nodes.end_round()
 
     def dump(self) -> Iterator[StateRecord]:
@@ -165,6 +165,7 @@ class Ledger:
         if policy != self.policy:
             self.clock.note_progress()
             self.pods.hand_down()
+            self.nodes.settle()
             touched_pods, touched_nodes = self.pods.touched, self.nodes.touched
             snapshot.restore(self, list(self.dump()))
             self.pods.touched = touched_pods | self.pods.touched
@@ -224,7 +225,7 @@ class Ledger:
     def _end_pod(self, id_: str, event: PodEvent, pod: Pod | None) -> None:
         is_news = self.versions.bury(ObjectKind.POD, id_, event, self.now_ms, known=pod is not None)
         # A victim may exit cleanly when it is told to stop; that is neither success nor progress.
-        evicted = pod is not None and pod.state is PodState.PREEMPTED and not pod.is_job
+        evicted = pod is not None and pod.state is PREEMPTED and not pod.is_job
         succeeded_in = None
         if is_news and not evicted:
             self.clock.note_progress()
@@ -302,7 +303,7 @@ class Ledger:
         node.event = event
         for pod in node.pods:
             locate(pod, True)
-            if pod.state is PodState.CLAIMING or pod.state is PodState.PLACED:
+            if pod.state is CLAIMING or pod.state is PLACED:
                 self.pods.touch(pod)  # it may not be allowed there any more
         if event is None:
             self.nodes.figures.pop(node.id, None)

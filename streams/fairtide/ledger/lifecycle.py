@@ -17,7 +17,16 @@ any                succeeded, failed or deleted     ended
 from fairtide.ledger.clock import Clock
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import (
+    CLAIMING,
+    PLACED,
+    PREEMPTED,
+    RUNNING,
+    STUCK,
+    WAITING,
+    WITHDRAWN,
+    Pod,
+)
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import DEFAULT_CLUSTER, Outcome, OutcomeEvent, PodEvent, object_id
 from fairtide.model.policy import SECOND_MS, Policy, backoff_ms, to_ms
@@ -53,7 +62,7 @@ class Lifecycle:
             node = self._nodes.get(node_id)
             if pod.node is not node:
                 self._release(pod)
-            if pod.state is not PodState.PREEMPTED:
+            if pod.state is not PREEMPTED:
                 self._run(pod, node)
         elif pod.node is not None and not node_id and self._loses_node(pod, bool(was_bound_to)):
             self._release(pod)
@@ -63,7 +72,7 @@ class Lifecycle:
     def _loses_node(self, pod: Pod, was_bound: bool) -> bool:
         if was_bound and not (pod.is_job and pod.placement):
             return True  # as when its cluster is restored from a backup
-        claiming = pod.state is PodState.CLAIMING
+        claiming = pod.state is CLAIMING
         return pod.queue is None or (claiming and bool(pod.event.terminating_ms))
 
     def end(self, pod: Pod) -> None:
@@ -78,16 +87,16 @@ class Lifecycle:
         state, seen_bound = pod.state, bool(pod.event.node) and not pod.is_job
         if event.decision == pod.placement:
             if event.outcome is Outcome.BOUND and not pod.is_job:
-                if state in {PodState.PLACED, PodState.WITHDRAWN}:
+                if state in {PLACED, WITHDRAWN}:
                     self._run(pod, pod.node)
             elif event.outcome is Outcome.FAILED:
-                pod.failed = state is (PodState.RUNNING if pod.is_job else PodState.PLACED)
+                pod.failed = state is (RUNNING if pod.is_job else PLACED)
                 self._pods.touch(pod)
         elif event.decision == pod.ending:
             if event.outcome is Outcome.STOPPED and not seen_bound:
                 self._pods.legacies.cancel(pod.id)
                 self._release(pod)
-            elif event.outcome is Outcome.KEPT and state is PodState.PREEMPTED:
+            elif event.outcome is Outcome.KEPT and state is PREEMPTED:
                 self._keep(pod, bound=seen_bound or pod.started_ms is not None)
 
     def _keep(self, pod: Pod, *, bound: bool) -> None:
@@ -98,7 +107,7 @@ class Lifecycle:
         if bound:
             self._run(pod, pod.node)
         else:
-            self._enter(pod, PodState.PLACED)
+            self._enter(pod, PLACED)
 
     def apply(self, decision: Decision) -> None:
         """Make a decision the pod's state."""
@@ -123,16 +132,16 @@ class Lifecycle:
             return
         pod.ending, pod.failed = decision.id, False
         if decision.kind is Kind.WITHDRAWN:
-            self._enter(pod, PodState.WITHDRAWN)
+            self._enter(pod, WITHDRAWN)
             return
-        self._enter(pod, PodState.PREEMPTED)
+        self._enter(pod, PREEMPTED)
         if decision.claimant is not None:
             self._clock.note_eviction()
         if pod.event.owner and not pod.is_job:
             self._pods.legacies.bequeath(pod, self._clock.now_ms)
 
     def _back_off(self, pod: Pod, decision: Decision) -> None:
-        if pod.failures > 1 and any(each.presence is Presence.STUCK for each in pod.after or ()):
+        if pod.failures > 1 and any(each.presence is STUCK for each in pod.after or ()):
             # Yet more victims might be as slow. It stays ready to take the room of these.
             pod.patient_until_ms = self._clock.now_ms + backoff_ms(
                 self._preemption, pod.failures - 2
@@ -146,7 +155,7 @@ class Lifecycle:
         if decision.ready:
             self.start(pod)
         else:
-            self._enter(pod, PodState.CLAIMING)
+            self._enter(pod, CLAIMING)
             self.await_victims(pod, [self._pods.by_id[victim.id] for victim in decision.after])
 
     def await_victims(self, claimant: Pod, victims: list[Pod]) -> None:
@@ -163,9 +172,9 @@ class Lifecycle:
             self._stop_waiting_for_victims(pod)
         if pod.is_job:
             pod.started_ms = self._clock.now_ms
-            self._enter(pod, PodState.RUNNING)
+            self._enter(pod, RUNNING)
         else:
-            self._enter(pod, PodState.PLACED)
+            self._enter(pod, PLACED)
 
     def _run(self, pod: Pod, node: Node) -> None:
         self._stop_waiting_for_victims(pod)
@@ -173,7 +182,7 @@ class Lifecycle:
         pod.ending, pod.failed = "", False
         if pod.started_ms is None:
             pod.started_ms = self._clock.now_ms
-        self._enter(pod, PodState.RUNNING)
+        self._enter(pod, RUNNING)
 
     def _release(self, pod: Pod) -> None:
         self._stop_waiting_for_victims(pod)
@@ -185,7 +194,7 @@ class Lifecycle:
         pod.claimants = pod.started_ms = None
         pod.placement = pod.plan = pod.ending = ""
         pod.failed, pod.immune_until_ms = False, 0
-        self._enter(pod, PodState.WAITING)
+        self._enter(pod, WAITING)
 
     def _stop_waiting_for_victims(self, pod: Pod) -> None:
         for victim in pod.after or ():

@@ -1,19 +1,20 @@
-"""Lines: waiting pods that the rules can't tell apart, so that one verdict serves them all."""
+"""Lines of waiting pods, and lanes of placed ones."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
-from sortedcontainers import SortedList
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairtide.model.shape import digest_of
 
 if TYPE_CHECKING:
     from fairtide.ledger.gangs import Gang
     from fairtide.ledger.peers import Watch
-    from fairtide.ledger.pods import Entry, Pod
+    from fairtide.ledger.pods import Pod
     from fairtide.ledger.profiles import Blocked, Profile
     from fairtide.ledger.queues import Queue
+
+# What sorts a pod in its line or lane, then its id, and last the pod, which so never compares.
+Entry = tuple[Any, ...]
 
 
 class LineKey(NamedTuple):
@@ -32,13 +33,13 @@ class LineKey(NamedTuple):
 
 
 class Line:
-    """Never empty between rounds."""
+    """Waiting pods that the rules can't tell apart, so that one verdict serves them all."""
 
     __slots__ = ("_id", "blocked", "entries", "key")
 
     def __init__(self, key: LineKey) -> None:
         self.key = key
-        self.entries: SortedList[Entry] = SortedList()  # from the oldest
+        self.entries: list[Entry] = []  # by seniority, and never empty between rounds
         self.blocked = (
             key.queue.problem
             or key.profile.blocked
@@ -73,4 +74,15 @@ class Line:
     @property
     def oldest(self) -> Pod:
         """The pod at its head."""
-        return next(iter(self.entries))[-1]
+        pod: Pod = self.entries[0][-1]
+        return pod
+
+
+class Lane:
+    """A gang's placed members by age, or a leaf's other placed pods of one profile by start."""
+
+    __slots__ = ("entries", "key", "queue", "rank")
+
+    def __init__(self, queue: Queue, rank: int, key: Gang | Profile) -> None:
+        self.queue, self.rank, self.key = queue, rank, key
+        self.entries: list[Entry] = []

@@ -89,8 +89,9 @@ class NodeTable:
         self.changed: Journal[Node] = Journal()  # in any way, trial bookings too
         self.reshaped: Journal[Node] = Journal()  # in what it could hold when empty
         self.loosenings = 0  # rises with each change other than the booking of one of our pods
-        self.touched: set[str] = set()  # ids, by this round's inputs and recorded changes
+        self.touched: set[str] = set()  # ids, by this round's inputs and changes, once settled
         self._unsettled: set[Node] = set()
+        self.touch = self._unsettled.add  # the node gets a new row in this round
         self._min_held = quota_amounts(policy.nodes.min_held_by_others)
         self._reclaims = policy.reclaim.enabled
 
@@ -100,11 +101,6 @@ class NodeTable:
         if node is None:
             node = self.by_id[id_] = Node(id_)
         return node
-
-    def touch(self, node: Node) -> None:
-        """The node gets a new row in this round."""
-        self.touched.add(node.id)
-        self._unsettled.add(node)
 
     def reshape(self, node: Node) -> None:
         """Work out the node's room again, after its event, figure or readiness changed."""
@@ -134,10 +130,12 @@ class NodeTable:
         self.changed.note(node)
         self.loosenings += 1
 
-    def settle(self) -> set[Node]:
+    def settle(self) -> list[Node]:
         """Bring node types up to date and drop unused names. Returns the nodes looked at."""
-        nodes, self._unsettled = self._unsettled, set()
+        nodes = list(self._unsettled)
+        self._unsettled.clear()
         for node in nodes:
+            self.touched.add(node.id)
             self.types.recount(node)
             if node.event is None and not node.pods and not node.held_for:
                 del self.by_id[node.id]

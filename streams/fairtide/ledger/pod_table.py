@@ -1,26 +1,34 @@
 """All pods, each filed where a round looks for it: in a line, in a lane, under a deadline."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
-from sortedcontainers import SortedList
-
+from fairtide.ledger.agenda import Agenda
 from fairtide.ledger.booking import book, set_presence, unbook
 from fairtide.ledger.budget import Budget
 from fairtide.ledger.clock import Clock
+from fairtide.ledger.filing import Files
 from fairtide.ledger.gangs import GangTable
 from fairtide.ledger.legacies import Legacies
-from fairtide.ledger.lines import Line, LineKey
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import Peers
-from fairtide.ledger.pods import Pod, Presence
+from fairtide.ledger.pods import (
+    ENDED,
+    LEAVING,
+    PLACED,
+    PREEMPTED,
+    STAYING,
+    STUCK,
+    WAITING,
+    WITHDRAWN,
+    Pod,
+)
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.changes import Hold
 from fairtide.model.events import NamespaceEvent, PodEvent
 from fairtide.model.policy import SECOND_MS, Policy, to_ms
 from fairtide.model.reasons import Wait
-from fairtide.model.rows import PodState
 
 _TERMINATING = Blocked(Wait.TERMINATING)
 _BACKING_OFF = Blocked(Wait.BACKING_OFF)
@@ -43,8 +51,8 @@ class PodTable:
         self.legacies = Legacies()
         self.budget = Budget(policy)
         self.holds: dict[str, Hold] = {}  # by unit
-        self.lines: dict[LineKey, Line] = {}
-        self.leaves_by_rank: dict[int, set[Queue]] = {}  # that have lanes of that rank
+        self._files = Files()
+        self.lines, self.leaves_by_rank = self._files.lines, self._files.leaves_by_rank
         self.touched: dict[str, Pod] = {}  # by this round, ended ones too
         self._policy = policy
         self._clock = clock
@@ -53,7 +61,7 @@ class PodTable:
         self._unsettled: dict[Pod, None] = {}  # in order, which sorted lists are quickest with
         self._changed_leaves: set[Queue] = set()
         self._newcomers: list[Pod] = []
-        self._deadlines: SortedList[tuple[int, str]] = SortedList()
+        self._deadlines: Agenda[Pod] = Agenda()
         self._awaiting_progress: set[Pod] = set()
         self._eviction_ms = to_ms(policy.preemption.eviction_deadline_seconds, SECOND_MS)
         self._max_grace_ms = to_ms(policy.preemption.max_grace_seconds, SECOND_MS)
@@ -101,8 +109,9 @@ class PodTable:
         self.budget.count(pod.event, -1)
         self._unlink(pod)
         self._unsettled.pop(pod, None)
-        self._set_deadline(pod, None)
-        pod.state, pod.since_ms = PodState.ENDED, self._clock.now_ms
+        if pod.due_ms is not None:
+            self._set_deadline(pod, None)
+        pod.state, pod.since_ms = ENDED, self._clock.now_ms
 
     def move(self, pod: Pod, node: Node | None) -> None:
         """Book the pod on this node, or on none. A round may have done so already."""
@@ -127,14 +136,19 @@ class PodTable:
         pod.queue = None
         if not pod.profile.shape.foreign:
             pod.queue = self.queues.leaf(pod.event.queue)
-            self.gangs.join(pod, is_new=is_new)
+            if pod.event.gang is not None:
+                self.gangs.join(pod, is_new=is_new)
         self.peers.add(pod)
         self.touch(pod)
 
     def _unlink(self, pod: Pod) -> None:
         self.move(pod, None)
-        self._unfile(pod)
-        self._count(pod, None)
+        self._files.unfile(pod)
+        if pod.queue is not None:
+            self._changed_leaves.add(pod.queue)
+            if pod.counted is not None:
+                pod.queue.pod_counts[pod.counted] -= 1
+            pod.counted = None
         self._awaiting_progress.discard(pod)
         del self.by_id[pod.id]
         self.peers.remove(pod)
@@ -145,160 +159,105 @@ class PodTable:
     @property
     def next_deadline_ms(self) -> int | None:
         """When time alone next changes a pod."""
-        return self._deadlines[0][0] if self._deadlines else None
+        return self._deadlines.next_ms
 
     def wake(self) -> None:
         """Touch the pods whose deadline has come."""
-        while self._deadlines and self._deadlines[0][0] <= self._clock.now_ms:
-            pod = self.by_id[self._deadlines[0][1]]
-            self._set_deadline(pod, None)
+        for pod in self._deadlines.take(self._clock.now_ms):
+            pod.due_ms = None
             self.touch(pod)
 
     def hand_down(self) -> None:
         """Let the new pods inherit, from the oldest."""
         for pod in sorted(self._newcomers, key=lambda pod: pod.seniority):
-            if pod.state is PodState.WAITING and pod.queue is not None:
+            if pod.state is WAITING and pod.queue is not None:
                 self.legacies.inherit(pod)
         self._newcomers.clear()
 
     def settle(self) -> None:
         """File each touched pod again."""
-        self.queues.grow()
-        self.hand_down()
         if self._awaiting_progress and self._clock.progress_round == self._clock.round:
-            for pod in [p for p in self._awaiting_progress if not self._clock.restrains(p.memory)]:
-                self.touch(pod)
-        while self._unsettled:
+            self._note_progress()
+        if not (self._unsettled or self._changed_leaves):
+            return
+        self.queues.grow()
+        if self._newcomers:
+            self.hand_down()
+        while True:
             pods, self._unsettled = self._unsettled, {}
-            for pod in pods:
-                self._settle(pod)
-        if self._changed_leaves:
-            self.queues.prune(self._changed_leaves)
-            self._changed_leaves = set()
+            self._settle(pods)
+            self._files.sort()
+            if not self._unsettled:
+                break
+        self.queues.settle(self._changed_leaves)
+        self._changed_leaves = set()
 
-    def _settle(self, pod: Pod) -> None:
-        if pod.memory is not None:
-            self._awaiting_progress.discard(pod)
-        due_ms, queue = None, pod.queue
-        if pod.node is not None:
-            due_ms = self._settle_placed(pod)
-        elif queue is not None:
-            due_ms = self._settle_waiting(pod, queue)
-        if due_ms != pod.due_ms:
-            self._set_deadline(pod, due_ms)
-        self._count(pod, pod.shown_state if pod.event.terminating_ms else pod.state)
+    def _note_progress(self) -> None:
+        for pod in [p for p in self._awaiting_progress if not self._clock.restrains(p.memory)]:
+            self.touch(pod)
 
-    def _settle_placed(self, pod: Pod) -> int | None:
-        now_ms, since_ms = self._clock.now_ms, pod.leave_by_ms(self._max_grace_ms)
-        presence, due_ms = Presence.STAYING, 0
-        if since_ms is not None:
-            due_ms = since_ms + self._eviction_ms
-            presence = Presence.LEAVING if now_ms < due_ms else Presence.STUCK
-        elif pod.state is PodState.PLACED:
+    def _settle(self, pods: Iterable[Pod]) -> None:
+        files, note_leaf = self._files, self._changed_leaves.add
+        for pod in pods:
+            if pod.entry is not None:
+                files.unfile(pod)
+            if pod.memory is not None:
+                self._awaiting_progress.discard(pod)
+            due_ms, node, queue = None, pod.node, pod.queue
+            if node is not None:
+                due_ms = self._settle_placed(pod, node)
+            elif queue is not None:
+                due_ms = self._settle_waiting(pod, queue)
+            if due_ms != pod.due_ms:
+                self._set_deadline(pod, due_ms)
+            if queue is not None:
+                note_leaf(queue)
+                counts = queue.pod_counts
+                if pod.counted is not None:
+                    counts[pod.counted] -= 1
+                pod.counted = state = pod.shown_state if pod.event.terminating_ms else pod.state
+                counts[state] += 1
+
+    def _settle_placed(self, pod: Pod, node: Node) -> int | None:
+        now_ms, state = self._clock.now_ms, pod.state
+        presence, due_ms = STAYING, pod.immune_until_ms
+        if state is PREEMPTED or state is WITHDRAWN or pod.event.terminating_ms:
+            due_ms = pod.leave_by_ms(self._max_grace_ms) + self._eviction_ms
+            presence = LEAVING if now_ms < due_ms else STUCK
+        elif state is PLACED:
             due_ms = pod.since_ms + self.bind_deadline_ms
-        elif pod.immune_until_ms:
-            due_ms = pod.immune_until_ms
         if presence is not pod.presence:
             set_presence(self._nodes, pod, presence)
-        if pod.claimants and presence is not Presence.LEAVING:
+        if pod.claimants and presence is not LEAVING:
             for claimant in pod.claimants:
                 self.touch(claimant)
-        self._unfile(pod)
-        if presence is Presence.STAYING and pod.queue is not None:
-            self._file_in_lane(pod, pod.queue)
+        if presence is STAYING and pod.queue is not None:
+            self._files.file_placed(pod, pod.queue, node.id)
         return due_ms if due_ms > now_ms else None
 
     def _settle_waiting(self, pod: Pod, queue: Queue) -> int | None:
-        event, now_ms = pod.event, self._clock.now_ms
+        event, now_ms, memory = pod.event, self._clock.now_ms, pod.memory
         backing_off = now_ms < pod.retry_ms
-        restrained = self._clock.restrains(pod.memory)
+        restrained = memory is not None and self._clock.restrains(memory)
         pause = _TERMINATING if event.terminating_ms else _BACKING_OFF if backing_off else None
         held_as = pod.id if pod.id in self.holds else ""
-        self._unfile(pod)
-        self._file_in_line(
+        self._files.file_waiting(
             pod,
-            LineKey(
+            (
                 queue, pod.profile, event.cluster, event.namespace, pod.gang, pod.watches,
                 restrained, now_ms < pod.patient_until_ms, pause, held_as,
             ),
         )  # fmt: skip
-        until_ms = pod.memory.until_ms if pod.memory else 0
+        until_ms = memory.until_ms if memory else 0
         if restrained and until_ms <= now_ms:
             self._awaiting_progress.add(pod)
-        if not (until_ms or pod.retry_ms or pod.patient_until_ms):
-            return None
-        times_ms = (pod.retry_ms, pod.patient_until_ms, until_ms)
-        return min((time_ms for time_ms in times_ms if time_ms > now_ms), default=None)
-
-    def _file_in_line(self, pod: Pod, key: LineKey) -> None:
-        line = self.lines.get(key)
-        if line is None:
-            line = self.lines[key] = Line(key)
-            key.queue.lines.add(line)
-            if key.gang is not None:
-                key.gang.lines.add(line)
-        pod.line, pod.entry = line, (pod.age_ms, 0, key.namespace, pod.event.name, pod.id, pod)
-        line.entries.add(pod.entry)
-
-    def _file_in_lane(self, pod: Pod, queue: Queue) -> None:
-        assert pod.node is not None
-        rank = pod.profile.rank
-        lanes = queue.lanes.get(rank)
-        if lanes is None:
-            lanes = queue.lanes[rank] = {}
-            self.leaves_by_rank.setdefault(rank, set()).add(queue)
-        lane = lanes.get(pod.gang or pod.profile)
-        if lane is None:
-            lane = lanes[pod.gang or pod.profile] = SortedList()
-        # Among equals, a node's pods lie together, so that a search for victims ends soon.
-        since_ms, place = (0, "") if pod.gang else (pod.work_since_ms, pod.node.id)
-        pod.lane = lane
-        pod.entry = (since_ms, pod.age_ms, place, pod.event.name, pod.id, pod)
-        lane.add(pod.entry)
-
-    def _unfile(self, pod: Pod) -> None:
-        line, lane, entry, queue = pod.line, pod.lane, pod.entry, pod.queue
-        if entry is None or queue is None:
-            return
-        pod.line = pod.lane = pod.entry = None
-        if line is not None:
-            line.entries.remove(entry)
-            if not line.entries:
-                del self.lines[line.key]
-                queue.lines.remove(line)
-                if line.key.gang is not None:
-                    line.key.gang.lines.remove(line)
-        elif lane is not None:
-            lane.remove(entry)
-            if not lane:
-                self._drop_lane(pod, queue)
-
-    def _drop_lane(self, pod: Pod, queue: Queue) -> None:
-        rank = pod.profile.rank
-        del queue.lanes[rank][pod.gang or pod.profile]
-        if not queue.lanes[rank]:
-            del queue.lanes[rank]
-            self.leaves_by_rank[rank].remove(queue)
-            if not self.leaves_by_rank[rank]:
-                del self.leaves_by_rank[rank]
-
-    def _count(self, pod: Pod, state: PodState | None) -> None:
-        queue = pod.queue
-        if queue is None:
-            return
-        queue.revision += 1
-        if pod.counted is not None:
-            queue.pod_counts[pod.counted] -= 1
-        if state is None:
-            self._changed_leaves.add(queue)
-        else:
-            queue.pod_counts[state] += 1
-        pod.counted = state
+        due_ms = None
+        if until_ms or pod.retry_ms or pod.patient_until_ms:
+            for time_ms in (pod.retry_ms, pod.patient_until_ms, until_ms):
+                if now_ms < time_ms and (due_ms is None or time_ms < due_ms):
+                    due_ms = time_ms
+        return due_ms
 
     def _set_deadline(self, pod: Pod, due_ms: int | None) -> None:
-        if due_ms != pod.due_ms:
-            if pod.due_ms is not None:
-                self._deadlines.remove((pod.due_ms, pod.id))
-            if due_ms is not None:
-                self._deadlines.add((due_ms, pod.id))
-            pod.due_ms = due_ms
+        self._deadlines.move(pod, pod.due_ms, due_ms)
+        pod.due_ms = due_ms

@@ -10,17 +10,12 @@ from fairtide.model.rows import PodState
 from fairtide.model.state import Memory, PodRecord
 
 if TYPE_CHECKING:
-    from sortedcontainers import SortedList
-
     from fairtide.ledger.gangs import Gang
-    from fairtide.ledger.lines import Line
+    from fairtide.ledger.lines import Entry, Lane, Line
     from fairtide.ledger.nodes import Node
     from fairtide.ledger.peers import Terms, Watch
     from fairtide.ledger.profiles import Profile
     from fairtide.ledger.queues import Queue
-
-    # Sorts a pod in its line or lane; the unique id comes before the pod, which never compares.
-    Entry = tuple[int, int, str, str, str, "Pod"]
 
 
 class Presence(IntEnum):
@@ -29,6 +24,11 @@ class Presence(IntEnum):
     STAYING = 0  # against its node and its queue
     LEAVING = 1  # against its node, and its room can be promised
     STUCK = 2  # against its node: it has outstayed the eviction deadline
+
+
+# Looking a member up on its class costs as much as a call in Python 3.11, so the core uses these.
+STAYING, LEAVING, STUCK = Presence
+WAITING, CLAIMING, PLACED, RUNNING, TERMINATING, PREEMPTED, WITHDRAWN, ENDED = PodState
 
 
 class Pod:
@@ -45,7 +45,7 @@ class Pod:
     def __init__(self, id_: str, event: PodEvent, profile: Profile, now_ms: int) -> None:
         self.id = id_
         self.event = event
-        self.state = PodState.WAITING
+        self.state = WAITING
         self.since_ms = now_ms
         self.age_ms = event.created_ms or event.time_ms
         self.node: Node | None = None
@@ -63,14 +63,14 @@ class Pod:
         self.memory: Memory | None = None
 
         self.profile = profile
-        self.presence = Presence.STAYING
+        self.presence = STAYING
         self.queue: Queue | None = None  # None for another scheduler's pod
         self.gang: Gang | None = None
         self.terms: Terms | None = None  # its own affinity and spread
         self.watches: tuple[Watch, ...] = ()  # the selectors that match it
         self.claimants: set[Pod] | None = None  # those whose `after` names it
         self.line: Line | None = None
-        self.lane: SortedList[Entry] | None = None
+        self.lane: Lane | None = None
         self.entry: Entry | None = None
         self.due_ms: int | None = None
         self.counted: PodState | None = None
@@ -95,20 +95,20 @@ class Pod:
         """When the work that preempting it would lose began."""
         return self.since_ms if self.started_ms is None else self.started_ms
 
-    def leave_by_ms(self, max_grace_ms: int) -> int | None:
-        """When it should be gone, if it was told to go. A deletion's grace period counts."""
+    def leave_by_ms(self, max_grace_ms: int) -> int:
+        """When it should be gone, since it was told to go. A deletion's grace period counts."""
         event = self.event
-        stopped = self.state is PodState.PREEMPTED or self.state is PodState.WITHDRAWN
-        if not (stopped or event.terminating_ms):
-            return None
+        if not event.terminating_ms:
+            return self.since_ms
+        stopped = self.state is PREEMPTED or self.state is WITHDRAWN
         told_ms = self.since_ms if stopped else min(event.time_ms, event.terminating_ms)
         return max(told_ms, min(event.terminating_ms, told_ms + max_grace_ms))
 
     @property
     def shown_state(self) -> PodState:
         """Its state, with a deletion taking the place of running."""
-        if self.event.terminating_ms and self.state in {PodState.RUNNING, PodState.PLACED}:
-            return PodState.TERMINATING
+        if self.event.terminating_ms and self.state in {RUNNING, PLACED}:
+            return TERMINATING
         return self.state
 
     def record(self) -> PodRecord:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.model.errors import InputError
 from fairtide.model.policy import MAX_QUEUES, Policy, QueuePolicy, queue_name_problem, quota_amounts
-from fairtide.model.quantity import PODS, Amounts
+from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
 
 if TYPE_CHECKING:
-    from sortedcontainers import SortedList
-
     from fairtide.ledger.gangs import Gang
-    from fairtide.ledger.lines import Line
-    from fairtide.ledger.pods import Entry
-
-    # A lane holds a gang's placed members by age, or other placed pods of one profile by start.
-    Lanes = dict[Gang | Profile, SortedList[Entry]]
+    from fairtide.ledger.lines import Lane, Line
 
 # Pods can name a queue that also has children. They then compete as one more child, so named.
 OWN_PODS_SUFFIX = ".(own)"
@@ -36,9 +30,9 @@ class Queue:
     """A leaf, which pods name, or a parent, whose totals are its children's."""
 
     __slots__ = (
-        "allocated", "by_class", "charges", "children", "label", "lanes", "limit", "lines", "name",
-        "parent", "path", "pod_counts", "policy", "problem", "reservation", "revision", "revocable",
-        "usage",
+        "_by_class", "_unclassed", "allocated", "charges", "children", "label", "lanes", "limit",
+        "lines", "name", "parent", "path", "pod_counts", "policy", "problem", "reservation",
+        "revocable", "usage",
     )  # fmt: skip
 
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
@@ -54,16 +48,13 @@ class Queue:
         self.allocated: Totals = defaultdict(int)
         self.charges = 0  # rises with each change to `allocated`
         # Leaves only:
-        self.revocable: Totals = defaultdict(
-            int
-        )  # the part of `allocated` that revocable pods hold
-        # By priority and priority class.
-        self.by_class: dict[tuple[int, str], Totals] = defaultdict(lambda: defaultdict(int))
+        self.revocable: Totals = defaultdict(int)  # the part of `allocated` that such pods hold
         self.usage: Amounts = {}
-        self.pod_counts: Counter[PodState] = Counter()
+        self.pod_counts = dict.fromkeys(PodState, 0)
         self.lines: set[Line] = set()
-        self.lanes: dict[int, Lanes] = {}  # by rank
-        self.revision = 0  # rises when an input or recorded change touches it
+        self.lanes: dict[int, dict[Gang | Profile, Lane]] = {}  # by rank
+        self._by_class: dict[tuple[int, str], Amounts] = {}
+        self._unclassed: defaultdict[Profile, int] = defaultdict(int)  # pods that it lacks as yet
 
     def charge(self, profile: Profile, sign: int) -> None:
         """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""
@@ -73,14 +64,19 @@ class Queue:
             totals = queue.allocated
             for name, amount in items:
                 totals[name] += amount
-        totals = self.by_class[profile.class_key]
-        for name, amount in items:
-            totals[name] += amount
-        if not totals[PODS]:
-            del self.by_class[profile.class_key]
+        self._unclassed[profile] += sign
         if profile.revocable:
             for name, amount in items:
                 self.revocable[name] += amount
+
+    def by_class(self) -> dict[tuple[int, str], Amounts]:
+        """What this leaf holds, by priority and priority class."""
+        for profile, count in self._unclassed.items():
+            add_amounts(self._by_class.setdefault(profile.class_key, {}), profile.request, count)
+            if not self._by_class[profile.class_key]:
+                del self._by_class[profile.class_key]
+        self._unclassed.clear()
+        return self._by_class
 
     def refusal(self, namespace: str, priority_class: str, priority: int) -> Blocked | None:
         """Why this leaf, or an ancestor, doesn't admit such a pod."""
@@ -109,6 +105,7 @@ class QueueTree:
         }
         self.all: list[Queue] = []  # parents before their children, siblings by name
         self.revision = 0  # rises when the tree changes form
+        self.touched: set[Queue] = set()  # leaves, by this round's inputs and recorded changes
         self.has_limits = any(queue.limit for queue in self._listed.values())
         self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
         self._link()
@@ -139,10 +136,12 @@ class QueueTree:
             self._link()
             self._stale = False
 
-    def prune(self, leaves: set[Queue]) -> None:
-        """Of these leaves, drop those that only pods named and that have none left."""
+    def settle(self, leaves: set[Queue]) -> None:
+        """These leaves' pods have changed. Drop those that only pods named, and that have none."""
+        self.touched |= leaves
         for leaf in leaves:
-            if not leaf.pod_counts.total() and self._listed.get(leaf.label) is not leaf.policy:
+            leaf.by_class()  # or it would keep the profiles of pods that have ended
+            if not (any(leaf.pod_counts.values()) or self._listed.get(leaf.label) is leaf.policy):
                 del self.leaves[leaf.label]
                 self._stale = True
         self.grow()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fairtide.ledger.gangs import gang_id
+from fairtide.ledger.pods import CLAIMING
 from fairtide.model.changes import Figure, Hold, Overload
 from fairtide.model.events import (
     KIND_OF_EVENT,
@@ -17,7 +18,6 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.policy import parse_policy_document
-from fairtide.model.rows import PodState
 from fairtide.model.state import ClockState, GangRecord, Legacy, PodRecord, StateRecord, Tombstone
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
     for record in records:
         if isinstance(record, PodRecord):
             _restore_pod(ledger, record)
-            if record.state is PodState.CLAIMING:
+            if record.state is CLAIMING:
                 claimants.append(record)
         elif isinstance(record, ClockState | PolicyEvent | ControlEvent | SyncEvent):
             _restore_setting(ledger, record)

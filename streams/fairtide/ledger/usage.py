@@ -20,5 +20,5 @@ def attribute_usage(node: Node, event: UsageEvent | None, queues: QueueTree) -> 
         for label, usage in usage_by_queue.items():
             if leaf := queues.leaves.get(label):
                 add_amounts(leaf.usage, usage, sign)
-                leaf.revision += 1
+                queues.touched.add(leaf)
     node.usage_by_queue = by_queue
