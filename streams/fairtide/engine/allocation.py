@@ -1,7 +1,7 @@
 """Allocation: the passes over the waiting units in which a round books and evicts."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
 from fairtide.engine.costs import Costs
@@ -21,6 +21,8 @@ from fairtide.engine.sealing import seal
 from fairtide.engine.units import Unit
 from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
+from fairtide.ledger.booking import book
+from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
 from fairtide.ledger.queues import Queue
 from fairtide.model.quantity import Amounts
@@ -44,13 +46,15 @@ class Allocation:
         republish: Callable[[], None],
     ) -> None:
         capacity, costs, entitlements = shares
-        self.considered: Counter[Queue] = Counter()
+        self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
         self._ledger, self._fits, self._intake, self._recorder = ledger, fits, intake, recorder
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._draft = draft = Draft(ledger.nodes)
         self._packer = packer = Packer(fits, draft, ledger.pods.holds)
-        limits = Limits(ledger.policy, ledger.pods.queues, capacity, entitlements, draft)
+        self._limits = limits = Limits(
+            ledger.policy, ledger.pods.queues, capacity, entitlements, draft
+        )
         victims = Victims(ledger, draft, costs, Grounds(ledger.policy, costs, entitlements))
         self._preemptor = Preemptor(ledger, packer, victims, limits, draft)
         self._attempts = Attempts(ledger, draft, limits, packer, self._preemptor, recorder)
@@ -61,12 +65,12 @@ class Allocation:
 
     def run(self) -> None:
         """Draft the round's placements and preemptions: ordinary pods, then revocable ones."""
-        units = list(self._intake.units())
+        units = self._intake.units()
         if self._ledger.pods.holds:
-            self._holds.review({unit.id: unit for unit in units})
+            self._holds.review({unit.id: unit for unit in units if unit.kind is None})
         if self._passes(units, revocable=False):
             self._republish()
-            self._passes(list(self._intake.units()), revocable=True)
+            self._passes(self._intake.units(), revocable=True)
             self._republish()
         self._finish()
 
@@ -88,14 +92,14 @@ class Allocation:
             if not self._worth_another_pass:
                 return others
             self._unfinished |= revocable and others
-            units = list(self._intake.units())
+            units = self._intake.units()
 
     def _level(self, levels: Levels, *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""
         level, others = max(levels), False
         root = self._ledger.pods.queues.root
         order = Order(root, levels.pop(level), self._costs, self._entitlements)
-        while (unit := order.take()) is not None:
+        while (unit := order.top.next_unit if revocable else self._fill(order)) is not None:
             for follower in self._try(unit, order):
                 if (follower.rank, False) == level:
                     order.add(follower)
@@ -103,23 +107,44 @@ class Allocation:
                     levels[follower.rank, False].append(follower)
                 else:
                     others = self._unfinished = True
-            order.refresh(unit.queue)
         return others
 
-    def _try(self, unit: Unit, order: Order) -> list[Unit]:
-        """Try a unit. Returns the units that it makes way for."""
+    def _fill(self, order: Order) -> Unit | None:
+        """Book single pods in free room, as `_try` would. Returns the first unit that needs more."""
+        top, nodes, limits = order.top, self._ledger.nodes, self._limits
+        most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
+        booked: list[Pod] = []
+        while (unit := top.next_unit) is not None and (kind := unit.kind) and len(booked) < most:
+            if roomless.get(kind) == 1 or (limits.bind_queues and limits.hinder(unit)):
+                break
+            node = kind.now.first()
+            if node is None or node.held_for:
+                break
+            pod = unit.pods[0]
+            book(nodes, pod, node)
+            booked.append(pod)
+            self.considered[unit.queue] += 1
+            order.move_on(unit, advanced=unit.advance())
+        if booked:
+            self._draft.adopt(booked)
+        return unit
+
+    def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:
+        """Try a unit. Returns the members that its gang has to spare, once it has started."""
         self.considered[unit.queue] += len(unit.pods)
         outcome = self._attempts.attempt(unit)
-        if isinstance(outcome, Blocked):
+        if not isinstance(outcome, Plan):
             self._refuse(unit, outcome)
-            return []
+            order.move_on(unit, advanced=False)
+            return ()
         self._keep(unit, outcome)
+        order.move_on(unit, advanced=unit.advance())
         for leaf in {each.pod.queue for each in outcome.evictions} if outcome.evictions else ():
             assert leaf is not None
             order.refresh(leaf)
         if unit.whole and unit.gang is not None and not outcome.promise:
-            return list(self._intake.gang_units(unit.gang))
-        return [unit] if unit.advance() else []
+            return self._intake.gang_units(unit.gang)
+        return ()
 
     def _refuse(self, unit: Unit, verdict: Blocked) -> None:
         for line in unit.lines:

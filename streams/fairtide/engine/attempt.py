@@ -39,23 +39,17 @@ class Attempts:
         self._ledger, self._draft, self._limits = ledger, draft, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._may_evict = ledger.mode is Mode.RUNNING
-        self._roomless: dict[Fit, int] = {}  # the fewest pods of a kind that found no room
+        self.roomless: dict[Fit | None, int] = {}  # the fewest pods of a kind that found no room
 
     def room_was_freed(self) -> None:
         """Units that found no room may find some now."""
-        self._roomless.clear()
+        self.roomless.clear()
 
     def attempt(self, unit: Unit) -> Plan | Blocked:
         """A plan for the unit, or why it waits."""
-        # The commonest case by far, taken in the fewest steps.
-        if unit.kind and not unit.revocable and self._limits.surely_allow_one_more():
-            if self._roomless.get(unit.kind) == 1:
-                return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
-            node = unit.kind.now.first()
-            if node is not None and not node.held_for:
-                plan = Plan()
-                self._draft.place(plan, unit.pods[0], node)
-                return plan
+        # With a backlog, this is by far the commonest case.
+        if self.roomless.get(unit.kind) == 1 and not unit.revocable and self._is_unlimited():
+            return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
             second = self._attempt(unit.fallback)
@@ -64,6 +58,9 @@ class Attempts:
             self._draft.undo(outcome)
             return NO_NODE_FITS
         return outcome
+
+    def _is_unlimited(self) -> bool:
+        return not self._limits.bind_queues and self._limits.pods_surely_allowed() > 0
 
     def _attempt(self, unit: Unit) -> Plan | Blocked:
         limits = self._limits
@@ -101,14 +98,14 @@ class Attempts:
     def _in_room(self, unit: Unit, domains: list[Within]) -> Plan | Blocked | None:
         packer = self._packer
         kind, count = unit.alike, len(unit.pods)
-        if kind in self._roomless and self._roomless[kind] <= count:
+        if kind in self.roomless and self.roomless[kind] <= count:
             return None
         if plan := packer.fit_in_room(unit, domains, soon=False):
             return plan
         if packer.fits.any_leaving() and (plan := packer.fit_in_room(unit, domains, soon=True)):
             return self._place_or_promise(unit, plan)
         if kind is not None and domains is ANYWHERE:
-            self._roomless[kind] = count
+            self.roomless[kind] = count
         return None
 
     def _place_or_promise(self, unit: Unit, plan: Plan) -> Plan | Blocked:

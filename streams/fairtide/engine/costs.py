@@ -50,9 +50,15 @@ class Costs:
                 most = share
         return most
 
-    def cost(self, queue: Queue, extra: Amounts = NOTHING, *, revocable: bool = False) -> Cost:
+    def cost(self, queue: Queue, extra: Amounts = NOTHING, revocable: bool = False) -> Cost:
         """The queue's cost if it held `extra` too."""
         per_weight = self._per_weight[queue]
         if not per_weight:
             return math.inf
-        return self.share(queue.allocated, extra, revocable=revocable) * per_weight
+        # `share`, written out: this is the commonest call of a round.
+        most, held = 0, queue.allocated
+        for name, scale in self._all_scales if revocable else self._scales:
+            share = (held[name] + extra.get(name, 0) if extra else held[name]) * scale
+            if share > most:
+                most = share
+        return most * per_weight

@@ -1,28 +1,28 @@
 """The draft: what a round has booked and evicted so far, all of which can still be undone."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
 
 from fairtide.engine.neighbours import minds_neighbours
 from fairtide.ledger.booking import book, set_presence, unbook
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.pods import CLAIMING, LEAVING, STAYING, Pod
+from fairtide.ledger.profiles import Profile
 from fairtide.ledger.queues import Queue, Totals
 from fairtide.model.reasons import Cause
 
 
-class Plan:
+class Plan(Struct, eq=False):
     """One unit's bookings, and the evictions made for them."""
 
-    __slots__ = ("evictions", "kept", "locked", "pods", "promise")
-
-    def __init__(self) -> None:
-        self.pods: list[Pod] = []
-        self.evictions: list[Eviction] = []
-        self.kept = False  # no longer a trial
-        self.promise = False  # it only keeps, for this round, room that terminating pods will free
-        self.locked = False  # later plans of this round can't displace it
+    pods: list[Pod] = []
+    evictions: "list[Eviction]" = []
+    kept: bool = False  # no longer a trial
+    promise: bool = False  # it only keeps, for this round, room that terminating pods will free
+    locked: bool = False  # later plans of this round can't displace it
 
     @property
     def is_swap(self) -> bool:
@@ -38,8 +38,7 @@ class Plan:
         )
 
 
-@dataclass(slots=True, eq=False)
-class Eviction:
+class Eviction(Struct, eq=False):
     """A pod taken off its node, or marked as leaving it."""
 
     pod: Pod
@@ -66,12 +65,28 @@ class Draft:
         self.evicted_from: defaultdict[Gang, dict[Pod, Eviction]] = defaultdict(dict)
         self.stopped_count = 0
         self.charged: list[Queue] = []  # a journal of the leaves whose allocation changed
+        self.kept: list[Plan] = []  # a journal too
         self._nodes = nodes
 
     def place(self, plan: Plan, pod: Pod, node: Node) -> None:
         """Book a waiting pod."""
         plan.pods.append(pod)
         self._book(plan, pod, node)
+
+    def adopt(self, pods: list[Pod]) -> None:
+        """Keep a plan for each of these pods, which the caller has booked in free room."""
+        plans = [Plan([pod], [], True) for pod in pods]
+        self.kept += plans
+        self.placed.update(zip(pods, plans, strict=True))
+        placed_on = self.placed_on
+        for pod in pods:
+            assert pod.node is not None
+            placed_on[pod.node][pod] = None
+        for (leaf, profile), count in tally(pods).items():
+            self.charged.append(leaf)
+            totals = self.placed_by_leaf[leaf]
+            for name, amount in profile.items:
+                totals[name] += amount * count
 
     def _book(self, plan: Plan, pod: Pod, node: Node) -> None:
         book(self._nodes, pod, node)
@@ -159,6 +174,7 @@ class Draft:
     def keep(self, plan: Plan) -> None:
         """End a trial. The pods that it displaced are plain waiting pods again."""
         plan.kept = True
+        self.kept.append(plan)
         for pod in plan.pods if plan.promise else ():
             assert pod.node is not None
             pod.node.promised.add(pod)
@@ -168,6 +184,15 @@ class Draft:
             for eviction in plan.evictions:
                 if eviction.displaces is not None:
                     self._forget(eviction)
+
+
+def tally(pods: list[Pod]) -> dict[tuple[Queue, Profile], int]:
+    """How many of the pods each leaf has of each profile."""
+    counts: dict[Any, int] = {}
+    for pod in pods:
+        key = (pod.queue, pod.profile)
+        counts[key] = counts.get(key, 0) + 1
+    return counts
 
 
 def goes_with(pod: Pod) -> list[Pod]:

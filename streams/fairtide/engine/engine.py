@@ -12,14 +12,14 @@ from fairtide.engine.intake import Intake
 from fairtide.engine.publishing import Publisher
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.release import next_release_ms, release_broken_gangs
-from fairtide.engine.reporting import Proceedings, RowWriter, report
+from fairtide.engine.reporting import Proceedings, Reporter
 from fairtide.engine.revocation import revocation_times_ms, revoke
 from fairtide.engine.upkeep import keep_up, let_start
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
 from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
-from fairtide.model.changes import Change, Kind
+from fairtide.model.changes import Change
 from fairtide.model.events import Mode
 from fairtide.model.policy import MINUTE_MS, to_ms
 from fairtide.model.quantity import Amounts
@@ -49,6 +49,12 @@ class _Caches:
         self.publisher = Publisher(ledger)
         self._ledger = ledger
         self._revisions = (-1, -1)
+        self._intake: Intake | None = None
+
+    def intake(self) -> Intake:
+        """The waiting pods as they now stand."""
+        self._intake = Intake(self._ledger, self.fits, self._intake)
+        return self._intake
 
     def shares(self, intake: Intake) -> tuple[Amounts, Costs, Entitlements]:
         """Capacity, costs and entitlements as they now stand."""
@@ -68,7 +74,7 @@ class Engine:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._caches = _Caches(ledger)
-        self._row_writer = RowWriter()
+        self._reporter = Reporter()
 
     def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
         """Decide the round that the ledger has begun, apply its changes, and finish it.
@@ -80,13 +86,12 @@ class Engine:
         if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
             self._caches = _Caches(ledger)
         if refresh:
-            self._row_writer = RowWriter()
+            self._reporter = Reporter()
         recorder = Recorder(ledger)
         may_evict = ledger.mode is Mode.RUNNING and not fold_only
         cleared = self._keep_house(recorder, may_evict=may_evict)
         proceedings = self._allocate(recorder, cleared, fold_only=fold_only)
-        rows = self._row_writer.rows(ledger, proceedings)
-        round_report = report(ledger, proceedings)
+        rows, round_report = self._reporter.write(ledger, proceedings)
         work = {
             "lines": len(proceedings.verdicts),
             "considered": sum(proceedings.considered.values()),
@@ -109,7 +114,7 @@ class Engine:
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
         if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
-            _, costs, entitlements = caches.shares(Intake(ledger, caches.fits))
+            _, costs, entitlements = caches.shares(caches.intake())
             for id_ in overdue:
                 work = Work(costs, ledger.now_ms)
                 revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
@@ -119,22 +124,26 @@ class Engine:
 
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
-        intake = Intake(ledger, caches.fits)
+        intake = caches.intake()
         capacity, _, entitlements = shares = caches.shares(intake)
         republish = partial(caches.publisher.review, recorder)
-        allocation = Allocation(ledger, caches.fits, intake, shares, recorder, republish)
+        allocation = None
         if fold_only:
             otherwise, ending = Blocked(Wait.CATCHING_UP), Ending.CATCHING_UP
         elif ledger.mode is Mode.PAUSED:
             otherwise, ending = Blocked(Wait.PAUSED), Ending.PAUSED
+        elif intake.is_empty and not ledger.pods.holds:
+            otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
         else:
+            allocation = Allocation(ledger, caches.fits, intake, shares, recorder, republish)
             allocation.run()
             otherwise = NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
         let_start(ledger, cleared, recorder)
-        allocation.seal()
+        if allocation is not None:
+            allocation.seal()
         ledger.settle()
-        if any(kind is Kind.WITHDRAWN and pod.gang for kind, pod in recorder.decided):
+        if any(pod.gang for pod in recorder.withdrawn):
             # The member that the rest of a gang was waiting for may be among them.
             let_start(ledger, keep_up(ledger, recorder), recorder)
             ledger.settle()
@@ -144,14 +153,13 @@ class Engine:
             recorder.retry_soon()
         ledger.settle()
         verdicts = intake.final_verdicts(otherwise)
-        if verdicts and recorder.decided:
+        if verdicts and recorder.decisions:
             # A later placement can give grounds to a unit that has already had its turn.
             recorder.wake_at(ledger.now_ms + to_ms(ledger.policy.round.recheck_minutes, MINUTE_MS))
         if ending is Ending.NOTHING_FITS and not verdicts:
             ending = Ending.IDLE
-        return Proceedings(
-            capacity, entitlements, verdicts, allocation.considered, recorder.decided, ending
-        )
+        considered = allocation.considered if allocation else {}
+        return Proceedings(capacity, entitlements, verdicts, considered, recorder, ending)
 
     def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
         ledger = self._ledger

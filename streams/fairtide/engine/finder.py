@@ -49,18 +49,40 @@ class Finder:
         self._barred: set[Node] = set()
 
     def first(self) -> Node | None:
-        """The best node. It stays the best while it is the only one that is booked, and fits."""
+        """The best node with free room. It stays the best while it is the only one that is booked, and fits."""
         table, best = self._shelves.table, self._best
-        if not (
-            best is not None
-            and self._loosenings == table.loosenings
-            and table.changed.only(best, self._best_at)
-            and has_room(self._shelves.room(best), self._items)
-        ):
-            best = self._best = next(self.nodes(), None)
-            self._loosenings = table.loosenings
-        self._best_at = table.changed.end
+        if best is not None and self._loosenings == table.loosenings:
+            self._best_at = table.changed.pass_over(best, self._best_at)
+            if self._best_at >= 0 and has_room(best.free, self._items):
+                return best
+        best = self._best = self._search()
+        self._loosenings, self._best_at = table.loosenings, table.changed.end
         return best
+
+    def _search(self) -> Node | None:
+        eligible = self._prepare()
+        if len(eligible) <= _FEW_NODES:
+            return next(iter(self._among(eligible)), None)
+        for tier in self._tiers:
+            best = None
+            for shelf in tier:
+                index = self._seek_first(shelf, eligible)
+                if index < len(shelf.slots) and (best is None or shelf.slots[index] < best):
+                    best = shelf.slots[index]
+            if best is not None:
+                return best[4]
+        return None
+
+    def _prepare(self) -> set[Node]:
+        """Bring the shelves and cursors up to date. Returns the eligible nodes."""
+        shelves, eligible = self._shelves, self._eligibility.nodes
+        shelves.sync()
+        if self._revision != shelves.revision:
+            self._rank_shelves()
+        if self._cursors:
+            self._rewind(eligible)
+        self._position = shelves.position
+        return eligible
 
     def bar(self, node: Node) -> None:
         """Never name this node again."""
@@ -68,15 +90,10 @@ class Finder:
 
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """Book nothing while iterating."""
-        shelves = self._shelves
-        shelves.sync()
-        eligible = self._eligibility.nodes
+        eligible = self._prepare()
         if len(eligible) <= _FEW_NODES or (within is not None and len(within) <= _FEW_NODES):
             yield from self._among(eligible if within is None else eligible.intersection(within))
             return
-        if self._revision != shelves.revision:
-            self._rank_shelves()
-        self._rewind(eligible)
         for tier in self._tiers:
             if len(tier) == 1:
                 slots = self._walk(tier[0], eligible)
@@ -110,12 +127,11 @@ class Finder:
 
     def _rewind(self, eligible: set[Node]) -> None:
         shelves, cursors = self._shelves, self._cursors
-        journal = shelves.table.changed
-        position, self._position = self._position, journal.end
-        if not cursors or position == self._position:
+        unread = shelves.position - self._position
+        if not unread:
             return
         # Going through what changed must cost less than walking from the start.
-        changed = journal.since(position) if self._position - position <= self._steps else None
+        changed = shelves.table.changed.since(self._position) if unread <= self._steps else None
         if changed is None:
             cursors.clear()
             self._steps = 0
@@ -131,25 +147,34 @@ class Finder:
                     cursors[place[0]] = min(cursors[place[0]], place[1][:4])
 
     def _walk(self, shelf: Shelf, eligible: set[Node]) -> Iterator[Slot]:
-        slots, items, soon, barred = shelf.slots, self._items, self._shelves.soon, self._barred
-        _, cpu, memory = self._size
-        index = bisect_left(slots, self._cursors.get(shelf, self._size))
-        found = False
+        slots, index = shelf.slots, self._seek_first(shelf, eligible)
+        while index < len(slots):
+            yield slots[index]
+            index = self._seek(slots, index + 1, eligible)[0]
+
+    def _seek_first(self, shelf: Shelf, eligible: set[Node]) -> int:
+        slots = shelf.slots
+        start = bisect_left(slots, self._cursors.get(shelf, self._size))
+        index, steps = self._seek(slots, start, eligible)
+        self._steps += steps
+        if self._steps:
+            self._cursors[shelf] = slots[index][:4] if index < len(slots) else _PAST_THE_END
+        return index
+
+    def _seek(self, slots: list[Slot], index: int, eligible: set[Node]) -> tuple[int, int]:
+        """The first slot from an index on that will do, and how many steps away it was."""
+        (_, cpu, memory), soon, steps = self._size, self._shelves.soon, 0
         while index < len(slots):
             slot = slots[index]
-            node = slot[4]
             if slot[1] < cpu:
                 index = bisect_left(slots, (slot[0], cpu, memory), index)
             elif slot[2] < memory:
                 index = bisect_left(slots, (slot[0], slot[1], memory), index)
             else:
+                node = slot[4]
+                usable = node in eligible and node not in self._barred
+                if usable and has_room(node.soon if soon else node.free, self._items):
+                    break
                 index += 1
-                usable = node in eligible and node not in barred
-                if usable and has_room(node.soon if soon else node.free, items):
-                    if self._steps and not found:
-                        self._cursors[shelf] = slot[:4]
-                    found = True
-                    yield slot
-            self._steps += not found
-        if self._steps and not found:
-            self._cursors[shelf] = _PAST_THE_END
+            steps += 1
+        return index, steps

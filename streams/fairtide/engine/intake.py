@@ -1,68 +1,96 @@
 """Which waiting pods could run at all, what they ask for, and the units that they form."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
 from fairtide.engine.entitlement import Demand
 from fairtide.engine.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.neighbours import minds_neighbours
-from fairtide.engine.units import Unit, line_unit, unplaced
+from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.lines import Line
+from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Blocked
-from fairtide.model.quantity import add_amounts
 from fairtide.model.reasons import Wait
 
 _NEVER_FITS = Blocked(Wait.NEVER_FITS)
 
 
 class Intake:
-    """Pods that can't run get their verdict here. They add no demand and block nobody."""
+    """Pods that can't run get their verdict here. They add no demand and block nobody.
 
-    def __init__(self, ledger: Ledger, fits: FitIndex) -> None:
+    It takes the units of the lines that it already knew from an `earlier` one.
+    """
+
+    def __init__(self, ledger: Ledger, fits: FitIndex, earlier: "Intake | None") -> None:
         self.verdicts: dict[Line, Blocked] = {}
         self.demand = Demand({}, {})
         self._ledger = ledger
-        self._fits = fits
-        self._lines: dict[Line, Fit] = {}  # that could run, outside gangs
-        self._gangs: dict[Gang, dict[Line, Fit]] = {}
+        self._reshaped_at = ledger.nodes.reshaped.end
+        self._known: dict[Line, LineUnit] = {}  # that some node could hold
+        self._lines: list[LineUnit] = []  # that could run, outside gangs
+        self._gangs: dict[Gang, dict[Line, LineUnit]] = {}
+        known = earlier._known if earlier else {}
+        are_nodes_new = earlier is None or earlier._reshaped_at != self._reshaped_at
         for line in ledger.pods.lines.values():
-            self._admit(line)
+            unit = known.get(line)
+            if (unit is None or are_nodes_new) and not (unit := self._admit(line, unit, fits)):
+                continue
+            self._known[line] = unit
+            if unit.gang is None:
+                self._lines.append(unit)
+            else:
+                self._gangs.setdefault(unit.gang, {})[line] = unit
         for gang, lines in list(self._gangs.items()):
             if problem := gang.problem or self._gang_problem(gang, lines):
                 self.verdicts.update(dict.fromkeys(self._gangs.pop(gang), problem))
-        for lines in (self._lines, *self._gangs.values()):
-            for line in lines:
-                queue, profile = line.key.queue, line.key.profile
-                by_leaf = self.demand.revocable if profile.revocable else self.demand.ordinary
-                add_amounts(by_leaf.setdefault(queue, {}), profile.request, len(line.entries))
+        self._add_up_demand()
 
-    def _admit(self, line: Line) -> None:
+    @property
+    def is_empty(self) -> bool:
+        """Whether no waiting pod could run."""
+        return not (self._lines or self._gangs)
+
+    def _admit(self, line: Line, unit: LineUnit | None, fits: FitIndex) -> LineUnit | None:
         if line.blocked is not None:
             self.verdicts[line] = line.blocked
-            return
-        fit, gang, cluster = self._fits.of(line.oldest), line.key.gang, line.key.cluster
+            return None
+        fit, cluster = unit.fit if unit else fits.of(line.oldest), line.key.cluster
         if fit.could_fit():
-            (self._lines if gang is None else self._gangs.setdefault(gang, {}))[line] = fit
-        elif self._ledger.clusters.is_closed(cluster):
+            return unit or LineUnit(line, fit)
+        if self._ledger.clusters.is_closed(cluster):
             self.verdicts[line] = Blocked(Wait.CLUSTER_NOT_READY, cluster)
         else:
             self.verdicts[line] = _NEVER_FITS
+        return None
 
-    def _gang_problem(self, gang: Gang, lines: dict[Line, Fit]) -> Blocked | None:
-        missing, ready = gang.missing, sum(len(line.entries) for line in lines)
+    def _add_up_demand(self) -> None:
+        ordinary, revocable = self.demand
+        for line, unit in self._known.items():
+            if line not in self.verdicts:
+                by_leaf = revocable if unit.revocable else ordinary
+                totals = by_leaf.get(unit.queue)
+                if totals is None:
+                    totals = by_leaf[unit.queue] = defaultdict(int)
+                count = len(line.entries)
+                for name, amount in line.key.profile.items:
+                    totals[name] += amount * count
+
+    def _gang_problem(self, gang: Gang, lines: dict[Line, LineUnit]) -> Blocked | None:
+        missing, ready = gang.missing, sum([len(line.entries) for line in lines])
         if ready < missing:
             return Blocked(Wait.GANG_INCOMPLETE, f"{ready} of {missing} can start")
         if missing > 0 and not self._could_fit(gang, lines):
             return Blocked(Wait.NEVER_FITS, f"the gang needs room for {missing} pods together")
         return None
 
-    def _could_fit(self, gang: Gang, lines: dict[Line, Fit]) -> bool:
+    def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:
         """Only a bound: each kind of member is counted as if it had the nodes to itself."""
         waiting: dict[Fit, int] = {}
-        for line, fit in lines.items():
-            waiting[fit] = waiting.get(fit, 0) + len(line.entries)
+        for line, unit in lines.items():
+            waiting[unit.fit] = waiting.get(unit.fit, 0) + len(line.entries)
         startable: dict[tuple[str, str], int] = {}
         for fit, count in waiting.items():
             for domain, copies in fit.copies_when_empty(gang.uniform_label).items():
@@ -82,28 +110,27 @@ class Intake:
                 )
         return {line: verdicts[line] for line in lines}
 
-    def units(self) -> Iterator[Unit]:
-        """The units for the pods that are still unplaced, in no particular order."""
-        for line, fit in self._lines.items():
-            if unit := line_unit(line, fit):
-                yield unit
+    def units(self) -> list[Unit]:
+        """The units for the pods that are still unplaced. Those handed out earlier start over."""
+        units: list[Unit] = [unit for unit in self._lines if unit.rewind()]
         for gang in self._gangs:
-            yield from self.gang_units(gang)
+            units += self.gang_units(gang)
+        return units
 
     def gang_units(self, gang: Gang) -> Iterator[Unit]:
         """The members that take the gang to its minimum or, once it is there, the others singly."""
         lines, missing = self._gangs[gang], gang.missing
         if missing <= 0:
-            yield from filter(None, (line_unit(line, fit) for line, fit in lines.items()))
+            yield from filter(LineUnit.rewind, lines.values())
             return
-        pods = [pod for line in lines for pod in islice(unplaced(line), missing)]
+        pods = [pod for line in lines for pod in _unplaced(line, missing)]
         if len(pods) < missing:
             return
         if len(lines) == 1:
             unit = Unit(pods, list(lines), whole=True)
             held = gang.unit in self._ledger.pods.holds
             if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
-                (unit.alike,) = lines.values()
+                unit.alike = lines[unit.lines[0]].fit
             yield unit
             return
         oldest = sorted(pods, key=lambda pod: pod.seniority)
@@ -116,6 +143,11 @@ class Intake:
             else:
                 unit.fallback = fallback
         yield unit
+
+
+def _unplaced(line: Line, most: int) -> Iterator[Pod]:
+    """The line's oldest pods that this round hasn't booked."""
+    return islice((entry[-1] for entry in line.entries if entry[-1].node is None), most)
 
 
 def anchored_domain(gang: Gang) -> tuple[str, str] | None:

@@ -50,13 +50,18 @@ class Limits:
         self._has_caps = any(c.max_fraction_per_queue for c in policy.priority_classes.values())
         self._toward_statics = tree.toward_statics
         self._any_quota = tree.has_limits or bool(tree.toward_statics)
-        self._only_count = not (
-            self._any_quota or self._has_caps or self._round.max_fraction_per_round
-        )
+        self.bind_queues = self._any_quota or self._has_caps
 
-    def surely_allow_one_more(self) -> bool:
-        """Whether any one ordinary pod is within every limit."""
-        return self._only_count and len(self._draft.placed) < self._round.max_jobs_per_round
+    def pods_surely_allowed(self) -> int:
+        """How many more pods, whatever they are, stay within the limits of a round."""
+        if self._round.max_fraction_per_round:
+            return 0
+        return self._round.max_jobs_per_round - len(self._draft.placed)
+
+    def hinder(self, unit: Unit) -> bool:
+        """Whether an ordinary unit would pass a queue's limit or cap."""
+        capped = self._has_caps and self._class_refusal(unit)
+        return bool(capped or self.excess(unit.queue, unit.request, unit.request))
 
     def _round_refusal(self, unit: Unit) -> Blocked | None:
         most = self._round.max_jobs_per_round

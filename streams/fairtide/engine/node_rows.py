@@ -1,32 +1,39 @@
 """The ledger's nodes and pods as rows."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from fairtide.ledger import Ledger
 from fairtide.ledger.node_types import NodeType
 from fairtide.ledger.nodes import Node
+from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Profile
-from fairtide.model.quantity import Amounts, add_amounts, format_amounts
-from fairtide.model.rows import AtPriority, NodeRow, NodeTypeRow, PodRow, QueueUsage
+from fairtide.model.quantity import Amounts, add_amounts, format_amount, format_amounts
+from fairtide.model.rows import AtPriority, NodeRow, NodeTypeRow, PodRow, PodState, QueueUsage
 
 # Pods choose their own priorities, and a row's size must not be theirs to choose.
 MOST_PRIORITIES = 32
+STATE_NAMES = [(state, state.value) for state in sorted(PodState)]
 
 
 def at_priorities(totals: dict[int, Amounts]) -> tuple[AtPriority, ...]:
     """From the highest. If there are very many, the last entry includes all below it."""
     priorities = sorted(totals, reverse=True)
-    for priority in priorities[MOST_PRIORITIES:]:
-        add_amounts(totals[priorities[MOST_PRIORITIES - 1]], totals[priority])
-    return tuple(AtPriority(p, format_amounts(totals[p])) for p in priorities[:MOST_PRIORITIES])
+    while len(priorities) > MOST_PRIORITIES:
+        add_amounts(totals[priorities[MOST_PRIORITIES - 1]], totals[priorities.pop()])
+    return tuple(
+        [AtPriority(priority, format_amounts(totals[priority])) for priority in priorities]
+    )
 
 
-def by_priority(counts: Iterable[tuple[Profile, int]]) -> tuple[AtPriority, ...]:
+def by_priority(counts: Collection[tuple[Profile, int]]) -> tuple[AtPriority, ...]:
     """What so many pods of each profile request."""
+    if not counts:
+        return ()
     totals: dict[int, Amounts] = {}
     for profile, count in counts:
-        add_amounts(totals.setdefault(profile.priority, {}), profile.request, count)
+        amounts = totals.setdefault(profile.priority, {})
+        for name, amount in profile.items:
+            amounts[name] = amounts.get(name, 0) + amount * count
     return at_priorities(totals)
 
 
@@ -41,34 +48,38 @@ def node_rows(ledger: Ledger) -> Iterator[NodeRow]:
             yield _node_row(ledger, node)
 
 
+def _allocated(node: Node, own: list[Pod]) -> tuple[AtPriority, ...]:
+    priorities = {pod.profile.priority for pod in own}
+    if len(priorities) == 1:
+        return (AtPriority(priorities.pop(), format_amounts(node.held_by_fairtide)),)
+    return by_priority([(pod.profile, 1) for pod in own])
+
+
 def _node_row(ledger: Ledger, node: Node) -> NodeRow:
-    assert node.share is not None
-    node_type = node.share.type
-    assert node_type is not None
+    share, free = node.share, node.free
+    assert share is not None
+    assert share.type is not None
     own = [pod for pod in node.pods if pod.queue is not None]
-    stated, figure = node.share.capacity, ledger.nodes.figures.get(node.id)
-    hold = ledger.pods.holds.get(node.held_for)
-    others = {
-        r: held for r, room in node.own_room.items() if (held := node.allocatable.get(r, 0) - room)
-    }
-    states = Counter([pod.counted for pod in own])
+    figure, hold = ledger.nodes.figures.get(node.id), ledger.pods.holds.get(node.held_for)
+    states = [pod.counted for pod in own]
+    present = set(states)
+    usage = sorted(node.usage_by_queue.items())
     return NodeRow(
-        round=ledger.round,
+        round=ledger.clock.round,
         cluster=node.cluster,
         name=node.name,
-        node_type=node_type.id,
-        schedulable=node.schedulable,
-        allocatable=format_amounts(stated),
-        available=format_amounts({name: max(node.free[name], 0) for name in stated}),
-        allocated=by_priority(Counter([pod.profile for pod in own]).items()),
-        held_by_others=format_amounts(others),
-        usage=tuple(
-            QueueUsage(queue, format_amounts(usage))
-            for queue, usage in sorted(node.usage_by_queue.items())
-        ),
-        pods={state.value: states[state] for state in sorted(filter(None, states))},
-        taints=node_type.taints,
-        labels=node_type.labels,
+        node_type=share.type.id,
+        schedulable=share.schedulable,
+        allocatable=share.allocatable,
+        available={r: format_amount(r, max(0, free[r])) for r in share.allocatable},
+        allocated=_allocated(node, own),
+        held_by_others=share.held_by_others,
+        usage=tuple([QueueUsage(name, format_amounts(each)) for name, each in usage])
+        if usage
+        else (),
+        pods={name: states.count(state) for state, name in STATE_NAMES if state in present},
+        taints=share.type.taints,
+        labels=share.type.labels,
         reclaimable=figure.reclaimable if figure else None,
         zones=figure.zones if figure else (),
         held_for=hold.name if hold else "",
@@ -90,19 +101,20 @@ def node_type_row(node_type: NodeType) -> NodeTypeRow:
     )
 
 
-def pod_rows(ledger: Ledger) -> Iterator[PodRow]:
+def pod_rows(ledger: Ledger) -> list[PodRow]:
     """A row for each of Fairtide's pods that this round touched."""
     touched, number = ledger.pods.touched, ledger.round
-    for id_ in sorted(touched):
-        pod = touched[id_]
-        if pod.queue is not None:
-            yield PodRow(
-                round=number,
-                id=id_,
-                pod=pod.title,
-                queue=pod.event.queue,
-                state=pod.shown_state,
-                since_ms=pod.since_ms,
-                node=pod.node.id if pod.node else "",
-                line=pod.line.id if pod.line else "",
-            )
+    return [
+        PodRow(
+            round=number,
+            id=pod.id,
+            pod=f"{event.namespace}/{event.name}",
+            queue=event.queue,
+            state=pod.counted or pod.state,
+            since_ms=pod.since_ms,
+            node=pod.node.id if pod.node else "",
+            line=pod.line.id if pod.line else "",
+        )
+        for pod in map(touched.__getitem__, sorted(touched))
+        if pod.queue is not None and (event := pod.event)
+    ]

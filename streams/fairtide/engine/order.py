@@ -1,10 +1,11 @@
 """The order of units of equal rank: down the queue tree, to the child that is furthest behind."""
 
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
+from math import inf
 from typing import Any
 
-from fairtide.engine.costs import Costs
+from fairtide.engine.costs import NOTHING, Costs
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.units import Unit
 from fairtide.ledger.queues import Queue
@@ -24,39 +25,60 @@ class _Branch:
 
 
 class Order:
-    """Hands out units. After a unit is tried, `refresh` its leaf, and its victims' too."""
+    """Hands out units. After one is tried, `move_on`; then `refresh` the leaves of its victims."""
 
     def __init__(
         self, root: Queue, units: list[Unit], costs: Costs, entitlements: Entitlements
     ) -> None:
         self._costs = costs
         self._entitlements = entitlements
-        self._root = _Branch(root, None)
-        self._branches = {root: self._root}
+        self.top = _Branch(root, None)  # its `next_unit` goes next
+        self._branches = branches = {root: self.top}
         self._serial = count()
         for unit in units:
-            self.add(unit)
+            branch = branches.get(unit.queue) or self._branch(unit.queue)
+            branch.heap.append((unit.seniority, unit))
         for leaf in {unit.queue for unit in units}:
+            heapify(branches[leaf].heap)
             self.refresh(leaf)
 
     def add(self, unit: Unit) -> None:
-        """Put a unit in its leaf, which then needs a `refresh`."""
+        """Put a unit in its leaf."""
         heappush(self._branch(unit.queue).heap, (unit.seniority, unit))
+        self.refresh(unit.queue)
 
-    def take(self) -> Unit | None:
-        """Remove the unit that goes next."""
-        unit = self._root.next_unit
-        if unit is not None:
-            heappop(self._branches[unit.queue].heap)
-        return unit
+    def move_on(self, unit: Unit, *, advanced: bool) -> None:
+        """The next unit has been tried. It leaves, unless it has advanced to another pod."""
+        branch = self._branches[unit.queue]
+        heap = branch.heap
+        if advanced:
+            heapreplace(heap, (unit.seniority, unit))
+        else:
+            heappop(heap)
+        following = branch.next_unit = heap[0][1] if heap else None
+        # The branch that the unit came from is at the top of each heap above it.
+        while (parent := branch.parent) is not None:
+            heap = parent.heap
+            if following is None:
+                branch.entry = None
+                heappop(heap)
+            else:
+                branch.entry = entry = self._entry(branch, following)
+                heapreplace(heap, entry)
+            while heap and heap[0] is not heap[0][-1].entry:
+                heappop(heap)
+            following = parent.next_unit = heap[0][-1].next_unit if heap else None
+            branch = parent
 
     def refresh(self, leaf: Queue) -> None:
         """Rank a leaf and its ancestors again."""
         branch = self._branches.get(leaf)
         if branch is not None:
             branch.next_unit = branch.heap[0][-1] if branch.heap else None
+        elif len(leaf.path) == 1:
+            return
         else:
-            branch = next(filter(None, map(self._branches.get, reversed(leaf.path))), self._root)
+            branch = next(filter(None, map(self._branches.get, reversed(leaf.path))), self.top)
         while (parent := branch.parent) is not None:
             heap, unit = parent.heap, branch.next_unit
             branch.entry = None
@@ -72,15 +94,13 @@ class Order:
         queue, revocable = branch.queue, unit.revocable
         if revocable:
             favoured = self._entitlements.within_slack(unit.queue, unit.request)
+        elif queue.reservation:
+            favoured = self._entitlements.within_reservation(queue, unit.request)
         else:
-            favoured = bool(queue.reservation) and self._entitlements.within_reservation(
-                queue, unit.request
-            )
-        cost = self._costs.cost(queue, revocable=revocable)
-        # Queues of weight 0 all cost infinitely much, and take turns by their shares.
-        share = (
-            0 if queue.policy.weight else self._costs.share(queue.allocated, revocable=revocable)
-        )
+            favoured = False
+        cost, share = self._costs.cost(queue, NOTHING, revocable), 0
+        if cost is inf:  # queues of weight 0 take turns by their shares
+            share = self._costs.share(queue.allocated, revocable=revocable)
         return not favoured, cost, share, unit.seniority, next(self._serial), branch
 
     def _branch(self, queue: Queue) -> _Branch:

@@ -79,7 +79,6 @@ class Preemptor:
 
     def note(self, plan: Plan) -> None:
         """A plan was kept."""
-        self._victims.note(plan)
         if plan.locked:
             self._failed.clear()
         if plan.evictions and not plan.is_swap:

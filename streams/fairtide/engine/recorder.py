@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-from msgspec.structs import replace
-
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import CLAIMING, Pod
@@ -14,10 +12,12 @@ from fairtide.model.policy import SECOND_MS, backoff_ms, to_ms
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
 
+_PLACED, _PREEMPTED, _WITHDRAWN = Kind
+
 
 def reference(pod: Pod) -> PodRef:
     """The pod as decisions name it."""
-    return PodRef(pod.id, pod.title)
+    return PodRef(pod.id, f"{pod.event.namespace}/{pod.event.name}")
 
 
 def _fullness(pod: Pod, node: Node) -> int:
@@ -25,7 +25,9 @@ def _fullness(pod: Pod, node: Node) -> int:
     most = 0
     for name, _ in pod.profile.items:
         if name != PODS and (allocatable := node.allocatable.get(name)):
-            most = max(most, 1000 - 1000 * max(node.soon[name], 0) // allocatable)
+            room = node.soon[name]
+            taken = 1000 - 1000 * room // allocatable if room > 0 else 1000
+            most = max(most, taken)
     return most
 
 
@@ -34,10 +36,13 @@ class Recorder:
 
     def __init__(self, ledger: Ledger) -> None:
         self.changes: list[Change] = []
-        self.decided: list[tuple[Kind, Pod]] = []
+        self.placed: list[Pod] = []
+        self.preempted: list[Pod] = []
+        self.withdrawn: list[Pod] = []
+        self.decisions = 0
         self.deadline_ms: int | None = None
         self._ledger = ledger
-        self._round = ledger.round
+        self._round, self._id_prefix = ledger.round, f"{ledger.round}-"
         self._scores: dict[tuple[Node, Profile], int] = {}
 
     def record(self, change: Change) -> None:
@@ -63,8 +68,8 @@ class Recorder:
         if (score := self._scores.get((node, profile))) is None:
             score = self._scores[node, profile] = _fullness(pod, node)
         victims = tuple(map(reference, after)) if after else ()
-        decision = self._decision(Kind.PLACED, pod, node, plan, ready, victims, score)
-        self.changes.append(decision)
+        decision = self._decision(_PLACED, pod, node, plan, ready, victims, score)
+        self.placed.append(pod)
         self._ledger.lifecycle.place(pod, decision)
 
     def stop(
@@ -76,16 +81,19 @@ class Recorder:
         pending = pod.state is not CLAIMING
         rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
-        kind = Kind.PREEMPTED if pending and not failure else Kind.WITHDRAWN
-        self.record(
-            replace(
-                self._decision(kind, pod, node, plan or (pod.plan if failure else "")),
-                reason=cause.value,
-                claimant=reference(claimant) if claimant else None,
-                pending=pending,
-                backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
-            )
+        preempts = pending and not failure
+        decision = self._decision(
+            _PREEMPTED if preempts else _WITHDRAWN,
+            pod,
+            node,
+            plan or (pod.plan if failure else ""),
+            reason=str(cause),
+            claimant=reference(claimant) if claimant else None,
+            pending=pending,
+            backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
         )
+        (self.preempted if preempts else self.withdrawn).append(pod)
+        self._ledger.lifecycle.stop(pod, node, decision)
 
     def _decision(
         self,
@@ -96,25 +104,35 @@ class Recorder:
         ready: bool = False,
         after: tuple[PodRef, ...] = (),
         score: int = 0,
+        reason: str = "",
+        claimant: PodRef | None = None,
+        pending: bool = False,
+        backoff_until_ms: int = 0,
     ) -> Decision:
         event, profile = pod.event, pod.profile
-        self.decided.append((kind, pod))
-        return Decision(
-            round=self._round,
-            id=f"{self._round}-{len(self.decided) - 1}",
-            kind=kind,
-            pod=f"{event.namespace}/{event.name}",
-            uid=event.uid,
-            job=event.cluster == NO_CLUSTER,
-            cluster=node.cluster,
-            node=node.name,
-            queue=event.queue,
-            priority=profile.priority,
-            priority_class=profile.shape.priority_class,
-            requests=profile.quantities,
-            gang=event.gang.name if event.gang else "",
-            plan=plan,
-            ready=ready,
-            after=after,
-            score=score,
+        decision = Decision(
+            self._round,
+            f"{self._id_prefix}{self.decisions}",
+            kind,
+            f"{event.namespace}/{event.name}",
+            event.uid,
+            event.cluster == NO_CLUSTER,
+            node.cluster,
+            node.name,
+            event.queue,
+            profile.priority,
+            profile.shape.priority_class,
+            profile.quantities,
+            event.gang.name if event.gang else "",
+            plan,
+            ready,
+            after,
+            score,
+            reason,
+            claimant,
+            pending,
+            backoff_until_ms,
         )
+        self.decisions += 1
+        self.changes.append(decision)
+        return decision

@@ -1,20 +1,21 @@
 """A round's report, and which rows it writes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from fairtide.engine.draft import tally
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.node_rows import by_priority, node_rows, node_type_row, pod_rows
-from fairtide.engine.queue_rows import Activity, fair_shares, leaf_row, parent_row, share_row
+from fairtide.engine.queue_rows import IDLE, Activity, leaf_row, parent_row
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.share_rows import share_rows
 from fairtide.ledger import Ledger
 from fairtide.ledger.lines import Line
-from fairtide.ledger.pods import WAITING, Pod
-from fairtide.ledger.profiles import Blocked, Profile
-from fairtide.ledger.queues import Queue
-from fairtide.model.changes import Kind
+from fairtide.ledger.pods import WAITING
+from fairtide.ledger.profiles import Blocked
+from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.quantity import PODS, Amounts, add_amounts, format_amounts
 from fairtide.model.reasons import Ending
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, Report, Row, ShareRow
@@ -29,16 +30,110 @@ class Proceedings(NamedTuple):
     entitlements: Entitlements
     verdicts: dict[Line, Blocked]  # for every line that is left
     considered: Mapping[Queue, int]
-    decided: list[tuple[Kind, Pod]]
+    recorder: Recorder
     ending: Ending
 
 
-def report(ledger: Ledger, proceedings: Proceedings) -> Report:
-    """The round as a whole."""
-    pods: dict[Kind, list[Pod]] = {kind: [] for kind in Kind}
-    for kind, pod in proceedings.decided:
-        pods[kind].append(pod)
-    tree = ledger.pods.queues
+class Reporter:
+    """Remembers the node-type, queue, share and line rows last written, to write only changes."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, NodeTypeRow] = {}
+        self._queues: dict[str, QueueRow] = {}
+        self._shares: dict[str, ShareRow] = {}
+        self._verdicts: dict[str, Blocked] = {}  # by line id
+        self._activities: dict[Queue, Activity] = {}
+        self._types_seen: object = None
+        self._tree_seen: object = None
+
+    def write(self, ledger: Ledger, proceedings: Proceedings) -> tuple[list[Row], Report]:
+        """The round's rows, and its report."""
+        number, tree, activities = ledger.round, ledger.pods.queues, _activities(proceedings)
+        line_rows = self._line_rows(number, proceedings.verdicts)
+        queues = self._queue_rows(tree, activities, proceedings.verdicts, line_rows)
+        shares = share_rows(tree, proceedings.entitlements, proceedings.capacity)
+        rows: list[Row] = [*node_rows(ledger), *self._type_rows(ledger)]
+        rows += _changed(self._queues, queues, number)
+        reformed, self._tree_seen = self._tree_seen != (tree, tree.revision), (tree, tree.revision)
+        names = {queue.name for queue in tree.all} if reformed else None
+        if names is not None:
+            rows += _gone(
+                self._queues, names, lambda n: QueueRow(round=number, deleted=True, name=n)
+            )
+        rows += _changed(self._shares, {row.name: row for row in shares}, number)
+        if names is not None:
+            rows += _gone(
+                self._shares, names, lambda n: ShareRow(round=number, deleted=True, name=n)
+            )
+        rows += line_rows
+        rows += pod_rows(ledger)
+        return rows, _report(ledger, proceedings, activities.values())
+
+    def _type_rows(self, ledger: Ledger) -> list[NodeTypeRow]:
+        types, number = ledger.nodes.types, ledger.round
+        if self._types_seen == (types, types.revision):
+            return []
+        self._types_seen = (types, types.revision)
+        latest = {id_: node_type_row(types.by_id[id_]) for id_ in sorted(types.by_id)}
+        return _changed(self._types, latest, number) + _gone(
+            self._types, latest, lambda id_: NodeTypeRow(round=number, deleted=True, id=id_)
+        )
+
+    def _line_rows(self, number: int, verdicts: dict[Line, Blocked]) -> list[LineRow]:
+        before, self._verdicts = self._verdicts, {line.id: each for line, each in verdicts.items()}
+        if before == self._verdicts:
+            return []
+        changed = {line.id: line for line, each in verdicts.items() if before.get(line.id) != each}
+        rows = [
+            LineRow(
+                round=number,
+                id=id_,
+                queue=line.key.queue.label,
+                reason=str(verdicts[line].reason),
+                detail=verdicts[line].detail,
+            )
+            for id_, line in sorted(changed.items())
+        ]
+        gone = sorted(before.keys() - self._verdicts.keys())
+        return rows + [LineRow(round=number, deleted=True, id=id_) for id_ in gone]
+
+    def _queue_rows(
+        self,
+        tree: QueueTree,
+        activities: dict[Queue, Activity],
+        verdicts: dict[Line, Blocked],
+        line_rows: list[LineRow],
+    ) -> dict[str, QueueRow]:
+        """Those that may have changed, in the tree's order."""
+        before, self._activities = self._activities, activities
+        queues = tree.all
+        if self._tree_seen == (tree, tree.revision):
+            leaves = tree.touched | {tree.leaves[row.queue] for row in line_rows if not row.deleted}
+            leaves.update(
+                [q for q in {**before, **activities} if before.get(q) != activities.get(q)]
+            )
+            queues = sorted({q for leaf in leaves for q in leaf.path}, key=lambda q: q.position)
+        return {
+            queue.name: parent_row(queue)
+            if queue.children
+            else leaf_row(queue, activities.get(queue, IDLE), verdicts)
+            for queue in queues
+        }
+
+
+def _activities(proceedings: Proceedings) -> dict[Queue, Activity]:
+    """Of the leaves that had any."""
+    recorder = proceedings.recorder
+    activities = {leaf: Activity([], [], count) for leaf, count in proceedings.considered.items()}
+    for (leaf, profile), count in tally(recorder.placed).items():
+        activities[leaf].placed.append((profile, count))
+    for (leaf, profile), count in tally(recorder.preempted).items():
+        activities.setdefault(leaf, Activity([], [], 0)).preempted.append((profile, count))
+    return activities
+
+
+def _report(ledger: Ledger, proceedings: Proceedings, activities: Iterable[Activity]) -> Report:
+    tree, recorder = ledger.pods.queues, proceedings.recorder
     allocated: Amounts = {}
     for queue in tree.root.children:
         add_amounts(allocated, queue.allocated)
@@ -47,114 +142,29 @@ def report(ledger: Ledger, proceedings: Proceedings) -> Report:
         capacity=format_amounts(proceedings.capacity),
         allocated=format_amounts(allocated),
         nodes=ledger.nodes.types.node_count,
-        pods_placed=len(pods[Kind.PLACED]),
-        gangs_placed=len({pod.gang for pod in pods[Kind.PLACED] if pod.gang}),
-        pods_preempted=len(pods[Kind.PREEMPTED]),
-        pods_withdrawn=len(pods[Kind.WITHDRAWN]),
+        pods_placed=len(recorder.placed),
+        gangs_placed=len({pod.gang for pod in recorder.placed if pod.gang}),
+        pods_preempted=len(recorder.preempted),
+        pods_withdrawn=len(recorder.withdrawn),
         pods_waiting=sum([leaf.pod_counts[WAITING] for leaf in tree.leaves.values()]),
-        placed=by_priority(Counter([pod.profile for pod in pods[Kind.PLACED]]).items()),
-        preempted=by_priority(Counter([pod.profile for pod in pods[Kind.PREEMPTED]]).items()),
-        ended=proceedings.ending.value,
+        placed=by_priority([pair for each in activities for pair in each.placed]),
+        preempted=by_priority([pair for each in activities for pair in each.preempted]),
+        ended=str(proceedings.ending),
     )
 
 
-class RowWriter:
-    """Remembers the node-type, queue, share and line rows last written, to write only changes."""
-
-    def __init__(self) -> None:
-        self._types: dict[str, NodeTypeRow] = {}
-        self._queues: dict[str, QueueRow] = {}
-        self._shares: dict[str, ShareRow] = {}
-        self._verdicts: dict[str, Blocked] = {}  # by line id
-        self._types_seen: object = None
-        self._leaves_seen: dict[str, object] = {}  # what each leaf's row was built from
-
-    def rows(self, ledger: Ledger, proceedings: Proceedings) -> list[Row]:
-        """The round's rows."""
-        number = ledger.round
-        rows: list[Row] = [*node_rows(ledger)]
-        types = ledger.nodes.types
-        if self._types_seen != (types, types.revision):
-            self._types_seen = (types, types.revision)
-            latest = {id_: node_type_row(types.by_id[id_]) for id_ in sorted(types.by_id)}
-            rows += _differences(
-                self._types,
-                latest,
-                number,
-                lambda id_: NodeTypeRow(round=number, deleted=True, id=id_),
-            )
-            self._types = latest
-        line_rows = list(self._line_rows(number, proceedings.verdicts))
-        queues = self._queue_rows(ledger, proceedings, {row.queue for row in line_rows})
-        rows += _differences(
-            self._queues,
-            queues,
-            number,
-            lambda name: QueueRow(round=number, deleted=True, name=name),
-        )
-        tree, capacity = ledger.pods.queues, proceedings.capacity
-        fair = fair_shares(tree)
-        shares = {
-            queue.name: share_row(queue, proceedings.entitlements, capacity, fair.get(queue, 0.0))
-            for queue in tree.all
-        }
-        rows += _differences(
-            self._shares,
-            shares,
-            number,
-            lambda name: ShareRow(round=number, deleted=True, name=name),
-        )
-        self._queues, self._shares = queues, shares
-        return [*rows, *line_rows, *pod_rows(ledger)]
-
-    def _line_rows(self, number: int, verdicts: dict[Line, Blocked]) -> Iterator[LineRow]:
-        before, self._verdicts = self._verdicts, {line.id: each for line, each in verdicts.items()}
-        changed = [line for line, verdict in verdicts.items() if before.get(line.id) != verdict]
-        for line in sorted(changed, key=lambda line: line.id):
-            reason, detail = verdicts[line]
-            yield LineRow(
-                round=number,
-                id=line.id,
-                queue=line.key.queue.label,
-                reason=reason.value,
-                detail=detail,
-            )
-        for id_ in sorted(before.keys() - self._verdicts.keys()):
-            yield LineRow(round=number, deleted=True, id=id_)
-
-    def _queue_rows(
-        self, ledger: Ledger, proceedings: Proceedings, new_verdicts_in: set[str]
-    ) -> dict[str, QueueRow]:
-        decided: defaultdict[tuple[Kind, Queue | None], Counter[Profile]] = defaultdict(Counter)
-        for kind, pod in proceedings.decided:
-            decided[kind, pod.queue][pod.profile] += 1
-        tree = ledger.pods.queues
-        rows, seen = {}, {}
-        for queue in tree.all:
-            name = queue.name
-            if queue.children:
-                rows[name] = parent_row(queue)
-                continue
-            activity = Activity(
-                decided.get((Kind.PLACED, queue)),
-                decided.get((Kind.PREEMPTED, queue)),
-                proceedings.considered.get(queue, 0),
-            )
-            seen[name] = (queue, tree.revision, activity)
-            if (
-                queue not in tree.touched
-                and self._leaves_seen.get(name) == seen[name]
-                and queue.label not in new_verdicts_in
-            ):
-                rows[name] = self._queues[name]
-            else:
-                rows[name] = leaf_row(queue, activity, proceedings.verdicts)
-        self._leaves_seen = dict(seen)
-        return rows
+def _changed(written: dict[str, _RowT], latest: dict[str, _RowT], number: int) -> list[_RowT]:
+    """The latest rows that differ from the ones written, which they replace."""
+    changed = {key: row for key, row in latest.items() if written.get(key) != row}
+    written.update(changed)
+    return [replace(row, round=number) for row in changed.values()]
 
 
-def _differences(
-    before: dict[str, _RowT], after: dict[str, _RowT], number: int, gone: Callable[[str], _RowT]
+def _gone(
+    written: dict[str, _RowT], keys: Container[str], deletion: Callable[[str], _RowT]
 ) -> list[_RowT]:
-    changed = [replace(row, round=number) for key, row in after.items() if before.get(key) != row]
-    return [*changed, *map(gone, sorted(before.keys() - after.keys()))]
+    """A deletion for each row written that has none of these keys."""
+    gone = sorted(key for key in written if key not in keys)
+    for key in gone:
+        del written[key]
+    return list(map(deletion, gone))

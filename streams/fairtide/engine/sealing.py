@@ -16,7 +16,8 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
     """Record the evictions, then the placements."""
     after = _overlaps(draft, fits)
     plans = dict.fromkeys(draft.placed.values())
-    plan_ids = {plan: f"{round_number}-p{index}" for index, plan in enumerate(plans)}
+    prefix = f"{round_number}-p"
+    plan_ids = {plan: f"{prefix}{index}" for index, plan in enumerate(plans)}
     unready_gangs: dict[Gang, bool] = {}
     for pod in draft.placed:
         if (gang := pod.gang) is not None:

@@ -40,7 +40,7 @@ class Shelves:
         # A node's shelf and slot, and the allocatable from which the shelf was chosen.
         self.places: dict[Node, tuple[Shelf, Slot, object]] = {}
         self._accelerators = accelerators
-        self._position = -1
+        self.position = -1  # in the journal of changed nodes
 
     def room(self, node: Node) -> defaultdict[str, int]:
         """The room by which these shelves are ordered."""
@@ -50,10 +50,10 @@ class Shelves:
         """Shelve again each node that changed."""
         journal = self.table.changed
         end = journal.end
-        if self._position == end:
+        if self.position == end:
             return
-        changed = journal.since(self._position)
-        self._position = end
+        changed = journal.since(self.position)
+        self.position = end
         if changed is None:
             changed = [*self.places, *self.table.by_id.values()]
         # In journal order: a deleted node must leave before a new one with its id comes.
@@ -61,14 +61,24 @@ class Shelves:
             self._shelve(node)
 
     def _shelve(self, node: Node) -> None:
-        place = self.places.pop(node, None)
-        if place is not None:
-            del place[0].slots[bisect_left(place[0].slots, place[1])]
+        place, slot = self.places.pop(node, None), None
         if node.event is not None and (node.leaving or not self.soon):
+            devices, cpu, memory = packing_size(self.room(node), self._accelerators)
+            slot = (devices, cpu, memory, node.id, node)
             shelf = place[0] if place and place[2] is node.allocatable else self._shelf_for(node)
-            slot = (*packing_size(self.room(node), self._accelerators), node.id, node)
-            insort(shelf.slots, slot)
             self.places[node] = (shelf, slot, node.allocatable)
+        if place is not None:
+            slots, old = place[0].slots, place[1]
+            if slot == old and shelf is place[0]:
+                return
+            index = bisect_left(slots, old)
+            # A node that is being filled tends to keep its position, which spares moving the rest.
+            if slot and shelf is place[0] and slot < old and (not index or slots[index - 1] < slot):
+                slots[index] = slot
+                return
+            del slots[index]
+        if slot is not None:
+            insort(shelf.slots, slot)
         if place is not None and not place[0].slots:
             del self.by_kind[place[0].kind]
             self.revision += 1

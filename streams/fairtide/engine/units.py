@@ -1,11 +1,9 @@
 """Units: what a round tries to start, one pod or one gang at a time."""
 
-from collections.abc import Iterator
-
 from fairtide.engine.fit import Fit
 from fairtide.engine.neighbours import minds_neighbours
 from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Line
+from fairtide.ledger.lines import Entry, Line
 from fairtide.ledger.pods import Pod
 from fairtide.model.quantity import Amounts, add_amounts
 
@@ -37,21 +35,28 @@ class Unit:
         # Units of one kind have the same nodes open to them, whatever their queues.
         self.kind: Fit | None = None
         self.alike: Fit | None = None  # the kind of each pod, also of a gang that is so simple
-        self.seniority = pods[0].seniority
+        self.seniority: Entry = pods[0].seniority
         self.request = key.profile.request
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
         self.restrained = key.restrained
         self.may_preempt = not (key.patient or key.profile.shape.never_preempts)
         if whole and key.gang is not None:
-            self.seniority = (key.gang.age_ms, *min(pod.seniority for pod in pods)[1:])
-            self.request = total_request(pods)
-            self.rank = min(pod.profile.rank for pod in pods)
-            self.revocable = any(pod.profile.revocable for pod in pods)
-            self.restrained = any(line.key.restrained for line in lines)
-            self.may_preempt = not (
-                any(line.key.patient for line in lines)
-                or any(pod.profile.shape.never_preempts for pod in pods)
-            )
+            self.seniority = (key.gang.age_ms, *min([pod.seniority for pod in pods])[1:])
+            if len(lines) == 1:
+                self.request = {name: len(pods) * amount for name, amount in key.profile.items}
+            else:
+                self._take_in_unlike_members()
+
+    def _take_in_unlike_members(self) -> None:
+        profiles = {pod.profile for pod in self.pods}
+        self.request = total_request(self.pods)
+        self.rank = min(profile.rank for profile in profiles)
+        self.revocable = any(profile.revocable for profile in profiles)
+        self.restrained = any(line.key.restrained for line in self.lines)
+        self.may_preempt = not (
+            any(line.key.patient for line in self.lines)
+            or any(profile.shape.never_preempts for profile in profiles)
+        )
 
     @property
     def id(self) -> str:
@@ -74,32 +79,29 @@ class Unit:
 
 
 class LineUnit(Unit):
-    """Each pod of a line in turn, from the oldest."""
+    """Each pod of a line in turn, from the oldest. It lasts as long as its line."""
 
-    __slots__ = ("_rest", "fit")
+    __slots__ = ("_entries", "_index", "fit")
 
-    def __init__(self, line: Line, fit: Fit, first: Pod, rest: Iterator[Pod]) -> None:
-        super().__init__([first], [line], whole=False)
+    def __init__(self, line: Line, fit: Fit) -> None:
+        super().__init__([line.oldest], [line], whole=False)
         self.fit = fit
-        self._rest = rest
-        particular = line.key.gang or line.key.held_as or minds_neighbours(first)
+        self._entries, self._index = line.entries, 0
+        particular = line.key.gang or line.key.held_as or minds_neighbours(line.oldest)
         self.kind = self.alike = None if particular else fit
 
+    def rewind(self) -> bool:
+        """Become the line's oldest pod that this round hasn't booked. False if there is none."""
+        self._index = -1
+        return self.advance()
+
     def advance(self) -> bool:
-        """Move on to the next pod of the line."""
-        pod = next(self._rest, None)
-        if pod is not None:
-            self.pods, self.seniority = [pod], pod.seniority
-        return pod is not None
-
-
-def unplaced(line: Line) -> Iterator[Pod]:
-    """The line's pods that this round hasn't booked, from the oldest."""
-    return (entry[-1] for entry in line.entries if entry[-1].node is None)
-
-
-def line_unit(line: Line, fit: Fit) -> LineUnit | None:
-    """The line's unplaced pods as a series of units."""
-    pods = unplaced(line)
-    first = next(pods, None)
-    return None if first is None else LineUnit(line, fit, first, pods)
+        """Move on to the next such pod."""
+        entries, index = self._entries, self._index + 1
+        while index < len(entries):
+            entry = entries[index]
+            if entry[-1].node is None:
+                self._index, self.pods, self.seniority = index, [entry[-1]], entry
+                return True
+            index += 1
+        return False

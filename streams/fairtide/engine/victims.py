@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from fairtide.engine.costs import Cost, Costs
-from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.draft import Draft
 from fairtide.engine.grounds import Ground, Grounds
 from fairtide.engine.units import Unit
 from fairtide.engine.work import Work
@@ -76,25 +76,23 @@ class Victims:
         self._draft = draft
         self.costs = costs
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
-        self._plans: list[Plan] = []  # kept, and not yet entered below
+        self._plans_seen = 0
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # booked in this round, by rank
         self._by_costs: dict[tuple[int, bool, bool], _CostRanking] = {}
 
-    def note(self, plan: Plan) -> None:
-        """A plan was kept, so queues hold other amounts and its pods may be displaced."""
-        self._plans.append(plan)
-
     def _catch_up(self) -> None:
-        for plan in self._plans:
+        """Plans were kept, so queues hold other amounts and their pods may be displaced."""
+        draft = self._draft
+        for plan in draft.kept[self._plans_seen :]:
             for pod in () if plan.locked else plan.pods:
                 assert pod.queue is not None
                 self._fresh.setdefault(pod.profile.rank, {}).setdefault(pod.queue, []).append(pod)
-                self._draft.charged.append(pod.queue)
-        self._plans.clear()
+                draft.charged.append(pod.queue)
+        self._plans_seen = len(draft.kept)
 
     def brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
         """All that the unit has grounds against, in order. Undo a trial before taking the next."""
-        if self._plans:
+        if self._plans_seen < len(self._draft.kept):
             self._catch_up()
         reach = self.grounds.reach(unit)
         for rank in sorted(self._leaves_by_rank.keys() | self._fresh.keys()):

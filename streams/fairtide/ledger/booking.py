@@ -21,9 +21,18 @@ def unbook(nodes: NodeTable, pod: Pod) -> None:
     """Take a pod off its node."""
     node = pod.node
     assert node is not None
-    if pod.presence is not STAYING:
-        set_presence(nodes, pod, STAYING)
-    _count(nodes, pod, node, -1)
+    if pod.presence is LEAVING and pod.queue is not None:
+        # As below, less the steps that cancel out.
+        pod.presence = STAYING
+        node.leaving.remove(pod)
+        for name, amount in pod.profile.items:
+            node.free[name] += amount
+        nodes.changed.note(node)
+        _count_as_neighbour(pod, node, present=False)
+    else:
+        if pod.presence is not STAYING:
+            set_presence(nodes, pod, STAYING)
+        _count(nodes, pod, node, -1)
     nodes.loosenings += 1
     node.pods.remove(pod)
     pod.node = None
@@ -50,8 +59,8 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
 
 
 def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
-    profile = pod.profile
-    if pod.queue is None:
+    profile, queue = pod.profile, pod.queue
+    if queue is None:
         add_amounts(node.foreign, profile.request, sign)
         add_amounts(node.foreign_staying, profile.request, sign)
         nodes.recount(node)
@@ -61,11 +70,19 @@ def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
             free[name] += change
             soon[name] += change
         nodes.changed.note(node)
-        _charge(pod, sign)
-    if profile.shape.host_ports:
-        (node.port_users.add if sign > 0 else node.port_users.remove)(pod)
+        if pod.gang is None:
+            queue.charge(profile, sign)
+        else:
+            _charge(pod, sign)
+    if pod.watches or pod.terms or profile.shape.host_ports:
+        _count_as_neighbour(pod, node, present=sign > 0)
+
+
+def _count_as_neighbour(pod: Pod, node: Node, *, present: bool) -> None:
+    if pod.profile.shape.host_ports:
+        (node.port_users.add if present else node.port_users.remove)(pod)
     if pod.watches or pod.terms:
-        locate(pod, sign > 0)
+        locate(pod, present)
 
 
 def _charge(pod: Pod, sign: int) -> None:

@@ -20,11 +20,12 @@ class Journal(Generic[_T]):
         """The position after the last entry."""
         return self._dropped + len(self._entries)
 
-    def only(self, entry: _T, position: int) -> bool:
-        """Whether nothing but this entry has been noted from a position on."""
-        start = position - self._dropped
-        unread = len(self._entries) - start
-        return unread == 0 or (unread == 1 and self._entries[-1] is entry)
+    def pass_over(self, entry: _T, position: int) -> int:
+        """The end, if nothing but this entry has been noted from a position on; or else -1."""
+        end = self._dropped + len(self._entries)
+        return (
+            end if end == position or (end == position + 1 and self._entries[-1] is entry) else -1
+        )
 
     def since(self, position: int) -> list[_T] | None:
         """The entries from a position on, or None if some were dropped."""

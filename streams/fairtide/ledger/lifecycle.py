@@ -28,7 +28,14 @@ from fairtide.ledger.pods import (
     Pod,
 )
 from fairtide.model.changes import Decision, Kind
-from fairtide.model.events import DEFAULT_CLUSTER, Outcome, OutcomeEvent, PodEvent, object_id
+from fairtide.model.events import (
+    DEFAULT_CLUSTER,
+    NO_CLUSTER,
+    Outcome,
+    OutcomeEvent,
+    PodEvent,
+    object_id,
+)
 from fairtide.model.policy import SECOND_MS, Policy, backoff_ms, to_ms
 from fairtide.model.reasons import PLACEMENT_FAILURES
 from fairtide.model.rows import PodState
@@ -116,7 +123,11 @@ class Lifecycle:
         if decision.kind is Kind.PLACED:
             self._pods.move(pod, node)
             self.place(pod, decision)
-            return
+        else:
+            self.stop(pod, node, decision)
+
+    def stop(self, pod: Pod, node: Node, decision: Decision) -> None:
+        """Make a preemption or withdrawal the pod's state."""
         self._nodes.touch(node)
         if decision.reason in PLACEMENT_FAILURES:
             pod.failures += 1
@@ -150,7 +161,7 @@ class Lifecycle:
             pod.retry_ms = decision.backoff_until_ms
 
     def place(self, pod: Pod, decision: Decision) -> None:
-        """Make a placement the state of a pod that is booked on its node."""
+        """Make a placement the state of a waiting pod that is booked on its node."""
         pod.placement, pod.plan = decision.id, decision.plan
         if decision.ready:
             self.start(pod)
@@ -170,11 +181,12 @@ class Lifecycle:
         """The placement is ready."""
         if pod.after is not None:
             self._stop_waiting_for_victims(pod)
-        if pod.is_job:
-            pod.started_ms = self._clock.now_ms
-            self._enter(pod, RUNNING)
+        pod.since_ms = self._clock.now_ms
+        if pod.event.cluster == NO_CLUSTER:
+            pod.state, pod.started_ms = RUNNING, pod.since_ms
         else:
-            self._enter(pod, PLACED)
+            pod.state = PLACED
+        self._pods.touch(pod)
 
     def _run(self, pod: Pod, node: Node) -> None:
         self._stop_waiting_for_victims(pod)
@@ -185,7 +197,8 @@ class Lifecycle:
         self._enter(pod, RUNNING)
 
     def _release(self, pod: Pod) -> None:
-        self._stop_waiting_for_victims(pod)
+        if pod.after is not None:
+            self._stop_waiting_for_victims(pod)
         for claimant in pod.claimants or ():
             assert claimant.after is not None
             claimant.after.remove(pod)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fairtide.model.events import NodeEvent
 from fairtide.model.policy import Policy
-from fairtide.model.quantity import PODS, Amounts, add_amounts
+from fairtide.model.quantity import PODS, Amounts, Quantities, add_amounts, format_amounts
 from fairtide.model.shape import Taint, digest_of
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Share(NamedTuple):
     capacity: Amounts
     shared: Amounts  # its open capacity or, if it takes no work, what Fairtide's pods hold there
     counted_room: Amounts  # the `own_room` object that this was worked out from
+    allocatable: Quantities  # this and the next, as rows show them
+    held_by_others: Quantities
 
 
 class NodeTypes:
@@ -60,7 +62,10 @@ class NodeTypes:
             room = node.own_room if node.schedulable else node.held_by_fairtide
             shared = {name: amount for name, amount in room.items() if amount > 0 and name != PODS}
             node_type = self._type_of(node.event) if node.event else None
-            node.share = Share(node_type, node.schedulable, node.stated, shared, node.own_room)
+            stated, others = node.stated, dict(node.allocatable)
+            add_amounts(others, node.own_room, -1)
+            shown = format_amounts(stated), format_amounts(others)
+            node.share = Share(node_type, node.schedulable, stated, shared, node.own_room, *shown)
             self._count(node.share, 1)
 
     def _type_of(self, event: NodeEvent) -> NodeType:

@@ -88,4 +88,5 @@ def packing_size(amounts: Amounts, accelerators: tuple[str, ...]) -> tuple[int, 
     for name in accelerators:
         if (count := amounts.get(name, 0)) > 0:
             devices += count
-    return devices, max(amounts.get(CPU, 0), 0), max(amounts.get(MEMORY, 0), 0)
+    cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
+    return devices, max(0, cpu), max(0, memory)

@@ -31,8 +31,8 @@ class Queue:
 
     __slots__ = (
         "_by_class", "_unclassed", "allocated", "charges", "children", "label", "lanes", "limit",
-        "lines", "name", "parent", "path", "pod_counts", "policy", "problem", "reservation",
-        "revocable", "usage",
+        "lines", "name", "parent", "path", "pod_counts", "policy", "position", "problem",
+        "reservation", "revocable", "usage",
     )  # fmt: skip
 
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
@@ -45,6 +45,7 @@ class Queue:
         self.parent: Queue | None = None
         self.children: list[Queue] = []  # by name
         self.path: tuple[Queue, ...] = (self,)  # from the root's child down to itself
+        self.position = 0  # in the tree's `all`
         self.allocated: Totals = defaultdict(int)
         self.charges = 0  # rises with each change to `allocated`
         # Leaves only:
@@ -161,6 +162,8 @@ class QueueTree:
             leaf.parent = parents[under]
             leaf.parent.children.append(leaf)
         self.all = list(self._descend(self.root, ()))
+        for position, queue in enumerate(self.all):
+            queue.position = position
         for leaf in self.leaves.values():
             for ancestor in leaf.path[:-1]:
                 for name, amount in leaf.allocated.items():

@@ -16,14 +16,14 @@ class Kind(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-class PodRef(msgspec.Struct, frozen=True):
+class PodRef(msgspec.Struct, frozen=True, gc=False):
     """A pod, by pool-wide id and by `namespace/name`."""
 
     id: str
     pod: str
 
 
-class Decision(msgspec.Struct, frozen=True, kw_only=True):
+class Decision(msgspec.Struct, frozen=True, gc=False):
     """A pod is to start, to stop, or not to start after all.
 
     A placement that isn't `ready` must not start before its `Ready` record. A preemption or

@@ -38,7 +38,7 @@ def _check_cluster(cluster: str) -> None:
         raise InputError(f"cluster name {cluster!r} may not contain a slash")
 
 
-class BaseEvent(msgspec.Struct, frozen=True, kw_only=True):
+class BaseEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Who sent an event, and when."""
 
     source: Text = ""

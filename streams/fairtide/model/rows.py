@@ -39,7 +39,7 @@ class QueueUsage(msgspec.Struct, frozen=True):
     resources: Quantities
 
 
-class BaseRow(msgspec.Struct, frozen=True, kw_only=True):
+class BaseRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What every row has."""
 
     round: int

@@ -97,6 +97,7 @@ class State:
         started_ns = perf_counter_ns()
         self.ledger.begin_round(number, now_ms)
         rejects = self._fold(number, inputs, schemas_end)
+        self.ledger.settle()
         folded_ns = perf_counter_ns()
         self._engine = self._engine or Engine(self.ledger)
         result = self._engine.decide(refresh=refresh, fold_only=not decide)

@@ -1,0 +1,63 @@
+"""Each queue's entitlement and shares, as rows."""
+
+from fairtide.engine.entitlement import Entitlements
+from fairtide.ledger.pods import WAITING
+from fairtide.ledger.queues import Queue, QueueTree
+from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, format_ratio
+from fairtide.model.rows import ShareRow
+
+_SHARE_DIGITS = 6
+
+
+def _fair_shares(tree: QueueTree) -> dict[Queue, float]:
+    """Each active queue's weight over its active siblings', down the tree."""
+    active = {
+        queue
+        for leaf in tree.leaves.values()
+        if leaf.allocated[PODS] or leaf.pod_counts[WAITING]
+        for queue in leaf.path
+    }
+    shares = {tree.root: 1.0}
+    for parent in (tree.root, *tree.all):
+        if parent.children and parent in shares:
+            children = [child for child in parent.children if child in active]
+            # Summed in the order of the names, so every machine rounds alike.
+            total = 0.0
+            for child in children:
+                total += child.policy.weight
+            for child in children:
+                shares[child] = shares[parent] * child.policy.weight / total if total else 0.0
+    return shares
+
+
+def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -> list[ShareRow]:
+    """In the tree's order, with no round yet."""
+    fair_shares, rows = _fair_shares(tree), []
+    resources = [
+        (name, parts, 0 if name in BATCH_RESOURCES else capacity[name])
+        for name, parts in entitlements.by_resource.items()
+    ]
+    for queue in tree.all:
+        entitlement, slack, adjusted, actual = {}, {}, 0.0, 0.0
+        for name, parts, total in resources:
+            entitlement[name] = format_ratio(name, *parts.entitlement[queue])
+            if queue in parts.slack:
+                slack[name] = format_ratio(name, *parts.slack[queue])
+            if total:
+                numerator, denominator = parts.wanted[queue]
+                if (share := numerator / (denominator * total)) > adjusted:
+                    adjusted = share
+                if (share := queue.allocated[name] / total) > actual:
+                    actual = share
+        rows.append(
+            ShareRow(
+                round=0,
+                name=queue.name,
+                entitlement=entitlement,
+                slack_entitlement=slack,
+                fair_share=round(fair_shares.get(queue, 0.0), _SHARE_DIGITS),
+                adjusted_fair_share=round(adjusted, _SHARE_DIGITS),
+                actual_share=round(actual, _SHARE_DIGITS),
+            )
+        )
+    return rows
