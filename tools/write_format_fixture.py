@@ -102,7 +102,7 @@ def samples(log):
     codec = Codec(log)
     yield Fragment(data=b"a slice of a large record", last=True)
     for topic in Topic:
-        for _, value, _ in log.read(topic):
+        for value in (message.value for message in log.read(topic)):
             if value != b"not an event":
                 yield (record := codec.decode(value))
                 if shape := getattr(record, "shape", None):

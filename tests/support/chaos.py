@@ -12,13 +12,13 @@ from itertools import count
 from pathlib import Path
 
 from fairtide.audit.replay import replay
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Unavailable
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Change
-from fairtide.processors.scheduler import wall_clock_ms
 from fairtide.sdk import Pool
 from support.schedulers import SchedulerProcess, for_chaos
 from support.submitter import Submitter

@@ -63,7 +63,7 @@ class FaultyLog(LocalLog):
         last = self.span(topic).end
         for offset in range(start or 0, last if end is None else min(end, last)):
             if message := self.broker.slots[topic][offset]:
-                yield Record(offset, *message)
+                yield Record(offset, message.value, message.key)
 
     def read_backwards(self, topic, end=None):
         yield from reversed(list(self.read(topic, 0, end)))
@@ -79,7 +79,7 @@ class FaultyLog(LocalLog):
 
     def _store(self, records):
         for topic, added in records.items():
-            self.broker.slots[topic] += [Message(value, key) for _, value, key in added]
+            self.broker.slots[topic] += [Message(each.value, each.key) for each in added]
 
 
 class Transactions:

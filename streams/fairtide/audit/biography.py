@@ -145,12 +145,12 @@ class Biographer:
     def _events(
         self, topic: Topic, records: Iterable[Record], needles: Sequence[bytes], *kinds: type
     ) -> Iterator[tuple[int, Event]]:
-        for offset, value, _ in records:
-            if self._may_matter(value, needles, kinds):
+        for record in records:
+            if self._may_matter(value := record.value, needles, kinds):
                 with suppress(InputError):
                     event = self._codec.decode_event(topic, value)
                     self._kinds[value[:HEADER_BYTES]] = type(event)
-                    yield offset, event
+                    yield record.offset, event
 
     def _outputs(
         self, values: Sequence[bytes], union: Any, needles: Sequence[bytes], *kinds: type

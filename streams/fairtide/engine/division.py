@@ -30,12 +30,24 @@ class Division:
             self.denominator *= sum(grants)
             self._rest = 0
 
+    def share_out(self) -> None:
+        """Raise all children by weight, until the pool runs out."""
+        if self._rest and (total_weight := sum(self._weights)):
+            rest, self._rest = self._rest, 0
+            pairs = zip(self.levels, self._weights, strict=True)
+            self.levels = [level * total_weight + rest * weight for level, weight in pairs]
+            self.denominator *= total_weight
+
     def fill(self, goals: list[int]) -> None:
         """Raise the children below their goal by weight, until the pool or the goals run out."""
         if not self._rest:
             return
         levels, weights, rest = self.levels, self._weights, self._rest
-        gaps = [goal * self.denominator - level for goal, level in zip(goals, levels, strict=True)]
+        denominator = self.denominator
+        if rest == self._pool and sum(goals) * denominator <= rest and all(weights):
+            self.grant(goals)
+            return
+        gaps = [goal * denominator - level for goal, level in zip(goals, levels, strict=True)]
         rising = [index for index, gap in enumerate(gaps) if gap > 0 and weights[index]]
         per_weight = self._per_weight
         rising.sort(key=lambda index: gaps[index] * per_weight[index], reverse=True)

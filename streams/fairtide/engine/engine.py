@@ -60,7 +60,7 @@ class _Caches:
         """Capacity, costs and entitlements as they now stand."""
         tree, types = self._ledger.pods.queues, self._ledger.nodes.types
         if self._revisions[0] != tree.revision:
-            self._divider = Divider(tree)
+            self._divider = Divider(tree, self._ledger.pods.leaves_by_rank)
         if self._revisions != (tree.revision, types.revision):
             self._revisions = (tree.revision, types.revision)
             self._capacity = dict(sorted(types.capacity.items()))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairtide.engine.costs import NOTHING, as_integers, inverses
 from fairtide.engine.division import Division
+from fairtide.ledger.profiles import is_revocable_rank
 from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.policy import exact
 from fairtide.model.quantity import BATCH_RESOURCES, CPU, PODS, Amounts
@@ -13,7 +14,7 @@ from fairtide.model.quantity import BATCH_RESOURCES, CPU, PODS, Amounts
 Ratio = tuple[int, int]  # numerator and denominator, in the resource's unit
 ZERO: Ratio = (0, 1)
 # Amounts are multiplied by this, so that a percentage of a reservation stays whole.
-_FINE = 100_000
+FINE = 100_000
 
 
 class Demand(NamedTuple):
@@ -24,11 +25,11 @@ class Demand(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """One resource, by queue."""
+    """One resource. The lists are by queues' positions."""
 
-    entitlement: dict[Queue, Ratio]
+    entitlement: list[Ratio]
+    wants: list[int]  # what the queue has a use for, times `FINE`
     slack: dict[Queue, Ratio]  # only where it isn't 0
-    wanted: dict[Queue, Ratio]  # the part of the entitlement that the queue has a use for
 
 
 def slack_limit(leaf: Queue, resource: str) -> Fraction | None:
@@ -39,112 +40,134 @@ def slack_limit(leaf: Queue, resource: str) -> Fraction | None:
     return leaf.reservation.get(resource, 0) * exact(percent) / 100
 
 
-class Divider:
-    """Works out entitlements for one form of the queue tree, again only where inputs changed."""
+class _Family:
+    """A queue's children, and what the policy says about their parts of one resource."""
 
-    def __init__(self, tree: QueueTree) -> None:
-        self._root = tree.root
+    def __init__(self, parent: Queue, resource: str) -> None:
+        children = parent.children
+        weighed = CPU if resource in BATCH_RESOURCES else resource
+        self.parent = parent
+        self.positions = [child.position for child in children]
+        self.weights = as_integers(
+            exact(child.policy.resource_weights.get(weighed, child.policy.weight))
+            for child in children
+        )
+        self.per_weight = inverses(self.weights)
+        self.reserved = [child.reservation.get(resource, 0) * FINE for child in children]
+        self.has_limits = any(resource in child.limit for child in children)
+
+
+class _Resource:
+    """Divides one resource down one form of the queue tree, again only if its inputs changed."""
+
+    def __init__(self, tree: QueueTree, name: str) -> None:
+        self._name, self._is_batch = name, name in BATCH_RESOURCES
         self._queues = tree.all
-        self._leaves = [queue for queue in tree.all if not queue.children]
-        self._parents = [tree.root, *(queue for queue in tree.all if queue.children)]
-        self._weights: dict[tuple[Queue, str], tuple[list[int], list[int]]] = {}
-        self._last: dict[str, tuple[object, Parts]] = {}
+        self._families = [_Family(q, name) for q in (tree.root, *tree.all) if q.children]
+        self._shaped = [q for q in reversed(tree.all) if q.children or q.limit or q.policy.static]
+        self._inputs: object = None
 
-    def divide(self, capacity: Amounts, demand: Demand) -> "Entitlements":
-        """The entitlements for a round."""
-        latest = {}
-        for resource in sorted(capacity):
-            needs = [self._needs(leaf, resource, demand) for leaf in self._leaves]
-            inputs = (capacity[resource], needs)
-            last = self._last.get(resource)
-            if last is None or last[0] != inputs:
-                divide = self._divide_batch if resource in BATCH_RESOURCES else self._divide
-                last = (inputs, divide(resource, capacity[resource], needs))
-            latest[resource] = last
-        self._last = latest
-        return Entitlements({resource: parts for resource, (_, parts) in latest.items()})
+    def parts(self, capacity: int, demand: Demand, *, any_revocable: bool) -> Parts:
+        """`any_revocable` says whether a revocable pod holds or waits for anything."""
+        name, queues = self._name, self._queues
+        needs = [0 if queue.children else queue.allocated[name] * FINE for queue in queues]
+        if not self._is_batch:
+            for leaf, waiting in demand.ordinary.items():
+                needs[leaf.position] += waiting.get(name, 0) * FINE
+        slack_needs = self._split_off_slack(needs, demand) if any_revocable else {}
+        if self._inputs != (capacity, needs, slack_needs):
+            self._inputs = (capacity, needs, slack_needs)
+            self._parts = self._divide(capacity, needs, slack_needs)
+        return self._parts
 
-    def _needs(self, leaf: Queue, resource: str, demand: Demand) -> tuple[int, int]:
-        """Need and slack need or, for a batch resource, what is allocated and what waits."""
-        slack_held = leaf.revocable.get(resource, 0)
-        slack_waiting = demand.revocable.get(leaf, NOTHING).get(resource, 0)
-        if resource in BATCH_RESOURCES:
-            return slack_held * _FINE, slack_waiting * _FINE
-        waiting = demand.ordinary.get(leaf, NOTHING).get(resource, 0)
-        slack_need = (slack_held + slack_waiting) * _FINE
-        if slack_need and (limit := slack_limit(leaf, resource)) is not None:
-            slack_need = min(slack_need, int(limit * _FINE))
-        return (leaf.allocated.get(resource, 0) - slack_held + waiting) * _FINE, slack_need
+    def _split_off_slack(self, needs: list[int], demand: Demand) -> dict[Queue, int]:
+        """Each leaf's slack need or, of a batch resource, what waits. `needs` keeps the rest."""
+        slack_needs = {}
+        for leaf in self._queues:
+            need = demand.revocable.get(leaf, NOTHING).get(self._name, 0) * FINE
+            if not self._is_batch:
+                held = leaf.revocable.get(self._name, 0) * FINE
+                needs[leaf.position] -= held
+                need += held
+            if need and (limit := slack_limit(leaf, self._name)) is not None:
+                need = min(need, int(limit * FINE))
+            if need:
+                slack_needs[leaf] = need
+        return slack_needs
 
-    def _division(self, parent: Queue, resource: str, pool: Ratio) -> Division:
-        if (parent, resource) not in self._weights:
-            weights = as_integers(
-                exact(child.policy.resource_weights.get(resource, child.policy.weight))
-                for child in parent.children
-            )
-            self._weights[parent, resource] = weights, inverses(weights)
-        return Division(*pool, *self._weights[parent, resource])
-
-    def _sum_up(self, resource: str, by_leaf: list[int], *, statics: bool) -> dict[Queue, int]:
+    def _sum_up(self, needs: list[int], more: Mapping[Queue, int]) -> list[int]:
         """A figure of the leaves for every queue, none above its limit."""
-        totals = dict(zip(self._leaves, by_leaf, strict=True))
-        for queue in reversed(self._queues):
-            if queue.children:
-                totals[queue] = sum([totals[child] for child in queue.children])
-            if resource in queue.limit:
-                totals[queue] = min(totals[queue], queue.limit[resource] * _FINE)
-            if statics and queue.policy.static:
-                totals[queue] = max(totals[queue], queue.reservation.get(resource, 0) * _FINE)
+        totals, name = list(needs), self._name
+        for leaf, amount in more.items():
+            totals[leaf.position] += amount
+        for queue in self._shaped:
+            total = totals[queue.position] + sum([totals[c.position] for c in queue.children])
+            if name in queue.limit:
+                total = min(total, queue.limit[name] * FINE)
+            if queue.policy.static and not self._is_batch:
+                total = max(total, queue.reservation.get(name, 0) * FINE)
+            totals[queue.position] = total
         return totals
 
-    def _divide(self, resource: str, capacity: int, needs: list[tuple[int, int]]) -> Parts:
-        wants = self._sum_up(resource, [need + slack for need, slack in needs], statics=True)
-        fine = {self._root: (capacity * _FINE, 1)}
-        for parent in self._parents:
-            children, division = parent.children, self._division(parent, resource, fine[parent])
-            division.grant(
-                [min(wants[c], c.reservation.get(resource, 0) * _FINE) for c in children]
-            )
-            division.fill([wants[child] for child in children])
-            self._share_the_rest(parent, resource, capacity, division, fine)
-        slack: dict[Queue, Fraction] = {}
-        for leaf, (need, slack_need) in zip(self._leaves, needs, strict=True):
-            if slack_need and (part := min(Fraction(*fine[leaf]) - need, Fraction(slack_need))) > 0:
-                for queue in leaf.path:
-                    slack[queue] = slack.get(queue, Fraction()) + part
-        slack_ratios = {q: (part.numerator, part.denominator * _FINE) for q, part in slack.items()}
-        entitlement, wanted = self._coarse(fine, wants)
-        return Parts(entitlement, slack_ratios, wanted)
+    def _divide(self, capacity: int, needs: list[int], slack_needs: dict[Queue, int]) -> Parts:
+        wants, entitlement = self._sum_up(needs, slack_needs), [ZERO] * len(needs)
+        held = self._sum_up(needs, {}) if self._is_batch else []
+        for family in self._families:
+            parent, positions = family.parent, family.positions
+            pool, unit = entitlement[parent.position] if parent.parent else (capacity * FINE, FINE)
+            division = Division(pool, unit // FINE, family.weights, family.per_weight)
+            goals = [wants[position] for position in positions]
+            if held:
+                allocated = [held[position] for position in positions]
+                (division.grant if division.covers(allocated) else division.fill)(allocated)
+            elif any(family.reserved):
+                division.grant(list(map(min, goals, family.reserved)))
+            division.fill(goals)
+            if family.has_limits:
+                division.fill([c.limit.get(self._name, capacity) * FINE for c in parent.children])
+            else:
+                division.share_out()
+            unit = division.denominator * FINE
+            for position, level in zip(positions, division.levels, strict=True):
+                entitlement[position] = (level, unit)
+        if self._is_batch:
+            return Parts(entitlement, wants, dict(zip(self._queues, entitlement, strict=True)))
+        return Parts(entitlement, wants, _slack(entitlement, needs, slack_needs))
 
-    def _divide_batch(self, resource: str, capacity: int, needs: list[tuple[int, int]]) -> Parts:
-        held = self._sum_up(resource, [allocated for allocated, _ in needs], statics=False)
-        wants = self._sum_up(resource, [sum(need) for need in needs], statics=False)
-        fine = {self._root: (capacity * _FINE, 1)}
-        for parent in self._parents:
-            children, division = parent.children, self._division(parent, CPU, fine[parent])
-            allocated = [held[child] for child in children]
-            (division.grant if division.covers(allocated) else division.fill)(allocated)
-            division.fill([wants[child] for child in children])
-            self._share_the_rest(parent, resource, capacity, division, fine)
-        entitlement, wanted = self._coarse(fine, wants)
-        return Parts(entitlement, entitlement, wanted)
 
-    def _share_the_rest(
-        self, parent: Queue, resource: str, capacity: int, part: Division, fine: dict[Queue, Ratio]
-    ) -> None:
-        part.fill([child.limit.get(resource, capacity) * _FINE for child in parent.children])
-        for child, level in zip(parent.children, part.levels, strict=True):
-            fine[child] = (level, part.denominator)
+def _slack(
+    entitlement: list[Ratio], needs: list[int], slack_needs: dict[Queue, int]
+) -> dict[Queue, Ratio]:
+    if not slack_needs:
+        return {}
+    slack: dict[Queue, Fraction] = {}
+    for leaf, slack_need in slack_needs.items():
+        spare = Fraction(*entitlement[leaf.position]) - Fraction(needs[leaf.position], FINE)
+        if (part := min(spare, Fraction(slack_need, FINE))) > 0:
+            for queue in leaf.path:
+                slack[queue] = slack.get(queue, Fraction()) + part
+    return {queue: part.as_integer_ratio() for queue, part in slack.items()}
 
-    def _coarse(
-        self, fine: dict[Queue, Ratio], wants: dict[Queue, int]
-    ) -> tuple[dict[Queue, Ratio], dict[Queue, Ratio]]:
-        entitlement, wanted = {}, {}
-        for queue, want in wants.items():
-            level, denominator = fine[queue]
-            entitlement[queue] = ratio = (level, denominator * _FINE)
-            wanted[queue] = ratio if level <= want * denominator else (want, _FINE)
-        return entitlement, wanted
+
+class Divider:
+    """Works out entitlements for one form of the queue tree."""
+
+    def __init__(self, tree: QueueTree, leaves_by_rank: Mapping[int, object]) -> None:
+        self._tree = tree
+        self._ranks = leaves_by_rank.keys()
+        self._resources: dict[str, _Resource] = {}
+
+    def divide(self, capacity: Amounts, demand: Demand) -> "Entitlements":
+        """The entitlements for a round. The capacity is in the order of its names."""
+        if self._resources.keys() != capacity.keys():
+            self._resources = {name: _Resource(self._tree, name) for name in capacity}
+        revocable = bool(demand.revocable) or is_revocable_rank(min(self._ranks, default=0))
+        return Entitlements(
+            {
+                name: resource.parts(capacity[name], demand, any_revocable=revocable)
+                for name, resource in self._resources.items()
+            }
+        )
 
 
 class Entitlements:
@@ -156,7 +179,7 @@ class Entitlements:
     def of(self, queue: Queue, resource: str) -> Ratio:
         """The queue's entitlement of one resource."""
         parts = self.by_resource.get(resource)
-        return parts.entitlement[queue] if parts else ZERO
+        return parts.entitlement[queue.position] if parts else ZERO
 
     def exceeded(
         self, queue: Queue, held: Mapping[str, int], times: Ratio = (1, 1), *, batch: bool = False
@@ -164,7 +187,8 @@ class Entitlements:
         """Whether `held` is above a multiple of the entitlement in some resource."""
         for resource, amount in held.items():
             if amount and resource != PODS and (batch or resource not in BATCH_RESOURCES):
-                numerator, denominator = self.of(queue, resource)
+                parts = self.by_resource.get(resource)
+                numerator, denominator = parts.entitlement[queue.position] if parts else ZERO
                 if amount * denominator * times[1] > numerator * times[0]:
                     return True
         return False

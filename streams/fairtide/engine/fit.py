@@ -16,6 +16,8 @@ from fairtide.ledger.profiles import Profile, packing_size
 from fairtide.model.policy import Policy
 from fairtide.model.shape import Shape
 
+_RECENT_ELIGIBILITIES = 32
+
 _T = TypeVar("_T")
 
 
@@ -115,7 +117,7 @@ class FitIndex:
         self.soon = Shelves(table, self.accelerators, soon=True)
         self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
         self._eligibilities: WeakValueDictionary[object, Eligibility] = WeakValueDictionary()
-        self._latest: Eligibility | None = None  # kept alive between short-lived profiles
+        self._recent: dict[object, Eligibility] = {}  # kept alive between short-lived profiles
         self._by_label: dict[str, dict[Domain, set[Node]]] = {}
         self._by_value: dict[str, dict[str, list[Node]]] = {}
         self._labels_at = -1
@@ -171,5 +173,8 @@ class FitIndex:
                 candidates = self._labelled(*min(selector, key=lambda s: len(self._labelled(*s))))
             eligibility = Eligibility(self.table, shape, cluster, candidates)
             self._eligibilities[key] = eligibility
-        self._latest = eligibility
+        self._recent.pop(key, None)
+        self._recent[key] = eligibility
+        if len(self._recent) > _RECENT_ELIGIBILITIES:
+            del self._recent[next(iter(self._recent))]
         return eligibility

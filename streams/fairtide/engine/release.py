@@ -18,9 +18,11 @@ def _release_at_ms(ledger: Ledger, gang: Gang) -> int:
 def release_broken_gangs(ledger: Ledger, recorder: Recorder) -> None:
     """Preempt what is left of each gang that is still below its minimum after the timeout."""
     gangs = ledger.pods.gangs
-    for gang in sorted(gangs.broken | gangs.touched, key=lambda gang: gang.id):
-        overdue = gang.broken_since_ms is not None and _release_at_ms(ledger, gang) <= ledger.now_ms
-        if overdue and gang.broken:
+    if not (gangs.broken or gangs.touched):
+        return
+    timed = [gang for gang in gangs.broken | gangs.touched if gang.broken_since_ms is not None]
+    for gang in sorted(timed, key=lambda gang: gang.id):
+        if gang.broken and _release_at_ms(ledger, gang) <= ledger.now_ms:
             for pod in sorted(gang.active, key=lambda pod: pod.id):
                 assert pod.node is not None
                 recorder.stop(pod, pod.node, Cause.GANG_RELEASED)

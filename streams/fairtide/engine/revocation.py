@@ -28,6 +28,8 @@ def _memory_is_critical(ledger: Ledger, node: Node) -> bool:
 
 def revocation_times_ms(ledger: Ledger) -> dict[str, int]:
     """When each overloaded node's grace ends, by id."""
+    if not ledger.nodes.overloaded_since_ms:
+        return {}
     grace_ms = to_ms(ledger.policy.reclaim.grace_minutes, MINUTE_MS)
     return {
         id_: since_ms

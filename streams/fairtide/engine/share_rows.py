@@ -1,12 +1,19 @@
 """Each queue's entitlement and shares, as rows."""
 
-from fairtide.engine.entitlement import Entitlements
+from functools import lru_cache
+
+from fairtide.engine.entitlement import FINE, Entitlements
 from fairtide.ledger.pods import WAITING
 from fairtide.ledger.queues import Queue, QueueTree
 from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, format_ratio
 from fairtide.model.rows import ShareRow
 
 _SHARE_DIGITS = 6
+
+
+@lru_cache(maxsize=4_096)
+def _rounded(share: float) -> float:
+    return round(share, _SHARE_DIGITS)
 
 
 def _fair_shares(tree: QueueTree) -> dict[Queue, float]:
@@ -40,11 +47,13 @@ def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -
     for queue in tree.all:
         entitlement, slack, adjusted, actual = {}, {}, 0.0, 0.0
         for name, parts, total in resources:
-            entitlement[name] = format_ratio(name, *parts.entitlement[queue])
+            numerator, denominator = parts.entitlement[queue.position]
+            entitlement[name] = format_ratio(name, numerator, denominator)
             if queue in parts.slack:
                 slack[name] = format_ratio(name, *parts.slack[queue])
             if total:
-                numerator, denominator = parts.wanted[queue]
+                if numerator * FINE > (want := parts.wants[queue.position]) * denominator:
+                    numerator, denominator = want, FINE
                 if (share := numerator / (denominator * total)) > adjusted:
                     adjusted = share
                 if (share := queue.allocated[name] / total) > actual:
@@ -55,9 +64,9 @@ def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -
                 name=queue.name,
                 entitlement=entitlement,
                 slack_entitlement=slack,
-                fair_share=round(fair_shares.get(queue, 0.0), _SHARE_DIGITS),
-                adjusted_fair_share=round(adjusted, _SHARE_DIGITS),
-                actual_share=round(actual, _SHARE_DIGITS),
+                fair_share=_rounded(fair_shares.get(queue, 0.0)),
+                adjusted_fair_share=_rounded(adjusted),
+                actual_share=_rounded(actual),
             )
         )
     return rows

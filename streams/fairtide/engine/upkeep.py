@@ -4,6 +4,7 @@ Only pods, nodes and gangs that this round touched can have changed, so only the
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from fairtide.engine.eligibility import static_exclusion
 from fairtide.engine.recorder import Recorder
@@ -23,7 +24,7 @@ def _is_unbound(pod: Pod) -> bool:
 
 
 def _by_id(pods: Iterable[Pod]) -> list[Pod]:
-    return sorted(pods, key=lambda pod: pod.id)
+    return sorted(pods, key=attrgetter("id"))
 
 
 def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
@@ -31,7 +32,8 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
     doomed: dict[Pod, Cause] = {}
     claimants: set[Pod] = set()
     for node_id in ledger.nodes.touched:
-        if node := ledger.nodes.by_id.get(node_id):
+        node = ledger.nodes.by_id.get(node_id)
+        if node and (node.event is None or min(node.free.values()) < 0):
             doomed.update(_doomed_on(node))
     for pod in ledger.pods.touched.values():
         if pod.failed or pod.state in _UNBOUND:
@@ -39,6 +41,8 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
                 doomed[pod] = cause
             elif pod.state is CLAIMING:
                 claimants.add(pod)
+    if not (doomed or claimants or ledger.pods.gangs.touched):
+        return claimants
     gangs = ledger.pods.gangs.touched | {pod.gang for pod in doomed if pod.gang}
     for gang in gangs:
         claimants.update(pod for pod in gang.active if pod.state is CLAIMING)
@@ -54,7 +58,7 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
 
 def let_start(ledger: Ledger, cleared: set[Pod], recorder: Recorder) -> None:
     """Tell claimants to start, unless the round has since taken their room for others."""
-    for pod in _by_id(cleared):
+    for pod in _by_id(cleared) if cleared else ():
         if pod.state is CLAIMING and pod.node is not None:
             recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
 
@@ -78,8 +82,6 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
 def _doomed_on(node: Node) -> dict[Pod, Cause]:
     if node.event is None:
         return {pod: Cause.NODE_GONE for pod in node.pods if _is_unbound(pod)}
-    if min(node.free.values(), default=0) >= 0:
-        return {}
     room_now = _room_without_claimants(node)
     return {
         pod: Cause.NODE_OVERFULL

@@ -4,8 +4,6 @@ Sizes are estimates that every machine agrees on. Jobs have a budget of their ow
 submit them can't crowd out what clusters report.
 """
 
-from collections import Counter
-
 import msgspec
 
 from fairtide.model.errors import InputError
@@ -33,7 +31,7 @@ class Budget:
     def __init__(self, policy: Policy) -> None:
         self._limit_mib = policy.events.max_ledger_mib
         self._used_bytes = [0, 0]
-        self._shape_users: Counter[tuple[bool, str]] = Counter()
+        self._shape_users: list[dict[str, int]] = [{}, {}]
 
     def check(self, event: PodEvent | NamedEvent, known: PodEvent | NamedEvent | None) -> None:
         """Refuse a new or larger object once the budget is spent."""
@@ -52,10 +50,10 @@ class Budget:
         """An event is stored or, with sign -1, dropped."""
         of_jobs, size = event.cluster == NO_CLUSTER, _own_bytes(event)
         if isinstance(event, PodEvent) and event.shape is not None:
-            key = (of_jobs, event.shape.key)
-            users = self._shape_users[key] = self._shape_users[key] + sign
+            users_by_shape, key = self._shape_users[of_jobs], event.shape.key
+            users = users_by_shape[key] = users_by_shape.get(key, 0) + sign
             if users == (sign > 0):  # the first to come, or the last to go
                 size += _SHAPE_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event.shape))
             if not users:
-                del self._shape_users[key]
+                del users_by_shape[key]
         self._used_bytes[of_jobs] += size * sign

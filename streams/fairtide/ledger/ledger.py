@@ -40,6 +40,8 @@ from fairtide.model.events import (
 from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_ms
 from fairtide.model.state import StateRecord
 
+_POD = ObjectKind.POD
+
 
 def _substance(node: NodeEvent | None) -> object:
     return node and msgspec.structs.replace(node, source="", time_ms=0, epoch=0, version=0)
@@ -93,8 +95,9 @@ class Ledger:
     def begin_round(self, number: int, now_ms: int) -> None:
         """Move on to a round, and let time do its work."""
         self.clock.advance(number, now_ms)
-        self.versions.expire(self.now_ms - self._tombstone_ms)
-        self.pods.legacies.expire(self.now_ms - self._tombstone_ms)
+        forgotten_ms = self.clock.now_ms - self._tombstone_ms
+        self.versions.expire(forgotten_ms)
+        self.pods.legacies.expire(forgotten_ms)
         self.pods.wake()
         self.review_clusters()
 
@@ -172,32 +175,32 @@ class Ledger:
             self.nodes.touched |= touched_nodes
 
     def _fold_pod(self, event: PodEvent) -> None:
-        id_, ended = object_id(event.cluster, event.uid), event.ended
-        if event.cluster == NO_CLUSTER and not ended:
+        id_, ended, pods = f"{event.cluster}/{event.uid}", event.ended, self.pods
+        is_job = event.cluster == NO_CLUSTER
+        if is_job and not ended:
             self._check_job(event)
-        pod = self.pods.by_id.get(id_)
+        pod = pods.by_id.get(id_)
         previous = pod.event if pod else None
-        stale = self.versions.is_stale(ObjectKind.POD, id_, event, previous, ended)
+        stale = event.version and self.versions.is_stale(_POD, id_, event, previous, ended)
+        if ended:
+            if not stale:
+                self._end_pod(id_, event, pod)
+            return
         # A cluster's bound pods are never refused: the room that they take is taken.
-        if not (stale or ended or (event.node and event.cluster != NO_CLUSTER)):
+        if not stale and (is_job or not event.node):
             self._check_unbound(event, pod)
-        if pod is not None and not ended:
-            # A pod is as old as the earliest word of it, in whichever order the events come.
-            created_ms = event.created_ms or event.time_ms
-            if created_ms < pod.age_ms:
-                pod.age_ms = created_ms
-                self.pods.touch(pod)
+        # A pod is as old as the earliest word of it, in whichever order the events come.
+        if pod is not None and (created_ms := event.created_ms or event.time_ms) < pod.age_ms:
+            pod.age_ms = created_ms
+            pods.touch(pod)
         if stale:
             return
-        if ended:
-            self._end_pod(id_, event, pod)
-            return
         if pod is None:
-            self.versions.revive(ObjectKind.POD, id_)
-            self.pods.gangs.forget_success(id_)
-            pod = self.pods.add(id_, event, may_inherit=True)
+            self.versions.revive(_POD, id_)
+            pods.gangs.forget_success(id_)
+            pod = pods.add(id_, event, may_inherit=True)
         else:
-            self.pods.update(pod, event)
+            pods.update(pod, event)
         if event.node or previous is not None:
             self.lifecycle.observe(pod, previous)
 
@@ -223,7 +226,7 @@ class Ledger:
             raise InputError(f"a job can't run on node {event.node!r}: a bridge manages it")
 
     def _end_pod(self, id_: str, event: PodEvent, pod: Pod | None) -> None:
-        is_news = self.versions.bury(ObjectKind.POD, id_, event, self.now_ms, known=pod is not None)
+        is_news = self.versions.bury(_POD, id_, event, self.now_ms, known=pod is not None)
         # A victim may exit cleanly when it is told to stop; that is neither success nor progress.
         evicted = pod is not None and pod.state is PREEMPTED and not pod.is_job
         succeeded_in = None

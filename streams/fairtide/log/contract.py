@@ -22,6 +22,8 @@ A log, and each follower, writer and iterator, is for one thread at a time.
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError, InputError
 
@@ -29,14 +31,14 @@ from fairtide.model.errors import FairtideError, InputError
 MAX_RECORD_BYTES = 1_000_000
 
 
-class Message(NamedTuple):
+class Message(Struct, frozen=True, gc=False):
     """What is written."""
 
     value: bytes
     key: bytes | None = None
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, gc=False):
     """What is read. A null value, which a foreign Kafka producer can write, reads as empty."""
 
     offset: int
@@ -94,8 +96,8 @@ class RecordTooLarge(InputError):
 
 def check_sizes(batch: Batch) -> None:
     for topic, messages in batch.items():
-        for value, key in messages:
-            size = len(value) + len(key or b"")
+        for message in messages:
+            size = len(message.value) + len(message.key or b"")
             if size > MAX_RECORD_BYTES:
                 raise RecordTooLarge(
                     f"{topic}: a record of {size:,} bytes is over the limit of {MAX_RECORD_BYTES:,}"

@@ -191,7 +191,7 @@ class FolderLog(LocalLog):
         try:
             for topic, added in records.items():
                 self._group[topic] += added
-                self._group_bytes += sum(len(value) + len(key or b"") for _, value, key in added)
+                self._group_bytes += sum([len(each.value) + len(each.key or b"") for each in added])
         except BaseException:  # after Ctrl-C, `close` must not write half a commit
             for topic, added in records.items():
                 del self._group[topic][_index_of(self._group[topic], added[0].offset) :]
@@ -247,7 +247,9 @@ class FolderLog(LocalLog):
 
 
 def _index_of(records: list[Record], offset: int | None) -> int:
-    return len(records) if offset is None else bisect_left(records, (offset,))
+    if offset is None:
+        return len(records)
+    return bisect_left(records, offset, key=lambda record: record.offset)
 
 
 def _in_order(topic: Topic, span: Span, records: Iterable[Record]) -> Iterator[Record]:

@@ -47,9 +47,9 @@ def extend_file(path: Path, extent: Extent, records: Iterable[Record], span: Spa
 
     def envelopes() -> Iterator[dict[str, object]]:
         nonlocal count
-        for offset, value, key in records:
+        for record in records:
             count += 1
-            yield {"offset": offset, "key": key, "value": value}
+            yield {"offset": record.offset, "key": record.key, "value": record.value}
 
     with path.open("a+b") as file:
         file.truncate(extent.length_bytes)  # a failed attempt may have left a tail

@@ -73,7 +73,8 @@ class Sender:
         for receipt, (name, messages) in zip(receipts, batch.items(), strict=True):
             self.meet(name)
             self.topic_at_fault = name
-            for value, key in messages:
+            for message in messages:
+                value, key = message.value, message.key
                 try:
                     produce(name, value, key, 0, on_delivery=receipt)
                 except BufferError:

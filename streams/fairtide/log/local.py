@@ -63,8 +63,8 @@ class LocalLog(ABC):
     def _commit(self, batch: Batch) -> None:
         records = {
             topic: [
-                Record(offset, value, key)
-                for offset, (value, key) in enumerate(messages, self.span(topic).end)
+                Record(offset, message.value, message.key)
+                for offset, message in enumerate(messages, self.span(topic).end)
             ]
             for topic, messages in batch.items()
             if messages

@@ -133,6 +133,9 @@ class Phase(StrEnum):
     FAILED = "failed"
 
 
+_FINAL_PHASES = frozenset({Phase.SUCCEEDED, Phase.FAILED})
+
+
 class GangSpec(msgspec.Struct, frozen=True):
     """A pod's gang. With neither size nor minimum, its `PodGroup` gives the minimum."""
 
@@ -163,14 +166,15 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
     numa_zones: Annotated[tuple[int, ...], FEW] = ()
 
     def __post_init__(self) -> None:
-        _check_cluster(self.cluster + self.node_cluster)
-        if not (self.ended or (self.shape is not None and self.name)):
+        if self.cluster or self.node_cluster:
+            _check_cluster(self.cluster + self.node_cluster)
+        if not ((self.shape is not None and self.name) or self.ended):
             raise InputError(f"pod {self.uid!r} has not ended, so it needs a name and a shape")
 
     @property
     def ended(self) -> bool:
         """Whether the pod holds no room any more."""
-        return self.deleted or self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+        return self.deleted or self.phase in _FINAL_PHASES
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):
@@ -296,6 +300,8 @@ KIND_OF_EVENT: dict[type, ObjectKind] = {
 
 def topic_of(event: Event) -> str:
     """The only topic that accepts the event. ACLs on topics rest on this."""
+    if isinstance(event, PodEvent):
+        return "jobs" if event.cluster == NO_CLUSTER else "pods"
     if isinstance(event, PolicyEvent):
         return "policy"
     if isinstance(event, ControlEvent):

@@ -86,8 +86,8 @@ def format_amount(resource: str, amount: int) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and is_bytes(resource):
-        for suffixes in (_BINARY_SUFFIXES, _DECIMAL_SUFFIXES):
-            for suffix, scale in reversed(suffixes.items()):
+        for suffixes, smallest in ((_BINARY_SUFFIXES, 1024), (_DECIMAL_SUFFIXES, 1000)):
+            for suffix, scale in () if amount % smallest else reversed(suffixes.items()):
                 if amount % scale == 0 and (scale > 1024 or amount < 10**6):
                     return f"{amount // scale}{suffix}"
     return str(amount)

@@ -30,7 +30,7 @@ class ClockState(msgspec.Struct, frozen=True, kw_only=True):
     evictions: tuple[Evictions, ...] = ()  # of the last minute
 
 
-class Tombstone(msgspec.Struct, frozen=True, kw_only=True):
+class Tombstone(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """An object has ended, so older events about it are ignored for a while."""
 
     kind: ObjectKind

@@ -66,6 +66,8 @@ class Intake:
         batch: dict[Topic, list[Record]] = {}
         count = size = 0
         for topic in INPUTS:
+            if self._positions[topic] == self._cut[topic]:
+                continue
             for record in self._readers[topic].read(self._positions[topic], self._cut[topic]):
                 batch.setdefault(topic, []).append(record)
                 count += 1

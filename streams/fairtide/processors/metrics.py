@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision
@@ -25,7 +26,7 @@ from fairtide.model.rows import Row
 from fairtide.processors.metric_labels import Labels
 from fairtide.processors.metric_series import FAMILIES, series_of
 from fairtide.processors.metric_state import PoolState, recall_rows
-from fairtide.processors.scheduler import Scheduler, wall_clock_ms
+from fairtide.processors.scheduler import Scheduler
 from fairtide.processors.step import Step
 
 CYCLE_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from fairtide.engine import ENGINE_REVISION
+from fairtide.formats.times import wall_clock_ms
 from fairtide.ledger import Ledger
 from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Log, LogError, Message
@@ -31,10 +32,6 @@ MIN_SNAPSHOT_WORK = 20_000
 # A round encodes so many records of a coming snapshot, and more for each event that it read.
 _DRAFT_RECORDS = 250
 _DRAFT_RECORDS_AN_EVENT = 2
-
-
-def wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Scheduler:
@@ -166,7 +163,7 @@ class Scheduler:
         envelope = RoundEnvelope(
             record=step.encoded_record,
             hash=step.hash,
-            spans={topic.value: OutputSpan(*span) for topic, span in spans.items()},
+            spans={str(topic): OutputSpan(*span) for topic, span in spans.items()},
             snapshot_offset=self._snapshot.offset,
             timings_us=step.timings_us,
             work=step.work,

@@ -9,10 +9,10 @@ Nothing here reads the log, so call `codec.refresh()` once the inputs are in han
 read only for timings, which no hash covers.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Self
+
+import msgspec
 
 from fairtide.engine import ENGINE_REVISION, Engine
 from fairtide.ledger import Ledger
@@ -32,9 +32,10 @@ from fairtide.model.rounds import (
 )
 from fairtide.model.rows import Row
 
+_NOTHING_READ = tuple(InputSpan(topic.value, 0, 0, 0) for topic in INPUTS)
 
-@dataclass(frozen=True)
-class Step:
+
+class Step(msgspec.Struct, frozen=True):
     """A round, both as objects and as the bytes to write."""
 
     record: RoundRecord
@@ -102,11 +103,9 @@ class State:
         self._engine = self._engine or Engine(self.ledger)
         result = self._engine.decide(refresh=refresh, fold_only=not decide)
         decided_ns = perf_counter_ns()
-        values = {
-            Topic.DECISIONS: encode_all(result.changes),
-            Topic.LEDGER: encode_all(result.rows),
-            Topic.REJECTS: encode_all(rejects),
-        }
+        decisions, rows = encode_all(result.changes), encode_all(result.rows)
+        causes = encode_all(rejects)
+        values = {Topic.DECISIONS: decisions, Topic.LEDGER: rows, Topic.REJECTS: causes}
         snapshot_tally, snapshot_records = None, 0
         if snapshot:
             packed = snapshots.pack(number, self.ledger.dump(), draft)
@@ -116,15 +115,15 @@ class State:
             time_ms=self.ledger.now_ms,
             previous_hash=self.hash,
             engine_revision=ENGINE_REVISION,
-            inputs=_spans(self.positions, inputs),
+            inputs=_spans(self.last.inputs if self.last else _NOTHING_READ, inputs),
             input_digest=input_digest(inputs),
             schemas_end=schemas_end,
             decided=decide,
             refresh=refresh,
             report=result.report,
-            decisions=tally_of(values[Topic.DECISIONS]),
-            rows=tally_of(values[Topic.LEDGER]),
-            rejects=tally_of(values[Topic.REJECTS]),
+            decisions=tally_of(decisions),
+            rows=tally_of(rows),
+            rejects=tally_of(causes),
             snapshot=snapshot_tally,
             snapshot_records=snapshot_records,
             next_deadline_ms=result.next_deadline_ms if decide else self.ledger.now_ms,
@@ -174,21 +173,21 @@ class State:
         rejects = []
         decode, fold = self.codec.decode_event, self.ledger.fold
         for topic in INPUTS:
-            for offset, value, _ in inputs.get(topic, ()):
+            for record in inputs.get(topic, ()):
                 try:
-                    fold(decode(topic, value, schemas_end))
+                    fold(decode(topic, record.value, schemas_end))
                 except InputError as error:
                     cause = str(error)[:MAX_CAUSE_CHARACTERS]
                     rejects.append(
-                        Reject(round=number, topic=topic.value, offset=offset, cause=cause)
+                        Reject(round=number, topic=topic.value, offset=record.offset, cause=cause)
                     )
         return rejects
 
 
-def _spans(starts: Mapping[Topic, int], inputs: Inputs) -> tuple[InputSpan, ...]:
+def _spans(earlier: tuple[InputSpan, ...], inputs: Inputs) -> tuple[InputSpan, ...]:
     spans = []
-    for topic in INPUTS:
+    for topic, last in zip(INPUTS, earlier, strict=True):
         records = inputs.get(topic, ())
-        end = records[-1].offset + 1 if records else starts[topic]
-        spans.append(InputSpan(topic.value, starts[topic], end, len(records)))
+        end = records[-1].offset + 1 if records else last.end
+        spans.append(InputSpan(last.topic, last.end, end, len(records)))
     return tuple(spans)

@@ -174,7 +174,7 @@ class LogQuery(Answers):
         """The latest first."""
         codec, live, ended = Codec(self._log), self._present[0].pods.by_id, {}
         with closing(self._log.read(Topic.LEDGER, None, self._end_of(Topic.LEDGER))) as messages:
-            for _, value, _ in messages:
+            for value in (message.value for message in messages):
                 if self._sieve.kind_of(value) is PodRow:
                     row = codec.decode(value, PodRow)
                     if row.state is PodState.ENDED and row.id not in live:
@@ -253,7 +253,7 @@ class LogQuery(Answers):
         codec, uid = Codec(self._log), pod_id.partition("/")[2].encode()
         messages = self._log.read_backwards(Topic.DECISIONS, self._end_of(Topic.DECISIONS))
         with closing(messages):
-            for _, value, _ in messages:
+            for value in (message.value for message in messages):
                 if uid in value and isinstance(change := codec.decode(value), Decision):
                     stopped = change.pod_id == pod_id and change.kind is not Kind.PLACED
                     if stopped and (setback := self._setbacks_of(change.round).get(pod_id)):

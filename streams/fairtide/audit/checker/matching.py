@@ -59,7 +59,7 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 def untolerated(shape: Shape, taints: Iterable[Taint]) -> Taint | None:
     for taint in taints:
-        if taint.effect in ("NoSchedule", "NoExecute") and not any(
+        if taint.effect != "PreferNoSchedule" and not any(
             _tolerates(toleration, taint) for toleration in shape.tolerations
         ):
             return taint

@@ -6,7 +6,7 @@
 The log is folded by a real ledger, so late, repeated and rejected events count as they did.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -110,7 +110,7 @@ class _Witness(Ledger):
         if isinstance(change, Decision) and change.kind is not Kind.PLACED:
             self.causes[change.pod_id] = change.reason
 
-    def finish_round(self, changes: Iterable[Change] = ()) -> None:
+    def finish_round(self, changes: Sequence[Change] = ()) -> None:
         touched = self.pods.touched
         super().finish_round(changes)
         self.seen_pods |= touched
