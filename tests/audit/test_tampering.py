@@ -82,7 +82,7 @@ def change_snapshot(entries):
         replace(record, node="default/n9") if isinstance(record, PodRecord) else record
         for record in snapshots.unpack(Codec(), 1, [entries[0]["value"]])
     ]
-    (entries[0]["value"],), _, _ = snapshots.pack(1, records)
+    (entries[0]["value"],), _, _ = snapshots.pack(1, map(snapshots.framed, records))
 
 
 def change_schema(entries):

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from fairtide.audit.checker import Checker
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
+from fairtide.log.snapshots import framed
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow
+from fairtide.processors.draft import SnapshotDraft
 from support.random_cluster import START_MS
 from support.random_cluster_judge import needless_victims, overlooked_room
 from support.random_cluster_world import World
@@ -76,6 +78,7 @@ class Run:
         self.ledger, self.standby, self.checker = Ledger(), Ledger(), Checker()
         self.engine = Engine(self.ledger)
         self.snapshot = list(self.ledger.dump())
+        self.draft = SnapshotDraft(self.ledger)
         self.deadline_ms = None
         self.holds, self.lines = {}, {}
         self.history = []  # per round: its time, events and result
@@ -125,6 +128,7 @@ class Run:
         self.history.append((now_ms, events, None))
         self.ledger.begin_round(number, now_ms)
         events = list(_fold_accepted(self.ledger, events))
+        touched = self.ledger.pods.touched
         result = self.engine.decide(refresh=number == 1)
         self.history[-1] = (now_ms, events, result)
         self.deadline_ms = result.next_deadline_ms
@@ -134,6 +138,10 @@ class Run:
         self._judge(number, now_ms, events, result)
         if "rebuilds" in self.properties:
             self._rebuild(number, now_ms, events, result)
+            self.draft.forget(touched)
+            drafted = list(self.draft.finish())
+            _require_equal("rebuilds", "a draft differs", drafted, [*map(framed, self.snapshot)])
+            self.draft.advance(0)
         self.world.answer(result.changes)
         return result
 

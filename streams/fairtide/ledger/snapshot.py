@@ -33,18 +33,35 @@ def id_of(event: NamedEvent) -> str:
 
 def dump(ledger: Ledger) -> Iterator[StateRecord]:
     """Each record comes after those that it refers to, apart from a claimant's victims."""
+    yield from before_pods(ledger)
+    yield from (pod.record() for _, pod in sorted(ledger.pods.by_id.items()))
+    yield from after_pods(ledger)
+
+
+def bulk_records(ledger: Ledger) -> list[StateRecord]:
+    """Most of what comes before the pods, quickly and in no order."""
+    objects = (record for table in ledger.objects.values() for record in table.values())
+    return [*ledger.versions.tombstones.values(), *objects, *ledger.nodes.figures.values()]
+
+
+def before_pods(ledger: Ledger) -> Iterator[StateRecord]:
+    """The start of a dump."""
     yield ledger.clock.record()
     yield ledger.policy_event
     if ledger.control is not None:
         yield ledger.control
     yield from ledger.versions.dump()
-    nodes, pods = ledger.nodes, ledger.pods
+    nodes = ledger.nodes
     for table in (*ledger.objects.values(), nodes.figures):
         yield from (table[id_] for id_ in sorted(table))
     for id_, since_ms in sorted(nodes.overloaded_since_ms.items()):
         node = nodes.by_id[id_]
         yield Overload(round=ledger.round, cluster=node.cluster, node=node.name, since_ms=since_ms)
-    yield from (pods.by_id[id_].record() for id_ in sorted(pods.by_id))
+
+
+def after_pods(ledger: Ledger) -> Iterator[StateRecord]:
+    """The end of a dump."""
+    pods = ledger.pods
     yield from pods.legacies.dump()
     yield from pods.gangs.dump()
     yield from (pods.holds[unit] for unit in sorted(pods.holds))

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from operator import attrgetter
 
 from fairtide.model.events import ObjectEvent, ObjectKind, SyncEvent
 from fairtide.model.state import Success, Tombstone
@@ -22,7 +23,7 @@ class Versions:
 
     def __init__(self) -> None:
         self.syncs: dict[tuple[str, ObjectKind], SyncEvent] = {}
-        self._tombstones: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()
+        self.tombstones: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()
 
     def is_stale(
         self, kind: ObjectKind, id_: str, event: ObjectEvent, known: ObjectEvent | None, ends: bool
@@ -33,7 +34,7 @@ class Versions:
         version = version_of(event)
         if known is not None:
             return version < version_of(known) or self._below_sync(kind, event)
-        if tombstone := self._tombstones.get((kind, id_)):
+        if tombstone := self.tombstones.get((kind, id_)):
             buried = version_of(tombstone)
             if version < buried or (version == buried and not ends):
                 return True
@@ -47,8 +48,8 @@ class Versions:
         self, kind: ObjectKind, id_: str, event: ObjectEvent, now_ms: int, *, known: bool
     ) -> bool:
         """Leave a tombstone. True if the object wasn't known to have ended."""
-        earlier = self._tombstones.get((kind, id_))
-        if earlier is None and not known and len(self._tombstones) >= _MOST_TOMBSTONES:
+        earlier = self.tombstones.get((kind, id_))
+        if earlier is None and not known and len(self.tombstones) >= _MOST_TOMBSTONES:
             return True
         if earlier is None or version_of(earlier) != version_of(event):
             self.restore(
@@ -61,12 +62,12 @@ class Versions:
     def restore(self, tombstone: Tombstone) -> None:
         """Add a tombstone that is no older than any other."""
         key = (tombstone.kind, tombstone.id)
-        self._tombstones[key] = tombstone
-        self._tombstones.move_to_end(key)
+        self.tombstones[key] = tombstone
+        self.tombstones.move_to_end(key)
 
     def revive(self, kind: ObjectKind, id_: str) -> None:
         """The object exists again."""
-        self._tombstones.pop((kind, id_), None)
+        self.tombstones.pop((kind, id_), None)
 
     def sync(self, event: SyncEvent) -> bool:
         """Note a sync marker. True if it ends a newer list than any before."""
@@ -77,19 +78,19 @@ class Versions:
         if known is not None and version_of(event) <= version_of(known):
             return False
         # The marker now does these tombstones' work.
-        for (kind, id_), tombstone in list(self._tombstones.items()):
+        for (kind, id_), tombstone in list(self.tombstones.items()):
             covered = kind is event.kind and id_.startswith(f"{event.cluster}/")
             if covered and version_of(tombstone) < version_of(event):
-                del self._tombstones[kind, id_]
+                del self.tombstones[kind, id_]
         return True
 
     def expire(self, before_ms: int) -> None:
         """Forget the tombstones left at or before a time."""
-        tombstones = self._tombstones
+        tombstones = self.tombstones
         while tombstones and next(iter(tombstones.values())).since_ms <= before_ms:
             tombstones.popitem(last=False)
 
     def dump(self) -> Iterator[SyncEvent | Tombstone]:
         """Sync markers, then tombstones from the oldest."""
         yield from (self.syncs[key] for key in sorted(self.syncs))
-        yield from sorted(self._tombstones.values(), key=lambda t: (t.since_ms, t.kind, t.id))
+        yield from sorted(self.tombstones.values(), key=attrgetter("since_ms", "kind", "id"))

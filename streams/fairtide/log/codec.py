@@ -15,7 +15,7 @@ lacks takes its default, and one that this release lacks is an error.
 
 import json
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO
 from types import UnionType
 from typing import Any, NamedTuple, TypeVar, overload
@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import msgspec
 from fastavro import parse_schema, schemaless_reader
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
 from fairtide.log.schemas import (
@@ -55,6 +55,7 @@ _CACHED_SHAPE_BYTES = 4_096
 # Unknown fields may nest records so that each byte takes 4 KiB of memory to read.
 _MAX_UNKNOWN_SHAPE_BYTES = 16 * 1024
 _EVER = 2**63
+_NO_LABELS: dict[str, str] = {}
 
 _T = TypeVar("_T")
 _encoded_shapes: dict[str, bytes] = {}
@@ -256,6 +257,9 @@ class Codec:
             pod = fields.get("event", fields)
             if isinstance(pod, dict) and isinstance(pod.get("shape"), bytes):
                 pod["shape"] = self._decode_shape(pod["shape"], schemas_end)
+                record = _convert(fields, reader)
+                _share_parts(record if reader.kind is PodEvent else record.event)
+                return record
         return _convert(fields, reader)
 
     def _decode_shape(self, value: bytes, schemas_end: int) -> Shape:
@@ -276,6 +280,21 @@ class Codec:
             decoded = replace(decoded, blockers=(*decoded.blockers[: MAX_TERMS - 1], blocker))
         _remember(self._shapes, value, decoded, len(value))
         return decoded
+
+
+@lru_cache(maxsize=_CACHED_SHAPES)
+def _first_seen(*texts: str) -> tuple[str, ...]:
+    return texts
+
+
+def _share_parts(event: PodEvent) -> None:
+    """A ledger keeps each pod's event, so what many have in common is kept once."""
+    source, namespace, queue = _first_seen(event.source, event.namespace, event.queue)
+    force_setattr(event, "source", source)
+    force_setattr(event, "namespace", namespace)
+    force_setattr(event, "queue", queue)
+    if not event.labels:
+        force_setattr(event, "labels", _NO_LABELS)
 
 
 def _read(value: bytes, reader: _Reader) -> Any:

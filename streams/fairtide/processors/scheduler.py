@@ -19,9 +19,9 @@ from fairtide.formats.times import wall_clock_ms
 from fairtide.ledger import Ledger
 from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Log, LogError, Message
-from fairtide.log.snapshots import Draft
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import OutputSpan, RoundEnvelope
+from fairtide.processors.draft import SnapshotDraft
 from fairtide.processors.intake import Intake
 from fairtide.processors.replica import Replica
 from fairtide.processors.step import Step
@@ -73,7 +73,7 @@ class Scheduler:
         self._read_back = read_back
         self._min_snapshot_work = min_snapshot_work
         self._finished = False
-        self._draft: Draft | None = None
+        self._draft: SnapshotDraft | None = None
         self._is_new = True
 
     @property
@@ -142,7 +142,7 @@ class Scheduler:
         return max(0, deadline_ms - max(self._clock_ms(), self.ledger.now_ms)) / 1000
 
     def _prepare_snapshot(self, events: int) -> bool:
-        """Whether this round has one. Encoding a large ledger in one round would stall the pool."""
+        """Whether this round has one."""
         last = self._state.last
         if last is None or last.engine_revision != ENGINE_REVISION:
             return True
@@ -150,9 +150,8 @@ class Scheduler:
             return False
         if self._snapshot.work_since < max(self._min_snapshot_work, self._snapshot.records):
             return False
-        self._draft = self._draft or Draft(self.ledger.dump())
-        self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
-        return self._draft.done
+        self._draft = self._draft or SnapshotDraft(self.ledger)
+        return self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
 
     def _commit(self, step: Step) -> None:
         batch = {topic: list(map(Message, values)) for topic, values in step.values.items()}

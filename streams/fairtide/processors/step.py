@@ -31,6 +31,7 @@ from fairtide.model.rounds import (
     tally_of,
 )
 from fairtide.model.rows import Row
+from fairtide.processors.draft import SnapshotDraft
 
 _NOTHING_READ = tuple(InputSpan(topic.value, 0, 0, 0) for topic in INPUTS)
 
@@ -86,7 +87,7 @@ class State:
         schemas_end: int,
         refresh: bool,
         snapshot: bool = False,
-        draft: snapshots.Draft | None = None,
+        draft: SnapshotDraft | None = None,
         decide: bool = True,
     ) -> Step:
         """Fold the inputs in topic order, decide, and encode.
@@ -101,14 +102,17 @@ class State:
         self.ledger.settle()
         folded_ns = perf_counter_ns()
         self._engine = self._engine or Engine(self.ledger)
+        touched = self.ledger.pods.touched  # which the engine adds to
         result = self._engine.decide(refresh=refresh, fold_only=not decide)
         decided_ns = perf_counter_ns()
         decisions, rows = encode_all(result.changes), encode_all(result.rows)
         causes = encode_all(rejects)
         values = {Topic.DECISIONS: decisions, Topic.LEDGER: rows, Topic.REJECTS: causes}
         snapshot_tally, snapshot_records = None, 0
+        if draft:
+            draft.forget(touched)
         if snapshot:
-            packed = snapshots.pack(number, self.ledger.dump(), draft)
+            packed = snapshots.pack(number, (draft or SnapshotDraft(self.ledger)).finish())
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
             number=number,
