@@ -18,15 +18,17 @@ from fairtide.model.shape import Toleration
 
 # Among this few nodes, looking at each beats walking the shelves.
 _FEW_NODES = 48
+_MOST_STRAYS = 32
 _PAST_THE_END = (math.inf,)
 
 
 class Finder:
-    """Keeps a cursor on each shelf, below which only nodes that have since changed can fit."""
+    """Keeps a cursor on each shelf, below which only *strays* can fit: nodes that have changed."""
 
     __slots__ = (
         "_barred", "_best", "_best_at", "_cursors", "_eligibility", "_items", "_loosenings",
-        "_position", "_revision", "_shelves", "_size", "_steps", "_tiers", "_tolerations",
+        "_position", "_revision", "_shelves", "_size", "_steps", "_strays", "_tiers",
+        "_tolerations",
     )  # fmt: skip
 
     def __init__(
@@ -42,6 +44,7 @@ class Finder:
         self._tiers: list[list[Shelf]] = []
         self._revision = -1
         self._cursors: dict[Shelf, tuple[Any, ...]] = {}
+        self._strays: dict[Shelf, dict[Node, Slot]] = {}
         self._position = 0
         self._steps = 0  # that the cursors save
         self._best: Node | None = None
@@ -66,9 +69,13 @@ class Finder:
         for tier in self._tiers:
             best = None
             for shelf in tier:
-                index = self._seek_first(shelf, eligible)
-                if index < len(shelf.slots) and (best is None or shelf.slots[index] < best):
-                    best = shelf.slots[index]
+                if strays := self._strays.get(shelf):
+                    slot = min(strays.values())
+                elif (index := self._seek_first(shelf, eligible)) < len(shelf.slots):
+                    slot = shelf.slots[index]
+                else:
+                    continue
+                best = slot if best is None or slot < best else best
             if best is not None:
                 return best[4]
         return None
@@ -80,13 +87,15 @@ class Finder:
         if self._revision != shelves.revision:
             self._rank_shelves()
         if self._cursors:
-            self._rewind(eligible)
+            self._find_strays(eligible)
         self._position = shelves.position
         return eligible
 
     def bar(self, node: Node) -> None:
         """Never name this node again."""
         self._barred.add(node)
+        for strays in self._strays.values():
+            strays.pop(node, None)
 
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """Book nothing while iterating."""
@@ -123,9 +132,14 @@ class Finder:
                 tiers.setdefault(self._aversion(shelf), []).append(shelf)
         self._tiers = [tiers[aversion] for aversion in sorted(tiers)]
         self._revision = self._shelves.revision
-        self._cursors.clear()
+        self._start_over()
 
-    def _rewind(self, eligible: set[Node]) -> None:
+    def _start_over(self) -> None:
+        self._cursors.clear()
+        self._strays.clear()
+        self._steps = 0
+
+    def _find_strays(self, eligible: set[Node]) -> None:
         shelves, cursors = self._shelves, self._cursors
         unread = shelves.position - self._position
         if not unread:
@@ -133,20 +147,27 @@ class Finder:
         # Going through what changed must cost less than walking from the start.
         changed = shelves.table.changed.since(self._position) if unread <= self._steps else None
         if changed is None:
-            cursors.clear()
-            self._steps = 0
+            self._start_over()
             return
         for node in changed:
+            for strays in self._strays.values():
+                strays.pop(node, None)
+            place = shelves.places.get(node)
             if (
-                node in eligible
+                place is not None
+                and place[1] < cursors.get(place[0], ())
+                and node in eligible
                 and node not in self._barred
                 and has_room(shelves.room(node), self._items)
             ):
-                place = shelves.places.get(node)
-                if place is not None and place[0] in cursors:
-                    cursors[place[0]] = min(cursors[place[0]], place[1][:4])
+                strays = self._strays.setdefault(place[0], {})
+                strays[node] = place[1]
+                if len(strays) > _MOST_STRAYS:
+                    cursors[place[0]] = min(self._strays.pop(place[0]).values())[:4]
 
     def _walk(self, shelf: Shelf, eligible: set[Node]) -> Iterator[Slot]:
+        if strays := self._strays.get(shelf):
+            yield from sorted(strays.values())
         slots, index = shelf.slots, self._seek_first(shelf, eligible)
         while index < len(slots):
             yield slots[index]

@@ -1,48 +1,39 @@
 """Holds: keeping nodes for a unit that smaller work would otherwise pass for ever."""
 
-import heapq
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from fairtide.engine.costs import NOTHING
-from fairtide.engine.eligibility import copies_in, has_room, relieve
+from fairtide.engine.eligibility import copies_in, relieve
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.limits import Limits
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
-from fairtide.engine.packing import Packer, Within
+from fairtide.engine.neighbours import minds_neighbours
+from fairtide.engine.packing import Packer
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.seating import nearest
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.booking import book, unbook
 from fairtide.ledger.gangs import Gang
-from fairtide.ledger.nodes import Node
+from fairtide.ledger.lines import Entry
 from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.changes import Hold
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, to_ms
-from fairtide.model.quantity import PODS, Amounts, add_amounts
+from fairtide.model.quantity import PODS, Amounts
 
 
-def _shortfall(pod: Pod, node: Node) -> int:
-    """How much of the pod's request the node has yet to free, in thousandths."""
-    return max(0, *(1000 - 1000 * node.soon[name] // amount for name, amount in pod.profile.items))
-
-
-def _overtakers(unit: Unit) -> Iterator[Pod]:
-    """The queue's running pods that are younger than the unit, and of no higher rank."""
-    age_ms = unit.seniority[0]
+def _younger_pods(unit: Unit) -> Iterator[Pod]:
+    """The queue's placed pods that are younger than the unit, and of no higher rank."""
+    seniority = unit.seniority
     for rank, lanes in unit.queue.lanes.items():
         for key, lane in lanes.items() if rank <= unit.rank else ():
-            # Only what started since can be younger. A gang's lane isn't in the order of starts.
-            first = 0 if isinstance(key, Gang) else bisect_left(lane.entries, (age_ms,))
-            for entry in lane.entries[first:] if key is not unit.gang else ():
-                pod = entry[-1]
-                if pod.node and pod.presence is STAYING and pod.seniority > unit.seniority:
-                    yield pod
+            for entry in reversed(lane.entries) if lane.youngest > seniority else ():
+                # Only what started since can be younger. A gang's lane isn't by start.
+                if entry[0] < seniority[0] and not isinstance(key, Gang):
+                    break
+                if entry[-1].seniority > seniority:
+                    yield entry[-1]
 
 
 class Holds:
@@ -67,6 +58,7 @@ class Holds:
         self._wanting = wanting  # what each leaf's ordinary pods that could run wait for
         self._outweighed: set[Queue] = set()  # denied a hold only because others were short
         self._sliverless: set[object] = set()
+        self._younger: dict[tuple[Queue, int], tuple[Entry, list[Pod]]] = {}  # than a seniority
 
     def review(self, units: Mapping[str, Unit]) -> None:
         """End the holds that have no more use. `units` has those that could run, by id."""
@@ -101,7 +93,7 @@ class Holds:
             return False
         pod = unit.pods[0]
         if len(unit.lines) > 1 or minds_neighbours(pod):
-            return self._nearest(unit, nodes) is not None
+            return nearest(self._packer, unit, nodes) is not None
         usable = nodes & self._packer.fits.of(pod).eligibility.nodes
         return sum(copies_in(n.own_room_soon, pod.profile.items) for n in usable) >= len(unit.pods)
 
@@ -122,7 +114,7 @@ class Holds:
             self._recorder.wake_at(due_ms)
             return
         domains = self._packer.domains(unit)
-        options = [option for within in domains if (option := self._nearest(unit, within))]
+        options = [option for within in domains if (option := nearest(self._packer, unit, within))]
         if options:
             self._grant(unit, min(options)[1])
 
@@ -157,11 +149,24 @@ class Holds:
             excess = queue.allocated.get(name, 0) + amount - numerator // denominator
             if excess > 0 and name != PODS:
                 over[name] = excess
-        if not over or any(relieve(over, pod) for pod in _overtakers(unit)):
+        if not over or any(relieve(over, pod) for pod in self._overtakers(unit)):
             return True
         if short := self._others_are_short(queue):
             self._outweighed.add(queue)
         return not short
+
+    def _overtakers(self, unit: Unit) -> Iterator[Pod]:
+        """A queue's units come from the oldest, so one full search serves those that follow."""
+        key, seniority = (unit.queue, unit.rank), unit.seniority
+        known, found = self._younger.get(key), []
+        for pod in known[1] if known and known[0] <= seniority else _younger_pods(unit):
+            if pod.seniority > seniority:
+                found.append(pod)
+                is_own = pod.gang is not None and pod.gang is unit.gang
+                is_recent = pod.gang or pod.work_since_ms >= seniority[0]
+                if pod.node and pod.presence is STAYING and is_recent and not is_own:
+                    yield pod
+        self._younger[key] = (seniority, found)
 
     def _others_are_short(self, queue: Queue) -> bool:
         placed = self._packer.draft.placed_by_leaf
@@ -200,65 +205,4 @@ class Holds:
                 since_ms=self._ledger.now_ms,
                 nodes=tuple(node_ids),
             )
-        )
-
-    def _nearest(self, unit: Unit, within: Within) -> tuple[int, list[str]] | None:
-        """The nodes closest to holding the unit, after how far they are from it."""
-        members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
-        taken: defaultdict[Node, Amounts] = defaultdict(dict)
-        total: int | None = 0
-        for _, alike in groupby(members, key=lambda pod: pod.line):
-            shortfall = self._seat(unit, list(alike), within, taken)
-            if shortfall is None or total is None:
-                total = None
-                break
-            total += shortfall
-        node_ids = sorted({pod.node.id for pod in members if pod.node})
-        for pod in members:
-            if pod.node is not None:
-                unbook(self._ledger.nodes, pod)
-        return None if total is None else (total, node_ids)
-
-    def _seat(
-        self, unit: Unit, pods: list[Pod], within: Within, taken: defaultdict[Node, Amounts]
-    ) -> int | None:
-        """Book alike pods over the pods that run there now, to see where they would end up."""
-        sample = pods[0]
-        nodes: Iterable[Node] = self._packer.fits.of(sample).eligibility.nodes
-        if within is not None:
-            nodes = [node for node in within if node in nodes]
-        heap = [(_shortfall(sample, node), node.id, node) for node in nodes]
-        heapq.heapify(heap)
-        total = 0
-        for pod in pods:
-            while heap and not self._could_take(unit, pod, heap[0][-1], taken):
-                heapq.heappop(heap)
-            if not heap:
-                return None
-            shortfall, _, node = heap[0]
-            total += shortfall
-            book(self._ledger.nodes, pod, node)
-            add_amounts(taken[node], pod.profile.request)
-            heapq.heapreplace(heap, (_shortfall(sample, node), node.id, node))
-        return total
-
-    def _could_take(
-        self, unit: Unit, pod: Pod, node: Node, taken: defaultdict[Node, Amounts]
-    ) -> bool:
-        """Whether the pod could run on the node once Fairtide's other pods there have ended."""
-        room = dict(node.own_room_soon)
-        add_amounts(room, taken[node], -1)
-        if self._packer.is_withheld(node, unit) or not has_room(room, pod.profile.items):
-            return False
-        if not minds_neighbours(pod):
-            return True
-        neighbours = Neighbours(self._packer.fits, pod)
-        lasting = (
-            rival.queue is None or rival.node is not node or (rival.gang and rival.gang is pod.gang)
-            for rival in neighbours.conflicts(node)
-        )
-        return (
-            not any(lasting)
-            and neighbours.has_company(node, soon=True)
-            and neighbours.spreads_on(node)
         )

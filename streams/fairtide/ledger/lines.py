@@ -81,8 +81,9 @@ class Line:
 class Lane:
     """A gang's placed members by age, or a leaf's other placed pods of one profile by start."""
 
-    __slots__ = ("entries", "key", "queue", "rank")
+    __slots__ = ("entries", "key", "queue", "rank", "youngest")
 
     def __init__(self, queue: Queue, rank: int, key: Gang | Profile) -> None:
         self.queue, self.rank, self.key = queue, rank, key
+        self.youngest: Entry = ()  # the seniority of the youngest pod that was ever in it
         self.entries: list[Entry] = []
