@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.random_cluster import random_case
+from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, Run
 from support.random_cluster_shrink import explain
 
@@ -22,6 +22,7 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--only", nargs="+", choices=PROPERTIES, default=PROPERTIES)
     parser.add_argument("--show", type=int, default=1, help="failures of each kind to shrink")
+    parser.add_argument("--large", action="store_true", help="50 to 90 nodes; isn't shrunk")
     options = parser.parse_args()
 
     times: Counter[str] = Counter()
@@ -29,7 +30,7 @@ def main() -> int:
     failures = defaultdict(list)
     started_s = time.process_time()
     for seed in range(options.first, options.first + options.seeds):
-        run = Run(random_case(seed), options.only)
+        run = Run((large_case if options.large else random_case)(seed), options.only)
         try:
             run.play()
         except Exception as error:  # noqa: BLE001 (a crash is a failure to report, like the others)
@@ -45,7 +46,7 @@ def main() -> int:
     print(f"\n{options.seeds:,} clusters, {each_ms:.1f} CPU ms each, {failed:,} failed")
     for kind, seeds in failures.items():
         print(f"\n{kind}: {len(seeds):,} failed, first seeds {seeds[:20]}")
-        for seed in seeds[: options.show]:
+        for seed in () if options.large else seeds[: options.show]:
             print(explain(seed, options.only))
     return 1 if failures else 0
 

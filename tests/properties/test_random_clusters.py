@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from fairtide.model.reasons import Cause, Wait
-from support.random_cluster import random_case
+from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
 from support.random_cluster_shrink import explain
 
@@ -48,6 +48,12 @@ def sample():
 def test_the_property_holds(sample, name):
     if seeds := sample[0][name]:
         pytest.fail(f"seeds {seeds[:20]} fail\n{explain(seeds[0])}", pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_large_cluster_keeps_the_guarantees_with_and_without_caches(seed):
+    run = Run(large_case(seed), ("guarantees", "rebuilds", "work-conserving")).play()
+    assert run.exercised["placed"] > 50
 
 
 def test_the_sample_reaches_every_rule(sample):

@@ -116,6 +116,11 @@ def random_case(seed):
     return _Maker(seed).case()
 
 
+def large_case(seed):
+    """With enough nodes for the engine to use its shelves and cursors, and many lines."""
+    return _Maker(seed).large_case()
+
+
 class _Maker:
     def __init__(self, seed):
         self.seed = seed
@@ -154,6 +159,18 @@ class _Maker:
         if self.chance(0.3):
             for step in steps[1:]:
                 step.actions += [self.oddity() for _ in range(self.between(0, 2))]
+        return Case(self.seed, steps, self.conduct)
+
+    def large_case(self):
+        first = [self.policy(), *(self.new_node() for _ in range(self.between(50, 90)))]
+        if "revocable" in self.on:
+            first += [self.usage(node) for node in self.nodes]
+        steps = [Step(0, first + self.early_birds())]
+        for _ in range(4):
+            actions = self.arrivals(self.between(0, 50))
+            for _ in range(self.between(0, 40)):
+                actions += self.happening()
+            steps.append(Step(self.pick(WAITS_S), actions))
         return Case(self.seed, steps, self.conduct)
 
     def oddity(self):

@@ -110,7 +110,7 @@ class Allocation:
         return others
 
     def _fill(self, order: Order) -> Unit | None:
-        """Book single pods in free room, as `_try` would. Returns the first unit that needs more."""
+        """Book single pods in free room, as `_try` would. Returns the first unit that is harder."""
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
         most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
         booked: list[Pod] = []
@@ -204,7 +204,7 @@ class Allocation:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._intake.verdicts
         for unit in self._intake.units():
-            if verdicts.get(unit.lines[0]) is NO_NODE_FITS and (
+            if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
             ):
                 self._draft.undo(trial)

@@ -52,7 +52,7 @@ class Finder:
         self._barred: set[Node] = set()
 
     def first(self) -> Node | None:
-        """The best node with free room. It stays the best while it is the only one that is booked, and fits."""
+        """The best node with free room. It stays so while it fits, and no other is booked."""
         table, best = self._shelves.table, self._best
         if best is not None and self._loosenings == table.loosenings:
             self._best_at = table.changed.pass_over(best, self._best_at)

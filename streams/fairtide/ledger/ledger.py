@@ -227,14 +227,14 @@ class Ledger:
 
     def _end_pod(self, id_: str, event: PodEvent, pod: Pod | None) -> None:
         is_news = self.versions.bury(_POD, id_, event, self.now_ms, known=pod is not None)
-        # A victim may exit cleanly when it is told to stop; that is neither success nor progress.
-        evicted = pod is not None and pod.state is PREEMPTED and not pod.is_job
+        # A pod may exit cleanly because it is being deleted. That is no success.
+        deleted_first = event.terminating_ms or (pod is not None and pod.event.terminating_ms)
+        succeeded = event.phase is Phase.SUCCEEDED and not deleted_first
+        evicted = pod is not None and pod.state is PREEMPTED and not (succeeded or pod.is_job)
         succeeded_in = None
         if is_news and not evicted:
             self.clock.note_progress()
-            deleted_first = event.terminating_ms or (pod is not None and pod.event.terminating_ms)
-            foreign = event.shape is not None and event.shape.foreign
-            if event.phase is Phase.SUCCEEDED and not (deleted_first or foreign):
+            if succeeded and not (event.shape is not None and event.shape.foreign):
                 succeeded_in = pod.gang if pod else self.pods.gangs.of(event)
         self.pods.gangs.note_end(id_, event, succeeded_in, pod.event if pod else event)
         if pod is not None:

@@ -160,12 +160,11 @@ class Keeper:
         return pod.event.version > 0 and any(version < end for end in ends)
 
     def _count_success(self, pod_id: str, event: PodEvent, is_first_word: bool) -> None:
-        """A cluster's pod that exits cleanly because it was evicted hasn't succeeded."""
+        """A pod that exits cleanly because it is being deleted hasn't succeeded."""
         pod, gang_id = self.books.pods.get(pod_id), ""
-        evicted = pod and pod.state is PodState.PREEMPTED and not pod.is_job
         foreign = event.shape and event.shape.foreign
         deleted_first = event.terminating_ms or (pod and pod.event.terminating_ms)
-        counts = is_first_word and not (evicted or foreign or deleted_first)
+        counts = is_first_word and not (foreign or deleted_first)
         if event.phase is Phase.SUCCEEDED and counts:
             gang_id = pod.gang if pod else gang_of(event)
         if gang_id := gang_id or self._gang_of_success.get(pod_id, ""):
