@@ -11,7 +11,6 @@ import argparse
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -20,7 +19,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fairtide.formats.trace import Sample, TraceJob, read_usage
-from fairtide.log.memory import MemoryLog
 from fairtide.model.events import NodeEvent
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, parse_policy
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
@@ -61,17 +59,16 @@ def run(usage: Mapping[str, Sequence[Sample]], nodes: int, hours: int, enabled: 
         usage,
     )
     numbers = count(len(series))
-    with closing(MemoryLog(keep_history=False)) as log:
-        simulation = Simulation(replace(workload, until_ms=until_ms), log)
-        while simulation.advance():
-            if simulation.now_ms >= SUPPLY_FROM_MS and not simulation.pods_waiting:
-                # These arrive at this same instant, so the supply never runs dry.
-                for _, n in zip(range(nodes * WAITING_PER_NODE), numbers, strict=False):
-                    job = TraceJob(
-                        f"batch-{n}", "batch", simulation.now_ms, 30 * MINUTE_MS, 1, HUNDREDTH, ""
-                    )
-                    simulation.submit(trace_job(n, job))
-        history = simulation.finish()
+    simulation = Simulation(replace(workload, until_ms=until_ms))
+    while simulation.advance():
+        if simulation.now_ms >= SUPPLY_FROM_MS and not simulation.pods_waiting:
+            # These arrive at this same instant, so the supply never runs dry.
+            for _, n in zip(range(nodes * WAITING_PER_NODE), numbers, strict=False):
+                job = TraceJob(
+                    f"batch-{n}", "batch", simulation.now_ms, 30 * MINUTE_MS, 1, HUNDREDTH, ""
+                )
+                simulation.submit(trace_job(n, job))
+    history = simulation.finish()
     use = summarise(history).utilisation
     assert use[CPU].allocated > 0.9999, "the nodes were not fully requested"
     outcomes = [run.outcome for run in history.runs if run.queue == "batch"]

@@ -17,11 +17,11 @@ from confluent_kafka.admin import (
 from fairtide.audit.preview import preview_policy
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, ObjectKind, PodEvent, SyncEvent, UsageEvent
 from fairtide.model.shape import Shape
 from servers import Kafka
+from support.memory_log import MemoryLog
 from support.pools import eventually, fairtide, send
 from support.stories import Story, answer_of
 

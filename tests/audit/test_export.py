@@ -12,12 +12,12 @@ from fairtide.log.contract import Message, Unavailable
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.memory import MemoryLog
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.processors.replica import Replica
 from fairtide.sdk import Pool
+from support.memory_log import MemoryLog
 from support.pools import Run, eventually, fairtide, job, send
 from support.stories import Story, answer_of
 

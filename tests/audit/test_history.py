@@ -6,9 +6,9 @@ import pytest
 
 from fairtide.audit.biography import Biographer
 from fairtide.log.folder import FolderLog
-from fairtide.log.memory import MemoryLog
 from fairtide.model.events import ControlEvent, GangSpec, Mode, ObjectKind, SyncEvent
 from fairtide.views.log_query import LogQuery
+from support.memory_log import MemoryLog
 from support.pools import fairtide, send
 from support.stories import Story, answer_of
 

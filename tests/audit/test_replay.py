@@ -17,11 +17,11 @@ from fairtide.engine import ENGINE_REVISION
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message, Span
 from fairtide.log.folder import FolderLog
-from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.errors import InputError
 from fairtide.model.rounds import tally_of
+from support.memory_log import MemoryLog
 from support.random_cluster import random_case
 from support.random_cluster_log import record_case
 

@@ -12,12 +12,12 @@ from fairtide.audit.what_if.recording import read_recording
 from fairtide.cli.simulate import read_trace, run_workload
 from fairtide.formats.policy_file import read_policy
 from fairtide.log.folder import FolderLog
-from fairtide.log.memory import MemoryLog
 from fairtide.model.events import GangSpec, GroupEvent, ObjectKind, Outcome, Phase, SyncEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.shape import Blocker
 from fairtide.simulation.simulator import Simulation, simulate
 from fairtide.simulation.summary import summarise
+from support.memory_log import MemoryLog
 from support.pools import fairtide
 from support.stories import Story, answer_of
 

@@ -7,13 +7,13 @@ from fairtide.kube.orders import OrderReader
 from fairtide.kube.outlet import Outlet
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Unavailable
-from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import find_snapshot
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, PodEvent
 from fairtide.model.limits import MAX_EVENT_BYTES
 from fairtide.model.shape import PodTerm, Shape
 from fairtide.processors.scheduler import Scheduler
+from support.memory_log import MemoryLog
 from support.pools import job, node, send, settle
 
 

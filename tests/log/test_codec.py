@@ -3,6 +3,7 @@ import re
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
+from types import SimpleNamespace
 
 import fastavro
 import pytest
@@ -15,9 +16,9 @@ from msgspec.structs import replace
 from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec, Unreadable, encode, encode_all
 from fairtide.log.contract import MAX_RECORD_BYTES, Message
-from fairtide.log.memory import MemoryLog
 from fairtide.log.schemas import ALL_TYPES, header_of, own_schema, schema_definition
 from fairtide.log.topics import Topic
+from fairtide.log.writers import compile_writer
 from fairtide.model.changes import Change, Hold, Ready
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent, SyncEvent
@@ -25,10 +26,19 @@ from fairtide.model.limits import MAX_EVENT_BYTES
 from fairtide.model.rounds import SchemaRecord
 from fairtide.model.shape import Shape
 from fairtide.processors.scheduler import Scheduler
+from support.memory_log import MemoryLog
 
 NODE = NodeEvent(time_ms=1, name="n", allocatable={"cpu": "4"})
 POD = PodEvent(time_ms=1, uid="u", name="p", shape=Shape(requests={"cpu": "1"}), gang=GangSpec("g"))
 HUGE = b"\xfe\xff\xff\xff\xff\xff\xff\x7f"  # a length or count of 2^55
+PRIMITIVES = {
+    "null": st.none(),
+    "boolean": st.booleans(),
+    "long": st.integers(-(2**63), 2**63 - 1),
+    "double": st.floats(allow_nan=False),
+    "bytes": st.binary(max_size=200),
+    "string": st.text(max_size=5) | st.just("é" * 100),
+}
 
 
 def filled(kind):
@@ -46,6 +56,44 @@ def filled(kind):
             return list(kind.cls)[-1]
     samples = {"Str": "2", "Int": 7, "Float": 0.1, "Bool": True, "Bytes": b"\xff"}
     return samples[type(kind).__name__.removesuffix("Type")]
+
+
+@pytest.mark.parametrize("kind", ALL_TYPES, ids=lambda kind: kind.__name__)
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(data=st.data())
+def test_a_compiled_writer_gives_the_bytes_of_fastavro(kind, data):
+    schema, buffer = own_schema(kind).parsed, BytesIO()
+    record, fields = data.draw(arbitrary(schema, schema["__named_schemas"]))
+    fastavro.schemaless_writer(buffer, schema, fields)
+    assert compile_writer(schema_definition(kind), b"", {})(record) == buffer.getvalue()
+
+
+def test_a_number_past_64_bits_is_not_written():
+    with pytest.raises(OverflowError):
+        encode(replace(NODE, version=2**63))
+
+
+def arbitrary(schema, named):
+    """Values of a schema, each as attributes and as fastavro takes it."""
+    match named.get(schema, schema) if isinstance(schema, str) else schema:
+        case list(branches):
+            return st.one_of([arbitrary(branch, named) for branch in branches])
+        case {"type": "array", "items": items}:
+            pairs = st.lists(arbitrary(items, named), max_size=2)
+            return pairs.map(lambda pairs: ([a for a, _ in pairs], [b for _, b in pairs]))
+        case {"type": "map", "values": values}:
+            pairs = st.dictionaries(st.text(max_size=3), arbitrary(values, named), max_size=8)
+            return pairs.map(lambda d: ({k: d[k][0] for k in d}, {k: d[k][1] for k in sorted(d)}))
+        case {"type": "record", "fields": fields}:
+            pairs = st.fixed_dictionaries({f["name"]: arbitrary(f["type"], named) for f in fields})
+            return pairs.map(
+                lambda d: (SimpleNamespace(**{k: d[k][0] for k in d}), {k: d[k][1] for k in d})
+            )
+        case {"type": "enum", "symbols": symbols}:
+            values = st.sampled_from(symbols)
+        case primitive:
+            values = PRIMITIVES[primitive]
+    return values.map(lambda value: (value, value))
 
 
 def register(log, schema):

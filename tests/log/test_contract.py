@@ -12,14 +12,15 @@ from fairtide.log.contract import (
     LogError,
     Message,
     PastEnd,
+    Record,
     RecordTooLarge,
     Trimmed,
 )
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
+from support.memory_log import MemoryLog
 
 PODS, NODES, DECISIONS, ROUNDS = Topic.PODS, Topic.NODES, Topic.DECISIONS, Topic.ROUNDS
 
@@ -70,7 +71,7 @@ def test_appended_bytes_come_back_in_order(log):
     log.append(PODS, [Message(b"\0\xff", b"key"), Message(b""), Message(b"c", b"")])
     log.append(PODS, [])
     log.append(PODS, [Message(b"d")])
-    expected = [(0, b"\0\xff", b"key"), (1, b"", None), (2, b"c", b""), (3, b"d", None)]
+    expected = [Record(0, b"\0\xff", b"key"), Record(1, b""), Record(2, b"c", b""), Record(3, b"d")]
     assert list(log.read(PODS)) == expected
     assert list(log.read(PODS, 1, 3)) == expected[1:3]
     assert list(log.read(PODS, 3, 99)) == expected[3:]
@@ -144,7 +145,9 @@ def test_an_oversized_record_is_refused_with_its_whole_call(log):
         writer.commit({ROUNDS: numbered(1), DECISIONS: batch})
     log.append(PODS, [largest])
     writer.commit({DECISIONS: [largest]})
-    assert list(log.read(PODS)) == list(log.read(DECISIONS)) == [(0, *largest)]
+    assert (
+        list(log.read(PODS)) == list(log.read(DECISIONS)) == [Record(0, largest.value, largest.key)]
+    )
     assert list(log.read(ROUNDS)) == []
 
 
@@ -179,7 +182,7 @@ def test_a_follower_catches_up_and_then_sees_new_records(log):
     assert follower.positions == {PODS: 5, ROUNDS: log.span(ROUNDS).end}
     assert follower.lag() == {PODS: 0, ROUNDS: 0}
     log.append(PODS, numbered(1, start=5))
-    assert follower.poll(timeout_s=10) == {PODS: [(5, b"5", None)]}
+    assert follower.poll(timeout_s=10) == {PODS: [Record(5, b"5")]}
     follower.close()
     with pytest.raises(LogError, match="closed"):
         follower.poll()

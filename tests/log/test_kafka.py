@@ -14,7 +14,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from fairtide.log import kafka_writer
-from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Unavailable
+from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Record, Unavailable
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
@@ -145,7 +145,7 @@ def test_a_null_value_reads_as_empty(kafka, connect, pool):
     log = connect()
     with Producer({"bootstrap.servers": kafka.brokers}) as producer:
         producer.produce(f"fairtide.{pool}.pods", None, b"key")
-    assert list(log.read(PODS)) == [(0, b"", b"key")]
+    assert list(log.read(PODS)) == [Record(0, b"", b"key")]
 
 
 def test_an_unreachable_broker_is_one_line_and_no_chatter(pool, capfd, monkeypatch):

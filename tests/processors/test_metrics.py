@@ -14,7 +14,6 @@ from fairtide.kube.metrics import BridgeMetrics
 from fairtide.log.contract import Message
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, NodeEvent, PodEvent, PolicyEvent, UsageEvent
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, parse_policy
@@ -28,6 +27,7 @@ from fairtide.processors.metric_labels import (
 from fairtide.processors.metrics import Metrics
 from fairtide.processors.scheduler import Scheduler
 from support.deployment import ROOT, samples, tool
+from support.memory_log import MemoryLog
 from support.pools import Run, end, eventually, fairtide, node, send
 
 

@@ -12,7 +12,6 @@ from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Unav
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import BadRound, RoundReader, find_round, find_snapshot
 from fairtide.log.schemas import header_of
 from fairtide.log.topics import INPUTS, Topic
@@ -28,6 +27,7 @@ from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.processors.step import State
 from fairtide.sdk import Pool
+from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, job, node, send, settle
 
 

@@ -6,11 +6,11 @@ from fairtide.audit.biography import Biographer
 from fairtide.audit.preview import preview_policy
 from fairtide.audit.what_if.comparison import compare
 from fairtide.audit.what_if.recording import read_recording
-from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import RoundReader
 from fairtide.model.changes import Decision
 from fairtide.processors.replica import Replica
-from fairtide.simulation.simulator import simulate
+from fairtide.simulation.simulator import Simulation, simulate
+from support.memory_log import MemoryLog
 from support.random_cluster import random_case
 from support.random_cluster_log import record_case
 
@@ -47,6 +47,19 @@ def test_any_range_can_be_simulated_and_no_wait_is_negative(log):
         total = compare(recording, recording.history, simulate(recording.workload())).total
         for wait in filter(None, (total.baseline.wait, total.what_if.wait)):
             assert 0 <= wait.p50_seconds <= wait.max_seconds
+
+
+def test_a_simulation_gives_the_same_runs_with_a_log_and_without(log):
+    workload = read_recording(log, None).workload()
+    logged = Simulation(workload, MemoryLog())
+    while logged.advance():
+        pass
+    ours, theirs = simulate(workload), logged.finish()
+    assert (ours.runs, ours.unfinished, ours.rounds) == (
+        theirs.runs,
+        theirs.unfinished,
+        theirs.rounds,
+    )
 
 
 def test_the_policy_in_force_preempts_nothing_new(log):

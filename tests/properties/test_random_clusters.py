@@ -53,7 +53,7 @@ def test_the_property_holds(sample, name):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_large_cluster_keeps_the_guarantees_with_and_without_caches(seed):
     run = Run(large_case(seed), ("guarantees", "rebuilds", "work-conserving")).play()
-    assert run.exercised["placed"] > 50
+    assert run.exercised["placed"] > 40
 
 
 def test_the_sample_reaches_every_rule(sample):

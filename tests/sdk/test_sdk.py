@@ -7,9 +7,9 @@ import pytest
 
 import fairtide
 from fairtide.log.folder import FolderLog
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
+from support.memory_log import MemoryLog
 from support.pools import Run, job, node, settle
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -112,6 +112,11 @@ def test_nothing_is_sent_if_any_event_is_malformed(log, client, bad):
     with pytest.raises(fairtide.InputError):
         client.emit([node("n"), bad])
     assert not any(log.span(topic).end for topic in Topic)
+
+
+def test_a_value_of_the_wrong_type_is_named(client):
+    with pytest.raises(fairtide.InputError, match=r"node 'n': Expected `str`, got `int`.*labels"):
+        client.emit([fairtide.NodeEvent(time_ms=1, name="n", labels={"gpus": 8})])
 
 
 def test_a_folder_takes_events_and_gives_rounds(tmp_path):

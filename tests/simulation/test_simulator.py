@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
+from fairtide.cli.simulate import read_trace, run_workload
+from fairtide.cli.simulation_views.page import render_report
 from fairtide.formats.trace import Sample, TraceJob
 from fairtide.model.events import NodeEvent, Phase, PodEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
@@ -12,6 +16,7 @@ from fairtide.simulation.steps import Steps
 from fairtide.simulation.summary import summarise
 from fairtide.simulation.workload import Job, Pod, Workload, trace_job, trace_workload
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
 RECLAIM = {"reclaim": {"enabled": True}}
 
 
@@ -172,3 +177,19 @@ def test_steps_integrate_over_any_interval():
         steps.set(time_ms, value)
     assert [steps.area(0, 50), steps.area(15, 25), steps.area(20, 20)] == [100, 30, 0]
     assert steps.means(0, 40, 2) == [1, 4]
+
+
+@pytest.mark.parametrize("entitlements", [False, True])
+def test_a_log_changes_no_result(tmp_path, entitlements):
+    files = [EXAMPLE / name for name in ("nodes.csv", "jobs.csv", "policy.yaml", "usage.csv")]
+    workload = read_trace(*files)
+    logged, unlogged = (
+        run_workload(workload, folder, for_report=entitlements) for folder in (tmp_path, None)
+    )
+    assert any(run.outcome == "preempted" for run in logged.runs)
+    assert (unlogged.runs, unlogged.jobs) == (logged.runs, logged.jobs)
+    assert summarise(unlogged) == summarise(logged)
+    if entitlements:
+        assert render_report(unlogged, summarise(logged)) == render_report(
+            logged, summarise(logged)
+        )

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import fairtide.engine
 from fairtide.log import schemas
+from fairtide.model.changes import Decision
 
 DROPPED = {"Decision": "score", "NodeEvent": "reclaim", "PodRecord": "hold_lapsed_round"}
 ADDED = {"Decision": {"name": "carbon_grams", "type": "long", "default": 0}}
@@ -25,6 +26,7 @@ def main(brokers, pool, age):
         return schema
 
     schemas.schema_definition = definition
+    Decision.carbon_grams = 0
     fairtide.engine.ENGINE_REVISION += -1 if age == "older" else 1
 
     from pools import job, node, send, settle

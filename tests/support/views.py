@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Fenced, Message
-from fairtide.log.memory import MemoryLog
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
@@ -18,6 +17,7 @@ from fairtide.model.events import Outcome, OutcomeEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.quantity import parse_amounts, units_per_whole
 from fairtide.processors.scheduler import Scheduler
+from support.memory_log import MemoryLog
 from support.pools import FAIRTIDE, end, eventually, job, node, send
 
 START_MS = 1_700_000_000_000  # 2023-11-14T22:13:20Z

@@ -3,7 +3,6 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.events import Outcome, OutcomeEvent
@@ -14,6 +13,7 @@ from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
 from fairtide.views.starts import all_node_rows
 from fairtide.views.wording import Facts, explanation
+from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, node
 from support.views import DAY_MS, Cluster, flat, policy, queued, usage_from_decisions
 

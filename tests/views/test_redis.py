@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from fairtide.log.contract import LogError
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import DEFAULT_PREFIX, Topic
 from fairtide.model.rows import PodState
 from fairtide.views import node_counts, tabulator
@@ -19,6 +18,7 @@ from fairtide.views.redis_query import RedisQuery
 from fairtide.views.store import Key, Store
 from fairtide.views.tabulator import TABLES, Tabulator
 from servers import Redis
+from support.memory_log import MemoryLog
 from support.pools import end, node
 from support.views import Cluster, flat, queued, usage_from_decisions
 

@@ -1,9 +1,9 @@
 """`fairtide simulate`: a trace through the real scheduler, in simulated time."""
 
 import os
-import sys
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +11,13 @@ import typer
 
 from fairtide.cli.output import Format, OutputOption, human_duration, note, print_json
 from fairtide.cli.policy_notes import note_absent_resources
+from fairtide.cli.progress import progress_bar
 from fairtide.cli.simulation_views.page import render_report
 from fairtide.cli.simulation_views.tables import print_summary
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
 from fairtide.log.folder import FolderLog
 from fairtide.log.folder_manifest import MANIFEST_NAME, topic_path
-from fairtide.log.memory import MemoryLog
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS, Policy
@@ -92,32 +92,19 @@ def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None 
 
 
 def run_workload(workload: Workload, folder: Path | None, *, for_report: bool) -> History:
-    """Simulate on a new log in the folder, or in memory. A terminal shows the progress."""
-    log = FolderLog.create(folder, group_commits=True) if folder else MemoryLog(keep_history=False)
-    with closing(log):
+    """Simulate, on a new log in the folder if there is one. A terminal shows the progress."""
+    with ExitStack() as stack:
+        log = None
+        if folder:
+            log = stack.enter_context(closing(FolderLog.create(folder, group_commits=True)))
         simulation = Simulation(workload, log, entitlements=for_report)
-        if sys.stderr.isatty():
-            _advance_with_progress(simulation, len(workload.jobs))
-        else:
-            while simulation.advance():
-                pass
-        return simulation.finish()
-
-
-def _advance_with_progress(simulation: Simulation, jobs: int) -> None:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
-
-    columns = ("Simulating", BarColumn(), MofNCompleteColumn(), "jobs, {task.description}")
-    start_ms, instants = simulation.now_ms, 0
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
-    ) as bar:
-        task = bar.add_task("0s", total=jobs)
+        show = stack.enter_context(progress_bar("Simulating"))
+        start_ms, jobs, instants = simulation.now_ms, len(workload.jobs), count()
         while simulation.advance():
-            if (instants := instants + 1) % _INSTANTS_BETWEEN_UPDATES == 0:
-                elapsed = human_duration((simulation.now_ms - start_ms) / SECOND_MS)
-                bar.update(task, completed=simulation.jobs_ended, description=elapsed)
+            if show and next(instants) % _INSTANTS_BETWEEN_UPDATES == 0:
+                ended, elapsed_s = simulation.jobs_ended, (simulation.now_ms - start_ms) / SECOND_MS
+                show(f"{ended:,}/{jobs:,} jobs, {human_duration(elapsed_s)}", ended / max(jobs, 1))
+        return simulation.finish()
 
 
 def _note_surprises(jobs: list[TraceJob], policy: Policy, *, measured: bool) -> None:

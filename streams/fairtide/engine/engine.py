@@ -69,12 +69,15 @@ class _Caches:
 
 
 class Engine:
-    """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote."""
+    """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote.
 
-    def __init__(self, ledger: Ledger) -> None:
+    A `brief` one gives only line and share rows, and leaves the entitlements out of those.
+    """
+
+    def __init__(self, ledger: Ledger, *, brief: bool = False) -> None:
         self._ledger = ledger
         self._caches = _Caches(ledger)
-        self._reporter = Reporter()
+        self._reporter = Reporter(brief=brief)
 
     def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
         """Decide the round that the ledger has begun, apply its changes, and finish it.
@@ -86,7 +89,7 @@ class Engine:
         if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
             self._caches = _Caches(ledger)
         if refresh:
-            self._reporter = Reporter()
+            self._reporter = Reporter(brief=self._reporter.brief)
         recorder = Recorder(ledger)
         may_evict = ledger.mode is Mode.RUNNING and not fold_only
         cleared = self._keep_house(recorder, may_evict=may_evict)

@@ -1,6 +1,7 @@
 """A round's report, and which rows it writes."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -37,7 +38,8 @@ class Proceedings(NamedTuple):
 class Reporter:
     """Remembers the node-type, queue, share and line rows last written, to write only changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, brief: bool) -> None:
+        self.brief = brief
         self._types: dict[str, NodeTypeRow] = {}
         self._queues: dict[str, QueueRow] = {}
         self._shares: dict[str, ShareRow] = {}
@@ -49,25 +51,26 @@ class Reporter:
     def write(self, ledger: Ledger, proceedings: Proceedings) -> tuple[list[Row], Report]:
         """The round's rows, and its report."""
         number, tree, activities = ledger.round, ledger.pods.queues, _activities(proceedings)
-        line_rows = self._line_rows(number, proceedings.verdicts)
-        queues = self._queue_rows(tree, activities, proceedings.verdicts, line_rows)
-        shares = share_rows(tree, proceedings.entitlements, proceedings.capacity)
-        rows: list[Row] = [*node_rows(ledger), *self._type_rows(ledger)]
-        rows += _changed(self._queues, queues, number)
-        reformed, self._tree_seen = self._tree_seen != (tree, tree.revision), (tree, tree.revision)
-        names = {queue.name for queue in tree.all} if reformed else None
-        if names is not None:
-            rows += _gone(
-                self._queues, names, lambda n: QueueRow(round=number, deleted=True, name=n)
-            )
-        rows += _changed(self._shares, {row.name: row for row in shares}, number)
-        if names is not None:
-            rows += _gone(
-                self._shares, names, lambda n: ShareRow(round=number, deleted=True, name=n)
-            )
-        rows += line_rows
-        rows += pod_rows(ledger)
-        return rows, _report(ledger, proceedings, activities.values())
+        report = _report(ledger, proceedings, activities.values())
+        is_new_tree = self._tree_seen != (tree, tree.revision)
+        self._tree_seen = (tree, tree.revision)
+        names = {queue.name for queue in tree.all} if is_new_tree else None
+        lines = self._line_rows(number, proceedings.verdicts)
+        latest = share_rows(tree, proceedings.entitlements, proceedings.capacity, brief=self.brief)
+        shares = _differences(self._shares, latest, names, number, ShareRow, "name")
+        if self.brief:
+            return [*shares, *lines], report
+        before, self._activities = self._activities, activities
+        stirred = tree.all if is_new_tree else _stirred(tree, lines, before, activities)
+        latest_queues = {
+            queue.name: parent_row(queue)
+            if queue.children
+            else leaf_row(queue, activities.get(queue, IDLE), proceedings.verdicts)
+            for queue in stirred
+        }
+        queues = _differences(self._queues, latest_queues, names, number, QueueRow, "name")
+        types = self._type_rows(ledger)
+        return [*node_rows(ledger), *types, *queues, *shares, *lines, *pod_rows(ledger)], report
 
     def _type_rows(self, ledger: Ledger) -> list[NodeTypeRow]:
         types, number = ledger.nodes.types, ledger.round
@@ -75,9 +78,7 @@ class Reporter:
             return []
         self._types_seen = (types, types.revision)
         latest = {id_: node_type_row(types.by_id[id_]) for id_ in sorted(types.by_id)}
-        return _changed(self._types, latest, number) + _gone(
-            self._types, latest, lambda id_: NodeTypeRow(round=number, deleted=True, id=id_)
-        )
+        return _differences(self._types, latest, latest, number, NodeTypeRow, "id")
 
     def _line_rows(self, number: int, verdicts: dict[Line, Blocked]) -> list[LineRow]:
         before, self._verdicts = self._verdicts, {line.id: each for line, each in verdicts.items()}
@@ -97,28 +98,17 @@ class Reporter:
         gone = sorted(before.keys() - self._verdicts.keys())
         return rows + [LineRow(round=number, deleted=True, id=id_) for id_ in gone]
 
-    def _queue_rows(
-        self,
-        tree: QueueTree,
-        activities: dict[Queue, Activity],
-        verdicts: dict[Line, Blocked],
-        line_rows: list[LineRow],
-    ) -> dict[str, QueueRow]:
-        """Those that may have changed, in the tree's order."""
-        before, self._activities = self._activities, activities
-        queues = tree.all
-        if self._tree_seen == (tree, tree.revision):
-            leaves = tree.touched | {tree.leaves[row.queue] for row in line_rows if not row.deleted}
-            leaves.update(
-                [q for q in {**before, **activities} if before.get(q) != activities.get(q)]
-            )
-            queues = sorted({q for leaf in leaves for q in leaf.path}, key=lambda q: q.position)
-        return {
-            queue.name: parent_row(queue)
-            if queue.children
-            else leaf_row(queue, activities.get(queue, IDLE), verdicts)
-            for queue in queues
-        }
+
+def _stirred(
+    tree: QueueTree,
+    lines: list[LineRow],
+    before: dict[Queue, Activity],
+    activities: dict[Queue, Activity],
+) -> list[Queue]:
+    """The queues whose rows may have changed, in the tree's order."""
+    leaves = tree.touched | {tree.leaves[row.queue] for row in lines if not row.deleted}
+    leaves.update([q for q in {**before, **activities} if before.get(q) != activities.get(q)])
+    return sorted({queue for leaf in leaves for queue in leaf.path}, key=attrgetter("position"))
 
 
 def _activities(proceedings: Proceedings) -> dict[Queue, Activity]:
@@ -153,18 +143,19 @@ def _report(ledger: Ledger, proceedings: Proceedings, activities: Iterable[Activ
     )
 
 
-def _changed(written: dict[str, _RowT], latest: dict[str, _RowT], number: int) -> list[_RowT]:
-    """The latest rows that differ from the ones written, which they replace."""
+def _differences(
+    written: dict[str, _RowT],
+    latest: dict[str, _RowT],
+    keys: Container[str] | None,
+    number: int,
+    kind: Callable[..., _RowT],
+    key_field: str,
+) -> list[_RowT]:
+    """The latest rows that differ from those written, and deletions for all but these keys."""
     changed = {key: row for key, row in latest.items() if written.get(key) != row}
     written.update(changed)
-    return [replace(row, round=number) for row in changed.values()]
-
-
-def _gone(
-    written: dict[str, _RowT], keys: Container[str], deletion: Callable[[str], _RowT]
-) -> list[_RowT]:
-    """A deletion for each row written that has none of these keys."""
-    gone = sorted(key for key in written if key not in keys)
-    for key in gone:
+    rows = [replace(row, round=number) for row in changed.values()]
+    for key in () if keys is None else sorted(key for key in written if key not in keys):
         del written[key]
-    return list(map(deletion, gone))
+        rows.append(kind(round=number, deleted=True, **{key_field: key}))
+    return rows

@@ -37,9 +37,11 @@ def _fair_shares(tree: QueueTree) -> dict[Queue, float]:
     return shares
 
 
-def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -> list[ShareRow]:
-    """In the tree's order, with no round yet."""
-    fair_shares, rows = _fair_shares(tree), []
+def share_rows(
+    tree: QueueTree, entitlements: Entitlements, capacity: Amounts, *, brief: bool
+) -> dict[str, ShareRow]:
+    """By name, in the tree's order, with no round yet."""
+    fair_shares, rows = _fair_shares(tree), {}
     resources = [
         (name, parts, 0 if name in BATCH_RESOURCES else capacity[name])
         for name, parts in entitlements.by_resource.items()
@@ -48,9 +50,10 @@ def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -
         entitlement, slack, adjusted, actual = {}, {}, 0.0, 0.0
         for name, parts, total in resources:
             numerator, denominator = parts.entitlement[queue.position]
-            entitlement[name] = format_ratio(name, numerator, denominator)
-            if queue in parts.slack:
-                slack[name] = format_ratio(name, *parts.slack[queue])
+            if not brief:
+                entitlement[name] = format_ratio(name, numerator, denominator)
+                if queue in parts.slack:
+                    slack[name] = format_ratio(name, *parts.slack[queue])
             if total:
                 if numerator * FINE > (want := parts.wants[queue.position]) * denominator:
                     numerator, denominator = want, FINE
@@ -58,15 +61,13 @@ def share_rows(tree: QueueTree, entitlements: Entitlements, capacity: Amounts) -
                     adjusted = share
                 if (share := queue.allocated[name] / total) > actual:
                     actual = share
-        rows.append(
-            ShareRow(
-                round=0,
-                name=queue.name,
-                entitlement=entitlement,
-                slack_entitlement=slack,
-                fair_share=_rounded(fair_shares.get(queue, 0.0)),
-                adjusted_fair_share=_rounded(adjusted),
-                actual_share=_rounded(actual),
-            )
+        rows[queue.name] = ShareRow(
+            round=0,
+            name=queue.name,
+            entitlement=entitlement,
+            slack_entitlement=slack,
+            fair_share=_rounded(fair_shares.get(queue, 0.0)),
+            adjusted_fair_share=_rounded(adjusted),
+            actual_share=_rounded(actual),
         )
     return rows

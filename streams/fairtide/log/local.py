@@ -1,4 +1,4 @@
-"""What the memory and folder logs share: transactions, fencing and following, in one process."""
+"""Transactions, fencing and following, for a log that one process writes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence

@@ -61,8 +61,6 @@ class Scheduler:
             replica.catch_up()  # fails if a committed round needs messages that are still open
             self._writer.abort_leftovers()
             replica.catch_up()  # in case their markers were only late
-            if not read_back:
-                replica.close()  # an idle follower would keep a memory log from forgetting
             replica.state.codec.register()
             self._resources = stack.pop_all()
         positions, readers = replica.state.positions, replica.reader.topics

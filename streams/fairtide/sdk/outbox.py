@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message
@@ -35,9 +35,17 @@ class Outbox:
         ]
 
 
+def _encoded(event: Event) -> bytes:
+    try:
+        return encode(event)
+    except (AttributeError, KeyError, TypeError):
+        convert(to_builtins(event), type(event))  # its error names the field of the wrong type
+        raise InputError("a field holds a value of the wrong type") from None
+
+
 def _checked(codec: Codec, topic: Topic, event: Event) -> bytes:
     try:
-        value = encode(event)
+        value = _encoded(event)
         codec.decode_event(topic, value)
         if isinstance(event, PolicyEvent):
             parse_policy_document(event.document)

@@ -8,23 +8,18 @@ while simulation.advance():
 history = simulation.finish()
 """
 
-from collections import defaultdict, deque
-from contextlib import closing
+from collections import deque
 
 from fairtide.engine.explain import explain_pod
-from fairtide.log.codec import encode
-from fairtide.log.contract import Log, Message
-from fairtide.log.memory import MemoryLog
-from fairtide.log.topics import Topic
+from fairtide.log.contract import Log
 from fairtide.model.errors import FairtideError
-from fairtide.model.events import NodeEvent, topic_of
+from fairtide.model.events import NodeEvent
 from fairtide.model.limits import MAX_TIME_MS
-from fairtide.model.reasons import Wait
-from fairtide.model.rows import LineRow, PodRow, ShareRow
-from fairtide.processors.scheduler import Scheduler
-from fairtide.processors.step import Step
+from fairtide.model.reasons import Ending, Wait
+from fairtide.model.rows import LineRow, ShareRow
 from fairtide.simulation.history import ExcludedNodes, History, Stop, Unfinished
 from fairtide.simulation.meter import Meter
+from fairtide.simulation.runners import LoggedRunner, Round, UnloggedRunner
 from fairtide.simulation.submitter import Submitter
 from fairtide.simulation.workload import Job, Workload
 
@@ -32,24 +27,26 @@ from fairtide.simulation.workload import Job, Workload
 MAX_IDLE_INSTANTS = 100
 # Preemptions in a row, with no pod arriving or ending, that count as a loop.
 MAX_SETBACKS_PER_POD = 100
+_CATCHING_UP = Ending.CATCHING_UP
 
 
 def simulate(workload: Workload) -> History:
-    """Run the whole workload on a log in memory."""
-    with closing(MemoryLog(keep_history=False)) as log:
-        simulation = Simulation(workload, log)
-        while simulation.advance():
-            pass
-        return simulation.finish()
+    """Run the whole workload, keeping no log."""
+    simulation = Simulation(workload)
+    while simulation.advance():
+        pass
+    return simulation.finish()
 
 
 class Simulation:
-    """A workload on its way through a scheduler. The log is local and new; the caller closes it.
+    """A workload on its way through a scheduler. A log is local and new; the caller closes it.
 
     `entitlements` keeps those over time, which costs work for each queue in each round.
     """
 
-    def __init__(self, workload: Workload, log: Log, *, entitlements: bool = False) -> None:
+    def __init__(
+        self, workload: Workload, log: Log | None = None, *, entitlements: bool = False
+    ) -> None:
         self._events = deque(sorted(workload.events, key=lambda event: event.time_ms))
         starts = [pod.event.time_ms for job in workload.jobs for pod in job.pods]
         starts += [self._events[0].time_ms] if self._events else []
@@ -59,10 +56,12 @@ class Simulation:
         self._submitter = Submitter(self._history, self._meter)
         for job in workload.jobs:
             self.submit(job)
-        self._log = log
-        self._scheduler = Scheduler(log, lambda: self.now_ms, read_back=False)
+        self._runner = (
+            LoggedRunner(log, lambda: self.now_ms)
+            if log
+            else UnloggedRunner(lambda: self.now_ms, thorough=entitlements)
+        )
         self._idle_instants = 0
-        self._line_of_pod: dict[str, str] = {}
         self._lines: dict[str, LineRow] = {}
 
     @property
@@ -114,7 +113,6 @@ class Simulation:
         if history.stop is Stop.DONE and history.unfinished:
             history.stop = Stop.STUCK
         self._submitter.cut_off()
-        self._scheduler.close()
         return history
 
     def _next_ms(self) -> int | None:
@@ -130,7 +128,7 @@ class Simulation:
             self._idle_instants += 1
             if self._idle_instants > MAX_IDLE_INSTANTS:
                 return None
-        times.append(self._scheduler.next_deadline_ms)
+        times.append(self._runner.next_deadline_ms)
         if self._meter and submitter.live:
             times.append(self._meter.due_ms)
         return min((time_ms for time_ms in times if time_ms is not None), default=None)
@@ -145,23 +143,18 @@ class Simulation:
                 if self._meter:
                     self._meter.see_node(event)
 
-    def _step(self) -> Step | None:
-        messages = defaultdict(list)
-        for event in self._submitter.outbox:
-            messages[topic_of(event)].append(Message(encode(event)))
-        self._submitter.outbox.clear()
-        for topic, batch in messages.items():
-            self._log.append(Topic(topic), batch)
-        return self._scheduler.step()
+    def _step(self) -> Round | None:
+        events, self._submitter.outbox = self._submitter.outbox, []
+        return self._runner.step(events)
 
-    def _record(self, step: Step) -> None:
+    def _record(self, step: Round) -> None:
         if step.rejects:
             reject = step.rejects[0]
             raise FairtideError(
                 f"the scheduler rejected an event of {reject.topic}: {reject.cause}"
             )
         self._history.rounds += 1
-        if not step.record.decided:
+        if step.report.ended == _CATCHING_UP:
             return
         shares = []
         for row in step.rows:
@@ -171,24 +164,21 @@ class Simulation:
                 self._lines[row.id] = row
                 if row.deleted:
                     del self._lines[row.id]
-            elif type(row) is PodRow:
-                self._line_of_pod[row.id] = row.line
-                if not row.line:
-                    del self._line_of_pod[row.id]
-        self._history.capacity.set(self.now_ms, step.record.report.capacity)
+        self._history.capacity.set(self.now_ms, step.report.capacity)
         self._history.see_shares(self.now_ms, shares, self._submitter.arrivals)
         self._submitter.arrivals.clear()
 
     def _unfinished(self) -> list[Unfinished]:
         waiting = {m.team: m.id for m in self._submitter.live.values() if m.start_ms is None}
         excluded: dict[str, tuple[ExcludedNodes, ...]] = {}
-        unfinished = []
+        ledger, unfinished = self._runner.ledger, []
         for team, pod_id in waiting.items():
-            line = self._lines.get(self._line_of_pod.get(pod_id, ""))
+            pod = ledger.pods.by_id.get(pod_id)
+            line = self._lines[pod.line.id] if pod and pod.line else None
             if line and line.id not in excluded:
                 excluded[line.id] = tuple(
                     ExcludedNodes(str(nodes.reason), nodes.detail, nodes.nodes)
-                    for nodes in explain_pod(self._scheduler.ledger, pod_id).excluded
+                    for nodes in explain_pod(ledger, pod_id).excluded
                 )
             unfinished.append(
                 Unfinished(

@@ -1,26 +1,17 @@
-"""A log in memory, for simulations."""
+"""A log in memory. It keeps the contract of the real ones, and is tested against it."""
 
 from collections.abc import Generator
 
 from fairtide.log.contract import PastEnd, Record, Span, Trimmed
 from fairtide.log.local import LocalLog
-from fairtide.log.topics import INPUTS, OUTPUTS, Topic, check_pool
-
-_RECORDS_BETWEEN_SWEEPS = 1_000
+from fairtide.log.topics import Topic, check_pool
 
 
 class MemoryLog(LocalLog):
-    """Without `keep_history`, a record is soon trimmed once every open follower has passed it.
-
-    An input that nobody follows yet is kept, an output that nobody follows isn't, and schemas stay.
-    """
-
-    def __init__(self, pool: str = "default", *, keep_history: bool = True) -> None:
+    def __init__(self, pool: str = "default") -> None:
         super().__init__(check_pool(pool))
-        self._keep_history = keep_history
         self._records: dict[Topic, list[Record]] = {topic: [] for topic in Topic}
         self._spans = dict.fromkeys(Topic, Span(0, 0))
-        self._unswept = 0
 
     def span(self, topic: Topic) -> Span:
         return self._spans[topic]
@@ -56,16 +47,6 @@ class MemoryLog(LocalLog):
         return []
 
     def _store(self, records: dict[Topic, list[Record]]) -> None:
-        if not self._keep_history and self._unswept >= _RECORDS_BETWEEN_SWEEPS:
-            self._sweep()
         for topic, added in records.items():
             self._records[topic] += added
             self._spans[topic] = Span(self._spans[topic].start, added[-1].offset + 1)
-            self._unswept += len(added)
-
-    def _sweep(self) -> None:
-        self._unswept = 0
-        followed = [follower.positions for follower in self._followers if not follower.closed]
-        for topic in INPUTS + OUTPUTS:
-            unfollowed = 0 if topic in INPUTS else self._spans[topic].end
-            self.trim(topic, min((at[topic] for at in followed if topic in at), default=unfollowed))
