@@ -124,7 +124,7 @@ class Allocation:
             book(nodes, pod, node)
             booked.append(pod)
             self.considered[unit.queue] += 1
-            order.move_on(unit, advanced=unit.advance())
+            order.move_on(unit, booked=True)
         if booked:
             self._draft.adopt(booked)
         return unit
@@ -135,10 +135,10 @@ class Allocation:
         outcome = self._attempts.attempt(unit)
         if not isinstance(outcome, Plan):
             self._refuse(unit, outcome)
-            order.move_on(unit, advanced=False)
+            order.move_on(unit, booked=False)
             return ()
         self._keep(unit, outcome)
-        order.move_on(unit, advanced=unit.advance())
+        order.move_on(unit, booked=True)
         for leaf in {each.pod.queue for each in outcome.evictions} if outcome.evictions else ():
             assert leaf is not None
             order.refresh(leaf)

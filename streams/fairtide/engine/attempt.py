@@ -48,7 +48,7 @@ class Attempts:
     def attempt(self, unit: Unit) -> Plan | Blocked:
         """A plan for the unit, or why it waits."""
         # With a backlog, this is by far the commonest case.
-        if self.roomless.get(unit.kind) == 1 and not unit.revocable and self._is_unlimited():
+        if self.roomless.get(unit.kind) == 1 and self._limits.surely_allow(unit):
             return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
@@ -59,14 +59,11 @@ class Attempts:
             return NO_NODE_FITS
         return outcome
 
-    def _is_unlimited(self) -> bool:
-        return not self._limits.bind_queues and self._limits.pods_surely_allowed() > 0
-
     def _attempt(self, unit: Unit) -> Plan | Blocked:
         limits = self._limits
         if unit.gang is not None and self.gang_has_changed(unit):
             return NO_NODE_FITS
-        if refusal := limits.refusal(unit):
+        if not limits.surely_allow(unit) and (refusal := limits.refusal(unit)):
             return refusal
         if self.promised_watches and self._counts_on_a_promise(unit):
             return AWAITING_ROOM

@@ -71,7 +71,8 @@ class _Caches:
 class Engine:
     """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote.
 
-    A `brief` one gives only line and share rows, and leaves the entitlements out of those.
+    A `brief` one gives only line rows, share rows without entitlements, and a report with only the
+    capacity and ending.
     """
 
     def __init__(self, ledger: Ledger, *, brief: bool = False) -> None:

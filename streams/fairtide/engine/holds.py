@@ -1,5 +1,6 @@
 """Holds: keeping nodes for a unit that smaller work would otherwise pass for ever."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -58,7 +59,13 @@ class Holds:
         self._wanting = wanting  # what each leaf's ordinary pods that could run wait for
         self._outweighed: set[Queue] = set()  # denied a hold only because others were short
         self._sliverless: set[object] = set()
+        self._count_holds()
         self._younger: dict[tuple[Queue, int], tuple[Entry, list[Pod]]] = {}  # than a seniority
+
+    def _count_holds(self) -> None:
+        self._rank_to_beat = -math.inf
+        if len(self._holds) >= self._policy.max_holds:
+            self._rank_to_beat = min([math.inf, *(each.priority for each in self._holds.values())])
 
     def review(self, units: Mapping[str, Unit]) -> None:
         """End the holds that have no more use. `units` has those that could run, by id."""
@@ -104,10 +111,11 @@ class Holds:
         self._recorder.record(
             msgspec.structs.replace(hold, round=self._ledger.round, nodes=(), ended=why)
         )
+        self._count_holds()
 
     def consider(self, unit: Unit) -> None:
         """Give a hold to a unit that has just failed to fit, if it is due one."""
-        if not self._qualifies(unit):
+        if unit.rank <= self._rank_to_beat or not self._qualifies(unit):
             return
         due_ms = unit.seniority[0] + to_ms(self._policy.wait_minutes, MINUTE_MS)
         if self._ledger.now_ms < due_ms:
@@ -120,10 +128,6 @@ class Holds:
 
     def _qualifies(self, unit: Unit) -> bool:
         if unit.revocable or (unit.gang and not unit.whole) or unit.id in self._holds:
-            return False
-        if len(self._holds) >= self._policy.max_holds and not any(
-            hold.priority < unit.rank for hold in self._holds.values()
-        ):
             return False
         lapsed_round = max([pod.hold_lapsed_round for pod in unit.pods])
         if lapsed_round and self._ledger.clock.progress_round <= lapsed_round:
@@ -206,3 +210,4 @@ class Holds:
                 nodes=tuple(node_ids),
             )
         )
+        self._count_holds()

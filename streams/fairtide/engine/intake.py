@@ -1,7 +1,7 @@
 """Which waiting pods could run at all, what they ask for, and the units that they form."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from fairtide.engine.entitlement import Demand
@@ -43,8 +43,12 @@ class Intake:
                 self._lines.append(unit)
             else:
                 self._gangs.setdefault(unit.gang, {})[line] = unit
-        for gang, lines in list(self._gangs.items()):
-            if problem := gang.problem or self._gang_problem(gang, lines):
+        # Each gang that could start and had no member placed: its revision then, and its units.
+        self._unstarted: dict[Gang, tuple[int, list[Unit]]] = {}
+        if earlier is not None and not are_nodes_new:
+            self._unstarted = {g: at for g, at in earlier._unstarted.items() if at[0] == g.revision}
+        for gang in self._gangs.keys() - self._unstarted.keys():
+            if problem := gang.problem or self._gang_problem(gang, self._gangs[gang]):
                 self.verdicts.update(dict.fromkeys(self._gangs.pop(gang), problem))
         self._add_up_demand()
 
@@ -117,8 +121,17 @@ class Intake:
             units += self.gang_units(gang)
         return units
 
-    def gang_units(self, gang: Gang) -> Iterator[Unit]:
+    def gang_units(self, gang: Gang) -> Iterable[Unit]:
         """The members that take the gang to its minimum or, once it is there, the others singly."""
+        known = self._unstarted.get(gang)
+        if known and known[0] == gang.revision and not gang.active:
+            return known[1]
+        units = list(self._form_gang_units(gang))
+        if not gang.active and gang.missing > 0:
+            self._unstarted[gang] = (gang.revision, units)
+        return units
+
+    def _form_gang_units(self, gang: Gang) -> Iterator[Unit]:
         lines, missing = self._gangs[gang], gang.missing
         if missing <= 0:
             yield from filter(LineUnit.rewind, lines.values())

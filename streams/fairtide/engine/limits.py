@@ -58,6 +58,12 @@ class Limits:
             return 0
         return self._round.max_jobs_per_round - len(self._draft.placed)
 
+    def surely_allow(self, unit: Unit) -> bool:
+        """Whether the unit is within every limit, since there is none but the count of a round."""
+        return not (self.bind_queues or unit.revocable or self._round.max_fraction_per_round) and (
+            len(self._draft.placed) + len(unit.pods) <= self._round.max_jobs_per_round
+        )
+
     def hinder(self, unit: Unit) -> bool:
         """Whether an ordinary unit would pass a queue's limit or cap."""
         capped = self._has_caps and self._class_refusal(unit)

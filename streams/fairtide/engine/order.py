@@ -47,11 +47,11 @@ class Order:
         heappush(self._branch(unit.queue).heap, (unit.seniority, unit))
         self.refresh(unit.queue)
 
-    def move_on(self, unit: Unit, *, advanced: bool) -> None:
-        """The next unit has been tried. It leaves, unless it has advanced to another pod."""
+    def move_on(self, unit: Unit, *, booked: bool) -> None:
+        """The next unit has been tried. If it was booked, the next pod of its line follows it."""
         branch = self._branches[unit.queue]
         heap = branch.heap
-        if advanced:
+        if booked and unit.advance():
             heapreplace(heap, (unit.seniority, unit))
         else:
             heappop(heap)
@@ -62,9 +62,12 @@ class Order:
             if following is None:
                 branch.entry = None
                 heappop(heap)
-            else:
-                branch.entry = entry = self._entry(branch, following)
-                heapreplace(heap, entry)
+            elif booked or following.revocable or branch.queue.reservation:
+                branch.entry = self._entry(branch, following)
+                heapreplace(heap, branch.entry)
+            else:  # it costs what it did
+                branch.entry = (*heap[0][:3], following.seniority, next(self._serial), branch)
+                heapreplace(heap, branch.entry)
             while heap and heap[0] is not heap[0][-1].entry:
                 heappop(heap)
             following = parent.next_unit = heap[0][-1].next_unit if heap else None

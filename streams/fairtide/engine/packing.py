@@ -1,7 +1,7 @@
 """Finding nodes for a unit's pods: all of them, or none."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 
 from fairtide.engine.draft import Draft, Plan
@@ -127,11 +127,14 @@ class Packer:
             domain = anchored_domain(gang)
             nodes = self.fits.domains(gang.uniform_label).get(domain) if domain else None
             return [nodes] if nodes else []
-        pod = max(unit.pods, key=lambda each: each.profile.size)
         label = gang.uniform_label or _shared_affinity_key(unit.pods)
-        if not label and (pod.event.cluster != NO_CLUSTER or len(self.fits.domains("")) == 1):
+        if not label and (unit.lines[0].key.cluster != NO_CLUSTER or self._is_one_cluster):
             return ANYWHERE
-        return list(self._ranked_domains(pod, label))
+        return list(self._ranked_domains(max(unit.pods, key=lambda pod: pod.profile.size), label))
+
+    @cached_property
+    def _is_one_cluster(self) -> bool:
+        return len(self.fits.domains("")) == 1
 
     def _ranked_domains(self, pod: Pod, label: str) -> Iterator[Within]:
         fit, nodes_by_domain = self.fits.of(pod), self.fits.domains(label)

@@ -39,7 +39,7 @@ class Preemptor:
         queue, pod, count = unit.queue, unit.pods[0], len(unit.pods)
         family = queue if queue.reservation else queue.parent
         failed = self._failed[family, unit.rank, unit.restrained, unit.alike.eligibility]
-        cost = self._victims.costs.cost(queue, unit.request, revocable=unit.revocable)
+        cost = self._victims.costs.cost(queue, unit.request, unit.revocable)
         for least_cost, least_count, items in failed:
             if cost >= least_cost and count >= least_count and has_room(pod.profile.request, items):
                 return None

@@ -50,8 +50,7 @@ class Reporter:
 
     def write(self, ledger: Ledger, proceedings: Proceedings) -> tuple[list[Row], Report]:
         """The round's rows, and its report."""
-        number, tree, activities = ledger.round, ledger.pods.queues, _activities(proceedings)
-        report = _report(ledger, proceedings, activities.values())
+        number, tree = ledger.round, ledger.pods.queues
         is_new_tree = self._tree_seen != (tree, tree.revision)
         self._tree_seen = (tree, tree.revision)
         names = {queue.name for queue in tree.all} if is_new_tree else None
@@ -59,7 +58,10 @@ class Reporter:
         latest = share_rows(tree, proceedings.entitlements, proceedings.capacity, brief=self.brief)
         shares = _differences(self._shares, latest, names, number, ShareRow, "name")
         if self.brief:
-            return [*shares, *lines], report
+            capacity, ended = format_amounts(proceedings.capacity), str(proceedings.ending)
+            return [*shares, *lines], Report(capacity=capacity, ended=ended)
+        activities = _activities(proceedings)
+        report = _report(ledger, proceedings, activities.values())
         before, self._activities = self._activities, activities
         stirred = tree.all if is_new_tree else _stirred(tree, lines, before, activities)
         latest_queues = {

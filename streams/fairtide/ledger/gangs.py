@@ -29,7 +29,7 @@ class Gang:
 
     __slots__ = (
         "_credit", "active", "age_ms", "broken_since_ms", "id", "lines", "members", "minimum",
-        "problem", "senior", "succeeded", "uniform_label",
+        "problem", "revision", "senior", "succeeded", "uniform_label",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -45,6 +45,7 @@ class Gang:
         self.senior: Pod | None = None  # the oldest active member, or else the oldest
         self._credit = 0  # the successes that count toward the minimum
         self.problem: Blocked | None = None
+        self.revision = 0  # rises when it is touched, and again when it is reviewed
 
     @property
     def title(self) -> str:
@@ -132,6 +133,7 @@ class GangTable:
 
     def touch(self, gang: Gang) -> None:
         """Something about the gang changed in this round."""
+        gang.revision += 1
         self.touched.add(gang)
         self._unsettled.add(gang)
 
@@ -193,6 +195,7 @@ class GangTable:
         """Review the gangs that changed, and drop those whose pods are all gone."""
         while self._unsettled:
             gang = self._unsettled.pop()
+            gang.revision += 1
             gang.review(groups.get(gang.id))
             if gang.over:
                 del self.by_id[gang.id]

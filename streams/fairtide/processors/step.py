@@ -79,14 +79,6 @@ class State:
         """Whether the next round must write all rows, so that a replay could start with it."""
         return self._engine is None or self.last is None or self.last.snapshot is not None
 
-    def begin(self, inputs: Inputs, now_ms: int, *, schemas_end: int) -> list[Reject]:
-        """Begin the next round, and fold its inputs in topic order."""
-        number = self.ledger.round + 1
-        self.ledger.begin_round(number, now_ms)
-        rejects = self._fold(number, inputs, schemas_end)
-        self.ledger.settle()
-        return rejects
-
     def step(
         self,
         inputs: Inputs,
@@ -98,14 +90,17 @@ class State:
         draft: SnapshotDraft | None = None,
         decide: bool = True,
     ) -> Step:
-        """Begin a round, decide it, and encode it.
+        """Fold the inputs in topic order, decide, and encode.
 
         Without `decide`, nothing is placed or preempted, and the next round is due at once. A
         `draft` makes the snapshot quicker, and changes none of its bytes.
         """
+        number = self.ledger.round + 1
         started_ns = perf_counter_ns()
-        rejects = self.begin(inputs, now_ms, schemas_end=schemas_end)
-        number, folded_ns = self.ledger.round, perf_counter_ns()
+        self.ledger.begin_round(number, now_ms)
+        rejects = self._fold(number, inputs, schemas_end)
+        self.ledger.settle()
+        folded_ns = perf_counter_ns()
         self._engine = self._engine or Engine(self.ledger)
         touched = self.ledger.pods.touched  # which the engine adds to
         result = self._engine.decide(refresh=refresh, fold_only=not decide)

@@ -1,19 +1,21 @@
 """The two ways to run a simulation's rounds. They decide alike."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fairtide.engine import Engine
-from fairtide.log.codec import Codec, encode
-from fairtide.log.contract import Log, Message, Record
-from fairtide.log.topics import Topic
+from fairtide.ledger import Ledger
+from fairtide.log.codec import encode
+from fairtide.log.contract import Log, Message
+from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Change
+from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import Event, topic_of
-from fairtide.model.rounds import Reject
 from fairtide.model.rows import Report, Row
 from fairtide.processors.scheduler import Scheduler
-from fairtide.processors.step import State
+
+_FOLD_ORDER = {topic.value: index for index, topic in enumerate(INPUTS)}
 
 
 class Round(NamedTuple):
@@ -21,15 +23,11 @@ class Round(NamedTuple):
 
     changes: list[Change]
     rows: list[Row]
-    rejects: list[Reject]
     report: Report
 
 
-def _by_topic(events: Iterable[Event]) -> dict[Topic, list[bytes]]:
-    values = defaultdict(list)
-    for event in events:
-        values[topic_of(event)].append(encode(event))
-    return {Topic(topic): each for topic, each in values.items()}
+def _rejection(topic: str, cause: object) -> FairtideError:
+    return FairtideError(f"the scheduler rejected an event of {topic}: {cause}")
 
 
 class LoggedRunner:
@@ -45,35 +43,40 @@ class LoggedRunner:
         """When a round is due even without input."""
         return self._scheduler.next_deadline_ms
 
-    def step(self, events: Iterable[Event]) -> Round | None:
+    def step(self, events: list[Event]) -> Round | None:
         """Send the events, and run a round if there is anything to do."""
-        for topic, values in _by_topic(events).items():
-            self._log.append(topic, list(map(Message, values)))
+        messages = defaultdict(list)
+        for event in events:
+            messages[topic_of(event)].append(Message(encode(event)))
+        for topic, batch in messages.items():
+            self._log.append(Topic(topic), batch)
         if (step := self._scheduler.step()) is None:
             return None
-        return Round(step.changes, step.rows, step.rejects, step.record.report)
+        if step.rejects:
+            raise _rejection(step.rejects[0].topic, step.rejects[0].cause)
+        return Round(step.changes, step.rows, step.record.report)
 
 
 class UnloggedRunner:
-    """The scheduler's decoding, fold and round, without the half of a step that writes the log.
+    """The scheduler's ledger and engine alone: nothing is encoded, hashed or written."""
 
-    Unless it is `thorough`, it gives only line and share rows, and those without entitlements.
-    """
-
-    def __init__(self, clock_ms: Callable[[], int], *, thorough: bool) -> None:
+    def __init__(self, clock_ms: Callable[[], int], *, brief: bool) -> None:
+        self.ledger = Ledger()
         self.next_deadline_ms: int | None = None
         self._clock_ms = clock_ms
-        self._state = State(Codec())
-        self.ledger = self._state.ledger
-        self._engine = Engine(self.ledger, brief=not thorough)
+        self._engine = Engine(self.ledger, brief=brief)
 
-    def step(self, events: Iterable[Event]) -> Round | None:
+    def step(self, events: list[Event]) -> Round | None:
         """Run a round with the events, if there is anything to do."""
-        inputs = {t: [Record(0, value) for value in each] for t, each in _by_topic(events).items()}
-        now_ms, due_ms = self._clock_ms(), self.next_deadline_ms
-        if not inputs and (due_ms is None or now_ms < due_ms):
+        ledger, now_ms, due_ms = self.ledger, self._clock_ms(), self.next_deadline_ms
+        if not events and (due_ms is None or now_ms < due_ms):
             return None
-        rejects = self._state.begin(inputs, now_ms, schemas_end=0)
+        ledger.begin_round(ledger.round + 1, now_ms)
+        for event in sorted(events, key=lambda event: _FOLD_ORDER[topic_of(event)]):
+            try:
+                ledger.fold(event)
+            except InputError as error:
+                raise _rejection(topic_of(event), error) from None
         result = self._engine.decide()
         self.next_deadline_ms = result.next_deadline_ms
-        return Round(result.changes, result.rows, rejects, result.report)
+        return Round(result.changes, result.rows, result.report)

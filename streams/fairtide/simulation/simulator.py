@@ -12,7 +12,6 @@ from collections import deque
 
 from fairtide.engine.explain import explain_pod
 from fairtide.log.contract import Log
-from fairtide.model.errors import FairtideError
 from fairtide.model.events import NodeEvent
 from fairtide.model.limits import MAX_TIME_MS
 from fairtide.model.reasons import Ending, Wait
@@ -59,7 +58,7 @@ class Simulation:
         self._runner = (
             LoggedRunner(log, lambda: self.now_ms)
             if log
-            else UnloggedRunner(lambda: self.now_ms, thorough=entitlements)
+            else UnloggedRunner(lambda: self.now_ms, brief=not entitlements)
         )
         self._idle_instants = 0
         self._lines: dict[str, LineRow] = {}
@@ -148,11 +147,6 @@ class Simulation:
         return self._runner.step(events)
 
     def _record(self, step: Round) -> None:
-        if step.rejects:
-            reject = step.rejects[0]
-            raise FairtideError(
-                f"the scheduler rejected an event of {reject.topic}: {reject.cause}"
-            )
         self._history.rounds += 1
         if step.report.ended == _CATCHING_UP:
             return
