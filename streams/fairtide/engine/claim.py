@@ -112,23 +112,26 @@ class Claim:
         eligible, within = fit.eligibility.nodes, self._within
         lacks: dict[Node, Amounts | None] = {}  # None for a node that the pod can't use
         gangs_seen: set[Gang] = set()
+
+        def relieved(victim: Pod) -> Node | None:
+            node = victim.node
+            assert node is not None
+            if node not in lacks:
+                usable = node in eligible and (within is None or node in within)
+                lacks[node] = self._lack(node, items) if usable else None
+            lack = lacks[node]
+            return node if lack is not None and relieve(lack, victim) else None
+
         for victim, rank in self._victims.walk(brackets):
-            group = [victim]
-            alone = victim.gang is None and not minds and victim.node not in lacks
-            if victim.gang is not None and victim.gang.missing >= 0:
-                group = [] if victim.gang in gangs_seen else goes_with(victim)
-                gangs_seen.add(victim.gang)
-            enough: dict[Node, None] = {}
-            for member in group:
-                node = member.node
-                assert node is not None
-                if node not in lacks:
-                    usable = node in eligible and (within is None or node in within)
-                    lacks[node] = self._lack(node, items) if usable else None
-                if (lack := lacks[node]) is not None and relieve(lack, member):
-                    enough[node] = None
-            for node in enough:
-                yield node, rank, victim if alone else None
+            gang = victim.gang
+            if gang is None or gang.missing < 0:
+                alone = gang is None and not minds and victim.node not in lacks
+                if node := relieved(victim):
+                    yield node, rank, victim if alone else None
+            elif gang not in gangs_seen:
+                gangs_seen.add(gang)
+                for node in dict.fromkeys(filter(None, map(relieved, goes_with(victim)))):
+                    yield node, rank, None
         if minds and rank is not None:
             roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
             open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))

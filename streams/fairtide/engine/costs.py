@@ -58,7 +58,7 @@ class Costs:
         # `share`, written out: this is the commonest call of a round.
         most, held = 0, queue.allocated
         for name, scale in self._all_scales if revocable else self._scales:
-            share = (held[name] + extra.get(name, 0) if extra else held[name]) * scale
+            share = (held[name] + extra[name] if name in extra else held[name]) * scale
             if share > most:
                 most = share
         return most * per_weight

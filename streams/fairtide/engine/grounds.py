@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from fairtide.engine.costs import Cost, Costs
+from msgspec import Struct
+
+from fairtide.engine.costs import NOTHING, Cost, Costs
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.units import Unit
 from fairtide.ledger.profiles import is_revocable_rank
@@ -26,7 +28,7 @@ _FAIR_SHARE = Ground(Cause.FAIR_SHARE)
 _FAIR_SHARE_OF_RECENT = Ground(Cause.FAIR_SHARE, spares_long_runs=True)
 
 
-class Standing(NamedTuple):
+class Standing(Struct, gc=False):
     """How a queue stands as a source of victims."""
 
     charges: int  # the queue's, when this was worked out
@@ -64,8 +66,8 @@ class Grounds:
             is_above = exceeded(queue, held, self._protected, batch=batch)
             standing = self._standings[batch][queue] = Standing(
                 queue.charges,
-                self._costs.cost(queue, revocable=batch),
-                self._entitlements.within_reservation(queue),
+                self._costs.cost(queue, NOTHING, batch),
+                bool(queue.reservation) and self._entitlements.within_reservation(queue),
                 is_above,
                 is_above and exceeded(queue, held, self._long_run, batch=batch),
             )

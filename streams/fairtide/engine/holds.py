@@ -33,8 +33,12 @@ def _younger_pods(unit: Unit) -> Iterator[Pod]:
                 # Only what started since can be younger. A gang's lane isn't by start.
                 if entry[0] < seniority[0] and not isinstance(key, Gang):
                     break
-                if entry[-1].seniority > seniority:
+                if entry[1] > seniority[0] or entry[-1].seniority > seniority:
                     yield entry[-1]
+
+
+def _overtook(pod: Pod, seniority: Entry) -> bool:
+    return pod.seniority > seniority and bool(pod.gang or pod.work_since_ms >= seniority[0])
 
 
 class Holds:
@@ -91,9 +95,8 @@ class Holds:
     def _can_succeed(self, unit: Unit, hold: Hold) -> bool:
         if unit.rank != hold.priority or not self._is_entitled(unit):
             return False
-        if self._limits.refusal(unit) or self._limits.excess(
-            unit.queue, unit.request, unit.request
-        ):
+        limits = self._limits
+        if not limits.surely_allow(unit) and (limits.refusal(unit) or limits.hinder(unit)):
             return False
         nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
         if not any(each is None or nodes.issubset(each) for each in self._packer.domains(unit)):
@@ -153,24 +156,25 @@ class Holds:
             excess = queue.allocated.get(name, 0) + amount - numerator // denominator
             if excess > 0 and name != PODS:
                 over[name] = excess
-        if not over or any(relieve(over, pod) for pod in self._overtakers(unit)):
+        if not over or self._is_overtaken_by(unit, over):
             return True
         if short := self._others_are_short(queue):
             self._outweighed.add(queue)
         return not short
 
-    def _overtakers(self, unit: Unit) -> Iterator[Pod]:
+    def _is_overtaken_by(self, unit: Unit, amounts: Amounts) -> bool:
         """A queue's units come from the oldest, so one full search serves those that follow."""
         key, seniority = (unit.queue, unit.rank), unit.seniority
-        known, found = self._younger.get(key), []
-        for pod in known[1] if known and known[0] <= seniority else _younger_pods(unit):
-            if pod.seniority > seniority:
-                found.append(pod)
-                is_own = pod.gang is not None and pod.gang is unit.gang
-                is_recent = pod.gang or pod.work_since_ms >= seniority[0]
-                if pod.node and pod.presence is STAYING and is_recent and not is_own:
-                    yield pod
+        pods, found = _younger_pods(unit), []
+        if (known := self._younger.get(key)) and known[0] <= seniority:
+            pods = (pod for pod in known[1] if _overtook(pod, seniority))
+        for pod in pods:
+            found.append(pod)
+            is_own = pod.gang is not None and pod.gang is unit.gang
+            if pod.node and pod.presence is STAYING and not is_own and relieve(amounts, pod):
+                return True
         self._younger[key] = (seniority, found)
+        return False
 
     def _others_are_short(self, queue: Queue) -> bool:
         placed = self._packer.draft.placed_by_leaf

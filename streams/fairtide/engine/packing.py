@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from itertools import chain, islice
 
 from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.eligibility import copies_in
 from fairtide.engine.finder import Finder
 from fairtide.engine.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.intake import anchored_domain
@@ -77,6 +78,8 @@ class Packer:
     def fit_in_room(self, unit: Unit, domains: list[Within], *, soon: bool) -> Plan | None:
         """Book the unit without evicting anything."""
         plan = Plan()
+        if unit.alike and len(unit.pods) > 1 and not soon and self._lacks_room(unit, unit.alike):
+            return None
         for within in domains:
             if len(unit.pods) == 1:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
@@ -85,6 +88,16 @@ class Packer:
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
         return None
+
+    def _lacks_room(self, unit: Unit, fit: Fit) -> bool:
+        """Counting the room for alike members is far cheaper than booking them on trial."""
+        missing, items = len(unit.pods), unit.pods[0].profile.items
+        for node in fit.now.nodes():
+            if not (node.held_for and self.is_withheld(node, unit)):
+                missing -= copies_in(node.free, items)
+                if missing <= 0:
+                    return False
+        return True
 
     def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:
         """Book each pod where `choose` says. On failure the plan is as it was."""

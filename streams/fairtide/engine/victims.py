@@ -164,6 +164,12 @@ class Victims:
         for _, group in groupby(brackets, key=itemgetter(0)):
             equals = list(group)
             rank = equals[0].rank
+            if len(equals) == 1 and equals[0].leaf not in self._fresh.get(rank, ()):
+                ground = equals[0].ground
+                for _, entry in self._ranked(equals[0]):
+                    if self.may_go(entry[-1], ground):
+                        yield entry[-1], rank
+                continue
             ground_of = {bracket.leaf: bracket.ground for bracket in equals}
             fresh = (reversed(self._fresh.get(rank, {}).get(b.leaf, ())) for b in equals)
             rankings = [self._ranked(bracket) for bracket in equals]

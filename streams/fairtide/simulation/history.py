@@ -104,8 +104,9 @@ class Levels(defaultdict[str, Steps]):
         """Rise or fall by these quantities."""
         for name, quantity in quantities.items():
             steps = self[name]
+            value = steps.value + sign * number(quantity)
             # Rounded to millicores, so that sums of fractions come back to zero.
-            steps.set(now_ms, round(steps.value + sign * number(quantity), 3))
+            steps.set(now_ms, value if value.is_integer() else round(value, 3))
 
 
 class History:
