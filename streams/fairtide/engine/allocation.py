@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
 from fairtide.engine.costs import Costs
-from fairtide.engine.draft import Draft, Plan
+from fairtide.engine.draft import Draft, Plan, tally
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.fit import FitIndex
 from fairtide.engine.grounds import Grounds
@@ -123,10 +123,12 @@ class Allocation:
             pod = unit.pods[0]
             book(nodes, pod, node)
             booked.append(pod)
-            self.considered[unit.queue] += 1
             order.move_on(unit, booked=True)
         if booked:
-            self._draft.adopt(booked)
+            counts = tally(booked)
+            self._draft.adopt(booked, counts)
+            for (leaf, _), count in counts.items():
+                self.considered[leaf] += count
         return unit
 
     def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:

@@ -1,6 +1,7 @@
 """The draft: what a round has booked and evicted so far, all of which can still be undone."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ class Plan(Struct, eq=False):
     kept: bool = False  # no longer a trial
     promise: bool = False  # it only keeps, for this round, room that terminating pods will free
     locked: bool = False  # later plans of this round can't displace it
+    singly: bool = False  # it stands for many plans of one pod each, which needed no eviction
 
     @property
     def is_swap(self) -> bool:
@@ -73,16 +75,16 @@ class Draft:
         plan.pods.append(pod)
         self._book(plan, pod, node)
 
-    def adopt(self, pods: list[Pod]) -> None:
-        """Keep a plan for each of these pods, which the caller has booked in free room."""
-        plans = [Plan([pod], [], True) for pod in pods]
-        self.kept += plans
-        self.placed.update(zip(pods, plans, strict=True))
+    def adopt(self, pods: list[Pod], counts: Mapping[tuple[Queue, Profile], int]) -> None:
+        """Keep these pods, which the caller has booked in free room. `counts` is their `tally`."""
+        plan = Plan(pods, kept=True, singly=True)
+        self.kept.append(plan)
+        self.placed.update(dict.fromkeys(pods, plan))
         placed_on = self.placed_on
         for pod in pods:
             assert pod.node is not None
             placed_on[pod.node][pod] = None
-        for (leaf, profile), count in tally(pods).items():
+        for (leaf, profile), count in counts.items():
             self.charged.append(leaf)
             totals = self.placed_by_leaf[leaf]
             for name, amount in profile.items:

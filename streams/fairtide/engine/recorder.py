@@ -61,7 +61,7 @@ class Recorder:
         ledger = self._ledger
         self.wake_at(ledger.now_ms + to_ms(ledger.policy.round.retry_seconds, SECOND_MS))
 
-    def place(self, pod: Pod, plan: str, after: Collection[Pod], *, ready: bool) -> None:
+    def place(self, pod: Pod, plan: str, after: Collection[Pod], ready: bool) -> None:
         """Decide that a pod goes where the draft has booked it."""
         node, profile = pod.node, pod.profile
         assert node is not None

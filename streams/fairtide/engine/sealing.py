@@ -1,5 +1,8 @@
 """Sealing: turning the finished draft into decisions, each naming the pods that must go first."""
 
+from collections import defaultdict
+from itertools import count
+
 from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.fit import FitIndex
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
@@ -15,9 +18,12 @@ After = dict[Pod, dict[Pod, None]]  # for each placed pod that must wait, the po
 def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) -> None:
     """Record the evictions, then the placements."""
     after = _overlaps(draft, fits)
-    plans = dict.fromkeys(draft.placed.values())
-    prefix = f"{round_number}-p"
-    plan_ids = {plan: f"{prefix}{index}" for index, plan in enumerate(plans)}
+    numbers, prefix = count(), f"{round_number}-p"
+    plan_ids: defaultdict[Plan, str] = defaultdict(lambda: f"{prefix}{next(numbers)}")
+    plan_id_of_each = [
+        f"{prefix}{next(numbers)}" if plan.singly else plan_ids[plan]
+        for plan in draft.placed.values()
+    ]
     unready_gangs: dict[Gang, bool] = {}
     for pod in draft.placed:
         if (gang := pod.gang) is not None:
@@ -28,9 +34,11 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
         on_its_node = (pod for pod in each.plan.pods if pod.node is each.node)
         claimant = next(on_its_node, each.plan.pods[0])
         recorder.stop(each.pod, each.node, each.cause, plan_ids[each.plan], claimant)
-    for pod, plan in draft.placed.items():
-        unready = pod in after or (pod.gang is not None and unready_gangs[pod.gang])
-        recorder.place(pod, plan_ids[plan], after.get(pod, ()), ready=not unready)
+    for pod, plan_id in zip(draft.placed, plan_id_of_each, strict=True):
+        if pod in after:
+            recorder.place(pod, plan_id, after[pod], False)
+        else:
+            recorder.place(pod, plan_id, (), pod.gang is None or not unready_gangs[pod.gang])
 
 
 def _overlaps(draft: Draft, fits: FitIndex) -> After:
@@ -109,12 +117,16 @@ def _wait_out_overfill(
 
 def _take(need: Amounts, room: Amounts) -> bool:
     """Move what room there is toward a need. True if there was any."""
-    taken = {
-        name: min(amount, room[name]) for name, amount in need.items() if room.get(name, 0) > 0
-    }
-    add_amounts(need, taken, -1)
-    add_amounts(room, taken, -1)
-    return bool(taken)
+    moved = False
+    for name, amount in list(need.items()):
+        if (there := room.get(name, 0)) > 0:
+            moved = True
+            if amount <= there:
+                room[name] = there - amount
+                del need[name]
+            else:
+                room[name], need[name] = 0, amount - there
+    return moved
 
 
 def _name_the_rest(plan: Plan, draft: Draft, after: After) -> None:
