@@ -29,7 +29,7 @@ def _younger_pods(unit: Unit) -> Iterator[Pod]:
     seniority = unit.seniority
     for rank, lanes in unit.queue.lanes.items():
         for key, lane in lanes.items() if rank <= unit.rank else ():
-            for entry in reversed(lane.entries) if lane.youngest > seniority else ():
+            for entry in reversed(lane.entries) if lane.may_have_younger(seniority) else ():
                 # Only what started since can be younger. A gang's lane isn't by start.
                 if entry[0] < seniority[0] and not isinstance(key, Gang):
                     break

@@ -12,30 +12,43 @@ from fairtide.model.quantity import add_amounts
 
 def book(nodes: NodeTable, pod: Pod, node: Node) -> None:
     """Put a pod that is on no node on this one, to stay."""
+    profile, queue = pod.profile, pod.queue
     pod.node = node
     node.pods.add(pod)
-    _count(nodes, pod, node, 1)
+    if queue is None:
+        _count_foreign(nodes, pod, node, 1)
+    else:
+        free, soon = node.free, node.soon
+        for name, amount in profile.items:
+            free[name] -= amount
+            soon[name] -= amount
+        nodes.changed.note(node)
+        queue.charge(profile, 1)
+        if pod.gang is not None:
+            pod.gang.active.add(pod)
+    if pod.watches or pod.terms or profile.shape.host_ports:
+        _count_as_neighbour(pod, node, present=True)
 
 
 def unbook(nodes: NodeTable, pod: Pod) -> None:
     """Take a pod off its node."""
-    node = pod.node
+    node, presence = pod.node, pod.presence
     assert node is not None
-    if pod.presence is LEAVING and pod.queue is not None:
-        # As below, less the steps that cancel out.
-        pod.presence = STAYING
-        node.leaving.remove(pod)
+    if pod.queue is None:
+        set_presence(nodes, pod, STAYING)
+        _count_foreign(nodes, pod, node, -1)
+    else:
         for name, amount in pod.profile.items:
             node.free[name] += amount
+            node.soon[name] += 0 if presence is LEAVING else amount
         nodes.changed.note(node)
-        _count_as_neighbour(pod, node, present=False)
-    else:
-        if pod.presence is not STAYING:
-            set_presence(nodes, pod, STAYING)
-        _count(nodes, pod, node, -1)
+        node.leaving.discard(pod)
+        if presence is STAYING:
+            _charge(pod, -1)
+    _count_as_neighbour(pod, node, present=False)
     nodes.loosenings += 1
     node.pods.remove(pod)
-    pod.node = None
+    pod.node, pod.presence = None, STAYING
 
 
 def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
@@ -58,24 +71,10 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
                 soon[name] += amount * release
 
 
-def _count(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
-    profile, queue = pod.profile, pod.queue
-    if queue is None:
-        add_amounts(node.foreign, profile.request, sign)
-        add_amounts(node.foreign_staying, profile.request, sign)
-        nodes.recount(node)
-    else:
-        free, soon = node.free, node.soon
-        for name, change in profile.negated_items if sign > 0 else profile.items:
-            free[name] += change
-            soon[name] += change
-        nodes.changed.note(node)
-        if pod.gang is None:
-            queue.charge(profile, sign)
-        else:
-            _charge(pod, sign)
-    if pod.watches or pod.terms or profile.shape.host_ports:
-        _count_as_neighbour(pod, node, present=sign > 0)
+def _count_foreign(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
+    add_amounts(node.foreign, pod.profile.request, sign)
+    add_amounts(node.foreign_staying, pod.profile.request, sign)
+    nodes.recount(node)
 
 
 def _count_as_neighbour(pod: Pod, node: Node, *, present: bool) -> None:

@@ -51,9 +51,8 @@ class Files:
             entry = (since_ms, pod.age_ms, node_id, pod.event.name, pod.id, pod)
         else:
             entry = (0, pod.age_ms, "", pod.event.name, pod.id, pod)
-        seniority = (pod.age_ms, pod.event.namespace, pod.event.name, pod.id)
-        if seniority > lane.youngest:
-            lane.youngest = seniority
+        if lane.youngest and pod.seniority > lane.youngest:
+            lane.youngest = pod.seniority
         pod.lane, pod.entry = lane, entry
         self._joining[lane].append(entry)
 

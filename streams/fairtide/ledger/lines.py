@@ -85,5 +85,10 @@ class Lane:
 
     def __init__(self, queue: Queue, rank: int, key: Gang | Profile) -> None:
         self.queue, self.rank, self.key = queue, rank, key
-        self.youngest: Entry = ()  # the seniority of the youngest pod that was ever in it
         self.entries: list[Entry] = []
+        self.youngest: Entry = ()  # a seniority that none of its pods passes, once asked for
+
+    def may_have_younger(self, seniority: Entry) -> bool:
+        """False only if no pod of it is younger."""
+        self.youngest = self.youngest or max([entry[-1].seniority for entry in self.entries])
+        return self.youngest > seniority
