@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
 from fairtide.engine.costs import Costs
 from fairtide.engine.draft import Draft, Plan, tally
+from fairtide.engine.eligibility import has_room
 from fairtide.engine.entitlement import Entitlements
 from fairtide.engine.fit import FitIndex
 from fairtide.engine.grounds import Grounds
@@ -114,13 +115,15 @@ class Allocation:
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
         most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
         booked: list[Pod] = []
+        last_kind, node = None, None
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(booked) < most:
             if roomless.get(kind) == 1 or (limits.bind_queues and limits.hinder(unit)):
                 break
-            node = kind.now.first()
-            if node is None or node.held_for:
-                break
             pod = unit.pods[0]
+            if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
+                last_kind, node = kind, kind.now.first()
+                if node is None or node.held_for:
+                    break
             book(nodes, pod, node)
             booked.append(pod)
             order.move_on(unit, booked=True)

@@ -15,8 +15,8 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.seating import nearest
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
+from fairtide.ledger.entries import Entry
 from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Entry
 from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.changes import Hold
@@ -29,7 +29,7 @@ def _younger_pods(unit: Unit) -> Iterator[Pod]:
     seniority = unit.seniority
     for rank, lanes in unit.queue.lanes.items():
         for key, lane in lanes.items() if rank <= unit.rank else ():
-            for entry in reversed(lane.entries) if lane.may_have_younger(seniority) else ():
+            for entry in reversed(lane.in_order()) if lane.may_have_younger(seniority) else ():
                 # Only what started since can be younger. A gang's lane isn't by start.
                 if entry[0] < seniority[0] and not isinstance(key, Gang):
                     break

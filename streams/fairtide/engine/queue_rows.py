@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fairtide.engine.node_rows import STATE_NAMES, at_priorities, by_priority
-from fairtide.ledger.lines import Entry, Line
+from fairtide.ledger.entries import Entry
+from fairtide.ledger.lines import Line
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.ledger.queues import Queue
 from fairtide.model.quantity import (

@@ -1,8 +1,9 @@
 """The round's changes: each is written down and applied to the ledger in one step."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 
 from fairtide.ledger import Ledger
+from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import CLAIMING, Pod
 from fairtide.ledger.profiles import Profile
@@ -43,7 +44,6 @@ class Recorder:
         self.deadline_ms: int | None = None
         self._ledger = ledger
         self._round, self._id_prefix = ledger.round, f"{ledger.round}-"
-        self._scores: dict[tuple[Node, Profile], int] = {}
 
     def record(self, change: Change) -> None:
         """Write a change down, and apply it."""
@@ -61,16 +61,45 @@ class Recorder:
         ledger = self._ledger
         self.wake_at(ledger.now_ms + to_ms(ledger.policy.round.retry_seconds, SECOND_MS))
 
-    def place(self, pod: Pod, plan: str, after: Collection[Pod], ready: bool) -> None:
-        """Decide that a pod goes where the draft has booked it."""
-        node, profile = pod.node, pod.profile
-        assert node is not None
-        if (score := self._scores.get((node, profile))) is None:
-            score = self._scores[node, profile] = _fullness(pod, node)
-        victims = tuple(map(reference, after)) if after else ()
-        decision = self._decision(_PLACED, pod, node, plan, ready, victims, score)
-        self.placed.append(pod)
-        self._ledger.lifecycle.place(pod, decision)
+    def place(
+        self,
+        pods: Iterable[tuple[Pod, str]],
+        after: Mapping[Pod, Iterable[Pod]],
+        unready: set[Gang],
+    ) -> None:
+        """Decide that pods go where the draft has booked them. Each comes with its plan's id."""
+        scores: dict[tuple[Node, Profile], int] = {}
+        apply, number = self._ledger.lifecycle.place, self.decisions
+        for pod, plan in pods:
+            node, profile, event = pod.node, pod.profile, pod.event
+            assert node is not None
+            if (score := scores.get((node, profile))) is None:
+                score = scores[node, profile] = _fullness(pod, node)
+            victims = tuple(map(reference, after[pod])) if pod in after else ()
+            decision = Decision(
+                round=self._round,
+                id=f"{self._id_prefix}{number}",
+                kind=_PLACED,
+                pod=f"{event.namespace}/{event.name}",
+                uid=event.uid,
+                job=event.cluster == NO_CLUSTER,
+                cluster=node.cluster,
+                node=node.name,
+                queue=event.queue,
+                priority=profile.priority,
+                priority_class=profile.shape.priority_class,
+                requests=profile.quantities,
+                gang=event.gang.name if event.gang else "",
+                plan=plan,
+                ready=not victims and pod.gang not in unready,
+                after=victims,
+                score=score,
+            )
+            number += 1
+            self.changes.append(decision)
+            self.placed.append(pod)
+            apply(pod, decision)
+        self.decisions = number
 
     def stop(
         self, pod: Pod, node: Node, cause: Cause, plan: str = "", claimant: Pod | None = None
@@ -82,57 +111,27 @@ class Recorder:
         rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
         preempts = pending and not failure
-        decision = self._decision(
-            _PREEMPTED if preempts else _WITHDRAWN,
-            pod,
-            node,
-            plan or (pod.plan if failure else ""),
+        decision = Decision(
+            round=self._round,
+            id=f"{self._id_prefix}{self.decisions}",
+            kind=_PREEMPTED if preempts else _WITHDRAWN,
+            pod=pod.title,
+            uid=pod.event.uid,
+            job=pod.is_job,
+            cluster=node.cluster,
+            node=node.name,
+            queue=pod.event.queue,
+            priority=pod.profile.priority,
+            priority_class=pod.profile.shape.priority_class,
+            requests=pod.profile.quantities,
+            gang=pod.event.gang.name if pod.event.gang else "",
+            plan=plan or (pod.plan if failure else ""),
             reason=str(cause),
             claimant=reference(claimant) if claimant else None,
             pending=pending,
             backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
         )
-        (self.preempted if preempts else self.withdrawn).append(pod)
-        self._ledger.lifecycle.stop(pod, node, decision)
-
-    def _decision(
-        self,
-        kind: Kind,
-        pod: Pod,
-        node: Node,
-        plan: str,
-        ready: bool = False,
-        after: tuple[PodRef, ...] = (),
-        score: int = 0,
-        reason: str = "",
-        claimant: PodRef | None = None,
-        pending: bool = False,
-        backoff_until_ms: int = 0,
-    ) -> Decision:
-        event, profile = pod.event, pod.profile
-        decision = Decision(
-            self._round,
-            f"{self._id_prefix}{self.decisions}",
-            kind,
-            f"{event.namespace}/{event.name}",
-            event.uid,
-            event.cluster == NO_CLUSTER,
-            node.cluster,
-            node.name,
-            event.queue,
-            profile.priority,
-            profile.shape.priority_class,
-            profile.quantities,
-            event.gang.name if event.gang else "",
-            plan,
-            ready,
-            after,
-            score,
-            reason,
-            claimant,
-            pending,
-            backoff_until_ms,
-        )
         self.decisions += 1
         self.changes.append(decision)
-        return decision
+        (self.preempted if preempts else self.withdrawn).append(pod)
+        self._ledger.lifecycle.stop(pod, node, decision)

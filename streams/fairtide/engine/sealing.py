@@ -7,7 +7,6 @@ from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.fit import FitIndex
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.recorder import Recorder
-from fairtide.ledger.gangs import Gang
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import CLAIMING, LEAVING, Pod
 from fairtide.model.quantity import Amounts, add_amounts
@@ -24,21 +23,15 @@ def seal(draft: Draft, fits: FitIndex, recorder: Recorder, round_number: int) ->
         f"{prefix}{next(numbers)}" if plan.singly else plan_ids[plan]
         for plan in draft.placed.values()
     ]
-    unready_gangs: dict[Gang, bool] = {}
-    for pod in draft.placed:
-        if (gang := pod.gang) is not None:
-            if gang not in unready_gangs:
-                unready_gangs[gang] = any(m.state is CLAIMING for m in gang.active)
-            unready_gangs[gang] |= pod in after
+    unready = {pod.gang for pod in after if pod.gang}
+    for gang in {pod.gang for pod in draft.placed if pod.gang}:
+        if any(member.state is CLAIMING for member in gang.active):
+            unready.add(gang)
     for each in list(draft.evicted.values()):
         on_its_node = (pod for pod in each.plan.pods if pod.node is each.node)
         claimant = next(on_its_node, each.plan.pods[0])
         recorder.stop(each.pod, each.node, each.cause, plan_ids[each.plan], claimant)
-    for pod, plan_id in zip(draft.placed, plan_id_of_each, strict=True):
-        if pod in after:
-            recorder.place(pod, plan_id, after[pod], False)
-        else:
-            recorder.place(pod, plan_id, (), pod.gang is None or not unready_gangs[pod.gang])
+    recorder.place(zip(draft.placed, plan_id_of_each, strict=True), after, unready)
 
 
 def _overlaps(draft: Draft, fits: FitIndex) -> After:

@@ -2,8 +2,9 @@
 
 from fairtide.engine.fit import Fit
 from fairtide.engine.neighbours import minds_neighbours
+from fairtide.ledger.entries import Entry
 from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Entry, Line
+from fairtide.ledger.lines import Line
 from fairtide.ledger.pods import Pod
 from fairtide.model.quantity import Amounts, add_amounts
 

@@ -14,8 +14,8 @@ from fairtide.engine.grounds import Ground, Grounds
 from fairtide.engine.units import Unit
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
+from fairtide.ledger.entries import Entry
 from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Entry
 from fairtide.ledger.pods import STAYING, Pod
 from fairtide.ledger.queues import Queue
 from fairtide.model.policy import HOUR_MS, to_ms
@@ -199,9 +199,9 @@ class Victims:
     def _merge_lanes(self, leaf: Queue, rank: int, recent_only: bool) -> Iterator[Candidate]:
         earliest_ms = self._now_ms - self._long_run_ms if recent_only else -1
         lanes = [
-            self._members(lane.entries)
+            self._members(lane.in_order())
             if isinstance(key, Gang)
-            else self._by_work(lane.entries, earliest_ms)
+            else self._by_work(lane.in_order(), earliest_ms)
             for key, lane in leaf.lanes.get(rank, {}).items()
         ]
         return lanes[0] if len(lanes) == 1 else heapq.merge(*lanes, reverse=True)

@@ -1,15 +1,13 @@
 """Filing pods in lines and lanes, a batch at a time."""
 
-from bisect import bisect_left, insort
 from collections import defaultdict
 from typing import Any
 
-from fairtide.ledger.lines import Entry, Lane, Line, LineKey
+from fairtide.ledger.entries import Entry, drop, merge
+from fairtide.ledger.lanes import Lane
+from fairtide.ledger.lines import Line, LineKey
 from fairtide.ledger.pods import Pod
 from fairtide.ledger.queues import Queue
-
-# Up to so many changes, a binary search for each beats a pass over the whole list.
-_FEW = 256
 
 
 class Files:
@@ -18,7 +16,7 @@ class Files:
     def __init__(self) -> None:
         self.lines: dict[LineKey, Line] = {}
         self.leaves_by_rank: dict[int, set[Queue]] = {}  # that have lanes of that rank
-        self._joining: defaultdict[Line | Lane, list[Entry]] = defaultdict(list)
+        self._joining: defaultdict[Line, list[Entry]] = defaultdict(list)
         self._leaving: defaultdict[Line | Lane, list[Entry]] = defaultdict(list)
 
     def file_waiting(self, pod: Pod, key: Any) -> None:
@@ -45,34 +43,31 @@ class Files:
         lane = lanes.get(gang or profile)
         if lane is None:
             lane = lanes[gang or profile] = Lane(queue, profile.rank, gang or profile)
-        if gang is None:
-            # Among equals, a node's pods lie together, so that a search for victims ends soon.
-            since_ms = pod.since_ms if pod.started_ms is None else pod.started_ms
-            entry = (since_ms, pod.age_ms, node_id, pod.event.name, pod.id, pod)
-        else:
-            entry = (0, pod.age_ms, "", pod.event.name, pod.id, pod)
-        if lane.youngest and pod.seniority > lane.youngest:
-            lane.youngest = pod.seniority
-        pod.lane, pod.entry = lane, entry
-        self._joining[lane].append(entry)
+        pod.lane, lane.unsorted[pod] = lane, node_id
 
     def unfile(self, pod: Pod) -> None:
         """Take a pod out of the line or lane that it was in at the last `sort`, if any."""
-        if (file := pod.line or pod.lane) is not None and pod.entry is not None:
-            self._leaving[file].append(pod.entry)
+        if (file := pod.line or pod.lane) is not None:
+            gone = self._leaving[file]
+            if pod.entry is not None:
+                gone.append(pod.entry)
+            elif pod.lane is not None:
+                del pod.lane.unsorted[pod]
             pod.line = pod.lane = pod.entry = None
 
     def sort(self) -> None:
-        """Bring the entries up to date, and drop what has none."""
-        joining = self._joining
+        """Bring the entries up to date, and drop the lines and lanes that are empty."""
         for file, gone in self._leaving.items():
-            _drop(file.entries, gone)
-            if not (file.entries or file in joining):
+            if gone:
+                drop(file.entries, gone)
+            if not (
+                file.entries or (file.unsorted if type(file) is Lane else file in self._joining)
+            ):
                 self._close(file)
-        for file, new in joining.items():
-            _merge(file.entries, new)
+        for line, new in self._joining.items():
+            merge(line.entries, new)
         self._leaving.clear()
-        joining.clear()
+        self._joining.clear()
 
     def _close(self, file: Line | Lane) -> None:
         if isinstance(file, Line):
@@ -88,26 +83,3 @@ class Files:
             self.leaves_by_rank[rank].remove(queue)
             if not self.leaves_by_rank[rank]:
                 del self.leaves_by_rank[rank]
-
-
-def _drop(entries: list[Entry], gone: list[Entry]) -> None:
-    count = len(gone)
-    if count == len(entries) or max(gone) is entries[count - 1]:
-        del entries[:count]
-    elif count <= _FEW:
-        for entry in gone:
-            del entries[bisect_left(entries, entry)]
-    else:
-        entries[:] = [entry for entry in entries if entry[-1].entry is entry]
-
-
-def _merge(entries: list[Entry], new: list[Entry]) -> None:
-    new.sort()
-    if not entries or entries[-1] < new[0]:
-        entries += new
-    elif len(new) <= _FEW:
-        for entry in new:
-            insort(entries, entry)
-    else:
-        entries += new
-        entries.sort()

@@ -1,9 +1,10 @@
-"""Lines of waiting pods, and lanes of placed ones."""
+"""Lines: waiting pods that the rules can't tell apart, so that one verdict serves them all."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from fairtide.ledger.entries import Entry
 from fairtide.model.shape import digest_of
 
 if TYPE_CHECKING:
@@ -12,9 +13,6 @@ if TYPE_CHECKING:
     from fairtide.ledger.pods import Pod
     from fairtide.ledger.profiles import Blocked, Profile
     from fairtide.ledger.queues import Queue
-
-# What sorts a pod in its line or lane, then its id, and last the pod, which so never compares.
-Entry = tuple[Any, ...]
 
 
 class LineKey(NamedTuple):
@@ -33,13 +31,13 @@ class LineKey(NamedTuple):
 
 
 class Line:
-    """Waiting pods that the rules can't tell apart, so that one verdict serves them all."""
+    """Never empty between rounds."""
 
     __slots__ = ("_id", "blocked", "entries", "key")
 
     def __init__(self, key: LineKey) -> None:
         self.key = key
-        self.entries: list[Entry] = []  # by seniority, and never empty between rounds
+        self.entries: list[Entry] = []  # by seniority
         self.blocked = (
             key.queue.problem
             or key.profile.blocked
@@ -76,19 +74,3 @@ class Line:
         """The pod at its head."""
         pod: Pod = self.entries[0][-1]
         return pod
-
-
-class Lane:
-    """A gang's placed members by age, or a leaf's other placed pods of one profile by start."""
-
-    __slots__ = ("entries", "key", "queue", "rank", "youngest")
-
-    def __init__(self, queue: Queue, rank: int, key: Gang | Profile) -> None:
-        self.queue, self.rank, self.key = queue, rank, key
-        self.entries: list[Entry] = []
-        self.youngest: Entry = ()  # a seniority that none of its pods passes, once asked for
-
-    def may_have_younger(self, seniority: Entry) -> bool:
-        """False only if no pod of it is younger."""
-        self.youngest = self.youngest or max([entry[-1].seniority for entry in self.entries])
-        return self.youngest > seniority

@@ -199,8 +199,7 @@ class PodTable:
     def _settle(self, pods: Iterable[Pod]) -> None:
         files, note_leaf = self._files, self._changed_leaves.add
         for pod in pods:
-            if pod.entry is not None:
-                files.unfile(pod)
+            files.unfile(pod)
             if pod.memory is not None:
                 self._awaiting_progress.discard(pod)
             due_ms, node, queue = None, pod.node, pod.queue

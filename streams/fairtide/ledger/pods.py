@@ -10,8 +10,10 @@ from fairtide.model.rows import PodState
 from fairtide.model.state import Memory, PodRecord
 
 if TYPE_CHECKING:
+    from fairtide.ledger.entries import Entry
     from fairtide.ledger.gangs import Gang
-    from fairtide.ledger.lines import Entry, Lane, Line
+    from fairtide.ledger.lanes import Lane
+    from fairtide.ledger.lines import Line
     from fairtide.ledger.nodes import Node
     from fairtide.ledger.peers import Terms, Watch
     from fairtide.ledger.profiles import Profile

@@ -15,7 +15,8 @@ from fairtide.model.rows import PodState
 
 if TYPE_CHECKING:
     from fairtide.ledger.gangs import Gang
-    from fairtide.ledger.lines import Lane, Line
+    from fairtide.ledger.lanes import Lane
+    from fairtide.ledger.lines import Line
 
 # Pods can name a queue that also has children. They then compete as one more child, so named.
 OWN_PODS_SUFFIX = ".(own)"

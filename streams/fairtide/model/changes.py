@@ -23,7 +23,7 @@ class PodRef(msgspec.Struct, frozen=True, gc=False):
     pod: str
 
 
-class Decision(msgspec.Struct, frozen=True, gc=False):
+class Decision(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """A pod is to start, to stop, or not to start after all.
 
     A placement that isn't `ready` must not start before its `Ready` record. A preemption or
