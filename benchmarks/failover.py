@@ -1,4 +1,4 @@
-"""Measure failover, a round's latency and cold start, with `fairtide run` on real Kafka.
+"""Measure failover and cold start, with `fairtide run` on real Kafka.
 
 python benchmarks/failover.py                      # 5,000 nodes and 100,000 running pods
 python benchmarks/failover.py --only cold-start --nodes 500 --pods 10000
@@ -31,7 +31,7 @@ from fairtide.sdk import Pool  # noqa: E402
 from servers import Kafka  # noqa: E402
 from support.pools import Run, end, eventually, node, send, settle  # noqa: E402
 
-PARTS = ("failover", "latency", "cold-start")
+PARTS = ("failover", "cold-start")
 _SHAPES = [Shape(requests={"cpu": f"{500 + 10 * index}m"}) for index in range(50)]
 _QUEUES = 20
 _TAIL_ROUNDS = 3  # after the snapshot, so that both cold starts have the same work left
@@ -48,20 +48,14 @@ class Bench:
         self._running = deque()
 
     def fill(self, nodes):
-        # Ended pods are forgotten at once, as they would be if the history had taken days.
-        Pool(self._log).set_policy({"events": {"tombstone_minutes": 0.001}})
+        """Every pod runs, and a snapshot has just been written."""
         cpus = str(2 * self._pods // nodes + 2)
         send(self._log, *(node(f"n{index}", cpus) for index in range(nodes)))
         send(self._log, *self._jobs(self._pods))
         with closing(Scheduler(self._log)) as scheduler:
             while settle(scheduler) or scheduler.next_deadline_ms:
                 time.sleep(0.1)
-            step = self._churn_to_snapshot(scheduler)
-        print(
-            f"a round with a snapshot of {step.record.snapshot_records:,} records: "
-            f"{step.timings_us['encode'] / 1e6:.2f} s to encode, "
-            f"{step.timings_us['commit'] / 1e6:.2f} s to commit"
-        )
+            self._churn_to_snapshot(scheduler)
 
     def failover(self):
         with ExitStack() as stack:
@@ -84,7 +78,7 @@ class Bench:
             _stop(leader)
 
     def latency(self, seconds):
-        """Each job that is submitted ends the oldest, so the pool keeps its size."""
+        """Each job's wait for its decision, and the leader's CPU. A new job ends the oldest."""
         with ExitStack() as stack, ThreadPoolExecutor() as threads:
             leader = self._start(stack, "leading")
             listener = stack.enter_context(closing(KafkaLog(self._log.settings)))
@@ -95,15 +89,10 @@ class Bench:
             while len(sent_s) < seconds * _PODS_A_SECOND:
                 time.sleep(max(0, started_s + len(sent_s) / _PODS_A_SECOND - time.monotonic()))
                 self._send_due(sent_s, started_s, seconds)
-            waits_ms = [(at_s - sent_s[uid]) * 1000 for uid, at_s in heard.result().items()]
+            waits_s = [at_s - sent_s[uid] for uid, at_s in heard.result().items()]
             cpu_s = _cpu_s(leader) - cpu_s
             _stop(leader)
-        cuts = statistics.quantiles(waits_ms, n=100)
-        print(
-            f"submit to decision at {_PODS_A_SECOND:,} pods a second for {seconds} s: median "
-            f"{cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms, most {max(waits_ms):.0f} ms "
-            f"(the leader's CPU: {cpu_s:.1f} s)"
-        )
+        return waits_s, cpu_s
 
     def cold_start(self):
         inputs, medians = 0, []
@@ -203,7 +192,6 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5_000)
     parser.add_argument("--pods", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3, help="of each failover and cold start")
-    parser.add_argument("--seconds", type=int, default=60, help="of load, for the latency")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
@@ -215,13 +203,13 @@ def main() -> None:
     ):
         print(f"{options.nodes:,} nodes, {options.pods:,} pods")
         bench = Bench(log, Path(folder), options.pods, options.repeats)
+        # Ended pods are forgotten at once, as they would be if the history had taken days.
+        Pool(log).set_policy({"events": {"tombstone_minutes": 0.001}})
         bench.fill(options.nodes)
         if "failover" in options.only:
             bench.failover()
         if "cold-start" in options.only:
             bench.cold_start()
-        if "latency" in options.only:
-            bench.latency(options.seconds)
 
 
 if __name__ == "__main__":

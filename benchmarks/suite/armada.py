@@ -23,8 +23,8 @@ What is timed
   timestamps, which are whole milliseconds. That leaves out its start-up, taking in jobs and their
   ends, computing fair shares, updating its job database, making events and writing files. It also
   leaves out the node database, which the simulator keeps and Armada proper rebuilds every round.
-  Fairtide's decide time includes fair shares, applying the decisions, and the rows that report
-  them. After a preemption it also includes the second round, which lets the claimants start.
+  Fairtide's decide time leaves out taking in jobs and encoding too, but includes fair shares,
+  applying the decisions, and the rows that report them. After a preemption it also includes the second round, which lets the claimants start.
 - A trace takes what it logs as "Simulation took", with the scheduler's logs off. That leaves out
   start-up, reading the workload and closing the files. Fairtide's time includes all of those.
 - A run that meets the time limit gives only a lower bound: how long the timed part had lasted.

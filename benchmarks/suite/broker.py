@@ -5,21 +5,22 @@ its first read, with its producer ready, to its last commit. The target is judge
 whose transactions are as large as the scheduler's. The broker's CPU and memory aren't counted.
 """
 
-import io
-import re
+import statistics
 import tempfile
 import threading
 import time
 import uuid
-from contextlib import closing, redirect_stdout, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 from benchmarks.failover import Bench, Kafka, send, settle
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from fairtide.log.codec import Codec
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
 
@@ -87,22 +88,24 @@ def measure_bare(brokers: str, pool: str, jobs: int, batch_records: int) -> Run:
 
 
 def measure_latency(brokers: str, nodes: int, seconds: int) -> Run:
-    """The latency of `benchmarks/failover.py`. CPU and memory are those of `fairtide run`."""
-    said, done, sizes = io.StringIO(), threading.Event(), []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(_new_log(brokers)) as log,
-        redirect_stdout(said),
-    ):
+    """From when a job was due to be sent until a subscriber has its decision.
+
+    It is under the default policy, and long enough to meet snapshots. CPU and memory are those of `fairtide run`.
+    """
+    done, sizes = threading.Event(), []
+    with tempfile.TemporaryDirectory() as folder, closing(_new_log(brokers)) as log:
         bench = Bench(log, Path(folder), nodes * ORDINARY_PODS_A_NODE, repeats=1)
         bench.fill(nodes)
         threading.Thread(target=_watch_children, args=(done, sizes), daemon=True).start()
-        bench.latency(seconds)
+        start = log.span(Topic.ROUNDS).end
+        waits_s, cpu_s = bench.latency(seconds)
         done.set()
-    pattern = r"median (\d+) ms, p99 (\d+) ms, most (\d+) ms \(the leader's CPU: ([\d.]+) s"
-    median_ms, p99_ms, most_ms, cpu_s = map(float, re.search(pattern, said.getvalue()).groups())
-    figures = {"median_s": median_ms / 1000, "p99_s": p99_ms / 1000, "most_s": most_ms / 1000}
-    return Run(figures=figures, cpu_s=cpu_s, peak_mib=max(sizes) / 2**20)
+        codec = Codec(log)
+        rounds = [open_envelope(codec, each.value)[1] for each in log.read(Topic.ROUNDS, start)]
+    work = {"rounds": len(rounds), "snapshots": sum(bool(each.snapshot) for each in rounds)}
+    cuts_s = statistics.quantiles(waits_s, n=100)
+    figures = {"median_s": cuts_s[49], "p99_s": cuts_s[98], "most_s": max(waits_s)}
+    return Run(figures=figures, work=work, cpu_s=cpu_s, peak_mib=max(sizes) / 2**20)
 
 
 def _new_log(brokers: str) -> KafkaLog:

@@ -9,6 +9,7 @@ import csv
 import json
 import math
 import sys
+import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,11 +62,14 @@ def load(name: str, folder: Path, scale: float) -> Trace:
     return Trace(nodes_file, nodes, batches, period_s or PERIOD_S, len(jobs) - len(batches))
 
 
-def measure(trace: Trace, folder: Path) -> Run:
+def measure(trace: Trace, folder: Path, *, logged: bool) -> Run:
+    """It writes every run to a file, as Armada does and, if `logged`, a whole log too."""
     jobs_file = folder / "jobs.csv"
     _write_jobs(trace, jobs_file)
     options = ["--nodes", trace.nodes_file, "--jobs", jobs_file, "--output", "json"]
-    ended = launch([sys.executable, "-m", "fairtide", "simulate", *options])
+    with tempfile.TemporaryDirectory(dir=folder) as output:
+        options += ["--runs", Path(output, "runs.csv"), *["--log", Path(output, "log")] * logged]
+        ended = launch([sys.executable, "-m", "fairtide", "simulate", *options])
     if ended.status:
         raise ended.failure("fairtide simulate")
     summary = json.loads("".join(ended.lines))

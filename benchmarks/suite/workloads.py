@@ -76,9 +76,12 @@ def against_peer(ours: Line, theirs: Line | None, times: int, same: tuple[str, .
 
 def _trace(suite: Suite, name: str) -> Result:
     trace = traces.load(name, suite.traces, suite.scale)
-    runs = [traces.measure(trace, suite.folder) for _ in range(suite.runs)]
+    runs, logged = (
+        [traces.measure(trace, suite.folder, logged=logged) for _ in range(suite.runs)]
+        for logged in (False, True)
+    )
     pods = sum(batch.count for batch in trace.batches)
-    if any(run.work["finished"] != pods for run in runs):
+    if any(run.work["finished"] != pods for run in runs + logged):
         raise BenchError(f"{runs[0].work['finished']:,} of {pods:,} pods finished")
     ours = line("Fairtide, whole command", "whole_s", runs)
     peer_runs = suite.repeat_peer(lambda peer: peer.trace(trace))
@@ -88,7 +91,10 @@ def _trace(suite: Suite, name: str) -> Result:
         f"on {len(trace.nodes):,} nodes, period {trace.period_s} s"
     )
     verdict = against_peer(ours, theirs, 10, same=("finished",))
-    return Result(name, title, [ours, *filter(None, [theirs])], verdict)
+    with_log = line("Fairtide, with --log", "whole_s", logged)
+    if theirs and theirs.value:
+        verdict.found += f"; with --log {digits(theirs.value.median / with_log.value.median)} times"
+    return Result(name, title, [ours, with_log, *filter(None, [theirs])], verdict)
 
 
 def _round(title: str, full_nodes: int, times: int, suite: Suite, name: str) -> Result:
@@ -126,7 +132,7 @@ def _throughput(suite: Suite, name: str) -> Result:
 def _latency(suite: Suite, name: str) -> Result:
     from . import broker
 
-    nodes, seconds = suite.sized(5_000, 100), suite.sized(60, 2)
+    nodes, seconds = suite.sized(5_000, 100), suite.sized(180, 2)
     runs = suite.repeat(broker.measure_latency, suite.brokers, nodes, seconds)
     lines = [line(f"Fairtide, {what}", f"{what}_s", runs) for what in ("p99", "median", "most")]
     p99_s = lines[0].value.median

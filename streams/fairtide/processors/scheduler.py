@@ -146,7 +146,8 @@ class Scheduler:
             return True
         if self._is_new:  # the pool has waited long enough for this round
             return False
-        if self._snapshot.work_since < max(self._min_snapshot_work, self._snapshot.records):
+        # Sooner would make recovery quicker, but snapshots a larger part of all work and storage.
+        if self._snapshot.work_since < max(self._min_snapshot_work, 2 * self._snapshot.records):
             return False
         self._draft = self._draft or SnapshotDraft(self.ledger)
         return self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
