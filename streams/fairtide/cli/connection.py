@@ -35,22 +35,6 @@ ToRoundOption = Annotated[
 ]
 
 
-def open_kafka(
-    brokers: str | None,
-    pool: str | None,
-    prefix: str,
-    kafka_config: Path | None,
-    *,
-    create: bool = False,
-) -> Log:
-    """With `create`, make the topics that the pool lacks, and check the others."""
-    if not brokers or not pool:
-        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
-    from fairtide.log.kafka import KafkaLog
-
-    return KafkaLog(KafkaSettings.load(brokers, pool, prefix, kafka_config), create=create)
-
-
 @dataclass(frozen=True, kw_only=True)
 class KafkaOptions:
     """A pool on Kafka."""
@@ -61,7 +45,13 @@ class KafkaOptions:
     kafka_config: KafkaConfigOption = None
 
     def open(self, *, create: bool = False) -> Log:
-        return open_kafka(self.brokers, self.pool, self.prefix, self.kafka_config, create=create)
+        """With `create`, make the topics that the pool lacks, and check the others."""
+        if not self.brokers or not self.pool:
+            raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+        from fairtide.log.kafka import KafkaLog
+
+        settings = KafkaSettings.load(self.brokers, self.pool, self.prefix, self.kafka_config)
+        return KafkaLog(settings, create=create)
 
 
 @dataclass(frozen=True, kw_only=True)
