@@ -21,6 +21,16 @@ groups:
           summary: Prometheus sees no Fairtide scheduler.
           action: Check that the schedulers run with --http, and are scrape targets.
 
+      - alert: FairtideNoBridge
+        expr: >-
+          group by (pool, cluster) (last_over_time(fairtide_bridge_working[1d]))
+          unless group by (pool, cluster) (fairtide_bridge_working == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No bridge works for cluster {{ $labels.cluster }} of pool {{ $labels.pool }}.
+          action: Read the bridges' logs, and check that they can reach Kafka and the API server.
+
       - alert: FairtideInputLag
         expr: max by (pool, topic) (fairtide_input_lag_offsets) > 10000
         for: 5m

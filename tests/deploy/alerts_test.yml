@@ -36,6 +36,32 @@ tests:
               summary: Prometheus sees no Fairtide scheduler.
               action: Check that the schedulers run with --http, and are scrape targets.
 
+  - name: no bridge, whether out of step or gone, but not in a takeover or beside a standby
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_bridge_working{pool="p", cluster="stuck"}', values: 1 1 0+0x120}
+      - {series: 'fairtide_bridge_working{pool="p", cluster="gone"}', values: 1 1 stale}
+      - {series: 'fairtide_bridge_working{pool="q", cluster="gone"}', values: 1+0x120}
+      - {series: 'fairtide_bridge_working{pool="p", cluster="c", instance="a"}', values: 1 1 stale}
+      - series: 'fairtide_bridge_working{pool="p", cluster="c", instance="b"}'
+        values: 0 0 0 0 1+0x120
+      - {series: 'fairtide_bridge_working{pool="p", cluster="c", instance="c"}', values: 0+0x120}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: FairtideNoBridge}
+      - eval_time: 7m
+        alertname: FairtideNoBridge
+        exp_alerts: &unbridged
+          - exp_labels: {pool: p, cluster: stuck, severity: critical}
+            exp_annotations:
+              summary: No bridge works for cluster stuck of pool p.
+              action: &reach-both
+                Read the bridges' logs, and check that they can reach Kafka and the API server.
+          - exp_labels: {pool: p, cluster: gone, severity: critical}
+            exp_annotations:
+              summary: No bridge works for cluster gone of pool p.
+              action: *reach-both
+      - {eval_time: 100m, alertname: FairtideNoBridge, exp_alerts: *unbridged}
+
   - name: lag that lasts through a takeover, but not a burst
     interval: 1m
     input_series:

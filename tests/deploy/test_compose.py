@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from fairtide.kube.metrics import BridgeMetrics
 from servers import Redis, free_ports
 from support.deployment import ROOT, Container, compose_services, get, image, program, samples, tool
 from support.pools import eventually, fairtide
@@ -148,10 +149,12 @@ def test_every_query_of_the_dashboard_returns_data(running):
 
 def test_the_alerts_name_only_series_that_exist(running):
     (group,) = eventually(lambda: ask(running, "rules"))["groups"]
-    assert len(group["rules"]) == 6
-    for rule in group["rules"]:
-        for name in re.findall(r"fairtide_\w+", rule["query"]):
-            eventually(lambda name=name: numbers(running, name))
+    assert len(group["rules"]) == 7
+    named = {name for rule in group["rules"] for name in re.findall(r"fairtide_\w+", rule["query"])}
+    # The compose file has no cluster, and so no bridge to scrape.
+    of_bridges = {each.name for each in BridgeMetrics("demo", "main").registry.collect()}
+    for name in named - of_bridges:
+        eventually(lambda name=name: numbers(running, name))
 
 
 def test_promtool_passes_the_metrics_of_the_leader_and_the_standby(running):
