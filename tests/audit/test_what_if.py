@@ -146,6 +146,15 @@ def test_a_policy_that_starves_a_queue_does_not_look_good(story):
     assert (figures.never_started, figures.wait.mean_seconds, figures.share) == (1, 600, 0)
 
 
+def test_a_policy_that_omits_a_queue_is_named_as_why_its_jobs_never_start(busy, tmp_path):
+    policy = tmp_path / "only-a.yaml"
+    policy.write_text("queues: {a: {}}")
+    arguments = ("what-if", "--log", busy[0] / "log", "--policy", policy)
+    assert answer_of(*arguments)["unstarted"] == {"unknown-queue": {"b": 60}}
+    said = " ".join(fairtide(*arguments).stdout.split())
+    assert "60 jobs of b: the policy has no leaf queue of that name (unknown-queue)." in said
+
+
 @pytest.mark.parametrize("cluster", ["", "default"])
 def test_pods_that_run_where_a_range_starts_keep_their_nodes_and_can_be_preempted(story, cluster):
     at = {"cluster": cluster}

@@ -28,6 +28,7 @@ from fairtide.formats.policy_file import read_policy
 from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS
+from fairtide.model.reasons import Wait
 from fairtide.simulation.history import Stop
 
 _QUEUES_NAMED = 5
@@ -126,6 +127,10 @@ def _print_conclusions(comparison: Comparison) -> None:
         names = [f"{name} by {human_duration(gap)}" for gap, name in ranked if gap >= 1]
         if names:
             say(f"{title}, on average: {some_of(names, _QUEUES_NAMED)}.")
+    for reason, queues in comparison.unstarted.items():
+        jobs = counted(queues.total(), "job")
+        whose = some_of([name for name, _ in queues.most_common()], _QUEUES_NAMED)
+        say(f"Unstarted in the simulation, {jobs} of {whose}: {Wait(reason).sentence} ({reason}).")
     if comparison.estimated_pods:
         pods = counted(comparison.estimated_pods, "pod")
         say(f"The log doesn't show how long {pods} would run, so that is estimated.")

@@ -37,6 +37,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     estimated_pods: int
     stop: Stop
     jobs_moved: int  # that start at another time
+    unstarted: dict[str, Counter[str]]  # jobs that the simulation left so, by reason and queue
     total: Pair
     queues: dict[str, Pair]
 
@@ -105,9 +106,18 @@ def compare(recording: Recording, baseline: History, what_if: History) -> Compar
         estimated_pods=recording.estimated_pods,
         stop=what_if.stop,
         jobs_moved=sum(before.starts.get(name) != after.starts.get(name) for name in names),
+        unstarted=_unstarted(what_if),
         total=pair(queues),
         queues={queue: pair([queue]) for queue in queues},
     )
+
+
+def _unstarted(history: History) -> dict[str, Counter[str]]:
+    counts: dict[str, Counter[str]] = {}
+    for job in history.unfinished:
+        if not job.started:
+            counts.setdefault(job.reason, Counter())[job.queue] += 1
+    return counts
 
 
 def _end_of_waiting(history: History, end_ms: int) -> int:
