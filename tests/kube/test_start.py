@@ -190,5 +190,5 @@ def test_without_the_client_library_it_says_what_to_install(tmp_path):
     started = subprocess.run(command, capture_output=True, text=True, check=False)
     assert started.returncode == 1
     assert started.stderr == (
-        "fairtide: the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'\n"
+        "fairtide: the bridge needs the Kubernetes client; in a clone: pip install -e '.[kube]'\n"
     )

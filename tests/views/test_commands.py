@@ -144,7 +144,7 @@ def test_views_without_faust_says_what_to_install(run, redis, monkeypatch):
     where = f"127.0.0.1:{redis.port}"
     status, _, error = run("views", "--brokers", where, "--pool", "gpu", "--redis", redis.url)
     assert status == 1
-    assert "pip install '.[views]'" in error
+    assert "pip install -e '.[views]'" in error
 
 
 def test_asking_imports_no_kafka_client_and_no_faust():

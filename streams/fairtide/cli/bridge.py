@@ -106,7 +106,7 @@ def bridge(
     address = parse_address("--http", http) if http else None
     if not find_spec("kubernetes_asyncio"):
         raise FairtideError(
-            "the bridge needs the Kubernetes client; in a clone: pip install '.[kube]'"
+            "the bridge needs the Kubernetes client; in a clone: pip install -e '.[kube]'"
         )
     _prepare_process()
     from fairtide.kube.bridge import Bridge

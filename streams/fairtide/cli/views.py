@@ -31,7 +31,7 @@ def views(
     address = parse_address("--http", http) if http else None
     settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
-        raise FairtideError("views needs Faust; in a clone: pip install '.[views]'")
+        raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store
 
