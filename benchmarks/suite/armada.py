@@ -1,6 +1,6 @@
 """The peer: Armada's `cmd/simulator`, as of commit 207cc9e04ef07aaeacfb446d1517446bb702a8e6.
 
-Where there is a choice, it goes Armada's way. `traces` says how a trace is prepared for both.
+Where there is a choice of settings, it goes Armada's way. `traces` says how a trace is prepared.
 
 What it is given
 - The same nodes, jobs, gangs, GPU models, weights and cycle period, and no job that can never be
@@ -24,9 +24,12 @@ What is timed
   ends, computing fair shares, updating its job database, making events and writing files. It also
   leaves out the node database, which the simulator keeps and Armada proper rebuilds every round.
   Fairtide's decide time leaves out taking in jobs and encoding too, but includes fair shares,
-  applying the decisions, and the rows that report them. After a preemption it also includes the second round, which lets the claimants start.
+  applying the decisions, and the rows that report them. After a preemption it also includes the
+  second round, which lets the claimants start.
 - A trace takes what it logs as "Simulation took", with the scheduler's logs off. That leaves out
   start-up, reading the workload and closing the files. Fairtide's time includes all of those.
+  Armada writes each run, and each queue's figures in each round. Without `--log` Fairtide writes
+  only the runs, which is less; with it, every event, decision and row, which is more.
 - A run that meets the time limit gives only a lower bound: how long the timed part had lasted.
 
 What it did

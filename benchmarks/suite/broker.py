@@ -90,7 +90,8 @@ def measure_bare(brokers: str, pool: str, jobs: int, batch_records: int) -> Run:
 def measure_latency(brokers: str, nodes: int, seconds: int) -> Run:
     """From when a job was due to be sent until a subscriber has its decision.
 
-    It is under the default policy, and long enough to meet snapshots. CPU and memory are those of `fairtide run`.
+    The policy is the default one. The work says how many snapshots it met, since each is a short
+    stall. CPU and memory are those of `fairtide run`.
     """
     done, sizes = threading.Event(), []
     with tempfile.TemporaryDirectory() as folder, closing(_new_log(brokers)) as log:

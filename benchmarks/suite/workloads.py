@@ -81,8 +81,9 @@ def _trace(suite: Suite, name: str) -> Result:
         for logged in (False, True)
     )
     pods = sum(batch.count for batch in trace.batches)
-    if any(run.work["finished"] != pods for run in runs + logged):
-        raise BenchError(f"{runs[0].work['finished']:,} of {pods:,} pods finished")
+    for run in runs + logged:
+        if run.work != runs[0].work | {"finished": pods}:
+            raise BenchError(f"of {pods:,} pods, one run did {runs[0].work} and one {run.work}")
     ours = line("Fairtide, whole command", "whole_s", runs)
     peer_runs = suite.repeat_peer(lambda peer: peer.trace(trace))
     theirs = line("Armada, simulation only", "whole_s", peer_runs) if peer_runs else None

@@ -10,11 +10,13 @@ from fairtide.model.events import NodeEvent, Phase, PodEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.quantity import BATCH_CPU
 from fairtide.model.shape import Shape
+from fairtide.processors.scheduler import Scheduler
 from fairtide.simulation.history import Stop
-from fairtide.simulation.simulator import simulate
+from fairtide.simulation.simulator import Simulation, simulate
 from fairtide.simulation.steps import Steps
 from fairtide.simulation.summary import summarise
 from fairtide.simulation.workload import Job, Pod, Workload, trace_job, trace_workload
+from support.memory_log import MemoryLog
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
 RECLAIM = {"reclaim": {"enabled": True}}
@@ -193,3 +195,26 @@ def test_a_log_changes_no_result(tmp_path, entitlements):
         assert render_report(unlogged, summarise(logged)) == render_report(
             logged, summarise(logged)
         )
+
+
+def both_ways(jobs, log):
+    workload = trace_workload([node()], jobs, parse_policy(None))
+    logged = Simulation(workload, log)
+    while logged.advance():
+        pass
+    return summarise(logged.finish()), summarise(simulate(workload))
+
+
+def test_a_queue_that_empties_in_the_round_after_a_snapshot_loses_its_share():
+    jobs = [job("a1", 0, 10, 2), job("b1", 0, 1000, 2, queue="b")]
+    logged, unlogged = both_ways(jobs, MemoryLog())
+    assert logged == unlogged
+    assert logged.queues["a"].fair_share == pytest.approx(0.5 * 10 / 1000)
+
+
+def test_a_job_that_arrives_in_a_backlog_of_events_keeps_its_reason(monkeypatch):
+    monkeypatch.setitem(Scheduler.__init__.__kwdefaults__, "max_batch_records", 10)
+    jobs = [job(f"early{n}", n, 100, 1) for n in range(3)] + [job("big", 9, 10, 999)]
+    logged, unlogged = both_ways(jobs + [job(f"j{n}", 9, 10, 1) for n in range(12)], MemoryLog())
+    assert logged.rounds > unlogged.rounds
+    assert replace(logged, rounds=0) == replace(unlogged, rounds=0)

@@ -12,7 +12,7 @@ from fairtide.log.snapshots import framed
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
-from fairtide.model.rows import LineRow
+from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
 from fairtide.processors.draft import SnapshotDraft
 from support.random_cluster import START_MS
 from support.random_cluster_judge import needless_victims, overlooked_room
@@ -63,6 +63,16 @@ def _fold_accepted(ledger, events):
             yield event
 
 
+def _take_rows(table, rows):
+    for row in rows:
+        if isinstance(row, LineRow | NodeTypeRow | QueueRow | ShareRow):
+            key = (type(row).__name__, getattr(row, "id", None) or row.name)
+            table[key] = replace(row, round=0)
+            if row.deleted:
+                del table[key]
+    return table
+
+
 def _require_equal(name, what, ours, theirs):
     if ours != theirs:
         if isinstance(ours, list):
@@ -80,7 +90,7 @@ class Run:
         self.snapshot = list(self.ledger.dump())
         self.draft = SnapshotDraft(self.ledger)
         self.deadline_ms = None
-        self.holds, self.lines = {}, {}
+        self.holds, self.rows = {}, {}
         self.history = []  # per round: its time, events and result
         self.exercised = Counter()
 
@@ -161,10 +171,7 @@ class Run:
             else:
                 seen[type(change).__name__.lower()] += 1
         for row in result.rows:
-            if isinstance(row, LineRow) and row.deleted:
-                self.lines.pop(row.id, None)
-            elif isinstance(row, LineRow):
-                self.lines[row.id] = replace(row, round=0)
+            if isinstance(row, LineRow) and not row.deleted:
                 seen[f"waits {row.reason}"] += 1
 
     def _judge(self, number, now_ms, events, result):
@@ -203,14 +210,11 @@ class Run:
         for part in ("changes", "report", "next_deadline_ms"):
             what = f"a rebuilt engine gives other {part}"
             _require_equal("rebuilds", what, getattr(result, part), getattr(again, part))
-        lines = [
-            replace(r, round=0) for r in again.rows if isinstance(r, LineRow) and not r.deleted
-        ]
         _require_equal(
             "rebuilds",
-            "a rebuilt engine gives other reasons",
-            [line for _, line in sorted(self.lines.items())],
-            sorted(lines, key=lambda line: line.id),
+            "the rows so far add up to other than a rebuilt engine's",
+            sorted(_take_rows(self.rows, result.rows).items()),
+            sorted(_take_rows({}, again.rows).items()),
         )
         if result.changes and number % 3 == 0:
             decided = (again.changes, again.rows, again.report)

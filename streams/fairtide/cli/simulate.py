@@ -1,4 +1,4 @@
-"""`fairtide simulate`: a trace through the real scheduler, in simulated time."""
+"""`fairtide simulate`: a trace through the scheduler, in simulated time."""
 
 import os
 from collections.abc import Mapping

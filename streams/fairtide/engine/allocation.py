@@ -142,9 +142,10 @@ class Allocation:
             self._refuse(unit, outcome)
             order.move_on(unit, booked=False)
             return ()
-        self._keep(unit, outcome)
+        charged, before = self._draft.charged, len(self._draft.charged)
+        self._keep(unit, outcome)  # which may put earlier victims back
         order.move_on(unit, booked=True)
-        for leaf in {each.pod.queue for each in outcome.evictions} if outcome.evictions else ():
+        for leaf in {*charged[before:], *(each.pod.queue for each in outcome.evictions)}:
             assert leaf is not None
             order.refresh(leaf)
         if unit.whole and unit.gang is not None and not outcome.promise:

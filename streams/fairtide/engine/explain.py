@@ -6,8 +6,8 @@ import msgspec
 
 from fairtide.engine.eligibility import static_exclusion
 from fairtide.engine.fit import FitIndex, gang_domain
-from fairtide.engine.intake import anchored_domain
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
+from fairtide.engine.packing import anchored_domain
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod

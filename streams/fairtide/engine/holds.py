@@ -38,6 +38,7 @@ def _younger_pods(unit: Unit) -> Iterator[Pod]:
 
 
 def _overtook(pod: Pod, seniority: Entry) -> bool:
+    """Whether `_younger_pods` would name the pod."""
     return pod.seniority > seniority and bool(pod.gang or pod.work_since_ms >= seniority[0])
 
 

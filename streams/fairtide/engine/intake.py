@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from fairtide.engine.entitlement import Demand
-from fairtide.engine.fit import Fit, FitIndex, gang_domain
+from fairtide.engine.fit import Fit, FitIndex
 from fairtide.engine.neighbours import minds_neighbours
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
@@ -161,10 +161,3 @@ class Intake:
 def _unplaced(line: Line, most: int) -> Iterator[Pod]:
     """The line's oldest pods that this round hasn't booked."""
     return islice((entry[-1] for entry in line.entries if entry[-1].node is None), most)
-
-
-def anchored_domain(gang: Gang) -> tuple[str, str] | None:
-    """The cluster and label value in which the gang's running members are."""
-    # Members that were all placed in this round are in one domain, so any of them will do.
-    anchor = gang.senior if gang.senior and gang.senior.lane else next(iter(gang.active))
-    return gang_domain(anchor.node, gang.uniform_label) if anchor.node else None

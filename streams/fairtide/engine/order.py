@@ -25,7 +25,7 @@ class _Branch:
 
 
 class Order:
-    """Hands out units. After one is tried, `move_on`; then `refresh` the leaves of its victims."""
+    """Hands out units. After one is tried, `move_on`; then `refresh` other leaves that changed."""
 
     def __init__(
         self, root: Queue, units: list[Unit], costs: Costs, entitlements: Entitlements

@@ -8,9 +8,9 @@ from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.eligibility import copies_in
 from fairtide.engine.finder import Finder
 from fairtide.engine.fit import Fit, FitIndex, gang_domain
-from fairtide.engine.intake import anchored_domain
 from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.units import LineUnit, Unit
+from fairtide.ledger.gangs import Gang
 from fairtide.ledger.lines import Line
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import Pod
@@ -166,3 +166,10 @@ def _shared_affinity_key(pods: list[Pod]) -> str:
     near = terms.near
     alike = all(p.terms and p.terms[:2] == terms[:2] and near in p.watches for p in pods)
     return terms.near_keys[0] if alike and not any(p.node for p in near.pods) else ""
+
+
+def anchored_domain(gang: Gang) -> tuple[str, str] | None:
+    """The cluster and label value in which the gang's running members are."""
+    # Members that were all placed in this round are in one domain, so any of them will do.
+    anchor = gang.senior if gang.senior and gang.senior.lane else next(iter(gang.active))
+    return gang_domain(anchor.node, gang.uniform_label) if anchor.node else None

@@ -13,7 +13,7 @@ _SHARE_DIGITS = 6
 
 @lru_cache(maxsize=4_096)
 def _rounded(share: float) -> float:
-    return round(share, _SHARE_DIGITS)
+    return round(share, _SHARE_DIGITS) + 0.0  # never -0.0, which the cache would take for 0.0
 
 
 def _fair_shares(tree: QueueTree) -> dict[Queue, float]:

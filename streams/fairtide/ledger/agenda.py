@@ -3,6 +3,8 @@
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
+_SLACK = 64
+
 _T = TypeVar("_T")
 
 
@@ -32,6 +34,8 @@ class Agenda(Generic[_T]):
             if to_ms not in due:
                 due[to_ms] = {}
                 heappush(self._times_ms, to_ms)
+                if len(self._times_ms) > 2 * len(due) + _SLACK:
+                    self._times_ms = sorted(due)
             due[to_ms][item] = None
 
     def take(self, now_ms: int) -> list[_T]:

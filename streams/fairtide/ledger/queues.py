@@ -56,7 +56,7 @@ class Queue:
         self.lines: set[Line] = set()
         self.lanes: dict[int, dict[Gang | Profile, Lane]] = {}  # by rank
         self._by_class: dict[tuple[int, str], Amounts] = {}
-        self._unclassed: defaultdict[Profile, int] = defaultdict(int)  # pods that it lacks as yet
+        self._unclassed: defaultdict[Profile, int] = defaultdict(int)  # pods yet to be added to it
 
     def charge(self, profile: Profile, sign: int) -> None:
         """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""

@@ -12,6 +12,7 @@ Writer = Callable[[Any], bytes]
 
 _MOST_REMEMBERED = 8_192
 _SMALL_MAP_ITEMS = 6
+_SMALL_BYTES = 200
 # Each primitive type as an expression, so that such a field costs no call.
 _EXPRESSIONS = {
     "boolean": r"(b'\1' if {0} else b'\0')",
@@ -31,7 +32,9 @@ class _Memo(dict[Any, bytes]):
     def __missing__(self, key: Any) -> bytes:
         if len(self) >= _MOST_REMEMBERED:
             self.clear()
-        data = self[key] = self._write(key)
+        data = self._write(key)
+        if len(data) <= _SMALL_BYTES:
+            self[key] = data
         return data
 
 

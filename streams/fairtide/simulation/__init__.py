@@ -1,1 +1,1 @@
-"""Runs a workload through the real scheduler in simulated time."""
+"""Runs a workload through the scheduler in simulated time."""

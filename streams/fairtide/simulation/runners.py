@@ -24,6 +24,7 @@ class Round(NamedTuple):
     changes: list[Change]
     rows: list[Row]
     report: Report
+    refresh: bool  # the shares and lines that it has no row for are gone
 
 
 def _rejection(topic: str, cause: object) -> FairtideError:
@@ -54,7 +55,7 @@ class LoggedRunner:
             return None
         if step.rejects:
             raise _rejection(step.rejects[0].topic, step.rejects[0].cause)
-        return Round(step.changes, step.rows, step.record.report)
+        return Round(step.changes, step.rows, step.record.report, step.record.refresh)
 
 
 class UnloggedRunner:
@@ -79,4 +80,4 @@ class UnloggedRunner:
                 raise _rejection(topic_of(event), error) from None
         result = self._engine.decide()
         self.next_deadline_ms = result.next_deadline_ms
-        return Round(result.changes, result.rows, result.report)
+        return Round(result.changes, result.rows, result.report, refresh=False)

@@ -62,6 +62,7 @@ class Simulation:
         )
         self._idle_instants = 0
         self._lines: dict[str, LineRow] = {}
+        self._unseen_shares: dict[str, ShareRow] = {}  # until a round has read all of an instant
 
     @property
     def now_ms(self) -> int:
@@ -147,20 +148,24 @@ class Simulation:
         return self._runner.step(events)
 
     def _record(self, step: Round) -> None:
-        self._history.rounds += 1
-        if step.report.ended == _CATCHING_UP:
-            return
-        shares = []
+        history, shares = self._history, self._unseen_shares
+        history.rounds += 1
+        if step.refresh:
+            self._lines.clear()
+            for name in {*history.fair_share, *shares}:
+                shares[name] = ShareRow(round=0, deleted=True, name=name)
         for row in step.rows:
             if type(row) is ShareRow:
-                shares.append(row)
+                shares[row.name] = row
             elif type(row) is LineRow:
                 self._lines[row.id] = row
                 if row.deleted:
                     del self._lines[row.id]
-        self._history.capacity.set(self.now_ms, step.report.capacity)
-        self._history.see_shares(self.now_ms, shares, self._submitter.arrivals)
-        self._submitter.arrivals.clear()
+        if step.report.ended != _CATCHING_UP:
+            history.capacity.set(self.now_ms, step.report.capacity)
+            history.see_shares(self.now_ms, shares.values(), self._submitter.arrivals)
+            self._submitter.arrivals.clear()
+            shares.clear()
 
     def _unfinished(self) -> list[Unfinished]:
         waiting = {m.team: m.id for m in self._submitter.live.values() if m.start_ms is None}
