@@ -36,11 +36,15 @@ class Suite:
     def repeat(self, function: Callable[..., Run], *arguments: object) -> list[Run]:
         return [fresh(function, *arguments) for _ in range(self.runs)]
 
-    def repeat_peer(self, measure: Callable[[Armada], Run]) -> list[Run]:
-        runs: list[Run] = []
-        while self.peer and len(runs) < self.peer_runs and not (runs and runs[-1].cut_off):
-            runs.append(measure(self.peer))
-        return runs
+    def in_turns(self, peer: Callable[[Armada], Run], *ours: Callable[[], Run]) -> list[list[Run]]:
+        """The peer's runs, then each of ours. They take turns, so a slow spell slows them all."""
+        theirs, runs = [], [[] for _ in ours]
+        for turn in range(max(self.runs, self.peer_runs)):
+            for each, measure in zip(runs, ours, strict=True) if turn < self.runs else ():
+                each.append(measure())
+            if self.peer and turn < self.peer_runs and not (theirs and theirs[-1].cut_off):
+                theirs.append(peer(self.peer))
+        return [theirs, *runs]
 
     @cached_property
     def brokers(self) -> str:
@@ -76,16 +80,13 @@ def against_peer(ours: Line, theirs: Line | None, times: int, same: tuple[str, .
 
 def _trace(suite: Suite, name: str) -> Result:
     trace = traces.load(name, suite.traces, suite.scale)
-    runs, logged = (
-        [traces.measure(trace, suite.folder, logged=logged) for _ in range(suite.runs)]
-        for logged in (False, True)
-    )
+    ways = (partial(traces.measure, trace, suite.folder, logged=each) for each in (False, True))
+    peer_runs, runs, logged = suite.in_turns(lambda peer: peer.trace(trace), *ways)
     pods = sum(batch.count for batch in trace.batches)
     for run in runs + logged:
         if run.work != runs[0].work | {"finished": pods}:
             raise BenchError(f"of {pods:,} pods, one run did {runs[0].work} and one {run.work}")
     ours = line("Fairtide, whole command", "whole_s", runs)
-    peer_runs = suite.repeat_peer(lambda peer: peer.trace(trace))
     theirs = line("Armada, simulation only", "whole_s", peer_runs) if peer_runs else None
     title = (
         f"{name.title()} trace: {len(trace.batches):,} jobs ({trace.left_out} left out) "
@@ -100,10 +101,12 @@ def _trace(suite: Suite, name: str) -> Result:
 
 def _round(title: str, full_nodes: int, times: int, suite: Suite, name: str) -> Result:
     nodes = suite.sized(full_nodes, 20)
-    runs = suite.repeat(rounds.measure, name, nodes)
+    peer_runs, runs = suite.in_turns(
+        lambda peer: peer.rounds(rounds.SCRIPTS[name](nodes)),
+        partial(fresh, rounds.measure, name, nodes),
+    )
     ours = line("Fairtide, decide", "decide_s", runs)
     whole = line("Fairtide, whole step", "step_s", runs)
-    peer_runs = suite.repeat_peer(lambda peer: peer.rounds(rounds.SCRIPTS[name](nodes)))
     theirs = line("Armada, round", "decide_s", peer_runs) if peer_runs else None
     verdict = against_peer(ours, theirs, times, same=("placed", "preempted"))
     if theirs and theirs.value:
@@ -145,8 +148,9 @@ def _latency(suite: Suite, name: str) -> Result:
 
 def _growth(title: str, small_nodes: int, most: int, suite: Suite, name: str) -> Result:
     nodes, lines = suite.sized(small_nodes, 2), []
-    for size in (nodes, 10 * nodes):
-        runs = suite.repeat(growth.measure, name, size)
+    sizes = (nodes, 10 * nodes)
+    turns = [[fresh(growth.measure, name, size) for size in sizes] for _ in range(suite.runs)]
+    for size, *runs in zip(sizes, *turns, strict=True):
         lines.append(line(f"{size:,} nodes, CPU of all steps", "step_cpu_s", runs))
         lines.append(line("of which after the fill", "churn_cpu_s", runs))
     ratio, churn = (lines[n + 2].value.median / lines[n].value.median for n in (0, 1))
