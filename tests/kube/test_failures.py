@@ -126,6 +126,28 @@ def test_through_twenty_kills_and_a_restart_of_the_api_server(deployment, cluste
     assert load.evictions >= KILLS // 5
 
 
+def test_rights_that_lapse_for_a_moment_cost_no_decision(deployment, cluster):
+    cluster.create(node("full", cpu=1), node("free", cpu=2), pod("victim", nodeName="full"))
+    cluster.request("PATCH", "/api/v1/nodes/full", {"metadata": {"labels": {"is": "full"}}})
+    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+    roles = cluster.request("GET", path)["items"]
+    (role,) = (each for each in roles if "live" in each["metadata"]["name"])
+    path += f"/{role['metadata']['name']}"
+    bridge = deployment.bridge(cluster.bridge_config).wait_to_work()
+    reading = [rule for rule in role["rules"] if "create" not in rule["verbs"]]
+    cluster.request("PATCH", path, {"rules": reading})
+    try:
+        cluster.create(pod("plain", 2))
+        cluster.create(pod("claimant", priorityClassName="urgent", nodeSelector={"is": "full"}))
+        bridge.wait_to_say("pods/binding").wait_to_say("pods/eviction")
+    finally:
+        cluster.request("PATCH", path, {"rules": role["rules"]})
+    eventually(lambda: terminating(cluster) == {"victim"})
+    remove(cluster, "victim")
+    eventually(lambda: bound(cluster) == {"plain": "free", "claimant": "full"})
+    assert [len(deployment.decisions(name)) for name in ("plain", "claimant")] == [1, 1]
+
+
 def test_what_vanished_while_a_watch_was_down_is_found_by_listing_again(deployment, cluster):
     cluster.create(node("stays"), node("goes"), pod("stays", nodeName="stays"))
     cluster.create(pod("goes", 3, nodeName="stays"))

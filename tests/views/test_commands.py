@@ -166,6 +166,7 @@ def test_the_queue_of_a_malformed_label_is_found_by_that_label(run, tmp_path):
 def test_the_manuals_example_is_what_the_demo_shows(run, tmp_path):
     manual = (Path(__file__).parents[2] / "docs/views.md").read_text()
     command, _, shown = manual.split("```console\n$ fairtide ")[1].split("```")[0].partition("\n")
-    assert run("demo", "--dir", tmp_path / "demo")[0] == 0
+    status, _, complaint = run("demo", "--dir", tmp_path / "demo")
+    assert status == 0, complaint
     arguments = [each.replace(".build", str(tmp_path)) for each in shlex.split(command)]
     assert run(*arguments)[1].split() == shown.split()

@@ -85,5 +85,5 @@ def _suggest(command: str, **options: Path) -> None:
 
 def _program() -> str:
     """How the user's shell reaches this installation, which may not be on its PATH."""
-    found = shutil.which("fairtide")
-    return "fairtide" if found and Path(found).samefile(sys.argv[0]) else sys.argv[0]
+    found, program = shutil.which("fairtide"), sys.argv[0]
+    return "fairtide" if found and Path(found).resolve() == Path(program).resolve() else program

@@ -1,6 +1,7 @@
 """Requests to the API server, as plain JSON: the client library's models cost ten times as much."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -23,6 +24,7 @@ WATCH_SECONDS = 45  # the server ends a watch by then, so a longer silence is a 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS + 20)
 _RELOAD_SECONDS = 60
 _MAX_PAUSE_SECONDS = 30
+_NO_RIGHT = re.compile(r'forbidden: User ".*" cannot ')
 
 Query = Mapping[str, str]
 
@@ -48,7 +50,9 @@ class ApiError(FairtideError):
     @property
     def transient(self) -> bool:
         """Whether the same request may succeed later."""
-        return (self.busy or self.status in (0, 401, 408)) and not self.by_budget
+        # A server that has just started denies every right until it has read the roles.
+        lacks_right = self.status == HTTPStatus.FORBIDDEN and bool(_NO_RIGHT.search(str(self)))
+        return (self.busy or lacks_right or self.status in (0, 401, 408)) and not self.by_budget
 
 
 def refusal(status: int, body: Any) -> ApiError:
