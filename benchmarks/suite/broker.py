@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -49,14 +50,16 @@ def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:
         closing(KafkaLog(KafkaSettings(brokers, pool))) as log,
         closing(Scheduler(log)) as scheduler,
     ):
-        started_s, placed, rounds = time.perf_counter(), 0, 0
+        started_s, placed, rounds, phases_us = time.perf_counter(), 0, 0, Counter()
         while placed < jobs:
             if not (step := scheduler.step(_PATIENCE_S)):
                 raise BenchError(f"only {placed:,} of {jobs:,} jobs were placed")
             placed += step.record.report.pods_placed
             rounds += 1
+            phases_us.update(step.timings_us)
         rate = jobs / (time.perf_counter() - started_s)
-    return Run(figures={"events_a_second": rate}, work={"placed": placed, "transactions": rounds})
+    figures = {"events_a_second": rate} | {f"{name}_s": us / 1e6 for name, us in phases_us.items()}
+    return Run(figures=figures, work={"placed": placed, "transactions": rounds})
 
 
 def measure_bare(brokers: str, pool: str, jobs: int, batch_records: int) -> Run:

@@ -18,6 +18,7 @@ from .report import Line, Result, Verdict, amount, digits, line
 # How far counts may differ for the same work: schedulers round a fair share differently.
 _SLACK = {"placed": 0.001, "preempted": 0.001, "finished": 0}
 _SMALL_TRANSACTION = 1_000
+_PHASES = ("fold", "decide", "encode", "commit")
 
 
 @dataclass
@@ -130,7 +131,8 @@ def _throughput(suite: Suite, name: str) -> Result:
     like, small = (ours.value.median / loop.value.median for loop in loops)
     found = f"{like:.1%} at the same transaction size; {small:.1%} at {_SMALL_TRANSACTION:,}"
     verdict = Verdict("a quarter of the bare loop's rate", found, like >= 0.25)
-    return Result(name, f"{jobs:,} jobs in, decisions committed", [ours, *loops], verdict)
+    phases = [line(f"of which {each}", f"{each}_s", scheduler) for each in _PHASES]
+    return Result(name, f"{jobs:,} jobs in, decisions committed", [ours, *phases, *loops], verdict)
 
 
 def _latency(suite: Suite, name: str) -> Result:
