@@ -63,7 +63,7 @@ class Attempts:
         limits = self._limits
         if unit.gang is not None and self.gang_has_changed(unit):
             return NO_NODE_FITS
-        if not limits.surely_allow(unit) and (refusal := limits.refusal(unit)):
+        if refusal := limits.refusal(unit):
             return refusal
         if self.promised_watches and self._counts_on_a_promise(unit):
             return AWAITING_ROOM

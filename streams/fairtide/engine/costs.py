@@ -39,13 +39,11 @@ class Costs:
         weights = as_integers(exact(queue.policy.weight) for queue in queues)
         self._per_weight = dict(zip(queues, inverses(weights), strict=True))
 
-    def share(
-        self, held: Mapping[str, int], extra: Amounts = NOTHING, *, revocable: bool = False
-    ) -> int:
-        """The dominant share of what is held plus `extra`, on this object's scale."""
+    def share(self, held: Mapping[str, int], *, revocable: bool = False) -> int:
+        """The dominant share of what is held, on this object's scale."""
         most = 0
         for name, scale in self._all_scales if revocable else self._scales:
-            share = (held.get(name, 0) + extra.get(name, 0)) * scale
+            share = held.get(name, 0) * scale
             if share > most:
                 most = share
         return most
@@ -55,7 +53,7 @@ class Costs:
         per_weight = self._per_weight[queue]
         if not per_weight:
             return math.inf
-        # `share`, written out: this is the commonest call of a round.
+        # Not through `share`, since this is the commonest call of a round.
         most, held = 0, queue.allocated
         for name, scale in self._all_scales if revocable else self._scales:
             share = (held[name] + extra[name] if name in extra else held[name]) * scale

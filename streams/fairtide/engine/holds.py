@@ -97,7 +97,7 @@ class Holds:
         if unit.rank != hold.priority or not self._is_entitled(unit):
             return False
         limits = self._limits
-        if not limits.surely_allow(unit) and (limits.refusal(unit) or limits.hinder(unit)):
+        if limits.refusal(unit) or limits.excess(unit.queue, unit.request, unit.request):
             return False
         nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
         if not any(each is None or nodes.issubset(each) for each in self._packer.domains(unit)):

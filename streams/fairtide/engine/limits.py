@@ -60,9 +60,8 @@ class Limits:
 
     def surely_allow(self, unit: Unit) -> bool:
         """Whether the unit is within every limit, since there is none but the count of a round."""
-        return not (self.bind_queues or unit.revocable or self._round.max_fraction_per_round) and (
-            len(self._draft.placed) + len(unit.pods) <= self._round.max_jobs_per_round
-        )
+        only_count = not (self.bind_queues or unit.revocable)
+        return only_count and len(unit.pods) <= self.pods_surely_allowed()
 
     def hinder(self, unit: Unit) -> bool:
         """Whether an ordinary unit would pass a queue's limit or cap."""

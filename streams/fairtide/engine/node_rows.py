@@ -31,9 +31,7 @@ def by_priority(counts: Collection[tuple[Profile, int]]) -> tuple[AtPriority, ..
         return ()
     totals: dict[int, Amounts] = {}
     for profile, count in counts:
-        amounts = totals.setdefault(profile.priority, {})
-        for name, amount in profile.items:
-            amounts[name] = amounts.get(name, 0) + amount * count
+        add_amounts(totals.setdefault(profile.priority, {}), profile.request, count)
     return at_priorities(totals)
 
 

@@ -18,7 +18,7 @@ _PLACED, _PREEMPTED, _WITHDRAWN = Kind
 
 def reference(pod: Pod) -> PodRef:
     """The pod as decisions name it."""
-    return PodRef(pod.id, f"{pod.event.namespace}/{pod.event.name}")
+    return PodRef(pod.id, pod.title)
 
 
 def _fullness(pod: Pod, node: Node) -> int:
@@ -40,10 +40,14 @@ class Recorder:
         self.placed: list[Pod] = []
         self.preempted: list[Pod] = []
         self.withdrawn: list[Pod] = []
-        self.decisions = 0
         self.deadline_ms: int | None = None
         self._ledger = ledger
         self._round, self._id_prefix = ledger.round, f"{ledger.round}-"
+
+    @property
+    def decisions(self) -> int:
+        """How many have been made."""
+        return len(self.placed) + len(self.preempted) + len(self.withdrawn)
 
     def record(self, change: Change) -> None:
         """Write a change down, and apply it."""
@@ -99,7 +103,6 @@ class Recorder:
             self.changes.append(decision)
             self.placed.append(pod)
             apply(pod, decision)
-        self.decisions = number
 
     def stop(
         self, pod: Pod, node: Node, cause: Cause, plan: str = "", claimant: Pod | None = None
@@ -131,7 +134,6 @@ class Recorder:
             pending=pending,
             backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
         )
-        self.decisions += 1
         self.changes.append(decision)
         (self.preempted if preempts else self.withdrawn).append(pod)
         self._ledger.lifecycle.stop(pod, node, decision)

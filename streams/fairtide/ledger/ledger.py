@@ -175,13 +175,13 @@ class Ledger:
             self.nodes.touched |= touched_nodes
 
     def _fold_pod(self, event: PodEvent) -> None:
-        id_, ended, pods = f"{event.cluster}/{event.uid}", event.ended, self.pods
+        id_, ended, pods = object_id(event.cluster, event.uid), event.ended, self.pods
         is_job = event.cluster == NO_CLUSTER
         if is_job and not ended:
             self._check_job(event)
         pod = pods.by_id.get(id_)
         previous = pod.event if pod else None
-        stale = event.version and self.versions.is_stale(_POD, id_, event, previous, ended)
+        stale = self.versions.is_stale(_POD, id_, event, previous, ended)
         if ended:
             if not stale:
                 self._end_pod(id_, event, pod)

@@ -83,8 +83,7 @@ def _writer(kind: type[Struct]) -> Writer:
 def encode_all(records: Iterable[Struct]) -> list[bytes]:
     """The values of the messages for some outputs: one each, or fragments for a huge one."""
     values = []
-    for record in records:
-        value = _writer(type(record))(record)
+    for value in map(encode, records):
         if len(value) <= MAX_RECORD_BYTES:
             values.append(value)
             continue

@@ -300,8 +300,6 @@ KIND_OF_EVENT: dict[type, ObjectKind] = {
 
 def topic_of(event: Event) -> str:
     """The only topic that accepts the event. ACLs on topics rest on this."""
-    if isinstance(event, PodEvent):
-        return "jobs" if event.cluster == NO_CLUSTER else "pods"
     if isinstance(event, PolicyEvent):
         return "policy"
     if isinstance(event, ControlEvent):

@@ -26,13 +26,13 @@ class Tally(msgspec.Struct, frozen=True):
     digest: str
 
 
-_NO_VALUES = Tally(0, sha256().hexdigest())
-
-
 def tally_of(values: Iterable[bytes]) -> Tally:
     """SHA-256 over the values, each after its length in four big-endian bytes."""
-    framed = [len(value).to_bytes(4) + value for value in values]
-    return Tally(len(framed), sha256(b"".join(framed)).hexdigest()) if framed else _NO_VALUES
+    digest, count = sha256(), 0
+    for value in values:
+        digest.update(len(value).to_bytes(4) + value)
+        count += 1
+    return Tally(count, digest.hexdigest())
 
 
 class RoundRecord(msgspec.Struct, frozen=True, kw_only=True):
