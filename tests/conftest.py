@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from servers import BUILD, Kafka
+from servers import BUILD, Kafka, KafkaCluster
 
 pytest.register_assert_rewrite("support")
 
@@ -41,6 +41,19 @@ def kafka(tmp_path_factory):
     """A broker that all tests share. To stop or reconfigure one, make your own `Kafka`."""
     with Kafka(tmp_path_factory.mktemp("kafka")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def _running_kafka_cluster(tmp_path_factory):
+    with KafkaCluster(tmp_path_factory.mktemp("kafka-cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def kafka_cluster(_running_kafka_cluster):
+    """Three brokers that a file's tests share and may harm. Each test finds them whole."""
+    _running_kafka_cluster.restore()
+    return _running_kafka_cluster
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import argparse
 import base64
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -15,10 +16,13 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Self
+
+from relay import Link, Relay
 
 BUILD = Path(__file__).resolve().parent.parent / ".build"
 HOST = "127.0.0.1"
@@ -52,12 +56,12 @@ def is_free(port: int) -> bool:
     return True
 
 
-def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+def wait_until(condition: Callable[[], bool], seconds: float, poll_seconds: float = 0.05) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.05)
+        time.sleep(poll_seconds)
     return True
 
 
@@ -144,6 +148,18 @@ class Server:
         """Crash the server, as `kill -9` does."""
         self._end(signal.SIGKILL)
 
+    def freeze(self) -> None:
+        """Halt the process, as a long pause or a stuck machine does. Its sockets stay open."""
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, signal_number: int) -> None:
+        if not (pid := self.pid):
+            raise ServerError(f"{self.name} isn't running. See {self.log}.")
+        os.kill(pid, signal_number)
+
     def _tie_to_this_process(self, group: int) -> None:
         # However this process ends, the pipe closes, and the shell kills the server's group.
         watcher = ["sh", "-c", "read -r _; kill -KILL 0"]
@@ -175,6 +191,10 @@ class Server:
                 child.kill()
 
 
+def _new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Kafka(Server):
     """A single-node Apache Kafka in KRaft mode.
 
@@ -183,6 +203,7 @@ class Kafka(Server):
 
     name = "Kafka"
     ready_line = b"Kafka Server started"
+    heap = "1g"
 
     def __init__(
         self,
@@ -229,21 +250,22 @@ class Kafka(Server):
             "log.cleaner.dedupe.buffer.size": 8 * 2**20,
         }
 
+    def _cluster_id(self) -> str:
+        return _new_cluster_id()
+
     def _format_storage(self) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", f"--config={self.config}"]
+        arguments = ["format", f"--cluster-id={self._cluster_id()}", f"--config={self.config}"]
         command = self._java("kafka.tools.StorageTool", *arguments)
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         if done.returncode:
             raise ServerError(f"Kafka's storage can't be formatted:\n{done.stdout}{done.stderr}")
 
-    @staticmethod
-    def _java(*arguments: str) -> list[str]:
+    def _java(self, *arguments: str) -> list[str]:
         if not (BUILD / "kafka").is_dir() or not shutil.which("java"):
             raise ServerError("Kafka or Java isn't installed. Run `make servers`.")
         return [
             "java",
-            "-Xmx1g",
+            f"-Xmx{self.heap}",
             # The quick compiler and the serial collector start soonest on few cores.
             "-XX:TieredStopAtLevel=1",
             "-XX:+UseSerialGC",
@@ -254,6 +276,147 @@ class Kafka(Server):
             str(BUILD / "kafka" / "*"),
             *arguments,
         ]
+
+
+class Broker(Kafka):
+    """One node of a `KafkaCluster`. Clients and the other nodes reach it through relays."""
+
+    heap = "384m"
+    LISTENERS = ("PLAINTEXT", "CONTROLLER", "REPLICATION")
+
+    def __init__(
+        self, cluster: "KafkaCluster", node_id: int, folder: Path, properties: Mapping[str, object]
+    ) -> None:
+        super().__init__(folder, properties, free_ports(len(self.LISTENERS)))
+        self.name = f"Kafka broker {node_id}"
+        self.node_id = node_id
+        self.link = Link()
+        self.advertised = dict(zip(self.LISTENERS, free_ports(len(self.LISTENERS)), strict=True))
+        self.brokers = f"{HOST}:{self.advertised['PLAINTEXT']}"
+        self._cluster = cluster
+        self._relays: list[Relay] = []
+
+    def start(self, *, detach: bool = False) -> None:
+        if not self._relays:
+            for (listener, advertised), port in zip(
+                self.advertised.items(), self.ports, strict=True
+            ):
+                links_of = self._client_links if listener == "PLAINTEXT" else self._peer_links
+                self._relays.append(Relay((HOST, advertised), (HOST, port), links_of))
+        super().start(detach=detach)
+
+    def cut_off(self) -> None:
+        """Silently stop its traffic with clients and the other nodes, while it runs on."""
+        self.link.up.clear()
+
+    def reconnect(self) -> None:
+        self.link.up.set()
+
+    def restore(self) -> None:
+        """Undo whatever was done to it."""
+        self.reconnect()
+        self.start()
+        self.thaw()
+
+    def _end(self, signal_number: int) -> None:
+        super()._end(signal_number)
+        while self._relays:
+            self._relays.pop().close()
+
+    def _client_links(self, _: socket.socket) -> list[Link]:
+        return [self.link]
+
+    def _peer_links(self, caller: socket.socket) -> list[Link]:
+        """A node's first request names it, in a client id such as `raft-client-2`."""
+        client_id_offset = 14  # after the size, API key, version, correlation id and its length
+        client_id = caller.recv(256, socket.MSG_PEEK)[client_id_offset:]
+        if not (digit := re.search(rb"\d", client_id)):
+            raise ConnectionAbortedError
+        return [self.link, self._cluster.nodes[int(digit[0])].link]
+
+    def _cluster_id(self) -> str:
+        return self._cluster.cluster_id
+
+    def _default_properties(self) -> dict[str, object]:
+        def listeners(ports: Iterable[int]) -> str:
+            pairs = zip(self.LISTENERS, ports, strict=True)
+            return ",".join(f"{listener}://{HOST}:{port}" for listener, port in pairs)
+
+        return {
+            "process.roles": "broker,controller",
+            "node.id": self.node_id,
+            "listeners": listeners(self.ports),
+            "advertised.listeners": listeners(self.advertised.values()),
+            "listener.security.protocol.map": ",".join(f"{n}:PLAINTEXT" for n in self.LISTENERS),
+            "inter.broker.listener.name": "REPLICATION",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": ",".join(
+                f"{node.node_id}@{HOST}:{node.advertised['CONTROLLER']}"
+                for node in self._cluster.nodes.values()
+            ),
+            "log.dirs": "data",
+            "auto.create.topics.enable": "false",
+            # Timeouts and the internal topics' three copies are Kafka's own. Only sizes are cut.
+            "offsets.topic.num.partitions": 3,
+            "transaction.state.log.num.partitions": 3,
+            "num.network.threads": 1,
+            "num.io.threads": 4,
+            "log.cleaner.dedupe.buffer.size": 8 * 2**20,
+        }
+
+
+class KafkaCluster:
+    """Three nodes, each a broker and a controller. Any one can be lost.
+
+    `nodes` has them by id, from 1. `properties` override the settings of each.
+    """
+
+    def __init__(self, folder: Path, properties: Mapping[str, object] | None = None) -> None:
+        self.cluster_id = _new_cluster_id()
+        self.nodes = {
+            n: Broker(self, n, folder / f"broker-{n}", properties or {}) for n in (1, 2, 3)
+        }
+        self.brokers = ",".join(node.brokers for node in self.nodes.values())
+
+    def __enter__(self) -> Self:
+        try:
+            self.restore()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in self.nodes.values():
+            node.kill()
+            node.reconnect()
+
+    def restore(self) -> None:
+        """Have every node running and connected, and every copy of every partition in sync."""
+        with ThreadPoolExecutor() as threads:  # None is ready until a majority runs.
+            list(threads.map(Broker.restore, self.nodes.values()))
+        if not wait_until(self.is_whole, START_TIMEOUT_SECONDS, poll_seconds=0.5):
+            raise ServerError("Kafka's brokers didn't catch up with each other.")
+
+    def is_whole(self) -> bool:
+        """Whether each node sees all three, and no copy behind."""
+        # `make stack` runs this file outside the virtual environment.
+        from confluent_kafka import KafkaException
+        from confluent_kafka.admin import AdminClient
+
+        for node in self.nodes.values():
+            try:
+                admin = AdminClient({"bootstrap.servers": node.brokers, "log_level": 0})
+                metadata = admin.list_topics(timeout=5)
+            except KafkaException:
+                return False
+            if metadata.brokers.keys() != self.nodes.keys() or any(
+                partition.leader < 0 or len(partition.isrs) < len(partition.replicas)
+                for topic in metadata.topics.values()
+                for partition in topic.partitions.values()
+            ):
+                return False
+        return True
 
 
 class Redis(Server):
