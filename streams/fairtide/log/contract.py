@@ -64,6 +64,10 @@ class Unavailable(LogError):
     """The brokers didn't answer in time. Trying again later may work."""
 
 
+class OpenTransaction(Unavailable):
+    """The records are written, but not settled. If their markers were lost, only a leader helps."""
+
+
 class Trimmed(LogError):
     """The position lies before the first record that the topic still holds."""
 
