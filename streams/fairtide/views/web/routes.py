@@ -47,7 +47,14 @@ _STATUSES = {  # the first that applies
 }
 
 
-def make_app(source: Source, accepts_host: Callable[[str], bool]) -> ASGIApp:
+def make_app(
+    source: Source, accepts_host: Callable[[str], bool], healthy: Callable[[], bool] = lambda: True
+) -> ASGIApp:
+    async def alive(_: Request) -> Response:  # needs no thread, so slow answers can't delay it
+        if healthy():
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("stuck\n", HTTPStatus.SERVICE_UNAVAILABLE)
+
     def ready(_: Request) -> Response:
         try:
             query_of(source).overview()
@@ -60,7 +67,7 @@ def make_app(source: Source, accepts_host: Callable[[str], bool]) -> ASGIApp:
     routes = [
         *(_question_route(question, source) for question in QUESTIONS),
         _fixed_route("/api/openapi.json", msgspec.json.encode(describe()), "application/json"),
-        _fixed_route("/healthz", b"ok\n", "text/plain"),
+        Route("/healthz", alive),
         Route("/readyz", ready),
     ]
     for file in (files(__package__) / "static").iterdir():
