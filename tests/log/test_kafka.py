@@ -149,7 +149,7 @@ def test_a_null_value_reads_as_empty(kafka, connect, pool):
 
 
 def test_an_unreachable_broker_is_one_line_and_no_chatter(pool, capfd, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 1)
+    monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         brokers = f"127.0.0.1:{deaf.getsockname()[1]}"
@@ -168,7 +168,7 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
     with Kafka(tmp_path) as server:
         log = connect(server)
         follower, writer = log.follow({DECISIONS: 0}), log.lead()
-        monkeypatch.setattr("fairtide.log.kafka.PATIENCE_S", 3)
+        monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 3)
         log.append(PODS, [Message(b"before")])
 
         # A pause outlasts one attempt to commit, so the commit is repeated.
@@ -185,7 +185,7 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
         server.kill()
         lose_last_marker(server, log.settings.name(ROUNDS))
         monkeypatch.setattr(kafka_writer, "TRANSACTION_TIMEOUT_S", 1)
-        monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 1)
+        monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 1)
         with pytest.raises(CommitUnknown):
             writer.commit({})
         with pytest.raises(Unavailable, match="write topic"):

@@ -188,6 +188,6 @@ def test_a_wrong_password_is_said_but_not_shown(login, capfd):
 
 
 def test_an_untrusted_certificate_is_named(login, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 2)
+    monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 2)
     with pytest.raises(LogError, match="certificate verify failed"):
         KafkaLog(login("auditor", **{"ssl.ca.location": "probe"}))

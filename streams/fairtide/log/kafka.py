@@ -18,7 +18,7 @@ from fairtide.log.contract import (
     check_sizes,
 )
 from fairtide.log.follower import Cursor, FairFollower, check_position
-from fairtide.log.kafka_client import PATIENCE_S, close_in_time
+from fairtide.log.kafka_client import close_in_time
 from fairtide.log.kafka_cursor import KafkaCursor
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.kafka_topics import KafkaTopics
@@ -56,7 +56,8 @@ class KafkaLog:
     def append(self, topic: Topic, messages: Sequence[Message]) -> None:
         check_sizes({topic: messages})
         name = self._topics.require(topic)
-        sender = self._sender or Sender(self.settings, self.settings.producer_config(), PATIENCE_S)
+        patience_s = self._topics.patience_s(topic)
+        sender = self._sender or Sender(self.settings, self.settings.producer_config(), patience_s)
         self._sender = None
         try:
             sender.send({name: messages})
