@@ -33,6 +33,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     last_round: int
     start_ms: int
     end_ms: int
+    shares_start_ms: int  # the window that shares are averaged over
+    shares_end_ms: int
     complete: bool  # every pod had ended; otherwise the simulation stops where the log does
     estimated_pods: int
     stop: Stop
@@ -102,6 +104,8 @@ def compare(recording: Recording, baseline: History, what_if: History) -> Compar
         last_round=recording.last_round,
         start_ms=recording.history.start_ms,
         end_ms=recording.end_ms,
+        shares_start_ms=baseline.start_ms,
+        shares_end_ms=until_ms,
         complete=recording.complete,
         estimated_pods=recording.estimated_pods,
         stop=what_if.stop,
