@@ -146,6 +146,9 @@ class KafkaLog:
         if before > first:
             self._topics.trim(topic, before)
 
+    def cluster_id(self) -> str:
+        return self._topics.cluster_id()
+
     def verify(self) -> list[str]:
         """Kafka's checksums are checked as records are read."""
         return []

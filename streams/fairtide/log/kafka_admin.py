@@ -45,6 +45,9 @@ class Admin:
         """How many were up when the topic was found."""
         return len(self._metadata(name).brokers)
 
+    def cluster_id(self, name: str) -> str:
+        return self._metadata(name).cluster_id or ""
+
     def ask(self, verb: str, names: Sequence[str], request: Callable[[float], Answer]) -> Answer:
         """Repeat a request, which is given its timeout, while some broker is there to mend it."""
         others = f" or {len(names) - 1} more of its pool" if names[1:] else ""

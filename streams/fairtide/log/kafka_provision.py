@@ -90,12 +90,15 @@ class _Creation:
         while self._left:
             topics = list(map(self._new_topic, self._left.values()))
             answers = self._admin.client.create_topics(topics, request_timeout=timeout_s)
-            for name, answer in answers.items():
-                error = answer.exception()
-                if not error or error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
-                    del self._left[name]
-            if spec := next(iter(self._left.values()), None):
-                self._give_way(spec, answers[spec.name].exception().args[0])
+            errors = {
+                name: raised.args[0]
+                for name, answer in answers.items()
+                if (raised := answer.exception())
+                and raised.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS
+            }
+            self._left = {name: self._left[name] for name in errors}
+            if name := min(errors, default=None):
+                self._give_way(self._left[name], errors[name])
         if not all(self._admin.partitions(spec.name) for spec in self._specs):
             raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))  # not served yet
 

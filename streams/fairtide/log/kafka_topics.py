@@ -10,7 +10,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPar
 from confluent_kafka.admin import OffsetSpec
 
 from fairtide.log import kafka_provision
-from fairtide.log.contract import LogError, Span, Unavailable
+from fairtide.log.contract import LogError, OpenTransaction, Span
 from fairtide.log.kafka_admin import Admin
 from fairtide.log.kafka_client import FAILOVER_S, PATIENCE_S
 from fairtide.log.kafka_provision import TopicSpec
@@ -19,6 +19,7 @@ from fairtide.log.topics import OUTPUTS, Topic
 from fairtide.model.errors import InputError
 
 _LOSSLESS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_TOO_OLD = {KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION}  # before Kafka 3.0
 _FIRST_NAP_S = 0.005
 _NAP_S = 0.1
 
@@ -42,6 +43,10 @@ class KafkaTopics:
         if partitions > 1:
             raise LogError(_partitions_fault(name, partitions))
         return name
+
+    def cluster_id(self) -> str:
+        """The id of the Kafka cluster, whichever of its brokers were named."""
+        return self._admin.cluster_id(self.require(Topic.SCHEMAS))
 
     def is_replicated(self, topic: Topic) -> bool:
         return self._admin.replicas(self.require(topic)) > 1
@@ -111,10 +116,30 @@ class KafkaTopics:
         while (settled := self.end(topic)) < end:
             if time.monotonic() > deadline:
                 name = self._settings.name(topic)
-                raise Unavailable(f"{name}: the transaction at offset {settled} is still open")
+                raise OpenTransaction(f"{name}: the transaction at offset {settled} is still open")
             time.sleep(nap_s)
             nap_s = min(1.2 * nap_s, _NAP_S)
         return settled
+
+    def latest_stamped(self, topic: Topic) -> tuple[int, int]:
+        """The offset and timestamp of the record or marker with the highest; -1 if none."""
+        name = self.require(topic)
+
+        def look_up(timeout_s: float) -> tuple[int, int]:
+            answers = self._admin.client.list_offsets(
+                {TopicPartition(name, 0): OffsetSpec.max_timestamp()},
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=timeout_s,
+            )
+            try:
+                found = answers.popitem()[1].result()
+            except KafkaException as error:
+                if error.args[0].code() in _TOO_OLD:
+                    return -1, -1
+                raise
+            return -1 if found.offset == -1 else _answered(found.offset), found.timestamp
+
+        return self._admin.ask("read", [name], look_up)
 
     def trim(self, topic: Topic, before: int) -> None:
         name = self.require(topic)
