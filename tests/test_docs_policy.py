@@ -37,7 +37,7 @@ def flattened(data, prefix=""):
 def test_the_reference_has_every_key_once_with_its_default():
     policy = parse_policy({"queues": {"NAME": {}}, "priority_classes": {"NAME": {}}})
     documented = [(key, yaml.safe_load(default.strip("`"))) for key, default, _ in rows(POLICY)]
-    assert sorted(documented) == sorted(flattened(msgspec.json.decode(policy.document())))
+    assert sorted(documented) == sorted(flattened(msgspec.json.decode(policy.full_document())))
 
 
 @pytest.mark.parametrize("example", examples(POLICY, "yaml"), ids=lambda text: text.split(":")[0])

@@ -156,7 +156,10 @@ def test_pods_of_one_shape_share_one_decoded_shape():
         (encode(NODE).replace(b"\x02\x06cpu", HUGE + b"\x06cpu"), "cut short or malformed"),
         (encode(NODE).replace(b"cpu", b"\xff\xfe\xfd"), "cut short or malformed"),
         (encode(NODE).replace(b"cpu\x024", b"cpu\x02x"), "'x' is not a Kubernetes quantity"),
-        (encode(replace(NODE, name="n" * 321)), "length <= 320"),
+        (
+            encode(replace(NODE, name="n" * 321)),
+            "NodeEvent.name: its 321 characters are over the limit of 320",
+        ),
         (encode(replace(NODE, time_ms=-1)), "time_ms"),
         (encode(replace(NODE, source="s" * MAX_EVENT_BYTES)), "over the limit of 524,288"),
         (encode(POD), "belongs in topic jobs, not nodes"),
@@ -281,10 +284,10 @@ def test_a_deep_schema_is_passed_over_however_much_stack_is_left():
 
 
 def test_a_pool_whose_schema_slots_are_full_still_replays(monkeypatch):
-    monkeypatch.setattr("fairtide.log.codec.MAX_SCHEMAS", 2)
+    monkeypatch.setattr("fairtide.log.registry.MAX_SCHEMAS", 2)
     log = MemoryLog()
     for name in "AB":
-        register(log, {"type": "fixed", "name": name, "size": 1})
+        register(log, with_field(Shape, name, "long"))
     log.append(Topic.NODES, [Message(encode(NODE))])
     assert Scheduler(log).step()
     Codec(log).register()

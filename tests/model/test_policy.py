@@ -22,10 +22,10 @@ from fairtide.model.policy import (
     [
         ("queus: {}", "", "unknown key `queus`"),
         ("queues: {a: {wieght: 2}}", "queues.a", "unknown key `wieght`"),
-        ("queues: {a: {weight: -1}}", "queues.a.weight", ">= 0"),
-        ("queues: {a: {weight: .nan}}", "queues.a.weight", "Expected"),
-        ("queues: {a: {weight: .inf}}", "queues.a.weight", "<="),
-        ("queues: {a: {slack_limit_percent: 101}}", "queues.a.slack_limit_percent", "<= 100"),
+        ("queues: {a: {weight: -1}}", "queues.a.weight", "at least 0"),
+        ("queues: {a: {weight: .nan}}", "queues.a.weight", "at least 0"),
+        ("queues: {a: {weight: .inf}}", "queues.a.weight", "at most"),
+        ("queues: {a: {slack_limit_percent: 101}}", "queues.a.slack_limit_percent", "at most 100"),
         ("queues: {a: {limit: {cpu: lots}}}", "queues.a", "limit.cpu: 'lots' is not"),
         ("queues: {a: {limit: {gpu: 4}}}", "queues.a", "limit names 'gpu'"),
         ("queues: {a: {reservation: {cpu: -1}}}", "queues.a", "reservation.cpu"),
@@ -37,17 +37,20 @@ from fairtide.model.policy import (
         ("queues: {a: {}, a.b.c: {}}", "queues.a.b.c", "its parent, 'a.b', is not listed"),
         ("queues: {a..b: {}}", "queues.a..b", "no empty part"),
         ("queues: {a.b.c.d.e.f.g.h.i: {}}", "queues.a.b.c.d.e.f.g.h.i", "at most 8 deep"),
-        ("queues: [a, b]", "queues", "Expected `object`"),
-        ("priority_classes: {x: {priority: 2147483648}}", "priority_classes.x.priority", "<="),
+        ("queues: {a: {weight: }}", "queues.a.weight", "expected a number, not nothing"),
+        ("queues: {a: {limit: }}", "queues.a.limit", "expected a mapping, not nothing"),
+        ("preemption:", "preemption", "expected a mapping, not nothing"),
+        ("queues: [a, b]", "queues", "expected a mapping, not a list"),
+        ("priority_classes: {x: {priority: 2147483648}}", "priority_classes.x.priority", "at most"),
         (
             "priority_classes: {x: {max_fraction_per_queue: {cpu: 50}}}",
             "priority_classes.x.max_fraction_per_queue",
-            "<= 1",
+            "at most 1",
         ),
         ("scarcity: {ram: 0}", "scarcity", "'ram', which is no Kubernetes resource"),
-        ("round: {max_jobs_per_round: 0}", "round.max_jobs_per_round", ">= 1"),
+        ("round: {max_jobs_per_round: 0}", "round.max_jobs_per_round", "at least 1"),
         ("preemption: {mode: some}", "preemption.mode", "'some'"),
-        ("binding: {deadline_seconds: 0}", "binding.deadline_seconds", ">="),
+        ("binding: {deadline_seconds: 0}", "binding.deadline_seconds", "at least 0.001"),
         ("reclaim: {cpu: request}", "reclaim.cpu", "'request'"),
         ("nodes: {min_held_by_others: {cpu: x}}", "nodes", "min_held_by_others.cpu"),
     ],
@@ -59,24 +62,38 @@ def test_a_bad_policy_is_refused_naming_the_key(text, place, cause):
     assert cause in str(refusal.value)
 
 
-@pytest.mark.parametrize("document", ["", "queues: {}", '{"a":' * 100_000], ids=len)
+@pytest.mark.parametrize("document", ["", "queues: {}", '{"scarcity": {"cpu": 1e999}}'])
 def test_a_document_that_is_not_json_is_refused(document):
-    with pytest.raises(InputError, match="not JSON"):
+    with pytest.raises(InputError, match=r"^the policy is not JSON$"):
         parse_policy_document(document)
 
 
-def test_a_key_with_nothing_after_it_has_its_default():
-    assert parse_policy(None) == Policy()
-    policy = parse_policy(yaml.safe_load("queues:\n  a:\n  b:\n    weight:\nround:\n"))
-    assert policy == Policy(queues={"a": QueuePolicy(), "b": QueuePolicy()})
+@pytest.mark.parametrize("depth", [101, 900, 100_000])
+@pytest.mark.parametrize("closed", [True, False])
+def test_a_deep_document_has_one_cause_however_much_stack_is_left(depth, closed):
+    with pytest.raises(InputError, match=r"^the policy nests more than 100 deep$"):
+        parse_policy_document('{"]\\"}":' * depth + "1" + "}" * depth * closed)
 
 
-def test_the_document_has_the_defaults_filled_in_and_reads_back():
+def test_a_stored_document_keeps_the_meaning_of_its_nulls():
+    assert parse_policy_document("null") == Policy()
+    document = '{"queues": {"a": null, "b": {"weight": null, "limit": null}}, "round": null}'
+    assert parse_policy_document(document) == Policy(queues={name: QueuePolicy() for name in "ab"})
+
+
+def test_the_document_names_only_what_is_no_default_and_reads_back():
+    given = {"queues": {"a": {"limit": {"cpu": "4"}}, "b": {}}, "preemption": {"mode": "none"}}
+    policy = parse_policy(given | {"holds": {"max_holds": 4}})
+    assert json.loads(policy.document()) == given
+    assert parse_policy_document(policy.document()) == policy
+
+
+def test_the_full_document_has_the_defaults_filled_in_and_reads_back():
     policy = parse_policy({"queues": {"a": {"limit": {"cpu": "4"}}}})
-    document = json.loads(policy.document())
+    document = json.loads(policy.full_document())
     assert document["queues"]["a"]["weight"] == 1
     assert document["preemption"]["long_run_hours"] == 4
-    assert parse_policy_document(policy.document()) == policy
+    assert parse_policy_document(policy.full_document()) == policy
 
 
 def test_the_order_of_keys_does_not_reach_the_document():

@@ -10,20 +10,14 @@ import msgspec
 from msgspec import inspect
 
 from fairtide.formats.times import parse_time
-from fairtide.model.errors import InputError
+from fairtide.model.conversion import convert
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.quantity import parse_quantity
 
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 # In these, Kubernetes reads a key without a value as empty text.
 _TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
-_TYPE_NAMES = {
-    "object": "a mapping",
-    "array": "a list",
-    "str": "text",
-    "int": "a whole number",
-    "bool": "true or false",
-}
 _FEWEST_BARE_BYTES = 10_000_000  # too few to start a container, and more MiB than a node has
 _T = TypeVar("_T")
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
@@ -45,17 +39,7 @@ def read_fields(value: object, kind: type[_T], path: str = "") -> _T:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
-        pass
-    try:
-        return msgspec.convert(_tidied(value, _type_info(kind)), kind, strict=False)
-    except msgspec.ValidationError as error:
-        cause, _, place = str(error).partition(" - at ")
-        place = (path + place.rpartition("$")[2].strip("`")).strip(".").replace("[...]", "")
-        cause = cause.replace("Object missing required field", "missing field")
-        for written, meant in _TYPE_NAMES.items():
-            cause = cause.replace(f"`{written}`", meant).replace(f"`{written} | null`", meant)
-        cause = cause[0].lower() + cause[1:]
-        raise InputError(f"{place}: {cause}" if place else cause) from None
+        return convert(_tidied(value, _type_info(kind)), kind, path, strict=False)
 
 
 def _tidied(value: Any, kind: inspect.Type, empty: str | None = None) -> Any:
@@ -123,7 +107,7 @@ def check_byte_unit(quantity: str) -> None:
     if quantity[-1:] not in "kMGTPEi" and 0 < parse_quantity(quantity) < _FEWEST_BARE_BYTES:
         number = quantity.rstrip("mun")
         raise InputError(
-            f"{quantity!r} would be {float(parse_quantity(quantity)):,.10g} bytes; "
+            f"{quoted(quantity)} would be {float(parse_quantity(quantity)):,.10g} bytes; "
             f"give its unit, such as {number}Gi or {number}Mi"
         )
 

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import MAX_TIME_MS
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
 
@@ -41,11 +41,11 @@ def parse_time(text: str) -> int:
         moment = datetime.fromisoformat(spelt)
     except ValueError:
         raise InputError(
-            f"{text[:80]!r} is not a time such as 2027-01-31T09:30:00Z (without a zone it is UTC)"
+            f"{quoted(text)} is not a time such as 2027-01-31T09:30:00Z (without a zone it is UTC)"
         ) from None
     time_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
     if not 0 <= time_ms <= MAX_TIME_MS:
-        raise InputError(f"{text!r} is outside the years 1970 to 9999")
+        raise InputError(f"{quoted(text)} is outside the years 1970 to 9999")
     return time_ms
 
 

@@ -13,33 +13,23 @@ A record is read with its writer's schema and resolved by field name: a field th
 lacks takes its default, and one that this release lacks is an error.
 """
 
-import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from io import BytesIO
 from types import UnionType
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-import msgspec
-from fastavro import parse_schema, schemaless_reader
+from fastavro import schemaless_reader
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
-from fairtide.log.schemas import (
-    ALL_TYPES,
-    HEADER_BYTES,
-    MARKER,
-    MAX_SCHEMA_BYTES,
-    TYPE_OF_NAME,
-    canonical_form,
-    field_paths,
-    header_of,
-    own_schema,
-    schema_definition,
-)
+from fairtide.log.registry import MAX_SCHEMAS, Reader, Registry
+from fairtide.log.schemas import ALL_TYPES, HEADER_BYTES, MARKER, own_schema, schema_definition
 from fairtide.log.topics import Topic
 from fairtide.log.writers import Writer, compile_writer
+from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event, PodEvent, topic_of
 from fairtide.model.limits import MAX_EVENT_BYTES, MAX_TERMS
@@ -48,7 +38,6 @@ from fairtide.model.rounds import Fragment, SchemaRecord
 from fairtide.model.shape import Blocker, Shape
 from fairtide.model.state import PodRecord
 
-MAX_SCHEMAS = 4_096
 SLICE_BYTES = MAX_RECORD_BYTES - 10_000  # leaves room for framing, and for zlib's worst case
 _CACHED_SHAPES = 16_384
 _CACHED_SHAPE_BYTES = 4_096
@@ -58,6 +47,7 @@ _EVER = 2**63
 _NO_LABELS: dict[str, str] = {}
 
 _T = TypeVar("_T")
+_Find = Callable[[bytes], Reader | None]  # a schema by its header
 _encoded_shapes: dict[str, bytes] = {}
 
 
@@ -108,59 +98,24 @@ def _remember(shapes: dict[Any, _T], key: object, shape: _T, size_bytes: int) ->
         shapes[key] = shape
 
 
-class _Reader(NamedTuple):
-    """How to read what one writer schema wrote."""
-
-    offset: int  # of its registration
-    kind: Any = None
-    parsed: Any = None
-    unknown_fields: str = ""
-    problem: str = ""
-
-
-@cache
-def _own_readers() -> dict[bytes, _Reader]:
-    return {
-        own_schema(kind).header: _Reader(-1, kind, own_schema(kind).parsed) for kind in ALL_TYPES
-    }
-
-
-@cache
-def _own_registrations() -> dict[bytes, bytes]:
-    """Spares every reader the fingerprinting of this release's schemas, which is slow."""
-    return {encode(SchemaRecord(each.text)): each.header for each in map(own_schema, ALL_TYPES)}
-
-
-def _foreign_reader(offset: int, text: str) -> _Reader:
-    schema = json.loads(text)
-    kind = TYPE_OF_NAME.get(schema.get("name", "")) if isinstance(schema, dict) else None
-    if kind is None or schema["type"] != "record":
-        return _Reader(offset, problem="its schema names no record type that this release knows")
-    try:
-        unknown = field_paths(text) - field_paths(own_schema(kind).text)
-    except InputError as error:
-        return _Reader(offset, problem=str(error))
-    return _Reader(offset, kind, parse_schema(schema), ", ".join(sorted(unknown))[:200])
-
-
 class Codec:
     """Decodes one log's records. Without a log, it knows only this release's schemas."""
 
     def __init__(self, log: Log | None = None) -> None:
-        self.schemas_end = 0  # how far the `schemas` topic has been read
         self._log = log
-        self._readers = dict(_own_readers())
-        self._registered: set[bytes] = set()
+        self._registered = Registry(log, self._schema_in)
+        self._held = self._registered.readers.get
+        self._for_events: _Find = self._held
         self._shapes: dict[bytes, Shape] = {}
+
+    @property
+    def schemas_end(self) -> int:
+        """How far the `schemas` topic has been read."""
+        return self._registered.end
 
     def refresh(self) -> int:
         """Learn the schemas registered since the last call. Returns `schemas_end`."""
-        if self._log and self._log.ends([Topic.SCHEMAS])[Topic.SCHEMAS] > self.schemas_end:
-            span = self._log.span(Topic.SCHEMAS)
-            start = max(span.start, self.schemas_end)
-            for record in self._log.read(Topic.SCHEMAS, start, span.end):
-                self._learn(record.offset, record.value)
-            self.schemas_end = span.end
+        self._registered.refresh()
         return self.schemas_end
 
     def register(self, kinds: Iterable[type[Struct]] = ALL_TYPES) -> None:
@@ -180,10 +135,31 @@ class Codec:
         """
         if len(value) > MAX_EVENT_BYTES:
             raise InputError(f"its {len(value):,} bytes are over the limit of {MAX_EVENT_BYTES:,}")
-        event: Event = self._decode(value, Event, _EVER if schemas_end is None else schemas_end)
+        end = _EVER if schemas_end is None else schemas_end
+        event: Event = self._decode(value, Event, end, self._for_events)
         if (proper := topic_of(event)) != topic:
             raise InputError(f"this {type(event).__name__} belongs in topic {proper}, not {topic}")
         return event
+
+    @contextmanager
+    def trusting(self, accepted: Iterable[bytes]) -> Iterator[None]:
+        """Within this, `decode_event` reads the events that a recorded round accepted.
+
+        Another release may have held a schema that this one has no slot for. Entering may do I/O.
+        """
+        found: dict[bytes, Reader | None] = {}
+
+        def look_up(header: bytes) -> Reader | None:
+            return found.setdefault(header, self._registered.look_up(header))
+
+        for value in accepted if self._registered.first_left_out is not None else ():
+            with suppress(InputError):
+                self._decode(value, Event, _EVER, look_up)
+        self._for_events = found.get if found else self._held
+        try:
+            yield
+        finally:
+            self._for_events = self._held
 
     @overload
     def decode(self, value: bytes, expected: type[_T]) -> _T: ...
@@ -193,10 +169,10 @@ class Codec:
         """Any record, or only one of a type or union. Raises `Unreadable` with the cause."""
         try:
             try:
-                return self._decode(value, expected or Struct, _EVER)
+                return self._decode(value, expected or Struct, _EVER, self._held)
             except _UnknownSchemaError:
                 self.refresh()
-                return self._decode(value, expected or Struct, _EVER)
+                return self._decode(value, expected or Struct, _EVER, self._registered.look_up)
         except InputError as error:
             raise Unreadable(f"a record can't be read: {error}") from None
 
@@ -215,37 +191,29 @@ class Codec:
                 slices = []
         return records
 
-    def _learn(self, offset: int, value: bytes) -> None:
-        """The first schema with a fingerprint wins. What isn't a schema registers nothing."""
-        if own_header := _own_registrations().get(value):  # past the limit too
-            self._registered.add(own_header)
-            return
-        if len(value) > MAX_SCHEMA_BYTES or len(self._registered) >= MAX_SCHEMAS:
-            return
-        try:
-            text = canonical_form(self._decode(value, SchemaRecord, 0).schema)
-            header = header_of(text)
-            if header not in self._readers:
-                self._readers[header] = _foreign_reader(offset, text)
-        except Exception:  # noqa: BLE001 (fastavro's errors for a malformed schema are of any type)
-            return
-        self._registered.add(header)
+    def _schema_in(self, value: bytes) -> str:
+        record: SchemaRecord = self._decode(value, SchemaRecord, 0, self._held)
+        return record.schema
 
-    def _reader(self, value: bytes, expected: Any, schemas_end: int) -> _Reader:
-        reader = self._readers.get(value[:HEADER_BYTES])
+    def _reader(self, value: bytes, expected: Any, schemas_end: int, find: _Find) -> Reader:
+        reader = find(value[:HEADER_BYTES])
         if reader is None or reader.offset >= schemas_end:
             if len(value) < HEADER_BYTES or not value.startswith(MARKER):
                 raise InputError("it is not in Avro's single-object encoding, which starts C3 01")
             name = value[len(MARKER) : HEADER_BYTES].hex()
-            raise _UnknownSchemaError(f"its schema, {name}, is not in the schemas topic")
+            cause = f"its schema, {name}, is not in the schemas topic"
+            left_out = self._registered.first_left_out
+            if left_out is not None and left_out < schemas_end:
+                cause += f", or can't be used, or came after the first {MAX_SCHEMAS:,} that can"
+            raise _UnknownSchemaError(cause)
         if reader.problem:
             raise InputError(reader.problem)
         if not issubclass(reader.kind, expected):
             raise InputError(f"a {reader.kind.__name__} doesn't belong here")
         return reader
 
-    def _decode(self, value: bytes, expected: Any, schemas_end: int) -> Any:
-        reader = self._reader(value, expected, schemas_end)
+    def _decode(self, value: bytes, expected: Any, schemas_end: int, find: _Find) -> Any:
+        reader = self._reader(value, expected, schemas_end, find)
         if reader.unknown_fields:
             raise InputError(
                 f"this {reader.kind.__name__} has fields that this release doesn't know: "
@@ -255,15 +223,15 @@ class Codec:
         if reader.kind is PodEvent or reader.kind is PodRecord:
             pod = fields.get("event", fields)
             if isinstance(pod, dict) and isinstance(pod.get("shape"), bytes):
-                pod["shape"] = self._decode_shape(pod["shape"], schemas_end)
+                pod["shape"] = self._decode_shape(pod["shape"], schemas_end, find)
                 record = _convert(fields, reader)
                 _share_parts(record if reader.kind is PodEvent else record.event)
                 return record
         return _convert(fields, reader)
 
-    def _decode_shape(self, value: bytes, schemas_end: int) -> Shape:
+    def _decode_shape(self, value: bytes, schemas_end: int, find: _Find) -> Shape:
         try:
-            reader = self._reader(value, Shape, schemas_end)  # before the cache, for the verdict
+            reader = self._reader(value, Shape, schemas_end, find)  # first, for the verdict
             if shape := self._shapes.get(value):
                 return shape
             if reader.unknown_fields and len(value) > _MAX_UNKNOWN_SHAPE_BYTES:
@@ -296,11 +264,11 @@ def _share_parts(event: PodEvent) -> None:
         force_setattr(event, "labels", _NO_LABELS)
 
 
-def _read(value: bytes, reader: _Reader) -> Any:
+def _read(value: bytes, reader: Reader) -> Any:
     buffer = BytesIO(value)
     buffer.seek(HEADER_BYTES)
     try:
-        fields = schemaless_reader(buffer, reader.parsed)
+        fields = schemaless_reader(buffer, reader.parsed())
     except (EOFError, IndexError, OverflowError, ValueError):
         # The library's own words would make a reject's bytes depend on its version.
         raise InputError(f"this {reader.kind.__name__} is cut short or malformed") from None
@@ -309,8 +277,5 @@ def _read(value: bytes, reader: _Reader) -> Any:
     return fields
 
 
-def _convert(fields: Any, reader: _Reader) -> Any:
-    try:
-        return msgspec.convert(fields, reader.kind, builtin_types=(bytes,))
-    except msgspec.ValidationError as error:
-        raise InputError(f"{reader.kind.__name__}: {error}") from None
+def _convert(fields: Any, reader: Reader) -> Any:
+    return convert(fields, reader.kind, reader.kind.__name__)

@@ -1,16 +1,22 @@
-"""Policy: every setting that affects a decision, with its default."""
+"""Policy: every setting that affects a decision, with its default.
+
+Stored events leave out defaults, so a released default never changes.
+"""
 
 import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeVar
+from itertools import accumulate
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import asdict
 
-from fairtide.model.errors import InputError
+from fairtide.model.conversion import convert
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
 from fairtide.model.quantity import GPU, Amounts, parse_amount
 
@@ -28,7 +34,12 @@ Weights = Annotated[dict[Name, Number], _PER_RESOURCE]
 Fractions = Annotated[dict[Name, Annotated[float, Meta(ge=0, le=1)]], _PER_RESOURCE]
 Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `cpu: 4` as a number
 
-_NATIVE_RESOURCE = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-\w+|\S+/\S+")
+# Which characters beyond ASCII are letters depends on the release of Python, so all count.
+_NATIVE_RESOURCE = re.compile(
+    r"cpu|memory|pods|ephemeral-storage|hugepages-[\w\x80-\U0010ffff]+|\S+/\S+"
+)
+_MAX_JSON_DEPTH = 100
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^][{}"]+', re.DOTALL)
 
 
 @lru_cache(maxsize=4096)
@@ -54,7 +65,7 @@ def _check_resources(**maps: Mapping[str, object]) -> None:
         for name in resources:
             if not _NATIVE_RESOURCE.fullmatch(name):
                 raise InputError(
-                    f"{key} names {name!r}, which is no Kubernetes resource "
+                    f"{key} names {quoted(name)}, which is no Kubernetes resource "
                     f"(those are cpu, memory, pods, ephemeral-storage, or like {GPU})"
                 )
 
@@ -109,6 +120,7 @@ class RoundPolicy(Section, frozen=True):
     """The bounds of one round."""
 
     max_jobs_per_round: Annotated[int, Meta(ge=1, le=1_000_000)] = 50_000
+    max_nodes_searched: Annotated[int, Meta(ge=1, le=1_000_000_000)] = 1_000_000
     max_fraction_per_round: Fractions = {}
     protected_fraction_of_fair_share: Number = 1.0
     retry_seconds: Deadline = 1.0
@@ -219,11 +231,27 @@ class Policy(Section, frozen=True):
                 raise InputError(f"queues.{name}: {problem}")
             parent = name.rpartition(".")[0]
             if parent and parent not in self.queues:
-                raise InputError(f"queues.{name}: its parent, {parent!r}, is not listed")
+                raise InputError(f"queues.{name}: its parent, {quoted(parent)}, is not listed")
 
     def document(self) -> str:
-        """The policy as an event carries it: JSON, with every default filled in."""
+        """The policy as an event carries it: JSON, without the values that are defaults.
+
+        So a scheduler of an earlier release takes any policy that needs no later key.
+        """
+        return msgspec.json.encode(_without_defaults(self), order="deterministic").decode()
+
+    def full_document(self) -> str:
+        """The policy as JSON, with every default filled in."""
         return msgspec.json.encode(self, order="deterministic").decode()
+
+
+def _without_defaults(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _without_defaults(entry) for name, entry in value.items()}
+    if not isinstance(value, Section):
+        return value
+    defaults = asdict(type(value)())
+    return {k: _without_defaults(v) for k, v in asdict(value).items() if v != defaults[k]}
 
 
 def queue_name_problem(name: str) -> str:
@@ -238,40 +266,50 @@ def queue_name_problem(name: str) -> str:
     return ""
 
 
-_SectionT = TypeVar("_SectionT", bound=Section)
-_NAMED_SECTIONS: dict[str, type[Section]] = {"queues": QueuePolicy, "priority_classes": ClassPolicy}
-
-
-def _convert(data: object, kind: type[_SectionT], place: str) -> _SectionT:
-    if isinstance(data, dict):
-        # YAML reads a key with nothing after it as null.
-        data = {key: value for key, value in data.items() if value is not None}
-    try:
-        return msgspec.convert({} if data is None else data, kind)
-    except msgspec.ValidationError as error:
-        message, _, path = str(error).partition(" - at ")
-        place = (place + path.rpartition("$")[2].strip("`")).strip(".").replace("[...]", "")
-        message = message.replace("Object contains unknown field", "unknown key")
-        raise InputError(f"{place}: {message}" if place else message) from None
+_NAMED_SECTIONS = ("queues", "priority_classes")
 
 
 def parse_policy(data: Any) -> Policy:
-    """A policy from parsed YAML or JSON. An error starts with the dotted key at fault."""
+    """A policy from parsed YAML or JSON. An error starts with the dotted key at fault.
+
+    A queue or class may be only a name. Elsewhere, None is a value only where it is the default.
+    """
     if isinstance(data, dict):
-        data = dict(data)
-        # Converted one by one, because msgspec leaves dictionary keys out of its messages.
-        for key, kind in _NAMED_SECTIONS.items():
-            if isinstance(data.get(key), dict):
-                data[key] = {
-                    name: _convert(entry, kind, f"{key}.{name}")
-                    for name, entry in data[key].items()
-                }
-    return _convert(data, Policy, "")
+        data = data | {
+            key: {name: {} if entry is None else entry for name, entry in data[key].items()}
+            for key in _NAMED_SECTIONS
+            if isinstance(data.get(key), dict)
+        }
+    return convert(data, Policy)
 
 
 def parse_policy_document(document: str) -> Policy:
-    """The policy that an event carries."""
+    """The policy that an event carries. There, a null section or key of a queue is left out."""
     try:
-        return parse_policy(msgspec.json.decode(document))
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the policy is not JSON: {error}") from None
+        return parse_policy(_without_nulls(_parse_json(document)))
+    except InputError:
+        # Or the depth of the caller's stack would choose between two causes.
+        steps = (1 if bracket in "[{" else -1 for bracket in _NOT_BRACKETS.sub("", document))
+        if max(accumulate(steps), default=0) > _MAX_JSON_DEPTH:
+            raise InputError(f"the policy nests more than {_MAX_JSON_DEPTH} deep") from None
+        raise
+
+
+def _parse_json(document: str) -> Any:
+    try:
+        return msgspec.json.decode(document)
+    except (msgspec.DecodeError, RecursionError):
+        raise InputError("the policy is not JSON") from None
+
+
+def _without_nulls(data: Any) -> Any:
+    def given(section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        return {key: value for key, value in section.items() if value is not None}
+
+    data = {} if data is None else given(data)
+    for key in _NAMED_SECTIONS:
+        if isinstance(data, dict) and isinstance(data.get(key), dict):
+            data[key] = {name: given(entry) for name, entry in data[key].items()}
+    return data

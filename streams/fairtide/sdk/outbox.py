@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct, to_builtins
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message
 from fairtide.log.topics import Topic
-from fairtide.model.errors import InputError
+from fairtide.model.conversion import convert
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import Event, PodEvent, PolicyEvent, topic_of
 from fairtide.model.policy import parse_policy_document
 from fairtide.model.shape import Shape
@@ -39,7 +40,7 @@ def _encoded(event: Event) -> bytes:
     try:
         return encode(event)
     except (AttributeError, KeyError, TypeError):
-        convert(to_builtins(event), type(event))  # its error names the field of the wrong type
+        convert(to_builtins(event), type(event))  # its error names the field
         raise InputError("a field holds a value of the wrong type") from None
 
 
@@ -52,5 +53,5 @@ def _checked(codec: Codec, topic: Topic, event: Event) -> bytes:
     except (ValueError, TypeError, OverflowError) as error:
         name = getattr(event, "name", "") or getattr(event, "uid", "")
         subject = type(event).__name__.removesuffix("Event").lower()
-        raise InputError(f"{subject}{f' {name!r:.80}' if name else ''}: {error}") from None
+        raise InputError(f"{subject}{f' {quoted(str(name))}' if name else ''}: {error}") from None
     return value
