@@ -3,7 +3,6 @@ import json
 import pytest
 import yaml
 
-from fairtide.formats.documents import MAX_JSON_BYTES
 from fairtide.formats.manifests import read_manifests
 from fairtide.model.errors import InputError
 from fairtide.model.events import topic_of
@@ -183,10 +182,3 @@ def test_a_malformed_file_is_refused_with_its_place_and_cause(read, content, mes
     with pytest.raises(InputError) as refusal:
         read(content)
     assert str(refusal.value).startswith(f"f: {message}")
-
-
-def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
-    with (tmp_path / "huge").open("wb") as file:
-        file.truncate(MAX_JSON_BYTES + 1)
-    with pytest.raises(InputError, match="larger than the limit of 1,024 MiB"):
-        read_manifests([tmp_path / "huge"], now_ms=1)

@@ -2,12 +2,19 @@ import pytest
 
 from fairtide.formats.policy_file import parse_policy_text, read_policy
 from fairtide.model.errors import InputError
-from fairtide.model.policy import Policy
+from fairtide.model.policy import Policy, QueuePolicy
 
 
-@pytest.mark.parametrize("text", ["", "# nothing yet\n", "---\n", "queues:\n", Policy().document()])
+@pytest.mark.parametrize(
+    "text", ["{}", "# none\n---\n{}\n", "queues: {}", Policy().full_document()]
+)
 def test_a_policy_that_sets_nothing_is_the_default(text):
     assert parse_policy_text(text) == Policy()
+
+
+def test_a_queue_may_be_only_a_name_and_null_stands_where_it_is_the_default():
+    policy = parse_policy_text("queues:\n  a:\n  b: null\n  c: {namespaces: null}\n")
+    assert policy == Policy(queues={name: QueuePolicy() for name in "abc"})
 
 
 def test_each_key_decides_whether_its_value_is_text():
@@ -54,6 +61,20 @@ preemption: {mode: None}
             "line 1: nodes.min_held_by_others.memory: '512m' would be 0.512 bytes; give its unit",
         ),
         ("preemption:\n  mode: off", "line 2: preemption.mode: 'off' is unknown; expected one of"),
+        *((text, "line 1: the policy is empty") for text in ("", "# none\n", "---\n", "null")),
+        ("queues:\n  a:\n    weight:\n", "line 3: queues.a.weight: it has no value"),
+        ("queues:\n  a:\n    weight: null\n", "line 3: queues.a.weight: it has no value"),
+        ("queues:\n  a:\n    limit:\n    weight: 2", "line 3: queues.a.limit: it has no value"),
+        ("queues:\n  a:\n    limit:\n      cpu:", "line 4: queues.a.limit.cpu: it has no value"),
+        ("queues:\n  a:\n    namespaces:\n", "line 3: queues.a.namespaces: it has no value"),
+        ("queues:\n  a:\n    namespaces:\n    -", "line 3: queues.a.namespaces[0]: it is empty"),
+        ("round: {}\nqueues:\n", "line 2: queues: it has no value"),
+        ("preemption:\n#  mode: none\n", "line 1: preemption: it has no value"),
+        ("preemption:\n  max_evictions_per_minute:", "line 2: preemption.max_evictions_per_minute"),
+        (
+            "priority_classes:\n  a: {preemptible: }",
+            "line 2: priority_classes.a.preemptible: it has",
+        ),
         ("queues: [a, b]", "line 1: queues: expected keys and values"),
         ("queues: {}\n---\nround: {}", "a policy is one YAML document, but this has 2"),
     ],

@@ -10,7 +10,7 @@ from msgspec import inspect
 from fairtide.formats.documents import MEBIBYTE, file_name, read_text
 from fairtide.formats.fields import FLAGS, check_byte_unit, near_name
 from fairtide.formats.yaml_text import line_of, parse_yaml
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted, shortened
 from fairtide.model.policy import Policy, parse_policy
 from fairtide.model.quantity import is_bytes
 
@@ -29,7 +29,9 @@ def read_policy(path: Path | str | None) -> Policy:
 
 def parse_policy_text(text: str) -> Policy:
     """The policy in YAML or JSON text."""
-    document, *more = parse_yaml(text) or [None]
+    document, *more = parse_yaml(text, blank="") or [None]
+    if document is None:
+        raise InputError("line 1: the policy is empty; to ask for the defaults, write {}")
     if more:
         raise InputError(f"a policy is one YAML document, but this has {len(more) + 1}")
     try:
@@ -43,13 +45,17 @@ def parse_policy_text(text: str) -> Policy:
 def _typed(value: Any, kind: inspect.Type, path: str) -> Any:
     """The value with its text read as the numbers and flags that its keys take."""
     is_quantity = False
+    takes_null = isinstance(kind, inspect.UnionType) and kind.includes_none
     if isinstance(kind, inspect.UnionType):
         kind = kind.types[0]
         is_quantity = isinstance(kind, inspect.StrType)
-    if isinstance(kind, inspect.StructType | inspect.DictType):
-        return None if value is None else _typed_mapping(value, kind, path)
+    # A template's missing value, or a lost indentation, must not pass for a default.
+    if value == "" or (value is None and not takes_null):
+        raise InputError(f"{path}: it has no value; give it one, or remove the key")
     if value is None:
         return None
+    if isinstance(kind, inspect.StructType | inspect.DictType):
+        return _typed_mapping(value, kind, path)
     if isinstance(kind, inspect.VarTupleType):
         if not isinstance(value, list):
             raise InputError(f"{path}: expected a list, such as [a, b]")
@@ -66,7 +72,7 @@ def _typed(value: Any, kind: inspect.Type, path: str) -> Any:
 
 def _typed_mapping(value: Any, kind: inspect.StructType | inspect.DictType, path: str) -> Any:
     if not isinstance(value, dict):
-        written = repr(value[:60]) if isinstance(value, str) else "a list"
+        written = quoted(value) if isinstance(value, str) else "a list"
         raise InputError(f"{path or 'the policy'}: expected keys and values, not {written}")
     if isinstance(kind, inspect.DictType):
         kinds = dict.fromkeys(value, kind.value_type)
@@ -77,7 +83,9 @@ def _typed_mapping(value: Any, kind: inspect.StructType | inspect.DictType, path
         place = f"{path}.{key}" if path else key
         if key not in kinds:
             raise InputError(f"{place}: unknown key; {_suggestion(key, kinds)}")
-        typed[key] = _typed(entry, kinds[key], place)
+        is_named = isinstance(kind, inspect.DictType) and isinstance(kinds[key], inspect.StructType)
+        is_bare_name = is_named and entry in ("", None)  # of a queue or a class
+        typed[key] = {} if is_bare_name else _typed(entry, kinds[key], place)
     return typed
 
 
@@ -89,12 +97,12 @@ def _suggestion(written: str, known: Collection[str]) -> str:
 def _typed_scalar(text: str, kind: inspect.Type) -> object:
     if isinstance(kind, inspect.BoolType):
         if text.lower() not in FLAGS:
-            raise InputError(f"{text!r} is neither true nor false")
+            raise InputError(f"{quoted(text)} is neither true nor false")
         return FLAGS[text.lower()]
     if isinstance(kind, inspect.LiteralType):
         choices = {str(choice).lower(): str(choice) for choice in kind.values}
         if text.lower() not in choices:
-            raise InputError(f"{text!r} is unknown; {_suggestion(text, choices.values())}")
+            raise InputError(f"{quoted(text)} is unknown; {_suggestion(text, choices.values())}")
         return choices[text.lower()]
     if isinstance(kind, inspect.IntType | inspect.FloatType):
         return _number(text, kind)
@@ -107,13 +115,13 @@ def _number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"{text!r} is not a plain number, such as 2 or 0.5")
+        raise InputError(f"{quoted(text)} is not a plain number, such as 2 or 0.5")
     if kind.ge is not None and number < kind.ge:
-        raise InputError(f"{text} is below the least allowed, {kind.ge}")
+        raise InputError(f"{shortened(text)} is below the least allowed, {kind.ge}")
     if kind.le is not None and number > kind.le:
-        raise InputError(f"{text} is above the most allowed, {kind.le:,.0f}")
+        raise InputError(f"{shortened(text)} is above the most allowed, {kind.le:,.0f}")
     if isinstance(kind, inspect.FloatType):
         return number
     if not number.is_integer():
-        raise InputError(f"{text} is not a whole number")
+        raise InputError(f"{shortened(text)} is not a whole number")
     return int(number)

@@ -6,16 +6,18 @@ Values are built from the parser's events, so limits apply before anything is ex
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 2_000_000
+MAX_ALIASED_MIB = 32
+MAX_MERGED_KEYS = 2_000_000
 
-_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_NULLS = frozenset({"~", "null", "Null", "NULL"})
 _MERGE_KEY = "<<"
 _INDEX = re.compile(r"\[(\d+)\]")
 
@@ -51,13 +53,24 @@ def _refusal(event: Any, cause: str) -> InputError:
     return InputError(f"line {event.start_mark.line + 1}: {cause}")
 
 
+class _Anchored(NamedTuple):
+    """A value, and its size with every alias in it expanded."""
+
+    value: Any
+    values: int
+    size_bytes: int
+    height: int
+
+
 class _Builder:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, blank: str | None) -> None:
         self.next_event: Any = yaml.CSafeLoader(text).get_event
-        self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, size and height
-        self.size = 0
+        self.blank = blank
+        self.anchors: dict[str, _Anchored] = {}
+        self.values = self.size_bytes = 0
+        self.aliased_values = self.aliased_bytes = 0
+        self.merged_keys = 0
         self.deepest = 0
-        self.aliased = 0
 
     def documents(self) -> Iterator[Any]:
         while (event := self.next_event()) is not None:
@@ -70,16 +83,27 @@ class _Builder:
             return self.alias(event, depth)
         if event.anchor is None:
             return self.written_value(event, depth)
-        size, deepest, self.deepest = self.size, self.deepest, depth
+        values, size_bytes, deepest, self.deepest = (
+            self.values,
+            self.size_bytes,
+            self.deepest,
+            depth,
+        )
         value = self.written_value(event, depth)
-        self.anchors[event.anchor] = value, self.size - size, self.deepest - depth
+        self.anchors[event.anchor] = _Anchored(
+            value, self.values - values, self.size_bytes - size_bytes, self.deepest - depth
+        )
         self.deepest = max(deepest, self.deepest)
         return value
 
     def written_value(self, event: Any, depth: int) -> Any:
-        self.size += 1
+        self.values += 1
         if isinstance(event, yaml.ScalarEvent):
-            return None if event.implicit[0] and event.value in _NULLS else event.value
+            text, is_plain = event.value, event.implicit[0]
+            self.size_bytes += len(text.encode())
+            if is_plain and not text:
+                return self.blank
+            return None if is_plain and text in _NULLS else text
         self.descend(event, depth + 1)
         if isinstance(event, yaml.MappingStartEvent):
             return self.mapping(event, depth + 1)
@@ -97,12 +121,16 @@ class _Builder:
     def alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self.anchors:
             raise _refusal(event, f"alias *{event.anchor} names no value that ends before it")
-        value, size, height = self.anchors[event.anchor]
+        value, values, size_bytes, height = self.anchors[event.anchor]
         self.descend(event, depth + height)
-        self.size += size
-        self.aliased += size
-        if self.aliased > MAX_ALIASED_VALUES:
+        self.values += values
+        self.size_bytes += size_bytes
+        self.aliased_values += values
+        self.aliased_bytes += size_bytes
+        if self.aliased_values > MAX_ALIASED_VALUES:
             raise _refusal(event, f"aliases may expand to at most {MAX_ALIASED_VALUES:,} values")
+        if self.aliased_bytes > MAX_ALIASED_MIB << 20:
+            raise _refusal(event, f"aliases may expand to at most {MAX_ALIASED_MIB} MiB")
         return value
 
     def mapping(self, start: Any, depth: int) -> LinedDict:
@@ -113,28 +141,34 @@ class _Builder:
             if not isinstance(key, str):
                 raise _refusal(event, "a key must be text (is this a template, not yet filled in?)")
             if key in mapping:
-                raise _refusal(event, f"key {key!r} is already on line {mapping.lines[key]}")
+                raise _refusal(event, f"key {quoted(key)} is already on line {mapping.lines[key]}")
             mapping.lines[key] = event.start_mark.line + 1
             mapping[key] = self.value(self.next_event(), depth)
         if _MERGE_KEY in mapping:
-            _merge(mapping)
+            self.merge(mapping)
         return mapping
 
+    def merge(self, mapping: LinedDict) -> None:
+        sources, line = mapping.pop(_MERGE_KEY), mapping.lines[_MERGE_KEY]
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, LinedDict):
+                raise InputError(f"line {line}: << can merge only mappings")
+            # Merges within merges copy their keys at each level, without any alias.
+            self.merged_keys += len(source)
+            if self.merged_keys > MAX_MERGED_KEYS:
+                raise InputError(f"line {line}: << may merge at most {MAX_MERGED_KEYS:,} keys")
+            for key in source:
+                if key not in mapping:
+                    mapping[key], mapping.lines[key] = source[key], source.lines[key]
 
-def _merge(mapping: LinedDict) -> None:
-    sources = mapping.pop(_MERGE_KEY)
-    for source in sources if isinstance(sources, list) else [sources]:
-        if not isinstance(source, LinedDict):
-            raise InputError(f"line {mapping.lines[_MERGE_KEY]}: << can merge only mappings")
-        for key in source:
-            if key not in mapping:
-                mapping[key], mapping.lines[key] = source[key], source.lines[key]
 
+def parse_yaml(text: str, blank: str | None = None) -> list[Any]:
+    """The documents that aren't empty. An error starts with its line.
 
-def parse_yaml(text: str) -> list[Any]:
-    """The documents that aren't empty. An error starts with its line."""
+    `blank` is the value of a key with nothing after it, which YAML can't tell from `null`.
+    """
     try:
-        return [document for document in _Builder(text).documents() if document is not None]
+        return [each for each in _Builder(text, blank).documents() if each not in (None, blank)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         cause = f"{error.problem}"
@@ -146,7 +180,7 @@ def parse_yaml(text: str) -> list[Any]:
         elif any("\N{NO-BREAK SPACE}" in written for written in lines):
             cause = "this line or the one before has a no-break space; use plain spaces"
         elif lines and lines[-1].strip():
-            cause += f", in {lines[-1].strip()[:60]!r}"
+            cause += f", in {quoted(lines[-1].strip())}"
         raise InputError(f"line {line + 1}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position)
