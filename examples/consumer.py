@@ -1,26 +1,34 @@
 """Carry out a pool's decisions for jobs. Here a job is only printed, and ends at once.
 
-python examples/consumer.py 127.0.0.1:9092 demo [--start ROUND] [--jobs COUNT]
+python examples/consumer.py 127.0.0.1:9092 demo [--checkpoint FILE] [--jobs COUNT]
 """
 
 import argparse
 import contextlib
+from pathlib import Path
 
 import fairtide
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("brokers")
 parser.add_argument("pool")
-parser.add_argument("--start", type=int, default=1, help="one more than the last round handled")
+parser.add_argument("--start", type=int, default=1, help="the first round, without a checkpoint")
+parser.add_argument("--checkpoint", type=Path, help="keeps the last round handled, to resume after")
 parser.add_argument("--jobs", type=int, help="stop after this many jobs")
 arguments = parser.parse_args()
 
-started = 0
+checkpoint, started = arguments.checkpoint, 0
 with (
     contextlib.suppress(KeyboardInterrupt),
     fairtide.connect(arguments.brokers, arguments.pool) as pool,
 ):
-    for whole in pool.rounds(arguments.start):
+    if checkpoint and checkpoint.exists():
+        number, round_hash = checkpoint.read_text().split(":")
+        # Fails if Kafka was restored from a backup that lacks this round.
+        rounds = pool.rounds(after=(int(number), round_hash))
+    else:
+        rounds = pool.rounds(arguments.start)
+    for whole in rounds:
         for stop in whole.stops:
             if stop.job:  # a cluster's pods are its bridge's business
                 print(f"round {whole.number}: stop {stop.pod} ({stop.reason})", flush=True)
@@ -30,6 +38,9 @@ with (
                 print(f"round {whole.number}: start {start.pod} on {start.node}", flush=True)
                 pool.report_end(start.uid)
                 started += 1
-        # A real consumer saves `whole.number` here, to resume after it.
+        if checkpoint:  # replaced whole, so that a kill can't leave half of it
+            draft = Path(f"{checkpoint}.new")
+            draft.write_text(f"{whole.number}:{whole.hash}")
+            draft.replace(checkpoint)
         if arguments.jobs and started >= arguments.jobs:
             break

@@ -70,7 +70,7 @@ def test_resuming_from_any_round_repeats_and_skips_nothing(client, scheduler):
         settle(scheduler)
         client.add_node(name, {"cpu": 1})
         settle(scheduler)
-    for start in range(11):
+    for start in range(10):
         numbers = [each.number for each in client.rounds(start, follow=False)]
         assert numbers == [number for number in (2, 4, 6, 8) if number >= start]
 
@@ -115,7 +115,7 @@ def test_nothing_is_sent_if_any_event_is_malformed(log, client, bad):
 
 
 def test_a_value_of_the_wrong_type_is_named(client):
-    with pytest.raises(fairtide.InputError, match=r"node 'n': Expected `str`, got `int`.*labels"):
+    with pytest.raises(fairtide.InputError, match=r"node 'n': labels\.gpus: expected text"):
         client.emit([fairtide.NodeEvent(time_ms=1, name="n", labels={"gpus": 8})])
 
 

@@ -63,6 +63,8 @@ def submit(
     """Send Kubernetes objects and policy to a pool. If any is malformed, none is sent.
 
     Pods with schedulerName: fairtide become jobs. Other schedulers' pods only take up room.
+    A pod without a uid is known by its namespace and name. Once it has ended, give it another
+    name or a uid to run it again: it stays ended for the policy's events.tombstone_minutes.
     A policy that would preempt running pods is sent only with --yes; without, they are listed.
     """
     if not cluster or "/" in cluster:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -14,6 +15,7 @@ from fairtide.cli.connection import LogOptions
 from fairtide.cli.output import Format, OutputOption, human_quantities, note, plain
 from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
+from fairtide.model.errors import InputError, quoted
 from fairtide.sdk.subscription import Round, subscribe
 
 _LEAST_WIDTHS = {
@@ -26,6 +28,7 @@ _LEAST_WIDTHS = {
     "DETAIL": 0,
 }
 _WIDEST_PADDING = 48
+_ROUND_AND_HASH = re.compile(r"(\d{1,18}):([0-9a-f]{64})", re.ASCII)
 
 
 def watch(
@@ -33,6 +36,13 @@ def watch(
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Begin with the first round, not the next.")
     ] = False,
+    after: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ROUND:HASH",
+            help="Go on after this round, or fail if the log no longer has it.",
+        ),
+    ] = None,
     no_follow: Annotated[
         bool, typer.Option("--no-follow", help="Show the rounds so far, and stop.")
     ] = False,
@@ -41,29 +51,44 @@ def watch(
     """Show a pool's decisions as they are committed, a whole round at a time."""
     logging.basicConfig(format="fairtide: %(message)s")
     render = _json_lines if output is Format.JSON else _Table().lines
-    shown = False
+    if after and from_start:
+        raise InputError("give either --after or --from-start")
+    handled = _round_and_hash(after) if after else None
+    start = 0 if (from_start or no_follow) and not handled else None
+    shown = None
     try:
         with closing(where.open()) as opened:
-            rounds = subscribe(opened, 0 if from_start or no_follow else None, follow=not no_follow)
-            if not (from_start or no_follow) and sys.stderr.isatty():
+            rounds = subscribe(opened, start, follow=not no_follow, after=handled)
+            if start is None and not handled and sys.stderr.isatty():
                 note("waiting for new decisions; --from-start shows the earlier ones too")
             with closing(rounds):
                 for each in rounds:
                     if each.decisions:
                         print("\n".join(render(each)), flush=True)
-                        shown = True
+                        shown = each
         if not shown and output is Format.TABLE:
-            note("there are no decisions yet")
+            note(f"there are no {'later ' if handled else ''}decisions yet")
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         pass
+    if shown and sys.stderr.isatty():
+        note(f"to go on from here: --after {shown.number}:{shown.hash}")
+
+
+def _round_and_hash(text: str) -> tuple[int, str]:
+    if not (match := _ROUND_AND_HASH.fullmatch(text.strip().lower())):
+        raise InputError(f"--after: {quoted(text)} is not a round, a colon and 64 hex digits")
+    return int(match[1]), match[2]
 
 
 def _json_lines(whole: Round) -> Iterable[str]:
     for decision in whole.decisions:
-        fields = msgspec.structs.asdict(decision) | {"time_ms": whole.time_ms}
+        fields = msgspec.structs.asdict(decision) | {
+            "time_ms": whole.time_ms,
+            "round_hash": whole.hash,
+        }
         yield msgspec.json.encode(fields).decode()
 
 

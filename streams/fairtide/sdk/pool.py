@@ -98,15 +98,19 @@ class Pool:
             self._log.append(topic, messages)
 
     def rounds(
-        self, start: int | None = None, *, follow: bool = True
+        self, start: int | None = None, *, after: tuple[int, str] | None = None, follow: bool = True
     ) -> Generator[Round, None, None]:
         """Each round that decided something, once it is known to be whole, in order and once.
 
-        `start` is the first round number wanted: to resume, one more than the last handled. 0
-        means the earliest that the log holds, and None the next to be committed. With `follow`
-        this waits for new rounds, through outages too; without, it ends at the present.
+        `start` is the first round number wanted. 0 means the earliest that the log holds, and None
+        the next to be committed. With `follow` this waits for new rounds, through outages too;
+        without, it ends at the present.
+
+        To resume, pass `after=(number, hash)` of the last round handled. If the log no longer has
+        that round, as after a restore from a backup, this raises `LogError`. So does a `start`
+        past the next round, but a number alone can't show that it has been used again.
         """
-        return subscribe(self._log, start, follow=follow)
+        return subscribe(self._log, start, follow=follow, after=after)
 
     def set_policy(self, policy: Mapping[str, object]) -> None:
         """Replace the whole policy. The keys are those of the policy file."""
@@ -147,7 +151,9 @@ class Pool:
     ) -> str:
         """Submit a job, and return its uid. Pass a `Shape` for a priority or constraints.
 
-        With a `uid` of your own, submitting again after an error can't make a second job.
+        With a `uid` of your own, submitting again after an error can't make a second job. A uid
+        that has ended stays ended for the policy's `events.tombstone_minutes`, and a submit within
+        that time is rejected.
         """
         job = self._job(name, requests, queue, namespace, uid)
         self.emit([job])

@@ -6,15 +6,18 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, LogError, Unavailable
-from fairtide.log.rounds import BadRound, RoundReader, WholeRound, find_round
+from fairtide.log.rounds import BadRound, RoundReader, WholeRound, find_round, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Change, Decision, Kind, Ready
+from fairtide.model.errors import InputError
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import Report
 
 _NAP_S = 0.01
 _REMEMBERED_CLAIMS = 200_000
+_REWOUND = "the log was restored from a backup, or is another pool's"
 
 logger = logging.getLogger("fairtide")
 
@@ -41,21 +44,51 @@ class Round:
         return tuple(each for each in self.decisions if each.pending)
 
 
-def subscribe(log: Log, start: int | None, *, follow: bool) -> Generator[Round, None, None]:
+def subscribe(
+    log: Log, start: int | None, *, follow: bool, after: tuple[int, str] | None = None
+) -> Generator[Round, None, None]:
     # Not itself a generator, so that "from now" means the time of the call.
+    previous_hash = None
+    if after is not None:
+        if start is not None:
+            raise InputError("give either the round to start with or the one to go on after")
+        start, previous_hash = after[0] + 1, after[1]
     if start:
         position = find_round(log, start)
+        _check_start(log, position, start, previous_hash)
     else:
         span = log.span(Topic.ROUNDS)
         position = span.end if start is None else span.start
-    return _Subscription(log, position, start or 0).rounds(follow)
+    return _Subscription(log, position, start or 0, previous_hash).rounds(follow)
+
+
+def _check_start(log: Log, position: int, start: int, previous_hash: str | None) -> None:
+    """Refuse a start that follows no round of this log: those up to it would be skipped."""
+    with closing(log.read_backwards(Topic.ROUNDS, position)) as messages:
+        message = next(messages, None)
+    if message is None and log.span(Topic.ROUNDS).start:
+        return  # trimmed; the first round that is left shows whether any is missing
+    number, found_hash = 0, ""
+    if message:
+        envelope, record = open_envelope(Codec(log), message.value)
+        number, found_hash = record.number, envelope.hash
+    if start > number + 1:
+        end = f"ends at round {number}" if number else "has no rounds"
+        raise LogError(f"can't start at round {start}, since the log {end}: {_REWOUND}")
+    _check_hash(number, found_hash, previous_hash)
+
+
+def _check_hash(number: int, found: str, expected: str | None) -> None:
+    if expected is not None and found != expected:
+        raise LogError(f"round {number} has another hash than the one given: {_REWOUND}")
 
 
 class _Subscription:
-    def __init__(self, log: Log, position: int, start: int) -> None:
+    def __init__(self, log: Log, position: int, start: int, previous_hash: str | None) -> None:
         self._log = log
         self._reader = RoundReader(log, position, parts=[Topic.DECISIONS])
         self._wanted = start  # 0 while any number will do
+        self._previous_hash = previous_hash  # that the round wanted must name
         self._unhanded: WholeRound | None = None
         self._claims: dict[str, Decision] = {}  # placements that weren't ready, by id
 
@@ -79,7 +112,8 @@ class _Subscription:
             if 0 < self._wanted < number:
                 raise LogError(f"round {self._wanted} was trimmed; history starts at {number}")
             if number >= self._wanted:
-                self._wanted = 0
+                _check_hash(number - 1, whole.record.previous_hash, self._previous_hash)
+                self._wanted, self._previous_hash = 0, None
                 # An empty round can't be told from a torn one, whose number will be used again.
                 if whole.record.decisions.count:
                     yield self._open(whole)
