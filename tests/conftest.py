@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from releases import RELEASES
 from servers import BUILD, Kafka, KafkaCluster
 
 pytest.register_assert_rewrite("support")
@@ -23,7 +24,7 @@ settings.load_profile("fairtide")
 # A shell's background jobs ignore SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_COSTLY_FIXTURES = {"audit", "kube", "views", "web"}
+_COSTLY_FIXTURES = {"audit", "kube", "upgrade", "views", "web"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -33,7 +34,7 @@ def pytest_collection_modifyitems(items):
         folder = item.path.parent.name
         group = folder if folder in _COSTLY_FIXTURES else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: item.path.parent.name not in {"kube", "views"})
+    items.sort(key=lambda item: item.path.parent.name not in {"kube", "upgrade", "views"})
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +55,13 @@ def kafka_cluster(_running_kafka_cluster):
     """Three brokers that a file's tests share and may harm. Each test finds them whole."""
     _running_kafka_cluster.restore()
     return _running_kafka_cluster
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda release: release.version)
+def old_release(request):
+    """Each earlier release, installed."""
+    request.param.install()
+    return request.param
 
 
 @pytest.fixture
