@@ -95,7 +95,7 @@ class Rounds:
     def __init__(self):
         self.checker, self.number = Checker(), 0
 
-    def __call__(self, events=(), changes=(), rows=(), report=None, time_ms=0, refresh=False):
+    def __call__(self, events=(), changes=(), rows=(), report=None, time_ms=0, **how):
         self.number += 1
         numbered = [
             replace(change, round=self.number, id=change.id or f"{self.number}-{index}")
@@ -104,7 +104,7 @@ class Rounds:
             for index, change in enumerate(changes)
         ]
         found = self.checker.check(
-            self.number, time_ms, events, numbered, rows, report or Report(), refresh=refresh
+            self.number, time_ms, events, numbered, rows, report or Report(), **how
         )
         about_rows = () if report else ("but no row", "but the report")
         return "; ".join(text for text in map(str, found) if not any(x in text for x in about_rows))
@@ -466,3 +466,19 @@ def test_a_reason_stands_until_its_line_is_dropped(play, later):
 )
 def test_quantities_are_read_as_kubernetes_reads_them(resource, quantity, expected):
     assert amount(resource, quantity) == expected
+
+
+@pytest.mark.parametrize(("revision", "objects"), [(1, False), (2, True)])
+def test_an_ended_job_is_not_taken_again_since_revision_2(play, revision, objects):
+    play([node(), pod("a"), pod("a", phase=Phase.FAILED)], revision=revision)
+    found = play([pod("a")], [placed("a")], revision=revision)
+    assert found == "job default/a has ended, but is taken again (guarantee 2)" * objects
+
+
+@pytest.mark.parametrize(("revision", "objects"), [(1, False), (2, True)])
+def test_a_heartbeat_counts_from_its_arrival_since_revision_2(play, revision, objects):
+    ahead = [replace(each, time_ms=10**12) for each in synced(0)]
+    play([node(bridged=True), *ahead], revision=revision)
+    late = {"time_ms": 120_000, "revision": revision}
+    found = play([pod("a", cluster="c")], [placed("a", job=False)], **late)
+    assert ("or is silent" in found) is objects

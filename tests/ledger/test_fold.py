@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
@@ -113,11 +114,18 @@ def test_a_tombstone_expires_by_round_time():
     assert counts == [1, 0]
 
 
-def test_time_never_runs_backwards():
+def test_time_stands_still_for_a_clock_that_is_a_little_behind():
     ledger = Ledger()
     decide(ledger)
     decide(ledger, now_ms=NOW_MS - 5_000)
     assert ledger.now_ms == NOW_MS
+
+
+def test_a_grace_period_counts_from_the_arrival_of_a_deletion_dated_in_the_future():
+    year_ahead_ms = NOW_MS + 365 * 24 * HOUR_MS
+    leaving = replace(pod("p", node="n1"), time_ms=year_ahead_ms, terminating_ms=year_ahead_ms)
+    deadline_ms = decide(Ledger(), [node("n1"), leaving]).next_deadline_ms
+    assert deadline_ms == NOW_MS + HOUR_MS + 300_000
 
 
 def test_applying_recorded_changes_gives_the_ledger_that_deciding_did():

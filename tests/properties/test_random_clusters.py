@@ -19,7 +19,7 @@ EXERCISED = [
     *(f"withdrawn {cause}" for cause in (Cause.BIND_FAILED, Cause.BIND_OVERDUE)),
     *(f"withdrawn {cause}" for cause in (Cause.VICTIMS_STAYED, Cause.GANG_WITHDRAWN)),
     *(f"placed {how}" for how in ("in a gang", "after victims", "in a bridged cluster")),
-    *("ready", "hold", "hold started", "figure", "overload"),
+    *("ready", "hold", "hold started", "figure", "overload", "searchmark"),
     *(
         f"waits {reason}"
         for reason in Wait

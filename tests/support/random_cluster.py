@@ -235,6 +235,8 @@ class _Maker:
         if self.chance(0.3, "caps"):
             data["round"]["max_fraction_per_round"] = {"cpu": self.pick([0.3, 0.6])}
         if self.chance(0.5, "caps"):
+            data["round"]["max_nodes_searched"] = self.pick([1, 12])
+        if self.chance(0.5, "caps"):
             data["preemption"]["max_evictions_per_minute"] = self.between(1, 2)
         if self.chance(0.3, "foreign"):
             data["nodes"] = {"min_held_by_others": {"cpu": 1}}

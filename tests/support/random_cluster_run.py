@@ -9,7 +9,7 @@ from fairtide.audit.checker import Checker
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
-from fairtide.model.changes import Decision, Hold, Kind
+from fairtide.model.changes import Decision, Hold, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
@@ -126,7 +126,8 @@ class Run:
             return
         if next_ms is not None:
             raise BrokenPropertyError("goes-idle", f"a round is due after {quiet} that did nothing")
-        if changes := self._round(self.world.now_ms + _YEAR_MS).changes:
+        later = self._round(self.world.now_ms + _YEAR_MS).changes
+        if changes := [each for each in later if not isinstance(each, SearchMark)]:
             raise BrokenPropertyError(
                 "goes-idle", f"it named no deadline, yet later made {changes}"
             )

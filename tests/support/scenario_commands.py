@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fairtide.engine.explain import explain_pod
 from fairtide.formats.manifests import read_manifests
 from fairtide.model import events
-from fairtide.model.changes import Decision, Kind
+from fairtide.model.changes import Decision, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import Outcome, Phase
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodRow, QueueRow, ShareRow
@@ -59,7 +59,8 @@ class Commands:
         return printed or []
 
     def _send(self, event):
-        self.pool.inbox.append(replace(event, time_ms=self.pool.now_ms))
+        ahead_ms = duration_ms(self._options.pop("ahead", "0s"))
+        self.pool.inbox.append(replace(event, time_ms=self.pool.now_ms + ahead_ms))
 
     # Input
 
@@ -111,8 +112,9 @@ class Commands:
         self._send(events.GroupEvent(time_ms=0, cluster="", name=name, minimum=minimum))
 
     def do_sync(self, cluster, *kinds):
-        version = versions(self._options)
+        version, ahead = versions(self._options), self._options.pop("ahead", "0s")
         for kind in map(events.ObjectKind, kinds or ("node", "pod")):
+            self._options["ahead"] = ahead
             self._send(events.SyncEvent(time_ms=0, cluster=cluster, kind=kind, **version))
 
     def do_finish(self, *uids):
@@ -183,12 +185,16 @@ class Commands:
             is_due = due_ms is not None and due_ms <= end_ms
             pool.now_ms = -(-due_ms // _SECOND_MS) * _SECOND_MS if is_due else end_ms
             _, changes = self._round()
-            assert is_due or not changes, f"no round was due, yet one made {changes}"
+            made = [each for each in changes if not isinstance(each, SearchMark)]
+            assert is_due or not made, f"no round was due, yet one made {made}"
             time = words.elapsed(pool.now_ms - START_MS)
             printed += [f"at {time} {words.change(each)}" for each in changes]
             if pool.now_ms == end_ms:
                 return printed
         raise AssertionError(f"more than {_ROUNDS_IN_A_WAIT} rounds were due")
+
+    def do_clock(self, jump):
+        self.pool.now_ms += {"+": 1, "-": -1}[jump[0]] * duration_ms(jump[1:])
 
     def do_restart(self):
         self.pool.restart()

@@ -149,5 +149,6 @@ def usage_event(name, options, now_ms):
         pods=tuple(
             Measurement(namespace="default", name=pod, usage=pairs(options.pop(pod)))
             for pod in list(options)
+            if pod != "ahead"
         ),
     )

@@ -49,7 +49,10 @@ class Pool:
         assert again.next_deadline_ms == result.next_deadline_ms, "a restart changes the deadline"
         assert list(twin.dump()) == list(self.ledger.dump()), "a restart changes the ledger"
         decided = (result.changes, result.rows, result.report)
-        assert self._checker.check(number, self.now_ms, accepted, *decided, refresh=refresh) == []
+        assert (
+            self._checker.check(number, self.ledger.now_ms, accepted, *decided, refresh=refresh)
+            == []
+        )
 
         self._read(result.rows, refresh)
         return rejections, result.changes

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fairtide.model.changes import Decision, Figure, Hold, Kind, Ready
+from fairtide.model.changes import Decision, Figure, Hold, Kind, Ready, SearchMark
 from support.scenario_events import RESOURCES, UNITS_MS
 
 _SHORT_NAMES = {name: short for short, name in RESOURCES.items()}
@@ -50,6 +50,8 @@ def change(item):
         if item.ended:
             return f"end hold for {last_part(item.name)}: {item.ended}"
         return f"hold {', '.join(map(last_part, item.nodes))} for {last_part(item.name)}"
+    if isinstance(item, SearchMark):
+        return "search ends" if item.finished else f"search goes on after {item.searched}"
     if isinstance(item, Figure):
         if item.reclaimable is None:
             return f"unpublish {item.node}: {item.cause}"

@@ -39,6 +39,7 @@ def preview_policy(
 ) -> list[Decision]:
     """The preemptions that follow from sending the policy, and not from the `others` alone."""
     ledger = _present(log, now_ms)
+    now_ms = ledger.now_ms
     records = list(ledger.dump())
     caused = _victims(ledger, [policy, *others], now_ms)
     anyway = _victims(Ledger.load(records), others, now_ms) if caused else {}
@@ -51,7 +52,7 @@ def _present(log: Log, now_ms: int) -> Ledger:
         replica.catch_up()
     state, ends = replica.state, log.ends(INPUTS)
     state.codec.refresh()
-    state.ledger.begin_round(state.ledger.round + 1, now_ms)
+    state.ledger.begin_round(state.ledger.round + 1, max(now_ms, state.ledger.now_ms))
     for topic in INPUTS:
         for record in log.read(topic, state.positions[topic], ends[topic]):
             with suppress(InputError):

@@ -19,6 +19,7 @@ from fairtide.engine.preemption import Preemptor
 from fairtide.engine.reclaim import is_low
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.sealing import seal
+from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.units import Unit
 from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
@@ -45,20 +46,30 @@ class Allocation:
         shares: tuple[Amounts, Costs, Entitlements],
         recorder: Recorder,
         republish: Callable[[], None],
+        pulse: Callable[[], None],
     ) -> None:
         capacity, costs, entitlements = shares
         self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
+        self.searches = searches = SearchLimit(ledger)
+        self._pulse = pulse
         self._ledger, self._fits, self._intake, self._recorder = ledger, fits, intake, recorder
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._draft = draft = Draft(ledger.nodes)
         self._packer = packer = Packer(fits, draft, ledger.pods.holds)
         self._limits = limits = Limits(
-            ledger.policy, ledger.pods.queues, capacity, entitlements, draft
+            ledger.policy,
+            ledger.pods.queues,
+            capacity,
+            ledger.nodes.types.unbacked,
+            entitlements,
+            draft,
         )
         victims = Victims(ledger, draft, costs, Grounds(ledger.policy, costs, entitlements))
-        self._preemptor = Preemptor(ledger, packer, victims, limits, draft)
-        self._attempts = Attempts(ledger, draft, limits, packer, self._preemptor, recorder)
+        self._preemptor = Preemptor(ledger, packer, victims, limits, searches, draft)
+        self._attempts = Attempts(
+            ledger, draft, limits, searches, packer, self._preemptor, recorder
+        )
         self._holds = Holds(ledger, recorder, packer, limits, entitlements, intake.demand.ordinary)
         self._promises: list[Plan] = []
         self._worth_another_pass = False
@@ -69,7 +80,7 @@ class Allocation:
         units = self._intake.units()
         if self._ledger.pods.holds:
             self._holds.review({unit.id: unit for unit in units if unit.kind is None})
-        if self._passes(units, revocable=False):
+        if self._passes(units, revocable=False) and not self.searches.reached:
             self._republish()
             self._passes(self._intake.units(), revocable=True)
             self._republish()
@@ -87,10 +98,10 @@ class Allocation:
                     others = True
             self._worth_another_pass = False
             self._attempts.room_was_freed()
-            while levels:
+            while levels and not self.searches.reached:
                 others |= self._level(levels, revocable=revocable)
             # Each further pass follows one that locked a plan, so they come to an end.
-            if not self._worth_another_pass:
+            if self.searches.reached or not self._worth_another_pass:
                 return others
             self._unfinished |= revocable and others
             units = self._intake.units()
@@ -108,6 +119,8 @@ class Allocation:
                     levels[follower.rank, False].append(follower)
                 else:
                     others = self._unfinished = True
+            if self.searches.reached:
+                break
         return others
 
     def _fill(self, order: Order) -> Unit | None:
@@ -136,6 +149,7 @@ class Allocation:
 
     def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:
         """Try a unit. Returns the members that its gang has to spare, once it has started."""
+        self._pulse()
         self.considered[unit.queue] += len(unit.pods)
         outcome = self._attempts.attempt(unit)
         if not isinstance(outcome, Plan):
@@ -205,11 +219,13 @@ class Allocation:
         if draft.placed and self._unfinished:
             self._recorder.retry_soon()
         self._holds.ask_for_deadlines()
+        self.searches.mark(self._intake.verdicts, self._recorder, placed=bool(draft.placed))
 
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._intake.verdicts
         for unit in self._intake.units():
+            self._pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
             ):

@@ -8,6 +8,7 @@ from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption import Preemptor
 from fairtide.engine.reclaim import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.search_limit import SEARCH_LIMIT, SearchLimit
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.gangs import Gang
@@ -30,6 +31,7 @@ class Attempts:
         ledger: Ledger,
         draft: Draft,
         limits: Limits,
+        searches: SearchLimit,
         packer: Packer,
         preemptor: Preemptor,
         recorder: Recorder,
@@ -38,6 +40,7 @@ class Attempts:
         self.promised_watches: set[Watch] = set()
         self._ledger, self._draft, self._limits = ledger, draft, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
+        self._searches = searches
         self._may_evict = ledger.mode is Mode.RUNNING
         self.roomless: dict[Fit | None, int] = {}  # the fewest pods of a kind that found no room
 
@@ -67,6 +70,8 @@ class Attempts:
             return refusal
         if self.promised_watches and self._counts_on_a_promise(unit):
             return AWAITING_ROOM
+        if unit.alike is None and not self._searches.allows(unit):
+            return SEARCH_LIMIT
         domains = self._packer.domains(unit)
         excess = limits.excess(unit.queue, unit.request, unit.request)
         outcome = None if excess else self._in_room(unit, domains)
@@ -123,7 +128,7 @@ class Attempts:
         if not self._may_evict:
             return None
         plan = self._preemptor.plan(unit, domains, only_for_room=for_room)
-        if plan is not None and self._preemptor.over_budget:
+        if isinstance(plan, Plan) and self._preemptor.over_budget:
             self._draft.undo(plan)
             if evictions := self._ledger.clock.evictions:
                 self._recorder.wake_at(evictions[0].time_ms + MINUTE_MS)

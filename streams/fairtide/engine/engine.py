@@ -1,5 +1,6 @@
 """One round, step by step."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.release import next_release_ms, release_broken_gangs
 from fairtide.engine.reporting import Proceedings, Reporter
 from fairtide.engine.revocation import revocation_times_ms, revoke
+from fairtide.engine.search_limit import SEARCH_LIMIT, end_search
 from fairtide.engine.upkeep import keep_up, let_start
 from fairtide.engine.work import Work
 from fairtide.ledger import Ledger
@@ -28,7 +30,14 @@ from fairtide.model.rows import Report, Row
 
 # Raise it with any change that could give other bytes for the same log: replay decides again
 # only the rounds of its own revision.
-ENGINE_REVISION = 1
+ENGINE_REVISION = 2
+
+
+Pulse = Callable[[], None]
+
+
+def no_pulse() -> None:
+    """For a caller that nobody watches."""
 
 
 class RoundResult(NamedTuple):
@@ -51,9 +60,9 @@ class _Caches:
         self._revisions = (-1, -1)
         self._intake: Intake | None = None
 
-    def intake(self) -> Intake:
+    def intake(self, pulse: Pulse) -> Intake:
         """The waiting pods as they now stand."""
-        self._intake = Intake(self._ledger, self.fits, self._intake)
+        self._intake = Intake(self._ledger, self.fits, self._intake, pulse)
         return self._intake
 
     def shares(self, intake: Intake) -> tuple[Amounts, Costs, Entitlements]:
@@ -79,14 +88,18 @@ class Engine:
         self._ledger = ledger
         self._caches = _Caches(ledger)
         self._reporter = Reporter(brief=brief)
+        self._pulse: Pulse = no_pulse
 
-    def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
+    def decide(
+        self, *, refresh: bool = False, fold_only: bool = False, pulse: Pulse = no_pulse
+    ) -> RoundResult:
         """Decide the round that the ledger has begun, apply its changes, and finish it.
 
         With `refresh`, every node-type, queue, share and line row is written, changed or not.
         With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
+        `pulse` is called often, to show that a long round isn't stuck.
         """
-        ledger = self._ledger
+        ledger, self._pulse = self._ledger, pulse
         if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
             self._caches = _Caches(ledger)
         if refresh:
@@ -118,7 +131,7 @@ class Engine:
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
         if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
-            _, costs, entitlements = caches.shares(caches.intake())
+            _, costs, entitlements = caches.shares(caches.intake(self._pulse))
             for id_ in overdue:
                 work = Work(costs, ledger.now_ms)
                 revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
@@ -128,7 +141,7 @@ class Engine:
 
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
-        intake = caches.intake()
+        intake = caches.intake(self._pulse)
         capacity, _, entitlements = shares = caches.shares(intake)
         republish = partial(caches.publisher.review, recorder)
         allocation = None
@@ -139,12 +152,16 @@ class Engine:
         elif intake.is_empty and not ledger.pods.holds:
             otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
         else:
-            allocation = Allocation(ledger, caches.fits, intake, shares, recorder, republish)
+            allocation = Allocation(
+                ledger, caches.fits, intake, shares, recorder, republish, self._pulse
+            )
             allocation.run()
-            otherwise = NO_NODE_FITS
+            otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
         let_start(ledger, cleared, recorder)
-        if allocation is not None:
+        if allocation is None:
+            end_search(ledger, recorder)
+        else:
             allocation.seal()
         ledger.settle()
         if any(pod.gang for pod in recorder.withdrawn):

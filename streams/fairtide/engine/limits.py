@@ -39,12 +39,14 @@ class Limits:
         policy: Policy,
         tree: QueueTree,
         capacity: Amounts,
+        unbacked: Amounts,
         entitlements: Entitlements,
         draft: Draft,
     ) -> None:
         self._round = policy.round
         self._root = tree.root
         self._capacity = capacity
+        self._unbacked = unbacked
         self._entitlements = entitlements
         self._draft = draft
         self._has_caps = any(c.max_fraction_per_queue for c in policy.priority_classes.values())
@@ -145,6 +147,7 @@ class Limits:
         if not withheld or self._has_own_room(leaf, resource, amount):
             return False
         allocated = sum(queue.allocated.get(resource, 0) for queue in self._root.children)
+        allocated -= self._unbacked.get(resource, 0)
         return allocated + amount + withheld > self._capacity.get(resource, 0)
 
     def _has_own_room(self, leaf: Queue, resource: str, amount: int) -> bool:

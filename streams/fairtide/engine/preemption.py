@@ -8,10 +8,12 @@ from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.eligibility import Items, has_room
 from fairtide.engine.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
+from fairtide.engine.search_limit import SEARCH_LIMIT, SearchLimit
 from fairtide.engine.sparing import Sparer
 from fairtide.engine.units import Unit
 from fairtide.engine.victims import Victims
 from fairtide.ledger import Ledger
+from fairtide.ledger.profiles import Blocked
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
@@ -21,15 +23,24 @@ class Preemptor:
     """For one round."""
 
     def __init__(
-        self, ledger: Ledger, packer: Packer, victims: Victims, limits: Limits, draft: Draft
+        self,
+        ledger: Ledger,
+        packer: Packer,
+        victims: Victims,
+        limits: Limits,
+        searches: SearchLimit,
+        draft: Draft,
     ) -> None:
         self.sparer = Sparer(packer.fits, draft, limits)
         self._packer, self._victims, self._limits, self._draft = packer, victims, limits, draft
+        self._searches = searches
         self._failed: defaultdict[object, list[tuple[Cost, int, Items]]] = defaultdict(list)
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
-    def plan(self, unit: Unit, domains: list[Within], *, only_for_room: bool) -> Plan | None:
+    def plan(
+        self, unit: Unit, domains: list[Within], *, only_for_room: bool
+    ) -> Plan | Blocked | None:
         """A plan that is booked in the draft, and none of whose victims can be spared."""
         if not (unit.may_preempt and domains):
             return None
@@ -43,16 +54,24 @@ class Preemptor:
         for least_cost, least_count, items in failed:
             if cost >= least_cost and count >= least_count and has_room(pod.profile.request, items):
                 return None
-        plan = self._claim(unit, None, known_full=True) if unit.kind else self._plan(unit, domains)
+        plan: Plan | Blocked | None
+        if unit.kind and not self._searches.may_bind:
+            plan = self._claim(unit, None, known_full=True)
+        else:
+            plan = self._plan(unit, domains, known_full=unit.kind is not None)
         if plan is None and domains is ANYWHERE:
             failed.append((cost, count, pod.profile.items))
         return plan
 
-    def _plan(self, unit: Unit, domains: list[Within]) -> Plan | None:
+    def _plan(
+        self, unit: Unit, domains: list[Within], *, known_full: bool = False
+    ) -> Plan | Blocked | None:
         if not any(self._victims.walk(self._victims.brackets(unit, unit.request))):
             return None  # before a gang is booked on trial for nothing
+        if not self._searches.allows(unit):
+            return SEARCH_LIMIT
         if len(domains) == 1:
-            return self._claim(unit, domains[0])
+            return self._claim(unit, domains[0], known_full=known_full)
         harms: list[tuple[tuple[int, int, int], int]] = []
         for index, within in enumerate(domains):
             if plan := self._claim(unit, within):

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from fairtide.model.policy import MINUTE_MS
 from fairtide.model.state import ClockState, Evictions, Memory
 
+# Clocks that differ by no more are taken to agree.
+MAX_SKEW_MS = MINUTE_MS
+
 
 @dataclass(slots=True)
 class Clock:
@@ -17,7 +20,7 @@ class Clock:
     evictions: deque[Evictions] = field(default_factory=deque)  # of the last minute
 
     def advance(self, number: int, now_ms: int) -> None:
-        """Enter a round. Time never runs backwards."""
+        """Enter a round. Time stands still for a clock that is behind."""
         self.round = number
         self.now_ms = max(self.now_ms, now_ms)
         while self.evictions and self.evictions[0].time_ms + MINUTE_MS <= self.now_ms:

@@ -39,11 +39,12 @@ class Clusters:
 
     def review(self) -> set[str]:
         """Look at the sync markers again. Returns the clusters whose readiness changed."""
-        syncs, before = self._versions.syncs, self.silent_at_ms
+        syncs, heard_ms, before = self._versions.syncs, self._versions.heard_ms, self.silent_at_ms
         self.silent_at_ms = {}
         for (cluster, kind), nodes in syncs.items():
             if kind is ObjectKind.NODE and (pods := syncs.get((cluster, ObjectKind.POD))):
-                silent_at_ms = max(nodes.time_ms, pods.time_ms) + self._silence_ms
+                latest_ms = max(heard_ms[cluster, kind], heard_ms[cluster, ObjectKind.POD])
+                silent_at_ms = latest_ms + self._silence_ms
                 if self._clock.now_ms < silent_at_ms and nodes.epoch == pods.epoch:
                     self.silent_at_ms[cluster] = silent_at_ms
         return before.keys() ^ self.silent_at_ms.keys()

@@ -1,21 +1,23 @@
 """The ledger: the fold of input events and recorded changes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from fairtide.ledger import snapshot
-from fairtide.ledger.clock import Clock
+from fairtide.ledger.admission import Admission
+from fairtide.ledger.clock import MAX_SKEW_MS, Clock
 from fairtide.ledger.clusters import Clusters
-from fairtide.ledger.lifecycle import Lifecycle, bound_node_id
+from fairtide.ledger.lifecycle import Lifecycle
 from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import locate
 from fairtide.ledger.pod_table import PodTable
 from fairtide.ledger.pods import CLAIMING, PLACED, PREEMPTED, Pod
+from fairtide.ledger.rewind import rewound
 from fairtide.ledger.usage import attribute_usage
 from fairtide.ledger.versions import Versions, version_of
-from fairtide.model.changes import Change, Decision, Figure, Hold, Overload, Ready
+from fairtide.model.changes import Change, Decision, Figure, Hold, Overload, Ready, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
     KIND_OF_EVENT,
@@ -41,6 +43,7 @@ from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_m
 from fairtide.model.state import StateRecord
 
 _POD = ObjectKind.POD
+_Dated = TypeVar("_Dated", PodEvent, UsageEvent)
 
 
 def _substance(node: NodeEvent | None) -> object:
@@ -52,8 +55,9 @@ class Ledger:
 
     def __init__(self) -> None:
         self.clock = Clock()
-        self.policy_event = PolicyEvent(time_ms=0, document=Policy().document())
+        self.policy_event = PolicyEvent(time_ms=0, document=Policy().full_document())
         self.control: ControlEvent | None = None
+        self.search_mark: SearchMark | None = None  # while a search goes on over several rounds
         self.clear(Policy())
 
     def clear(self, policy: Policy) -> None:
@@ -75,6 +79,7 @@ class Ledger:
         self.nodes = NodeTable(policy)
         self.pods = PodTable(policy, self.clock, self.nodes, self.namespaces)
         self.lifecycle = Lifecycle(policy, self.clock, self.nodes, self.pods)
+        self._admission = Admission(self.versions, self.clusters, self.pods)
         self._tombstone_ms = to_ms(policy.events.tombstone_minutes, MINUTE_MS)
 
     @property
@@ -93,7 +98,12 @@ class Ledger:
         return self.control.mode if self.control else Mode.RUNNING
 
     def begin_round(self, number: int, now_ms: int) -> None:
-        """Move on to a round, and let time do its work."""
+        """Move on to a round, and let time do its work.
+
+        A time more than `MAX_SKEW_MS` before the ledger's says that the ledger's was wrong.
+        """
+        if now_ms < self.now_ms - MAX_SKEW_MS:
+            snapshot.restore(self, list(rewound(self.dump(), self.now_ms, now_ms)))
         self.clock.advance(number, now_ms)
         forgotten_ms = self.clock.now_ms - self._tombstone_ms
         self.versions.expire(forgotten_ms)
@@ -101,10 +111,13 @@ class Ledger:
         self.pods.wake()
         self.review_clusters()
 
-    def fold(self, event: Event) -> None:
-        """Take in an event. Raises `InputError`, having changed nothing, for one to reject."""
+    def fold(self, event: Event, *, accepted: bool = False) -> None:
+        """Take in an event. Raises `InputError`, having changed nothing, for one to reject.
+
+        One that a recorded round has `accepted` isn't judged again.
+        """
         if isinstance(event, PodEvent):
-            self._fold_pod(event)
+            self._fold_pod(event, accepted)
         elif isinstance(event, OutcomeEvent):
             if pod := self.pods.by_id.get(object_id(event.cluster, event.uid)):
                 self.lifecycle.hear(pod, event)
@@ -116,7 +129,7 @@ class Ledger:
             if not (self.control and 0 < event.version < self.control.version):
                 self.control = event
         else:
-            self._fold_named(event)
+            self._fold_named(event, accepted)
 
     def apply(self, change: Change) -> None:
         """Take in a change that a round made."""
@@ -126,6 +139,8 @@ class Ledger:
             self.lifecycle.start(self.pods.by_id[change.pod_id])
         elif isinstance(change, Hold):
             self._apply_hold(change)
+        elif isinstance(change, SearchMark):
+            self.search_mark = None if change.finished else change
         else:
             self._apply_reclaim(change)
 
@@ -164,7 +179,7 @@ class Ledger:
         policy = parse_policy_document(event.document)
         if 0 < event.version < self.policy_event.version:
             return
-        self.policy_event = msgspec.structs.replace(event, document=policy.document())
+        self.policy_event = msgspec.structs.replace(event, document=policy.full_document())
         if policy != self.policy:
             self.clock.note_progress()
             self.pods.hand_down()
@@ -174,11 +189,10 @@ class Ledger:
             self.pods.touched = touched_pods | self.pods.touched
             self.nodes.touched |= touched_nodes
 
-    def _fold_pod(self, event: PodEvent) -> None:
+    def _fold_pod(self, event: PodEvent, accepted: bool) -> None:
         id_, ended, pods = object_id(event.cluster, event.uid), event.ended, self.pods
-        is_job = event.cluster == NO_CLUSTER
-        if is_job and not ended:
-            self._check_job(event)
+        if not (ended or accepted):
+            self._admission.check_pod(id_, event)
         pod = pods.by_id.get(id_)
         previous = pod.event if pod else None
         stale = self.versions.is_stale(_POD, id_, event, previous, ended)
@@ -186,9 +200,8 @@ class Ledger:
             if not stale:
                 self._end_pod(id_, event, pod)
             return
-        # A cluster's bound pods are never refused: the room that they take is taken.
-        if not stale and (is_job or not event.node):
-            self._check_unbound(event, pod)
+        if event.terminating_ms:  # its grace period counts from then
+            event = self.dated_by_arrival(event)
         # A pod is as old as the earliest word of it, in whichever order the events come.
         if pod is not None and (created_ms := event.created_ms or event.time_ms) < pod.age_ms:
             pod.age_ms = created_ms
@@ -203,27 +216,6 @@ class Ledger:
             pods.update(pod, event)
         if event.node or previous is not None:
             self.lifecycle.observe(pod, previous)
-
-    def _check_unbound(self, event: PodEvent, pod: Pod | None) -> None:
-        assert event.shape is not None
-        self.pods.budget.check(event, pod.event if pod else None)
-        if not event.shape.foreign:
-            self.pods.queues.check_room_for(event.queue)
-        if (
-            pod is not None
-            and pod.is_job
-            and pod.placement
-            and (
-                (event.queue, event.shape.requests) != (pod.event.queue, pod.profile.shape.requests)
-            )
-        ):
-            raise InputError(f"job {pod.title} is placed, so its queue and requests can't change")
-
-    def _check_job(self, event: PodEvent) -> None:
-        if event.shape is not None and event.shape.foreign:
-            raise InputError("a job is Fairtide's to schedule, so its shape can't be foreign")
-        if event.node and self.clusters.is_bridged(bound_node_id(event).partition("/")[0]):
-            raise InputError(f"a job can't run on node {event.node!r}: a bridge manages it")
 
     def _end_pod(self, id_: str, event: PodEvent, pod: Pod | None) -> None:
         is_news = self.versions.bury(_POD, id_, event, self.now_ms, known=pod is not None)
@@ -240,7 +232,7 @@ class Ledger:
         if pod is not None:
             self.lifecycle.end(pod)
 
-    def _fold_named(self, event: NamedEvent) -> None:
+    def _fold_named(self, event: NamedEvent, accepted: bool) -> None:
         kind, id_ = KIND_OF_EVENT[type(event)], snapshot.id_of(event)
         if event.cluster == NO_CLUSTER and not isinstance(event, NamespaceEvent | GroupEvent):
             raise InputError(f"a {kind} event needs a cluster")
@@ -250,7 +242,8 @@ class Ledger:
         if event.deleted:
             is_news = self.versions.bury(kind, id_, event, self.now_ms, known=known is not None)
         else:
-            self.pods.budget.check(event, known)
+            if not accepted:
+                self.pods.budget.check(event, known)
             self.versions.revive(kind, id_)
             is_news = isinstance(event, NodeEvent) and _substance(event) != _substance(known)
         if is_news and kind is ObjectKind.NODE:
@@ -258,7 +251,7 @@ class Ledger:
         self.put(kind, id_, None if event.deleted else event)
 
     def _fold_sync(self, event: SyncEvent) -> None:
-        if self.versions.sync(event):
+        if self.versions.sync(event, self.now_ms):
             self.clock.note_progress()
 
             def is_lacking(known: NamedEvent | PodEvent) -> bool:
@@ -276,6 +269,8 @@ class Ledger:
 
     def put(self, kind: ObjectKind, id_: str, event: NamedEvent | None) -> None:
         """Store or delete an object, and update what depends on it."""
+        if isinstance(event, UsageEvent):
+            event = self.dated_by_arrival(event)
         if event is None:
             known = self.objects[kind].pop(id_, None)
         else:
@@ -294,6 +289,12 @@ class Ledger:
         elif node := self.nodes.by_id.get(id_):
             self.nodes.touch(node)
             self.nodes.changed.note(node)
+
+    def dated_by_arrival(self, event: _Dated) -> _Dated:
+        """The event, dated no later than now, so that what counts from its time runs out."""
+        if event.time_ms <= self.now_ms:
+            return event
+        return msgspec.structs.replace(event, time_ms=self.now_ms)
 
     def _put_node(self, node: Node, event: NodeEvent | None) -> None:
         if event is not None and _substance(event) == _substance(node.event):

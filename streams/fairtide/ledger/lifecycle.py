@@ -29,6 +29,7 @@ from fairtide.ledger.pods import (
 )
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import (
+    CALLED_OFF,
     DEFAULT_CLUSTER,
     NO_CLUSTER,
     Outcome,
@@ -104,12 +105,13 @@ class Lifecycle:
                 self._pods.legacies.cancel(pod.id)
                 self._release(pod)
             elif event.outcome is Outcome.KEPT and state is PREEMPTED:
+                if not event.detail.startswith(CALLED_OFF):
+                    pod.immune_until_ms = self._clock.now_ms + self._immunity_ms
                 self._keep(pod, bound=seen_bound or pod.started_ms is not None)
 
     def _keep(self, pod: Pod, *, bound: bool) -> None:
         assert pod.node is not None
         self._pods.legacies.cancel(pod.id)
-        pod.immune_until_ms = self._clock.now_ms + self._immunity_ms
         pod.ending = ""
         if bound:
             self._run(pod, pod.node)

@@ -35,6 +35,7 @@ class Share(NamedTuple):
     schedulable: bool
     capacity: Amounts
     shared: Amounts  # its open capacity or, if it takes no work, what Fairtide's pods hold there
+    unbacked: Amounts  # what they hold beyond the room of such a node, or on one that is unknown
     counted_room: Amounts  # the `own_room` object that this was worked out from
     allocatable: Quantities  # this and the next, as rows show them
     held_by_others: Quantities
@@ -46,6 +47,7 @@ class NodeTypes:
     def __init__(self, policy: Policy) -> None:
         self.by_id: dict[str, NodeType] = {}
         self.capacity: Amounts = {}  # what queues share
+        self.unbacked: Amounts = {}  # what queues hold that isn't part of it
         self.node_count = 0
         self.revision = 0  # rises whenever any of the above changes
         self._tracked_labels = policy.nodes.tracked_labels
@@ -59,13 +61,20 @@ class NodeTypes:
             self._count(old, -1)
         node.share = None
         if node.event is not None or node.pods:
-            room = node.own_room if node.schedulable else node.held_by_fairtide
-            shared = {name: amount for name, amount in room.items() if amount > 0 and name != PODS}
+            shared = {name: room for name, room in node.own_room.items() if room > 0}
+            unbacked: Amounts = {}
+            if not node.schedulable:
+                unbacked = node.held_by_fairtide
+                shared = {r: min(shared[r], unbacked[r]) for r in shared.keys() & unbacked.keys()}
+                add_amounts(unbacked, shared, -1)
+            shared.pop(PODS, None)
             node_type = self._type_of(node.event) if node.event else None
             stated, others = node.stated, dict(node.allocatable)
             add_amounts(others, node.own_room, -1)
             shown = format_amounts(stated), format_amounts(others)
-            node.share = Share(node_type, node.schedulable, stated, shared, node.own_room, *shown)
+            node.share = Share(
+                node_type, node.schedulable, stated, shared, unbacked, node.own_room, *shown
+            )
             self._count(node.share, 1)
 
     def _type_of(self, event: NodeEvent) -> NodeType:
@@ -76,6 +85,7 @@ class NodeTypes:
 
     def _count(self, share: Share, sign: int) -> None:
         add_amounts(self.capacity, share.shared, sign)
+        add_amounts(self.unbacked, share.unbacked, sign)
         self.revision += 1
         node_type = share.type
         if node_type is None:

@@ -6,7 +6,9 @@ each watch knows its pods by topology domain, so a placement rule costs a few lo
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from fairtide.ledger.nodes import Node
@@ -19,6 +21,7 @@ Domain = tuple[str, str]  # a cluster, and a value of the topology label
 Domains = dict[Domain, set[Pod]]
 
 _NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+_KEY = attrgetter("key")
 
 
 def domain_of(node: Node, topology_key: str) -> Domain | None:
@@ -220,12 +223,14 @@ class Peers:
             self._set_match(watch, pod, matches)
 
     def _set_match(self, watch: Watch, pod: Pod, matches: bool) -> None:
+        watches = pod.watches
+        at = bisect_left(watches, watch.key, key=_KEY)
         if matches:
             watch.pods.add(pod)
-            pod.watches = tuple(sorted((*pod.watches, watch), key=lambda each: each.key))
+            pod.watches = (*watches[:at], watch, *watches[at:])
         else:
             watch.pods.discard(pod)
-            pod.watches = tuple(each for each in pod.watches if each is not watch)
+            pod.watches = watches[:at] + watches[at + 1 :]
         for topology_key, domains in watch.located.items():
             _file(domains, pod, topology_key, matches)
         if pod.node is None:

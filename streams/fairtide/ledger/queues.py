@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fairtide.ledger.profiles import Blocked, Profile
 from fairtide.model.errors import InputError
+from fairtide.model.events import DEFAULT_QUEUE
 from fairtide.model.policy import MAX_QUEUES, Policy, QueuePolicy, queue_name_problem, quota_amounts
 from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.reasons import Wait
@@ -110,27 +111,41 @@ class QueueTree:
         self.touched: set[Queue] = set()  # leaves, by this round's inputs and recorded changes
         self.has_limits = any(queue.limit for queue in self._listed.values())
         self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
+        self._refused = 0  # how many of the leaves can start no pod
         self._link()
         self._stale = False
 
     def check_room_for(self, label: str) -> None:
-        """Refuse a pod that would invent one queue too many."""
-        if len(self.leaves) >= MAX_QUEUES and label not in self.leaves:
-            raise InputError(f"the pool already has {MAX_QUEUES:,} queues, which is the limit")
+        """Refuse a pod that would invent one queue too many. Refused names have their own limit."""
+        if label in self.leaves or label == DEFAULT_QUEUE:
+            return
+        if self._problem(label):
+            if self._refused >= MAX_QUEUES:
+                raise InputError(
+                    f"its queue is unlisted or malformed, and pods already name {MAX_QUEUES:,} "
+                    "such queues, which is the limit"
+                )
+        elif len(self.leaves) - self._refused >= MAX_QUEUES:
+            raise InputError(
+                f"pods already name {MAX_QUEUES:,} queues, which is the limit; "
+                "list the real ones in the policy, and the others no longer count"
+            )
 
     def leaf(self, label: str) -> Queue:
         """The leaf for a pod's queue label. It joins the tree at the next `settle`."""
         leaf = self.leaves.get(label)
         if leaf is None:
-            if problem := queue_name_problem(label):
-                leaf = Queue(label, _UNLISTED, Blocked(Wait.INVALID, problem))
-            elif self._listed:
-                leaf = Queue(label, _UNLISTED, Blocked(Wait.UNKNOWN_QUEUE, label))
-            else:
-                leaf = Queue(label, _IMPLICIT)
-            self.leaves[label] = leaf
+            problem = self._problem(label)
+            leaf = self.leaves[label] = Queue(label, _UNLISTED if problem else _IMPLICIT, problem)
+            self._refused += problem is not None
             self._stale = True
         return leaf
+
+    def _problem(self, label: str) -> Blocked | None:
+        """Why no pod can start under a label that is no listed leaf's."""
+        if problem := queue_name_problem(label):
+            return Blocked(Wait.INVALID, problem)
+        return Blocked(Wait.UNKNOWN_QUEUE, label) if self._listed else None
 
     def grow(self) -> None:
         """Join new leaves to the tree."""
@@ -145,6 +160,7 @@ class QueueTree:
             leaf.by_class()  # or it would keep the profiles of pods that have ended
             if not (any(leaf.pod_counts.values()) or self._listed.get(leaf.label) is leaf.policy):
                 del self.leaves[leaf.label]
+                self._refused -= leaf.problem is not None
                 self._stale = True
         self.grow()
 

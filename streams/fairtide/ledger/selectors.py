@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from fairtide.model.errors import quoted
 from fairtide.model.events import NodeEvent
 from fairtide.model.shape import NodeTerm, Requirement, Shape, Taint, Toleration
 
@@ -93,11 +94,11 @@ def unknown_constraints(shape: Shape) -> Iterator[str]:
         for term in affinity.terms:
             for requirement in (*term.labels, *term.fields):
                 if requirement.operator not in _NODE_OPERATORS:
-                    yield f"node affinity operator {requirement.operator!r}"
-            yield from (f"node field {f.key!r}" for f in term.fields if f.key != _NAME_FIELD)
+                    yield f"node affinity operator {quoted(requirement.operator)}"
+            yield from (f"node field {quoted(f.key)}" for f in term.fields if f.key != _NAME_FIELD)
     for requirement in _pod_requirements(shape):
         if requirement.operator not in _SET_OPERATORS:
-            yield f"label selector operator {requirement.operator!r}"
+            yield f"label selector operator {quoted(requirement.operator)}"
     for toleration in shape.tolerations:
         if toleration.operator not in {"", "Equal", "Exists"}:
-            yield f"toleration operator {toleration.operator!r}"
+            yield f"toleration operator {quoted(toleration.operator)}"

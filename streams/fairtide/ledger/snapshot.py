@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fairtide.ledger.gangs import gang_id
 from fairtide.ledger.pods import CLAIMING
-from fairtide.model.changes import Figure, Hold, Overload
+from fairtide.model.changes import Figure, Hold, Overload, SearchMark
 from fairtide.model.events import (
     KIND_OF_EVENT,
     ControlEvent,
@@ -18,10 +18,20 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.policy import parse_policy_document
-from fairtide.model.state import ClockState, GangRecord, Legacy, PodRecord, StateRecord, Tombstone
+from fairtide.model.state import (
+    Arrival,
+    ClockState,
+    GangRecord,
+    Legacy,
+    PodRecord,
+    StateRecord,
+    Tombstone,
+)
 
 if TYPE_CHECKING:
     from fairtide.ledger.ledger import Ledger
+
+_Setting = ClockState | PolicyEvent | ControlEvent | SyncEvent | Arrival
 
 
 def id_of(event: NamedEvent) -> str:
@@ -65,6 +75,8 @@ def after_pods(ledger: Ledger) -> Iterator[StateRecord]:
     yield from pods.legacies.dump()
     yield from pods.gangs.dump()
     yield from (pods.holds[unit] for unit in sorted(pods.holds))
+    if ledger.search_mark is not None:
+        yield ledger.search_mark
 
 
 def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
@@ -75,7 +87,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
             _restore_pod(ledger, record)
             if record.state is CLAIMING:
                 claimants.append(record)
-        elif isinstance(record, ClockState | PolicyEvent | ControlEvent | SyncEvent):
+        elif isinstance(record, _Setting):
             _restore_setting(ledger, record)
         elif isinstance(record, Tombstone):
             ledger.versions.restore(record)
@@ -83,7 +95,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
             ledger.pods.legacies.restore(record)
         elif isinstance(record, GangRecord):
             _restore_gang(ledger, record)
-        elif isinstance(record, Hold | Figure | Overload):
+        elif isinstance(record, Hold | Figure | Overload | SearchMark):
             ledger.apply(record)
         else:
             ledger.put(KIND_OF_EVENT[type(record)], id_of(record), record)
@@ -93,9 +105,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
         ledger.lifecycle.await_victims(claimant, [by_id[id_] for id_ in record.after])
 
 
-def _restore_setting(
-    ledger: Ledger, record: ClockState | PolicyEvent | ControlEvent | SyncEvent
-) -> None:
+def _restore_setting(ledger: Ledger, record: _Setting) -> None:
     if isinstance(record, ClockState):
         ledger.clock.restore(record)
     elif isinstance(record, PolicyEvent):
@@ -103,13 +113,16 @@ def _restore_setting(
         ledger.clear(parse_policy_document(record.document))
     elif isinstance(record, ControlEvent):
         ledger.control = record
+    elif isinstance(record, Arrival):
+        ledger.versions.heard_ms[record.cluster, record.kind] = record.time_ms
+        ledger.review_clusters()
     else:
-        ledger.versions.sync(record)
+        ledger.versions.sync(record, ledger.now_ms)
         ledger.review_clusters()
 
 
 def _restore_pod(ledger: Ledger, record: PodRecord) -> None:
-    event = record.event
+    event = ledger.dated_by_arrival(record.event) if record.event.terminating_ms else record.event
     pod = ledger.pods.add(object_id(event.cluster, event.uid), event, may_inherit=False)
     pod.restore(record)
     if record.node:

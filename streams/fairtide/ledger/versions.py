@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from fairtide.model.events import ObjectEvent, ObjectKind, SyncEvent
-from fairtide.model.state import Success, Tombstone
+from fairtide.model.state import Arrival, Success, Tombstone
 
 Version = tuple[int, int]
 
@@ -23,6 +23,7 @@ class Versions:
 
     def __init__(self) -> None:
         self.syncs: dict[tuple[str, ObjectKind], SyncEvent] = {}
+        self.heard_ms: dict[tuple[str, ObjectKind], int] = {}  # a marker's time, or its arrival
         self.tombstones: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()
 
     def is_stale(
@@ -69,12 +70,14 @@ class Versions:
         """The object exists again."""
         self.tombstones.pop((kind, id_), None)
 
-    def sync(self, event: SyncEvent) -> bool:
+    def sync(self, event: SyncEvent, now_ms: int) -> bool:
         """Note a sync marker. True if it ends a newer list than any before."""
         key = (event.cluster, event.kind)
-        known = self.syncs.get(key)
-        if known is None or (version_of(event), event.time_ms) > (version_of(known), known.time_ms):
-            self.syncs[key] = event
+        known, heard_ms = self.syncs.get(key), min(event.time_ms, now_ms)
+        if known is None or (version_of(event), heard_ms, event.time_ms) > (
+            (version_of(known), self.heard_ms[key], known.time_ms)
+        ):
+            self.syncs[key], self.heard_ms[key] = event, heard_ms
         if known is not None and version_of(event) <= version_of(known):
             return False
         # The marker now does these tombstones' work.
@@ -90,7 +93,10 @@ class Versions:
         while tombstones and next(iter(tombstones.values())).since_ms <= before_ms:
             tombstones.popitem(last=False)
 
-    def dump(self) -> Iterator[SyncEvent | Tombstone]:
+    def dump(self) -> Iterator[SyncEvent | Arrival | Tombstone]:
         """Sync markers, then tombstones from the oldest."""
-        yield from (self.syncs[key] for key in sorted(self.syncs))
+        for key, sync in sorted(self.syncs.items()):
+            yield sync
+            if self.heard_ms[key] != sync.time_ms:
+                yield Arrival(cluster=sync.cluster, kind=sync.kind, time_ms=self.heard_ms[key])
         yield from sorted(self.tombstones.values(), key=attrgetter("since_ms", "kind", "id"))

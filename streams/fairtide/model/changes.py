@@ -100,4 +100,13 @@ class Overload(msgspec.Struct, frozen=True, kw_only=True):
     since_ms: int | None = None
 
 
-Change = Decision | Ready | Hold | Figure | Overload
+class SearchMark(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the next round goes on with a search that is too long for one."""
+
+    round: int
+    searched: int = 0  # how many of the units in line have been searched for in vain
+    repeat: bool = False  # the pool has changed since the first was, so they get another turn
+    finished: bool = False  # the next round starts afresh
+
+
+Change = Decision | Ready | Hold | Figure | Overload | SearchMark

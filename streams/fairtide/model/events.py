@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import (
     FEW,
     MANY,
@@ -35,7 +35,7 @@ def object_id(cluster: str, name: str) -> str:
 
 def _check_cluster(cluster: str) -> None:
     if "/" in cluster:
-        raise InputError(f"cluster name {cluster!r} may not contain a slash")
+        raise InputError(f"cluster name {quoted(cluster)} may not contain a slash")
 
 
 class BaseEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -169,7 +169,9 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
         if self.cluster or self.node_cluster:
             _check_cluster(self.cluster + self.node_cluster)
         if not ((self.shape is not None and self.name) or self.ended):
-            raise InputError(f"pod {self.uid!r} has not ended, so it needs a name and a shape")
+            raise InputError(
+                f"pod {quoted(self.uid)} has not ended, so it needs a name and a shape"
+            )
 
     @property
     def ended(self) -> bool:
@@ -238,6 +240,9 @@ class Outcome(StrEnum):
     FAILED = "failed"  # answers `placed`: it could not be bound or started
     STOPPED = "stopped"  # answers `preempted` or `withdrawn`: the pod holds no room, and may wait
     KEPT = "kept"  # answers `preempted`: the eviction was blocked or called off
+
+
+CALLED_OFF = "called off: "  # begins the detail of a `kept` whose pod was not itself refused
 
 
 class OutcomeEvent(BaseEvent, frozen=True, kw_only=True):

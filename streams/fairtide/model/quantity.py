@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 
 Amounts = dict[str, int]
 Quantities = dict[str, str]
@@ -46,13 +46,15 @@ def parse_quantity(text: str) -> Fraction:
         raise InputError(f"a quantity may have at most {MAX_QUANTITY_CHARACTERS} characters")
     match = _QUANTITY.fullmatch(text)
     if match is None or (match[3] or "") not in _SCALES:
-        raise InputError(f"{text!r} is not a Kubernetes quantity, such as 2, 500m, 4Gi or 1.5G")
+        raise InputError(
+            f"{quoted(text)} is not a Kubernetes quantity, such as 2, 500m, 4Gi or 1.5G"
+        )
     scale = Fraction(10) ** int(match[2]) if match[2] else _SCALES[match[3]]
     value = Fraction(match[1]) * scale
     if value < 0:
-        raise InputError(f"quantity {text!r} is negative")
+        raise InputError(f"quantity {quoted(text)} is negative")
     if value > MAX_QUANTITY:
-        raise InputError(f"quantity {text!r} is above the limit of 2^63-1")
+        raise InputError(f"quantity {quoted(text)} is above the limit of 2^63-1")
     return value
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fairtide.model.changes import Figure, Hold, Overload
+from fairtide.model.changes import Figure, Hold, Overload, SearchMark
 from fairtide.model.events import (
     ControlEvent,
     NamedEvent,
@@ -28,6 +28,14 @@ class ClockState(msgspec.Struct, frozen=True, kw_only=True):
     time_ms: int
     progress_round: int  # the last in which a pod finished, or nodes or policy changed
     evictions: tuple[Evictions, ...] = ()  # of the last minute
+
+
+class Arrival(msgspec.Struct, frozen=True, kw_only=True):
+    """When a sync marker that is dated in the future was read. Silence counts from then."""
+
+    cluster: str
+    kind: ObjectKind
+    time_ms: int
 
 
 class Tombstone(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -103,6 +111,7 @@ StateRecord = (
     | PolicyEvent
     | ControlEvent
     | SyncEvent
+    | Arrival
     | NamedEvent
     | Tombstone
     | PodRecord
@@ -111,4 +120,5 @@ StateRecord = (
     | Hold
     | Figure
     | Overload
+    | SearchMark
 )

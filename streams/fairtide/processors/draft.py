@@ -47,7 +47,7 @@ class SnapshotDraft:
         by_id = ledger.pods.by_id
         return chain(
             map(self._other, snapshot.before_pods(ledger)),
-            [known(id_) or framed(by_id[id_].record()) for id_ in sorted(by_id)],
+            (known(id_) or framed(by_id[id_].record()) for id_ in sorted(by_id)),
             map(framed, snapshot.after_pods(ledger)),
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fairtide.engine import ENGINE_REVISION, Pulse, no_pulse
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_snapshot
@@ -37,13 +38,14 @@ class Replica:
     an `Unavailable`, following may go on.
     """
 
-    def __init__(self, log: Log, *, before: int | None = None) -> None:
+    def __init__(self, log: Log, *, before: int | None = None, pulse: Pulse = no_pulse) -> None:
         start = find_snapshot(log, before)
         self.state = State(Codec(log))
         self.snapshot = SnapshotMark()
         self.reader = RoundReader(log, start, codec=self.state.codec)
         self.ahead = False  # a leader has put a round in `state` that the log may lack
         self._log = log
+        self._pulse = pulse
         self._unapplied: WholeRound | None = None
 
     def follow(self, end: int | None = None) -> Iterator[WholeRound]:
@@ -65,14 +67,18 @@ class Replica:
     def _apply(self, whole: WholeRound) -> WholeRound:
         record = whole.record
         self._unapplied = whole
-        if self.state.last is None and record.snapshot:
-            self.state = State.from_snapshot(whole)
+        # Another revision may fold events otherwise, so its snapshots are the truth. A cold start
+        # and a replay load them too, and all three must hand the same ledger to the next round.
+        if record.snapshot and (
+            self.state.last is None or record.engine_revision != ENGINE_REVISION
+        ):
+            self.state = State.from_snapshot(whole, pulse=self._pulse)
         elif record.previous_hash != self.state.hash:
             raise Damaged(f"round {record.number} has no snapshot to start from")
         else:
             if record.schemas_end > whole.codec.schemas_end:
                 whole.codec.refresh()
-            self.state.apply(whole, self.reader.inputs(record))
+            self.state.apply(whole, self.reader.inputs(record), pulse=self._pulse)
         self._unapplied = None
         self.snapshot.note(whole.offset, record)
         return whole

@@ -6,15 +6,16 @@
     state.apply(whole, inputs)                # recovery: take a recorded round as it is
 
 Nothing here reads the log, so call `codec.refresh()` once the inputs are in hand. The clock is
-read only for timings, which no hash covers.
+read only for timings, which no hash covers. A `pulse` is called often while work goes on.
 """
 
+from collections.abc import Iterable, Iterator
 from time import perf_counter_ns
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
-from fairtide.engine import ENGINE_REVISION, Engine
+from fairtide.engine import ENGINE_REVISION, Engine, Pulse, no_pulse
 from fairtide.ledger import Ledger
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, encode, encode_all
@@ -33,6 +34,7 @@ from fairtide.model.rounds import (
 from fairtide.model.rows import Row
 from fairtide.processors.draft import SnapshotDraft
 
+_T = TypeVar("_T")
 _NOTHING_READ = tuple(InputSpan(topic.value, 0, 0, 0) for topic in INPUTS)
 
 
@@ -61,9 +63,9 @@ class State:
         self._engine: Engine | None = None
 
     @classmethod
-    def from_snapshot(cls, whole: WholeRound) -> Self:
+    def from_snapshot(cls, whole: WholeRound, *, pulse: Pulse = no_pulse) -> Self:
         """The state after a round that has a snapshot."""
-        state = cls(whole.codec, Ledger.load(whole.snapshot()))
+        state = cls(whole.codec, Ledger.load(_pulsing(whole.snapshot(), pulse)))
         state.last, state.hash = whole.record, whole.hash
         return state
 
@@ -89,6 +91,7 @@ class State:
         snapshot: bool = False,
         draft: SnapshotDraft | None = None,
         decide: bool = True,
+        pulse: Pulse = no_pulse,
     ) -> Step:
         """Fold the inputs in topic order, decide, and encode.
 
@@ -98,12 +101,12 @@ class State:
         number = self.ledger.round + 1
         started_ns = perf_counter_ns()
         self.ledger.begin_round(number, now_ms)
-        rejects = self._fold(number, inputs, schemas_end)
+        rejects = self._fold(number, inputs, schemas_end, pulse)
         self.ledger.settle()
         folded_ns = perf_counter_ns()
         self._engine = self._engine or Engine(self.ledger)
         touched = self.ledger.pods.touched  # which the engine adds to
-        result = self._engine.decide(refresh=refresh, fold_only=not decide)
+        result = self._engine.decide(refresh=refresh, fold_only=not decide, pulse=pulse)
         decided_ns = perf_counter_ns()
         decisions, rows = encode_all(result.changes), encode_all(result.rows)
         causes = encode_all(rejects)
@@ -112,7 +115,8 @@ class State:
         if draft:
             draft.forget(touched)
         if snapshot:
-            packed = snapshots.pack(number, (draft or SnapshotDraft(self.ledger)).finish())
+            records = (draft or SnapshotDraft(self.ledger)).finish()
+            packed = snapshots.pack(number, _pulsing(records, pulse))
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
             number=number,
@@ -153,7 +157,7 @@ class State:
             decide=record.decided,
         )
 
-    def apply(self, whole: WholeRound, inputs: Inputs) -> None:
+    def apply(self, whole: WholeRound, inputs: Inputs, *, pulse: Pulse = no_pulse) -> None:
         """Fold what the round accepted and apply what it decided, without deciding again."""
         record = whole.record
         changes = whole.changes()  # decoding may ask the log for a schema, and so fail
@@ -162,8 +166,10 @@ class State:
             topic: [each for each in records if (topic, each.offset) not in rejected]
             for topic, records in inputs.items()
         }
-        self.ledger.begin_round(record.number, record.time_ms)
-        if refused := self._fold(record.number, accepted, record.schemas_end):
+        with self.codec.trusting(each.value for records in accepted.values() for each in records):
+            self.ledger.begin_round(record.number, record.time_ms)
+            refused = self._fold(record.number, accepted, record.schemas_end, pulse, accepted=True)
+        if refused:
             first = refused[0]
             raise BadRound(
                 record.number,
@@ -173,19 +179,28 @@ class State:
         self.ledger.finish_round(changes)
         self.last, self.hash, self._engine = record, whole.hash, None
 
-    def _fold(self, number: int, inputs: Inputs, schemas_end: int) -> list[Reject]:
+    def _fold(
+        self, number: int, inputs: Inputs, schemas_end: int, pulse: Pulse, *, accepted: bool = False
+    ) -> list[Reject]:
         rejects = []
         decode, fold = self.codec.decode_event, self.ledger.fold
         for topic in INPUTS:
             for record in inputs.get(topic, ()):
+                pulse()
                 try:
-                    fold(decode(topic, record.value, schemas_end))
+                    fold(decode(topic, record.value, schemas_end), accepted=accepted)
                 except InputError as error:
                     cause = str(error)[:MAX_CAUSE_CHARACTERS]
                     rejects.append(
                         Reject(round=number, topic=topic.value, offset=record.offset, cause=cause)
                     )
         return rejects
+
+
+def _pulsing(items: Iterable[_T], pulse: Pulse) -> Iterator[_T]:
+    for item in items:
+        pulse()
+        yield item
 
 
 def _spans(earlier: tuple[InputSpan, ...], inputs: Inputs) -> tuple[InputSpan, ...]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fairtide.audit.checker import constraints, gangs, room
 from fairtide.audit.checker.books import ACTIVE, Pod
 from fairtide.audit.checker.keeper import Keeper
 from fairtide.audit.checker.reasons import Reasons
 from fairtide.model.changes import Change, Decision, Figure, Kind, Ready
-from fairtide.model.events import Event, Mode
+from fairtide.model.events import Event, Mode, SyncEvent
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState, Report, Row
 from fairtide.model.state import StateRecord
@@ -53,10 +55,20 @@ class Checker:
         report: Report,
         *,
         refresh: bool = False,
+        revision: int | None = None,
     ) -> list[Violation]:
-        """`events` are those that the round accepted, in the order in which it folded them."""
+        """`events` are those that the round accepted, in the order in which it folded them.
+
+        A round of an earlier engine `revision` is held only to what that one promised.
+        """
+        if revision != 1:
+            events = (_dated_by_arrival(event, time_ms) for event in events)
         self._keeper.fold_round(time_ms, events)
         found: list[_Finding] = []
+        if revision != 1:
+            found += (
+                (2, f"job {job} has ended, but is taken again") for job in self._keeper.revived_jobs
+            )
         decided: _Decided = []
         if changes:
             found += _id_problems(number, changes)
@@ -176,6 +188,12 @@ class Checker:
         mode, apart = policy.preemption.mode, victim.event.queue != claimant.event.queue
         if mode == "none" or (mode == "within-queue" and apart):
             yield f"the policy's preemption mode is {mode}"
+
+
+def _dated_by_arrival(event: Event, now_ms: int) -> Event:
+    if isinstance(event, SyncEvent) and event.time_ms > now_ms:
+        return replace(event, time_ms=now_ms)
+    return event
 
 
 def _id_problems(number: int, changes: Sequence[Change]) -> Iterator[_Finding]:

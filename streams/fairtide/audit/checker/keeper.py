@@ -25,7 +25,15 @@ from fairtide.model.events import (
 )
 from fairtide.model.policy import parse_policy_document
 from fairtide.model.rows import PodState
-from fairtide.model.state import GangRecord, PodRecord, StateRecord, Success, Tombstone
+from fairtide.model.state import (
+    Arrival,
+    ClockState,
+    GangRecord,
+    PodRecord,
+    StateRecord,
+    Success,
+    Tombstone,
+)
 
 _Object = NodeEvent | NamespaceEvent | GroupEvent | PodEvent
 
@@ -42,13 +50,16 @@ def _identity(event: _Object) -> tuple[ObjectKind, str]:
 class Keeper:
     def __init__(self) -> None:
         self.books = Books()
+        self.revived_jobs: list[str] = []  # by the last round's events
         self._policy_version = self._control_version = 0
         self._tombstone_ms = self._tombstone_life_ms()
         self._gang_of_success: dict[str, str] = {}
         self._thinned_gangs: set[str] = set()
 
     def fold_round(self, now_ms: int, events: Iterable[Event]) -> None:
-        self.books.now_ms = now_ms
+        if now_ms < self.books.now_ms:
+            self.books.versions.turn_back(now_ms)
+        self.books.now_ms, self.revived_jobs = now_ms, []
         self.books.versions.forget_ended(now_ms - self._tombstone_ms)
         for event in events:
             self._fold(event)
@@ -95,6 +106,12 @@ class Keeper:
                 self._count_success(object_id, event, is_first_word)
             self._remove(kind, object_id)
             return
+        if (
+            isinstance(event, PodEvent)
+            and not event.cluster
+            and books.versions.is_retry(kind, object_id, event)
+        ):
+            self.revived_jobs.append(f"{event.namespace}/{event.name}")
         books.versions.note_live(kind, object_id, event)
         if isinstance(event, PodEvent):
             self._fold_pod(object_id, event)
@@ -227,6 +244,11 @@ class Keeper:
             self.books.put_in(pod)
         elif isinstance(record, Tombstone):
             self.books.versions.note_ended(record, restored=True)
+        elif isinstance(record, ClockState):
+            self.books.now_ms = record.time_ms
+        elif isinstance(record, Arrival):
+            syncs, key = self.books.versions.syncs, (record.kind, record.cluster)
+            syncs[key] = replace(syncs[key], time_ms=record.time_ms)
         elif isinstance(record, GangRecord):
             for success in record.succeeded:
                 self._set_success(record.id, success)

@@ -2,6 +2,8 @@
 
 from collections import OrderedDict, defaultdict
 
+from msgspec.structs import replace
+
 from fairtide.model.events import ObjectEvent, ObjectKind, SyncEvent
 from fairtide.model.state import Tombstone
 
@@ -12,7 +14,7 @@ _MOST_TOMBSTONES = 1_000_000  # past this, the end of an object that was never s
 
 class Versions:
     def __init__(self) -> None:
-        self.syncs: dict[tuple[ObjectKind, str], SyncEvent] = {}
+        self.syncs: dict[tuple[ObjectKind, str], SyncEvent] = {}  # dated when they count from
         self._live: defaultdict[tuple[ObjectKind, str], dict[str, Version]] = defaultdict(dict)
         self._ended: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()  # oldest first
 
@@ -44,6 +46,18 @@ class Versions:
             self._ended[key] = tombstone
             self._ended.move_to_end(key)
         return known is None
+
+    def is_retry(self, kind: ObjectKind, object_id: str, event: ObjectEvent) -> bool:
+        """Whether the object has ended, and no versions show that the event came after that."""
+        tombstone = self._ended.get((kind, object_id))
+        return tombstone is not None and 0 in (tombstone.version, event.version)
+
+    def turn_back(self, now_ms: int) -> None:
+        """Nothing has happened after this time."""
+        for key, tombstone in self._ended.items():
+            self._ended[key] = replace(tombstone, since_ms=min(tombstone.since_ms, now_ms))
+        for place, sync in self.syncs.items():
+            self.syncs[place] = replace(sync, time_ms=min(sync.time_ms, now_ms))
 
     def forget_ended(self, before_ms: int) -> None:
         while self._ended and next(iter(self._ended.values())).since_ms <= before_ms:

@@ -91,12 +91,12 @@ class _Witness(Ledger):
         self.causes: dict[str, str] = {}
         super().__init__()
 
-    def fold(self, event: Event) -> None:
+    def fold(self, event: Event, *, accepted: bool = False) -> None:
         if not (isinstance(event, PodEvent) and event.ended):
-            super().fold(event)
+            super().fold(event, accepted=accepted)
             return
         pod = self.pods.by_id.get(object_id(event.cluster, event.uid))
-        super().fold(event)
+        super().fold(event, accepted=accepted)
         if pod and pod.state is PodState.ENDED:
             self.endings[pod.id] = event
 

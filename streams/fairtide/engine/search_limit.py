@@ -1,0 +1,69 @@
+"""The bound on one round's search, and where the next round goes on.
+
+A *search* looks at many nodes or victims for one line or gang, so each counts as the pool's number
+of nodes. A round makes so many from the front of the order. It then passes over the units that the
+rounds before searched for in vain, makes as many again, and ends. So the front is always served,
+nothing overtakes a unit that hasn't had its turn, and every unit gets one.
+"""
+
+from collections.abc import Container
+
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.gangs import Gang
+from fairtide.ledger.lines import Line
+from fairtide.ledger.profiles import Blocked
+from fairtide.model.changes import SearchMark
+from fairtide.model.reasons import Wait
+
+SEARCH_LIMIT = Blocked(Wait.ROUND_LIMIT, "the search goes on in the next round")
+
+
+class SearchLimit:
+    """For one round."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.reached = False
+        self._ledger = ledger
+        self._mark = mark = ledger.search_mark or SearchMark(round=0)
+        nodes = max(1, ledger.nodes.types.node_count)
+        self._front = max(1, ledger.policy.round.max_nodes_searched // (2 * nodes))
+        self._resume_at = max(self._front, mark.searched)
+        # A gang can be searched for as a whole, and then for each line of its spare members.
+        self.may_bind = 2 * len(ledger.pods.lines) > self._front
+        self._has_news = bool(ledger.pods.touched or ledger.nodes.touched)
+        self._turns: dict[Gang | Line, tuple[Line, bool]] = {}  # and whether it is searched for
+
+    def allows(self, unit: Unit) -> bool:
+        """Whether this round searches for the unit."""
+        if not self.may_bind or unit.id in self._ledger.pods.holds:
+            return True
+        key = unit.gang if unit.whole and unit.gang else unit.lines[0]
+        if key not in self._turns:
+            place = len(self._turns)
+            if place >= self._resume_at + self._front:
+                self.reached = True
+                return False
+            self._turns[key] = (unit.lines[0], not self._front <= place < self._resume_at)
+        return self._turns[key][1]
+
+    def mark(self, refused: Container[Line], recorder: Recorder, *, placed: bool) -> None:
+        """Record where the next round goes on, and ask for it."""
+        ledger, turns = self._ledger, self._turns.values()
+        passed_over = not all(searched for _, searched in turns)
+        repeat = passed_over and (self._mark.repeat or self._has_news or placed)
+        if self.reached:
+            searched = sum(line in refused for line, _ in turns)
+            repeat = repeat or placed
+            recorder.record(SearchMark(round=ledger.round, searched=searched, repeat=repeat))
+        else:
+            end_search(ledger, recorder)
+        if self.reached or repeat:
+            recorder.retry_soon()
+
+
+def end_search(ledger: Ledger, recorder: Recorder) -> None:
+    """The next round starts from the front."""
+    if ledger.search_mark is not None:
+        recorder.record(SearchMark(round=ledger.round, finished=True))

@@ -1,0 +1,63 @@
+"""Which events are rejected.
+
+Only the round that first reads an event judges it. Recovery takes what that round accepted, so a
+rule here can change without making any older log unreadable.
+"""
+
+from fairtide.ledger.clusters import Clusters
+from fairtide.ledger.lifecycle import bound_node_id
+from fairtide.ledger.pod_table import PodTable
+from fairtide.ledger.versions import Versions
+from fairtide.model.errors import InputError, quoted
+from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent
+
+_POD = ObjectKind.POD
+
+
+class Admission:
+    """Each check raises `InputError` with the cause, and changes nothing."""
+
+    def __init__(self, versions: Versions, clusters: Clusters, pods: PodTable) -> None:
+        self._versions = versions
+        self._clusters = clusters
+        self._pods = pods
+
+    def check_pod(self, id_: str, event: PodEvent) -> None:
+        """Judge a pod that hasn't ended."""
+        is_job, pods = event.cluster == NO_CLUSTER, self._pods
+        if is_job:
+            self._check_job(event)
+        elif event.node:
+            return  # a cluster's bound pods are never refused: the room that they take is taken
+        pod = pods.by_id.get(id_)
+        known = pod.event if pod else None
+        if self._versions.is_stale(_POD, id_, event, known, ends=False):
+            return
+        assert event.shape is not None
+        if is_job and pod is None:
+            self._check_not_ended(id_, event)
+        pods.budget.check(event, known)
+        if not event.shape.foreign:
+            pods.queues.check_room_for(event.queue)
+        if (
+            pod is not None
+            and is_job
+            and pod.placement
+            and (event.queue, event.shape.requests) != (pod.event.queue, pod.profile.shape.requests)
+        ):
+            raise InputError(f"job {pod.title} is placed, so its queue and requests can't change")
+
+    def _check_job(self, event: PodEvent) -> None:
+        if event.shape is not None and event.shape.foreign:
+            raise InputError("a job is Fairtide's to schedule, so its shape can't be foreign")
+        if event.node and self._clusters.is_bridged(bound_node_id(event).partition("/")[0]):
+            raise InputError(f"a job can't run on node {quoted(event.node)}: a bridge manages it")
+
+    def _check_not_ended(self, id_: str, event: PodEvent) -> None:
+        """Only versions on both events can show that a submission is no retry of an earlier one."""
+        tombstone = self._versions.tombstones.get((_POD, id_))
+        if tombstone and not (tombstone.version and event.version):
+            raise InputError(
+                f"job {event.namespace}/{event.name} has ended; to run it again, give it a new uid "
+                "or wait for events.tombstone_minutes"
+            )
