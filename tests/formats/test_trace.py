@@ -97,9 +97,15 @@ def test_other_numbers_of_the_column_settle_a_doubtful_one(file, separator, cell
         (HEADER, "no rows under the header"),
         ("name,submit_seconds\na,0", "line 1, column run_seconds: the header lacks it"),
         (f"{HEADER},cpu,CPU\na,0,1,1,1", "line 1, column cpu: the header has it twice"),
-        (f"{HEADER},gpus\na,0,1,1", "column 'gpus': no such column; rename it to gpu,"),
+        (
+            f"{HEADER},gpus\na,0,1,1",
+            "'gpus': no such column; if it holds a number of whole GPUs, re",
+        ),
         (f"{HEADER},memroy\na,0,1,1", "rename it to memory"),
-        (f"{HEADER},RAM (GB)\na,0,1,1", "rename it to memory"),
+        (f"{HEADER},memory_mib\na,0,1,4Gi", "column 'memory_mib': '4Gi' must be a plain number"),
+        (f"{HEADER},gpu_milli\na,0,1,460", "'460' is no whole number of GPUs"),
+        (f"{HEADER},num_gpu,gpu_milli\na,0,1,8,1000", "'num_gpu': 'gpu_milli' gives gpu too"),
+        (f"{HEADER},mem_gb,memory_mib\na,0,1,1,1", "'memory_mib': 'mem_gb' gives memory too"),
         (f"{HEADER},gpu,GPU type\na,0,1,1,T4", "rename it to gpu_model"),
         (f"{HEADER},example.com/fpga\na,0,1,1", "can't hold this resource"),
         (f"{HEADER}\na,0,1\n\na,0,1", "line 4, column name: 'a' is already the name on line 2"),
@@ -132,6 +138,50 @@ def test_a_bad_jobs_file_is_refused_with_place_and_cause(file, text, message):
         read_jobs(file(text), frozenset({"x"}))
     assert "trace.csv: " in str(error.value)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("title", "cell", "requests"),
+    [
+        *((title, "4000", {"cpu": "4"}) for title in ("cpu_milli", "millicores", "CPU (mCPU)")),
+        ("cpu_cores", "0.5", {"cpu": "500m"}),
+        ("memory_mib", "512", {"memory": "512Mi"}),
+        ("Memory in GiB", "1.5", {"memory": "1536Mi"}),
+        ("RAM (GB)", "16", {"memory": "16G"}),
+        ("req_mem_kb", "2000", {"memory": "2M"}),
+        ("memory_bytes", "16", {"memory": "16"}),
+        ("gpu_milli", "2000", {"nvidia.com/gpu": "2"}),
+        ("cpu,cpu_milli", "1,9000", {"cpu": "1"}),
+    ],
+)
+def test_an_amount_is_read_in_the_unit_of_its_title(file, title, cell, requests):
+    assert read_jobs(file(f"{HEADER},{title}\na,0,1,{cell}"))[0].shape.requests == requests
+    assert read_nodes(file(f"name,{title}\nn,{cell}"))[0].allocatable == requests
+
+
+def test_times_and_usage_are_read_in_the_unit_of_their_titles(file):
+    (job,) = read_jobs(file("name,Submit time (h),duration_ms\na,1.5,2500"))
+    assert (job.submit_ms, job.run_ms) == (5_400_000, 2_500)
+    usage = read_usage(file("series,minutes,cpu_fraction,Memory %\nx,0,0.25,10\nx,5,1,20"))
+    assert usage == {"x": [Sample(0, 25, 10), Sample(300_000, 100, 20)]}
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        *(
+            f"run_seconds,{each}"
+            for each in ("cpu_percent", "cpu_hours", "total_gpus", "mem_pages")
+        ),
+        *(f"run_seconds,gpu,{each}" for each in ("gpu_memory", "num_gpu", "gpu_milli")),
+        "end_seconds",
+        "duration_weeks",
+    ],
+)
+def test_no_rename_is_advised_that_would_change_the_meaning(file, titles):
+    with pytest.raises(InputError, match="it may not mean") as error:
+        read_jobs(file(f"name,submit_seconds,{titles}\na,0,1"))
+    assert "rename it" not in str(error.value)
 
 
 def test_memory_without_a_unit_is_bytes_only_where_it_can_mean_nothing_else(file):

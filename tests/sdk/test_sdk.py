@@ -131,7 +131,19 @@ def test_a_folder_takes_events_and_gives_rounds(tmp_path):
 
 def test_the_examples_run_on_kafka(kafka, pool, tmp_path):
     python(EXAMPLES / "producer.py", kafka.brokers, pool)
+    checkpoint = tmp_path / "checkpoint"
+
+    def consume():
+        options = ("--jobs", "5", "--checkpoint", checkpoint)
+        lines = python(EXAMPLES / "consumer.py", kafka.brokers, pool, *options).splitlines()
+        return sorted(line.split()[3] for line in lines if line.split()[2] == "start")
+
     with Run(kafka.brokers, pool, tmp_path / "run.log"):
-        lines = python(EXAMPLES / "consumer.py", kafka.brokers, pool, "--jobs", "5").splitlines()
-    started = sorted(line.split()[3] for line in lines if line.split()[2] == "start")
-    assert started == ["default/notebook", *(f"default/pretrain-{index}" for index in range(4))]
+        assert consume() == ["default/notebook", *(f"default/pretrain-{n}" for n in range(4))]
+        with fairtide.connect(kafka.brokers, pool) as client:
+            client.submit_gang("later", 5, {"cpu": 1})
+        assert consume() == [f"default/later-{n}" for n in range(5)]
+    checkpoint.write_text(f"1000:{'0' * 64}")
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        consume()
+    assert "can't start at round 1001" in failure.value.stderr

@@ -3,16 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from fairtide.formats.columns import Column, Match, count_known, match_columns
 from fairtide.formats.documents import MEBIBYTE, file_name, read_text
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 
 MAX_TABLE_BYTES = 128 * MEBIBYTE
+MAX_LINE_CHARACTERS = 1_000_000
 MAX_COLUMNS = 1_000
 MAX_CELL_CHARACTERS = 253
 MAX_TITLE_LINES = 20
@@ -30,31 +32,27 @@ _SPELLINGS = {
 _T = TypeVar("_T")
 
 
-class Column(NamedTuple):
-    """A column that the reader knows. A header with one of `mistakes` in it means this column."""
-
-    name: str
-    required: bool = False
-    mistakes: tuple[str, ...] = ()
-
-
 class Table:
     """Iterating moves from row to row, and `get` reads a cell of the current one."""
 
     def __init__(self, path: Path, columns: Sequence[Column]) -> None:
         self.name = file_name(path)
         try:
-            self._text = read_text(path, MAX_TABLE_BYTES)
+            self._data = read_text(path, MAX_TABLE_BYTES).encode()
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
         self._columns = columns
         self._column = ""  # the one being parsed
         self._decimal_marks: dict[str, str] = {}
         self._cells: list[str] = []
+        self._matches: dict[str, Match] = {}
         self._parsed: dict[tuple[str, str], object] = {}
         self._separator, self._header_line, self._header = self._find_header()
         self.line = self._header_line
-        self._positions = self._match_columns()
+        if len(self._header) > MAX_COLUMNS:
+            raise self.error("", f"the header is over the limit of {MAX_COLUMNS:,} columns")
+        self._matches = match_columns(self._header, columns, self.error)
+        self._positions = {name: match.position for name, match in self._matches.items()}
 
     def __iter__(self) -> Iterator[None]:
         width = len(self._header)
@@ -62,7 +60,8 @@ class Table:
             self.line = line
             if len(cells) > width and any(cells[width:]):
                 raise self.error(
-                    "", f"the row has more cells than the header; quote any {self._separator!r}"
+                    "",
+                    f"the row has more cells than the header; quote any {quoted(self._separator)}",
                 )
             self._cells = cells + [""] * (width - len(cells))
             yield None
@@ -70,6 +69,18 @@ class Table:
             raise InputError(f"{self.name}: there are no rows under the header")
         if _TOTAL.fullmatch(next(filter(None, self._cells))):
             raise self.error("", "the last row looks like a total; remove or rename it")
+
+    def limit_rows(self, most: int, noun: str) -> None:
+        """Refuse too many rows by counting them, which is far quicker than reading them."""
+        if max(map(self._data.count, (b"\n", b"\r"))) > most:
+            for line, _ in islice(self._body(), most, most + 1):
+                self.line = line
+                raise self.error("", f"the trace is over the limit of {most:,} {noun}")
+
+    @property
+    def scale(self) -> Decimal | None:
+        """The factor on the numbers of the column being parsed, if its title gives a unit."""
+        return self._matches[self._column].scale
 
     def get(self, column: str, parse: Callable[[str], _T], default: _T) -> _T:
         """The parsed cell, or the default if it is empty. A column takes only one `parse`."""
@@ -104,7 +115,7 @@ class Table:
             if not (marks := self._decimal_mark(self._column)):
                 whole, part = digits[:-4], digits[-3:]
                 decimal = f"{whole}.{part.rstrip('0')}".rstrip(".") + "0" * (part[-1] != "0")
-                raise InputError(f"{cell!r} is ambiguous: write {whole}{part} or {decimal}")
+                raise InputError(f"{quoted(cell)} is ambiguous: write {whole}{part} or {decimal}")
         elif not marks:
             return cell
         grouping = "," if marks[0] == "." else "."
@@ -112,6 +123,8 @@ class Table:
 
     def error(self, column: str, cause: str) -> InputError:
         """An error that names the current line."""
+        if column in self._matches and self._matches[column].scale:
+            column = quoted(self._header[self._positions[column]])
         place = f"line {self.line}, column {column}" if column else f"line {self.line}"
         return InputError(f"{self.name}: {place}: {cause}")
 
@@ -128,13 +141,20 @@ class Table:
             self._decimal_marks[column] = seen.pop() if len(seen) == 1 else ""
         return self._decimal_marks[column]
 
+    def _lines(self) -> Iterator[str]:
+        text = io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
+        for number, line in enumerate(text, 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"
+                raise InputError(f"{self.name}: line {number}: it is over {limit}")
+            yield line
+
     def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        text = io.StringIO(self._text, newline="")
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True)
         line = 1
         try:
             for row in reader:
-                cells = [cell.strip() for cell in row]
+                cells = list(map(str.strip, row))
                 if any(cells):
                     yield line, cells
                 line = reader.line_num + 1
@@ -147,9 +167,8 @@ class Table:
                 yield line, cells
 
     def _find_header(self) -> tuple[str, int, list[str]]:
-        known = {column.name for column in self._columns}
         candidates = [
-            (len(known.intersection(map(_column_name, cells))), -line, separator, cells)
+            (count_known(cells[: MAX_COLUMNS + 1], self._columns), -line, separator, cells)
             for separator in _SEPARATORS
             for line, cells in islice(self._rows(separator), MAX_TITLE_LINES + 1)
         ]
@@ -162,46 +181,6 @@ class Table:
                 f"or tabs: {', '.join(column.name for column in self._columns)}"
             )
         return separator, -line, cells
-
-    def _match_columns(self) -> dict[str, int]:
-        if len(self._header) > MAX_COLUMNS:
-            raise self.error("", f"the header is over the limit of {MAX_COLUMNS:,} columns")
-        absent = {column.name: column for column in self._columns}
-        positions: dict[str, int] = {}
-        for position, name in enumerate(map(_column_name, self._header)):
-            if name in positions:
-                raise self.error(name, "the header has it twice")
-            if absent.pop(name, None):
-                positions[name] = position
-        for position, title in enumerate(self._header):
-            if position not in positions.values() and (cause := _mistake(title, absent)):
-                raise self.error(repr(title[:MAX_CELL_CHARACTERS]), cause)
-        for column in absent.values():
-            if column.required:
-                raise self.error(column.name, "the header lacks it")
-        return positions
-
-
-def _column_name(title: str) -> str:
-    return re.sub(r"[\s_-]+", "_", title.lower())
-
-
-def _mistake(title: str, absent: Mapping[str, Column]) -> str:
-    """Why an unknown column can't be passed over: its values would be lost without a word."""
-    name = _column_name(title)
-    if name.startswith("#"):
-        return ""
-    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", name)}
-    meant = get_close_matches(name, absent, cutoff=0.75) or [
-        column.name
-        for column in absent.values()
-        if words.intersection((column.name.removesuffix("s"), *column.mistakes))
-    ]
-    if meant:
-        return f"no such column; rename it to {meant[0]}, or start it with # to have it ignored"
-    if re.fullmatch(r"\S+\.\S+/\S+|ephemeral_storage|hugepages_\w+", name):
-        return "a trace can't hold this resource; start the column with # to have it ignored"
-    return ""
 
 
 def _possible_marks(digits: str) -> str:

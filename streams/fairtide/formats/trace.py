@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from fairtide.formats.columns import Column
 from fairtide.formats.fields import FLAGS, check_byte_unit
-from fairtide.formats.table import Column, Table
-from fairtide.model.errors import InputError
+from fairtide.formats.table import Table
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
 from fairtide.model.limits import MAX_GANG_SIZE
 from fairtide.model.policy import MAX_QUEUES, SECOND_MS, queue_name_problem
@@ -34,30 +35,125 @@ MAX_PODS = 1_000_000
 MAX_SECONDS = 10**10  # leaves room for Unix times
 MAX_USAGE_PERCENT = 10_000
 
+_THOUSANDTH = Decimal("0.001")
+_CPU_UNITS = {
+    "m|milli|millis|millicores?|mcores?|mcpus?|millicpus?": _THOUSANDTH,
+    "v?cores?": Decimal(1),
+}
+_BYTE_UNITS = {
+    "b|bytes?": Decimal(1),
+    **{
+        spelling: Decimal(base**power)
+        for power, decimal, binary in zip(
+            range(1, 5),
+            ("kilo", "mega", "giga", "tera"),
+            ("kibi", "mebi", "gibi", "tebi"),
+            strict=True,
+        )
+        for base, spelling in (
+            (1000, f"{decimal[0]}b|{decimal}bytes?"),
+            (1024, f"{binary[0]}ib?|{binary}bytes?"),
+        )
+    },
+}
+_TIME_UNITS = {
+    "ns|nanos|nanoseconds?": _THOUSANDTH**3,
+    "us|usecs?|micros|microseconds?": _THOUSANDTH**2,
+    "ms|msecs?|mseconds?|millis|milliseconds?": _THOUSANDTH,
+    "s|secs?|seconds?": Decimal(1),
+    "mins?|minutes?": Decimal(60),
+    "h|hrs?|hours?": Decimal(3_600),
+    "days?": Decimal(86_400),
+}
+_PERCENT_UNITS = {"%|pct|percent|percentage": Decimal(1), "fraction|ratio": Decimal(100)}
+
+
+def _amount_of(things: str) -> str:
+    """The titles for so many of some things: `num_gpus`, `cpu_request`."""
+    asked = "req|requests?|requested"
+    return f"(n_?|num_?|number_of_|({asked})_)?({things})s?(_(count|num|{asked}))?"
+
+
 _RESOURCE_COLUMNS = (
-    Column("cpu", mistakes=("core", "vcpu", "vcore", "ncpu", "processor")),
-    Column("memory", mistakes=("mem", "ram")),
-    Column("gpu", mistakes=("ngpu", "accelerator")),
-    Column("gpu_model", mistakes=("gpu",)),
+    Column(
+        "cpu",
+        holds="cores, or quantities such as 500m",
+        synonyms=_amount_of("v?cpu|v?core|processor"),
+        units=_CPU_UNITS,
+        hints=("core", "vcpu", "vcore", "ncpu", "processor"),
+    ),
+    Column(
+        "memory",
+        holds="quantities with their unit, such as 32Gi",
+        synonyms=_amount_of("memory|mem|ram"),
+        units=_BYTE_UNITS,
+        hints=("mem", "ram"),
+    ),
+    Column(
+        "gpu",
+        holds="a number of whole GPUs",
+        synonyms=_amount_of("gpu|accelerator"),
+        units={"milli|millis": _THOUSANDTH},
+        hints=("ngpu", "accelerator"),
+    ),
+    Column(
+        "gpu_model",
+        holds="names of GPU models",
+        synonyms="gpu_(type|spec|product|name)s?",
+        hints=("gpu",),
+    ),
 )
-_NODE_COLUMNS = (Column("name", required=True), *_RESOURCE_COLUMNS, Column("pods"))
-_JOB_COLUMNS = (
+_NODE_COLUMNS = (
     Column("name", required=True),
-    Column("queue", mistakes=("team", "tenant", "vc")),
-    Column("submit_seconds", required=True, mistakes=("submit",)),
-    Column("run_seconds", required=True, mistakes=("run", "duration")),
-    Column("pods", mistakes=("replica", "worker", "gang")),
     *_RESOURCE_COLUMNS,
-    Column("priority", mistakes=("prio",)),
-    Column("priority_class"),
+    Column("pods", holds="the most pods of a node", synonyms="max_pods"),
+)
+_JOB_COLUMNS = (
+    Column("name", required=True, synonyms="job_name"),
+    Column("queue", synonyms="(queue|team|tenant|vc)(_name)?", hints=("team", "tenant", "vc")),
+    Column(
+        "submit_seconds",
+        required=True,
+        holds="the time of submission in seconds",
+        synonyms="submit(_?time)?",
+        units=_TIME_UNITS,
+        hints=("submit",),
+    ),
+    Column(
+        "run_seconds",
+        required=True,
+        holds="the length of a run in seconds",
+        synonyms="run(_?time)?|duration",
+        units=_TIME_UNITS,
+        hints=("run", "duration"),
+    ),
+    Column(
+        "pods",
+        holds="the number of a job's pods",
+        synonyms=_amount_of("pod|replica|worker") + "|gang_size",
+        hints=("replica", "worker", "gang"),
+    ),
+    *_RESOURCE_COLUMNS,
+    Column("priority", holds="whole numbers, highest first", synonyms="prio", hints=("prio",)),
+    Column("priority_class", synonyms="priority_class_name"),
     Column("revocable"),
-    Column("usage_series", mistakes=("serie",)),
+    Column("usage_series", synonyms="series", hints=("serie",)),
 )
 _USAGE_COLUMNS = (
     Column("series", required=True),
-    Column("seconds", required=True),
-    Column("cpu_percent", required=True, mistakes=("cpu",)),
-    Column("memory_percent", required=True, mistakes=("memory", "mem")),
+    # Its title may be a unit alone.
+    Column("seconds", required=True, synonyms="(time|offset)?", units=_TIME_UNITS),
+    *(
+        Column(
+            f"{names[0]}_percent",
+            required=True,
+            holds="use in percent of the request",
+            synonyms=f"({'|'.join(names)})(_usage)?",
+            units=_PERCENT_UNITS,
+            hints=names,
+        )
+        for names in (("cpu",), ("memory", "mem"))
+    ),
 )
 
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -98,6 +194,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
 def read_nodes(path: Path) -> list[NodeEvent]:
     """The nodes, as events at time 0."""
     table = Table(path, _NODE_COLUMNS)
+    table.limit_rows(MAX_NODES, "nodes")
     name_of, model_of = _unique_names(table), _spelt_one_way(table, _text)
     nodes: list[NodeEvent] = []
     for _ in table:
@@ -107,18 +204,19 @@ def read_nodes(path: Path) -> list[NodeEvent]:
         if pod_limit is not None:
             allocatable[PODS] = str(pod_limit)
         if nodes and nodes[0].allocatable and not allocatable:
-            raise table.error("name", f"{name!r} has no resources; if it is a note, remove it")
+            raise table.error(
+                "name", f"{quoted(name)} has no resources; if it is a note, remove it"
+            )
         model = table.get("gpu_model", model_of, "")
         labels = {GPU_MODEL_LABEL: model} if model else {}
         nodes.append(NodeEvent(time_ms=0, name=name, allocatable=allocatable, labels=labels))
-        if len(nodes) > MAX_NODES:
-            raise table.error("", f"the trace is over the limit of {MAX_NODES:,} nodes")
     return nodes
 
 
 def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob]:
     """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
     table = Table(path, _JOB_COLUMNS)
+    table.limit_rows(MAX_PODS, "pods")
     name_of, milliseconds = _unique_names(table), partial(_milliseconds, table)
     queue_of, class_of = _spelt_one_way(table, _queue), _spelt_one_way(table, _text)
     jobs, queues, pods = [], set(), 0
@@ -139,7 +237,9 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
             usage_series=table.get("usage_series", _text, ""),
         )
         if series is not None and job.usage_series and job.usage_series not in series:
-            raise table.error("usage_series", f"the usage file has no series {job.usage_series!r}")
+            raise table.error(
+                "usage_series", f"the usage file has no series {quoted(job.usage_series)}"
+            )
         jobs.append(job)
         queues.add(job.queue)
         pods += job.pods
@@ -207,7 +307,7 @@ def _unique_names(table: Table) -> Callable[[str], str]:
     def parse(cell: str) -> str:
         name = _text(cell)
         if lines.setdefault(name, table.line) != table.line:
-            raise InputError(f"{name!r} is already the name on line {lines[name]}")
+            raise InputError(f"{quoted(name)} is already the name on line {lines[name]}")
         return name
 
     return parse
@@ -223,7 +323,9 @@ def _spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], 
         likeness = unicodedata.normalize("NFKC", name).casefold()
         first, line = firsts.setdefault(likeness, (name, table.line))
         if first != name:
-            raise InputError(f"{name!r} is spelt {first!r} on line {line}; use one spelling")
+            raise InputError(
+                f"{quoted(name)} is spelt {quoted(first)} on line {line}; use one spelling"
+            )
         return name
 
     return parse
@@ -231,38 +333,38 @@ def _spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], 
 
 def _text(cell: str) -> str:
     if re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
-        raise InputError(f"{cell!r} has a line break or control character")
+        raise InputError(f"{quoted(cell)} has a line break or control character")
     return unicodedata.normalize("NFC", cell)
 
 
 def _queue(cell: str) -> str:
     if problem := queue_name_problem(cell):
-        raise InputError(f"{cell!r}: {problem}")
+        raise InputError(f"{quoted(cell)}: {problem}")
     return _text(cell)
 
 
 def _truth(cell: str) -> bool:
     if cell.lower() not in _TRUTHS:
-        raise InputError(f"{cell!r} is neither true nor false")
+        raise InputError(f"{quoted(cell)} is neither true nor false")
     return _TRUTHS[cell.lower()]
 
 
 def _number(table: Table, lowest: int, highest: int, cell: str) -> Decimal:
     text = table.plain_number(cell)
     if not _DECIMAL.fullmatch(text):
-        raise InputError(f"{cell!r} is not a number")
-    value = Decimal(text)
+        raise InputError(f"{quoted(cell)} is not a number")
+    value = Decimal(text) * (table.scale or 1)
     if value < lowest:
-        raise InputError(f"{cell!r} is " + (f"below {lowest:,}" if lowest else "negative"))
+        raise InputError(f"{quoted(cell)} is " + (f"below {lowest:,}" if lowest else "negative"))
     if value > highest:
-        raise InputError(f"{cell!r} is over the limit of {highest:,}")
+        raise InputError(f"{quoted(cell)} is over the limit of {highest:,}")
     return value
 
 
 def _whole(table: Table, lowest: int, highest: int, cell: str) -> int:
     value = _number(table, lowest, highest, cell)
     if value != int(value):
-        raise InputError(f"{cell!r} is not a whole number")
+        raise InputError(f"{quoted(cell)} is not a whole number")
     return int(value)
 
 
@@ -278,11 +380,15 @@ def _amount(table: Table, resource: str, cell: str) -> int:
     text = table.plain_number(cell)
     number = _DECIMAL.match(text)
     suffix = text[number.end() :] if number else ""
+    if table.scale and (number is None or suffix):
+        raise InputError(f"{quoted(cell)} must be a plain number, since the title gives the unit")
     if number is None or (suffix and suffix not in _SUFFIXES[resource]):
-        raise InputError(f"{cell!r} is not a quantity such as {_EXAMPLES[resource]}")
+        raise InputError(f"{quoted(cell)} is not a quantity such as {_EXAMPLES[resource]}")
     quantity = number[0] + _SUFFIXES[resource].get(suffix, "")
+    if table.scale:
+        quantity = str(Decimal(quantity) * table.scale)
     if parse_quantity(quantity).denominator != 1 and resource == GPU:
-        raise InputError(f"{cell!r} is not a whole number, and a pod takes whole GPUs")
-    if resource == MEMORY:
+        raise InputError(f"{quoted(cell)} is no whole number of GPUs, and a pod takes whole GPUs")
+    if resource == MEMORY and not table.scale:
         check_byte_unit(quantity)
     return parse_amount(resource, quantity)
