@@ -14,6 +14,7 @@ from support.deployment import CHART, Container, get, image, render, samples, to
 from support.pools import eventually
 
 BROKERS = "kafka.example:9092"
+INGRESS = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "ingress"}}}
 FULL = {
     "kafka": {
         "brokers": BROKERS,
@@ -27,6 +28,7 @@ FULL = {
     "views": {"kafka": {"envSecret": "reader-login"}},
     "policy": {"queues": {"a": {"weight": 2}}, "round": {"max_jobs_per_round": 1_000_000}},
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "networkPolicy": {"webFrom": [INGRESS]},
 }
 WORKLOADS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Job", "policy")]
 
@@ -40,6 +42,26 @@ def pod_of(workload):
     pod = workload["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     return pod, container
+
+
+def admitting(**policy):
+    return {"kafka": {"brokers": BROKERS}, "redis": {"url": "redis://r"}, "networkPolicy": policy}
+
+
+def admitted(values):
+    """The peers that may connect to each Deployment's pods, with None for everyone."""
+    objects = render(values)
+    policies = [each["spec"] for (kind, _), each in objects.items() if kind == "NetworkPolicy"]
+    found = {}
+    for component in ("scheduler", "bridge", "views"):
+        labels = objects["Deployment", component]["spec"]["template"]["metadata"]["labels"]
+        own = [p for p in policies if p["podSelector"]["matchLabels"].items() <= labels.items()]
+        assert all(each["policyTypes"] == ["Ingress"] for each in own)
+        rules = [rule for each in own for rule in each.get("ingress", ())]
+        assert all(rule["ports"] == [{"port": 8080}] for rule in rules)
+        closed = own and all(rule.get("from") for rule in rules)
+        found[component] = [peer for rule in rules for peer in rule["from"]] if closed else None
+    return found
 
 
 def start(folder, objects, key, secrets, places):
@@ -96,6 +118,8 @@ def test_secrets_are_references_and_each_component_can_have_its_own(objects):
         ({"kafka": {"brokers": BROKERS}, "pool": "Big Pool"}, "pool"),
         ({"kafka": {"brokers": BROKERS}, "polcy": {}}, "polcy"),
         ({"kafka": {"brokers": BROKERS}, "scheduler": {"replica": 3}}, "replica"),
+        (admitting(webFrom=[{"namespaceSelector": {"team": "web"}}]), "team"),
+        (admitting(metricsFrom=[{"namespace": "monitoring"}]), "namespace"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, complaint):
@@ -116,6 +140,30 @@ def test_the_service_monitor_reaches_the_schedulers(objects):
     (port,) = service["spec"]["ports"]
     assert monitor["spec"]["endpoints"][0]["port"] == port["name"]
     assert port["targetPort"] == pod_of(deployment)[1]["ports"][0]["name"]
+
+
+def test_no_pod_may_connect_unless_it_is_admitted():
+    nobody = {"scheduler": [], "bridge": [], "views": []}
+    assert admitted(admitting()) == nobody
+    # As in an upgrade with --reuse-values, which leaves out the defaults of newer values.
+    assert admitted(admitting() | {"networkPolicy": None}) == nobody
+    assert admitted(admitting(enabled=False)) == dict.fromkeys(nobody)
+
+
+def test_prometheus_is_admitted_to_the_metrics_and_an_ingress_to_the_page():
+    prometheus = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}},
+        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "prometheus"}},
+    }
+    assert admitted(FULL) == {"scheduler": [prometheus], "bridge": [prometheus], "views": [INGRESS]}
+    own = [{"ipBlock": {"cidr": "10.1.0.0/24"}}]
+    chosen = admitted(FULL | admitting(metricsFrom=own))
+    assert chosen == {"scheduler": own, "bridge": own, "views": []}
+
+
+@pytest.mark.parametrize("component", ["scheduler", "views"])
+def test_every_server_listens_on_both_ip_families(objects, component):
+    assert "--http=[::]:8080" in pod_of(objects["Deployment", component])[1]["args"]
 
 
 def test_the_policy_goes_first_and_the_job_and_views_can_be_left_out(objects):
@@ -147,7 +195,7 @@ def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
         secrets = {"kafka-login": login, "reader-login": login, "redis-login": {"url": redis.url}}
 
         def run(name, objects, key):
-            places = {BROKERS: kafka.brokers, "0.0.0.0:8080": f"127.0.0.1:{ports[key]}"}
+            places = {BROKERS: kafka.brokers, "[::]:8080": f"127.0.0.1:{ports[key]}"}
             return stack.enter_context(start(tmp_path / name, objects, key, secrets, places))
 
         def policy():

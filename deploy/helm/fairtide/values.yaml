@@ -74,6 +74,15 @@ serviceMonitor:
   interval: 15s
   labels: {}
 
+# The page and the metrics name every team's queues and pods, and have no login. So only these
+# peers may connect. Each is written as in a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: true
+  # To the schedulers and the bridge. With a ServiceMonitor, empty means the pods labelled
+  # app.kubernetes.io/name=prometheus in the namespace `monitoring`.
+  metricsFrom: []
+  webFrom: [] # to the web page and its API, such as your ingress controller
+
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001

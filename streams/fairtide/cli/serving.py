@@ -11,7 +11,7 @@ ProbesOption = Annotated[
     typer.Option(
         "--http",
         metavar="HOST:PORT",
-        help="Serve /metrics, /healthz and /readyz. A port alone means loopback.",
+        help="Serve /metrics, /healthz and /readyz. A port alone means loopback; [::], everywhere.",
     ),
 ]
 

@@ -1,7 +1,6 @@
 """`/healthz`, `/readyz` and `/metrics` over HTTP."""
 
 import logging
-import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -11,7 +10,7 @@ from typing import Protocol
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
 
-from fairtide.model.errors import InputError
+from fairtide.processors.listener import address_text, listen
 
 logger = logging.getLogger("fairtide")
 
@@ -78,16 +77,12 @@ def serve_probes(host: str, port: int, services: Sequence[Probed]) -> Iterator[N
         def log_message(self, *_: object) -> None:
             """Probes would drown the scheduler's own lines."""
 
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-    try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise InputError(f"can't serve HTTP on {host}:{port}: {error.strerror}") from None
-    with server:
+    with ThreadingHTTPServer((host, port), Handler, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket = listen(host, port)
         Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
-        logger.info("serving /metrics, /healthz and /readyz on %s:%d", host, server.server_port)
+        address = address_text(host, server.socket.getsockname()[1])
+        logger.info("serving /metrics, /healthz and /readyz on %s", address)
         try:
             yield
         finally:

@@ -110,7 +110,7 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{/* The port and probes of a container that is run with `--http 0.0.0.0:8080`. */}}
+{{/* The port and probes of a container that is run with `--http [::]:8080`. */}}
 {{- define "fairtide.probes" -}}
 ports:
   - {name: http, containerPort: 8080}

@@ -13,7 +13,7 @@
       containers:
         - args:
             - run
-            - --http=0.0.0.0:8080
+            - "--http=[::]:8080"
             {{- with .Values.scheduler.cycleBuckets }}
             - --cycle-buckets={{ join "," . }}
             {{- end }}

@@ -13,7 +13,7 @@
       automountServiceAccountToken: false
       {{- include "fairtide.pod" $views | nindent 6 }}
       containers:
-        - args: [views, "--http=0.0.0.0:8080"]
+        - args: [views, "--http=[::]:8080"]
           {{- include "fairtide.probes" $views | nindent 10 }}
           {{- include "fairtide.container" $views | nindent 10 }}
 ---

@@ -1,7 +1,6 @@
 """Listening for HTTP, beside whatever else the process does."""
 
 import re
-import socket
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +9,7 @@ from threading import Thread
 
 import uvicorn
 
-from fairtide.model.errors import InputError
+from fairtide.processors.listener import listen
 from fairtide.views.web.api import Source
 from fairtide.views.web.routes import make_app
 
@@ -24,13 +23,7 @@ def serve_web(
     source: Source, host: str, port: int, allowed_hosts: Collection[str] = ()
 ) -> Iterator[int]:
     """Serve in the background, and yield the port."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise InputError(f"can't serve HTTP on {host}:{port}: {cause}") from None
-    with listener:
+    with listen(host, port) as listener:
         port = listener.getsockname()[1]
         settings = uvicorn.Config(
             make_app(source, partial(accepts_host, allowed=[host, *allowed_hosts])),

@@ -1,0 +1,37 @@
+{{- /* An upgrade with --reuse-values may bring no `networkPolicy` at all. */ -}}
+{{- $policy := .Values.networkPolicy | default dict -}}
+{{- if dig "enabled" true $policy -}}
+{{- $scrapers := $policy.metricsFrom -}}
+{{- if and .Values.serviceMonitor.enabled (not $scrapers) -}}
+{{- $namespace := dict "matchLabels" (dict "kubernetes.io/metadata.name" "monitoring") -}}
+{{- $pods := dict "matchLabels" (dict "app.kubernetes.io/name" "prometheus") -}}
+{{- $scrapers = list (dict "namespaceSelector" $namespace "podSelector" $pods) -}}
+{{- end -}}
+{{- $peers := dict "scheduler" $scrapers -}}
+{{- if .Values.bridge.enabled -}}
+{{- $_ := set $peers "bridge" $scrapers -}}
+{{- end -}}
+{{- if or .Values.redis.url .Values.redis.urlSecret.name -}}
+{{- $_ := set $peers "views" $policy.webFrom -}}
+{{- end -}}
+{{- range $name, $from := $peers }}
+{{- $component := dict "root" $ "name" $name }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "fairtide.metadata" $component | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "fairtide.selector" $component | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- /* A rule with no peers would admit everyone. */}}
+  {{- with $from }}
+  ingress:
+    - ports: [{port: 8080}]
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+{{- end }}
+{{- end }}
