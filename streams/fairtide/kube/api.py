@@ -69,6 +69,7 @@ class Api:
         self.credentials = credentials
         self.read_only = read_only
         self._loaded_at = time.monotonic()
+        self._loading = asyncio.Lock()
         self._paused_until = 0.0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -89,9 +90,10 @@ class Api:
         async with self._open("POST", path, query, body) as response:
             return await response.read()
 
-    async def patch(self, path: str, body: Object, kind: str = MERGE_PATCH) -> None:
+    async def patch(self, path: str, body: Object, kind: str = MERGE_PATCH) -> Object:
         async with self._open("PATCH", path, None, body, kind) as response:
-            await response.read()
+            patched: Object = msgspec.json.decode(await response.read())
+            return patched
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[list[Object]]]:
@@ -136,10 +138,12 @@ class Api:
 
     async def _prepare(self) -> None:
         now = time.monotonic()
-        if now - self._loaded_at > _RELOAD_SECONDS:
-            self._loaded_at = now
-            with suppress(InputError):  # the old ones may still work, and a 401 says if not
-                await self.credentials.load()
+        if now - self._loaded_at > _RELOAD_SECONDS and not self._loading.locked():
+            # The old ones may still work, and a 401 says if not.
+            with suppress(InputError, TimeoutError):
+                async with self._loading, asyncio.timeout(_RELOAD_SECONDS):
+                    await self.credentials.load()
+            self._loaded_at = now = time.monotonic()
         if now < self._paused_until:
             await asyncio.sleep(self._paused_until - now)
 
@@ -149,6 +153,7 @@ class Api:
             body = msgspec.json.decode(await response.read())
         error, now = refusal(response.status, body), time.monotonic()
         if error.status == HTTPStatus.UNAUTHORIZED:
+            self.credentials.note_rejection()
             self._loaded_at = min(self._loaded_at, now - _RELOAD_SECONDS + 1)
         elif error.status == HTTPStatus.TOO_MANY_REQUESTS and error.transient:
             asked = response.headers.get("Retry-After", "")

@@ -28,14 +28,21 @@ class Credentials:
         self.authorization = ""
         self.tls: ssl.SSLContext | bool = True
         self._reload: Callable[[Configuration], Awaitable[None]] | None = None
+        self._rejected = False
+
+    def note_rejection(self) -> None:
+        """The next `load` starts afresh: a plugin's token may be revoked before it expires."""
+        self._rejected = True
 
     async def load(self) -> None:
         """Read them, or read them again: tokens and certificates are rotated."""
         self._require_source()
-        settings = Configuration()
+        settings, afresh = Configuration(), self._rejected
+        if afresh:
+            self._reload = None
         try:
             await self._read(settings)
-            self._take(settings)
+            self._take(settings, reconnect=afresh)
         except Exception as error:  # noqa: BLE001 (a malformed file raises errors of any type)
             raise InputError(f"{self.origin} can't be used: {_cause(error)}") from None
 
@@ -62,9 +69,10 @@ class Credentials:
             if not hasattr(loader, "host"):
                 raise config.ConfigException("its cluster has no server")
 
-    def _take(self, settings: Configuration) -> None:
+    def _take(self, settings: Configuration, *, reconnect: bool) -> None:
         _check_urls(str(settings.host), settings.proxy)
-        if not isinstance(self.tls, ssl.SSLContext):  # a new one would drop every connection
+        # A new context gets new connections. The open ones keep their client certificate.
+        if reconnect or not isinstance(self.tls, ssl.SSLContext):
             self.tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
             # Many clusters' own authorities lack extensions that Python 3.13 insists on.
             self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -75,6 +83,7 @@ class Credentials:
         self.server, self.server_name = str(settings.host), settings.tls_server_name
         self.proxy = settings.proxy
         self.authorization = settings.api_key.get("BearerToken", "").strip()
+        self._rejected = self._rejected and not reconnect
 
 
 def _check_urls(server: str, proxy: str | None) -> None:
