@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.metadata import Metadata, Named, Object, Origin, header
 from fairtide.formats.pod_spec import Pod
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import GangSpec, GroupEvent, NamespaceEvent
 from fairtide.model.limits import MAX_GANG_SIZE, MAX_LABELS
 
@@ -129,7 +129,7 @@ def _member_count(annotations: dict[str, str], key: str) -> int:
         return 0
     text = annotations[key].strip()
     if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_GANG_SIZE):
-        raise InputError(f"{key} is {text[:80]!r}, not a whole number from 1 to {MAX_GANG_SIZE:,}")
+        raise InputError(f"{key} is {quoted(text)}, not a whole number from 1 to {MAX_GANG_SIZE:,}")
     return int(text)
 
 
@@ -149,7 +149,7 @@ def gang_of(pod: Pod) -> GangSpec | None:
     if not name:
         raise InputError(f"{GANG} must name the gang")
     if {group, pod.metadata.labels.get(POD_GROUP_LABEL, "")} - {"", name}:
-        raise InputError(f"it names more than one gang or PodGroup, among them {name!r}")
+        raise InputError(f"it names more than one gang or PodGroup, among them {quoted(name)}")
     if max(len(name), len(uniform_label)) > _MAX_NAME_CHARACTERS:
         raise InputError(f"a gang's name or label has at most {_MAX_NAME_CHARACTERS} characters")
     size, minimum = _member_count(annotations, GANG_SIZE), _member_count(annotations, GANG_MINIMUM)

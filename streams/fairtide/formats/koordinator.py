@@ -8,7 +8,7 @@ import msgspec
 
 from fairtide.formats.fields import Fields, checked_quantities, read_fields
 from fairtide.formats.metadata import Metadata
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import ReclaimSettings
 from fairtide.model.limits import FEW, Resources
 from fairtide.model.quantity import (
@@ -34,13 +34,13 @@ _T = TypeVar("_T")
 def _read_json(text: str, kind: type[_T]) -> _T:
     try:
         return read_fields(msgspec.json.decode(text) or {}, kind)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InputError(str(error)) from None
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        raise InputError("it is not valid JSON") from None
 
 
 def _ratio(text: str) -> str:
     if not _RATIO.fullmatch(text):
-        raise InputError(f"{text[:80]!r} is not a ratio, such as 0.6")
+        raise InputError(f"{quoted(text)} is not a ratio, such as 0.6")
     return text
 
 
@@ -50,7 +50,7 @@ def _cpu_count(cpu_list: str) -> int:
     for part in cpu_list.split(","):
         match = _CPU_RANGE.fullmatch(part)
         if match is None or int(match[2] or match[1]) < int(match[1]):
-            raise InputError(f"reservedCPUs: {part[:80]!r} is not a CPU or a range such as 0-3")
+            raise InputError(f"reservedCPUs: {quoted(part)} is not a CPU or a range such as 0-3")
         ranges.append((int(match[1]), int(match[2] or match[1]) + 1))
     count = counted_to = 0
     for start, end in sorted(ranges):

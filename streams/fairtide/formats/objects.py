@@ -38,7 +38,7 @@ class Found:
     def metadata(self, key: str) -> str:
         """One field of its metadata, which may be malformed or missing."""
         metadata = self.raw.get("metadata")
-        return str(metadata.get(key) or "") if isinstance(metadata, dict) else ""
+        return _text(metadata.get(key)) if isinstance(metadata, dict) else ""
 
     def title(self) -> str:
         """Such as `Pod ml/train-0`, which no other object shares."""
@@ -58,6 +58,11 @@ class Found:
         """An error that names the file, the place and the object."""
         title = f"{self.title()}: " if self.kind else ""
         return InputError(f"{self.place(str(cause))}: {title}{cause}")
+
+
+def _text(value: object) -> str:
+    """Nothing for a list or mapping, which aliases can make huge."""
+    return "" if isinstance(value, list | dict) else str(value or "")
 
 
 def find_objects(path: Path | str) -> list[Found]:
@@ -84,7 +89,7 @@ def _within(found: Found, inherited: Object) -> Iterator[Found]:
     if not kind or not isinstance(kind, str):
         raise found.error("this is no Kubernetes object: it has no `kind`")
     kind = kind.strip()
-    api_version = str(raw.get("apiVersion") or inherited.get("apiVersion") or "")
+    api_version = _text(raw.get("apiVersion") or inherited.get("apiVersion"))
     if kind.lower().endswith("list") and "items" in raw:
         if not isinstance(raw["items"] or [], list):
             raise found.error("items: expected a list")

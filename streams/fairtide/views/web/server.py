@@ -1,7 +1,7 @@
 """Listening for HTTP, beside whatever else the process does."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import ip_address
@@ -20,13 +20,17 @@ _STOP_S = 2
 
 @contextmanager
 def serve_web(
-    source: Source, host: str, port: int, allowed_hosts: Collection[str] = ()
+    source: Source,
+    host: str,
+    port: int,
+    allowed_hosts: Collection[str] = (),
+    healthy: Callable[[], bool] = lambda: True,
 ) -> Iterator[int]:
     """Serve in the background, and yield the port."""
     with listen(host, port) as listener:
         port = listener.getsockname()[1]
         settings = uvicorn.Config(
-            make_app(source, partial(accepts_host, allowed=[host, *allowed_hosts])),
+            make_app(source, partial(accepts_host, allowed=[host, *allowed_hosts]), healthy),
             loop="asyncio",
             ws="none",
             lifespan="off",
