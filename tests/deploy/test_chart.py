@@ -161,7 +161,7 @@ def test_prometheus_is_admitted_to_the_metrics_and_an_ingress_to_the_page():
     assert chosen == {"scheduler": own, "bridge": own, "views": []}
 
 
-@pytest.mark.parametrize("component", ["scheduler", "views"])
+@pytest.mark.parametrize("component", ["scheduler", "bridge", "views"])
 def test_every_server_listens_on_both_ip_families(objects, component):
     assert "--http=[::]:8080" in pod_of(objects["Deployment", component])[1]["args"]
 

@@ -222,7 +222,7 @@ def test_a_constraint_that_is_not_understood_makes_the_pod_wait(spec, detail):
 def test_fields_that_do_not_bear_on_placement_block_nothing():
     harmless = (
         "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
-        "ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride "
+        "hostAliases hostIPC hostPID hostname hostnameOverride "
         "imagePullSecrets os readinessGates restartPolicy runtimeClassName securityContext "
         "serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain "
         "terminationGracePeriodSeconds"

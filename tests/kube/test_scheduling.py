@@ -228,8 +228,10 @@ def test_a_revocable_pod_runs_on_reclaimed_capacity_and_is_revoked(live, cluster
     set_phase(cluster, "cheap", "Running")
     busier = node_metric("lender", "5")
     patch(cluster, busier, busier)
-    eventually(lambda: terminating(cluster) == {"cheap"} and advertised(cluster, "lender") == "1k")
+    eventually(lambda: terminating(cluster) == {"cheap"} and advertised(cluster, "lender") == "4k")
     assert live.decisions("cheap")[-1] == ("preempted", "lender", "revoked")
+    remove(cluster, "cheap")
+    eventually(lambda: advertised(cluster, "lender") == "1k")
 
     live.set_policy()
     eventually(lambda: advertised(cluster, "lender") is None)

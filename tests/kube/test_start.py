@@ -112,7 +112,7 @@ def test_the_chart_passes_its_values_to_the_bridge_and_ships_without_preemption(
     assert spec["containers"][0]["args"] == [
         "bridge",
         "--cluster=main",
-        "--http=0.0.0.0:8080",
+        "--http=[::]:8080",
         "--metrics-interval=60",
         "--node-selector=pool=batch",
         "--dry-run",

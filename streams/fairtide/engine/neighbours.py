@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from fairtide.engine.fit import FitIndex
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.peers import Domain, Domains, Watch, domain_of
 from fairtide.ledger.pods import LEAVING, STAYING, Pod
 from fairtide.ledger.selectors import repelling_taint, wants_node
+from fairtide.model.node_labels import FEATURE_LABEL_PREFIX
 from fairtide.model.reasons import Exclusion
 from fairtide.model.shape import HostPort, Spread
 
@@ -126,7 +129,14 @@ class Neighbours:
         return self._counts[rule, cluster]
 
     def _spread_nodes(self, rule: Spread, cluster: str) -> tuple[set[Node], int]:
+        """The nodes whose pods count, and the number of their domains."""
         shape = self._pod.profile.shape
+        written = {
+            key: value
+            for key, value in shape.node_selector.items()
+            if not key.startswith(FEATURE_LABEL_PREFIX)
+        }
+        shape = replace(shape, node_selector=written)
         nodes = {
             node
             for node in self._fits.domains("").get((cluster, ""), ())
@@ -135,4 +145,7 @@ class Neighbours:
             and not (rule.honor_node_affinity and not wants_node(shape, node.event))
             and not (rule.honor_taints and repelling_taint(shape, node.event))
         }
-        return nodes, len({domain_of(node, rule.topology_key) for node in nodes})
+        # A domain that the pool can never fill would hold the least count down for ever.
+        key = rule.topology_key
+        domains = {domain_of(node, key) for node in nodes if node.pool_event}
+        return {node for node in nodes if domain_of(node, key) in domains}, len(domains)

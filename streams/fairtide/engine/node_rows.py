@@ -39,7 +39,7 @@ def node_rows(ledger: Ledger) -> Iterator[NodeRow]:
     """A row for each node that this round touched."""
     for id_ in sorted(ledger.nodes.touched):
         node = ledger.nodes.by_id.get(id_)
-        if node is None or node.event is None:
+        if node is None or node.pool_event is None:
             cluster, _, name = id_.partition("/")
             yield NodeRow(round=ledger.round, deleted=True, cluster=cluster, name=name)
         else:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import field
 
+from fairtide.formats.features import feature_labels
 from fairtide.formats.fields import (
     Fields,
     checked_quantities,
@@ -27,6 +28,7 @@ class _NodeSpec(Fields):
 class _NodeStatus(Fields):
     capacity: Resources = {}
     allocatable: Resources | None = None
+    declared_features: tuple[str, ...] = ()
 
 
 class _Node(Fields):
@@ -38,7 +40,8 @@ class _Node(Fields):
 def node_event(raw: Object, origin: Origin, now_ms: int) -> NodeEvent:
     """A `Node`. As in Kubernetes, one that doesn't list `pods` takes none."""
     node = read_fields(raw, _Node)
-    if len(node.metadata.labels) > MAX_LABELS:
+    labels = node.metadata.labels | feature_labels(node.status.declared_features)
+    if len(labels) > MAX_LABELS:
         raise InputError(f"metadata.labels: a node may have at most {MAX_LABELS} labels")
     capacity = allocatable = checked_quantities(node.status.capacity, "status.capacity")
     if node.status.allocatable is not None:
@@ -48,7 +51,7 @@ def node_event(raw: Object, origin: Origin, now_ms: int) -> NodeEvent:
         name=node.metadata.name,
         allocatable={PODS: "0", **allocatable},
         capacity={name: text for name, text in capacity.items() if text != allocatable.get(name)},
-        labels=node.metadata.labels,
+        labels=labels,
         taints=node.spec.taints,
         cordoned=node.spec.unschedulable,
         bridged=origin.bridged,

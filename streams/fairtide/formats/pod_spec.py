@@ -25,6 +25,18 @@ class Port(Fields):
     host_ip: str = field(default="", name="hostIP")
 
 
+class RestartRule(Fields):
+    """What is restarted when a container exits."""
+
+    action: str = ""
+
+
+class Mount(Fields):
+    """A container's volume mount."""
+
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Fields):
     """A container or init container."""
 
@@ -32,6 +44,8 @@ class Container(Fields):
     resources: dict[str, Any] = {}
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -64,6 +78,7 @@ class PodSpec(Fields):
 
     containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
     init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Container, ...] = ()
     resources: dict[str, Any] = {}
     overhead: dict[str, str] = {}
     scheduler_name: str = ""
@@ -72,6 +87,7 @@ class PodSpec(Fields):
     priority_class_name: Text = ""
     preemption_policy: str = ""
     host_network: bool = False
+    host_users: bool = True
     node_selector: dict[str, str] = {}
     affinity: dict[str, Any] = {}
     tolerations: tuple[dict[str, Any], ...] = ()

@@ -7,7 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from fairtide.formats.constraints import Constraints
+from fairtide.formats.features import feature_selector
 from fairtide.formats.fields import Fields, read_fields
+from fairtide.formats.gpu_markers import gpu_blockers, gpu_marker
 from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.requests import (
     Resize,
@@ -35,6 +37,7 @@ class _Inputs(Fields):
     resize: Resize
     volume_affinity: tuple[NodeAffinity, ...] = ()
     blockers: tuple[Blocker, ...] = ()
+    gpu_marker: str = ""
     labels: dict[str, str] = {}
 
 
@@ -48,6 +51,8 @@ def shape_of(pod: Pod, *, foreign: bool, demands: tuple[NodeAffinity | Blocker, 
     inputs = _Inputs(
         replace(spec, node_name="", volumes=(), scheduling_group={}), foreign, Resize()
     )
+    if not foreign:
+        inputs.gpu_marker = gpu_marker(pod.metadata)
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
@@ -86,12 +91,12 @@ def _built(encoded: bytes) -> Shape:
         shape = replace(
             held,
             never_preempts=spec.preemption_policy.lower() == "never",
-            node_selector=spec.node_selector,
+            node_selector=spec.node_selector | feature_selector(spec),
             node_affinity=(*constraints.node_affinity(), *dict.fromkeys(inputs.volume_affinity)),
             tolerations=constraints.tolerations(),
             pod_affinity=constraints.pod_affinity(),
             spread=constraints.spread(),
-            blockers=tuple(map(_clipped, _blockers(inputs, constraints)))[:MAX_TERMS],
+            blockers=tuple(map(_clipped, _blockers(inputs, constraints, held)))[:MAX_TERMS],
         )
     try:
         return _shared(shape)
@@ -99,11 +104,12 @@ def _built(encoded: bytes) -> Shape:
         return _shared(_cut_to_limits(held, error))
 
 
-def _blockers(inputs: _Inputs, constraints: Constraints) -> Iterator[Blocker]:
+def _blockers(inputs: _Inputs, constraints: Constraints, held: Shape) -> Iterator[Blocker]:
     spec = inputs.spec
     if spec.scheduling_gates:
         yield Blocker(Wait.GATED, ", ".join(gate.name for gate in spec.scheduling_gates))
     yield from inputs.blockers
+    yield from gpu_blockers(inputs.gpu_marker, held.requests)
     if spec.preemption_policy.lower() not in _PREEMPTION_POLICIES:
         yield Blocker(Wait.UNSUPPORTED, f"spec.preemptionPolicy: {spec.preemption_policy}")
     for claim in spec.resource_claims:

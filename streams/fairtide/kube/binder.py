@@ -7,20 +7,21 @@ the server takes exactly one. That holds between two bridges as well.
 import asyncio
 from http import HTTPStatus
 
-from fairtide.kube.advertiser import Advertiser
+from fairtide.kube.advertiser import SETTLE_SECONDS, Advertiser
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.board import Board
+from fairtide.kube.nodes import NodeTable
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import WITHDRAWN_AT, OwnPod, PodTable
-from fairtide.kube.tables import EventTable
+from fairtide.kube.rivalry import REMEDY
 from fairtide.kube.work import WorkQueue
 from fairtide.ledger.selectors import CORDON, repelling_taint, tolerates, wants_node
-from fairtide.model.events import NodeEvent, Outcome
-from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
 
 _REQUESTS_AT_ONCE = 32
+_RECHECK_SECONDS = SETTLE_SECONDS / 4
 _STATES = frozenset({PodState.PLACED, PodState.WITHDRAWN, PodState.PREEMPTED})
 
 
@@ -32,7 +33,7 @@ class Binder:
         api: Api,
         board: Board,
         pods: PodTable,
-        nodes: EventTable[NodeEvent],
+        nodes: NodeTable,
         advertiser: Advertiser,
         notices: Notices,
         gate: asyncio.Event,
@@ -43,7 +44,9 @@ class Binder:
         self._pods = pods
         self._nodes = nodes
         self._advertiser = advertiser
+        self._holdings = advertiser.holdings
         self._notices = notices
+        self._settling: set[str] = set()  # pods that wait for their node's batch resources
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state in _STATES and not pod.node:
@@ -77,12 +80,22 @@ class Binder:
             # Through `status`, so that the bridge needs no right to change a pod's spec.
             marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
             await self._api.patch(f"{pod.path}/status", {"metadata": marked})
+        self._holdings.cancel_bind(pod.uid)
         self._board.answer(pod.uid, order, Outcome.STOPPED)
 
     async def _bind(self, pod: OwnPod, order: Order) -> None:
         if obstacle := self._obstacle(pod, order):
             self._board.answer(pod.uid, order, Outcome.FAILED, obstacle)
             return
+        if needed := self._holdings.needed_for(pod.uid, order.node):
+            if self._advertiser.is_denied(order.node, needed):
+                detail = f"another controller rewrites the node's batch resources; {REMEDY}"
+                self._board.answer(pod.uid, order, Outcome.FAILED, detail)
+                return
+            if not self._advertiser.admits(order.node, needed):  # its kubelet would fail the pod
+                self._recheck_later(pod.uid)
+                return
+            self._holdings.begin_bind(pod.uid, order.node)
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
@@ -90,8 +103,6 @@ class Binder:
             "target": {"kind": "Node", "name": order.node},
         }
         try:
-            if self._is_revocable(pod):  # a kubelet refuses it unless its node has the resources
-                await self._advertiser.advertise_node(order.node)
             await self._api.post(f"{pod.path}/binding", binding)
         except ApiError as error:
             if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
@@ -118,6 +129,11 @@ class Binder:
             return "the node's taints or labels have changed"
         return ""
 
-    def _is_revocable(self, pod: OwnPod) -> bool:
-        shape = self._pods.events[pod.uid].shape
-        return shape is not None and any(name in shape.requests for name in BATCH_RESOURCES)
+    def _recheck_later(self, uid: str) -> None:
+        if not self._settling:
+            asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._recheck)
+        self._settling.add(uid)
+
+    def _recheck(self) -> None:
+        while self._settling:
+            self.queue.add(self._settling.pop())

@@ -48,7 +48,7 @@ class Hands:
 
     def __init__(self, api: Api, board: Board, mirror: Mirror, gate: asyncio.Event) -> None:
         pods = mirror.pods
-        advertiser = Advertiser(api, board, mirror.topology_path, gate)
+        advertiser = Advertiser(api, board, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, board, pods, lambda: bool(len(binder.queue)), gate)
         binder: Binder = Binder(api, board, pods, mirror.nodes, advertiser, notices, gate)
         evictor = Evictor(api, board, pods, notices, gate)

@@ -8,21 +8,21 @@ from msgspec.structs import replace
 
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import Object, Origin
-from fairtide.formats.nodes import node_event, topology_event
+from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
 from fairtide.kube import resources
-from fairtide.kube.advertiser import is_marked
 from fairtide.kube.api import Api
+from fairtide.kube.holdings import Holdings
+from fairtide.kube.nodes import NodeTable
 from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.pods import PodTable
 from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
-from fairtide.kube.tables import EventTable, ReferenceTable
+from fairtide.kube.tables import EventTable, ObservedTable, ReferenceTable
 from fairtide.kube.usage import UsagePoller, UsageTable
 from fairtide.kube.watch import Table, Watcher
-from fairtide.model.events import NamedEvent, NodeEvent, ObjectKind, SyncEvent
-from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.events import NamedEvent, ObjectKind, SyncEvent
 
 
 class Listener(Protocol):
@@ -52,7 +52,7 @@ class Mirror:
         self._references = References()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(outlet, origin)
-        self.nodes = EventTable("node", outlet, self._node_event, self._node_changed)
+        self.nodes = NodeTable(outlet, origin, settings.node_selector, self._node_changed)
         self.pods = PodTable(
             origin,
             outlet,
@@ -61,8 +61,9 @@ class Mirror:
             settings.adoption,
             listener.pod_changed,
         )
+        self.holdings = Holdings(self.pods.events)
         self.resender = Resender(outlet, origin)
-        self.resender.follow(ObjectKind.NODE, self.nodes.events)
+        self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
         self.resender.follow(ObjectKind.POD, self.pods.events)
 
     @property
@@ -92,7 +93,8 @@ class Mirror:
             await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
             await self._outlet.drain(down_to=0)
             await self._sync_the_rest()
-            await self._sync(ObjectKind.POD, {resources.PODS: self.pods})
+            pods = ObservedTable(self.pods, self.holdings.recount)
+            await self._sync(ObjectKind.POD, {resources.PODS: pods})
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
                 poller = UsagePoller(self._api, self._outlet, self._origin, self._usage)
@@ -120,9 +122,8 @@ class Mirror:
 
     async def _start(self, tables: dict[Resource, Table]) -> list[Watcher]:
         for resource, table in tables.items():
-            selector = self._settings.node_selector if resource is resources.NODES else ""
             self._watchers[resource] = watcher = Watcher(
-                self._api, self._outlet, resource, table, self._listener.health_changed, selector
+                self._api, self._outlet, resource, table, self._listener.health_changed
             )
             self._tasks.create_task(watcher.run())
         watchers = [self._watchers[resource] for resource in tables]
@@ -155,14 +156,6 @@ class Mirror:
 
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)
-
-    def _node_event(self, raw: Object) -> NodeEvent:
-        event = node_event(raw, self._origin, 0)
-        if is_marked(raw):  # those figures came from the ledger, and are no news to it
-            for name in BATCH_RESOURCES:
-                event.allocatable.pop(name, None)
-                event.capacity.pop(name, None)
-        return event
 
     def _node_changed(self, name: str, raw: Object | None) -> None:
         self.pods.reveal(name)

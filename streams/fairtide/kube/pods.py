@@ -1,6 +1,6 @@
 """The cluster's pods: what was last sent of each, and what acting on Fairtide's own needs."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from fairtide.formats.references import References
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.outlet import Outlet
 from fairtide.kube.tables import send_state
+from fairtide.kube.withheld import Withheld
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, Phase, PodEvent
@@ -77,7 +78,7 @@ class _Referrer(NamedTuple):
 class PodTable:
     """Keyed by uid. `changed` hears of each change to one of Fairtide's pods.
 
-    Another scheduler's pod is withheld until its node is among `nodes`, which it may never be.
+    Another scheduler's pod is withheld until its node is among `nodes`, or a rule can count it.
     """
 
     def __init__(
@@ -93,8 +94,7 @@ class PodTable:
         self.own: dict[str, OwnPod] = {}
         self._origin = origin
         self._outlet = outlet
-        self._nodes = nodes
-        self._withheld: dict[str, dict[str, int]] = {}  # versions, by node and uid
+        self._withheld = Withheld(nodes)
         self._references = references
         self._adoption = adoption
         self._changed = changed
@@ -119,11 +119,10 @@ class PodTable:
             return
         event = self._read(raw, own)
         if event != self.events.get(uid):
-            unsent = uid not in self.events or uid in self._withheld.get(event.node, ())
+            unsent = uid not in self.events or self._withheld.discard(uid)
             self.events[uid] = event
-            if unsent and not own and event.node not in self._nodes:
-                self._withheld.setdefault(event.node, {})[uid] = version
-            else:
+            if not (unsent and self._withheld.keep(event, version)):
+                self._send_late(self._withheld.release_for(event))
                 send_state(self._outlet, event, version)
         if own:
             self._forget_names(uid)
@@ -134,17 +133,17 @@ class PodTable:
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
-            withheld = self._withheld.get(event.node, {})
-            if withheld.pop(key, None) is None:
+            if not self._withheld.discard(key):
                 send_state(self._outlet, replace(event, deleted=True), version)
-            elif not withheld:
-                del self._withheld[event.node]
             self._forget_names(key)
             self.own.pop(key, None)
 
     def reveal(self, node: str) -> None:
         """Call it in the same turn as the node's event is sent, so that these are written first."""
-        for uid, version in self._withheld.pop(node, {}).items():
+        self._send_late(self._withheld.release_on(node))
+
+    def _send_late(self, released: Iterable[tuple[str, int]]) -> None:
+        for uid, version in released:
             send_state(self._outlet, self.events[uid], version)
 
     def read_again(self, name: str) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fairtide.formats.metadata import Object
 from fairtide.formats.references import References
 from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.watch import Table
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
 from fairtide.model.events import NamedEvent, PodEvent
@@ -69,6 +70,28 @@ class EventTable(Generic[_EventT]):
         if event := self.events.pop(key, None):
             send_state(self._outlet, replace(event, deleted=True), version)
             self._changed(key, None)
+
+
+class ObservedTable:
+    """Another table. `changed` is told each key that it has taken in or dropped."""
+
+    def __init__(self, table: Table, changed: Callable[[str], None]) -> None:
+        self._table = table
+        self._changed = changed
+
+    def key(self, raw: Object) -> str:
+        return self._table.key(raw)
+
+    def keys(self) -> Collection[str]:
+        return self._table.keys()
+
+    def put(self, raw: Object, version: int) -> None:
+        self._table.put(raw, version)
+        self._changed(self.key(raw))
+
+    def drop(self, key: str, version: int) -> None:
+        self._table.drop(key, version)
+        self._changed(key)
 
 
 class ReferenceTable:

@@ -42,7 +42,6 @@ class Watcher:
         resource: Resource,
         table: Table,
         health_changed: Callable[[], None],
-        selector: str = "",
     ) -> None:
         self.path: str | None = None  # None while the resource isn't installed
         self.healthy = False
@@ -53,7 +52,6 @@ class Watcher:
         self._resource = resource
         self._table = table
         self._health_changed = health_changed
-        self._query = {"labelSelector": selector} if selector else {}
         self._version = 0
         self._failures = 0
         self._complain = Complaint(f"watch {resource}")
@@ -87,7 +85,7 @@ class Watcher:
             await asyncio.sleep(_SHORTEST_WATCH_SECONDS)
 
     async def _list(self, path: str) -> None:
-        table, query = self._table, {**self._query, "limit": PAGE_SIZE}
+        table, query = self._table, {"limit": PAGE_SIZE}
         lacking = set(table.keys())
         again, newcomers = bool(lacking), []
         while True:
@@ -117,7 +115,7 @@ class Watcher:
         return listed_version
 
     async def _watch(self, path: str) -> None:
-        query = {**self._query, "resourceVersion": str(self._version), "allowWatchBookmarks": "1"}
+        query = {"resourceVersion": str(self._version), "allowWatchBookmarks": "1"}
         async with self._api.watch(path, query) as batches:
             self._set_health(True)
             async for batch in batches:

@@ -68,7 +68,7 @@ class NodeTypes:
                 shared = {r: min(shared[r], unbacked[r]) for r in shared.keys() & unbacked.keys()}
                 add_amounts(unbacked, shared, -1)
             shared.pop(PODS, None)
-            node_type = self._type_of(node.event) if node.event else None
+            node_type = self._type_of(event) if (event := node.pool_event) else None
             stated, others = node.stated, dict(node.allocatable)
             add_amounts(others, node.own_room, -1)
             shown = format_amounts(stated), format_amounts(others)

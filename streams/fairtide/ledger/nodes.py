@@ -9,6 +9,7 @@ from fairtide.ledger.journal import Journal
 from fairtide.ledger.node_types import NodeTypes, Share
 from fairtide.model.changes import Figure
 from fairtide.model.events import NodeEvent
+from fairtide.model.node_labels import is_outside
 from fairtide.model.policy import Policy, quota_amounts
 from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, parse_amounts
 
@@ -49,9 +50,14 @@ class Node:
         self.usage_by_queue: dict[str, Amounts] = {}
 
     @property
+    def pool_event(self) -> NodeEvent | None:
+        """Its event, unless it lies outside the pool."""
+        return None if is_outside(self.event) else self.event
+
+    @property
     def schedulable(self) -> bool:
         """Whether its room counts toward the capacity that queues share."""
-        return self.ready and self.event is not None and not self.event.cordoned
+        return self.ready and (event := self.pool_event) is not None and not event.cordoned
 
     @property
     def stated(self) -> Amounts:

@@ -78,7 +78,7 @@ subjects:
         - args:
             - bridge
             - {{ printf "--cluster=%v" (required "set bridge.cluster" $values.cluster) | quote }}
-            - --http=0.0.0.0:8080
+            - "--http=[::]:8080"
             - --metrics-interval={{ $values.metricsIntervalSeconds }}
             {{- with $values.managedNodes }}
             - {{ printf "--node-selector=%s" . | quote }}

@@ -1,0 +1,80 @@
+"""The cluster's nodes: the pool's, and those outside it, whose pods count as neighbours."""
+
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
+
+from fairtide.formats.metadata import Object, Origin
+from fairtide.formats.nodes import node_event
+from fairtide.kube.advertiser import is_marked
+from fairtide.kube.node_selector import parse_selector
+from fairtide.kube.outlet import Outlet
+from fairtide.kube.tables import EventTable, name_key
+from fairtide.ledger.selectors import selects
+from fairtide.model.events import NodeEvent, ReclaimSettings
+from fairtide.model.limits import MAX_LABELS
+from fairtide.model.node_labels import NO_ROOM, OUTSIDE_LABEL, is_outside
+from fairtide.model.quantity import BATCH_RESOURCES
+
+_NO_RECLAIM = ReclaimSettings(problem="it is outside the bridge's --node-selector")
+
+
+class NodeTable:
+    """`changed` hears of the pool's nodes, with None for one that is gone or has left the pool."""
+
+    def __init__(
+        self,
+        outlet: Outlet,
+        origin: Origin,
+        selector: str,
+        changed: Callable[[str, Object | None], None],
+    ) -> None:
+        self.events: dict[str, NodeEvent] = {}  # of the pool's nodes
+        self.sent = EventTable("node", outlet, self._read, self._note)
+        self._origin = origin
+        self._selector = parse_selector(selector)
+        self._changed = changed
+
+    def key(self, raw: Object) -> str:
+        return name_key(raw)
+
+    def keys(self) -> Collection[str]:
+        return self.sent.keys()
+
+    def put(self, raw: Object, version: int) -> None:
+        self.sent.put(raw, version)
+
+    def drop(self, key: str, version: int) -> None:
+        self.sent.drop(key, version)
+
+    def _read(self, raw: Object) -> NodeEvent | None:
+        event = node_event(raw, self._origin, 0)
+        if not selects(self._selector, event.labels):
+            return _outside(event)
+        if is_marked(raw):  # those figures came from the ledger, and are no news to it
+            for name in BATCH_RESOURCES:
+                event.allocatable.pop(name, None)
+                event.capacity.pop(name, None)
+        return event
+
+    def _note(self, name: str, raw: Object | None) -> None:
+        event = self.sent.events.get(name)
+        if event is not None and not is_outside(event):
+            self.events[name] = event
+            self._changed(name, raw)
+        elif self.events.pop(name, None):
+            self._changed(name, None)
+
+
+def _outside(event: NodeEvent) -> NodeEvent | None:
+    """Only where it lies. It takes no pod, and lends nothing."""
+    if len(event.labels) == MAX_LABELS:
+        return None
+    return replace(
+        event,
+        labels={**event.labels, OUTSIDE_LABEL: "true"},
+        allocatable=NO_ROOM,
+        capacity={},
+        cordoned=False,
+        reclaim=_NO_RECLAIM,
+    )

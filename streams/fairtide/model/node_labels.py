@@ -1,0 +1,16 @@
+"""Labels that Fairtide gives nodes itself. With a colon, none can be a Kubernetes label."""
+
+from fairtide.model.events import NodeEvent
+from fairtide.model.quantity import PODS
+
+# On a node with no room, which isn't the pool's: it only tells which domains its pods lie in.
+OUTSIDE_LABEL = "fairtide:outside"
+# Followed by the name of a feature that the node's kubelet declares.
+FEATURE_LABEL_PREFIX = "fairtide:feature/"
+
+NO_ROOM = {PODS: "0"}
+
+
+def is_outside(node: NodeEvent | None) -> bool:
+    """Whether the node is known, but not as one of the pool's."""
+    return node is not None and OUTSIDE_LABEL in node.labels and node.allocatable == NO_ROOM
