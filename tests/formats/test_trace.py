@@ -146,6 +146,7 @@ def test_a_bad_jobs_file_is_refused_with_place_and_cause(file, text, message):
         *((title, "4000", {"cpu": "4"}) for title in ("cpu_milli", "millicores", "CPU (mCPU)")),
         ("cpu_cores", "0.5", {"cpu": "500m"}),
         ("memory_mib", "512", {"memory": "512Mi"}),
+        ("memory_mib", "512 MiB", {"memory": "512Mi"}),
         ("Memory in GiB", "1.5", {"memory": "1536Mi"}),
         ("RAM (GB)", "16", {"memory": "16G"}),
         ("req_mem_kb", "2000", {"memory": "2M"}),

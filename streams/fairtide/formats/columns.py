@@ -23,9 +23,10 @@ class Column(NamedTuple):
 
 
 class Match(NamedTuple):
-    """Where a column is, and the factor on its numbers if its title gives a unit."""
+    """Where a column is, and the unit that its title gives, if any."""
 
     position: int
+    unit: str = ""  # a pattern for its spellings
     scale: Decimal | None = None
 
 
@@ -41,17 +42,17 @@ def _is_called(column: Column, words: Sequence[str]) -> bool:
     return bool(words and re.fullmatch(f"{column.name}|{column.synonyms}", "_".join(words)))
 
 
-def _scale(column: Column, title: str) -> Decimal | None:
+def _unit(column: Column, title: str) -> str:
     """The unit of a title such as `memory_mib`, `Duration (ms)` or `millicpu`."""
     words = _words(re.sub(r"(?i)^(milli|m)(?=cpu|core|gpu)", r"\1 ", title))
     words = [word for word in words if word != "in"]
     for index, word in enumerate(words):
-        for spelling, scale in column.units.items():
+        for spelling in column.units:
             if re.fullmatch(spelling, word):
                 rest = words[:index] + words[index + 1 :]
                 if _is_called(column, rest) or (not rest and re.fullmatch(column.synonyms, "")):
-                    return scale
-    return None
+                    return spelling
+    return ""
 
 
 def count_known(header: Sequence[str], columns: Sequence[Column]) -> int:
@@ -90,15 +91,15 @@ def match_columns(
 def _match_with_unit(
     column: Column, titles: Mapping[int, str], error: Callable[[str, str], InputError]
 ) -> Match | None:
-    scales = {at: scale for at, title in titles.items() if (scale := _scale(column, title))}
-    if not scales:
+    units = {at: unit for at, title in titles.items() if (unit := _unit(column, title))}
+    if not units:
         return None
-    first = min(scales)
+    first = min(units)
     for at, title in titles.items():
-        if at != first and (at in scales or _is_called(column, _words(title))):
+        if at != first and (at in units or _is_called(column, _words(title))):
             cause = f"{quoted(titles[first])} gives {column.name} too; start one of them with #"
             raise error(quoted(title), cause)
-    return Match(first, scales[first])
+    return Match(first, units[first], column.units[units[first]])
 
 
 def _mistake(title: str, absent: Mapping[str, Column]) -> str:

@@ -99,6 +99,8 @@ class Table:
         if len(cell) > MAX_CELL_CHARACTERS:
             raise self.error(column, f"it is over the limit of {MAX_CELL_CHARACTERS} characters")
         self._column = column
+        if (unit := self._matches[column].unit) and not cell.isdigit():
+            cell = re.sub(rf"(?i)(?<=\d)\s*({unit})$", "", cell)
         try:
             return parse(cell)
         except InputError as error:
