@@ -1,11 +1,13 @@
 """Whatever is hashed is in Fairtide's own words."""
 
 import json
+from pathlib import Path
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+import fairtide
 from fairtide.audit.replay import replay
 from fairtide.log.codec import encode
 from fairtide.log.contract import Message
@@ -90,3 +92,9 @@ def test_a_log_replays_after_msgspec_has_reworded_its_errors(log, monkeypatch):
 def test_quoting_does_not_depend_on_which_characters_python_knows():
     # Unicode 15 added U+1FAE8, so `repr` escapes it in Python 3.11 and not in 3.12.
     assert quoted("é\U0001fae8\xa0\u202e\n'") == "'é\U0001fae8\\xa0\\u202e\\n\\''"
+
+
+def test_the_core_quotes_nothing_with_repr():
+    root = Path(fairtide.__file__).parent
+    files = [path for name in ("model", "ledger", "engine") for path in (root / name).glob("*.py")]
+    assert [path.name for path in files if "!r}" in path.read_text()] == []

@@ -11,11 +11,15 @@ from fairtide.log import registry
 from fairtide.log.codec import Codec, Unreadable, encode
 from fairtide.log.contract import Message
 from fairtide.log.released import RELEASED_INPUTS, digest_of_schema
-from fairtide.log.schemas import INPUT_TYPES, header_of, own_schema
+from fairtide.log.rounds import RoundReader
+from fairtide.log.schemas import INPUT_TYPES, header_of, own_schema, schema_definition
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Ready
 from fairtide.model.errors import InputError
+from fairtide.model.events import PodEvent
 from fairtide.model.rounds import SchemaRecord
+from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.step import State
 from support.memory_log import MemoryLog
 
 SLOTS = 40
@@ -138,6 +142,23 @@ def test_a_schema_cannot_take_the_fingerprint_of_a_released_one(monkeypatch):
     register(log, NODE)
     with pytest.raises(InputError, match="not in the schemas topic"):
         refreshed(log).decode_event(Topic.NODES, A_NODE)
+
+
+def test_what_a_later_leader_accepted_is_followed_in_a_full_pool(full, monkeypatch):
+    shape = record("Shape", requests={"type": "map", "values": "string"}, claims="string")
+    register(full, shape)
+    nested = written(shape, requests={"cpu": "1"}, claims="")
+    pod = written(schema_definition(PodEvent), time_ms=1, uid="u", name="p", shape=nested)
+    full.append(Topic.JOBS, [Message(pod)])
+    with monkeypatch.context() as later_release:
+        later_release.setattr(registry, "MAX_SCHEMAS", SLOTS + 1)
+        assert Scheduler(full).step()
+    reader = RoundReader(full)
+    (whole,) = reader.read()
+    state = State(refreshed(full))
+    state.apply(whole, reader.inputs(whole.record))
+    (followed,) = state.ledger.pods.by_id.values()
+    assert followed.event.shape.requests == {"cpu": "1"}
 
 
 @pytest.mark.parametrize("kind", INPUT_TYPES, ids=lambda kind: kind.__name__)
