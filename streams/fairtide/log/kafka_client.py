@@ -15,8 +15,7 @@ from fairtide.model.errors import InputError
 
 # How long the brokers may be silent before they count as unreachable.
 PATIENCE_S = 10.0
-# How long the others may take to replace a lost broker. Stock brokers miss it after 9 s, and give
-# up a request that they had sent to it after 30 s.
+# How long the others may take to replace a lost broker. Stock brokers miss it after 9 to 14 s.
 FAILOVER_S = 40.0
 CLOSE_S = 3.0
 

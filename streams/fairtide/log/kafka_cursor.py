@@ -17,9 +17,10 @@ from fairtide.log.kafka_topics import KafkaTopics
 from fairtide.log.topics import Topic
 
 _MESSAGES_AT_ONCE = 500
-_WAIT_S = 0.1
+_WAIT_S = 0.01  # a marker alone doesn't end the client's wait
 # A quiet topic and a lost broker look alike to a consumer, so after this long it asks.
 _QUIET_S = 3.0
+_RECONNECT_S = 10.0
 _STALL_S = 60.0
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError.INVALID_MSG}
 
@@ -35,18 +36,20 @@ class KafkaCursor:
         self._name = topics.require(topic)
         self._messages: deque[Message] = deque()
         self._heard_at = time.monotonic()
+        self._behind_since: float | None = None
+        self._partition = TopicPartition(self._name, 0)
         self._diagnosis = Diagnosis(settings)
-        # The client insists on a group, though it never joins it and needs no right to it.
-        config = settings.consumer_config(settings.name("reader"))
-        self._consumer = self._diagnosis.connect(Consumer, config)
-        self._consumer.assign([TopicPartition(self._name, 0, position)])
+        self._config = settings.reader_config()
+        self._start = self._noted = position
+        self._connect()
 
     def take(self, before: int | None = None) -> Record | None:
         while self._messages or self._fetch():
             message = self._messages[0]
             if error := message.error():
                 self._handle(error, message)  # if this raises, the error stays to be met again
-                self._messages.popleft()
+                if self._messages:
+                    self._messages.popleft()
                 continue
             offset = message.offset()
             assert offset is not None
@@ -69,7 +72,6 @@ class KafkaCursor:
             deadline = deadline or time.monotonic() + _STALL_S
             if (message := self._consumer.poll(_WAIT_S)) is not None:
                 self._messages.append(message)
-                self._heard_at = time.monotonic()
             self.check_alive()
             if time.monotonic() > deadline:
                 raise Unavailable(f"{self._name}: no records come from offset {self.position}")
@@ -79,30 +81,61 @@ class KafkaCursor:
         return self._end
 
     def check_alive(self) -> None:
-        if time.monotonic() - self._heard_at > _QUIET_S:
-            self._end = max(self._end, self._topics.end(self._topic))
-            self._heard_at = time.monotonic()
+        self._note_progress()
+        if self._messages or time.monotonic() - self._heard_at < _QUIET_S:
+            return
+        end = self._topics.end(self._topic)
+        self._end, self._heard_at = max(self._end, end), time.monotonic()
+        if end <= self.position:
+            self._behind_since = None
+        elif self._behind_since is None:
+            self._behind_since = self._heard_at
+        elif self._heard_at - self._behind_since > _RECONNECT_S:
+            self._reconnect()  # it may be fetching from a broker that only thinks it leads
 
     def close(self) -> None:
         close_in_time(self._consumer.close)
 
+    def _connect(self) -> None:
+        self._consumer = self._diagnosis.connect(Consumer, self._config)
+        self._consumer.assign([TopicPartition(self._name, 0, self.position)])
+
+    def _reconnect(self) -> None:
+        self.close()
+        self._messages.clear()
+        self._heard_at, self._behind_since = time.monotonic(), None
+        self._connect()
+
     def _fetch(self) -> bool:
+        """Call it only when no message is left."""
         self._messages.extend(self._consumer.consume(_MESSAGES_AT_ONCE, 0))
         if not self._messages:
+            # The client hides markers, but its position steps over them.
+            passed = self._consumer.position([self._partition])[0].offset
+            self.position = max(self.position, passed)
+            self._note_progress()
             return False
-        if not self._messages[0].error():
-            self._heard_at = time.monotonic()
-        _, end = self._consumer.get_watermark_offsets(TopicPartition(self._name, 0), cached=True)
+        _, end = self._consumer.get_watermark_offsets(self._partition, cached=True)
         self._end = max(self._end, end)
         return True
 
+    def _note_progress(self) -> None:
+        if self.position > self._noted:
+            self._noted, self._heard_at, self._behind_since = self.position, time.monotonic(), None
+            self._topics.note_reached(self._topic, self.position)
+
     def _handle(self, error: KafkaError, message: Message) -> None:
         code = error.code()
-        if code == KafkaError._PARTITION_EOF:  # the one way to step over trailing markers
+        if code == KafkaError._PARTITION_EOF:
             self.position = max(self.position, message.offset() or 0)
         elif code == KafkaError._AUTO_OFFSET_RESET:
+            self._topics.note_reached(self._topic, self.position)
             check_position(self._name, self.position, self._topics.span(self._topic))
-            raise Damaged(f"{self._name}: the records before offset {self.position} were replaced")
+            if self.position > self._start:
+                raise Damaged(
+                    f"{self._name}: the records before offset {self.position} were replaced"
+                )
+            self._reconnect()  # its first broker had been replaced, and didn't know it yet
         elif code in _UNREADABLE:
             raise Damaged(f"{self._name} can't be read from offset {self.position}: {error.str()}")
         elif code != KafkaError.GROUP_AUTHORIZATION_FAILED:

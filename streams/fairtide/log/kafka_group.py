@@ -25,6 +25,8 @@ from fairtide.log.topics import Topic
 _DEFAULTS = {
     "session.timeout.ms": "6000",  # the least that a stock broker allows
     "heartbeat.interval.ms": "200",  # a heartbeat's answer is how a standby hears of a vacancy
+    # A request to join waits minutes for a frozen coordinator, unless another is found meanwhile.
+    "coordinator.query.interval.ms": "2000",
 }
 _CLIENT_ID = re.compile(r"fairtide-leading-(\d+)")
 _ASK_S = 2.0

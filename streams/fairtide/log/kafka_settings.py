@@ -16,6 +16,10 @@ ENVIRONMENT_PREFIX = "FAIRTIDE_KAFKA_"
 FILE_VARIABLE = f"{ENVIRONMENT_PREFIX}CONFIG"
 MAX_BATCH_BYTES = MAX_RECORD_BYTES + 1_000  # the largest record and Kafka's framing
 
+# A frozen broker closes no connection, so only a request's timeout makes a client look elsewhere.
+# This is less than the 9 s that stock brokers take to replace it.
+_REQUEST_TIMEOUT_MS = 5_000
+
 Config = dict[str, Any]
 
 # Errors reach users as exceptions. Without a logger, librdkafka prints fatal ones at any log level.
@@ -43,6 +47,8 @@ _RESERVED = {
     "test.mock.num.brokers",
     "transactional.id",
 }
+# These are meant for the election, and librdkafka checks them against each other.
+_OF_MEMBERS = {"heartbeat.interval.ms", "max.poll.interval.ms", "session.timeout.ms"}
 _SECRET_NAME = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
 _PROPERTY_LINE = re.compile(r"([a-z][a-z0-9._]*)\s*[=:]\s*(.*)")
 # Kubernetes gives these to every pod in a namespace with a service named fairtide-kafka[-...].
@@ -90,6 +96,7 @@ class KafkaSettings:
             "reconnect.backoff.max.ms": "1000",
             "socket.keepalive.enable": "true",
             "socket.nagle.disable": "true",
+            "socket.timeout.ms": str(self._request_timeout_ms),
         }
         required = _EVERY_CLIENT | {"bootstrap.servers": self.brokers}
         return {**common, **(defaults or {}), **self.properties, **quiet, **required}
@@ -105,11 +112,21 @@ class KafkaSettings:
             # The defaults stall a reader for a second at a full queue, and half that at an error.
             "fetch.queue.backoff.ms": "5",
             "fetch.error.backoff.ms": "50",
-            # A reader learns that it is past a trailing marker only when an empty fetch returns.
-            "fetch.wait.max.ms": "100",
+            "fetch.wait.max.ms": "1000",  # a record or a marker ends the wait at once
         }
         config = self.client_config({**common, **(defaults or {})})
         return config | _CONSUMER | {"group.id": group_id}
+
+    def reader_config(self) -> Config:
+        """The client insists on a group, though readers never join it and need no right to it."""
+        config = self.consumer_config(self.name("reader"))
+        return {name: value for name, value in config.items() if name not in _OF_MEMBERS}
+
+    @property
+    def _request_timeout_ms(self) -> int:
+        """librdkafka refuses one that is longer than a transaction's."""
+        given = self.properties.get("transaction.timeout.ms", "")
+        return min(_REQUEST_TIMEOUT_MS, int(given)) if given.isdecimal() else _REQUEST_TIMEOUT_MS
 
     def redact(self, text: str) -> str:
         """Make a client library's message fit to show: on one line, and without secrets."""

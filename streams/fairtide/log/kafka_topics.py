@@ -20,6 +20,9 @@ from fairtide.model.errors import InputError
 
 _LOSSLESS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _TOO_OLD = {KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION}  # before Kafka 3.0
+# A coordinator that sent a commit's markers to a silent broker sends them to the next leader only
+# after once to twice its own request.timeout.ms, by default 30 s.
+_RESENT_MARKERS_S = 65.0
 _FIRST_NAP_S = 0.005
 _NAP_S = 0.1
 
@@ -112,7 +115,8 @@ class KafkaTopics:
         """Wait for the transactions before `end` to settle. Returns the committed end by then."""
         self.note_reached(topic, end)
         end = min(end, self.written_end(topic))
-        deadline, nap_s = time.monotonic() + self.patience_s(topic), _FIRST_NAP_S
+        patience_s = _RESENT_MARKERS_S if self.is_replicated(topic) else PATIENCE_S
+        deadline, nap_s = time.monotonic() + patience_s, _FIRST_NAP_S
         while (settled := self.end(topic)) < end:
             if time.monotonic() > deadline:
                 name = self._settings.name(topic)
@@ -126,13 +130,14 @@ class KafkaTopics:
         name = self.require(topic)
 
         def look_up(timeout_s: float) -> tuple[int, int]:
+            partition = TopicPartition(name, 0)
             answers = self._admin.client.list_offsets(
-                {TopicPartition(name, 0): OffsetSpec.max_timestamp()},
+                {partition: OffsetSpec.max_timestamp()},
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=timeout_s,
             )
             try:
-                found = answers.popitem()[1].result()
+                found = answers[partition].result()
             except KafkaException as error:
                 if error.args[0].code() in _TOO_OLD:
                     return -1, -1
@@ -145,9 +150,9 @@ class KafkaTopics:
         name = self.require(topic)
 
         def delete(timeout_s: float) -> None:
-            partitions = [TopicPartition(name, 0, before)]
-            answers = self._admin.client.delete_records(partitions, request_timeout=timeout_s)
-            _answered(answers.popitem()[1].result().low_watermark)
+            partition = TopicPartition(name, 0, before)
+            answers = self._admin.client.delete_records([partition], request_timeout=timeout_s)
+            _answered(answers[partition].result().low_watermark)
 
         self._admin.ask("trim", [name], delete)
 
