@@ -119,7 +119,7 @@ class Run:
             if next_ms is None or quiet == _ROUNDS_WITHOUT_DECISIONS:
                 break
             decided = any(isinstance(each, Decision) for each in self._round(next_ms).changes)
-            quiet = 0 if decided else quiet + 1
+            quiet = 0 if decided else quiet + (self.ledger.search_mark is None)
         else:
             raise BrokenPropertyError("settles", f"still deciding after {_ROUNDS_TO_SETTLE} rounds")
         if "goes-idle" not in self.properties:
@@ -192,11 +192,13 @@ class Run:
         """What a round's own last steps make possible may wait for one that is due at once.
 
         That round is judged in turn. Its occasions: a revocable pod was placed, a gang lost
-        members, or a claimant lost its place.
+        members, a claimant lost its place, or the search reached its bound.
         """
         books = self.checker.books
         retry_ms = now_ms + books.policy.round.retry_seconds * 1000
         due = result.next_deadline_ms is not None and result.next_deadline_ms <= retry_ms
+        if due and self.ledger.search_mark:
+            return True
         return due and any(
             books.pods[each.pod_id].revocable
             if each.kind is Kind.PLACED

@@ -46,13 +46,11 @@ class Allocation:
         shares: tuple[Amounts, Costs, Entitlements],
         recorder: Recorder,
         republish: Callable[[], None],
-        pulse: Callable[[], None],
     ) -> None:
         capacity, costs, entitlements = shares
         self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
         self.searches = searches = SearchLimit(ledger)
-        self._pulse = pulse
         self._ledger, self._fits, self._intake, self._recorder = ledger, fits, intake, recorder
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._draft = draft = Draft(ledger.nodes)
@@ -149,13 +147,16 @@ class Allocation:
 
     def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:
         """Try a unit. Returns the members that its gang has to spare, once it has started."""
-        self._pulse()
+        self._ledger.pulse()
         self.considered[unit.queue] += len(unit.pods)
         outcome = self._attempts.attempt(unit)
         if not isinstance(outcome, Plan):
             self._refuse(unit, outcome)
+            self.searches.note_refused(unit)
             order.move_on(unit, booked=False)
             return ()
+        if not outcome.promise:
+            self.searches.note_placed(unit)
         charged, before = self._draft.charged, len(self._draft.charged)
         self._keep(unit, outcome)  # which may put earlier victims back
         order.move_on(unit, booked=True)
@@ -219,13 +220,13 @@ class Allocation:
         if draft.placed and self._unfinished:
             self._recorder.retry_soon()
         self._holds.ask_for_deadlines()
-        self.searches.mark(self._intake.verdicts, self._recorder, placed=bool(draft.placed))
+        self.searches.mark(self._recorder, placed=bool(draft.placed))
 
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._intake.verdicts
         for unit in self._intake.units():
-            self._pulse()
+            self._ledger.pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
             ):

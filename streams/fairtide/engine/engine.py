@@ -1,6 +1,5 @@
 """One round, step by step."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -33,13 +32,6 @@ from fairtide.model.rows import Report, Row
 ENGINE_REVISION = 2
 
 
-Pulse = Callable[[], None]
-
-
-def no_pulse() -> None:
-    """For a caller that nobody watches."""
-
-
 class RoundResult(NamedTuple):
     """What a round gives, to be committed together before anyone acts on it."""
 
@@ -60,9 +52,9 @@ class _Caches:
         self._revisions = (-1, -1)
         self._intake: Intake | None = None
 
-    def intake(self, pulse: Pulse) -> Intake:
+    def intake(self) -> Intake:
         """The waiting pods as they now stand."""
-        self._intake = Intake(self._ledger, self.fits, self._intake, pulse)
+        self._intake = Intake(self._ledger, self.fits, self._intake)
         return self._intake
 
     def shares(self, intake: Intake) -> tuple[Amounts, Costs, Entitlements]:
@@ -88,18 +80,14 @@ class Engine:
         self._ledger = ledger
         self._caches = _Caches(ledger)
         self._reporter = Reporter(brief=brief)
-        self._pulse: Pulse = no_pulse
 
-    def decide(
-        self, *, refresh: bool = False, fold_only: bool = False, pulse: Pulse = no_pulse
-    ) -> RoundResult:
+    def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
         """Decide the round that the ledger has begun, apply its changes, and finish it.
 
         With `refresh`, every node-type, queue, share and line row is written, changed or not.
         With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
-        `pulse` is called often, to show that a long round isn't stuck.
         """
-        ledger, self._pulse = self._ledger, pulse
+        ledger = self._ledger
         if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
             self._caches = _Caches(ledger)
         if refresh:
@@ -131,7 +119,7 @@ class Engine:
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
         if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
-            _, costs, entitlements = caches.shares(caches.intake(self._pulse))
+            _, costs, entitlements = caches.shares(caches.intake())
             for id_ in overdue:
                 work = Work(costs, ledger.now_ms)
                 revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
@@ -141,7 +129,7 @@ class Engine:
 
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
-        intake = caches.intake(self._pulse)
+        intake = caches.intake()
         capacity, _, entitlements = shares = caches.shares(intake)
         republish = partial(caches.publisher.review, recorder)
         allocation = None
@@ -152,9 +140,7 @@ class Engine:
         elif intake.is_empty and not ledger.pods.holds:
             otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
         else:
-            allocation = Allocation(
-                ledger, caches.fits, intake, shares, recorder, republish, self._pulse
-            )
+            allocation = Allocation(ledger, caches.fits, intake, shares, recorder, republish)
             allocation.run()
             otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS

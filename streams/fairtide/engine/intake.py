@@ -1,7 +1,7 @@
 """Which waiting pods could run at all, what they ask for, and the units that they form."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from fairtide.engine.entitlement import Demand
@@ -24,12 +24,10 @@ class Intake:
     It takes the units of the lines that it already knew from an `earlier` one.
     """
 
-    def __init__(
-        self, ledger: Ledger, fits: FitIndex, earlier: "Intake | None", pulse: Callable[[], None]
-    ) -> None:
+    def __init__(self, ledger: Ledger, fits: FitIndex, earlier: "Intake | None") -> None:
         self.verdicts: dict[Line, Blocked] = {}
         self.demand = Demand({}, {})
-        self._ledger, self._pulse = ledger, pulse
+        self._ledger = ledger
         self._reshaped_at = ledger.nodes.reshaped.end
         self._known: dict[Line, LineUnit] = {}  # that some node could hold
         self._lines: list[LineUnit] = []  # that could run, outside gangs
@@ -60,7 +58,7 @@ class Intake:
         return not (self._lines or self._gangs)
 
     def _admit(self, line: Line, unit: LineUnit | None, fits: FitIndex) -> LineUnit | None:
-        self._pulse()
+        self._ledger.pulse()
         if line.blocked is not None:
             self.verdicts[line] = line.blocked
             return None
@@ -86,7 +84,7 @@ class Intake:
                     totals[name] += amount * count
 
     def _gang_problem(self, gang: Gang, lines: dict[Line, LineUnit]) -> Blocked | None:
-        self._pulse()
+        self._ledger.pulse()
         missing, ready = gang.missing, sum([len(line.entries) for line in lines])
         if ready < missing:
             return Blocked(Wait.GANG_INCOMPLETE, f"{ready} of {missing} can start")

@@ -6,8 +6,6 @@ rounds before searched for in vain, makes as many again, and ends. So the front 
 nothing overtakes a unit that hasn't had its turn, and every unit gets one.
 """
 
-from collections.abc import Container
-
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -18,6 +16,10 @@ from fairtide.model.changes import SearchMark
 from fairtide.model.reasons import Wait
 
 SEARCH_LIMIT = Blocked(Wait.ROUND_LIMIT, "the search goes on in the next round")
+
+
+def _key(unit: Unit) -> Gang | Line:
+    return unit.gang if unit.whole and unit.gang else unit.lines[0]
 
 
 class SearchLimit:
@@ -33,28 +35,38 @@ class SearchLimit:
         # A gang can be searched for as a whole, and then for each line of its spare members.
         self.may_bind = 2 * len(ledger.pods.lines) > self._front
         self._has_news = bool(ledger.pods.touched or ledger.nodes.touched)
-        self._turns: dict[Gang | Line, tuple[Line, bool]] = {}  # and whether it is searched for
+        self._turns: dict[Gang | Line, bool] = {}  # whether it is searched for
+        self._placed: set[Gang | Line] = set()  # those that have left the order
 
     def allows(self, unit: Unit) -> bool:
         """Whether this round searches for the unit."""
         if not self.may_bind or unit.id in self._ledger.pods.holds:
             return True
-        key = unit.gang if unit.whole and unit.gang else unit.lines[0]
+        key = _key(unit)
         if key not in self._turns:
             place = len(self._turns)
             if place >= self._resume_at + self._front:
                 self.reached = True
                 return False
-            self._turns[key] = (unit.lines[0], not self._front <= place < self._resume_at)
-        return self._turns[key][1]
+            self._turns[key] = not self._front <= place < self._resume_at
+        return self._turns[key]
 
-    def mark(self, refused: Container[Line], recorder: Recorder, *, placed: bool) -> None:
+    def note_placed(self, unit: Unit) -> None:
+        """The unit no longer waits."""
+        if self._turns:
+            self._placed.add(_key(unit))
+
+    def note_refused(self, unit: Unit) -> None:
+        """The unit waits, even if others of its line were placed."""
+        if self._placed:
+            self._placed.discard(_key(unit))
+
+    def mark(self, recorder: Recorder, *, placed: bool) -> None:
         """Record where the next round goes on, and ask for it."""
-        ledger, turns = self._ledger, self._turns.values()
-        passed_over = not all(searched for _, searched in turns)
+        ledger, passed_over = self._ledger, not all(self._turns.values())
         repeat = passed_over and (self._mark.repeat or self._has_news or placed)
         if self.reached:
-            searched = sum(line in refused for line, _ in turns)
+            searched = len(self._turns.keys() - self._placed)
             repeat = repeat or placed
             recorder.record(SearchMark(round=ledger.round, searched=searched, repeat=repeat))
         else:

@@ -14,6 +14,7 @@ from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import locate
 from fairtide.ledger.pod_table import PodTable
 from fairtide.ledger.pods import CLAIMING, PLACED, PREEMPTED, Pod
+from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
 from fairtide.ledger.rewind import rewound
 from fairtide.ledger.usage import attribute_usage
 from fairtide.ledger.versions import Versions, version_of
@@ -55,6 +56,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.clock = Clock()
+        self.pulse: Pulse = no_pulse  # of the round begun last
         self.policy_event = PolicyEvent(time_ms=0, document=Policy().full_document())
         self.control: ControlEvent | None = None
         self.search_mark: SearchMark | None = None  # while a search goes on over several rounds
@@ -97,13 +99,14 @@ class Ledger:
         """What the operator allows."""
         return self.control.mode if self.control else Mode.RUNNING
 
-    def begin_round(self, number: int, now_ms: int) -> None:
+    def begin_round(self, number: int, now_ms: int, pulse: Pulse = no_pulse) -> None:
         """Move on to a round, and let time do its work.
 
         A time more than `MAX_SKEW_MS` before the ledger's says that the ledger's was wrong.
         """
+        self.pulse = pulse
         if now_ms < self.now_ms - MAX_SKEW_MS:
-            snapshot.restore(self, list(rewound(self.dump(), self.now_ms, now_ms)))
+            self._rebuild(rewound(self.dump(), self.now_ms, now_ms))
         self.clock.advance(number, now_ms)
         forgotten_ms = self.clock.now_ms - self._tombstone_ms
         self.versions.expire(forgotten_ms)
@@ -175,6 +178,9 @@ class Ledger:
         ledger.finish_round()
         return ledger
 
+    def _rebuild(self, dump: Iterable[StateRecord]) -> None:
+        snapshot.restore(self, pulsing(list(dump), self.pulse))
+
     def _fold_policy(self, event: PolicyEvent) -> None:
         policy = parse_policy_document(event.document)
         if 0 < event.version < self.policy_event.version:
@@ -185,7 +191,7 @@ class Ledger:
             self.pods.hand_down()
             self.nodes.settle()
             touched_pods, touched_nodes = self.pods.touched, self.nodes.touched
-            snapshot.restore(self, list(self.dump()))
+            self._rebuild(self.dump())
             self.pods.touched = touched_pods | self.pods.touched
             self.nodes.touched |= touched_nodes
 

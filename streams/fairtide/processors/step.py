@@ -9,14 +9,14 @@ Nothing here reads the log, so call `codec.refresh()` once the inputs are in han
 read only for timings, which no hash covers. A `pulse` is called often while work goes on.
 """
 
-from collections.abc import Iterable, Iterator
 from time import perf_counter_ns
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
-from fairtide.engine import ENGINE_REVISION, Engine, Pulse, no_pulse
+from fairtide.engine import ENGINE_REVISION, Engine
 from fairtide.ledger import Ledger
+from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.log.rounds import BadRound, Inputs, WholeRound, input_digest
@@ -34,7 +34,6 @@ from fairtide.model.rounds import (
 from fairtide.model.rows import Row
 from fairtide.processors.draft import SnapshotDraft
 
-_T = TypeVar("_T")
 _NOTHING_READ = tuple(InputSpan(topic.value, 0, 0, 0) for topic in INPUTS)
 
 
@@ -65,7 +64,7 @@ class State:
     @classmethod
     def from_snapshot(cls, whole: WholeRound, *, pulse: Pulse = no_pulse) -> Self:
         """The state after a round that has a snapshot."""
-        state = cls(whole.codec, Ledger.load(_pulsing(whole.snapshot(), pulse)))
+        state = cls(whole.codec, Ledger.load(pulsing(whole.snapshot(), pulse)))
         state.last, state.hash = whole.record, whole.hash
         return state
 
@@ -100,13 +99,13 @@ class State:
         """
         number = self.ledger.round + 1
         started_ns = perf_counter_ns()
-        self.ledger.begin_round(number, now_ms)
-        rejects = self._fold(number, inputs, schemas_end, pulse)
+        self.ledger.begin_round(number, now_ms, pulse)
+        rejects = self._fold(number, inputs, schemas_end)
         self.ledger.settle()
         folded_ns = perf_counter_ns()
         self._engine = self._engine or Engine(self.ledger)
         touched = self.ledger.pods.touched  # which the engine adds to
-        result = self._engine.decide(refresh=refresh, fold_only=not decide, pulse=pulse)
+        result = self._engine.decide(refresh=refresh, fold_only=not decide)
         decided_ns = perf_counter_ns()
         decisions, rows = encode_all(result.changes), encode_all(result.rows)
         causes = encode_all(rejects)
@@ -116,7 +115,7 @@ class State:
             draft.forget(touched)
         if snapshot:
             records = (draft or SnapshotDraft(self.ledger)).finish()
-            packed = snapshots.pack(number, _pulsing(records, pulse))
+            packed = snapshots.pack(number, pulsing(records, pulse))
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
             number=number,
@@ -167,8 +166,8 @@ class State:
             for topic, records in inputs.items()
         }
         with self.codec.trusting(each.value for records in accepted.values() for each in records):
-            self.ledger.begin_round(record.number, record.time_ms)
-            refused = self._fold(record.number, accepted, record.schemas_end, pulse, accepted=True)
+            self.ledger.begin_round(record.number, record.time_ms, pulse)
+            refused = self._fold(record.number, accepted, record.schemas_end, accepted=True)
         if refused:
             first = refused[0]
             raise BadRound(
@@ -180,10 +179,10 @@ class State:
         self.last, self.hash, self._engine = record, whole.hash, None
 
     def _fold(
-        self, number: int, inputs: Inputs, schemas_end: int, pulse: Pulse, *, accepted: bool = False
+        self, number: int, inputs: Inputs, schemas_end: int, *, accepted: bool = False
     ) -> list[Reject]:
         rejects = []
-        decode, fold = self.codec.decode_event, self.ledger.fold
+        decode, fold, pulse = self.codec.decode_event, self.ledger.fold, self.ledger.pulse
         for topic in INPUTS:
             for record in inputs.get(topic, ()):
                 pulse()
@@ -195,12 +194,6 @@ class State:
                         Reject(round=number, topic=topic.value, offset=record.offset, cause=cause)
                     )
         return rejects
-
-
-def _pulsing(items: Iterable[_T], pulse: Pulse) -> Iterator[_T]:
-    for item in items:
-        pulse()
-        yield item
 
 
 def _spans(earlier: tuple[InputSpan, ...], inputs: Inputs) -> tuple[InputSpan, ...]:
