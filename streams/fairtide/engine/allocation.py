@@ -81,7 +81,9 @@ class Allocation:
         if self._passes(units, revocable=False) and not self.searches.reached:
             self._republish()
             self._passes(self._intake.units(), revocable=True)
+            recorded = len(self._recorder.changes)
             self._republish()
+            self._unfinished |= len(self._recorder.changes) > recorded  # a figure may have risen
         self._finish()
 
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:

@@ -64,10 +64,11 @@ class SearchLimit:
     def mark(self, recorder: Recorder, *, placed: bool) -> None:
         """Record where the next round goes on, and ask for it."""
         ledger, passed_over = self._ledger, not all(self._turns.values())
-        repeat = passed_over and (self._mark.repeat or self._has_news or placed)
+        changed = placed or bool(recorder.changes)
+        repeat = passed_over and (self._mark.repeat or self._has_news or changed)
         if self.reached:
             searched = len(self._turns.keys() - self._placed)
-            repeat = repeat or placed
+            repeat = repeat or changed
             recorder.record(SearchMark(round=ledger.round, searched=searched, repeat=repeat))
         else:
             end_search(ledger, recorder)
