@@ -1,7 +1,6 @@
 """Batch resources on a real API server's nodes, as a kubelet and koord-manager would meet them."""
 
 import json
-import time
 from datetime import datetime
 
 import pytest
@@ -122,17 +121,18 @@ def test_the_bridge_backs_off_from_a_rival_says_why_and_comes_back(live, cluster
     def has_zone_figures():
         return cluster.request("GET", f"{TOPOLOGIES}/torn")["zones"] != zones
 
-    eventually(lambda: advertised(cluster, "torn") and has_zone_figures())
-    for _ in range(30):
+    def undo_until_it_says_so():
         if advertised(cluster, "torn"):
             overwrite(cluster, "torn", None)
         if has_zone_figures():
             patch(cluster, topology, {"zones": zones})
-        time.sleep(0.1)
+        said = live.started.said
+        return "batch resources of node torn" in said and "NodeResourceTopology torn" in said
+
+    eventually(undo_until_it_says_so)
     writes = [uri for verb, uri in audit(cluster, "live") if verb == "patch" and "/torn" in uri]
     assert 0 < writes.count("/api/v1/nodes/torn/status") <= 3
     assert 0 < writes.count(f"{TOPOLOGIES}/torn") <= 3
-    live.started.wait_to_say("another controller rewrites the batch resources of node torn")
     assert FLAG in live.started.said
 
     cluster.create(pod("denied", **asking(1000)))

@@ -39,12 +39,8 @@ def live(shared, cluster):
         else:
             made["spec"] = {"taints": [TAINT]}
         cluster.create(made)
-    eventually(lambda: known(shared) >= {"ours-a", "ours-b"})
+    eventually(lambda: shared.mirrors(cluster))
     return shared
-
-
-def known(live):
-    return {each.name for each in live.ledger.nodes.by_id.values() if each.event}
 
 
 def rule(kind, app, **more):

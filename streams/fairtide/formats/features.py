@@ -25,7 +25,7 @@ def _has_bind_mount_options(spec: PodSpec) -> bool:
     )
 
 
-# Those by which kube-scheduler 1.37 filters nodes. The others bear on resizes or resource claims.
+# Those by which kube-scheduler 1.37 filters nodes. The others don't follow from a pod's spec.
 _IS_NEEDED: dict[str, Callable[[PodSpec], bool]] = {
     "RestartAllContainersOnContainerExits": _restarts_all_containers,
     "UserNamespacesHostNetworkSupport": lambda spec: spec.host_network and not spec.host_users,
