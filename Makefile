@@ -36,7 +36,7 @@ test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on rea
 bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help
 	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
-chaos: $(DEV) servers ## Kill and pause schedulers, and restart Kafka, under load; takes minutes
+chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers and schedulers under load; takes half an hour
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports

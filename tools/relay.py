@@ -14,7 +14,16 @@ class Link:
 
     def __init__(self) -> None:
         self.up = threading.Event()
+        self.restore()
+
+    def cut(self) -> None:
+        self.up.clear()
+
+    def restore(self) -> None:
         self.up.set()
+
+    def await_up(self) -> None:
+        self.up.wait()
 
 
 class Relay:
@@ -69,7 +78,7 @@ def _copy(source: socket.socket, sink: socket.socket, links: list[Link]) -> None
 
 def _await_up(links: Iterable[Link]) -> None:
     for link in links:
-        link.up.wait()
+        link.await_up()
 
 
 def _in_background(function: Callable[..., None], *arguments: object) -> threading.Thread:

@@ -278,6 +278,12 @@ class Kafka(Server):
         ]
 
 
+def _client_id(caller: socket.socket) -> str:
+    """From the header of a connection's first request, which stays unread."""
+    header = caller.recv(256, socket.MSG_PEEK)[12:]  # after size, API, version and correlation id
+    return header[2 : 2 + int.from_bytes(header[:2])].decode(errors="replace")
+
+
 class Broker(Kafka):
     """One node of a `KafkaCluster`. Clients and the other nodes reach it through relays."""
 
@@ -307,10 +313,10 @@ class Broker(Kafka):
 
     def cut_off(self) -> None:
         """Silently stop its traffic with clients and the other nodes, while it runs on."""
-        self.link.up.clear()
+        self.link.cut()
 
     def reconnect(self) -> None:
-        self.link.up.set()
+        self.link.restore()
 
     def restore(self) -> None:
         """Undo whatever was done to it."""
@@ -323,16 +329,14 @@ class Broker(Kafka):
         while self._relays:
             self._relays.pop().close()
 
-    def _client_links(self, _: socket.socket) -> list[Link]:
-        return [self.link]
+    def _client_links(self, caller: socket.socket) -> list[Link]:
+        return [self.link, *self._cluster.links_of_client(caller)]
 
     def _peer_links(self, caller: socket.socket) -> list[Link]:
-        """A node's first request names it, in a client id such as `raft-client-2`."""
-        client_id_offset = 14  # after the size, API key, version, correlation id and its length
-        client_id = caller.recv(256, socket.MSG_PEEK)[client_id_offset:]
-        if not (digit := re.search(rb"\d", client_id)):
+        """A node's client ids hold its number, as `raft-client-2` does."""
+        if not (number := re.search(r"\d", _client_id(caller))):
             raise ConnectionAbortedError
-        return [self.link, self._cluster.nodes[int(digit[0])].link]
+        return [self.link, self._cluster.nodes[int(number[0])].link]
 
     def _cluster_id(self) -> str:
         return self._cluster.cluster_id
@@ -368,7 +372,8 @@ class Broker(Kafka):
 class KafkaCluster:
     """Three nodes, each a broker and a controller. Any one can be lost.
 
-    `nodes` has them by id, from 1. `properties` override the settings of each.
+    `nodes` has them by id, from 1. `properties` override the settings of each. To cut clients
+    off too, set `links_of_client`, which is given each of their new connections.
     """
 
     def __init__(self, folder: Path, properties: Mapping[str, object] | None = None) -> None:
@@ -377,6 +382,7 @@ class KafkaCluster:
             n: Broker(self, n, folder / f"broker-{n}", properties or {}) for n in (1, 2, 3)
         }
         self.brokers = ",".join(node.brokers for node in self.nodes.values())
+        self.links_of_client: Callable[[socket.socket], list[Link]] = lambda _: []
 
     def __enter__(self) -> Self:
         try:

@@ -1,185 +1,187 @@
-"""Two schedulers on real Kafka, under load, while they and the broker are killed and paused."""
+"""Faults of brokers and schedulers, inflicted on a live pool with three brokers."""
 
 import random
+import re
 import signal
-import threading
+import sys
 import time
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from functools import partial
-from itertools import count
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 
-from fairtide.audit.replay import replay
-from fairtide.formats.times import wall_clock_ms
-from fairtide.log.codec import Codec
-from fairtide.log.contract import Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.topics import Topic
-from fairtide.model.changes import Change
-from fairtide.sdk import Pool
-from support.schedulers import SchedulerProcess, for_chaos
-from support.submitter import Submitter
+from servers import Broker
+from support.client_links import ClientLinks
+from support.live_pool import LivePool
 
-KILL, PAUSE, RESTART = "kills", "pauses", "broker restarts"
-_SESSION_MS = 1_000
-_NODES = 10
-_MOST_UNFINISHED = 60  # about three times what fits, so that some always wait
-_LONGEST_RUN_MS = 1_000
-_SEND_EVERY_S = 0.02
-_PATIENCE_S = 180
+# A broker that goes silent can swallow a commit's marker. Nobody can read past that commit until
+# the coordinator sends it again, after once or twice its `request.timeout.ms`.
+SHORT_REQUEST_TIMEOUT = {"request.timeout.ms": 10_000}
+LOST_MARKER = "a lost commit marker"
+# For many takeovers in little time.
+SHORT_SESSION = {"session_timeout_ms": 2_000}
+ALLOW_SHORT_SESSION = {"group.min.session.timeout.ms": 2_000}
+
+_STOCK_REQUEST_TIMEOUT_MS = 30_000
+_MARKER_WAIT = re.compile(r"Cancelled in-flight WRITE_TXN_MARKERS .*since send: (\d+)ms")
+_SCHEDULER = Path(__file__).with_name("chaos_scheduler.py")
+# Past a broker's session of 9 s, so that its partitions move, and it has to win them back.
+_BROKER_OUTAGE_S = 12
+
+
+class Kind(StrEnum):
+    KILL_LEADER = "kill the leader"
+    STOP_LEADER = "stop the leader"
+    FREEZE_LEADER = "freeze the leader"
+    CUT_LEADER = "cut off the leader"
+    KILL_BROKER = "kill a broker"
+    STOP_BROKER = "stop a broker"
+    FREEZE_BROKER = "freeze a broker"
+    CUT_BROKER = "cut off a broker"
+
+
+_HARM_TO_BROKER = {
+    Kind.KILL_BROKER: Broker.kill,
+    Kind.STOP_BROKER: Broker.stop,
+    Kind.FREEZE_BROKER: Broker.freeze,
+    Kind.CUT_BROKER: Broker.cut_off,
+}
+# Of every 30 faults. A broker's takes several times as long as a scheduler's.
+_MIX = dict.fromkeys(_HARM_TO_BROKER, 1) | {
+    Kind.KILL_LEADER: 14,
+    Kind.STOP_LEADER: 4,
+    Kind.FREEZE_LEADER: 4,
+    Kind.CUT_LEADER: 4,
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    broker: int | None = None
+
+    def __str__(self):
+        return self.kind.replace("a broker", f"broker {self.broker}")
+
+
+def each_broker_in_turn():
+    return [Fault(kind, n) for kind in (Kind.KILL_BROKER, Kind.FREEZE_BROKER) for n in (1, 2, 3)]
+
+
+def mixed(count, seed):
+    rng, faults = random.Random(seed), []
+    while len(faults) < count:
+        for kind in rng.sample(list(_MIX), sum(_MIX.values()), counts=list(_MIX.values())):
+            faults.append(Fault(kind, rng.randint(1, 3) if kind in _HARM_TO_BROKER else None))
+    return faults[:count]
 
 
 class Chaos:
-    def __init__(self, kafka, pool, folder, *, seed=0, fencing=True):
-        self._kafka, self._pool, self._folder, self._fencing = kafka, pool, folder, fencing
+    """Two schedulers, a bridge, `views` and two subscribers, none of which may exit.
+
+    A broker stays out until all of them work without it. Faults of schedulers go on while it
+    comes back and catches up. `properties` are the schedulers' Kafka properties.
+    """
+
+    def __init__(self, kafka, pool, folder, *, seed=0, fencing=True, **properties):
+        # By cause, which is a kind of fault or `LOST_MARKER`: each time's longest silences.
+        self.silences_s = defaultdict(list)
+        self._markers_lost = Counter()  # by coordinator
+        self._kafka, self._properties = kafka, properties
+        self._program = (sys.executable, _SCHEDULER, "fenced" if fencing else "unfenced")
         self._rng = random.Random(seed)
-        self._submitter = Submitter(random.Random(seed), _NODES, _LONGEST_RUN_MS)
-        self._lock = threading.Lock()  # of the submitter
-        self._numbers = count()
+        self._pool = LivePool(kafka.brokers, pool, folder, seed)
         self._schedulers = []
-        self._submitting = True
-        self._over = threading.Event()
+        self._restoring = None
+        self._client_links = ClientLinks()
+        kafka.links_of_client = self._client_links.of_connection
 
-    def run(self, faults, progress=lambda _: None):
-        """Inflict so many of each fault, in random order. Returns counts, or raises."""
-        plan, done = list(Counter(faults).elements()), Counter()
-        self._rng.shuffle(plan)
-        actions = {KILL: self._kill, PAUSE: self._pause, RESTART: self._restart_broker}
-        self._connect(create=True).close()
-        with ThreadPoolExecutor() as threads, ExitStack() as stack:
-            stack.callback(self._stop)
-            self._schedulers += [self._start(), self._start()]
-            self._clients = [threads.submit(self._send), threads.submit(self._listen)]
-            for fault in plan:
-                actions[fault](self._await_working_leader())
-                done[fault] += 1
-                progress(done)
-            self._await_working_leader()
-            self._submitting = False
-            self._await("every job to finish", lambda: not self._submitter.unfinished)
-            self._await("the last ends to be read", self._is_idle)
-        return done + self._judge()
-
-    def _kill(self, leader):
-        leader.kill()
-        self._schedulers[self._schedulers.index(leader)] = self._start()
-
-    def _pause(self, leader):
-        (other,) = set(self._schedulers) - {leader}
-        leader.signal(signal.SIGSTOP)
-        self._await("the standby to take over", lambda: other.role == "leading")
-        time.sleep(self._rng.uniform(0, 0.5))
-        leader.signal(signal.SIGCONT)
-
-    def _restart_broker(self, _):
-        # One that can't reach Kafka as it starts exits, and leaves retrying to its supervisor.
-        logs = [each.log_file for each in self._schedulers]
-        self._await("both to start", lambda: all(map(Path.read_text, logs)))
-        self._rng.choice((self._kafka.kill, self._kafka.kill, self._kafka.stop))()
-        self._kafka.start()
-
-    def _await_working_leader(self):
-        """Returns at a random moment of its work, once the consumer has heard from it."""
-        while True:
-            self._await("a leader", self._leaders)
-            heard = len(self._submitter.rounds)
-            self._await("a decision", lambda heard=heard: len(self._submitter.rounds) > heard)
-            time.sleep(self._rng.uniform(0, 0.3))
-            if len(leaders := self._leaders()) == 1:
-                return leaders[0]
-
-    def _leaders(self):
-        return [each for each in self._schedulers if each.role == "leading"]
-
-    def _is_idle(self):
-        with closing(self._connect()) as log:
-            before = log.ends([Topic.ROUNDS, Topic.DECISIONS])
-            time.sleep(0.5)
-            return len(self._leaders()) == 1 and before == log.ends(list(before))
-
-    def _await(self, what, condition):
-        deadline = time.monotonic() + _PATIENCE_S
-        while not condition():
-            for client in self._clients:
-                if client.done():
-                    client.result()
-            self._leaders()  # fails if a scheduler has stopped
-            assert time.monotonic() < deadline, f"waited {_PATIENCE_S} s for {what}"
-            time.sleep(0.02)
-
-    def _start(self):
-        log_file = self._folder / f"scheduler-{next(self._numbers)}.log"
-        prepare = partial(for_chaos, _SESSION_MS, fencing=self._fencing)
-        return SchedulerProcess(self._kafka.brokers, self._pool, log_file, prepare)
-
-    def _stop(self):
-        self._over.set()
-        for scheduler in self._schedulers:
-            scheduler.kill()
-
-    def _connect(self, *, create=False):
-        return KafkaLog(KafkaSettings(self._kafka.brokers, self._pool), create=create)
-
-    def _send(self):
-        submitter = self._submitter
-        unsent = submitter.cluster(wall_clock_ms())
-        with Pool(self._connect()) as pool:
-            while not self._over.wait(_SEND_EVERY_S):
-                with self._lock:
-                    unsent += submitter.due(wall_clock_ms())
-                    if self._submitting and submitter.unfinished < _MOST_UNFINISHED:
-                        unsent += submitter.submit(wall_clock_ms())
-                with suppress(Unavailable):
-                    pool.emit(unsent)
-                    unsent = []
-
-    def _listen(self):
-        with closing(_Interruptible(self._connect(), self._over)) as log, suppress(_OverError):
-            for round_ in Pool(log).rounds(0):
-                with self._lock:
-                    self._submitter.hear(round_, wall_clock_ms())
-
-    def _judge(self):
-        heard = [change for round_ in self._submitter.rounds for change in round_.changes]
-        with closing(self._connect()) as log:
-            values = [record.value for record in log.read(Topic.DECISIONS)]
-            committed = Codec(log).decode_all(values, Change)
-            assert heard == committed, "the consumer didn't hear exactly what was committed"
-            verdict = replay(log)
-        assert verdict.verified, verdict.fault
+    def run(self, faults, progress=lambda *_: None):
+        """Inflict the faults in order, and audit the pool. Returns counts, or raises."""
+        with ThreadPoolExecutor(1) as self._restorer, self._pool as pool:
+            pool.connect(create=True).close()
+            self._schedulers += [self._start_scheduler(), self._start_scheduler()]
+            pool.daemons.start("bridge", *pool.bridge_options)
+            pool.daemons.start("views", *pool.views_options)
+            pool.start_load()
+            pool.wait_for_life()
+            measured_s = time.monotonic()
+            for fault, following in pairwise([*faults, None]):
+                self._inflict(fault)
+                if following is None or following.broker:
+                    self._wait_for_three_brokers()
+                pool.wait_for_life()
+                silences_s, measured_s = self._silences_since(measured_s), time.monotonic()
+                cause = LOST_MARKER if self._lost_a_marker(fault) else fault.kind
+                self.silences_s[cause].append(silences_s)
+                progress(fault, cause, silences_s)
+            pool.drain()
+            verdict, counts = pool.judge()
         assert not verdict.rejects
-        said = "".join(each.read_text() for each in self._folder.glob("scheduler-*.log"))
-        totals = {
-            "jobs finished": len(self._submitter.jobs),
-            "rounds replayed": verdict.last_round,
-            "torn rounds": len(verdict.void_rounds),
-            "takeovers": said.count(": leading"),
-            "leaders fenced": said.count("has taken over"),
-            "commits given up": said.count("given up"),
-        }
-        return self._submitter.counts + Counter(totals)
+        said = "".join(each.said for each in pool.daemons.started if each.name.startswith("run"))
+        counts["takeovers"] = said.count(": leading") - 1
+        counts["leaders fenced"] = said.count("has taken over")
+        counts["commits given up"] = said.count("given up")
+        return counts
 
+    def _inflict(self, fault):
+        leader, standby = self._pool.wait_for("one leader and a standby", self._roles)
+        time.sleep(self._rng.uniform(0, 0.2))  # to a random moment of its work
+        if fault.broker:
+            self._lose_broker(fault)
+        elif fault.kind in (Kind.KILL_LEADER, Kind.STOP_LEADER):
+            leader.kill() if fault.kind is Kind.KILL_LEADER else leader.stop()
+            self._schedulers = [standby, self._start_scheduler()]
+        elif fault.kind is Kind.FREEZE_LEADER:
+            leader.process.send_signal(signal.SIGSTOP)
+            self._wait_for_takeover(standby)
+            leader.process.send_signal(signal.SIGCONT)
+        else:
+            with self._client_links.cutting_off(leader.process.pid):
+                self._wait_for_takeover(standby)
 
-class _OverError(Exception):
-    pass
+    def _lose_broker(self, fault):
+        back_s = time.monotonic() + _BROKER_OUTAGE_S
+        _HARM_TO_BROKER[fault.kind](self._kafka.nodes[fault.broker])
+        self._pool.wait_for("the outage to last", lambda: time.monotonic() > back_s)
+        self._pool.wait_for_life()
+        self._restoring = self._restorer.submit(self._kafka.restore)
 
+    def _wait_for_three_brokers(self):
+        if self._restoring:
+            self._pool.wait_for("the broker to catch up", self._restoring.done)
+            self._restoring.result()
 
-class _Interruptible:
-    """A log whose followers end when the run does. A subscription never ends by itself."""
+    def _wait_for_takeover(self, standby):
+        self._pool.wait_for("the standby to take over", lambda: standby.role == "leading")
+        time.sleep(self._rng.uniform(0, 0.5))
 
-    def __init__(self, inner, over):
-        self._inner, self._over = inner, over
+    def _roles(self):
+        by_role = {each.role: each for each in self._schedulers}
+        if by_role.keys() == {"leading", "standing by"}:
+            return by_role["leading"], by_role["standing by"]
+        return None
 
-    def __getattr__(self, name):
-        return getattr(self._inner, name)
+    def _start_scheduler(self):
+        return self._pool.daemons.start("run", program=self._program, **self._properties)
 
-    def follow(self, positions):
-        return _Interruptible(self._inner.follow(positions), self._over)
+    def _silences_since(self, since_s):
+        """The longest gap in each sign of life, of those that ended since then."""
+        longest_s = {}
+        for sign, times_s in self._pool.seen_s.items():
+            recent_s = times_s[bisect_left(times_s, since_s) - 1 :]
+            longest_s[sign] = max(later - earlier for earlier, later in pairwise(recent_s))
+        return longest_s
 
-    def poll(self, **caps):
-        if self._over.is_set():
-            raise _OverError
-        return self._inner.poll(**caps)
+    def _lost_a_marker(self, fault):
+        """Whether a broker that was left alone has just waited out a stock timeout for one."""
+        if not fault.broker:
+            return False
+        before, self._markers_lost = self._markers_lost, Counter()
+        for number, node in self._kafka.nodes.items():
+            for waited_ms in _MARKER_WAIT.findall(node.log.read_text(errors="replace")):
+                self._markers_lost[number] += int(waited_ms) >= _STOCK_REQUEST_TIMEOUT_MS
+        return bool((self._markers_lost - before).keys() - {fault.broker})

@@ -22,6 +22,7 @@ from fairtide.model.policy import parse_policy
 from fairtide.model.shape import Shape
 
 NODE_CPUS = 4
+QUEUES = ("a", "b")
 # Short enough for one job to be preempted several times.
 POLICY = {"preemption": {"backoff_seconds": 0.5, "max_backoff_seconds": 2}}
 
@@ -34,6 +35,11 @@ class Job:
     node: str = ""  # while it runs
     stopping: bool = False
     finished: bool = False
+
+
+def _is_ours(decision):
+    """A pool may also hold a cluster's pods, and jobs in other namespaces."""
+    return decision.job and decision.pod.startswith("default/")
 
 
 class Submitter:
@@ -67,7 +73,7 @@ class Submitter:
         common = {
             "time_ms": now_ms,
             "version": 1,
-            "queue": rng.choice("ab"),
+            "queue": rng.choice(QUEUES),
             "shape": Shape(requests={"cpu": str(cpus)}, priority=rng.choice((0, 0, 5, 10))),
             "gang": GangSpec(name, size) if size > 1 else None,
         }
@@ -81,12 +87,12 @@ class Submitter:
         last = self.rounds[-1].number if self.rounds else 0
         assert round_.number > last, f"round {round_.number} came after round {last}"
         self.rounds.append(round_)
-        for decision in round_.decisions:
+        for decision in filter(_is_ours, round_.decisions):
             assert decision.id not in self._decision_ids, f"{decision.id} was repeated"
             self._decision_ids.add(decision.id)
             self.counts[decision.kind.value] += 1
             self._note(decision, self.jobs[decision.uid], now_ms)
-        for decision in round_.starts:
+        for decision in filter(_is_ours, round_.starts):
             self._start(decision, self.jobs[decision.uid], now_ms)
 
     def due(self, now_ms):
