@@ -25,6 +25,7 @@ from fairtide.cli.progress import round_progress
 from fairtide.cli.simulate import run_workload
 from fairtide.cli.simulation_views.tables import percent
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.times import format_moment
 from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS
@@ -79,6 +80,9 @@ def what_if(
     say(f"Each pair is as {baseline}, then simulated under {policy or 'the same policy'}.")
     _print_table(comparison)
     say()
+    start, end = map(format_moment, (comparison.shares_start_ms, comparison.shares_end_ms))
+    window = human_duration((comparison.shares_end_ms - comparison.shares_start_ms) / SECOND_MS)
+    say(f"Shares cover the {window} from {start} to {end}.")
     _print_conclusions(comparison)
 
 
