@@ -145,9 +145,9 @@ def test_an_outage_makes_a_scheduler_unready_but_not_unhealthy(kafka, pool):
 
 IMPATIENT = """
 from fairtide.cli.app import main
-from fairtide.log import kafka_topics
+from fairtide.log import kafka_admin
 
-kafka_topics.PATIENCE_S = 2
+kafka_admin.PATIENCE_S = 2
 main()
 """
 

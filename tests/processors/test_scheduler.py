@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -23,10 +24,12 @@ from fairtide.model.rounds import SchemaRecord
 from fairtide.model.rows import NodeRow, PodRow
 from fairtide.processors import scheduler as scheduler_module
 from fairtide.processors import step as step_module
+from fairtide.processors.contender import Contender
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.processors.step import State
 from fairtide.sdk import Pool
+from support.fault_simulation import Seat
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, job, node, send, settle
 
@@ -211,6 +214,27 @@ def test_a_new_engine_revision_starts_with_a_snapshot(log, monkeypatch):
         monkeypatch.setattr(module, "ENGINE_REVISION", 999)
     (step,) = settle(lead(log))
     assert (step.record.engine_revision, step.record.snapshot.count) == (999, 1)
+
+
+def test_nobody_leads_or_stands_after_a_round_of_a_later_revision(log, monkeypatch):
+    seat = Seat(SimpleNamespace(elected="another"))
+    standby = Contender(log, seat)
+    churn(log, lead(log), range(2))
+    standby.turn()
+    assert standby.warm
+    with monkeypatch.context() as patch:
+        for module in (step_module, scheduler_module):
+            patch.setattr(module, "ENGINE_REVISION", 999)
+        later = lead(log)
+        settle(later)
+    with pytest.raises(LogError, match="round 3 was made by engine revision 999"):
+        standby.turn()
+    send(log, job("unfenced"))
+    assert later.step()
+    with monkeypatch.context() as patch:
+        patch.setattr(scheduler_module, "ENGINE_REVISION", 1)
+        with pytest.raises(LogError, match="this release has 1, so it can't lead"):
+            lead(log)
 
 
 def test_a_standby_keeps_following_and_takes_over(log):

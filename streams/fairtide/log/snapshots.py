@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from fairtide.log.codec import SLICE_BYTES, Codec, encode
 from fairtide.log.contract import Damaged
 from fairtide.model.rounds import SnapshotChunk, Tally, tally_of
@@ -17,7 +19,9 @@ def framed(record: StateRecord) -> bytes:
     return len(value).to_bytes(_LENGTH_BYTES) + value
 
 
-def pack(number: int, framed_records: Iterable[bytes]) -> tuple[list[bytes], Tally, int]:
+def pack(
+    number: int, framed_records: Iterable[bytes], engine_revision: int = 1
+) -> tuple[list[bytes], Tally, int]:
     """A snapshot's messages, its tally and its count of records.
 
     The tally is of the uncompressed slices, since zlib's output differs between builds.
@@ -25,7 +29,8 @@ def pack(number: int, framed_records: Iterable[bytes]) -> tuple[list[bytes], Tal
     records = list(framed_records)
     stream = b"".join(records)
     slices = [stream[at : at + SLICE_BYTES] for at in range(0, len(stream), SLICE_BYTES)]
-    chunks = [encode(SnapshotChunk(round=number, data=zlib.compress(each, 1))) for each in slices]
+    heading = SnapshotChunk(round=number, data=b"", engine_revision=engine_revision)
+    chunks = [encode(replace(heading, data=zlib.compress(each, 1))) for each in slices]
     return chunks, tally_of(slices), len(records)
 
 

@@ -96,6 +96,9 @@ class SnapshotChunk(msgspec.Struct, frozen=True, kw_only=True):
 
     round: int
     data: bytes
+    # Release 0.1.0 would lead after any revision. This field stops its standbys, which decode
+    # every chunk, and spares its consumers, which read none.
+    engine_revision: int = 1
 
 
 class Fragment(msgspec.Struct, frozen=True, kw_only=True):

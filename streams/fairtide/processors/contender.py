@@ -8,7 +8,7 @@ from typing import Protocol
 
 from fairtide.log.contract import Fenced, Log, LogError
 from fairtide.processors.replica import Replica
-from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.scheduler import Scheduler, refuse_later_revision
 from fairtide.processors.step import Step
 
 
@@ -85,6 +85,7 @@ class Contender:
             for _ in self._replica.follow():
                 if self._has_stood:
                     self._seat.stand()
+        refuse_later_revision(self._replica.state.last)
         self.warm = self._has_stood = True
         self._seat.stand()
         if (term := self._seat.term) and self._seat.confirm():

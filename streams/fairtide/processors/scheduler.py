@@ -20,7 +20,7 @@ from fairtide.ledger import Ledger
 from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Log, LogError, Message
 from fairtide.log.topics import Topic
-from fairtide.model.rounds import OutputSpan, RoundEnvelope
+from fairtide.model.rounds import OutputSpan, RoundEnvelope, RoundRecord
 from fairtide.processors.draft import SnapshotDraft
 from fairtide.processors.intake import Intake
 from fairtide.processors.replica import Replica
@@ -32,6 +32,15 @@ MIN_SNAPSHOT_WORK = 20_000
 # A round encodes so many records of a coming snapshot, and more for each event that it read.
 _DRAFT_RECORDS = 250
 _DRAFT_RECORDS_AN_EVENT = 2
+
+
+def refuse_later_revision(record: RoundRecord | None) -> None:
+    """Revisions never fall, so that no forger can name an old one to escape replay."""
+    if record and record.engine_revision > ENGINE_REVISION:
+        raise LogError(
+            f"round {record.number} was made by engine revision {record.engine_revision}, and this "
+            f"release has {ENGINE_REVISION}, so it can't lead this pool; upgrade it"
+        )
 
 
 class Scheduler:
@@ -61,6 +70,7 @@ class Scheduler:
             replica.catch_up()  # fails if a committed round needs messages that are still open
             self._writer.abort_leftovers()
             replica.catch_up()  # in case their markers were only late
+            refuse_later_revision(replica.state.last)
             replica.state.codec.register()
             self._resources = stack.pop_all()
         positions, readers = replica.state.positions, replica.reader.topics
