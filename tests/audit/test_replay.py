@@ -163,6 +163,34 @@ def test_rounds_of_another_revision_are_applied_and_said_to_be(pool_on, monkeypa
     assert checks(replay(log)) == [(1, 6, Check.APPLIED), (7, 8, Check.REDECIDED)]
 
 
+@pytest.mark.parametrize("revision", [999, ENGINE_REVISION + 1, 0, -1])
+@pytest.mark.parametrize("from_round", [1, 6])
+def test_an_unknown_revision_fails(folder, revision, from_round):
+    folder.reseal(lambda record: replace(record, engine_revision=revision))
+    verdict = folder.replay(from_round=from_round)
+    assert (verdict.verified, verdict.stretches) == (False, [])
+    assert f"it names engine revision {revision}," in verdict.fault.difference
+
+
+def test_a_falling_revision_exits_1(folder, second_snapshot):
+    def fall(record):
+        return replace(record, engine_revision=1) if record.number >= second_snapshot else record
+
+    folder.reseal(fall)
+    done = command("--log", folder.path)
+    assert done.returncode == 1
+    assert f"FAILED at round {second_snapshot}: its engine revision falls" in done.stdout
+
+
+def test_the_end_is_unproven_unless_its_hash_is_expected(original):
+    for number, words in {0: "without --expect", 4: "after round 4", 6: None}.items():
+        expect = ["--expect", f"{number}:{original.steps[number - 1].hash}"] if number else []
+        said = command("--log", original.path, *expect).stdout
+        assert f"The end is unproven: {words}" in said if words else "unproven" not in said
+        answer = json.loads(command("--log", original.path, *expect, "-o", "json").stdout)
+        assert (answer["proven_round"], answer["end_proven"]) == (number, not words)
+
+
 def test_the_checker_catches_a_forgery_that_cannot_be_decided_again(folder):
     folder.reseal(of_an_older_revision(6))
     assert checks(folder.replay()) == [(1, 6, Check.APPLIED)]
@@ -207,7 +235,16 @@ def test_a_damaged_manifest_exits_1(folder):
     assert "manifest.json can't be read" in done.stdout
 
 
-@pytest.mark.parametrize("options", [["--expect", "6:abc"], ["--from-round", 4, "--to-round", 3]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--expect", "6:abc"],
+        ["--from-round", 4, "--to-round", 3],
+        ["--decide-with", FAIRTIDE],
+        ["--decide-with", f"{ENGINE_REVISION}={FAIRTIDE}"],
+        ["--decide-with", f"1={FAIRTIDE}.absent"],
+    ],
+)
 def test_a_bad_option_exits_2(original, options):
     done = command("--log", original.path, *options)
     assert done.returncode == 2

@@ -15,9 +15,11 @@ from fairtide.log.schemas import ALL_TYPES, HEADER_BYTES, own_schema
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Change
 from fairtide.model.events import Event
-from fairtide.model.rounds import Reject, round_hash
+from fairtide.model.rounds import Reject, RoundRecord, round_hash
 from fairtide.model.rows import Row
 from fairtide.processors.step import State, Step
+
+_FIRST_REVISION = 1
 
 _Inputs = dict[Topic, list[Record]]
 
@@ -35,6 +37,22 @@ class AuditCodec(Codec):
 
     def is_registered(self, value: bytes) -> bool:
         return value[:HEADER_BYTES] in self._registered
+
+
+def check_revision(record: RoundRecord, last: RoundRecord | None) -> None:
+    """A round states its own revision, and any but this release's spares it a second decision."""
+    revision = record.engine_revision
+    if not _FIRST_REVISION <= revision <= ENGINE_REVISION:
+        hint = "; if a later release made it, replay with that" if revision > 0 else ""
+        raise Damaged(
+            f"it names engine revision {revision}, and the releases up to this one have "
+            f"{_FIRST_REVISION} to {ENGINE_REVISION}{hint}"
+        )
+    if last and revision < last.engine_revision:
+        raise Damaged(
+            f"its engine revision falls from {last.engine_revision} to {revision}, "
+            "though no scheduler leads after a later one"
+        )
 
 
 class Examiner:

@@ -6,9 +6,11 @@ verdict = replay(log)      # verdict.verified, verdict.fault, verdict.last_hash
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from pathlib import Path
 
 from fairtide.audit.attempts import Attempt, AttemptReader
-from fairtide.audit.examiner import AuditCodec, Examiner
+from fairtide.audit.earlier_release import decide_again
+from fairtide.audit.examiner import AuditCodec, Examiner, check_revision
 from fairtide.audit.verdict import Check, Fault, Verdict
 from fairtide.log.codec import Unreadable
 from fairtide.log.contract import Damaged, Log, PastEnd, Record, Trimmed
@@ -31,11 +33,13 @@ def replay(
     expect: Mapping[int, str] | None = None,
     progress: Progress | None = None,
     settle_s: float = 0.0,
+    programs: Mapping[int, Path] | None = None,
 ) -> Verdict:
     """Verify the rounds committed by now, from the latest snapshot before `from_round`.
 
     `expect` has the hashes that rounds are known to have had. `settle_s` is how long to wait for
     the record of a round whose messages are already there: Kafka shows a commit topic by topic.
+    `programs` are the `fairtide` commands of earlier releases, by engine revision.
     """
     verdict = Verdict()
     with closing(_Walk(log, verdict, from_round, to_round, expect or {}, progress)) as walk:
@@ -52,7 +56,10 @@ def replay(
     verdict.storage_faults = log.verify()
     if verdict.storage_faults and not verdict.fault:
         verdict.fault = Fault(None, verdict.storage_faults[0])
+    if programs and not verdict.fault:
+        verdict.fault = decide_again(log, verdict, programs)
     verdict.verified = verdict.fault is None
+    verdict.end_proven = verdict.verified and 0 < verdict.proven_round == verdict.last_round
     return verdict
 
 
@@ -140,6 +147,8 @@ class _Walk:
             self._torn = None
         self._refuse_torn()
         self._check_link(record, sealed)
+        if sealed:
+            check_revision(record, self._last)
         if self._examiner is None:
             self._seek_base(message.offset, envelope, record, sealed)
             return
@@ -213,6 +222,8 @@ class _Walk:
                 f"its hash is {attempt.hash}, not the one expected: "
                 "it, or a round before it, was rewritten"
             )
+        if record.number in self._expect:
+            self._verdict.proven_round = record.number
         self._verdict.passed(record.number, attempt.hash, check, record.engine_revision)
         self._last, self.number = record, record.number + 1
         if record.snapshot:

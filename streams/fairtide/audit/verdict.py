@@ -10,7 +10,7 @@ class Check(StrEnum):
 
     CHAIN = "chain"  # what it read has been trimmed: only its hash and its link were checked
     SNAPSHOT = "snapshot"  # also its snapshot's digest; later rounds start from that snapshot
-    APPLIED = "applied"  # another engine revision made it: chain, digests and invariants
+    APPLIED = "applied"  # an earlier engine revision made it: chain, digests and invariants
     REDECIDED = "redecided"  # all of those, and it was decided again with the same bytes
 
 
@@ -21,6 +21,8 @@ class Stretch(msgspec.Struct):
     last_round: int
     check: Check
     engine_revision: int
+    last_hash: str
+    program: str | None = None  # of the earlier release that decided them again
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -40,6 +42,8 @@ class Verdict(msgspec.Struct, kw_only=True):
     void_rounds: list[int] = []  # torn attempts, each made again under the same number
     last_round: int = 0
     last_hash: str = ""
+    proven_round: int = 0  # the last whose hash was expected; later ones could be cut or rewritten
+    end_proven: bool = False  # that is the last round
     inputs: int = 0
     changes: int = 0
     rejects: int = 0
@@ -48,6 +52,6 @@ class Verdict(msgspec.Struct, kw_only=True):
         self.last_round, self.last_hash = number, round_hash
         last = self.stretches[-1] if self.stretches else None
         if last and (last.check, last.engine_revision) == (check, engine_revision):
-            last.last_round = number
+            last.last_round, last.last_hash = number, round_hash
         else:
-            self.stretches.append(Stretch(number, number, check, engine_revision))
+            self.stretches.append(Stretch(number, number, check, engine_revision, round_hash))

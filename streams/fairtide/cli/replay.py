@@ -1,7 +1,9 @@
 """`fairtide replay`: verify a pool's log, and name the first thing in it that is wrong."""
 
 import re
+import shutil
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +13,7 @@ from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
 from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
 from fairtide.cli.output import Format, OutputOption, counted, print_json, say
 from fairtide.cli.progress import round_progress
+from fairtide.engine import ENGINE_REVISION
 from fairtide.log.contract import Damaged
 from fairtide.log.folder import FolderLog
 from fairtide.model.errors import InputError
@@ -18,6 +21,7 @@ from fairtide.model.errors import InputError
 _KAFKA_SETTLE_S = 5.0
 _VOID_ROUNDS_SHOWN = 10
 _EXPECTATION = re.compile(r"0*([1-9][0-9]{0,17}):([0-9a-f]{64})")
+_PROGRAM = re.compile(r"([0-9]{1,9})=(.+)")
 _CHECKS = {
     Check.CHAIN: "hash chain only; what was read has been trimmed",
     Check.SNAPSHOT: "hash and snapshot digest; the replay starts from this snapshot",
@@ -37,6 +41,13 @@ def replay(
             help="A hash that an earlier replay printed. It exposes a rewritten or cut-off log.",
         ),
     ] = None,
+    decide_with: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="REVISION=PROGRAM",
+            help="An earlier release's installed `fairtide`, to decide its revision's rounds again.",
+        ),
+    ] = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Decide a log's rounds again, and check their chain and the scheduler's guarantees.
@@ -44,6 +55,7 @@ def replay(
     Exits with 0 if everything verifies, and with 1 after naming the first difference.
     """
     hashes, from_round = _expected_hashes(expect or []), from_round or 1
+    programs = _programs(decide_with or [])
     if to_round is not None and to_round < (latest := max([from_round, *hashes])):
         raise InputError(f"--to-round {to_round} stops before round {latest}, which is asked for")
     try:
@@ -56,6 +68,7 @@ def replay(
                 expect=hashes,
                 progress=progress,
                 settle_s=0 if isinstance(opened, FolderLog) else _KAFKA_SETTLE_S,
+                programs=programs,
             )
     except Damaged as error:
         verdict = Verdict(fault=Fault(None, str(error)))
@@ -77,6 +90,21 @@ def _expected_hashes(texts: list[str]) -> dict[int, str]:
     return hashes
 
 
+def _programs(texts: list[str]) -> dict[int, Path]:
+    programs: dict[int, Path] = {}
+    for text in texts:
+        if not (match := _PROGRAM.fullmatch(text)):
+            raise InputError(f"--decide-with: {text!r} is not an engine revision, = and a path")
+        revision, program = int(match[1]), Path(match[2]).expanduser().absolute()
+        if not 0 < revision < ENGINE_REVISION:
+            raise InputError(f"--decide-with: no earlier release has engine revision {revision}")
+        if not shutil.which(program):
+            raise InputError(f"--decide-with: {program} is not a program that can be run")
+        if programs.setdefault(revision, program) != program:
+            raise InputError(f"--decide-with gives revision {revision} two programs")
+    return programs
+
+
 def _rounds(stretch: Stretch) -> str:
     first, last = stretch.first_round, stretch.last_round
     return f"Round {first}" if first == last else f"Rounds {first}-{last}"
@@ -84,7 +112,8 @@ def _rounds(stretch: Stretch) -> str:
 
 def _print_verdict(verdict: Verdict) -> None:
     for stretch in verdict.stretches:
-        say(f"{_rounds(stretch)}: {_CHECKS[stretch.check].format(stretch.engine_revision)}.")
+        by = f" (by {stretch.program})" if stretch.program else ""
+        say(f"{_rounds(stretch)}: {_CHECKS[stretch.check].format(stretch.engine_revision)}{by}.")
     if void := verdict.void_rounds:
         numbers = ", ".join(map(str, void[:_VOID_ROUNDS_SHOWN]))
         more = ", ..." if len(void) > _VOID_ROUNDS_SHOWN else ""
@@ -98,6 +127,17 @@ def _print_verdict(verdict: Verdict) -> None:
     elif verdict.last_round:
         totals = {"input": verdict.inputs, "change": verdict.changes, "reject": verdict.rejects}
         say(f"Verified: {', '.join(counted(count, noun) for noun, count in totals.items())}.")
+        _print_unproven(verdict)
         say(f"Last hash: {verdict.last_round}:{verdict.last_hash}")
     else:
         say("The log has no rounds yet, so there is nothing to verify.")
+
+
+def _print_unproven(verdict: Verdict) -> None:
+    applied = {each.engine_revision for each in verdict.stretches if each.check is Check.APPLIED}
+    for revision in sorted(applied):
+        say(f"To have revision {revision} decided again, add --decide-with {revision}=PROGRAM.")
+    if not verdict.end_proven:
+        proven = verdict.proven_round
+        since = f"after round {proven}, the last in --expect" if proven else "without --expect"
+        say(f"The end is unproven: {since}, a log that was cut off or rewritten verifies too.")
