@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,6 +29,7 @@ _ENVELOPE = fastavro.parse_schema(
 )
 _CANONICAL_ENVELOPE = to_parsing_canonical_form(_ENVELOPE)
 _BLOCK_BYTES = 64 << 10
+_MAX_BLOCK_BYTES = 4 << 20  # Fairtide's own end with the record that passes `_BLOCK_BYTES`
 _CHECKSUM_CHUNK_BYTES = 1 << 20
 SYNC_MARKER_BYTES = 16
 
@@ -96,6 +97,9 @@ class TopicFile:
             blocks = fastavro.block_reader(file)
             if to_parsing_canonical_form(blocks.writer_schema) != _CANONICAL_ENVELOPE:
                 raise ValueError("its records aren't log envelopes")
+            if blocks.codec not in ("deflate", "null"):
+                raise ValueError("its blocks could unpack without limit")
+        self._deflated = blocks.codec == "deflate"
         self._first_block = file.tell()
         self._marker = self._marker_before(self._first_block)
         self._rewritten = self._marker.hex() != manifest.sync_marker
@@ -180,16 +184,32 @@ class TopicFile:
         return low
 
     def _blocks(self, at: int, most: int | None = None) -> Iterator[list[Record]]:
-        self._file.seek(0)
-        with self._decoding(0):
-            blocks = fastavro.block_reader(self._file)
         while at < self._limit:
             with self._decoding(at):
                 self._file.seek(at)
-                envelopes: Iterable[Any] = islice(next(blocks), most)
+                count, data = self._unpack_block()
+                envelopes: Iterable[Any] = (
+                    fastavro.schemaless_reader(data, _ENVELOPE) for _ in range(count)[:most]
+                )
                 block = [Record(each["offset"], each["value"], each["key"]) for each in envelopes]
             at = self._file.tell()
             yield block
+
+    def _unpack_block(self) -> tuple[int, BytesIO]:
+        """How many envelopes the next block has, and their bytes. fastavro sets no limit."""
+        count: Any = fastavro.schemaless_reader(self._file, "long")
+        size_bytes: Any = fastavro.schemaless_reader(self._file, "long")
+        if not 0 <= size_bytes <= _MAX_BLOCK_BYTES:
+            raise ValueError("the block is too large")
+        data = self._file.read(size_bytes)
+        if self._file.read(SYNC_MARKER_BYTES) != self._marker:
+            raise ValueError("no marker follows the block")
+        if self._deflated:
+            inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+            data = inflater.decompress(data, _MAX_BLOCK_BYTES)
+            if not inflater.eof:
+                raise ValueError("the block is cut short, or unpacks to too much")
+        return count, BytesIO(data)
 
     def _marker_before(self, at: int) -> bytes:
         self._file.seek(at - SYNC_MARKER_BYTES)

@@ -12,6 +12,7 @@ from fairtide.model.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
+_MAX_MANIFEST_BYTES = 1 << 20
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -45,13 +46,16 @@ def topic_path(folder: Path, topic: Topic) -> Path:
 def load_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_NAME
     try:
-        text = path.read_bytes()
+        with path.open("rb") as file:
+            text = file.read(_MAX_MANIFEST_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         if topic_path(folder, Topic.ROUNDS).exists():
             raise Damaged(f"{path} is missing") from None
         raise InputError(f"{folder} is not a log folder: it has no {MANIFEST_NAME}") from None
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
+    if len(text) > _MAX_MANIFEST_BYTES:
+        raise Damaged(f"{path} is larger than the limit of {_MAX_MANIFEST_BYTES >> 20} MiB")
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version != FORMAT_VERSION:
