@@ -151,6 +151,7 @@ class Examiner:
             rows,
             record.report,
             refresh=record.refresh,
+            revision=record.engine_revision,
         )
         if violations:
             raise Damaged(str(violations[0]))

@@ -1,0 +1,67 @@
+"""`replay --decide-with`, and the program of a real earlier release."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from fairtide.log.folder import FolderLog
+from fairtide.log.ranges import last_whole_round
+from support.pools import FAIRTIDE, fairtide
+from support.stories import Story, answer_of
+
+FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1" / "log"
+
+
+@pytest.fixture
+def option(old_release):
+    return ["--decide-with", f"{old_release.engine_revision}={old_release.program}"]
+
+
+@pytest.fixture
+def upgraded(folder):
+    """The first release's log, and two rounds of this one after it."""
+    shutil.rmtree(folder.path)
+    with closing(FolderLog(shutil.copytree(FIXTURE, folder.path))) as log:
+        last = last_whole_round(log).record
+        story = Story(log, last.time_ms)
+        story.play(story.end("train-1"))
+        story.play(story.pod("more"))
+    return folder, last.number
+
+
+def test_it_decides_its_own_rounds_of_a_log_that_it_cannot_read_whole(
+    upgraded, option, old_release, monkeypatch
+):
+    folder, handover = upgraded
+    monkeypatch.setenv("FAIRTIDE_TO_ROUND", str(handover + 1))  # which isn't meant for it
+    assert "add --decide-with 1=PROGRAM" in fairtide("replay", "--log", folder.path).stdout
+    for start in (1, handover):
+        answer = answer_of("replay", "--log", folder.path, "--from-round", start, *option)
+        assert [(s["last_round"], s["check"], s["program"]) for s in answer["stretches"][-2:]] == [
+            (handover, "redecided", str(old_release.program)),
+            (handover + 1, "redecided", None),
+        ]
+
+
+def test_it_catches_a_forgery_that_this_release_can_only_apply(folder, option):
+    shutil.rmtree(folder.path)
+    shutil.copytree(FIXTURE, folder.path)
+    folder.reseal(lambda r: replace(r, next_deadline_ms=5) if r.number == 2 else r)
+    assert folder.replay().verified
+    done = fairtide("replay", "--log", folder.path, *option)
+    assert done.returncode == 1
+    assert "FAILED at round 2: according to" in done.stdout
+    assert "next_deadline_ms is 5 in the log" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [(FAIRTIDE, "isn't a release with engine revision 1"), (shutil.which("true"), "no verdict")],
+)
+def test_another_program_verifies_nothing(program, words):
+    done = fairtide("replay", "--log", FIXTURE, "--decide-with", f"1={program}")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
