@@ -2,6 +2,8 @@ from collections import Counter
 
 import pytest
 
+from fairtide.log import commits
+from fairtide.log.rounds import RoundReader
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from support.fault_simulation import FAULTS, World
@@ -11,6 +13,7 @@ from support.faulty_log import Broker, Transactions
 def test_a_sample_of_seeds_passes_and_meets_every_fault():
     counts = sum((World(seed).play() for seed in range(40)), Counter())
     assert {*FAULTS, "fenced", "torn rounds", "preempted", "claims", "gangs"} <= set(counts)
+    assert {"records of orphans", "completed commits", "times turned back"} <= set(counts)
 
 
 def test_a_seed_repeats_its_run():
@@ -42,9 +45,29 @@ def adopting_leftovers(patch):
     patch.setattr(Transactions, "abort_leftovers", lambda _: None)
 
 
+def leaving_orphans(patch):
+    patch.setattr(commits, "void_orphans", lambda *_, **__: None)
+
+
+def deciding_a_shown_round_anew(patch):
+    patch.setattr(RoundReader, "shown", property(lambda _: None, lambda *_: None), raising=False)
+
+
+def trusting_its_clock(patch):
+    patch.setattr(Transactions, "broker_time_ms", lambda _: None)
+
+
 @pytest.mark.parametrize(
     "weaken",
-    [without_fencing, without_reading_back, keeping_an_uncommitted_round, adopting_leftovers],
+    [
+        without_fencing,
+        without_reading_back,
+        keeping_an_uncommitted_round,
+        adopting_leftovers,
+        leaving_orphans,
+        deciding_a_shown_round_anew,
+        trusting_its_clock,
+    ],
 )
 def test_it_catches_a_scheduler_that_lacks_a_safeguard(weaken, monkeypatch):
     weaken(monkeypatch)

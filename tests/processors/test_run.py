@@ -13,6 +13,7 @@ from threading import Event
 
 import pytest
 
+from fairtide.ledger import Ledger
 from fairtide.log.contract import Message
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
@@ -140,6 +141,30 @@ def test_an_outage_makes_a_scheduler_unready_but_not_unhealthy(kafka, pool):
         send(log, node("n"), job("a"))
         assert next(Pool(log).rounds(0)).starts[0].uid == "a"
         assert service.ready
+    serving.result()
+
+
+def test_a_long_round_keeps_its_leader_elected_and_a_hung_one_does_not(kafka, pool, monkeypatch):
+    limits = {"max.poll.interval.ms": "4000", "session.timeout.ms": "4000"}
+    settings, stop, seen = KafkaSettings(kafka.brokers, pool, properties=limits), Event(), set()
+    KafkaLog(settings, create=True).close()
+    log, election, fold = FaultyLog(Broker()), Election(settings, Load()), Ledger.fold
+    service = Service(log, election)
+
+    def slow_fold(ledger, event, **options):
+        stop.wait(None if event.name == "hang" else 0.1)
+        seen.add((election.term, service.healthy))
+        fold(ledger, event, **options)
+
+    monkeypatch.setattr(Ledger, "fold", slow_fold)
+    send(log, node("n"), *(job(f"j{number}") for number in range(50)))
+    with ThreadPoolExecutor() as threads, ExitStack() as stack:
+        stack.callback(stop.set)
+        serving = threads.submit(serve, [service], stop)
+        eventually(lambda: log.span(Topic.ROUNDS).end)
+        assert seen == {(1, True)}
+        send(log, job("hang"))
+        eventually(lambda: not service.healthy and not election.term)
     serving.result()
 
 

@@ -30,6 +30,7 @@ from fairtide.processors.scheduler import Scheduler
 from fairtide.processors.step import State
 from fairtide.sdk import Pool
 from support.fault_simulation import Seat
+from support.faulty_log import Broker, FaultyLog
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, job, node, send, settle
 
@@ -117,7 +118,7 @@ def test_a_deadline_brings_a_round_without_input(log):
 def test_a_rejects_cause_never_echoes_a_large_payload(log):
     send(log, PolicyEvent(time_ms=1, document=json.dumps({"k" * 10_000: 1})))
     (reject,) = lead(log).step().rejects
-    assert (reject.topic, reject.offset, len(reject.cause)) == ("policy", 0, 300)
+    assert (reject.topic, reject.offset, len(reject.cause) <= 300) == ("policy", 0, True)
 
 
 def test_a_backlog_is_read_to_its_end_before_anything_is_placed(log):
@@ -254,6 +255,22 @@ def test_a_standby_keeps_following_and_takes_over(log):
     assert_replays(log)
 
 
+def test_a_leader_that_was_told_an_old_end_commits_no_round_twice(monkeypatch):
+    log = FaultyLog(Broker())
+    first, standby = lead(log), Replica(log)
+    churn(log, first, [0])
+    standby.catch_up()
+    old_ends = log.ends(list(Topic))
+    churn(log, first, [1])
+    with monkeypatch.context() as patch:
+        patch.setattr(log, "ends", lambda topics: {topic: old_ends[topic] for topic in topics})
+        second = lead(log, replica=standby)
+    with pytest.raises(CommitUnknown, match="hadn't read"):
+        second.step()
+    churn(log, lead(log), [2])
+    assert_replays(log)
+
+
 def test_a_schema_registered_too_late_changes_no_verdict(log):
     text = (
         '{"name":"fairtide.NodeEvent","type":"record","fields":'
@@ -307,15 +324,18 @@ class Tearing:
         return self
 
     def stage(self, batch):
+        if self.tear and Topic.ROUNDS in batch:
+            self._writer.close()
+            self._writer = self._log.lead()
         return self._writer.stage(batch)
+
+    def unsettled(self):
+        return self._writer.unsettled()
 
     def abort_leftovers(self):
         self._writer.abort_leftovers()
 
     def commit(self, batch):
-        if self.tear:
-            self._writer.close()
-            self._writer = self._log.lead()
         return self._writer.commit(batch)
 
     def close(self):

@@ -4,15 +4,21 @@ import random
 from collections import Counter
 from contextlib import closing
 from functools import partial
+from operator import gt
+from unittest.mock import patch
 
 from fairtide.audit.replay import replay
-from fairtide.log.codec import Codec
+from fairtide.ledger.clock import MAX_SKEW_MS
+from fairtide.log import spans
+from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Fenced, Message, Unavailable
-from fairtide.log.rounds import PARTS, RoundReader, find_round, open_envelope
-from fairtide.log.topics import INPUTS, Topic
+from fairtide.log.ranges import envelopes
+from fairtide.log.rounds import PARTS, RoundReader, find_round
+from fairtide.log.topics import INPUTS, OUTPUTS
+from fairtide.model.rounds import Fragment
 from fairtide.processors.contender import Contender
 from fairtide.processors.replica import Replica
-from fairtide.processors.scheduler import Scheduler
+from fairtide.processors.scheduler import Scheduler, logger
 from fairtide.sdk.subscription import _Subscription
 from support.faulty_log import Broker, Crash, FaultyLog
 from support.pools import send
@@ -32,12 +38,18 @@ FAULTS = {
     "unknown commit, lost": 0.08,
     "unknown commit, landed": 0.08,
     "unknown commit, landing later": 0.08,
-    "lost markers": 0.08,
+    "lost markers": 0.15,
+    "clock ahead": 0.1,
+    "clock behind": 0.1,
+    "all clocks ahead": 0.1,
     "lost election": 0.1,
     "duplicate input": 0.3,
     "garbage input": 0.1,
     "consumer restart": 0.2,
 }
+_MARKERS = {f"lost marker in {topic}": 0.4 for topic in OUTPUTS}
+_YEAR_MS = 365 * 24 * 3_600_000
+_SHARED_ERROR_MS = 5 * MAX_SKEW_MS  # short of ending tombstones, which would let duplicates in
 _STORMY_TICKS = 10
 _CALM_TICKS = 300
 _LONGEST_RUN_MS = 6_000
@@ -70,10 +82,12 @@ class Process:
     def __init__(self, world):
         self.seat = Seat(world)
         self.paused = False
+        self.error_ms = world.clock_error_ms()
         rng, skew_ms = world.rng, world.rng.randint(-500, 500)
         lead = partial(
             Scheduler,
-            clock_ms=lambda: world.now_ms + skew_ms,
+            clock_ms=lambda: world.now_ms + world.shared_error_ms + self.error_ms + skew_ms,
+            steady_ms=lambda: world.now_ms,
             max_batch_records=rng.choice((3, 1_000, 1_000, 1_000)),
             min_snapshot_work=rng.choice((1, 30, 1_000)),
         )
@@ -85,12 +99,16 @@ class World:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.counts = Counter()
-        self.now_ms = 1_000_000
-        self.broker = Broker()
+        self.now_ms = 50 * _YEAR_MS
+        self.shared_error_ms = 0
+        self.broker = Broker(lambda: self.now_ms + self.shared_error_ms)
         self.log = FaultyLog(self.broker)
         self.elected = None
         self.submitter = Submitter(rng, 2, _LONGEST_RUN_MS)
         self._chances = {fault: chance for fault, chance in FAULTS.items() if rng.random() < 0.5}
+        self._chances |= _MARKERS
+        if "all clocks ahead" in self._chances:  # one wrong clock more could outvote the right one
+            self._chances |= {"clock ahead": 0, "clock behind": 0}
         self._processes = [Process(self), Process(self)]
         self._subscription = self._subscribe(0)
         self._garbage = 0
@@ -98,10 +116,12 @@ class World:
     def play(self):
         """Returns the counts of what happened. Raises if anything went wrong."""
         self._send(self.submitter.cluster(self.now_ms))
-        for _ in range(_STORMY_TICKS):
-            self._storm()
-        self._chances = {}
-        self._calm()
+        # Here, nothing arrives while a reader waits, and nobody reads the warnings.
+        with patch.object(spans, "_PATIENCE_S", 0), patch.object(logger, "disabled", True):
+            for _ in range(_STORMY_TICKS):
+                self._storm()
+            self._chances, self.shared_error_ms = {}, 0
+            self._calm()
         self._judge()
         return self.counts + self.submitter.counts
 
@@ -110,6 +130,9 @@ class World:
         if strikes:
             self.counts[fault] += 1
         return strikes
+
+    def clock_error_ms(self):
+        return _YEAR_MS * (self.happens("clock ahead") - self.happens("clock behind"))
 
     def elect(self, seat):
         self.counts["elections"] += 1
@@ -137,6 +160,9 @@ class World:
         if self.happens("garbage input"):
             self._garbage += 1
             self.log.append(rng.choice(INPUTS), [Message(b"garbage")])
+        process = rng.choice(self._processes)
+        process.error_ms = self.clock_error_ms() or process.error_ms
+        self.shared_error_ms = _SHARED_ERROR_MS * self.happens("all clocks ahead")
         if self.happens("lost election"):
             self.elected = None
         if self.happens("consumer restart"):
@@ -186,7 +212,9 @@ class World:
         try:
             if self.happens("crash between rounds"):
                 raise Crash
-            process.contender.turn()
+            if step := process.contender.turn():
+                error_ms = step.record.time_ms - self.broker.clock_ms()
+                assert abs(error_ms) <= MAX_SKEW_MS, f"round {step.record.number} has a wrong time"
         except Fenced:
             self.counts["fenced"] += 1
         except (Unavailable, CommitUnknown):
@@ -198,7 +226,7 @@ class World:
     def _subscribe(self, start):
         # What `Pool.rounds` makes, but kept between calls, as it is while following.
         position = find_round(self.log, start) if start else 0
-        return _Subscription(FaultyLog(self.broker, self.happens), position, start)
+        return _Subscription(FaultyLog(self.broker, self.happens), position, start, None)
 
     def _send(self, events):
         send(self.log, *events)
@@ -209,6 +237,11 @@ class World:
         self.counts["rounds"] = len(rounds)
         self.counts["torn rounds"] = reader.voided
         self.counts["snapshots"] = sum(whole.record.snapshot is not None for whole in rounds)
+        times_ms = [whole.record.time_ms for whole in rounds]
+        self.counts["times turned back"] = sum(map(gt, times_ms, times_ms[1:]))
+        assert self.counts["times turned back"] <= self.counts["all clocks ahead"]
+        assert times_ms[-1] <= self.now_ms + MAX_SKEW_MS, "the last round's time is still ahead"
+        self._count_repairs()
         decided = [(each.hash, each.changes()) for each in rounds if each.record.decisions.count]
         heard = [(each.hash, list(each.changes)) for each in self.submitter.rounds]
         assert heard == decided, "the consumer didn't hear exactly what was committed"
@@ -226,24 +259,15 @@ class World:
             assert list(process.contender._replica.state.ledger.dump()) == expected
 
     def _judge_replay(self):
-        """A stray commit and then a failure leave messages that no reader acts on.
-
-        They can't be told from added ones, so replay must name them. The rest must verify.
-        """
-        if orphans := self._orphans():
-            assert self.counts["stray commit"]
-            self.counts["runs with orphaned messages"] += 1
-            assert "no round accounts for" in replay(self.log).fault.difference
-            for topic, offset in orphans:
-                self.broker.slots[topic][offset] = None
         verdict = replay(self.log)
         assert verdict.verified, verdict.fault
         assert len(verdict.void_rounds) == self.counts["torn rounds"]
 
-    def _orphans(self):
-        codec = Codec(self.log)
-        written = {(topic, each.offset) for topic in PARTS for each in self.log.read(topic)}
-        for record in self.log.read(Topic.ROUNDS):
-            for topic, span in open_envelope(codec, record.value)[0].spans.items():
-                written -= {(topic, offset) for offset in range(span.start, span.end)}
-        return written
+    def _count_repairs(self):
+        attempts = [(envelope.hash, record) for _, envelope, record in envelopes(self.log)]
+        decided = Counter(hash_ for hash_, record in attempts if record.decisions.count)
+        self.counts["records of orphans"] = sum(not each.input_digest for _, each in attempts)
+        self.counts["repeated rounds"] = sum(count > 1 for count in decided.values())
+        filler = encode(Fragment(data=b"", last=False))
+        written = [each.value for topic in PARTS for each in self.log.read(topic)]
+        self.counts["completed commits"] = written.count(filler)

@@ -1,6 +1,15 @@
 """A log in memory with Kafka's offsets and transactions, and clients of it that fail."""
 
-from fairtide.log.contract import CommitUnknown, Fenced, Message, Record, Span, Unavailable
+from fairtide.formats.times import wall_clock_ms
+from fairtide.log.contract import (
+    CommitUnknown,
+    Fenced,
+    Message,
+    OpenTransaction,
+    Record,
+    Span,
+    Unavailable,
+)
 from fairtide.log.local import LocalLog
 from fairtide.log.topics import Topic
 
@@ -12,35 +21,40 @@ class Crash(BaseException):
 class Broker:
     """Markers and aborted records take offsets, and an open transaction holds the end back."""
 
-    def __init__(self):
+    def __init__(self, clock_ms=wall_clock_ms):
         self.slots = {topic: [] for topic in Topic}  # a message, or None where readers see nothing
+        self.aborted = {topic: {} for topic in Topic}  # by offset
         self.epoch = 0
-        self._open = {}  # where the open transaction began, by topic
+        self.clock_ms = clock_ms
+        self.open = {}  # where the open records begin, by topic
+        self.written = []  # the topics of the present transaction, which get its markers
         self._prepared = False
-        self.markers_lost = False  # so only the next transaction's will end the open one
 
     def end(self, topic):
-        return self._open.get(topic, len(self.slots[topic]))
+        return self.open.get(topic, len(self.slots[topic]))
 
     def write(self, topic, message):
-        self._open.setdefault(topic, len(self.slots[topic]))
+        self.open.setdefault(topic, len(self.slots[topic]))
+        self.written += [topic] * (topic not in self.written)
         self.slots[topic].append(message)
 
     def prepare(self):
         """The commit is decided, but nothing shows it until `settle`."""
         self._prepared = True
 
-    def finish(self, *, commit):
-        for topic, start in self._open.items():
-            slots = self.slots[topic]
-            if not commit:
-                slots[start:] = [None] * (len(slots) - start)
-            slots.append(None)
-        self._open, self._prepared, self.markers_lost = {}, False, False
+    def finish(self, *, commit, lost=()):
+        """A topic whose marker is `lost` stays open until a later transaction writes there."""
+        for topic in self.written:
+            if topic not in lost:
+                slots, start = self.slots[topic], self.open.pop(topic)
+                if not commit:
+                    self.aborted[topic] |= dict(enumerate(slots[start:], start))
+                    slots[start:] = [None] * (len(slots) - start)
+                slots.append(None)
+        self.written, self._prepared = [], False
 
     def settle(self):
-        if not self.markers_lost:
-            self.finish(commit=self._prepared)
+        self.finish(commit=self._prepared)
 
     def fence(self):
         self.settle()
@@ -61,6 +75,8 @@ class FaultyLog(LocalLog):
 
     def read(self, topic, start=None, end=None):
         last = self.span(topic).end
+        if end is not None and last < min(end, len(self.broker.slots[topic])):
+            raise OpenTransaction(f"{topic}: the transaction at offset {last} is still open")
         for offset in range(start or 0, last if end is None else min(end, last)):
             if message := self.broker.slots[topic][offset]:
                 yield Record(offset, message.value, message.key)
@@ -83,12 +99,11 @@ class FaultyLog(LocalLog):
 
 
 class Transactions:
-    """At most one stray commit or abort, left over from an earlier request, hits a transaction."""
+    """Stray commits and aborts, left over from earlier requests, may hit a transaction."""
 
     def __init__(self, log):
         self._log, self._broker = log, log.broker
         self._epoch = log.broker.epoch
-        self._was_hit = False
 
     def stage(self, batch):
         spans = {}
@@ -111,11 +126,12 @@ class Transactions:
         if happens("unknown commit, landing later"):
             self._broker.prepare()
             raise CommitUnknown("no answer came")
+        lost = []
         if happens("lost markers"):
-            self._broker.markers_lost = True
-            raise Unavailable("the transaction is still open")
-        self._broker.finish(commit=True)
-        self._was_hit = False
+            lost = [topic for topic in self._broker.written if happens(f"lost marker in {topic}")]
+        self._broker.finish(commit=True, lost=lost)
+        if Topic.ROUNDS in lost:
+            raise OpenTransaction("rounds: the transaction is still open")
         if happens("unknown commit, landed"):
             raise CommitUnknown("no answer came")
         if happens("crash after a commit"):
@@ -124,12 +140,31 @@ class Transactions:
             self._log.pause()
         return spans
 
+    def unsettled(self):
+        return list(self._broker.open)
+
     def abort_leftovers(self):
-        if self._epoch == self._broker.epoch:
-            self._broker.finish(commit=False)
+        self._abort_in(self.unsettled())
+
+    def read_uncommitted(self, topic, span):
+        slots, aborted = self._broker.slots[topic], self._broker.aborted[topic]
+        found = {offset: slots[offset] or aborted.get(offset) for offset in range(*span)}
+        return [Record(offset, each.value, each.key) for offset, each in found.items() if each]
+
+    def broker_time_ms(self):
+        self._abort_in([Topic.SNAPSHOTS])
+        return self._broker.clock_ms()
 
     def close(self):
         """Like a dead process, it leaves its transaction for the next leader to settle."""
+
+    def _abort_in(self, topics):
+        if topics and self._epoch != self._broker.epoch:
+            raise Fenced("another writer has taken over")
+        for topic in topics:
+            self._broker.write(topic, Message(b""))
+        if topics:
+            self._broker.finish(commit=False)
 
     def _run_risks(self):
         happens = self._log.happens
@@ -140,6 +175,5 @@ class Transactions:
         if happens("crash in a transaction"):
             raise Crash
         for fault, commit in (("stray abort", False), ("stray commit", True)):
-            if not self._was_hit and happens(fault):
-                self._was_hit = True
+            if happens(fault):
                 self._broker.finish(commit=commit)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairtide.audit.wording import describe
-from fairtide.log import snapshots
 from fairtide.log.codec import Codec, Unreadable
 from fairtide.log.contract import Damaged, Log, Record
-from fairtide.log.rounds import PARTS, WholeRound, input_digest
+from fairtide.log.rounds import PARTS, WholeRound, input_digest, stated_tally, tally_in
 from fairtide.log.spans import SpanReader
 from fairtide.log.topics import Topic
-from fairtide.model.rounds import RoundEnvelope, RoundRecord, Tally, tally_of
+from fairtide.model.changes import Decision
+from fairtide.model.rounds import Fragment, RoundEnvelope, RoundRecord
 
 _INPUTS_NAMED = 3
 
@@ -23,23 +23,52 @@ _INPUTS_NAMED = 3
 class Attempt(WholeRound):
     """A round as the log has it. Nothing about it has been checked."""
 
-    def tally(self, topic: Topic) -> Tally:
-        record = self.record
-        tallies = (record.decisions, record.rows, record.rejects, record.snapshot)
-        return tallies[PARTS.index(topic)] or tally_of(())
-
     def shortfall(self) -> str:
         """Which messages are missing, as they are from a torn round."""
         for topic, values in self.values.items():
-            if len(values) < (count := self.tally(topic).count):
+            if len(values) < (count := stated_tally(self.record, topic).count):
                 return f"{topic} holds only {len(values):,} of its {count:,} messages"
         return ""
 
     def matches_digest(self, topic: Topic) -> bool:
-        values = self.values[topic]
-        if topic is Topic.SNAPSHOTS:
-            values = list(snapshots.slices_of(self.codec, self.record.number, values))
-        return tally_of(values) == self.tally(topic)
+        found = tally_in(self.codec, topic, self.record.number, self.values[topic])
+        return found == stated_tally(self.record, topic)
+
+    @property
+    def was_shown(self) -> bool:
+        """Whether a consumer, which reads only the decisions, would take it for whole."""
+        return 0 < self.record.decisions.count <= len(self.values.get(Topic.DECISIONS, ()))
+
+    def foreign_message(self) -> str:
+        """The first message that no attempt at this round could have written, in words.
+
+        No hash covers a void attempt. A consumer looks a placement up by its id, newest first, so
+        a void one does no harm only if the round that gives out that id comes after it.
+        """
+        number = self.record.number
+        for topic, values in self.values.items():
+            records = [self.codec.decode(value) for value in values]
+            if topic is Topic.DECISIONS:
+                if _ends_in_open_fragments(records):
+                    return f"{topic} holds part of a record"
+                records = self.changes()
+            for record in records:
+                is_own = isinstance(record, Fragment) or getattr(record, "round", None) == number
+                if not is_own or (
+                    isinstance(record, Decision) and not record.id.startswith(f"{number}-")
+                ):
+                    return f"{topic} holds {describe(record)}"
+        return ""
+
+
+def _ends_in_open_fragments(records: list[object]) -> bool:
+    """They would be joined to the next attempt's."""
+    for record in reversed(records):
+        if not isinstance(record, Fragment) or record.last:
+            return False
+        if record.data:
+            return True
+    return False
 
 
 class AttemptReader:
@@ -64,6 +93,10 @@ class AttemptReader:
         values: dict[Topic, list[bytes]] = {topic: [] for topic in parts}
         for topic in PARTS:
             if span := envelope.spans.get(topic):
+                if span.start < self._claimed.get(topic, 0):
+                    raise Damaged(
+                        f"its messages in {topic} start before those of the last record end"
+                    )
                 if topic in parts:
                     if stray := self.stray(topic, span.start):
                         raise Damaged(stray)

@@ -95,6 +95,7 @@ class _Walk:
         self._examiner = Examiner(self._codec) if self._whole else None
         self._last: RoundRecord | None = None
         self._torn: Attempt | None = None
+        self._shown_hashes: set[str] = set()  # of the void attempts at the round at hand
         self._snapshot_offset: int | None = None
         self.number: int | None = 1 if self._whole else None  # the round at hand
 
@@ -143,8 +144,7 @@ class _Walk:
         record = self._codec.decode(envelope.record, RoundRecord)
         sealed = round_hash(envelope.record) == envelope.hash
         if self._torn and sealed and record.number == self._torn.record.number:
-            self._verdict.void_rounds.append(record.number)
-            self._torn = None
+            self._void(self._torn)
         self._refuse_torn()
         self._check_link(record, sealed)
         if sealed:
@@ -161,10 +161,19 @@ class _Walk:
         self._verdict.changes += record.decisions.count
         self._verdict.rejects += record.rejects.count
 
+    def _void(self, attempt: Attempt) -> None:
+        if foreign := attempt.foreign_message():
+            raise Damaged(f"{foreign}, which a void attempt at this round can't have written")
+        if attempt.was_shown:
+            self._shown_hashes.add(attempt.hash)
+        self._verdict.void_rounds.append(attempt.record.number)
+        self._verdict.void_messages += sum(map(len, attempt.values.values()))
+        self._torn = None
+
     def _refuse_torn(self) -> None:
         """A round that lacks messages is void only if the next record makes it again."""
         if attempt := self._torn:
-            if self._examiner:
+            if self._examiner and attempt.record.input_digest:  # else it only names orphans
                 self._examiner.examine(attempt, self._reader.inputs(attempt.record))
             raise Damaged(attempt.shortfall())
 
@@ -204,7 +213,8 @@ class _Walk:
             and (chunks is None or chunks.start >= self._firsts[Topic.SNAPSHOTS])
             and all(span.end >= self._firsts[span.topic] for span in record.inputs)
         )
-        parts = (Topic.SNAPSHOTS,) if usable else ()
+        spans = envelope.spans
+        parts = tuple(t for t in PARTS if t not in spans or spans[t].start >= self._firsts[t])
         attempt = self._reader.gather(offset, envelope, record, parts)
         if attempt.shortfall():
             self._torn = attempt
@@ -217,6 +227,9 @@ class _Walk:
         record, known = attempt.record, self._whole or self._snapshot_offset is not None
         if known and attempt.envelope.snapshot_offset != self._snapshot_offset:
             raise Damaged("it would send a recovery to the wrong snapshot")
+        if self._shown_hashes - {attempt.hash}:
+            raise Damaged("consumers were shown the decisions of another attempt at it")
+        self._shown_hashes.clear()
         if self._expect.get(record.number, attempt.hash) != attempt.hash:
             raise Damaged(
                 f"its hash is {attempt.hash}, not the one expected: "

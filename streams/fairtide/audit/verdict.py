@@ -40,6 +40,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     storage_faults: list[str] = []
     stretches: list[Stretch] = []
     void_rounds: list[int] = []  # torn attempts, each made again under the same number
+    void_messages: int = 0  # that those left in the log, and that no reader acts on
     last_round: int = 0
     last_hash: str = ""
     proven_round: int = 0  # the last whose hash was expected; later ones could be cut or rewritten

@@ -45,7 +45,7 @@ def replay(
         list[str] | None,
         typer.Option(
             metavar="REVISION=PROGRAM",
-            help="An earlier release's installed `fairtide`, to decide its revision's rounds again.",
+            help="An earlier release's installed `fairtide`, to decide its own rounds again.",
         ),
     ] = None,
     output: OutputOption = Format.TABLE,
@@ -117,7 +117,10 @@ def _print_verdict(verdict: Verdict) -> None:
     if void := verdict.void_rounds:
         numbers = ", ".join(map(str, void[:_VOID_ROUNDS_SHOWN]))
         more = ", ..." if len(void) > _VOID_ROUNDS_SHOWN else ""
-        say(f"Void: {counted(len(void), 'torn attempt')}, made again (round {numbers}{more}).")
+        torn = (
+            f"{counted(len(void), 'torn attempt')} with {counted(verdict.void_messages, 'message')}"
+        )
+        say(f"Void: {torn}, made again (round {numbers}{more}).")
     if fault := verdict.fault:
         where = "" if fault.round is None else f" at round {fault.round}"
         say(f"FAILED{where}: {fault.difference}")

@@ -16,6 +16,7 @@ from fairtide.cli.connection import (
 )
 from fairtide.cli.serving import ProbesOption, log_to_stderr
 from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_identity import TopicIdentity
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX, check_pool
 from fairtide.model.errors import InputError
@@ -54,7 +55,9 @@ def run(
         for name in names:
             settings = KafkaSettings.load(brokers, name, prefix, kafka_config)
             log = stack.enter_context(closing(KafkaLog(settings, create=True)))
-            services.append(Service(log, Election(settings, load), buckets_s))
+            services.append(
+                Service(log, Election(settings, load), buckets_s, TopicIdentity(settings))
+            )
         stop = _stop_on_signal()
         if address:
             stack.enter_context(serve_probes(*address, services))

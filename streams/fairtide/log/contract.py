@@ -132,11 +132,23 @@ class Writer(Protocol):
         may show them a moment apart; `Log.read` with an `end` waits for that.
         """
 
-    def abort_leftovers(self) -> None:
-        """Abort what an earlier writer left open, which this writer's first commit would adopt.
+    def unsettled(self) -> list[Topic]:
+        """The outputs in which an earlier writer left records open.
 
         A broker that is shutting down can lose a transaction's markers, and `lead` doesn't mend
-        that. Call this before staging, once no committed record is found to need the leftovers.
+        that. This writer's first commit to such a topic commits those records too.
+        """
+
+    def abort_leftovers(self) -> None:
+        """Abort the unsettled records. Call it with nothing staged."""
+
+    def read_uncommitted(self, topic: Topic, span: Span) -> list[Record]:
+        """The records in a span, with those that are aborted or unsettled."""
+
+    def broker_time_ms(self) -> int | None:
+        """The brokers' time, if they tell it. Call it with nothing staged or unsettled.
+
+        It costs a transaction, which takes offsets but shows readers nothing.
         """
 
     def close(self) -> None:

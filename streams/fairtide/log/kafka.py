@@ -60,7 +60,7 @@ class KafkaLog:
         sender = self._sender or Sender(self.settings, self.settings.producer_config(), patience_s)
         self._sender = None
         try:
-            sender.send({name: messages})
+            sender.send({name: messages}, self._writer.timestamp_ms() if self._writer else 0)
             self._sender = sender
         except KafkaException as error:
             raise sender.diagnosis.explain(error.args[0], f"write topic {name}") from None

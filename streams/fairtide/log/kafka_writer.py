@@ -6,24 +6,30 @@ from collections.abc import Callable, Sequence
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Producer
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import (
     Batch,
     CommitUnknown,
     Fenced,
     LogError,
     Message,
+    Record,
     Span,
     check_sizes,
 )
 from fairtide.log.kafka_client import CLOSE_S, DENIED, PATIENCE_S, Diagnosis, close_in_time
 from fairtide.log.kafka_settings import Config, KafkaSettings
 from fairtide.log.kafka_topics import KafkaTopics
+from fairtide.log.kafka_uncommitted import read_uncommitted
 from fairtide.log.topics import OUTPUTS, Topic
 
 # Long enough to outlast a broker's restart. A takeover doesn't wait for it: `init_transactions`
 # aborts a dead leader's transaction at once.
 TRANSACTION_TIMEOUT_S = 30
 _WAIT_S = 0.1
+_NO_TIMESTAMP = -1
+# The least written first: any record that was stamped ahead hides the markers of its topic.
+_CLOCK_TOPICS = (Topic.SNAPSHOTS, Topic.REJECTS, Topic.DECISIONS)
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _FENCED = {
     KafkaError._FENCED,
@@ -66,8 +72,8 @@ class Sender:
             self.producer.list_topics(name, timeout=PATIENCE_S)
             self._met.add(name)
 
-    def send(self, batch: dict[str, Sequence[Message]]) -> list[_Receipt]:
-        """Raises `KafkaException` unless every message was acknowledged."""
+    def send(self, batch: dict[str, Sequence[Message]], timestamp_ms: int = 0) -> list[_Receipt]:
+        """Raises `KafkaException` unless every message was acknowledged. Timestamp 0 is now."""
         receipts = [_Receipt(name) for name in batch]
         produce = self.producer.produce
         for receipt, (name, messages) in zip(receipts, batch.items(), strict=True):
@@ -76,10 +82,10 @@ class Sender:
             for message in messages:
                 value, key = message.value, message.key
                 try:
-                    produce(name, value, key, 0, on_delivery=receipt)
+                    produce(name, value, key, 0, on_delivery=receipt, timestamp=timestamp_ms)
                 except BufferError:
                     self._drain(receipts)
-                    produce(name, value, key, 0, on_delivery=receipt)
+                    produce(name, value, key, 0, on_delivery=receipt, timestamp=timestamp_ms)
         self._drain(receipts)
         return receipts
 
@@ -121,7 +127,9 @@ class KafkaWriter:
         transactional_id: str,
         on_commit: Callable[[dict[Topic, int]], None],
     ) -> None:
+        self._settings = settings
         self._pool = settings.pool
+        self._broker_less_monotonic_s: float | None = None
         self._topics = topics
         self._on_commit = on_commit
         self._staged_ends: dict[Topic, int] = {}
@@ -142,7 +150,16 @@ class KafkaWriter:
             self._sender.close()
             raise explained from None
 
+    def timestamp_ms(self) -> int:
+        """Never ahead of the brokers: Kafka 4 would refuse it, and it would hide their time."""
+        if self._broker_less_monotonic_s is None:
+            return wall_clock_ms()
+        return min(wall_clock_ms(), int((self._broker_less_monotonic_s + time.monotonic()) * 1000))
+
     def stage(self, batch: Batch) -> dict[Topic, Span]:
+        return self._stage(batch, self.timestamp_ms())
+
+    def _stage(self, batch: Batch, timestamp_ms: int) -> dict[Topic, Span]:
         if self._finished:
             raise self._finished
         check_sizes(batch)
@@ -154,7 +171,7 @@ class KafkaWriter:
             if not self._in_transaction:
                 self._sender.producer.begin_transaction()
                 self._in_transaction = True
-            receipts = self._sender.send(named)
+            receipts = self._sender.send(named, timestamp_ms)
         except KafkaException as error:
             raise self._fail(error.args[0], f"write topic {self._sender.topic_at_fault}") from None
         spans = {}
@@ -182,17 +199,29 @@ class KafkaWriter:
         self._staged_ends = {}
         return spans
 
+    def unsettled(self) -> list[Topic]:
+        return self._topics.unsettled(OUTPUTS)
+
     def abort_leftovers(self) -> None:
-        if topics := self._topics.unsettled(OUTPUTS):
-            # A marker ends all that is open under this id, but goes only to topics just written.
-            spans = self.stage({topic: [Message(b"")] for topic in topics})
-            try:
-                self._sender.producer.abort_transaction(PATIENCE_S)
-            except KafkaException as error:
-                raise self._fail(error.args[0], f"abort in pool {self._pool}") from None
-            self._in_transaction, self._staged_ends = False, {}
-            for topic, span in spans.items():
-                self._topics.await_end(topic, span.end)
+        if topics := self.unsettled():
+            self._write_abort_markers(topics)
+
+    def read_uncommitted(self, topic: Topic, span: Span) -> list[Record]:
+        return read_uncommitted(self._settings, self._topics, topic, span)
+
+    def broker_time_ms(self) -> int | None:
+        """Brokers stamp a transaction's markers, and tell a topic's highest timestamp."""
+        bounds_ms = []  # each is the brokers' time, or that of a record stamped ahead of it
+        for topic in _CLOCK_TOPICS:
+            marker = self._write_abort_markers([topic])[topic].end
+            offset, timestamp_ms = self._topics.latest_stamped(topic)
+            if timestamp_ms < 0:
+                return None
+            bounds_ms.append(timestamp_ms)
+            if offset >= marker:
+                break
+        self._broker_less_monotonic_s = min(bounds_ms) / 1000 - time.monotonic()
+        return min(bounds_ms)
 
     def close(self) -> None:
         if self._in_transaction and not self._finished:
@@ -206,6 +235,18 @@ class KafkaWriter:
             self._finished = reason
             self._sender.close()
         return reason
+
+    def _write_abort_markers(self, topics: Sequence[Topic]) -> dict[Topic, Span]:
+        """A marker ends all that is open under this id, but goes only to topics just written."""
+        spans = self._stage({topic: [Message(b"")] for topic in topics}, _NO_TIMESTAMP)
+        try:
+            self._sender.producer.abort_transaction(PATIENCE_S)
+        except KafkaException as error:
+            raise self._fail(error.args[0], f"abort in pool {self._pool}") from None
+        self._in_transaction, self._staged_ends = False, {}
+        for topic, span in spans.items():
+            self._topics.await_end(topic, span.end)
+        return spans
 
     def _fail(self, error: KafkaError, action: str) -> LogError:
         try:

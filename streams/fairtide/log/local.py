@@ -102,8 +102,18 @@ class _Writer:
         self._finished = False
         return spans
 
+    def unsettled(self) -> list[Topic]:
+        return []
+
     def abort_leftovers(self) -> None:
         """A local commit leaves none."""
+
+    def read_uncommitted(self, topic: Topic, span: Span) -> list[Record]:
+        return list(self._log.read(topic, *span))
+
+    def broker_time_ms(self) -> int | None:
+        """A local log has no clock of its own."""
+        return None
 
     def close(self) -> None:
         self._finished = True

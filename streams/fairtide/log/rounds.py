@@ -7,7 +7,8 @@
 
 A round is *torn* if messages that its record counts are missing. It is void, and the next record
 must be another attempt at the same number. That holds because the leader reads each round back
-before it begins the next. Any other mismatch is damage, and raises `BadRound`.
+before it begins the next. If its decisions are whole, consumers may have acted on them, so it is
+made again with the same hash. Any other mismatch is damage, and raises `BadRound`.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -87,6 +88,17 @@ def input_digest(inputs: Inputs) -> str:
     return tally_of(record.offset.to_bytes(8) + record.value for record in records).digest
 
 
+def stated_tally(record: RoundRecord, topic: Topic) -> Tally:
+    tallies = (record.decisions, record.rows, record.rejects, record.snapshot)
+    return tallies[PARTS.index(topic)] or tally_of(())
+
+
+def tally_in(codec: Codec, topic: Topic, number: int, values: Sequence[bytes]) -> Tally:
+    """That of a round's messages in one topic."""
+    is_snapshot = topic is Topic.SNAPSHOTS
+    return tally_of(snapshots.slices_of(codec, number, values) if is_snapshot else values)
+
+
 def open_envelope(codec: Codec, value: bytes) -> tuple[RoundEnvelope, RoundRecord]:
     """Decode a message of `rounds`, and check its hash."""
     envelope = codec.decode(value, RoundEnvelope)
@@ -142,9 +154,11 @@ class RoundReader:
         self.position = log.span(Topic.ROUNDS).start if start is None else start
         self.last: WholeRound | None = None
         self.torn: RoundRecord | None = None  # a void round that hasn't been made again yet
+        self.shown: tuple[RoundEnvelope, RoundRecord] | None = None  # torn, but not its decisions
+        self.named_ends: dict[Topic, int] = {}  # of the last spans, those of torn rounds too
         self.voided = 0  # how many torn rounds were passed over
         self._log = log
-        self._parts = parts
+        self._parts = [topic for topic in PARTS if topic in parts]
         self._from_first = self.position == 0
         self.topics = {topic: SpanReader(log, topic) for topic in Topic}
 
@@ -179,36 +193,50 @@ class RoundReader:
         self, offset: int, envelope: RoundEnvelope, record: RoundRecord
     ) -> WholeRound | None:
         """Fetch and check one round's messages, leaving the chain aside. None if it is torn."""
-        tallies = (record.decisions, record.rows, record.rejects, record.snapshot or tally_of(()))
-        values = {}
-        with _blaming(record.number):
-            for topic, tally in zip(PARTS, tallies, strict=True):
-                if topic in self._parts:
-                    span = envelope.spans.get(topic)
-                    found = self.topics[topic].read(span.start, span.end) if span else ()
-                    values[topic] = [message.value for message in found]
-                    if len(values[topic]) < tally.count:
-                        return None
-                    if self._tally(topic, record.number, values[topic]) != tally:
-                        raise Damaged(f"its messages in {topic} don't match their count and digest")
-        return WholeRound(offset, envelope, record, values, self.codec)
+        values = self._whole_parts(envelope, record)
+        is_whole = len(values) == len(self._parts)
+        return WholeRound(offset, envelope, record, values, self.codec) if is_whole else None
 
     def close(self) -> None:
         for reader in self.topics.values():
             reader.close()
 
-    def _tally(self, topic: Topic, number: int, values: list[bytes]) -> Tally:
-        is_snapshot = topic is Topic.SNAPSHOTS
-        return tally_of(snapshots.slices_of(self.codec, number, values) if is_snapshot else values)
+    def _whole_parts(
+        self, envelope: RoundEnvelope, record: RoundRecord
+    ) -> dict[Topic, list[bytes]]:
+        """Up to the first that lacks messages."""
+        values = {}
+        with _blaming(record.number):
+            for topic in self._parts:
+                span, tally = envelope.spans.get(topic), stated_tally(record, topic)
+                messages = self.topics[topic].read(span.start, span.end) if span else ()
+                found = [message.value for message in messages]
+                if len(found) < tally.count:
+                    break
+                if tally_in(self.codec, topic, record.number, found) != tally:
+                    raise Damaged(f"its messages in {topic} don't match their count and digest")
+                values[topic] = found
+        return values
 
     def _check(self, message: Record) -> WholeRound | None:
         with _blaming(self.last.record.number + 1 if self.last else 1):
             envelope, record = open_envelope(self.codec, message.value)
         self._check_chain(record)
-        whole = self.gather(message.offset, envelope, record)
-        self.torn = None if whole else record
-        self.voided += whole is None
-        return whole
+        values, last = self._whole_parts(envelope, record), self.last
+        self.named_ends |= {t: envelope.spans[t].end for t in PARTS if t in envelope.spans}
+        is_whole = len(values) == len(self._parts)
+        if last and last.record.number == record.number and last.record.decisions.count:
+            if is_whole and envelope.hash != last.hash:
+                raise BadRound(record.number, "it was made again, with other decisions")
+            return None  # it was torn in a part that this reader doesn't fetch
+        if is_whole:
+            self.torn = self.shown = None
+            return WholeRound(message.offset, envelope, record, values, self.codec)
+        self.torn = record
+        self.voided += 1
+        if values.get(Topic.DECISIONS):
+            self.shown = envelope, record
+        return None
 
     def _check_chain(self, record: RoundRecord) -> None:
         last = self.last
@@ -216,7 +244,7 @@ class RoundReader:
             number, previous = self.torn.number, self.torn.previous_hash
             if record.number > number:
                 raise BadRound(number, "messages of it are missing, and later rounds build on it")
-        elif last and record.number == last.record.number and self._may_be_torn(last):
+        elif last and record.number == last.record.number and len(self._parts) < len(PARTS):
             number, previous = record.number, last.record.previous_hash
         elif last:
             number, previous = last.record.number + 1, last.hash
@@ -232,7 +260,3 @@ class RoundReader:
             starts = [(span.topic, span.start) for span in record.inputs]
             if starts != [(span.topic, span.end) for span in last.record.inputs]:
                 raise BadRound(number, "its inputs don't start where the round before ended")
-
-    def _may_be_torn(self, last: WholeRound) -> bool:
-        # A tear loses what was written first, and that is the decisions, if there are any.
-        return len(self._parts) < len(PARTS) and not last.record.decisions.count

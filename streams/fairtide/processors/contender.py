@@ -4,12 +4,18 @@ It has no threads and never sleeps, so the fault simulation runs it as it is.
 """
 
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from typing import Protocol
 
-from fairtide.log.contract import Fenced, Log, LogError
+from fairtide.log.commits import settle_leftovers
+from fairtide.log.contract import Damaged, Fenced, Log, LogError, OpenTransaction
+from fairtide.processors.leader_clock import monotonic_ms
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler, refuse_later_revision
 from fairtide.processors.step import Step
+
+_LEAD = partial(Scheduler, steady_ms=monotonic_ms)
 
 
 class Seat(Protocol):
@@ -33,7 +39,7 @@ class Seat(Protocol):
 
 
 class Contender:
-    def __init__(self, log: Log, seat: Seat, lead: Callable[..., Scheduler] = Scheduler) -> None:
+    def __init__(self, log: Log, seat: Seat, lead: Callable[..., Scheduler] = _LEAD) -> None:
         self.scheduler: Scheduler | None = None
         self.warm = False  # it has read all rounds, and the log answers
         self._log = log
@@ -41,6 +47,8 @@ class Contender:
         self._lead = lead
         self._replica: Replica | None = None
         self._has_stood = False  # with this replica
+        self._is_held_back = False  # by an open transaction, when it last read
+        self._known_round = 0  # the last that it has seen committed
         self._term = 0
 
     @property
@@ -56,7 +64,9 @@ class Contender:
         try:
             if self.scheduler and self._seat.term == self._term:
                 self._seat.stand()
-                return self.scheduler.step(wait_s)
+                step = self.scheduler.step(wait_s)
+                self._known_round = self.round
+                return step
             self._step_down()
             self._stand_by()
         except LogError as error:
@@ -75,21 +85,47 @@ class Contender:
 
     def _stand_by(self) -> None:
         # Reading comes before standing, so a process that can't read the log deposes nobody.
-        if self._replica is None:
+        try:
+            replica = self._follow()
+        except OpenTransaction:
+            # Unless its markers were lost: then nobody can read on until a winner ends it.
+            self._is_held_back = True
+            if self._won_term():
+                with closing(self._log.lead()) as writer:
+                    settle_leftovers(self._log, writer)
+            raise
+        self.warm, self._is_held_back = True, False
+        if term := self._won_term():
+            self.scheduler = self._lead(self._log, replica=replica, pulse=self._seat.stand)
+            self._term = term
+
+    def _follow(self) -> Replica:
+        if self._replica is None and not self._is_held_back:
             self._seat.sit_out()
             self._has_stood = False
-            self._replica = Replica(self._log)
-        if self._has_stood:
-            self._seat.stand()  # waiting out an outage is no hang
-        if not self.warm or self._replica.reader.has_more():
-            for _ in self._replica.follow():
-                if self._has_stood:
-                    self._seat.stand()
-        refuse_later_revision(self._replica.state.last)
-        self.warm = self._has_stood = True
+        self._pulse()  # waiting out an outage is no hang
+        replica = self._replica = self._replica or Replica(self._log, pulse=self._pulse)
+        if not self.warm or replica.reader.has_more():
+            for _ in replica.follow():
+                self._pulse()
+        refuse_later_revision(replica.state.last)
+        if self.round < self._known_round:
+            raise Damaged(
+                f"its topics were replaced, or restored from a backup: they reached round "
+                f"{self._known_round}, and end at round {self.round}"
+            )
+        self._known_round = self.round
+        return replica
+
+    def _won_term(self) -> int:
+        self._has_stood = True
         self._seat.stand()
-        if (term := self._seat.term) and self._seat.confirm():
-            self.scheduler, self._term = self._lead(self._log, replica=self._replica), term
+        term = self._seat.term
+        return term if term and self._seat.confirm() else 0
+
+    def _pulse(self) -> None:
+        if self._has_stood:
+            self._seat.stand()
 
     def _step_down(self) -> None:
         if self.scheduler:

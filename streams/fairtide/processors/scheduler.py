@@ -10,19 +10,21 @@
 After any `LogError`, close it and make another. Its replica can serve again unless it is `ahead`.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from fairtide.engine import ENGINE_REVISION
-from fairtide.formats.times import wall_clock_ms
+from fairtide.engine import ENGINE_REVISION, Pulse, no_pulse
+from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.ledger import Ledger
-from fairtide.log.codec import encode
-from fairtide.log.contract import CommitUnknown, Log, LogError, Message
+from fairtide.log import commits
+from fairtide.log.contract import CommitUnknown, Log, LogError, Span
 from fairtide.log.topics import Topic
-from fairtide.model.rounds import OutputSpan, RoundEnvelope, RoundRecord
+from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.processors.draft import SnapshotDraft
 from fairtide.processors.intake import Intake
+from fairtide.processors.leader_clock import LeaderClock
 from fairtide.processors.replica import Replica
 from fairtide.processors.step import Step
 
@@ -32,6 +34,8 @@ MIN_SNAPSHOT_WORK = 20_000
 # A round encodes so many records of a coming snapshot, and more for each event that it read.
 _DRAFT_RECORDS = 250
 _DRAFT_RECORDS_AN_EVENT = 2
+
+logger = logging.getLogger("fairtide")
 
 
 def refuse_later_revision(record: RoundRecord | None) -> None:
@@ -48,7 +52,8 @@ class Scheduler:
 
     A standby passes the `replica` that it has kept warm, and may follow with it again afterwards.
     `read_back` checks that each round landed whole. Turn it off only on a local log, which can't
-    tear one.
+    tear one. With `steady_ms`, a clock that never jumps, `clock_ms` is checked against the brokers'
+    time. `pulse` is called whenever work has progressed.
     """
 
     def __init__(
@@ -56,28 +61,36 @@ class Scheduler:
         log: Log,
         clock_ms: Callable[[], int] = wall_clock_ms,
         *,
+        steady_ms: Callable[[], int] | None = None,
+        pulse: Pulse = no_pulse,
         replica: Replica | None = None,
         read_back: bool = True,
         max_batch_records: int = MAX_BATCH_RECORDS,
         min_snapshot_work: int = MIN_SNAPSHOT_WORK,
     ) -> None:
+        self._pool, self._clock_ms, self._pulse = log.pool, clock_ms, pulse
         with ExitStack() as stack:
             self._writer = log.lead()  # first, since only then is the end of the log final
             stack.callback(self._writer.close)
+            commits.settle_leftovers(log, self._writer)
             if replica is None:
-                replica = Replica(log)
+                replica = Replica(log, pulse=pulse)
                 stack.callback(replica.close)
-            replica.catch_up()  # fails if a committed round needs messages that are still open
-            self._writer.abort_leftovers()
-            replica.catch_up()  # in case their markers were only late
+            self._replica = replica
+            replica.catch_up()
             refuse_later_revision(replica.state.last)
+            if replica.state.last is None:
+                commits.refuse_lost_rounds(log, replica.state.codec)
+            self._checked_clock = None
+            if steady_ms:
+                broker_ms = self._writer.broker_time_ms
+                self._checked_clock = LeaderClock(log.pool, clock_ms, steady_ms, broker_ms)
             replica.state.codec.register()
+            self._mend_last_commit(log)
             self._resources = stack.pop_all()
         positions, readers = replica.state.positions, replica.reader.topics
         self._intake = Intake(log, readers, positions, max_batch_records, MAX_BATCH_BYTES)
-        self._replica = replica
         self._state, self._snapshot, self._reader = replica.state, replica.snapshot, replica.reader
-        self._clock_ms = clock_ms
         self._read_back = read_back
         self._min_snapshot_work = min_snapshot_work
         self._finished = False
@@ -87,12 +100,14 @@ class Scheduler:
     @property
     def ledger(self) -> Ledger:
         """The ledger after the last round. For reading only."""
-        return self._state.ledger
+        return self._replica.state.ledger
 
     @property
     def next_deadline_ms(self) -> int | None:
-        """When a round is due even without input. After an upgrade, one is due at once."""
+        """When a round is due even without input. After a tear or an upgrade, it is at once."""
         last = self._state.last
+        if self._is_new and self._reader.torn:
+            return self.ledger.now_ms
         if last is None:
             return None
         return last.next_deadline_ms if last.engine_revision == ENGINE_REVISION else last.time_ms
@@ -114,6 +129,33 @@ class Scheduler:
         self._finished = True
         self._resources.close()
 
+    def _mend_last_commit(self, log: Log) -> None:
+        replica = self._replica
+        void = commits.void_orphans(
+            log,
+            self._writer,
+            replica.reader,
+            engine_revision=ENGINE_REVISION,
+            time_ms=self._now_ms(),
+            snapshot_offset=replica.snapshot.offset,
+        )
+        self._follow_past(void)
+        self._follow_past(commits.repeat_shown_round(self._writer, replica.reader))
+        if replica.reader.shown:
+            raise CommitUnknown(f"round {self.ledger.round + 1} was torn once more")
+
+    def _follow_past(self, record: Span | None) -> None:
+        if record:
+            self._replica.catch_up()
+            if self._replica.reader.position < record.end:
+                raise CommitUnknown("the record that mends the last commit was aborted")
+
+    def _now_ms(self) -> int:
+        """Before the ledger's time only to turn that back, which takes the brokers' word."""
+        if self._checked_clock:
+            return self._checked_clock.now_ms(self.ledger.now_ms)
+        return max(self._clock_ms(), self.ledger.now_ms)
+
     def _step(self, wait_s: float) -> Step | None:
         if wait_s:
             arrived = self._intake.wait(min(wait_s, self._seconds_to_deadline()))
@@ -124,30 +166,40 @@ class Scheduler:
             return None
         state = self._state
         schemas_end = state.codec.refresh()
+        now_ms, last_ms = self._now_ms(), self.ledger.now_ms
+        self._pulse()
         self._replica.ahead = True
         snapshot = self._prepare_snapshot(sum(map(len, inputs.values())))
         step = state.step(
             inputs,
-            self._clock_ms(),
+            now_ms,
             schemas_end=schemas_end,
             refresh=state.needs_refresh,
             snapshot=snapshot,
             draft=self._draft,
             decide=complete,
+            pulse=self._pulse,
         )
         if snapshot:
             self._draft = None
+        self._pulse()
         started_ns = time.perf_counter_ns()
         self._commit(step)
         self._replica.ahead, self._is_new = not self._read_back, False
         step.timings_us["commit"] = (time.perf_counter_ns() - started_ns) // 1000
+        if now_ms < last_ms:
+            logger.warning(
+                "pool %s: round %d turns its time back from %s to %s, "
+                "since this machine's clock and Kafka's are both behind it",
+                *(self._pool, step.record.number, format_time(last_ms), format_time(now_ms)),
+            )
         return step
 
     def _seconds_to_deadline(self) -> float:
-        deadline_ms = self.next_deadline_ms
-        if deadline_ms is None:
-            return float("inf")
-        return max(0, deadline_ms - max(self._clock_ms(), self.ledger.now_ms)) / 1000
+        now_ms, deadline_ms = self._now_ms(), self.next_deadline_ms
+        if now_ms < self.ledger.now_ms:
+            return 0
+        return float("inf") if deadline_ms is None else max(0, deadline_ms - now_ms) / 1000
 
     def _prepare_snapshot(self, events: int) -> bool:
         """Whether this round has one."""
@@ -163,20 +215,16 @@ class Scheduler:
         return self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
 
     def _commit(self, step: Step) -> None:
-        batch = {topic: list(map(Message, values)) for topic, values in step.values.items()}
-        # A stray abort loses what was written before it. With the decisions first, a consumer
-        # that reads only those sees every tear in a round that has any.
-        spans = self._writer.stage({Topic.DECISIONS: batch.pop(Topic.DECISIONS)})
-        spans |= self._writer.stage(batch)
         envelope = RoundEnvelope(
             record=step.encoded_record,
             hash=step.hash,
-            spans={str(topic): OutputSpan(*span) for topic, span in spans.items()},
             snapshot_offset=self._snapshot.offset,
             timings_us=step.timings_us,
             work=step.work,
         )
-        offset, end = self._writer.commit({Topic.ROUNDS: [Message(encode(envelope))]})[Topic.ROUNDS]
-        if self._read_back and [each.hash for each in self._reader.read(end)] != [step.hash]:
-            raise CommitUnknown(f"round {step.record.number} was torn, and is void")
+        reader = self._reader if self._read_back else None
+        offset, end = commits.commit_round(self._writer, step.values, envelope, reader)
+        self._pulse()
+        if reader and [each.hash for each in reader.read(end)] != [step.hash]:
+            raise CommitUnknown(f"round {step.record.number} was torn, and will be made again")
         self._snapshot.note(offset, step.record)

@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from threading import Event
 
 from fairtide.log.contract import CommitUnknown, Fenced, Log, LogError, Unavailable
+from fairtide.log.kafka_identity import TopicIdentity
 from fairtide.processors.contender import Contender
 from fairtide.processors.election import Election
 from fairtide.processors.metrics import CYCLE_BUCKETS_S, Metrics
@@ -17,6 +18,10 @@ _WAIT_S = 0.1
 _FOLLOW_S = 0.02
 _RETRY_S = 0.5
 _SUMMARY_S = 10.0
+_NEW_POOL = (
+    "pool %s is new: it begins at round 1, under the default policy until it is sent one. "
+    "If it has run before, its topics were replaced: submit its policy again"
+)
 
 logger = logging.getLogger("fairtide")
 
@@ -38,13 +43,18 @@ class Service:
     """One pool in one process."""
 
     def __init__(
-        self, log: Log, election: Election, cycle_buckets_s: Sequence[float] = CYCLE_BUCKETS_S
+        self,
+        log: Log,
+        election: Election,
+        cycle_buckets_s: Sequence[float] = CYCLE_BUCKETS_S,
+        identity: TopicIdentity | None = None,
     ) -> None:
         self.metrics = Metrics(log, cycle_buckets_s)
         self.registry = self.metrics.registry
         self._log = log
         self._election = election
-        self._had_outage = False
+        self._identity = identity
+        self._had_outage = self._has_read_log = False
         self._contender = Contender(log, election)
         self._summary = _Summary(log.pool)
         self._role = ""
@@ -64,14 +74,19 @@ class Service:
         # The election ends first: a successor needn't wait for the rest to close.
         with closing(self._log), closing(self._contender), self._election.running():
             try:
-                while not stop.is_set():
-                    stop.wait(self._turn())
+                with self._identity.watching() if self._identity else nullcontext():
+                    while not stop.is_set():
+                        stop.wait(self._turn())
+            except LogError as error:
+                raise LogError(f"pool {self._log.pool}: {error}") from None
             finally:
                 self.metrics.observe(None)
                 self._summary.flush()
 
     def _turn(self) -> float:
         """Returns the seconds to rest."""
+        if self._identity and self._identity.change:
+            raise LogError(self._identity.change)
         started_s, last_round = time.perf_counter(), self._contender.round
         try:
             step = self._contender.turn(_WAIT_S)
@@ -81,8 +96,9 @@ class Service:
             self._announce("recovering")
             logger.warning("pool %s: %s; recovering from the log", self._log.pool, error)
             return _RETRY_S
-        except LogError as error:
-            raise LogError(f"pool {self._log.pool}: {error}") from None
+        if not self._has_read_log and not self._contender.round:
+            logger.warning(_NEW_POOL, self._log.pool)
+        self._has_read_log = True
         if self._had_outage:
             self._had_outage = False
             self._election.renew()
