@@ -11,8 +11,9 @@ import ssl
 import subprocess
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -162,7 +163,7 @@ class KubeScheduler(Server):
 
 
 class JobController(Server):
-    """The part of kube-controller-manager that makes and counts the pods of Jobs."""
+    """The part of kube-controller-manager that runs Jobs, and keeps disruption budgets current."""
 
     name = "kube-controller-manager"
     ready_line = b"Caches are synced"
@@ -173,8 +174,17 @@ class JobController(Server):
 
     def prepare(self) -> list[str]:
         shutil.copy(self._kubeconfig, self.config)
-        flags = ["--controllers=job-controller", "--leader-elect=false", "--secure-port=0"]
+        controllers = "--controllers=job-controller,disruption-controller"
+        flags = [controllers, "--leader-elect=false", "--secure-port=0"]
         return [program(self.name), f"--kubeconfig={self.config}", *flags]
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
 
 
 class RefusedError(Exception):

@@ -1,4 +1,4 @@
-# A Job in the queue `research`. A preemption doesn't count against its backoffLimit.
+# A Job in the queue `research`. Its podFailurePolicy keeps a node's drain from failing it.
 apiVersion: batch/v1
 kind: Job
 metadata: {name: evaluate, namespace: default}
@@ -7,7 +7,7 @@ spec:
   podFailurePolicy:
     rules:
       - action: Ignore
-        onPodConditions: [{type: DisruptionTarget}]
+        onPodConditions: [{type: DisruptionTarget, status: "True"}]
   template:
     metadata:
       labels: {fairtide.io/queue: research}

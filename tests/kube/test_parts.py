@@ -123,7 +123,7 @@ def test_a_read_only_client_sends_no_write(tmp_path):
 def test_a_dry_run_adopts_the_pods_that_pass_every_test(namespace, labels, queue):
     wanted = {"batch": None, "tier": "low"}
     raw = foreign_pod("p", namespace=namespace, labels=labels)
-    Adoption(namespaces=frozenset({"ml"}), labels=wanted, queue_label="team").apply(raw)
+    Adoption(namespaces=frozenset({"ml"}), labels=wanted, queue_label="team").apply(raw, "fairtide")
     adopted = raw["spec"]["schedulerName"] == "fairtide"
     assert (adopted, raw["metadata"]["labels"].get("fairtide.io/queue")) == (bool(queue), queue)
 

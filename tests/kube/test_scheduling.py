@@ -4,12 +4,10 @@ import json
 from collections import Counter
 from datetime import datetime, timedelta
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
-import yaml
 
-from control_plane import JobController, RefusedError
+from control_plane import RefusedError
 from fairtide.log.topics import Topic
 from fairtide.model.events import Mode, NodeEvent, OutcomeEvent, PodEvent, UsageEvent
 from support.kube import (
@@ -35,7 +33,6 @@ from support.kube import (
 )
 from support.pools import eventually
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 BATCH_CPU = "kubernetes.io/batch-cpu"
 QUICK_RETRIES = {"backoff_seconds": 0.05, "max_backoff_seconds": 0.2}
 
@@ -63,13 +60,21 @@ def run_all(cluster, *made):
         set_phase(cluster, name, "Running")
 
 
-def budget(cluster, app, *, allowed):
-    spec = {"maxUnavailable": allowed, "selector": {"matchLabels": {"app": app}}}
+def budget(cluster, app, *, allowed, **spec):
+    spec |= {"maxUnavailable": allowed, "selector": {"matchLabels": {"app": app}}}
     made = thing("policy/v1", "PodDisruptionBudget", app, "default", spec=spec)
     cluster.create(made)
     counts = {"currentHealthy": 2, "desiredHealthy": 2 - allowed, "expectedPods": 2}
     status = {"observedGeneration": 1, "disruptionsAllowed": allowed, **counts}
     patch(cluster, made, {"status": status}, "/status")
+
+
+def shielded(live):
+    def answered():
+        return all(each.state != "preempted" for each in live.ledger.pods.by_id.values())
+
+    eventually(answered)
+    return {each.event.name for each in live.ledger.pods.by_id.values() if each.immune_until_ms}
 
 
 def event_writes(cluster):
@@ -171,6 +176,7 @@ def test_a_disruption_budget_is_honoured_and_the_claimant_is_planned_again(live,
     cluster.create(pod("planned-twice", 4, priorityClassName="urgent"))
     eventually(lambda: ("withdrawn", "n2", "victims-stayed") in live.decisions("planned-twice"))
     assert not terminating(cluster)  # not even the victim that no budget guards
+    assert shielded(live) == {"guarded"}
     waits(cluster, "planned-twice", "Unschedulable")
     assert "nominatedNodeName" not in pods(cluster)["planned-twice"]["status"]
     patch(cluster, node("n1"), {"spec": {"unschedulable": False}})
@@ -188,6 +194,37 @@ def test_a_budget_that_allows_one_of_two_victims_costs_neither(live, cluster):
     cluster.create(pod("greedy", 4, priorityClassName="urgent"))
     eventually(lambda: ("withdrawn", "n", "victims-stayed") in live.decisions("greedy"))
     assert not terminating(cluster)
+    (excess,) = shielded(live)
+    waits(cluster, "greedy", "Unschedulable")
+    cluster.create(pod("modest", 2, priorityClassName="urgent"))
+    eventually(lambda: terminating(cluster) == {"web-0", "web-1"} - {excess})
+    assert [each[0] for each in live.decisions("greedy")] == ["placed", "withdrawn"]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "healthy", "rule", "evicted"),
+    [
+        (0, 2, "IfHealthyBudget", True),
+        (0, 0, "AlwaysAllow", True),
+        (1, 0, "IfHealthyBudget", False),
+    ],
+)
+def test_unready_pods_take_from_a_budget_only_where_the_api_server_says_so(
+    live, cluster, allowed, healthy, rule, evicted
+):
+    names = {f"sick-{allowed}-{healthy}-{index}" for index in (0, 1)}
+    cluster.create(node("n"), *(pod(name, 2, labels={"app": "sick"}) for name in names))
+    eventually(lambda: bound(cluster).keys() == names)
+    for name in names:
+        patch(cluster, pod(name), {"status": {"phase": "Running"}}, "/status")
+    budget(cluster, "sick", allowed=allowed, unhealthyPodEvictionPolicy=rule)
+    made = thing("policy/v1", "PodDisruptionBudget", "sick", "default")
+    patch(cluster, made, {"status": {"currentHealthy": healthy}}, "/status")
+    eventually(lambda: [p.event.phase for p in live.ledger.pods.by_id.values()] == ["running"] * 2)
+    claimant = f"claimant-{allowed}-{healthy}"
+    cluster.create(pod(claimant, 4, priorityClassName="urgent"))
+    eventually(lambda: terminating(cluster) == names or len(live.decisions(claimant)) > 1)
+    assert terminating(cluster) == (names if evicted else set())
 
 
 def node_metric(name, system_cpu):
@@ -238,6 +275,25 @@ def test_a_revocable_pod_runs_on_reclaimed_capacity_and_is_revoked(live, cluster
     eventually(lambda: zone_figures(cluster, "lender") == ["0", "0"])
     echoes = [e for e in live.sent(Topic.NODES) if isinstance(e, NodeEvent) and e.name == "lender"]
     assert len(echoes) == 1
+
+
+def test_a_revocable_pod_that_nothing_confines_is_told_so(live, cluster):
+    live.set_policy(reclaim={"enabled": True})
+    batch = {"limits": {BATCH_CPU: "100"}}
+    limited = {"limits": {BATCH_CPU: "100", "memory": "1Gi"}, "requests": {"memory": "1Mi"}}
+    confined = [
+        pod("labelled", resources=batch, labels={"koordinator.sh/qosClass": "BE"}),
+        pod("memory-limited", resources=limited),
+        pod("ordinary"),
+    ]
+    run_all(cluster, node("host", cpu=10), node_metric("host", "1"), *confined)
+    run_all(cluster, pod("loose", resources=batch))
+    note = eventually(lambda: events(cluster, "loose").get("Unconfined"))
+    assert "koordinator.sh/qosClass: BE" in note
+    assert "memory limit" in note
+    assert not [
+        each for each in confined if "Unconfined" in events(cluster, each["metadata"]["name"])
+    ]
 
 
 def test_without_koordinator_usage_comes_from_the_metrics_api(live, cluster):
@@ -404,24 +460,3 @@ def test_a_refused_binding_is_withdrawn_for_good_and_decided_again(live, cluster
         ("failed", "the API server refused the binding with status 422"),
         ("stopped", ""),
     ]
-
-
-def test_the_guides_jobs_run_and_a_preemption_is_no_failure(live, cluster, tmp_path):
-    job, team = (
-        yaml.safe_load((EXAMPLES / name).read_text()) for name in ("job.yaml", "gang.yaml")
-    )
-    jobs = "/apis/batch/v1/namespaces/default/jobs"
-    with JobController(tmp_path, cluster.kubeconfig()):
-        cluster.create(node("n", cpu=1), job)
-        (first,) = eventually(lambda: bound(cluster))
-        set_phase(cluster, first, "Running")
-        cluster.create(pod("urgent", priorityClassName="urgent"))
-        eventually(lambda: terminating(cluster) == {first})
-        cluster.request("PATCH", f"{PODS}/{first}/status", {"status": {"phase": "Failed"}})
-        eventually(lambda: "urgent" in bound(cluster))  # a victim that has ended is gone
-        eventually(lambda: pods(cluster).keys() - {first, "urgent"})
-        assert not cluster.request("GET", f"{jobs}/evaluate")["status"].get("failed")
-        cluster.create(team, node("large", cpu=5))
-        eventually(lambda: sum(name.startswith("train") for name in bound(cluster)) == 4)
-        assert [each.title for each in live.ledger.pods.gangs.by_id.values()] == ["default/train"]
-    cluster.request("DELETE", jobs, {"propagationPolicy": "Background"})

@@ -86,7 +86,18 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
     _, rules = rights("any", *settings)
     patched = {each for rule in rules if "patch" in rule["verbs"] for each in rule["resources"]}
     more = {"nodes/status", "noderesourcetopologies"} if granted else set()
-    assert patched == {"pods/status", *more}
+    always = {"pods/status", "poddisruptionbudgets/status", "jobs", "jobs/status", "leases"}
+    assert patched == always | more
+
+
+@pytest.mark.parametrize(
+    ("settings", "required"),
+    [([], True), (["policy=null"], False), (["policy=null", "scheduler.replicas=0"], True)],
+)
+def test_under_the_chart_a_bridge_requires_the_policy_that_a_release_sends(settings, required):
+    made = {(each["kind"], each["metadata"]["name"]): each for each in render_chart("x", *settings)}
+    spec = made["Deployment", "x-fairtide-bridge"]["spec"]["template"]["spec"]
+    assert ("--require-policy" in spec["containers"][0]["args"]) == required
 
 
 def test_the_guides_command_for_another_cluster_installs_only_a_bridge():
@@ -102,6 +113,7 @@ def test_the_guides_command_for_another_cluster_installs_only_a_bridge():
 def test_the_chart_passes_its_values_to_the_bridge_and_ships_without_preemption():
     values = [
         "managedNodes=pool=batch",
+        "schedulerName=trial",
         "dryRun.enabled=true",
         "dryRun.namespaceQueues.ml=research",
     ]
@@ -114,6 +126,7 @@ def test_the_chart_passes_its_values_to_the_bridge_and_ships_without_preemption(
         "--cluster=main",
         "--http=[::]:8080",
         "--metrics-interval=60",
+        "--scheduler-name=trial",
         "--node-selector=pool=batch",
         "--dry-run",
         "--namespace-queue=ml=research",
@@ -167,6 +180,7 @@ def test_a_wrong_kubeconfig_is_explained_without_quoting_it(cluster, other_clust
     ("options", "message"),
     [
         (["--cluster", "a/b"], "--cluster: 'a/b' must be"),
+        (["--scheduler-name", "Fair tide"], "--scheduler-name: 'Fair tide' must be"),
         (["--queue-label", "team"], "only a dry run adopts pods or maps them to queues"),
         (
             ["--dry-run", "--namespace-queue", "ml"],

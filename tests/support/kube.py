@@ -3,10 +3,12 @@
 import json
 import re
 import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from http.client import HTTPConnection
+from pathlib import Path
 
 from control_plane import RefusedError, collection_path
 from fairtide.log.codec import Codec
@@ -22,6 +24,7 @@ from fairtide.sdk import Pool
 from support.pools import FAIRTIDE, Run, eventually, fairtide
 
 PODS = "/api/v1/namespaces/default/pods"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 ADD_ONS = (
     ("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", "Namespaced"),
     ("slo.koordinator.sh/v1alpha1", "NodeMetric", "nodemetrics", "Cluster"),
@@ -155,6 +158,7 @@ def clear(cluster):
             succeeds(cluster, "DELETE", f"{path}?gracePeriodSeconds=0")
     cluster.request("DELETE", PODS, {"gracePeriodSeconds": 0})
     cluster.request("DELETE", "/api/v1/nodes")
+    succeeds(cluster, "DELETE", f"{LEASES}/fairtide-fairtide")  # or the next pool waits for it
     cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets")
     for api_version, _, plural, scope in ADD_ONS:
         place = "/namespaces/default" if scope == "Namespaced" else ""
@@ -187,13 +191,15 @@ def audit(cluster, account):
 
 
 class BridgeProcess:
-    """A `fairtide bridge`."""
+    """A `fairtide bridge`, which may be killed just after a write that matches a pattern."""
 
-    def __init__(self, arguments, log_file):
+    def __init__(self, arguments, log_file, dies_after=None):
+        mortal = [sys.executable, "-P", Path(__file__).with_name("mortal_bridge.py"), dies_after]
+        program = mortal if dies_after else [FAIRTIDE]
         self._log_file = log_file
         with log_file.open("w") as stderr:
             self.process = subprocess.Popen(
-                [FAIRTIDE, "bridge", *map(str, arguments)], stderr=stderr
+                [*program, "bridge", *map(str, arguments)], stderr=stderr
             )
 
     @property
@@ -245,10 +251,10 @@ class Deployment(ExitStack):
             replayed = fairtide("replay", *self.where, timeout=300)
             assert replayed.returncode == 0, replayed.stdout + replayed.stderr
 
-    def bridge(self, kubeconfig, *options, cluster="main"):
+    def bridge(self, kubeconfig, *options, cluster="main", dies_after=None):
         self._bridges += 1
         arguments = [*self.where, "--cluster", cluster, "--kubeconfig", kubeconfig, *options]
-        started = BridgeProcess(arguments, self._folder / f"bridge-{self._bridges}.log")
+        started = BridgeProcess(arguments, self._folder / f"bridge-{self._bridges}.log", dies_after)
         self.callback(started.kill)
         return started
 

@@ -39,10 +39,11 @@ scheduler:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 4Gi}
 
-# Schedules this cluster's pods that say `schedulerName: fairtide`. docs/kubernetes.md is the guide.
+# Schedules this cluster's pods that name its `schedulerName`. docs/kubernetes.md is the guide.
 bridge:
   enabled: true
   cluster: main # its name in the pool; each cluster needs its own
+  schedulerName: fairtide # that of its pods; each release in one cluster needs its own
   replicas: 1 # the newest works, and any others stand by
   managedNodes: "" # a label selector, such as pool=batch; empty means every node
   metricsIntervalSeconds: 60 # between reads of the metrics API; 0 is never

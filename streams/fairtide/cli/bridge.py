@@ -14,15 +14,19 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.connection import KafkaOptions, parse_address
+from fairtide.cli.options import SchedulerNameOption
 from fairtide.cli.serving import ProbesOption, log_to_stderr
+from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.settings import Settings
 from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.model.errors import FairtideError, InputError
+from fairtide.model.errors import FairtideError, InputError, quoted
 from fairtide.model.policy import queue_name_problem
 from fairtide.processors.probes import serve_probes
 
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+# It becomes a label's value, and part of a Lease's name.
+_SCHEDULER_NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+((-+|\.)[a-z0-9]+)*")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 logger = logging.getLogger("fairtide")
@@ -43,6 +47,7 @@ def bridge(
     context: Annotated[
         str | None, typer.Option(metavar="NAME", help="A context other than the current one.")
     ] = None,
+    scheduler_name: SchedulerNameOption = SCHEDULER_NAME,
     node_selector: Annotated[
         str, typer.Option(metavar="SELECTOR", help="Use only these nodes, as with kubectl -l.")
     ] = "",
@@ -54,6 +59,12 @@ def bridge(
             help="Between reads of the metrics API, for nodes without a NodeMetric. 0 is never.",
         ),
     ] = 60,
+    require_policy: Annotated[
+        bool,
+        typer.Option(
+            "--require-policy", help="Evict nothing while the pool has been sent no policy."
+        ),
+    ] = False,
     dry_run: Annotated[
         bool,
         typer.Option(
@@ -88,10 +99,15 @@ def bridge(
     """
     if not _CLUSTER_NAME.fullmatch(cluster):
         raise InputError(f"--cluster: {cluster!r} must be 1 to 63 letters, digits, '.', '_' or '-'")
+    if not _SCHEDULER_NAME.fullmatch(scheduler_name):
+        raise InputError(
+            f"--scheduler-name: {quoted(scheduler_name)} must be 1 to 63 lowercase letters and "
+            "digits, with '-' or '.' between them"
+        )
     if not where.brokers or not where.pool:
         raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
     # Its mistakes show before any request.
-    KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
+    kafka = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     adoption = _adoption(adopt_namespace, adopt_label, queue_label, namespace_queue)
     if not dry_run and adoption != Adoption():
         raise InputError("only a dry run adopts pods or maps them to queues: add --dry-run")
@@ -99,7 +115,9 @@ def bridge(
         cluster=cluster,
         kubeconfig=kubeconfig,
         context=context,
+        scheduler_name=scheduler_name,
         node_selector=node_selector,
+        require_policy=require_policy,
         metrics_interval_s=metrics_interval,
         adoption=adoption if dry_run else None,
     )
@@ -110,8 +128,9 @@ def bridge(
         )
     _prepare_process()
     from fairtide.kube.bridge import Bridge
+    from fairtide.log.kafka import KafkaLog
 
-    service = Bridge(settings, where.pool, where.open)
+    service = Bridge(settings, where.pool, lambda: KafkaLog(kafka))
     with ExitStack() as stack:
         if address:
             stack.enter_context(serve_probes(*address, [service]))

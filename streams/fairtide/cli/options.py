@@ -5,9 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from fairtide.model.errors import InputError
+
+SchedulerNameOption = Annotated[
+    str, typer.Option(metavar="NAME", help="The schedulerName of the pods that are Fairtide's.")
+]
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

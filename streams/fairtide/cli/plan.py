@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.options import blaming
+from fairtide.cli.options import SchedulerNameOption, blaming
 from fairtide.cli.output import AllOption, Format, OutputOption, note, print_json
 from fairtide.cli.plan_result import Plan, make_plan
 from fairtide.cli.plan_tables import print_plan
@@ -13,6 +13,7 @@ from fairtide.cli.policy_notes import note_absent_resources
 from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests
+from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import parse_time, wall_clock_ms
 from fairtide.model.errors import InputError
@@ -43,6 +44,7 @@ def plan(
         str | None,
         typer.Option(metavar="NAME", help="Show how this node's reclaimable capacity is found."),
     ] = None,
+    scheduler_name: SchedulerNameOption = SCHEDULER_NAME,
     everything: AllOption = False,
     output: OutputOption = Format.TABLE,
 ) -> None:
@@ -60,7 +62,7 @@ def plan(
         raise InputError(
             "--node shows reclaim, which needs `reclaim: {enabled: true}` in the policy"
         )
-    manifests = read_manifests(files, now_ms=now_ms, policy=policy)
+    manifests = read_manifests(files, now_ms=now_ms, policy=policy, scheduler_name=scheduler_name)
     result = make_plan(manifests.events, policy, now_ms)
     if node is not None:
         _check_node(result, node)

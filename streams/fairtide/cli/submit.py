@@ -8,8 +8,10 @@ import typer
 
 from fairtide.cli.connection import KafkaOptions
 from fairtide.cli.control import sender
+from fairtide.cli.options import SchedulerNameOption
 from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
 from fairtide.formats.manifests import read_manifests
+from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError, Unavailable
@@ -55,6 +57,7 @@ def submit(
     cluster: Annotated[
         str, typer.Option(metavar="NAME", help="The cluster that the nodes belong to.")
     ] = DEFAULT_CLUSTER,
+    scheduler_name: SchedulerNameOption = SCHEDULER_NAME,
     yes: Annotated[
         bool, typer.Option("--yes", help="Send the policy even if it preempts running pods.")
     ] = False,
@@ -69,7 +72,7 @@ def submit(
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
-    events = _read_events(files or [], policy, cluster)
+    events = _read_events(files or [], policy, cluster, scheduler_name)
     outbox = Outbox(sorted(events, key=_sending_order))
     pool, is_new = where.pool, False
     try:  # creating and checking topics takes rights that a submitter needn't have
@@ -127,11 +130,19 @@ def _print_victims(victims: list[Decision]) -> None:
         say(f"... and {hidden:,} more; --output json lists them")
 
 
-def _read_events(files: list[Path], policy_file: Path | None, cluster: str) -> list[Event]:
+def _read_events(
+    files: list[Path], policy_file: Path | None, cluster: str, scheduler_name: str
+) -> list[Event]:
     now_ms, source = wall_clock_ms(), sender("submit")
     policy = read_policy(policy_file) if policy_file else None
     manifests = read_manifests(
-        files, now_ms=now_ms, cluster=cluster, jobs=True, source=source, policy=policy
+        files,
+        now_ms=now_ms,
+        cluster=cluster,
+        jobs=True,
+        source=source,
+        policy=policy,
+        scheduler_name=scheduler_name,
     )
     for text in manifests.notes:
         note(text)

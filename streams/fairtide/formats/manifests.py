@@ -11,10 +11,10 @@ import msgspec
 
 from fairtide.formats.documents import file_name
 from fairtide.formats.groups import group_event, namespace_event
-from fairtide.formats.metadata import Origin
+from fairtide.formats.metadata import SCHEDULER_NAME, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
-from fairtide.formats.pods import SCHEDULER_NAME, pod_event
+from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
@@ -23,6 +23,7 @@ from fairtide.model.policy import Policy
 from fairtide.model.quantity import PODS
 
 _NAMED = 3
+_KINDS = 20
 _WORKLOADS = frozenset(
     {"CronJob", "DaemonSet", "Deployment", "Job", "JobSet", "ReplicaSet", "StatefulSet"}
 )
@@ -44,12 +45,13 @@ def read_manifests(
     jobs: bool = False,
     source: str = "",
     policy: Policy | None = None,
+    scheduler_name: str = SCHEDULER_NAME,
 ) -> Manifests:
     """Read JSON or YAML files, `-` being standard input. An error names file, place and cause.
 
     With `jobs`, Fairtide's pods become jobs. The policy, if given, serves only the notes.
     """
-    origin = Origin(cluster=cluster, jobs=jobs, source=source)
+    origin = Origin(cluster=cluster, jobs=jobs, source=source, scheduler_name=scheduler_name)
     with _collector_paused():
         files = [(file_name(path), find_objects(path)) for path in paths]
         found = [each for _, objects in files for each in objects]
@@ -66,7 +68,8 @@ def read_manifests(
             except InputError as error:
                 raise each.error(error) from None
         _age_in_file_order(events, now_ms)
-    notes = [*_skipped_notes(found), *_node_notes(events), *_pod_notes(events, references, policy)]
+    notes = [*_skipped_notes(found), *_node_notes(events)]
+    notes += _pod_notes(events, references, policy, scheduler_name)
     return Manifests(events, empty + notes)
 
 
@@ -143,7 +146,7 @@ def _age_in_file_order(events: list[NamedEvent | PodEvent], now_ms: int) -> None
 def _skipped_notes(found: list[Found]) -> Iterator[str]:
     skipped = Counter(each.kind for each in found if not each.used)
     if skipped:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in skipped.most_common())
+        kinds = some_of([f"{count:,} {kind}" for kind, count in skipped.most_common()], _KINDS)
         yield f"skipped kinds that Fairtide doesn't use: {kinds}"
     if workloads := sorted(_WORKLOADS & skipped.keys()):
         yield f"only pods are read, not the {' or '.join(workloads)} that would create them"
@@ -157,7 +160,10 @@ def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:
 
 
 def _pod_notes(
-    events: list[NamedEvent | PodEvent], references: References, policy: Policy | None
+    events: list[NamedEvent | PodEvent],
+    references: References,
+    policy: Policy | None,
+    scheduler_name: str,
 ) -> Iterator[str]:
     unscheduled, classes = [], set()
     for pod in events:
@@ -168,7 +174,7 @@ def _pod_notes(
                 classes.add(pod.shape.priority_class)
     if unscheduled:
         yield (
-            f"without `schedulerName: {SCHEDULER_NAME}`, left to another scheduler: "
+            f"without `schedulerName: {scheduler_name}`, left to another scheduler: "
             f"{some_of(unscheduled, _NAMED)}"
         )
     if policy and (unknown := classes - {"", *references.classes, *policy.priority_classes}):

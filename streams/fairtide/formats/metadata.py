@@ -10,6 +10,7 @@ from fairtide.model.limits import Name, Text
 Object = dict[str, Any]  # a Kubernetes object, as parsed from JSON or YAML
 
 DEFAULT_NAMESPACE = "default"
+SCHEDULER_NAME = "fairtide"  # unless another is chosen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Origin:
     bridged: bool = False
     jobs: bool = False  # Fairtide's pods become jobs, which live in no cluster
     source: str = ""
+    scheduler_name: str = SCHEDULER_NAME  # that of Fairtide's pods
 
 
 class Owner(Fields):

@@ -10,14 +10,13 @@ from fairtide.formats.metadata import Metadata, Object, Origin
 from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
 from fairtide.model.limits import MAX_LABELS
 from fairtide.model.policy import queue_name_problem
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity
 
-SCHEDULER_NAME = "fairtide"
 QUEUE_LABEL = "fairtide.io/queue"
 
 _PHASES = {phase.value: phase for phase in Phase}
@@ -34,7 +33,7 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
     """
     pod = read_fields(raw, Pod)
     metadata, spec = pod.metadata, pod.spec
-    foreign = spec.scheduler_name != SCHEDULER_NAME
+    foreign = spec.scheduler_name != origin.scheduler_name
     job = origin.jobs and not foreign
     if spec.priority is None and (granted := references.class_of(spec)):
         spec.priority, spec.priority_class_name = granted.value, granted.metadata.name
@@ -87,7 +86,7 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
             )
         return DEFAULT_QUEUE
     if problem := queue_name_problem(queue):
-        demands.append(Blocker(Wait.INVALID, f"{QUEUE_LABEL} is {queue!r}, but {problem}"))
+        demands.append(Blocker(Wait.INVALID, f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}"))
         return DEFAULT_QUEUE
     return queue
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fairtide.formats.metadata import Object
-from fairtide.formats.pods import QUEUE_LABEL, SCHEDULER_NAME
+from fairtide.formats.pods import QUEUE_LABEL
 
 _SYSTEM_NAMESPACE = "kube-system"
 _OWNERS_OF_NODE_AGENTS = ("DaemonSet", "Node")  # a static pod's owner is its node
@@ -19,12 +19,12 @@ class Adoption:
     queue_label: str = ""
     queues: Mapping[str, str] = field(default_factory=dict)  # by namespace
 
-    def apply(self, raw: Object) -> None:
+    def apply(self, raw: Object, scheduler_name: str) -> None:
         """Rewrite the bridge's own copy of a chosen pod, as if it had been written for Fairtide."""
         metadata, spec = raw["metadata"], raw["spec"]
-        if spec.get("schedulerName") == SCHEDULER_NAME or not self._chooses(metadata):
+        if spec.get("schedulerName") == scheduler_name or not self._chooses(metadata):
             return
-        spec["schedulerName"] = SCHEDULER_NAME
+        spec["schedulerName"] = scheduler_name
         labels, namespace = metadata.setdefault("labels", {}), metadata["namespace"]
         queue = labels.get(self.queue_label) or self.queues.get(namespace, namespace)
         labels.setdefault(QUEUE_LABEL, queue)

@@ -90,8 +90,10 @@ class Api:
         async with self._open("POST", path, query, body) as response:
             return await response.read()
 
-    async def patch(self, path: str, body: Object, kind: str = MERGE_PATCH) -> Object:
-        async with self._open("PATCH", path, None, body, kind) as response:
+    async def patch(
+        self, path: str, body: Object, kind: str = MERGE_PATCH, query: Query | None = None
+    ) -> Object:
+        async with self._open("PATCH", path, query, body, kind) as response:
             patched: Object = msgspec.json.decode(await response.read())
             return patched
 

@@ -18,6 +18,7 @@ from fairtide.formats.metadata import Origin
 from fairtide.kube.api import Api
 from fairtide.kube.board import Board
 from fairtide.kube.credentials import Credentials
+from fairtide.kube.lease import Lease
 from fairtide.kube.metrics import BridgeMetrics
 from fairtide.kube.orders import OrderReader, Update
 from fairtide.kube.outlet import Outlet, now_ms
@@ -26,7 +27,7 @@ from fairtide.kube.settings import Settings
 from fairtide.kube.term import CLAIM, TICK_SECONDS, Superseded, Term, heartbeat_seconds
 from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
-from fairtide.log.contract import Log
+from fairtide.log.kafka import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
 
 _MISSED_HEARTBEATS = 3  # after which a standby takes over
@@ -38,7 +39,7 @@ _DRY_RUN, _REAL = "dry-run", "bridge"  # how the events' source begins
 class Bridge:
     """`open_log` is called twice, since reading and writing each have a thread."""
 
-    def __init__(self, settings: Settings, pool: str, open_log: Callable[[], Log]) -> None:
+    def __init__(self, settings: Settings, pool: str, open_log: Callable[[], KafkaLog]) -> None:
         self._settings = settings
         self._open_log = open_log
         self._metrics = metrics = BridgeMetrics(pool, settings.cluster)
@@ -76,10 +77,17 @@ class Bridge:
                 self._api,
                 node_selector=settings.node_selector,
                 polls_metrics=bool(settings.metrics_interval_s),
+                scheduler_name=settings.scheduler_name,
             )
             self._source = await patiently(self._identify)
-            self._outlet = Outlet(self._open_log())
+            log = self._open_log()
+            self._outlet = Outlet(log)
             stack.callback(self._outlet.close)
+            holder = (
+                f"the bridge {settings.cluster!r} of pool {log.pool!r} "
+                f"(prefix {log.settings.prefix!r}, Kafka cluster {log.cluster_id()})"
+            )
+            self._lease = Lease(self._api, settings.scheduler_name, holder)
             self._metrics.unsent.set_function(lambda: self._outlet.backlog)
             self._board = Board(settings.cluster, self._source, self._outlet, self._metrics.count)
             await self._serve()
@@ -128,6 +136,14 @@ class Bridge:
     async def _work(self) -> None:
         while not self._board.standing.current:
             await asyncio.sleep(TICK_SECONDS / 10)
+        async with asyncio.TaskGroup() as tasks:
+            if not self._settings.dry_run:
+                self._refuse_a_taken_name()
+                await self._lease.take()
+                tasks.create_task(self._lease.keep())
+            await self._take_turns()
+
+    async def _take_turns(self) -> None:
         while True:
             self._refuse_a_taken_name()
             try:
@@ -165,7 +181,13 @@ class Bridge:
         self._epoch = max(now_ms(), 1 + max([self._epoch, *known]))
         cluster, server = self._settings.cluster, self._api.credentials.server
         logger.info("listing cluster %s at %s, as epoch %d", cluster, server, self._epoch)
-        origin = Origin(cluster=cluster, epoch=self._epoch, bridged=True, source=self._source)
+        origin = Origin(
+            cluster=cluster,
+            epoch=self._epoch,
+            bridged=True,
+            source=self._source,
+            scheduler_name=self._settings.scheduler_name,
+        )
         self._term = Term(self._api, self._outlet, self._board, self._settings, origin)
         try:
             await self._term.run()

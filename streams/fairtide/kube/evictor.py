@@ -1,96 +1,205 @@
-"""Evicting a plan's victims: all of them or, if a disruption budget forbids one, none."""
+"""Stopping a plan's victims: all of them or, if a disruption budget forbids one, none."""
 
 import asyncio
+from collections.abc import Iterable
 from http import HTTPStatus
 
-from fairtide.formats.constraints import label_selector
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.board import Board
+from fairtide.kube.budgets import read_budgets
+from fairtide.kube.jobs import Job, JobRef
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import OwnPod, PodTable
-from fairtide.kube.work import WorkQueue, logger
-from fairtide.ledger.selectors import selects
-from fairtide.model.events import Outcome, Phase
+from fairtide.kube.suspender import Suspender
+from fairtide.kube.tracking import Tracking
+from fairtide.kube.work import Complaint, WorkQueue, logger
+from fairtide.model.events import CALLED_OFF, Outcome
 from fairtide.model.rows import PodState
 
 _PLANS_AT_ONCE = 8
+_RECHECK_SECONDS = 5
 
 _Victims = dict[OwnPod, Order]
+_Refusals = dict[str, str]  # why, by pod uid
 
 
 class Evictor:
-    """Acts on preempted pods that are bound."""
+    """Acts on preempted pods that are bound. A Job that loses all its pods is suspended instead."""
 
     def __init__(
-        self, api: Api, board: Board, pods: PodTable, notices: Notices, gate: asyncio.Event
+        self,
+        api: Api,
+        board: Board,
+        pods: PodTable,
+        notices: Notices,
+        suspender: Suspender,
+        tracking: Tracking,
+        gate: asyncio.Event,
+        *,
+        require_policy: bool,
     ) -> None:
         self.queue = WorkQueue("evict", self._handle, gate, workers=_PLANS_AT_ONCE)
         self._api = api
         self._board = board
         self._pods = pods
         self._notices = notices
+        self._suspender = suspender
+        self._tracking = tracking
+        self._require_policy = require_policy
+        self._complain = Complaint("evict")
         # Two plans that each fit a budget may not fit it together. Budgets are per namespace.
         self._busy_namespaces: set[str] = set()
         self._turn = asyncio.Condition()
+        self._rechecks: set[str] = set()
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state is PodState.PREEMPTED and pod.node and not pod.terminating:
             self.queue.add(order.plan)
 
-    def _victims(self, plan: str) -> _Victims:
+    def _victims(self, uids: Iterable[str]) -> _Victims:
         victims = {}
-        for uid in self._board.victims(plan):
+        for uid in uids:
             order, pod = self._board.owed(uid), self._pods.own.get(uid)
-            if order and pod and pod.node and not pod.terminating:
+            preempted = order is not None and order.state is PodState.PREEMPTED
+            if order and preempted and pod and pod.node and not pod.terminating:
                 victims[pod] = order
         return victims
 
+    def _staying(self, job: JobRef) -> set[str]:
+        return {pod.uid for pod in self._pods.of_job(job) if not pod.terminating}
+
     async def _handle(self, plan: str) -> None:
-        namespaces = {pod.namespace for pod in self._victims(plan)}
+        namespaces = {pod.namespace for pod in self._victims(self._board.victims(plan))}
         async with self._turn:
             await self._turn.wait_for(lambda: namespaces.isdisjoint(self._busy_namespaces))
             self._busy_namespaces |= namespaces
         try:
-            await self._carry_out(self._victims(plan))
+            await self._carry_out(plan)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            # A pod, Job or budget has changed since it was read, which is no cause for a warning.
+            self._recheck(plan, after_s=0.2)
         finally:
             async with self._turn:
                 self._busy_namespaces -= namespaces
                 self._turn.notify_all()
 
-    async def _carry_out(self, victims: _Victims) -> None:
-        if not any(order.needed for order in victims.values()):
-            self._keep(victims, "its claimant no longer waits for it")
-            return
-        try:
-            for pod in list(victims):
-                if not await self._evict(pod, rehearse=True):
-                    del victims[pod]
-            if budget := await self._overdrawn_budget(list(victims)):
-                self._keep(victims, f"together they would break disruption budget {budget}")
-                return
-            for pod, order in list(victims.items()):
-                await self._evict_if_owed(pod, order)
-                del victims[pod]
-        except ApiError as error:
-            if error.transient:
-                raise
-            logger.info("an eviction was refused: %s", error)
-            cause = "a disruption budget" if error.by_budget else f"status {error.status}"
-            self._keep(victims, f"the API server refused an eviction of its plan: {cause}")
+    def _recheck(self, plan: str, *, after_s: float) -> None:
+        def add() -> None:
+            self._rechecks.remove(plan)
+            self.queue.add(plan)
 
-    async def _evict_if_owed(self, pod: OwnPod, order: Order) -> None:
-        latest = self._board.owed(pod.uid)
-        if latest is None or latest.decision != order.decision:
+        if plan not in self._rechecks:
+            self._rechecks.add(plan)
+            asyncio.get_running_loop().call_later(after_s, add)
+
+    async def _carry_out(self, plan: str) -> None:
+        if (whole := self._whole_job(plan)) and not await self._stop(whole):
             return
-        if not latest.needed:
-            self._keep({pod: order}, "its claimant no longer waits for it")
-        elif await self._evict(pod, rehearse=False):
-            self._board.finish(pod.uid, order)  # the watch reports when it is gone
+        victims = self._victims(self._board.victims(plan))
+        if refusals := await self._stop(victims):
+            for pod, order in victims.items():
+                # Only a refusal shields a pod. The others may still serve another plan.
+                why = refusals.get(pod.uid, f"{CALLED_OFF}another eviction of its plan was refused")
+                self._keep(pod, order, why)
+
+    def _whole_job(self, plan: str) -> _Victims:
+        """Release and revocation give each pod a plan of its own. These may be all of one Job's."""
+        pod, order = next(iter(self._victims(self._board.victims(plan)).items()), (None, None))
+        if not (pod and pod.job and order and order.plan == order.decision):
+            return {}
+        staying = self._staying(pod.job)
+        victims = self._victims(sorted(staying))
+        apart = all(each.plan == each.decision for each in victims.values())
+        return victims if apart and len(victims) == len(staying) > 1 else {}
+
+    async def _stop(self, victims: _Victims) -> _Refusals:
+        """Takes from `victims` those that it has dealt with."""
+        jobs = await self._top_jobs(victims)
+        for pod in list(victims):
+            # Its controller is about to delete it, whoever suspended the Job.
+            if pod.job in jobs and jobs[pod.job].is_suspended:
+                self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
+        if self._call_off(victims):
+            return {}
+        uids = {pod.uid for pod in victims}
+        emptied = {
+            ref: job
+            for ref, job in jobs.items()
+            if not job.is_suspended and self._staying(ref) <= uids
+            if await self._suspender.can_suspend(job)
+        }
+        budgets = await read_budgets(self._api, self._pods, victims)
+        paid = {pod for each in budgets for pod in each.paid if pod.job in emptied}
+        refusals = {
+            pod.uid: f"the plan would break disruption budget {each.title}"
+            for each in budgets
+            for pod in each.excess
+        }
+        for pod in victims:
+            if pod not in paid and (refusal := await self._evict(pod, rehearse=True)):
+                refusals[pod.uid] = refusal
+        if refusals or self._call_off(victims):
+            return refusals
+        for budget in budgets:
+            await budget.charge(self._api, {pod for pod in victims if pod.job in emptied})
+        for job in emptied.values():
+            await self._suspend(job, victims)
+        return await self._evict_all(victims, jobs)
+
+    async def _top_jobs(self, victims: _Victims) -> dict[JobRef, Job]:
+        refs = dict.fromkeys(pod.job for pod in victims if pod.job)
+        jobs = [await Job.fetch(self._api, ref) for ref in refs]
+        return {job.ref: job for job in jobs if job and job.is_top_owner and not job.is_over}
+
+    def _call_off(self, victims: _Victims) -> bool:
+        """Whether none is to be stopped after all. They are then answered."""
+        latest = [self._board.owed(pod.uid) for pod in victims]
+        orders = [
+            new
+            for new, old in zip(latest, victims.values(), strict=True)
+            if new and new.decision == old.decision
+        ]
+        if self._require_policy and any(order.by_default_policy for order in orders):
+            why = "the pool had been sent no policy"
+            self._complain(f"{why}, and --require-policy is set")
+            # A claimant backs off, but a release or revocation would be decided again at once.
+            if all(order.preemption and order.preemption.claimant for order in orders):
+                why = CALLED_OFF + why
+        elif not any(order.needed for order in orders):
+            why = f"{CALLED_OFF}its claimant no longer waits for it"
+        else:
+            return False
+        for pod, order in victims.items():
+            self._keep(pod, order, why)
+        victims.clear()
+        return True
+
+    async def _suspend(self, job: Job, victims: _Victims) -> None:
+        pods = [pod for pod in victims if pod.job == job.ref]
+        await self._suspender.suspend(job, pods)
+        for pod in pods:
+            # The order stays owed until the pod goes, since someone may resume the Job first.
+            order = victims.pop(pod)
+            self._recheck(order.plan, after_s=_RECHECK_SECONDS)
             self._notices.evicted(pod, order)
 
-    async def _evict(self, pod: OwnPod, *, rehearse: bool) -> bool:
-        """False if the pod is gone, or another has taken its name."""
+    async def _evict_all(self, victims: _Victims, jobs: dict[JobRef, Job]) -> _Refusals:
+        for pod, order in list(victims.items()):
+            if not self._call_off({pod: order}):
+                if pod.job in jobs:
+                    await self._tracking.lift(pod, order)
+                if refusal := await self._evict(pod, rehearse=False):
+                    return {pod.uid: refusal}
+                self._board.finish(pod.uid, order)  # the watch reports when it is gone
+                self._notices.evicted(pod, order)
+            del victims[pod]
+        return {}
+
+    async def _evict(self, pod: OwnPod, *, rehearse: bool) -> str:
+        """Returns why it is refused, if it is."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -101,33 +210,13 @@ class Evictor:
             query = {"dryRun": "All"} if rehearse else None
             await self._api.post(f"{pod.path}/eviction", eviction, query)
         except ApiError as error:
-            replaced = error.status == HTTPStatus.CONFLICT and "UID" in str(error)
-            if error.status == HTTPStatus.NOT_FOUND or replaced:
-                return False
-            if error.status == HTTPStatus.CONFLICT:  # over the budget's status, so try again
-                raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
-            raise
-        return True
-
-    async def _overdrawn_budget(self, victims: list[OwnPod]) -> str:
-        """A dry run tries each eviction alone, so it misses a budget that allows only some."""
-        labels: dict[str, list[dict[str, str]]] = {}
-        for pod in victims:
-            event = self._pods.events.get(pod.uid)
-            if event and event.phase is Phase.RUNNING:  # budgets don't cover pending pods
-                labels.setdefault(pod.namespace, []).append(event.labels)
-        for namespace, running in labels.items():
-            if len(running) < 2:
-                continue
-            path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
-            for budget in (await self._api.get(path))["items"]:
-                selector = label_selector(budget["spec"].get("selector"))
-                covered = sum(selector is not None and selects(selector, each) for each in running)
-                if covered > max(1, budget["status"].get("disruptionsAllowed", 0)):
-                    return f"{namespace}/{budget['metadata']['name']}"
+            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            logger.info("an eviction was refused: %s", error)
+            cause = "a disruption budget" if error.by_budget else f"status {error.status}"
+            return f"the API server refused its eviction: {cause}"
         return ""
 
-    def _keep(self, victims: _Victims, why: str) -> None:
-        for pod, order in victims.items():
-            logger.info("pod %s/%s is not evicted: %s", pod.namespace, pod.name, why)
-            self._board.answer(pod.uid, order, Outcome.KEPT, why)
+    def _keep(self, pod: OwnPod, order: Order, why: str) -> None:
+        logger.info("pod %s/%s is not evicted: %s", pod.namespace, pod.name, why)
+        self._board.answer(pod.uid, order, Outcome.KEPT, why)

@@ -11,7 +11,11 @@ from fairtide.kube.evictor import Evictor
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order, Standing
+from fairtide.kube.outlet import Outlet
 from fairtide.kube.pods import OwnPod
+from fairtide.kube.settings import Settings
+from fairtide.kube.suspender import Suspender
+from fairtide.kube.tracking import Tracking
 from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
 
@@ -30,6 +34,9 @@ class IdleHands:
             outcome = Outcome.KEPT if pod.node else Outcome.STOPPED
             self._board.answer(pod.uid, order, outcome, "dry run")
 
+    def see_pod(self, pod: OwnPod) -> None:
+        """No pod is changed."""
+
     def see_node(self, name: str, raw: Object | None) -> None:
         """Nothing is advertised."""
 
@@ -46,20 +53,41 @@ class IdleHands:
 class Hands:
     """Carries orders out, while the gate is open."""
 
-    def __init__(self, api: Api, board: Board, mirror: Mirror, gate: asyncio.Event) -> None:
+    def __init__(
+        self,
+        api: Api,
+        board: Board,
+        mirror: Mirror,
+        outlet: Outlet,
+        settings: Settings,
+        gate: asyncio.Event,
+    ) -> None:
         pods = mirror.pods
         advertiser = Advertiser(api, board, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, board, pods, lambda: bool(len(binder.queue)), gate)
         binder: Binder = Binder(api, board, pods, mirror.nodes, advertiser, notices, gate)
-        evictor = Evictor(api, board, pods, notices, gate)
+        self._suspender = Suspender(api, board, mirror, outlet, settings.scheduler_name)
+        tracking = Tracking(api, board, pods, gate)
+        evictor = Evictor(
+            api,
+            board,
+            pods,
+            notices,
+            self._suspender,
+            tracking,
+            gate,
+            require_policy=settings.require_policy,
+        )
         self._actors = (binder, evictor, notices)
         self._queues = (
             binder.queue,
             evictor.queue,
+            tracking.queue,
             advertiser.queue,
             notices.statuses,
             notices.events,
         )
+        self.see_pod = tracking.see_pod
         self.see_node = advertiser.see_node
         self.see_topology = advertiser.see_topology
         self.see_standing = advertiser.see_standing
@@ -70,5 +98,6 @@ class Hands:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._suspender.run())
             for queue in self._queues:
                 tasks.create_task(queue.run())

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.board import Board
 from fairtide.kube.orders import Order
-from fairtide.kube.pods import OwnPod, PodTable
+from fairtide.kube.pods import QOS_CLASS_LABEL, OwnPod, PodTable
 from fairtide.kube.work import Complaint, WorkQueue
+from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.model.reasons import Cause, Wait
 from fairtide.model.rows import PodState
 
@@ -23,6 +24,10 @@ _WRITES_A_SECOND_WHILE_BINDING = 2
 _MAX_EVENTS_WAITING = 5_000
 _MAX_ROUTINE_EVENTS_WAITING = 1_000  # so that a burst of binds leaves room for the others
 _MAX_NOTE_BYTES = 1_000
+_UNCONFINED = (
+    "Batch requests limit nothing, so this revocable pod can exhaust its node's memory. Label it "
+    f"{QOS_CLASS_LABEL}: BE where koordlet runs, or else give each container a memory limit."
+)
 
 # Autoscalers add nodes for `Unschedulable` pods, so it is kept for where that would help.
 _MORE_NODES_HELP = frozenset(
@@ -72,6 +77,10 @@ class Notices:
         if len(self.events) < _MAX_ROUTINE_EVENTS_WAITING:
             note = f"Assigned {pod.namespace}/{pod.name} to {order.node}, in queue {order.queue}"
             self._record(pod, "Normal", "Binding", "Scheduled", note)
+        event = self._pods.events.get(pod.uid)
+        requests = event.shape.requests if event and event.shape else {}
+        if not pod.confined and any(name in requests for name in BATCH_RESOURCES):
+            self._record(pod, "Warning", "Binding", "Unconfined", _UNCONFINED)
 
     def refused(self, pod: OwnPod, order: Order, error: ApiError) -> None:
         note = f"Binding to {order.node} was refused: {error}"

@@ -42,6 +42,7 @@ class Order(NamedTuple):
     line: str = ""  # waiting: its line's verdict says why
     preemption: Decision | None = None  # unknown if the log has been trimmed past it
     needed: bool = True  # preempted: false once no claimant waits for it
+    by_default_policy: bool = False  # preempted: before the pool was sent any policy
 
     @property
     def plan(self) -> str:
@@ -78,6 +79,7 @@ class OrderReader:
         self._deliver = deliver
         self._touched: set[str] | None = None  # pod ids; None means all
         self._victims: dict[str, Decision | None] = {}  # by pod id
+        self._by_default_policy: set[str] = set()  # of those victims
         self._earlier: dict[int, dict[str, Decision]] = {}  # preemptions, by round and pod id
         self._verdicts: dict[str, LineRow] = {}
         self._rejects: list[Reject] = []
@@ -100,7 +102,7 @@ class OrderReader:
 
     def _catch_up(self, replica: Replica, stop: threading.Event) -> None:
         for whole in replica.follow():
-            self._note(whole)
+            self._note(whole, replica.state.ledger)
             if stop.is_set():
                 return
         ledger, cluster = replica.state.ledger, self._cluster
@@ -116,7 +118,7 @@ class OrderReader:
         )
         self._deliver(Update(orders, self._standing, rejected))
 
-    def _note(self, whole: WholeRound) -> None:
+    def _note(self, whole: WholeRound, ledger: Ledger) -> None:
         if whole.record.refresh:
             self._verdicts.clear()
         wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
@@ -130,7 +132,12 @@ class OrderReader:
         if self._touched is not None:  # until then, this bridge has sent nothing
             self._rejects += whole.rejects()
         if whole.record.report.pods_preempted:
-            self._victims.update(self._preemptions(whole))
+            preemptions = dict(self._preemptions(whole))
+            self._victims |= preemptions
+            if _has_policy(ledger):
+                self._by_default_policy -= preemptions.keys()
+            else:
+                self._by_default_policy |= preemptions.keys()
 
     def _preemptions(self, whole: WholeRound) -> Iterable[tuple[str, Decision]]:
         for each in (change for change in whole.changes() if isinstance(change, Decision)):
@@ -147,6 +154,9 @@ class OrderReader:
                 pod = pods.get(id_)
                 if pod is None or pod.state is not PodState.PREEMPTED:
                     self._victims.pop(id_, None)
+                    self._by_default_policy.discard(id_)
+                elif not _has_policy(ledger):  # also if it is from before the snapshot
+                    self._by_default_policy.add(id_)
                 orders[id_.removeprefix(self._prefix)] = self._order(pod) if pod else None
         self._touched = set()
         self._earlier.clear()
@@ -164,7 +174,14 @@ class OrderReader:
             self._victims[pod.id] = self._look_up(pod)
         preemption = self._victims[pod.id]
         needed = bool(pod.claimants) or (preemption is not None and preemption.claimant is None)
-        return Order(*heading, pod.node.name, pod.ending, preemption=preemption, needed=needed)
+        return Order(
+            *heading,
+            pod.node.name,
+            pod.ending,
+            preemption=preemption,
+            needed=needed,
+            by_default_policy=pod.id in self._by_default_policy,
+        )
 
     def _look_up(self, pod: Pod) -> Decision | None:
         """Find a preemption from before the snapshot that the replica started with."""
@@ -177,3 +194,8 @@ class OrderReader:
             held = whole is not None and whole.record.number == number
             self._earlier[number] = dict(self._preemptions(whole)) if whole and held else {}
         return self._earlier[number].get(pod.id)
+
+
+def _has_policy(ledger: Ledger) -> bool:
+    """Until one is sent, the ledger has a stand-in that has neither time nor source."""
+    return bool(ledger.policy_event.time_ms or ledger.policy_event.source)

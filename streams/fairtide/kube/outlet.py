@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -31,6 +34,12 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+@dataclass(eq=False)
+class _Deferral:
+    matches: Callable[[Event], bool]
+    events: list[Event] = field(default_factory=list)
+
+
 class Outlet:
     """Owns the log, which only its own thread uses."""
 
@@ -40,12 +49,32 @@ class Outlet:
         self._thread = ThreadPoolExecutor(1, "outlet")
         self._registered = False
         self._gathered: dict[str, list[Message]] = {}
+        self._deferrals: list[_Deferral] = []  # from the oldest
         self._outcomes = 0  # among those gathered
         self._arrived = asyncio.Event()
         self._written = asyncio.Event()
         self._complain = Complaint("write to Kafka")
 
     def send(self, event: Event) -> None:
+        self._send_after(self._deferrals, event)
+
+    @contextmanager
+    def deferring(self, matches: Callable[[Event], bool]) -> Iterator[None]:
+        """The events that match wait until it ends. One that begins later doesn't hold them up."""
+        self._deferrals.append(deferral := _Deferral(matches))
+        try:
+            yield
+        finally:
+            older = self._deferrals[: self._deferrals.index(deferral)]
+            self._deferrals.remove(deferral)
+            for event in deferral.events:
+                self._send_after(older, event)
+
+    def _send_after(self, deferrals: list[_Deferral], event: Event) -> None:
+        for deferral in reversed(deferrals):
+            if deferral.matches(event):
+                deferral.events.append(event)
+                return
         value = encode(event)
         if len(value) > MAX_EVENT_BYTES and isinstance(event, PodEvent) and event.shape:
             # It would be rejected, and its room would go uncounted.

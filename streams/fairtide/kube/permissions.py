@@ -9,7 +9,9 @@ from http import HTTPStatus
 
 import msgspec
 
+from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.api import Api, ApiError
+from fairtide.kube.lease import LEASE_NAMESPACE, lease_name
 from fairtide.kube.resources import NODE_METRICS, POD_METRICS, WATCHED, Resource
 from fairtide.kube.work import patiently
 from fairtide.model.errors import FairtideError, InputError
@@ -21,17 +23,25 @@ _TO_ACT = (
     ("create", Resource("pods/eviction")),
     ("patch", Resource("pods/status")),
     ("list", Resource("poddisruptionbudgets", "policy")),
+    ("patch", Resource("poddisruptionbudgets/status", "policy")),
+    ("get", Resource("jobs", "batch")),
+    ("list", Resource("jobs", "batch")),
+    ("patch", Resource("jobs", "batch")),
+    ("patch", Resource("jobs/status", "batch")),
     ("create", Resource("events", "events.k8s.io")),
 )
+_LEASES = Resource("leases", "coordination.k8s.io")
 
 
-async def check_access(api: Api, *, node_selector: str, polls_metrics: bool) -> None:
+async def check_access(
+    api: Api, *, node_selector: str, polls_metrics: bool, scheduler_name: str = SCHEDULER_NAME
+) -> None:
     """Raises one line that names every missing permission, or why the server can't be used."""
     server, origin = api.credentials.server, api.credentials.origin
 
     async def check() -> None:
         await api.get("/api")
-        missing = await _missing(api, polls_metrics)
+        missing = await _missing(api, polls_metrics, scheduler_name)
         if missing:
             raise InputError(f"{origin} lacks permission to {', '.join(missing)}")
         await api.get("/api/v1/nodes", {"limit": "1", "labelSelector": node_selector})
@@ -46,7 +56,7 @@ async def check_access(api: Api, *, node_selector: str, polls_metrics: bool) -> 
         raise FairtideError(f"can't use the API server {server}, from {origin}: {error}") from None
 
 
-async def _missing(api: Api, polls_metrics: bool) -> list[str]:
+async def _missing(api: Api, polls_metrics: bool, scheduler_name: str) -> list[str]:
     checks: list[Awaitable[list[str]]] = [
         _reading(api, each, ("list", "watch")) for each in WATCHED
     ]
@@ -54,6 +64,8 @@ async def _missing(api: Api, polls_metrics: bool) -> list[str]:
         checks += [_reading(api, each, ("list",)) for each in (NODE_METRICS, POD_METRICS)]
     if not api.read_only:
         checks += [_review(api, verb, resource) for verb, resource in _TO_ACT]
+        lease = {"namespace": LEASE_NAMESPACE, "name": lease_name(scheduler_name)}
+        checks += [_review(api, verb, _LEASES, **lease) for verb in ("get", "create", "patch")]
     missing = []
     for result in await asyncio.gather(*checks, return_exceptions=True):
         if isinstance(result, BaseException):
@@ -90,8 +102,8 @@ async def _reading(api: Api, resource: Resource, verbs: tuple[str, ...]) -> list
     return missing
 
 
-async def _review(api: Api, verb: str, resource: Resource) -> list[str]:
+async def _review(api: Api, verb: str, resource: Resource, **which: str) -> list[str]:
     plural, _, part = resource.plural.partition("/")
     asked = {"verb": verb, "group": resource.group, "resource": plural, "subresource": part}
-    answer = await api.post(_REVIEWS, {"spec": {"resourceAttributes": asked}})
+    answer = await api.post(_REVIEWS, {"spec": {"resourceAttributes": asked | which}})
     return [] if msgspec.json.decode(answer)["status"]["allowed"] else [f"{verb} {resource}"]

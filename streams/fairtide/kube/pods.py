@@ -6,20 +6,25 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object, Origin
-from fairtide.formats.pods import SCHEDULER_NAME, pod_event
+from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.kube.adoption import Adoption
+from fairtide.kube.jobs import TRACKING_FINALIZER, JobRef, job_of
 from fairtide.kube.outlet import Outlet
 from fairtide.kube.tables import send_state
 from fairtide.kube.withheld import Withheld
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, Phase, PodEvent
+from fairtide.model.quantity import MEMORY
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, Shape
 
 # Holds a time of the ledger. No bridge binds a placement made at or before it.
 WITHDRAWN_AT = "fairtide.io/withdrawn-at-ms"
+# Holds the id of the decision for which its Job was kept from counting it.
+UNTRACKED_FOR = "fairtide.io/untracked-for"
+QOS_CLASS_LABEL = "koordinator.sh/qosClass"
 
 _ENDED = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
@@ -38,13 +43,19 @@ class OwnPod(NamedTuple):
     reason: str  # of its PodScheduled condition
     message: str
     since: str  # when that condition last changed its status
+    ready: bool
+    disrupted: bool  # it has the condition DisruptionTarget
+    confined: bool  # something limits its memory, even if it is revocable
+    job: JobRef | None
+    tracked: bool  # its Job will count its end
+    untracked: bool  # it won't, by a bridge's doing
 
     @classmethod
     def of(cls, raw: Object) -> "OwnPod":
         metadata, status = raw["metadata"], raw.get("status", {})
-        conditions = (c for c in status.get("conditions", ()) if c["type"] == "PodScheduled")
-        scheduled: Object = next(conditions, {})
-        withdrawn_at = metadata.get("annotations", {}).get(WITHDRAWN_AT, "")
+        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        scheduled, annotations = conditions.get("PodScheduled", {}), metadata.get("annotations", {})
+        withdrawn_at = annotations.get(WITHDRAWN_AT, "")
         return cls(
             metadata["uid"],
             metadata["namespace"],
@@ -57,6 +68,12 @@ class OwnPod(NamedTuple):
             scheduled.get("reason", ""),
             scheduled.get("message", ""),
             scheduled.get("lastTransitionTime") or "",
+            conditions.get("Ready", {}).get("status") == "True",
+            conditions.get("DisruptionTarget", {}).get("status") == "True",
+            metadata.get("labels", {}).get(QOS_CLASS_LABEL) == "BE" or _limits_memory(raw["spec"]),
+            job_of(metadata),
+            TRACKING_FINALIZER in metadata.get("finalizers", ()),
+            UNTRACKED_FOR in annotations,
         )
 
     @property
@@ -67,6 +84,15 @@ class OwnPod(NamedTuple):
     def preconditions(self) -> Object:
         """In a request's metadata, these make it fail unless the pod is still just this one."""
         return {"uid": self.uid, "resourceVersion": self.version}
+
+
+def _limits_memory(spec: Object) -> bool:
+    """As a whole, or in every container."""
+
+    def limits(part: Object) -> bool:
+        return bool(part.get("resources", {}).get("limits", {}).get(MEMORY, "0") != "0")
+
+    return limits(spec) or all(map(limits, (*spec["containers"], *spec.get("initContainers", ()))))
 
 
 class _Referrer(NamedTuple):
@@ -100,6 +126,7 @@ class PodTable:
         self._changed = changed
         self._referrers: dict[str, _Referrer] = {}  # waiting pods that name a claim or a group
         self._referrers_of: dict[str, set[str]] = {}
+        self._of_job: dict[JobRef, set[str]] = {}
 
     def key(self, raw: Object) -> str:
         return str(raw["metadata"]["uid"])
@@ -107,11 +134,16 @@ class PodTable:
     def keys(self) -> Collection[str]:
         return self.events.keys()
 
+    def of_job(self, job: JobRef) -> Iterator[OwnPod]:
+        """Those that haven't ended."""
+        return (self.own[uid] for uid in self._of_job.get(job, ()))
+
     def put(self, raw: Object, version: int) -> None:
+        scheduler_name = self._origin.scheduler_name
         if self._adoption:
-            self._adoption.apply(raw)
+            self._adoption.apply(raw, scheduler_name)
         metadata, spec = raw["metadata"], raw["spec"]
-        uid, own = metadata["uid"], spec.get("schedulerName") == SCHEDULER_NAME
+        uid, own = metadata["uid"], spec.get("schedulerName") == scheduler_name
         bound, ended = "nodeName" in spec, raw.get("status", {}).get("phase") in _ENDED
         # Such pods hold no room and want none from Fairtide. The server binds no deleted pod.
         if (not own and (ended or not bound)) or (not bound and "deletionTimestamp" in metadata):
@@ -128,7 +160,10 @@ class PodTable:
             self._forget_names(uid)
             if not (bound or ended):
                 self._note_names(raw, event, version)
-            self.own[uid] = OwnPod.of(raw)
+            self._forget_job(uid)
+            self.own[uid] = pod = OwnPod.of(raw)
+            if pod.job and not ended:
+                self._of_job.setdefault(pod.job, set()).add(uid)
             self._changed(uid)
 
     def drop(self, key: str, version: int) -> None:
@@ -136,6 +171,7 @@ class PodTable:
             if not self._withheld.discard(key):
                 send_state(self._outlet, replace(event, deleted=True), version)
             self._forget_names(key)
+            self._forget_job(key)
             self.own.pop(key, None)
 
     def reveal(self, node: str) -> None:
@@ -178,6 +214,12 @@ class PodTable:
             self._referrers[event.uid] = _Referrer(raw, version, names)
             for name in names:
                 self._referrers_of.setdefault(name, set()).add(event.uid)
+
+    def _forget_job(self, uid: str) -> None:
+        if (pod := self.own.get(uid)) and pod.job in self._of_job:
+            self._of_job[pod.job].discard(uid)
+            if not self._of_job[pod.job]:
+                del self._of_job[pod.job]
 
     def _forget_names(self, uid: str) -> None:
         if referrer := self._referrers.pop(uid, None):

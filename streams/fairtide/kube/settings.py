@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.adoption import Adoption
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """None of these bears on a decision: they say what the ledger is told."""
+    """None of these bears on a decision: they say what the ledger is told, and what is done."""
 
     cluster: str
     kubeconfig: Path | None = None
     context: str | None = None
+    scheduler_name: str = SCHEDULER_NAME
     node_selector: str = ""
+    require_policy: bool = False  # evict nothing in a pool that has been sent no policy
     metrics_interval_s: float = 60.0  # 0 leaves the metrics API unread
     adoption: Adoption | None = None  # set for a dry run
 

@@ -48,7 +48,9 @@ class Term:
         self._board = board
         self._mirror = Mirror(api, outlet, settings, origin, self)
         self._hands = (
-            IdleHands(board) if settings.dry_run else Hands(api, board, self._mirror, self.gate)
+            IdleHands(board)
+            if settings.dry_run
+            else Hands(api, board, self._mirror, outlet, settings, self.gate)
         )
         self._awaited: list[SyncEvent] = []  # the first markers since the watches became healthy
 
@@ -68,8 +70,10 @@ class Term:
             self.pod_changed(uid)
 
     def pod_changed(self, uid: str) -> None:
-        if (order := self._board.owed(uid)) and (pod := self._mirror.pods.own.get(uid)):
-            self._hands.consider(pod, order)
+        if pod := self._mirror.pods.own.get(uid):
+            self._hands.see_pod(pod)
+            if order := self._board.owed(uid):
+                self._hands.consider(pod, order)
 
     def node_changed(self, name: str, raw: Object | None) -> None:
         self._hands.see_node(name, raw)

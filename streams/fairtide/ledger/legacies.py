@@ -11,12 +11,16 @@ def _heir_of(pod: Pod) -> str:
     return f"{event.cluster}/{event.namespace}/{event.owner}/{pod.profile.shape.key}"
 
 
+def _owner_of(heir: str) -> str:
+    return heir.rpartition("/")[0]
+
+
 class Legacies:
     """Each is inherited once, or expires."""
 
     def __init__(self) -> None:
         self._by_pod: OrderedDict[str, Legacy] = OrderedDict()  # from the oldest
-        self._by_heir: dict[str, dict[str, Legacy]] = {}
+        self._by_owner: dict[str, dict[str, Legacy]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_pod)
@@ -38,19 +42,23 @@ class Legacies:
         """Add a legacy that is no older than any other."""
         self.cancel(legacy.pod_id)
         self._by_pod[legacy.pod_id] = legacy
-        self._by_heir.setdefault(legacy.heir, {})[legacy.pod_id] = legacy
+        self._by_owner.setdefault(_owner_of(legacy.heir), {})[legacy.pod_id] = legacy
 
     def cancel(self, pod_id: str) -> None:
         """Drop a pod's legacy, if it left one."""
         if legacy := self._by_pod.pop(pod_id, None):
-            del self._by_heir[legacy.heir][pod_id]
-            if not self._by_heir[legacy.heir]:
-                del self._by_heir[legacy.heir]
+            owner = _owner_of(legacy.heir)
+            del self._by_owner[owner][pod_id]
+            if not self._by_owner[owner]:
+                del self._by_owner[owner]
 
     def inherit(self, pod: Pod) -> None:
         """Give a new pod the most senior legacy left for its owner and shape."""
-        if legacies := self._by_heir.get(_heir_of(pod)):
-            legacy = min(legacies.values(), key=lambda each: (each.age_ms, each.pod_id))
+        heir = _heir_of(pod)
+        legacies = self._by_owner.get(_owner_of(heir), {}).values()
+        # Behind a gate or an unbound volume, a pod hasn't yet the shape that it will run with.
+        if own := [each for each in legacies if each.heir == heir or pod.profile.shape.blockers]:
+            legacy = min(own, key=lambda each: (each.age_ms, each.pod_id))
             pod.age_ms, pod.memory = min(pod.age_ms, legacy.age_ms), legacy.memory
             self.cancel(legacy.pod_id)
 

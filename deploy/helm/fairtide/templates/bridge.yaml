@@ -1,6 +1,7 @@
 {{- if .Values.bridge.enabled -}}
 {{- $values := .Values.bridge -}}
 {{- $dryRun := $values.dryRun -}}
+{{- $schedulerName := $values.schedulerName | default "fairtide" -}}
 {{- $bridge := dict "root" $ "name" "bridge" "values" $values -}}
 {{- $name := include "fairtide.name" $bridge -}}
 {{- /* Roles are cluster-wide, so releases of one name in two namespaces need different ones. */ -}}
@@ -55,6 +56,19 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets/status]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ printf "fairtide-%v" $schedulerName | quote }}]
+    verbs: [get, create, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -80,6 +94,11 @@ subjects:
             - {{ printf "--cluster=%v" (required "set bridge.cluster" $values.cluster) | quote }}
             - "--http=[::]:8080"
             - --metrics-interval={{ $values.metricsIntervalSeconds }}
+            - {{ printf "--scheduler-name=%v" $schedulerName | quote }}
+            {{- /* Only a hook sends the policy, so a pool that Kafka has lost returns without it. */}}
+            {{- if and (not $dryRun.enabled) (or .Values.policy (not (int .Values.scheduler.replicas))) }}
+            - --require-policy
+            {{- end }}
             {{- with $values.managedNodes }}
             - {{ printf "--node-selector=%s" . | quote }}
             {{- end }}

@@ -1,0 +1,63 @@
+"""Keeping a Job from counting the end of a pod that is evicted.
+
+Its controller does the same for a pod that it deletes: it first takes off its finalizer.
+"""
+
+import asyncio
+from http import HTTPStatus
+
+from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
+from fairtide.kube.board import Board
+from fairtide.kube.jobs import TRACKING_FINALIZER
+from fairtide.kube.orders import Order
+from fairtide.kube.pods import UNTRACKED_FOR, OwnPod, PodTable
+from fairtide.kube.work import WorkQueue, logger
+from fairtide.model.rows import PodState
+
+
+class Tracking:
+    """A pod that stays after all gets the finalizer back, from whichever bridge then works."""
+
+    def __init__(self, api: Api, board: Board, pods: PodTable, gate: asyncio.Event) -> None:
+        self.queue = WorkQueue("have a Job count its pod again", self._restore, gate, workers=1)
+        self._api = api
+        self._board = board
+        self._pods = pods
+
+    async def lift(self, pod: OwnPod, order: Order) -> None:
+        """Raises a conflict if the pod has changed: it may have just succeeded, which counts."""
+        if not (pod.tracked or pod.untracked):
+            return
+        metadata = {
+            **pod.preconditions,
+            "$deleteFromPrimitiveList/finalizers": [TRACKING_FINALIZER],
+            "annotations": {UNTRACKED_FOR: order.decision},
+        }
+        try:
+            await self._api.patch(f"{pod.path}/status", {"metadata": metadata}, STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.transient or error.status == HTTPStatus.CONFLICT:
+                raise
+            if error.status != HTTPStatus.NOT_FOUND:
+                logger.warning(
+                    "pod %s/%s will count in its Job: %s", pod.namespace, pod.name, error
+                )
+
+    def see_pod(self, pod: OwnPod) -> None:
+        if self._stays_untracked(pod):
+            self.queue.add(pod.uid)
+
+    def _stays_untracked(self, pod: OwnPod) -> bool:
+        if not pod.untracked or pod.terminating:
+            return False
+        order = self._board.orders.get(pod.uid)
+        return order is None or order.state is not PodState.PREEMPTED
+
+    async def _restore(self, uid: str) -> None:
+        if (pod := self._pods.own.get(uid)) and self._stays_untracked(pod):
+            metadata = {
+                **pod.preconditions,
+                "finalizers": [TRACKING_FINALIZER],
+                "annotations": {UNTRACKED_FOR: None},
+            }
+            await self._api.patch(f"{pod.path}/status", {"metadata": metadata}, STRATEGIC_PATCH)
