@@ -8,20 +8,23 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from fairtide.log.codec import Codec, encode
-from fairtide.log.contract import LogError
+from fairtide.log.contract import LogError, Unavailable
 from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_provision import TopicSpec
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import UsageEvent
+from fairtide.processors.faust_worker.changelog import ChangelogWriter, read_changelogs
 from fairtide.processors.faust_worker.smoother import Smoother
-from fairtide.processors.faust_worker.topics import CHANGELOG, Topics
+from fairtide.processors.faust_worker.topics import Topics
+from fairtide.processors.faust_worker.watchdog import Watchdog
 from fairtide.processors.faust_worker.worker import Worker
 
 
 @pytest.fixture
 def settings(kafka, pool):
     settings = KafkaSettings(kafka.brokers, pool)
-    Topics(settings).ensure(settings.name("numbers"), 1, {})
+    Topics(settings).ensure(TopicSpec(settings.name("numbers")))
     return settings
 
 
@@ -45,7 +48,7 @@ def work(settings, folder, script):
     """Run `script(worker)`, which declares what it needs and returns a coroutine function."""
 
     async def main():
-        worker = Worker(settings, "test", folder)
+        worker = Worker(settings, "test", folder, Watchdog())
         await asyncio.wait_for(worker.run(asyncio.Event(), script(worker)), 90)
 
     asyncio.run(main())
@@ -95,18 +98,18 @@ def test_one_commit_covers_many_transactions_and_stops_at_what_is_not_done(setti
 def test_a_refused_changelog_write_stops_the_worker_before_its_input_is_committed(
     settings, tmp_path
 ):
-    small = CHANGELOG | {"max.message.bytes": "1000"}
-    Topics(settings).ensure(settings.name("test-sizes-changelog"), 1, small)
-    transact(settings, (b"10", True), (b"5000", True))
+    transact(settings, (b"10", True), (b"5000000", True))
     kept = []
 
     def script(worker):
         inbox, table = worker.inbox("numbers"), worker.table("sizes")
 
         async def process():
-            for event in await take_until(inbox, b"5000"):
+            shard = worker.shard("numbers", 0, [table])
+            await shard.claim()
+            for event in await take_until(inbox, b"5000000"):
                 try:
-                    await table.write({"size": b"x" * int(event.value)})
+                    await shard.write({table: {"size": b"x" * int(event.value)}})
                 finally:
                     kept.append(len(table.get("size")))
                     await worker.app.consumer.commit()
@@ -117,6 +120,34 @@ def test_a_refused_changelog_write_stops_the_worker_before_its_input_is_committe
     with pytest.raises(LogError, match=r"can't write to topic .*test-sizes-changelog"):
         work(settings, tmp_path, script)
     assert (kept, committed(settings)) == ([10, 10], 1)
+
+
+def test_a_claim_fences_the_last_writer_and_reads_only_what_it_committed(settings):
+    names = [settings.name(each) for each in ("first", "second")]
+    for name in names:
+        Topics(settings).ensure(TopicSpec(name, exactly={"cleanup.policy": "compact"}))
+    frozen, successor = (ChangelogWriter(settings, settings.pool, 0) for _ in range(2))
+    with closing(frozen), closing(successor):
+        frozen.claim(names, lambda: None)
+        frozen.write({name: {"kept": b"1", "deleted": b"1"} for name in names})
+        frozen.write({name: {"deleted": None} for name in names})
+        with pytest.raises(LogError):  # midway, with the first changelog written
+            frozen.write({names[0]: {"kept": b"2"}, names[1]: {"kept": b"2" * 5_000_000}})
+        assert successor.claim(names, lambda: None) == {name: {"kept": b"1"} for name in names}
+        with closing(ChangelogWriter(settings, settings.pool, 0)) as third:
+            third.claim(names, lambda: None)
+            third.write({names[0]: {"kept": b"3"}})
+        with pytest.raises(Unavailable):
+            successor.write({names[0]: {"kept": b"stale"}})
+    assert read_changelogs(settings, names) == {names[0]: {"kept": b"3"}, names[1]: {"kept": b"1"}}
+
+
+@pytest.mark.parametrize("policy", ["delete", "compact,delete"])
+def test_a_changelog_made_by_hand_is_refused_if_its_values_would_expire(settings, tmp_path, policy):
+    name = settings.name("test-sizes-changelog")
+    Topics(settings).ensure(TopicSpec(name, tuning={"cleanup.policy": policy}))
+    with pytest.raises(LogError, match=f"--topic {name} --add-config cleanup.policy=compact$"):
+        work(settings, tmp_path, lambda worker: worker.table("sizes"))
 
 
 def test_samples_become_usage_events_and_bad_ones_stop_nothing(settings, tmp_path, caplog):

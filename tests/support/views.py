@@ -3,25 +3,32 @@
 import os
 import random
 import subprocess
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
+from redis import Redis
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Fenced, Message
 from fairtide.log.rounds import RoundReader
-from fairtide.log.topics import Topic
+from fairtide.log.topics import DEFAULT_PREFIX, Topic
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import Outcome, OutcomeEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.quantity import parse_amounts, units_per_whole
 from fairtide.processors.scheduler import Scheduler
+from fairtide.views.publisher import Publisher
+from fairtide.views.query import NotReady
+from fairtide.views.redis_query import RedisQuery
+from fairtide.views.store import Key, Store
+from fairtide.views.tabulator import TABLES, Tabulator
 from support.memory_log import MemoryLog
 from support.pools import FAIRTIDE, end, eventually, job, node, send
 
 START_MS = 1_700_000_000_000  # 2023-11-14T22:13:20Z
 DAY_MS = 86_400_000
+HOUR_MS = 3_600_000
 
 
 def policy(**keys):
@@ -39,17 +46,25 @@ class Cluster:
         self.log, self.now_ms = log, START_MS
         self._random, self._snapshot_work = random.Random(seed), snapshot_work
         self._jobs, self._stopping, self._mishap = 0, [], None
-        self.scheduler = Scheduler(self, lambda: self.now_ms, min_snapshot_work=snapshot_work)
+        self.elect()
 
     def __getattr__(self, name):
         return getattr(self.log, name)
 
+    def elect(self):
+        self.scheduler = Scheduler(
+            self, lambda: self.now_ms, steady_ms=lambda: 0, min_snapshot_work=self._snapshot_work
+        )
+
     def lead(self):
         writer = self.log.lead()
-        commit = writer.commit
-        writer.commit = lambda batch: (
-            self._mishap(writer, commit, batch) if self._mishap else commit(batch)
+        stage = writer.stage
+        writer.stage = lambda batch: (
+            self._mishap(writer, stage, batch)
+            if self._mishap and Topic.ROUNDS in batch
+            else stage(batch)
         )
+        writer.broker_time_ms = lambda: self.now_ms
         return writer
 
     def round(self, *events, after_ms=1000):
@@ -82,8 +97,8 @@ class Cluster:
     def abort_a_round(self, *events):
         """All of a round reaches the topics, its record too, and is never committed."""
 
-        def abort(writer, _, batch):
-            writer.stage(batch)
+        def abort(_, stage, batch):
+            stage(batch)
             raise Fenced("aborted")
 
         self._fail(abort, events)
@@ -110,8 +125,44 @@ class Cluster:
         else:
             raise AssertionError("no round was written")
         self._mishap = None
-        work = self._snapshot_work
-        self.scheduler = Scheduler(self, lambda: self.now_ms, min_snapshot_work=work)
+        self.elect()
+
+
+class Views:
+    """The tabulator and Redis, with dictionaries in place of Faust's tables."""
+
+    def __init__(self, url, pool):
+        self.cluster = Cluster(MemoryLog(), snapshot_work=100)
+        self.store, self.query = Store(url, pool, DEFAULT_PREFIX), RedisQuery(url, pool)
+        self.client = Redis.from_url(url)
+        self.tables, self.exports, self.refills = defaultdict(dict), [], 0
+        self.crash()
+
+    def crash(self):
+        self.tabulator, self.publisher = None, Publisher(self.store)
+
+    def step(self, crash_after_writes=None):
+        log = self.cluster.log
+        self.tabulator = self.tabulator or Tabulator(log, self.tables.__getitem__, self.exports)
+        update = self.tabulator.advance(log.span(Topic.ROUNDS).end)
+        writes = [(key, *item) for key in TABLES for item in update.fields[key].items()]
+        for key, field, value in writes[:crash_after_writes]:
+            self.tables[key][field] = value
+            if value is None:
+                del self.tables[key][field]
+        if crash_after_writes is not None:
+            self.crash()
+        elif not self.tabulator.current:
+            self.step()
+        elif not self.publisher.amend(self.tabulator.head(), update):
+            self.publisher.claim()
+            assert self.publisher.refill(self.tabulator.head(), self.tabulator.everything())
+            self.refills += 1
+
+    def contents(self):
+        client, keys, others = self.client, self.store.keys, {Key.HEAD, Key.NAMES, Key.WRITER}
+        names = client.zrange(keys[Key.NAMES], 0, -1)
+        return names, {key: client.hgetall(keys[key]) for key in Key if key not in others}
 
 
 def usage_from_decisions(log):
@@ -151,6 +202,20 @@ def flat(usage):
         for day in usage.days
         for name, seconds in day.resource_seconds.items()
     }
+
+
+def core_hours(usage):
+    hours = Counter()
+    for day in usage.days:
+        hours[day.queue] += day.resource_seconds["cpu"] / 3600
+    return {queue: round(total, 6) for queue, total in hours.items()}
+
+
+def shown_round(query):
+    try:
+        return query.overview().stamp.round
+    except NotReady:
+        return 0
 
 
 def start_views(brokers, pool, redis_url, folder, *arguments, properties=None):

@@ -26,13 +26,15 @@ _QUIET = [
 def fill_redis(log, url):
     """Write all of the log as `fairtide views` would."""
     tables, store = defaultdict(dict), Store(url, log.pool, DEFAULT_PREFIX)
-    with closing(Tabulator(log, 0, tables.__getitem__)) as tabulator, closing(store.client):
+    with closing(Tabulator(log, tables.__getitem__)) as tabulator, closing(store):
         while not tabulator.current:
             update = tabulator.advance(log.span(Topic.ROUNDS).end)
             for key in TABLES:
                 merged = tables[key] | update.fields[key]
                 tables[key] = {field: value for field, value in merged.items() if value}
-        Publisher(store).refill(tabulator.head(), tabulator.everything())
+        publisher = Publisher(store)
+        publisher.claim()
+        assert publisher.refill(tabulator.head(), tabulator.everything())
 
 
 @contextmanager

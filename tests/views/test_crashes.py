@@ -16,11 +16,11 @@ from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.model.quantity import PODS, parse_amounts
 from fairtide.model.rows import NodeRow
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import NotReady, QueueView
+from fairtide.views.query import QueueView
 from fairtide.views.redis_query import RedisQuery
 from fairtide.views.starts import all_node_rows
 from support.pools import eventually, node
-from support.views import Cluster, flat, queued, start_views, usage_from_decisions
+from support.views import Cluster, flat, queued, shown_round, start_views, usage_from_decisions
 
 KILLS = int(os.environ.get("VIEWS_KILLS", "2"))
 
@@ -33,13 +33,6 @@ def changelog(settings, table, kind):
         while not (message := consumer.poll(30)).error():
             rows[message.key().decode()] = message.value()
     return {key: decode(value, type=kind) for key, value in rows.items() if value}
-
-
-def shown_round(query):
-    try:
-        return query.overview().stamp.round
-    except NotReady:
-        return 0
 
 
 def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis, pool, tmp_path):

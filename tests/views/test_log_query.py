@@ -3,11 +3,14 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
+from fairtide.log.codec import encode
+from fairtide.log.contract import Message
+from fairtide.log.ranges import last_whole_round
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.reasons import Exclusion, Wait
-from fairtide.model.rows import LineRow, PodState
+from fairtide.model.rows import LineRow, PodRow, PodState
 from fairtide.model.shape import Shape, Taint
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
@@ -251,3 +254,13 @@ def test_a_pod_that_never_preempts_is_told_so_and_not_whose_room_it_may_take(clu
     assert said in preempted.notes
     assert preempted.pod.restrained_until_ms
     assert not any("takes room only from" in note for note in preempted.notes)
+
+
+def test_a_row_that_no_round_names_is_not_shown():
+    cluster = Cluster(MemoryLog())
+    cluster.round(queued("real", "a"))
+    cluster.round(end("real"))
+    (row,) = [r for r in last_whole_round(cluster.log).rows() if isinstance(r, PodRow)]
+    cluster.log.append(Topic.LEDGER, [Message(encode(replace(row, id="/x", pod="default/void")))])
+    cluster.round(node("n"))
+    assert [pod.pod for pod in LogQuery(cluster.log).search().pods] == ["default/real"]

@@ -1,61 +1,21 @@
 """The tabulator and Redis, with dictionaries in place of Faust's tables."""
 
 import random
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
 from fairtide.log.contract import LogError
-from fairtide.log.topics import DEFAULT_PREFIX, Topic
 from fairtide.model.rows import PodState
 from fairtide.views import node_counts, tabulator
 from fairtide.views.log_query import LogQuery
-from fairtide.views.publisher import Publisher
 from fairtide.views.query import NotFound, NotReady
-from fairtide.views.redis_query import RedisQuery
-from fairtide.views.store import Key, Store
-from fairtide.views.tabulator import TABLES, Tabulator
+from fairtide.views.store import Key
 from servers import Redis
 from support.memory_log import MemoryLog
 from support.pools import end, node
-from support.views import Cluster, flat, queued, usage_from_decisions
-
-
-class Views:
-    def __init__(self, url, pool):
-        self.cluster = Cluster(MemoryLog(), snapshot_work=100)
-        self.store, self.query = Store(url, pool, DEFAULT_PREFIX), RedisQuery(url, pool)
-        self.tables, self.committed, self.refills = defaultdict(dict), 0, 0
-        self.crash()
-
-    def crash(self):
-        self._tabulator, self._publisher = None, Publisher(self.store)
-
-    def step(self, crash_after_writes=None):
-        log = self.cluster.log
-        self._tabulator = self._tabulator or Tabulator(log, self.committed, self.tables.__getitem__)
-        update = self._tabulator.advance(log.span(Topic.ROUNDS).end)
-        writes = [(key, *item) for key in TABLES for item in update.fields[key].items()]
-        for key, field, value in writes[:crash_after_writes]:
-            self.tables[key][field] = value
-            if value is None:
-                del self.tables[key][field]
-        if crash_after_writes is not None:
-            self.crash()
-        elif not self._tabulator.current:
-            self.step()
-        else:
-            self.committed = self._tabulator.position
-            if not self._publisher.amend(self._tabulator.head(), update):
-                self._publisher.refill(self._tabulator.head(), self._tabulator.everything())
-                self.refills += 1
-
-    def contents(self):
-        client, keys = self.store.client, self.store.keys
-        names = client.zrange(keys[Key.NAMES], 0, -1)
-        return names, {k: client.hgetall(keys[k]) for k in Key if k not in {Key.HEAD, Key.NAMES}}
+from support.views import Cluster, Views, flat, queued, usage_from_decisions
 
 
 @pytest.fixture
@@ -99,7 +59,7 @@ def test_a_wiped_redis_is_refilled_with_just_what_it_held(views, lost, monkeypat
         views.step()
     held = views.contents()
     assert len(views.query.search(state=PodState.ENDED).pods) == 5
-    views.store.client.delete(*(views.store.keys[key] for key in lost))
+    views.client.delete(*(views.store.keys[key] for key in lost))
     views.step()
     assert (views.refills, views.contents()) == (2, held)
 
@@ -150,7 +110,7 @@ def test_users_text_stays_text(views):
         assert views.query.explain(name).pod.queue == name
         assert [pod.pod for pod in views.query.search(f"/{name}").pods] == [f"default/{name}"]
         assert views.query.queues(name).queues[0].allocated == {"cpu": "1"}
-    written = views.store.client.keys(f"*{views.store.pool}*")
+    written = views.client.keys(f"*{views.store.pool}*")
     assert {key.decode() for key in written} <= set(views.store.keys.values())
 
 

@@ -32,6 +32,7 @@ ACLS = [
     (ResourceType.TOPIC, "views-", "CREATE"),
     (ResourceType.TOPIC, "views-", "WRITE"),
     (ResourceType.GROUP, "views", "READ"),
+    (ResourceType.TRANSACTIONAL_ID, "views-", "WRITE"),
 ]
 
 

@@ -28,6 +28,7 @@ class TrimPlan(Struct, frozen=True, kw_only=True):
     first_round: int  # that the pool holds now
     snapshot_round: int  # that it will start with
     snapshot_hash: str
+    snapshot_offset: int  # in `rounds`
     drops: list[Drop]
 
 
@@ -57,6 +58,7 @@ def plan_trim(
         first_round=first_round,
         snapshot_round=base.record.number,
         snapshot_hash=base.hash,
+        snapshot_offset=base.offset,
         drops=[drop for drop in drops if drop.records],
     )
 

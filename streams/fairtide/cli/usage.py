@@ -1,6 +1,6 @@
 """`fairtide usage`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import date
 from enum import StrEnum
 from typing import Annotated
@@ -11,6 +11,7 @@ from fairtide.cli.asking import AtOption, QueryOptions, say_round, warn_if_stale
 from fairtide.cli.options import blaming
 from fairtide.cli.output import (
     in_reading_order,
+    note,
     plain,
     print_json,
     print_table,
@@ -18,10 +19,11 @@ from fairtide.cli.output import (
     short_resource,
 )
 from fairtide.formats.table import as_text, format_table
-from fairtide.formats.times import date_of, is_elapsed, parse_moment
+from fairtide.formats.times import DAY_MS, date_of, is_elapsed, parse_moment
 from fairtide.model.errors import InputError
 from fairtide.model.quantity import BATCH_CPU, is_bytes
 from fairtide.views.query import Usage
+from fairtide.views.wording import gap_sentence
 
 _HOUR_S = 3600
 _LONGEST_DAY_NUMBER = 3  # digits; more are a year or a date
@@ -62,10 +64,16 @@ def usage(
     if output is UsageFormat.JSON:
         print_json(answer)
     elif output is UsageFormat.CSV:
-        _print_csv(answer)
+        _print_csv(answer, first_day, last_day)
     else:
         say_round(answer.stamp)
         _print_table(answer, daily=daily)
+    for gap in answer.gaps:
+        sentence = gap_sentence(gap)
+        if output is UsageFormat.TABLE:
+            say(f"{sentence[0].upper()}{sentence[1:]}.")
+        else:
+            note(sentence)
 
 
 def _day(flag: str, text: str) -> date | None:
@@ -85,7 +93,20 @@ def _billed(resource: str) -> tuple[str, int]:
     return "hours", _HOUR_S * (1000 if resource == BATCH_CPU else 1)
 
 
-def _print_csv(answer: Usage) -> None:
+def _uncounted_ms(answer: Usage, first: date, last: date) -> Counter[int]:
+    """By day since 1970. A gap with no start shows from `--from`, or else on its last day."""
+    first_day, last_day = ((each - date_of(0)).days for each in (first, last))
+    uncounted_ms: Counter[int] = Counter()
+    for gap in answer.gaps:
+        end = min(last_day, (gap.until_ms - 1) // DAY_MS)
+        is_open = gap.from_ms is None and first == date.min
+        from_ms = gap.from_ms or 0
+        for day in range(end if is_open else max(first_day, from_ms // DAY_MS), end + 1):
+            uncounted_ms[day] += min(gap.until_ms, (day + 1) * DAY_MS) - max(from_ms, day * DAY_MS)
+    return uncounted_ms
+
+
+def _print_csv(answer: Usage, first: date, last: date) -> None:
     rows = []
     for day in answer.days:
         for name, seconds in day.resource_seconds.items():
@@ -93,13 +114,17 @@ def _print_csv(answer: Usage) -> None:
             names = (as_text(plain(day.queue)), as_text(plain(name)))
             amounts = (f"{seconds:.3f}", f"{seconds / size:.6f}")
             rows.append((_day_name(day.day, answer), *names, *amounts, unit))
+    for number, span_ms in _uncounted_ms(answer, first, last).items():
+        amounts = (f"{span_ms / 1000:.3f}", f"{span_ms / 1000 / _HOUR_S:.6f}")
+        day_name = _day_name(date_of(number * DAY_MS), answer)
+        rows.append((day_name, "(gap)", "uncounted-time", *amounts, "hours"))
     header = ("day", "queue", "resource", "resource_seconds", "amount", "unit")
     print(format_table(header, rows), end="")
 
 
 def _print_table(answer: Usage, *, daily: bool) -> None:
     if not answer.days:
-        say("No pod held anything then.")
+        say("No usage was counted then." if answer.gaps else "No pod held anything then.")
         return
     totals: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for day in answer.days if daily else sorted(answer.days, key=lambda each: each.queue):

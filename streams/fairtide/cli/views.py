@@ -1,8 +1,10 @@
 """`fairtide views`."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +26,13 @@ def views(
         ),
     ] = None,
     allow_host: AllowHostOption = None,
+    fill_from: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR",
+            help="An export from which to count usage that was trimmed unread. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Keep a pool's tables and Redis up to date, and smooth its usage samples, until stopped."""
     if not (where.brokers and where.pool and redis):
@@ -32,15 +41,22 @@ def views(
     settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
         raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
+    from fairtide.log.folder import FolderLog
+    from fairtide.processors.faust_worker.watchdog import Watchdog
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store
 
     store = Store(redis, where.pool, where.prefix)
     _start_logging()
     with ExitStack() as stack:
+        copies = [stack.enter_context(closing(FolderLog(folder))) for folder in fill_from or ()]
+        for copy in copies:
+            if copy.pool != settings.pool:
+                raise InputError(f"--fill-from: an export is of pool {copy.pool}, not {where.pool}")
+        watchdog = Watchdog()
         if address:
-            _serve_http(stack, address, allow_host or [], redis, settings)
-        serve(settings, store)
+            _serve_http(stack, address, allow_host or [], redis, settings, watchdog.healthy)
+        serve(settings, store, copies, watchdog)
     logger.info("stopped")
 
 
@@ -50,13 +66,14 @@ def _serve_http(
     hosts: list[str],
     redis: str,
     settings: KafkaSettings,
+    healthy: Callable[[], bool],
 ) -> None:
     """Serve in the background until the stack closes."""
     from fairtide.views.redis_query import RedisQuery
     from fairtide.views.web import serve_web
 
     query = stack.enter_context(closing(RedisQuery(redis, settings.pool, settings.prefix)))
-    port = stack.enter_context(serve_web(query, *address, hosts))
+    port = stack.enter_context(serve_web(query, *address, hosts, healthy))
     logging.getLogger("fairtide").info("serving on %s:%d", address[0], port)
 
 

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
+from fairtide.formats.times import date_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
 from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
@@ -140,7 +141,12 @@ class Answers(ABC):
             if queue not in known:
                 known.update(each.queue for each in answer.days)
                 raise NotFound("queue", queue, near_names(queue, known, "."))
-        return replace(answer, days=tuple(each for each in days if first <= each.day <= last))
+        gaps = tuple(
+            gap
+            for gap in answer.gaps
+            if first <= date_of(max(0, gap.until_ms - 1)) and date_of(gap.from_ms or 0) <= last
+        )
+        return replace(answer, days=tuple(d for d in days if first <= d.day <= last), gaps=gaps)
 
     def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
         text, limit = _checked(text), min(max(limit, 1), MAX_PODS)

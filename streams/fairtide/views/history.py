@@ -39,9 +39,14 @@ def frame_of(queues: Iterable[QueueView], time_ms: int) -> Frame:
 def closing_frame(board: Board, next_round_ms: int, interval_ms: int) -> Frame | None:
     """The board as it stands, if the next round falls in a later interval."""
     last = board.record
-    if last is None or last.time_ms // interval_ms == next_round_ms // interval_ms:
+    if last is None or last.time_ms // interval_ms >= next_round_ms // interval_ms:
         return None
     return frame_of(board.queue_views(), last.time_ms)
+
+
+def goes_back(board: Board, next_round_ms: int) -> bool:
+    """Whether the next round corrects a clock that was ahead. Frames after its time are void."""
+    return board.record is not None and next_round_ms < board.record.time_ms
 
 
 def thinned(times_ms: Sequence[int], points: int) -> list[int]:

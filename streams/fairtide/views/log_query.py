@@ -10,16 +10,15 @@ from fairtide.ledger import Ledger
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
-from fairtide.log.schemas import HEADER_BYTES
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError
-from fairtide.model.rounds import Fragment
-from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, ShareRow
+from fairtide.views.accounts import usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
-from fairtide.views.history import Frame, closing_frame, thinned
-from fairtide.views.meter import Meter, usage_by_day
+from fairtide.views.history import Frame, closing_frame, goes_back, thinned
+from fairtide.views.meter import Meter
 from fairtide.views.pods import count_nodes, ended_view, pod_view, setbacks_in
 from fairtide.views.query import (
     MAX_POINTS,
@@ -36,6 +35,7 @@ from fairtide.views.query import (
     Stamp,
     Usage,
 )
+from fairtide.views.sieve import ROW_PARTS, Sieve
 from fairtide.views.starts import (
     all_node_rows,
     latest_rounds,
@@ -45,27 +45,6 @@ from fairtide.views.starts import (
 )
 from fairtide.views.wording import Facts
 
-_ROW_PARTS = (Topic.DECISIONS, Topic.LEDGER)  # the decisions show whether a round is torn
-
-
-class _Sieve:
-    """Tells a record's type by its header, since decoding is most of the cost of reading."""
-
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
-        self._kinds: dict[bytes, type] = {}
-
-    def kind_of(self, value: bytes) -> type:
-        header = value[:HEADER_BYTES]
-        if header not in self._kinds:
-            self._kinds[header] = type(self._codec.decode(value))
-        return self._kinds[header]
-
-    def rows(self, whole: WholeRound, *kinds: type) -> list[Row]:
-        kept = {*kinds, Fragment}
-        values = [value for value in whole.values[Topic.LEDGER] if self.kind_of(value) in kept]
-        return self._codec.decode_all(values, Row)
-
 
 class LogQuery(Answers):
     """The log as it was after its last round or, with `at`, after an earlier one."""
@@ -73,7 +52,7 @@ class LogQuery(Answers):
     def __init__(self, log: Log, at: str = "") -> None:
         self._log = log
         self._lock = RLock()  # a log is for one thread at a time
-        self._sieve = _Sieve(Codec(log))
+        self._sieve = Sieve(Codec(log))
         self._end = position_after(log, at) if at else log.span(Topic.ROUNDS).end
         if next(records_before(log, self._end), None) is None:
             raise NotReady(f"the log of pool {log.pool} has no rounds yet")
@@ -118,7 +97,7 @@ class LogQuery(Answers):
 
     @cached_property
     def _last(self) -> WholeRound:
-        with closing(RoundReader(self._log, parts=_ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log, parts=ROW_PARTS)) as reader:
             for offset, envelope, record in records_before(self._log, self._end):
                 if whole := reader.gather(offset, envelope, record):
                     return whole
@@ -137,10 +116,7 @@ class LogQuery(Answers):
                 rows = self._sieve.rows(whole, NodeTypeRow, QueueRow, ShareRow, LineRow)
                 board.take(whole.record, rows)
         if board.record is None:
-            raise InputError(
-                f"round {self._stamp.round} only gives the snapshot that the log starts from; "
-                "ask for the next"
-            )
+            raise self._only_a_snapshot()
         return replica.state.ledger, board
 
     @cached_property
@@ -151,38 +127,45 @@ class LogQuery(Answers):
 
     @cached_property
     def _frames(self) -> list[Frame]:
-        board, frames, interval_ms = Board(), [], 0
+        board, frames, interval_ms = Board(), list[Frame](), 0
         for whole in self._all_rounds():
             time_ms = whole.record.time_ms
-            interval_ms = interval_ms or (self._stamp.time_ms - time_ms) // MAX_POINTS + 1
-            if frame := closing_frame(board, time_ms, interval_ms):
+            if goes_back(board, time_ms):
+                frames = [frame for frame in frames if frame.time_ms < time_ms]
+            if time_ms <= self._stamp.time_ms:  # else the clock was ahead
+                interval_ms = interval_ms or (self._stamp.time_ms - time_ms) // MAX_POINTS + 1
+            if interval_ms and (frame := closing_frame(board, time_ms, interval_ms)):
                 frames.append(frame)
             board.take(whole.record, self._sieve.rows(whole, QueueRow, ShareRow))
         return frames
 
     @cached_property
     def _usage(self) -> Usage:
-        board, meter = Board(), Meter()
-        for whole in self._all_rounds():
-            queues, _ = board.take(whole.record, self._sieve.rows(whole, QueueRow))
-            meter.take(board, queues)
-        days = usage_by_day(meter.closed, meter.accounts.values(), self._stamp.time_ms)
-        return Usage(stamp=self._stamp, days=tuple(days))
+        meter = Meter(self._log)
+        meter.count(0, self._last.offset + 1)
+        days = usage_by_day(meter.closed_days(), meter.accounts.values(), self._stamp.time_ms)
+        if not meter.coverage.round:
+            raise self._only_a_snapshot()
+        return Usage(stamp=self._stamp, days=tuple(days), gaps=meter.coverage.gaps)
 
     @cached_property
     def _ended(self) -> list[PodView]:
         """The latest first."""
-        codec, live, ended = Codec(self._log), self._present[0].pods.by_id, {}
-        with closing(self._log.read(Topic.LEDGER, None, self._end_of(Topic.LEDGER))) as messages:
-            for value in (message.value for message in messages):
-                if self._sieve.kind_of(value) is PodRow:
-                    row = codec.decode(value, PodRow)
-                    if row.state is PodState.ENDED and row.id not in live:
-                        ended[row.id] = ended_view(row)
+        live, ended = self._present[0].pods.by_id, {}
+        for whole in self._all_rounds():
+            for row in self._sieve.rows(whole, PodRow):
+                if isinstance(row, PodRow) and row.state is PodState.ENDED and row.id not in live:
+                    ended[row.id] = ended_view(row)
         return list(ended.values())[::-1]
 
+    def _only_a_snapshot(self) -> InputError:
+        return InputError(
+            f"round {self._stamp.round} only gives the snapshot that the log starts from; "
+            "ask for the next"
+        )
+
     def _all_rounds(self) -> Iterator[WholeRound]:
-        with closing(RoundReader(self._log, parts=_ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log, parts=ROW_PARTS)) as reader:
             yield from reader.read(self._last.offset + 1)
 
     def _end_of(self, topic: Topic) -> int:
@@ -262,6 +245,6 @@ class LogQuery(Answers):
 
     def _setbacks_of(self, number: int) -> dict[str, Setback]:
         start = find_round(self._log, number)
-        with closing(RoundReader(self._log, start, parts=_ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log, start, parts=ROW_PARTS)) as reader:
             whole = next(reader.read())
             return dict(setbacks_in(whole.record, whole.changes()))

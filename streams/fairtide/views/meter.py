@@ -1,86 +1,200 @@
-"""Resource-seconds by leaf queue and day: each queue's allocation, summed over round time."""
+"""Counting what each leaf queue holds, round by round. What can't be known becomes a gap."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from fairtide.formats.times import DAY_MS, date_of
+from fairtide.formats.times import DAY_MS
 from fairtide.ledger.queues import OWN_PODS_SUFFIX
-from fairtide.model.quantity import Amounts, add_amounts, parse_amounts, units_per_whole
+from fairtide.log.codec import Codec
+from fairtide.log.contract import Log
+from fairtide.log.ranges import last_whole_round, snapshot_before
+from fairtide.log.rounds import RoundReader, find_round
+from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
+from fairtide.model.rounds import RoundRecord
+from fairtide.model.rows import QueueRow
+from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.board import Board
-from fairtide.views.query import DayUsage
-
-
-class Day(Struct, frozen=True):
-    """A queue's total for a day since 1970, in each resource's unit times milliseconds."""
-
-    queue: str
-    day: int
-    held: Amounts
-
-
-class Account(Struct, frozen=True):
-    """A queue's allocation since the round that last changed it, and that day's total before."""
-
-    queue: str
-    round: int = 0
-    since_ms: int = 0
-    allocated: Amounts = {}
-    earlier_today: Amounts = {}
-
-    def days_until(self, time_ms: int) -> Iterator[Day]:
-        """Each day's total, from the day of the last change, if nothing changes until then."""
-        held, start_ms = dict(self.earlier_today), self.since_ms
-        last_day = (time_ms if self.allocated else start_ms) // DAY_MS
-        for day in range(start_ms // DAY_MS, last_day + 1):
-            end_ms = min(time_ms, (day + 1) * DAY_MS)
-            add_amounts(held, self.allocated, end_ms - start_ms)
-            if held:
-                yield Day(self.queue, day, held)
-            held, start_ms = {}, end_ms
+from fairtide.views.query import Gap, GapCause
+from fairtide.views.sieve import ROW_PARTS, Sieve
+from fairtide.views.starts import records_before
 
 
 class Meter:
     """A round that an account has seen changes nothing, so rounds may be read again."""
 
-    def __init__(self, accounts: Iterable[Account] = ()) -> None:
+    def __init__(
+        self,
+        log: Log,
+        accounts: Iterable[Account] = (),
+        coverage: Coverage | None = None,
+        stored_days: Callable[[], Iterable[Day]] = tuple,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
         self.accounts = {account.queue: account for account in accounts}
-        self.changed: set[str] = set()
-        self.closed: list[Day] = []  # store these before the accounts that no longer hold them
+        self.coverage = coverage or Coverage()
+        self.changed: set[str] = set()  # accounts that aren't stored yet
+        self.days: dict[str, Day | None] = {}  # likewise; `None` deletes
+        self._log, self._stored_days, self._on_progress = log, stored_days, on_progress
 
     def take(self, board: Board, names: Iterable[str]) -> None:
         """Note the allocations of these queues after the board's round."""
-        if (record := board.record) is None:
+        if (record := board.record) is None or record.number < self.coverage.round:
             return
-        labels = {name.removesuffix(OWN_PODS_SUFFIX) for name in names}
-        for label in labels.union(self.accounts) if record.refresh else labels:
+        if self._advance(record.number, record.time_ms, record.previous_hash) or record.refresh:
+            names = [*board.queues, *self.accounts]
+        for label in {name.removesuffix(OWN_PODS_SUFFIX) for name in names}:
             row = board.queues.get(label + OWN_PODS_SUFFIX) or board.queues.get(label)
             allocated = parse_amounts(row.allocated) if row and row.leaf else {}
             account = self.accounts.get(label) or Account(label)
             if account.round < record.number and account.allocated != allocated:
-                days = {each.day: each for each in account.days_until(record.time_ms)}
-                today = days.pop(record.time_ms // DAY_MS, None)
-                self.closed += days.values()
-                self.accounts[label] = Account(
-                    label, record.number, record.time_ms, allocated, today.held if today else {}
-                )
-                self.changed.add(label)
+                self._allocate(account, record.number, record.time_ms, allocated)
 
+    def count(self, first_round: int, end: int) -> None:
+        """Take the log's rounds from a number, or as soon after it as can be, to a position."""
+        log, board = self._log, Board()
+        sieve, start = Sieve(Codec(log)), snapshot_before(log, find_round(log, first_round))
+        with closing(RoundReader(log, start, parts=ROW_PARTS)) as reader:
+            for whole in reader.read(end):
+                queues, _ = board.take(whole.record, sieve.rows(whole, QueueRow))
+                if whole.record.number >= first_round:
+                    self.take(board, queues if self.coverage.round else board.queues)
+                self._on_progress()
 
-def usage_by_day(
-    closed: Iterable[Day], accounts: Iterable[Account], time_ms: int
-) -> list[DayUsage]:
-    """Every queue's days up to a time, by day and then queue."""
-    days = [*closed, *(day for account in accounts for day in account.days_until(time_ms))]
-    held = {(each.day, each.queue): each.held for each in days}
-    return [
-        DayUsage(
-            day=date_of(day * DAY_MS),
-            queue=queue,
-            resource_seconds={
-                name: total / (1000 * units_per_whole(name))
-                for name, total in sorted(held[day, queue].items())
-            },
+    def closed_days(self) -> list[Day]:
+        days = {each.key: each for each in self._stored_days()} | self.days
+        return list(filter(None, days.values()))
+
+    def fill_gaps(self, exports: Sequence[Log]) -> None:
+        """Each gap shrinks from its end, where a hash ties an export to the pool's own history."""
+        left, gaps = list(self.coverage.gaps), list[Gap]()
+        while left:
+            gap = left.pop()
+            tries = (self._fill(gap, each) for each in exports if gap.cause is GapCause.TRIMMED)
+            if (rest := next((each for each in tries if each is not None), None)) is None:
+                gaps.insert(0, gap)
+            else:
+                left += rest
+        self.coverage = replace(self.coverage, gaps=tuple(gaps))
+
+    def _fill(self, gap: Gap, export: Log) -> list[Gap] | None:
+        """What remains of the gap, or `None` if the export lacks its end."""
+        last = last_whole_round(export, find_round(export, gap.before_round))
+        if last is None or last.hash != gap.last_hash:
+            return None
+        meter = Meter(export, on_progress=self._on_progress)
+        meter.count(gap.after_round, last.offset + 1)
+        if not meter.coverage.round:
+            return None
+        meter._advance(gap.before_round, gap.until_ms, gap.last_hash)
+        for each in all_days(meter.closed_days(), meter.accounts.values(), gap.until_ms):
+            day = replace(each, filled_before=gap.before_round)
+            self.days[day.key] = day
+        return [
+            each
+            if each.after_round
+            else replace(each, after_round=gap.after_round, from_ms=gap.from_ms)
+            for each in meter.coverage.gaps
+            if each.before_round > gap.after_round and each.until_ms != gap.from_ms
+        ]
+
+    def _advance(self, number: int, time_ms: int, previous_hash: str) -> bool:
+        """Move on to a round. Returns whether a gap lies before it, and so nobody holds a thing."""
+        last = self.coverage
+        gap = Gap(
+            cause=GapCause.TRIMMED,
+            from_ms=last.time_ms if last.round else None,
+            until_ms=time_ms,
+            after_round=last.round,
+            before_round=number,
+            last_hash=previous_hash,
         )
-        for day, queue in sorted(held)
-    ]
+        has_gap, gaps = number > last.round + 1, last.gaps
+        if time_ms < last.time_ms and (has_gap or self._has_counted_past(number, time_ms)):
+            has_gap, gaps = True, self._take_back(gap)
+        elif has_gap:
+            self._stop_all(last.time_ms)
+            gaps += (gap,)
+        if has_gap:
+            gaps = tuple(each for each in gaps if each.from_ms != each.until_ms)
+        self.coverage = Coverage(number, time_ms, gaps)
+        return has_gap
+
+    def _has_counted_past(self, number: int, time_ms: int) -> bool:
+        """If no allocation changed while the clock was ahead, nothing stored is wrong."""
+        accounts = self.accounts.values()
+        if any(each.round >= number for each in accounts):
+            return False  # the round is being read again
+        times_ms = [*(a.since_ms for a in accounts), *(gap.until_ms for gap in self.coverage.gaps)]
+        return max(times_ms, default=0) > time_ms
+
+    def _take_back(self, gap: Gap) -> tuple[Gap, ...]:
+        """The clock was ahead, so the latest rounds' true times are unknown. Returns all gaps.
+
+        What was counted since the last round with a credible time is counted again from the log,
+        and subtracted. Where the log has lost that round, the present day is dropped whole.
+        """
+        good, excess = self._excess(gap)
+        cut_ms = good.time_ms if good else gap.until_ms - gap.until_ms % DAY_MS
+        cut_day, closed = cut_ms // DAY_MS, self.closed_days()
+        counted = self._held_on(cut_day, closed) if good else {}
+        wrong = {label for label, each in self.accounts.items() if each.since_ms > cut_ms}
+        for day in closed:
+            is_reopened = day.day == cut_day and day.queue in wrong and not day.filled_before
+            if day.day * DAY_MS >= cut_ms or is_reopened:
+                self.days[day.key] = None
+        for label in wrong:
+            held = dict(counted.get(label, {}))
+            add_amounts(held, excess.get(label, {}), -1)
+            self.accounts[label] = Account(label, self.accounts[label].round, cut_ms, {}, held)
+        self.changed |= wrong
+        self._stop_all(cut_ms)
+        gap = replace(
+            gap, cause=GapCause.CLOCK, from_ms=cut_ms, after_round=good.number if good else 0
+        )
+        earlier = [each for each in self.coverage.gaps if each.until_ms <= cut_ms]
+        for each in self.coverage.gaps[len(earlier) :][:1]:
+            if each.from_ms is None or each.from_ms < cut_ms:
+                gap = replace(gap, from_ms=each.from_ms, after_round=each.after_round)
+        return (*earlier, gap)
+
+    def _excess(self, gap: Gap) -> tuple[RoundRecord | None, dict[str, Amounts]]:
+        """The last round with a credible time, and what was counted after it on that day."""
+        end, later = find_round(self._log, gap.before_round), gap.before_round
+        for _, _, good in records_before(self._log, end):
+            if good.time_ms <= gap.until_ms and good.number < later:  # else a torn attempt
+                break
+            later = good.number
+            self._on_progress()
+        else:
+            return None, {}
+        again = Meter(self._log, on_progress=self._on_progress)
+        again.count(good.number, end)
+        gaps = (*self.coverage.gaps, *again.coverage.gaps)
+        is_whole = again.coverage.round == self.coverage.round
+        if not is_whole or any(each.before_round > good.number for each in gaps):
+            return None, {}
+        return good, again._held_on(good.time_ms // DAY_MS, again.closed_days())
+
+    def _held_on(self, day: int, closed: Iterable[Day]) -> dict[str, Amounts]:
+        end_ms = min(self.coverage.time_ms, (day + 1) * DAY_MS)
+        accounts = [each for each in self.accounts.values() if each.since_ms < (day + 1) * DAY_MS]
+        days = all_days(closed, accounts, end_ms)
+        return {
+            each.queue: each.held for each in days if (each.day, each.filled_before) == (day, 0)
+        }
+
+    def _stop_all(self, time_ms: int) -> None:
+        for account in list(self.accounts.values()):
+            if account.allocated:
+                self._allocate(account, account.round, max(time_ms, account.since_ms), {})
+
+    def _allocate(self, account: Account, number: int, time_ms: int, allocated: Amounts) -> None:
+        days = {each.day: each for each in account.days_until(time_ms)}
+        today = days.pop(time_ms // DAY_MS, None)
+        self.days |= {each.key: each for each in days.values()}
+        self.accounts[account.queue] = Account(
+            account.queue, number, time_ms, allocated, today.held if today else {}
+        )
+        self.changed.add(account.queue)

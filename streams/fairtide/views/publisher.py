@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
-from redis import WatchError
+from redis import Redis, WatchError
 
 from fairtide.views.query import PodView
 from fairtide.views.store import SEPARATOR, Head, Key, Store
@@ -42,30 +42,49 @@ class Update:
 
 
 class Publisher:
+    """Writes only while Redis holds its token.
+
+    A worker calls `claim`, then proves on Kafka that it hasn't been fenced, and then `refill`s. So
+    one that was replaced fails that proof, or else has lost its claim to its successor's.
+    """
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._names = list(store.keys.values())
+        self._token = uuid4().hex.encode()
         self._left: tuple[bytes, int] | None = None  # the head, and how many keys there were
+
+    def claim(self) -> None:
+        self._left = None
+        self._store.use(lambda client: client.set(self._store.keys[Key.WRITER], self._token))
 
     def amend(self, head: Head, update: Update) -> bool:
         """Write what has changed, unless Redis isn't as this publisher's last write left it."""
         left, self._left = self._left, None
-        with self._store.reaching(), self._store.pipeline() as pipeline:
-            pipeline.watch(*self._names)
-            if (pipeline.get(self._store.keys[Key.HEAD]), pipeline.exists(*self._names)) != left:
+        return bool(left) and self._store.use(lambda c: self._transact(c, head, update, left))
+
+    def refill(self, head: Head, everything: Update) -> bool:
+        """Replace all, unless the claim has been lost."""
+        self._left = None
+        return self._store.use(lambda client: self._transact(client, head, everything, None))
+
+    def _transact(
+        self, client: Redis, head: Head, update: Update, left: tuple[bytes, int] | None
+    ) -> bool:
+        keys = self._store.keys
+        pipeline: Any = client.pipeline()
+        with pipeline:
+            pipeline.watch(*keys.values())
+            token, found = pipeline.mget(keys[Key.WRITER], keys[Key.HEAD])
+            if token != self._token or (left and (found, pipeline.exists(*keys.values())) != left):
                 return False
             pipeline.multi()
+            if not left:
+                pipeline.unlink(*(name for key, name in keys.items() if key is not Key.WRITER))
             try:
                 self._write(pipeline, head, update)
             except WatchError:
                 return False
         return True
-
-    def refill(self, head: Head, everything: Update) -> None:
-        self._left = None
-        with self._store.reaching(), self._store.pipeline() as pipeline:
-            pipeline.unlink(*self._names)
-            self._write(pipeline, head, everything)
 
     def _write(self, pipeline: Any, head: Head, update: Update) -> None:
         for key, fields in update.fields.items():
@@ -79,7 +98,7 @@ class Publisher:
                     pipeline.hset(name, mapping=dict(kept))
         encoded = msgspec.json.encode(replace(head, token=uuid4().hex))
         pipeline.set(self._store.keys[Key.HEAD], encoded)
-        pipeline.exists(*self._names)
+        pipeline.exists(*self._store.keys.values())
         self._left = encoded, pipeline.execute()[-1]
 
 

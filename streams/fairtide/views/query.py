@@ -14,6 +14,7 @@ thread may make them. Failures are `FairtideError`s, whose messages are fit to s
 
 from collections.abc import Sequence
 from datetime import date
+from enum import StrEnum
 from typing import Protocol
 
 from msgspec import Struct
@@ -236,10 +237,27 @@ class DayUsage(Struct, frozen=True, kw_only=True):
     resource_seconds: Figures
 
 
+class GapCause(StrEnum):
+    TRIMMED = "trimmed"  # the log lacked the rounds
+    CLOCK = "clock"  # the scheduler's clock was ahead, so the rounds' true times are unknown
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """A span in which no queue's usage is counted, since it isn't known."""
+
+    cause: GapCause
+    from_ms: int | None  # absent if it reaches back to the pool's first round
+    until_ms: int
+    after_round: int  # 0 if unknown, or if there is none
+    before_round: int
+    last_hash: str  # of the round before `before_round`
+
+
 class Usage(Answer, frozen=True, kw_only=True):
-    """Counted up to the stamp's time."""
+    """Counted up to the stamp's time, but for the gaps."""
 
     days: tuple[DayUsage, ...]  # by day, then queue
+    gaps: tuple[Gap, ...] = ()  # that touch the days asked for, the oldest first
 
 
 class PoolState(Answer, frozen=True, kw_only=True):

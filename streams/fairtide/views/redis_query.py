@@ -6,15 +6,16 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec.json import decode
+from redis import Redis
 
 from fairtide.formats.times import wall_clock_ms
 from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodState
+from fairtide.views.accounts import Account, Coverage, Day, usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.history import Frame, thinned
-from fairtide.views.meter import Account, Day, usage_by_day
 from fairtide.views.query import (
     MAX_ROUNDS,
     NodeCount,
@@ -32,7 +33,15 @@ from fairtide.views.query import (
     Stamp,
     Usage,
 )
-from fairtide.views.store import FRAME_INTERVAL_MS, FRAMES_KEPT, SEPARATOR, Head, Key, Store
+from fairtide.views.store import (
+    COVERAGE,
+    FRAME_INTERVAL_MS,
+    FRAMES_KEPT,
+    SEPARATOR,
+    Head,
+    Key,
+    Store,
+)
 from fairtide.views.wording import Facts
 
 _SCAN_FIELDS = 5_000
@@ -56,7 +65,7 @@ class RedisQuery(Answers):
         self._store = Store(url, pool, prefix)
 
     def close(self) -> None:
-        self._store.client.close()
+        self._store.close()
 
     def overview(self) -> Overview:
         head, _ = self._read()
@@ -72,10 +81,14 @@ class RedisQuery(Answers):
     def _read(self, *commands: tuple[Any, ...]) -> tuple[Head, list[Any]]:
         """The head, and the answers to commands that each name one key."""
         store = self._store
-        with store.reaching(), store.pipeline() as pipeline:
+
+        def read(client: Redis) -> list[Any]:
+            pipeline: Any = client.pipeline()
             for command, key, *arguments in (("GET", Key.HEAD), *commands):
                 pipeline.execute_command(command, store.keys[key], *arguments)
-            head, *answers = pipeline.execute()
+            return list(pipeline.execute())
+
+        head, *answers = store.use(read)
         if head is None:
             raise NotReady(
                 f"Redis at {store.where} holds no round of pool {store.pool}; "
@@ -114,9 +127,12 @@ class RedisQuery(Answers):
         return Nodes(stamp=stamp, types=_all(types, NodeTypeRow), nodes=_all(nodes, NodeRow))
 
     def _read_usage(self) -> Usage:
-        head, (closed, accounts) = self._read(("HVALS", Key.DAYS), ("HVALS", Key.ACCOUNTS))
+        head, (closed, accounts, coverage) = self._read(
+            ("HVALS", Key.DAYS), ("HVALS", Key.ACCOUNTS), ("HGET", Key.POSITIONS, COVERAGE)
+        )
+        gaps = (_one(coverage, Coverage) or Coverage()).gaps
         days = usage_by_day(_all(closed, Day), _all(accounts, Account), head.time_ms)
-        return Usage(stamp=self._stamp(head), days=tuple(days))
+        return Usage(stamp=self._stamp(head), days=tuple(days), gaps=gaps)
 
     def _read_pods(self, ids: Iterable[str]) -> Pods:
         head, (values,) = self._read(("HMGET", Key.PODS, "", *dict.fromkeys(ids)))
@@ -124,13 +140,13 @@ class RedisQuery(Answers):
 
     def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
         pattern = b"*%b*%b*" % (re.sub(rb"([][*?\\])", rb"\\\1", text.encode()), SEPARATOR)
-        with self._store.reaching():
-            found = self._store.client.hscan_iter(
-                self._store.keys[Key.TITLES], pattern, _SCAN_FIELDS
-            )
+
+        def scan(client: Redis) -> list[str]:
+            found = client.hscan_iter(self._store.keys[Key.TITLES], pattern, _SCAN_FIELDS)
             fields = (field for field, value in found if not state or value == state.encode())
-            ids = [field.partition(SEPARATOR)[2].decode() for field in islice(fields, limit)]
-        answer = self._read_pods(ids)
+            return [field.partition(SEPARATOR)[2].decode() for field in islice(fields, limit)]
+
+        answer = self._read_pods(self._store.use(scan))
         pods = tuple(pod for pod in answer.pods if state in {None, pod.state})
         return Pods(stamp=answer.stamp, pods=pods)
 

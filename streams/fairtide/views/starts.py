@@ -1,11 +1,12 @@
 """Where to start reading so as to know all of a round, and the rounds at given moments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from fairtide.engine.node_rows import node_rows
 from fairtide.formats.times import format_moment, parse_moment
 from fairtide.ledger import Ledger
+from fairtide.ledger.clock import MAX_SKEW_MS
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
@@ -18,6 +19,7 @@ from fairtide.processors.replica import Replica
 from fairtide.views.query import RoundView
 
 _LONGEST_ROUND_NUMBER = 18
+_SCANNED_OFFSETS = 1_000
 
 
 def records_before(log: Log, end: int | None) -> Iterator[tuple[int, RoundEnvelope, RoundRecord]]:
@@ -86,14 +88,50 @@ def position_after(log: Log, moment: str) -> int:
             raise InputError(f"the log has rounds {first.number} to {last[2].number}, not {digits}")
         return find_round(log, int(digits) + 1)
     time_ms = parse_moment(moment)
-    if time_ms < first.time_ms:
+    start, end = log.span(Topic.ROUNDS)
+    if time_ms >= last[2].time_ms:
+        return end
+    position = _first_later(log, time_ms, start, end)
+    # A leap past the time may be that of a clock which was ahead, and was set back later.
+    while (leap := _first_record(log, position)) and leap.time_ms > time_ms + MAX_SKEW_MS:
+        corrected = _first_earlier(log, leap.time_ms, position, end)
+        if corrected is None or (later := _first_later(log, time_ms, corrected, end)) <= corrected:
+            break
+        position = later
+    if position == start:
         span = f"{format_moment(first.time_ms)} to {format_moment(last[2].time_ms)}"
         raise InputError(f"the log runs from {span}, so nothing is known of {moment.strip()}")
-    low, high = log.span(Topic.ROUNDS)
+    return position
+
+
+def _first_later(log: Log, time_ms: int, low: int, high: int) -> int:
+    return _bisect(log, low, high, lambda record: record.time_ms > time_ms)
+
+
+def _first_earlier(log: Log, time_ms: int, start: int, end: int) -> int | None:
+    """Reading all later rounds could take minutes, so beyond the nearest it takes samples."""
+
+    def is_earlier(record: RoundRecord) -> bool:
+        return record.time_ms < time_ms
+
+    low = min(start + _SCANNED_OFFSETS, end)
+    for offset, _, record in envelopes(log, start, low):
+        if is_earlier(record):
+            return offset
+    while low < end:
+        high = min(low + (low - start) // 8 + 1, end)
+        sample = next(records_before(log, end))[2] if high == end else _first_record(log, high)
+        if sample and is_earlier(sample):
+            return _bisect(log, low, high, is_earlier)
+        low = high
+    return None
+
+
+def _bisect(log: Log, low: int, high: int, is_past: Callable[[RoundRecord], bool]) -> int:
     while low < high:
         middle = (low + high) // 2
         record = _first_record(log, middle)
-        low, high = (middle + 1, high) if record and record.time_ms <= time_ms else (low, middle)
+        low, high = (middle + 1, high) if record and not is_past(record) else (low, middle)
     return low
 
 

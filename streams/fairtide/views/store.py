@@ -4,15 +4,16 @@ Users' text is only ever a field, a member or a value, never part of a key's nam
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
+from threading import Lock
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import redis
 from msgspec import Struct
 from redis.backoff import NoBackoff
+from redis.exceptions import ClusterCrossSlotError, MovedError, ReadOnlyError, RedisClusterException
 from redis.retry import Retry
 
 from fairtide.log.topics import qualified_name
@@ -24,15 +25,21 @@ from fairtide.views.query import Unreachable
 FRAME_INTERVAL_MS = MINUTE_MS
 FRAMES_KEPT = 24 * 60
 SEPARATOR = b"\xff"  # no UTF-8 text holds it
+COVERAGE = "coverage"  # a field of `positions`
 _LAYOUT = 1  # rises when a release can't read what the last one wrote
 _CONNECT_S = 3.0
 _ANSWER_S = 15.0
+_FAILURES = (redis.RedisError, RedisClusterException)
+_AFTER_FAILOVER = (MovedError, ReadOnlyError, redis.ConnectionError)
+
+_T = TypeVar("_T")
 
 
 class Key(StrEnum):
-    """All are hashes of JSON, but for the first two."""
+    """All are hashes of JSON, but for the first three."""
 
     HEAD = "head"  # a `Head`
+    WRITER = "writer"  # the token of the one publisher that may write
     NAMES = "names"  # a sorted set: each pod's name, the separator, and its id
     TITLES = "titles"  # a pod's lower-case namespace/name, the separator, and its id: its state
     PODS = "pods"
@@ -47,6 +54,7 @@ class Key(StrEnum):
     FRAME_TIMES = "frame-times"
     ACCOUNTS = "accounts"
     DAYS = "days"
+    POSITIONS = "positions"  # how far `rounds` has been read, and the `Coverage` of usage
 
 
 class Head(Struct, frozen=True, kw_only=True):
@@ -61,43 +69,89 @@ class Head(Struct, frozen=True, kw_only=True):
 
 
 class Store:
+    """One Redis server, or the node of a Redis Cluster that has the pool's keys."""
+
     def __init__(self, url: str, pool: str, prefix: str) -> None:
         self.pool = pool
-        self.keys = {key: f"{qualified_name(prefix, pool, 'views')}:{_LAYOUT}:{key}" for key in Key}
+        self._url, self._stem = url, qualified_name(prefix, pool, "views")
+        self.keys = _keys(self._stem)  # settled once connected
+        self._lock = Lock()
+        self._client: redis.Redis | None = None
+        self._cluster: Any = None
         try:
             parts = urlsplit(url)
             # A password with an unescaped delimiter would be taken for the host, and be shown.
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
             self.where = parts.netloc.rpartition("@")[2] or parts.path
-            self.client = redis.Redis.from_url(
-                url,
-                socket_connect_timeout=_CONNECT_S,
-                socket_timeout=_ANSWER_S,
-                retry=Retry(NoBackoff(), 0),
-            )
-            self.client.connection_pool.connection_class(
-                **self.client.connection_pool.connection_kwargs
-            )
+            self._named = redis.Redis.from_url(url, **_options())
+            connections = self._named.connection_pool
+            connections.connection_class(**connections.connection_kwargs)
         except (TypeError, ValueError):
             raise InputError(
                 "--redis must be a URL such as redis://127.0.0.1:6379/0 or "
                 "rediss://user:password@host:6380, with any / ? # @ in the password percent-encoded"
             ) from None
 
-    def pipeline(self) -> Any:
-        """Commands to send as one transaction."""
-        return self.client.pipeline()
-
-    @contextmanager
-    def reaching(self) -> Iterator[None]:
-        """Turn the client's errors into one line."""
+    def use(self, action: Callable[[redis.Redis], _T]) -> _T:
+        """Do something that may be repeated. The client's errors become one line."""
         try:
-            yield
+            was_connected = self._client is not None
+            try:
+                return self._attempt(action)
+            except _AFTER_FAILOVER:
+                if not was_connected:
+                    raise
+                return self._attempt(action)
         except redis.AuthenticationError:
             raise Unreachable(f"Redis at {self.where} refused the user name or password") from None
-        except redis.RedisError as error:
+        except _FAILURES as error:
             cause = re.sub(r"^Error -?\d+ .*?\. |^Command # .*: ", "", str(error)).rstrip(".")
-            if password := self.client.connection_pool.connection_kwargs.get("password"):
+            if password := self._named.connection_pool.connection_kwargs.get("password"):
                 cause = cause.replace(password, "[redacted]")
             raise Unreachable(f"can't use Redis at {self.where}: {cause[:200]}") from None
+
+    def close(self) -> None:
+        self._named.close()
+        if self._cluster:
+            self._cluster.close()
+
+    def _attempt(self, action: Callable[[redis.Redis], _T]) -> _T:
+        with self._lock:
+            client = self._client = self._client or self._connect()
+        try:
+            return action(client)
+        except _FAILURES:
+            # After a failover the name leads elsewhere, and open connections to a replica.
+            self._client = None
+            client.connection_pool.disconnect(inuse_connections=False)
+            raise
+
+    def _connect(self) -> redis.Redis:
+        if self._cluster:
+            self._cluster.nodes_manager.initialize()  # any node that it has met will do
+        else:
+            try:
+                self._named.exists(*self.keys.values())
+            except ClusterCrossSlotError:
+                self._cluster = redis.RedisCluster.from_url(
+                    self._url, require_full_coverage=False, **_options()
+                )
+                self.keys = _keys(f"{{{self._stem}}}")  # a transaction's keys must share a slot
+            else:
+                return self._named
+        node = self._cluster.get_node_from_key(self.keys[Key.HEAD])
+        client: redis.Redis = self._cluster.get_redis_connection(node)
+        return client
+
+
+def _keys(stem: str) -> dict[Key, str]:
+    return {key: f"{stem}:{_LAYOUT}:{key}" for key in Key}
+
+
+def _options() -> dict[str, Any]:
+    return {
+        "socket_connect_timeout": _CONNECT_S,
+        "socket_timeout": _ANSWER_S,
+        "retry": Retry(NoBackoff(), 0),
+    }

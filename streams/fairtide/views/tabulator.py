@@ -3,11 +3,12 @@
 It keeps a replica of the ledger, since rows alone can't say which nodes exclude a pod.
 """
 
+import logging
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from msgspec.json import decode
+from msgspec.json import decode, encode
 from msgspec.structs import replace
 
 from fairtide.formats.times import wall_clock_ms
@@ -16,32 +17,50 @@ from fairtide.log.rounds import WholeRound
 from fairtide.log.topics import Topic
 from fairtide.model.events import object_id
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState
+from fairtide.views.accounts import Account, Coverage, Day
 from fairtide.views.board import Board
-from fairtide.views.history import Frame, closing_frame
-from fairtide.views.meter import Account, Meter
+from fairtide.views.history import Frame, closing_frame, goes_back
+from fairtide.views.meter import Meter
 from fairtide.views.node_counts import NodeCounts
 from fairtide.views.pods import ended_view, pod_view, setbacks_in
 from fairtide.views.publisher import Update
 from fairtide.views.query import MAX_ROUNDS, PodView
-from fairtide.views.starts import all_node_rows, latest_rounds, replica_for, round_view
-from fairtide.views.store import FRAME_INTERVAL_MS, FRAMES_KEPT, Head, Key
+from fairtide.views.starts import (
+    all_node_rows,
+    latest_rounds,
+    records_before,
+    replica_for,
+    round_view,
+)
+from fairtide.views.store import COVERAGE, FRAME_INTERVAL_MS, FRAMES_KEPT, Head, Key
+from fairtide.views.wording import gap_sentence
 
 # What Faust keeps, in the order of writing: a day is safe before its account lets go of it.
-TABLES = (Key.DAYS, Key.ACCOUNTS, Key.FRAMES, Key.SETBACKS, Key.NODES, Key.QUEUES)
+TABLES = (Key.DAYS, Key.ACCOUNTS, Key.FRAMES, Key.SETBACKS, Key.NODES, Key.QUEUES, Key.POSITIONS)
 ENDED_PODS_KEPT = 50_000
 _LONGEST_TURN_S = 1.0
 
+logger = logging.getLogger("fairtide")
+
 
 class Tabulator:
-    """The tables are known to hold all before position `resume` of `rounds`, and maybe more.
+    """The tables hold all before the position in `rounds` that they name, and maybe more.
 
     So nothing may be shown before it is `current`: past all that an earlier worker could have seen.
     """
 
-    def __init__(self, log: Log, resume: int, stored: Callable[[Key], Mapping[str, bytes]]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        stored: Callable[[Key], Mapping[str, bytes]],
+        exports: Sequence[Log] = (),
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
         self.current = False
         self.position = 0  # all rounds before it have been taken
-        self._log, self._resume, self._stored = log, resume, stored
+        self._log, self._stored, self._exports = log, stored, exports
+        self._positions = dict(stored(Key.POSITIONS))
+        resume = self._resume = int(self._positions.get(Topic.ROUNDS, 0))
         self._goal = log.span(Topic.ROUNDS).end
         if resume > self._goal:
             raise LogError(
@@ -50,7 +69,14 @@ class Tabulator:
             )
         self._replica = replica_for(log, resume)
         self._board, self._counts, self._update = Board(), NodeCounts(), Update()
-        self._meter = Meter(decode(each, type=Account) for each in stored(Key.ACCOUNTS).values())
+        accounts = [decode(each, type=Account) for each in stored(Key.ACCOUNTS).values()]
+        self._meter = Meter(
+            log,
+            accounts,
+            self._find_coverage(accounts),
+            lambda: (decode(each, type=Day) for each in stored(Key.DAYS).values()),
+            on_progress,
+        )
         self._troubled = set(stored(Key.SETBACKS))
         self._ended: OrderedDict[str, PodView] = OrderedDict()  # the oldest first
         self._titles: dict[str, str] = {}  # of the pods in Redis, by id
@@ -74,12 +100,17 @@ class Tabulator:
             self.position = max(self.position, end)
         if not self.current and self.position >= self._goal and self._board.record:
             self._mend_tables()
+            self._fill_gaps()
             self.current = True
         self._put_usage()
         if self.current:
             self._put_views()
         update, self._update = self._update, Update()
         return update
+
+    def has_more(self) -> bool:
+        """Whether a round is waiting to be taken."""
+        return self._replica.reader.has_more()
 
     def head(self) -> Head:
         record, now_ms = self._board.record, wall_clock_ms()
@@ -89,7 +120,7 @@ class Tabulator:
             time_ms=record.time_ms,
             report=record.report,
             clusters=tuple(sorted(self._clusters)),
-            checked_ms=record.time_ms if self._replica.reader.has_more() else now_ms,
+            checked_ms=record.time_ms if self.has_more() else now_ms,
         )
 
     def everything(self) -> Update:
@@ -115,14 +146,31 @@ class Tabulator:
             self._put_pod(update, pod_id)
         return update
 
+    def _find_coverage(self, accounts: Sequence[Account]) -> Coverage:
+        """Tables that lack the record were counted to their position, or to their last change."""
+        if stored := self._positions.get(COVERAGE):
+            return decode(stored, type=Coverage)
+        start = self._log.span(Topic.ROUNDS).start
+        if self._resume > start:
+            for _, _, record in records_before(self._log, self._resume):
+                return Coverage(record.number, record.time_ms)
+        changes = [(account.round, account.since_ms) for account in accounts if start]
+        number, time_ms = max(changes, default=(0, 0))
+        return Coverage(number, time_ms)
+
     def _take(self, whole: WholeRound) -> None:
         record, rows, update = whole.record, whole.rows(), self._update
         is_news = whole.offset >= self._resume
+        if is_news and goes_back(self._board, record.time_ms):
+            self._drop_frames_from(record.time_ms)
         if is_news and (frame := closing_frame(self._board, record.time_ms, FRAME_INTERVAL_MS)):
             slot = str(frame.time_ms // FRAME_INTERVAL_MS % FRAMES_KEPT)
             update.put(Key.FRAMES, slot, frame)
             update.put(Key.FRAME_TIMES, slot, frame.time_ms)
         queues, lines = self._board.take(record, rows)
+        if self._board.record and record.number > self._meter.coverage.round + 1:
+            for pod_id in list(self._troubled):  # later ones may have been trimmed
+                self._forget_setback(pod_id)
         self._meter.take(self._board, queues)
         if is_news and (record.report.pods_preempted or record.report.pods_withdrawn):
             for pod_id, setback in setbacks_in(record, whole.changes()):
@@ -141,6 +189,12 @@ class Tabulator:
                 update.put(Key.LINES, line, self._board.lines.get(line))
             view = round_view(whole.envelope, record)
             update.put(Key.ROUNDS, str(record.number % MAX_ROUNDS), view)
+
+    def _drop_frames_from(self, time_ms: int) -> None:
+        for slot, frame in {**self._stored(Key.FRAMES), **self._update.fields[Key.FRAMES]}.items():
+            if frame and decode(frame, type=Frame).time_ms >= time_ms:
+                self._update.put(Key.FRAMES, slot, None)
+                self._update.put(Key.FRAME_TIMES, slot, None)
 
     def _take_pod(self, row: PodRow) -> None:
         self._ended.pop(row.id, None)
@@ -172,13 +226,23 @@ class Tabulator:
         for pod_id in self._troubled - ledger.pods.by_id.keys() - self._ended.keys():
             self._forget_setback(pod_id)
 
+    def _fill_gaps(self) -> None:
+        self._meter.fill_gaps(self._exports)
+        for gap in self._meter.coverage.gaps:
+            logger.warning("%s", gap_sentence(gap))
+
     def _put_usage(self) -> None:
-        meter = self._meter
-        for day in meter.closed:
-            self._update.put(Key.DAYS, f"{day.day}/{day.queue}", day)
+        meter, update = self._meter, self._update
+        for key, day in meter.days.items():
+            update.put(Key.DAYS, key, day)
         for queue in meter.changed:
-            self._update.put(Key.ACCOUNTS, queue, meter.accounts[queue])
-        meter.closed, meter.changed = [], set()
+            update.put(Key.ACCOUNTS, queue, meter.accounts[queue])
+        meter.days, meter.changed = {}, set()
+        position = max(self.position, self._resume)
+        positions = {COVERAGE: encode(meter.coverage), Topic.ROUNDS: encode(position)}
+        if positions != self._positions:
+            update.fields[Key.POSITIONS].update(positions)
+            self._positions = positions
 
     def _put_views(self) -> None:
         update, board = self._update, self._board

@@ -7,7 +7,16 @@ from fairtide.formats.times import format_moment
 from fairtide.model.quantity import Quantities, format_amount, is_bytes, parse_quantity
 from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
-from fairtide.views.query import Explanation, NodeCount, PodView, QueueView, Setback, Stamp
+from fairtide.views.query import (
+    Explanation,
+    Gap,
+    GapCause,
+    NodeCount,
+    PodView,
+    QueueView,
+    Setback,
+    Stamp,
+)
 
 
 class Facts(NamedTuple):
@@ -190,3 +199,14 @@ def _rounded(resource: str, quantity: str) -> str:
     if value >= 2**30:
         return f"{float(value) / 2**30:.1f}".removesuffix(".0") + "Gi"
     return format_amount(resource, int(value))
+
+
+def gap_sentence(gap: Gap) -> str:
+    until = format_moment(gap.until_ms)
+    span = f"before {until}"
+    if gap.from_ms is not None:
+        span = f"from {format_moment(gap.from_ms)} to {until}"
+    if gap.cause is GapCause.CLOCK:
+        return f"usage {span} is not counted: the scheduler's clock was ahead"
+    rounds = f"{gap.after_round + 1} to {gap.before_round - 1}"
+    return f"usage {span} is not counted: it takes an export of rounds {rounds}"

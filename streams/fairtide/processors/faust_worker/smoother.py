@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -11,12 +10,13 @@ from faust.types import Message as Received
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Log, Message, Unavailable
+from fairtide.log.kafka_provision import TopicSpec
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.events import UsageEvent, object_id
 from fairtide.model.limits import MAX_EVENT_BYTES
 from fairtide.model.policy import HOUR_MS, MINUTE_MS
-from fairtide.processors.faust_worker.worker import Worker
+from fairtide.processors.faust_worker.worker import Event, Worker
 from fairtide.processors.smoothing import Smoothed, smooth
 
 SAMPLES = "samples"
@@ -31,8 +31,12 @@ logger = logging.getLogger("fairtide")
 
 class Smoother:
     def __init__(self, worker: Worker, log: Log) -> None:
-        name = worker.settings.name(SAMPLES)
-        self._table = worker.table("smoothed", worker.topics.ensure(name, _PARTITIONS, _RETENTION))
+        spec = TopicSpec(worker.settings.name(SAMPLES), _PARTITIONS, tuning=_RETENTION)
+        partitions = worker.topics.ensure(spec)
+        self._table = worker.table("smoothed", partitions)
+        self._shards = [worker.shard(SAMPLES, each, [self._table]) for each in range(partitions)]
+        self._note_progress = worker.progress(SAMPLES)
+        self._events: list[Event] = []
         self._inbox = worker.inbox(SAMPLES)
         self._log = log
         self._codec = Codec(log)
@@ -42,31 +46,41 @@ class Smoother:
 
     async def run(self) -> None:
         while True:
-            await self._step()
+            try:
+                await self._step()
+                self._note_progress()
+            except Unavailable as error:
+                logger.warning("%s; trying again", error)
             await asyncio.sleep(_NAP_S)
 
     async def _step(self) -> None:
-        events = self._inbox.take()
-        while events:
-            try:
+        inbox = self._inbox
+        if not inbox.settled:
+            self._events = inbox.take()
+            return
+        self._events = self._events or inbox.take()
+        for partition, shard in enumerate(self._shards):
+            events = [each for each in self._events if each.message.partition == partition]
+            if not inbox.owns(partition):
+                await shard.release()
+            elif events:
+                if not shard.claimed:
+                    if not inbox.may_claim(partition):
+                        continue
+                    await shard.claim()
                 # Events are sent before the state that says so is kept, and so are never lost.
                 kept = await asyncio.to_thread(self._send, [event.message for event in events])
-            except Unavailable as error:
-                logger.warning("%s; trying again", error)
-                await asyncio.sleep(_NAP_S)
-                continue
-            for partition, changes in kept.items():
-                await self._table.write(changes, partition)
-            self._inbox.done(events)
-            return
+                await shard.write({self._table: kept})
+                inbox.done(events)
+            self._events = [each for each in self._events if each.message.partition != partition]
 
-    def _send(self, messages: Sequence[Received]) -> dict[int, dict[str, bytes | None]]:
-        kept: dict[int, dict[str, bytes | None]] = defaultdict(dict)
+    def _send(self, messages: Sequence[Received]) -> dict[str, bytes | None]:
+        kept: dict[str, bytes | None] = {}
         due = []
         self._codec.refresh()
         for message in messages:
             try:
-                if usage := self._smooth(message, kept[message.partition]):
+                if usage := self._smooth(message, kept):
                     due.append(Message(encode(usage)))
             except InputError as error:
                 self._drop(message, error)

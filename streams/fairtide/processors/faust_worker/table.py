@@ -1,20 +1,36 @@
-"""Faust only logs a failed write to a changelog, and commits the input's offset all the same.
+"""Faust's tables, with changelogs that are written and read here.
 
-Here a write returns once Kafka has it, and raises if not, so the input is never acknowledged.
-RocksDB is written last, and so never holds what the changelog lacks.
+Faust only logs a failed write, and commits the input's offset all the same. It fences no earlier
+writer. Its recovery never ends on a transaction's marker. Here a write returns once Kafka has
+committed it, and raises if not. RocksDB is written last, so it never holds what a changelog lacks.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import faust
-from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
-from faust.exceptions import ProducerSendError
+from faust.tables import TableManager
+from faust.tables.recovery import Recovery
+from faust.types import TP, CollectionT
 
 from fairtide.log.contract import LogError
+from fairtide.processors.faust_worker.changelog import ChangelogWriter, Changes
 
-Changes = Mapping[str, bytes | None]  # `None` deletes
+
+class _NoRecovery(Recovery):
+    def add_active(self, table: CollectionT, tp: TP) -> None:
+        pass
+
+
+class UnrecoveredTables(TableManager):
+    """Leaves reading the changelogs to `Shard.claim`."""
+
+    @property
+    def recovery(self) -> Recovery:
+        if self._recovery is None:
+            self._recovery = _NoRecovery(self.app, self, beacon=self.beacon, loop=self.loop)
+        return self._recovery
 
 
 class Table:
@@ -23,7 +39,6 @@ class Table:
     def __init__(
         self, app: faust.App, name: str, partitions: int, options: Mapping[str, int]
     ) -> None:
-        self._app = app
         table = app.Table(
             name, partitions=partitions, key_type=bytes, value_type=bytes, options=options
         )
@@ -38,22 +53,61 @@ class Table:
         stored = self._store._visible_items(self._store._db_for_partition(partition))
         return {key.decode(): value for key, value in stored}
 
-    async def write(self, changes: Changes, partition: int = 0) -> None:
-        if not changes:
-            return
-        send = self._app.producer.send
-        try:
-            sent = [
-                await send(self.changelog, key.encode(), value, partition, None, None)
-                for key, value in changes.items()
-            ]
-            *_, last = await asyncio.gather(*sent)
-        except (KafkaError, ProducerSendError) as error:
-            raise LogError(f"can't write to topic {self.changelog}: {error}") from None
+    def keep(self, changes: Changes, partition: int) -> None:
+        """In RocksDB only."""
         database = self._store._db_for_partition(partition)
         for key, value in changes.items():
             if value is None:
                 database.delete(key.encode())
             else:
                 database.put(key.encode(), value)
-        self._store.set_persisted_offset(last.topic_partition, last.offset)
+
+
+class Shard:
+    """One partition of the tables that an inbox feeds. They may be used while it is claimed."""
+
+    def __init__(
+        self,
+        tables: list[Table],
+        partition: int,
+        new_writer: Callable[[], ChangelogWriter],
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._tables, self._partition = tables, partition
+        self._new_writer, self._on_progress = new_writer, on_progress
+        self._writer: ChangelogWriter | None = None
+
+    @property
+    def claimed(self) -> bool:
+        return self._writer is not None
+
+    async def claim(self) -> None:
+        """Fence whoever had it, and then fill the tables from their changelogs."""
+        await self.release()
+        writer = self._writer = self._new_writer()
+        names = [table.changelog for table in self._tables]
+        try:
+            contents = await asyncio.to_thread(writer.claim, names, self._on_progress)
+        except LogError:
+            await self.release()
+            raise
+        for table in self._tables:
+            stale = dict.fromkeys(table.items(self._partition))
+            table.keep({**stale, **contents[table.changelog]}, self._partition)
+
+    async def write(self, changes: Mapping[Table, Changes]) -> None:
+        """All or none. After a `LogError` it may be either, and the claim is gone."""
+        assert self._writer is not None
+        if by_name := {table.changelog: values for table, values in changes.items() if values}:
+            try:
+                await asyncio.to_thread(self._writer.write, by_name)
+            except LogError:
+                await self.release()
+                raise
+            for table, values in changes.items():
+                table.keep(values, self._partition)
+
+    async def release(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            await asyncio.to_thread(writer.close)

@@ -1,7 +1,9 @@
 """A Faust application on a pool's brokers, with no web server and no command line."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,14 +12,19 @@ from faust.transport.drivers.aiokafka import Transport
 from faust.types import TP, EventT
 
 from fairtide.log.contract import LogError
-from fairtide.log.kafka_settings import MAX_BATCH_BYTES, KafkaSettings
+from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.processors.faust_worker.changelog import ChangelogWriter
 from fairtide.processors.faust_worker.commits import PositionConsumer
 from fairtide.processors.faust_worker.credentials import credentials
 from fairtide.processors.faust_worker.isolation import CommittedReader
-from fairtide.processors.faust_worker.table import Table
-from fairtide.processors.faust_worker.topics import CHANGELOG, Topics
+from fairtide.processors.faust_worker.table import Shard, Table, UnrecoveredTables
+from fairtide.processors.faust_worker.topics import Topics, changelog_spec
+from fairtide.processors.faust_worker.watchdog import Watchdog
 
 _SESSION_TIMEOUT_MS = 10_000
+_REQUEST_MARGIN_S = 2.0  # joining the group may take as long as a dead member's session
+_METADATA_AGE_MS = 5_000  # a broker that has gone silent won't say that it was replaced
+_GROUP = "keeping its place in the group"
 _BATCH_EVENTS = 1_000
 _NAP_S = 0.02
 _STOP_S = 10.0
@@ -30,6 +37,15 @@ Event = EventT[Any]
 class _Consumer(PositionConsumer):
     def _new_consumer_thread(self) -> CommittedReader:
         return CommittedReader(self, loop=self.loop, beacon=self.beacon)
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """The watchdog looks for stalls. Faust's look can crash it in a rebalance."""
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether this worker is known to be a member still. After a pause it may not be."""
+        age_s = time.monotonic() - cast(CommittedReader, self._thread).confirmed_at
+        return age_s < self.app.conf.broker_session_timeout
 
 
 class _Transport(Transport):
@@ -58,11 +74,15 @@ class Inbox:
 
     @property
     def settled(self) -> bool:
-        """Whether this worker has its partitions, and has recovered their tables."""
+        """Whether this worker has its partitions."""
         return self.generation > 0 and not self._app.rebalancing
 
     def owns(self, partition: int) -> bool:
         return TP(self._topic, partition) in self._app.assignor.assigned_actives()
+
+    def may_claim(self, partition: int) -> bool:
+        """A worker that was replaced unawares would fence its successor, and slow it."""
+        return self.settled and self.owns(partition) and self._consumer.confirmed
 
     def committed(self, partition: int) -> int:
         return self._consumer.committed(TP(self._topic, partition))
@@ -83,8 +103,8 @@ class Inbox:
             event.ack()
 
     @property
-    def _consumer(self) -> PositionConsumer:
-        return cast(PositionConsumer, self._app.consumer)
+    def _consumer(self) -> _Consumer:
+        return cast(_Consumer, self._app.consumer)
 
     async def _collect(self, stream: Any) -> None:
         async for event in stream.noack().events():
@@ -96,10 +116,13 @@ class Inbox:
 class Worker:
     """Make it inside the event loop, declare its inboxes and tables, and then `run` it."""
 
-    def __init__(self, settings: KafkaSettings, group: str, folder: Path) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: KafkaSettings, group: str, folder: Path, watchdog: Watchdog
+    ) -> None:
+        self.settings, self.watchdog, self._group = settings, watchdog, group
         self.topics = Topics(settings)
         session_s = int(settings.properties.get("session.timeout.ms", _SESSION_TIMEOUT_MS)) / 1000
+        request_s = max(session_s, _SESSION_TIMEOUT_MS / 1000) + _REQUEST_MARGIN_S
         hosts = [each.strip().rpartition("://")[2] for each in settings.brokers.split(",")]
         self.app = _App(
             settings.name(group),
@@ -109,21 +132,20 @@ class Worker:
             broker_commit_interval=1.0,
             broker_heartbeat_interval=session_s / 5,
             broker_session_timeout=session_s,
-            broker_request_timeout=max(30.0, session_s),
+            broker_request_timeout=request_s,
             broker_rebalance_timeout=max(30.0, session_s),
+            consumer_metadata_max_age_ms=_METADATA_AGE_MS,
             datadir=folder,
             key_serializer="raw",
             value_serializer="raw",
-            producer_acks=-1,
-            producer_linger=0.005,
-            producer_max_batch_size=256 << 10,
-            producer_max_request_size=MAX_BATCH_BYTES,
+            producer_request_timeout=request_s,  # Faust starts a producer, though it sends nothing
             store="rocksdb://",
             stream_recovery_delay=0.0,
             table_standby_replicas=0,
             topic_allow_declare=False,
             topic_disable_leader=True,
             web_enabled=False,
+            TableManager=UnrecoveredTables,
         )
 
     def inbox(self, topic: str) -> Inbox:
@@ -133,15 +155,30 @@ class Worker:
     def table(self, name: str, partitions: int = 1) -> Table:
         """With as many partitions as the inbox that feeds it, so that one worker gets both."""
         table = Table(self.app, name, partitions, _ROCKSDB)
-        if (found := self.topics.ensure(table.changelog, partitions, CHANGELOG)) != partitions:
+        spec = changelog_spec(table.changelog, partitions)
+        if (found := self.topics.ensure(spec)) != partitions:
             raise LogError(
                 f"topic {table.changelog} has {found} partitions, and its source has "
                 f"{partitions}; stop all views, delete it, and start them again"
             )
+        self.topics.check(spec)
         return table
 
+    def shard(self, topic: str, partition: int, tables: Iterable[Table]) -> Shard:
+        """The tables that a partition of an inbox feeds."""
+        transactional_id = self.settings.name(f"{self._group}-{topic}-{partition}")
+        new_writer = partial(ChangelogWriter, self.settings, transactional_id, partition)
+        return Shard(list(tables), partition, new_writer, self.progress(topic))
+
+    def progress(self, topic: str) -> Callable[[], None]:
+        """What the processor of an inbox calls, to show that it is getting on or has no work."""
+        note = partial(self.watchdog.note_progress, f"processing {topic}")
+        note()
+        return note
+
     async def run(self, stop: asyncio.Event, *processors: Callable[[], Awaitable[None]]) -> None:
-        """Until told to stop, or until Faust or a processor fails, which raises."""
+        """Until told to stop, or until Faust or a processor fails or stalls, which raises."""
+        processors += (self.watchdog.run, self._watch_membership)
         work = (stop.wait(), self._run_faust(), *(processor() for processor in processors))
         tasks = list(map(asyncio.ensure_future, work))
         try:
@@ -155,6 +192,13 @@ class Worker:
             await asyncio.wait([asyncio.ensure_future(self.app.stop())], timeout=_STOP_S)
             for task in tasks:
                 task.cancel()
+
+    async def _watch_membership(self) -> None:
+        self.watchdog.note_progress(_GROUP)
+        while True:
+            await asyncio.sleep(1)
+            if not self.app.rebalancing and cast(_Consumer, self.app.consumer).confirmed:
+                self.watchdog.note_progress(_GROUP)
 
     async def _run_faust(self) -> None:
         try:

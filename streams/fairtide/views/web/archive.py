@@ -94,5 +94,10 @@ class Archive:
             )
             for each in records
         }
-        busiest = max(marks.values(), key=lambda mark: (mark.waiting, mark.round))
-        return Timeline(marks=tuple(marks.values()), busiest=busiest.round)
+        rising: list[Mark] = []
+        for mark in marks.values():
+            while rising and rising[-1].time_ms > mark.time_ms:  # its clock was ahead
+                rising.pop()
+            rising.append(mark)
+        busiest = max(rising, key=lambda mark: (mark.waiting, mark.round))
+        return Timeline(marks=tuple(rising), busiest=busiest.round)
