@@ -115,7 +115,7 @@ class State:
             draft.forget(touched)
         if snapshot:
             records = (draft or SnapshotDraft(self.ledger)).finish()
-            packed = snapshots.pack(number, pulsing(records, pulse))
+            packed = snapshots.pack(number, pulsing(records, pulse), ENGINE_REVISION)
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
             number=number,
