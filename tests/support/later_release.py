@@ -1,6 +1,6 @@
-"""Schedules a pool on Kafka for a moment, as a later release with a new field might.
+"""Schedules a pool on Kafka for a moment, as a later release might.
 
-python later_release.py BROKERS POOL
+python later_release.py BROKERS POOL field|revision
 """
 
 import sys
@@ -11,7 +11,7 @@ from fairtide.log import schemas
 from fairtide.model.changes import Decision
 
 
-def main(brokers, pool):
+def add_field():
     definition_of = schemas.schema_definition
 
     def definition(kind):
@@ -22,7 +22,13 @@ def main(brokers, pool):
 
     schemas.schema_definition = definition
     Decision.carbon_grams = 0
-    fairtide.engine.ENGINE_REVISION += 1
+
+
+def main(brokers, pool, novelty):
+    if novelty == "field":
+        add_field()
+    else:
+        fairtide.engine.ENGINE_REVISION += 1
 
     from pools import job, node, send, settle
 
@@ -32,8 +38,9 @@ def main(brokers, pool):
 
     with closing(KafkaLog(KafkaSettings(brokers, pool), create=True)) as log:
         scheduler = Scheduler(log)
-        send(log, node("n"), job("first"))
-        settle(scheduler)
+        for events in ([node("n"), job("first")], [job("second")]):  # the first has a snapshot
+            send(log, *events)
+            settle(scheduler)
 
 
 if __name__ == "__main__":
