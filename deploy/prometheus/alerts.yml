@@ -37,7 +37,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} is {{ $value }} offsets behind on {{ $labels.topic }}.
-          action: Look for a producer that floods the topic, or give the scheduler more CPU.
+          action: Look for a flood or an open transaction, or give the scheduler more CPU.
+
+      - alert: FairtideOpenTransaction
+        expr: max by (pool, topic) (fairtide_input_open_transaction_seconds) > 60
+        labels: {severity: critical}
+        annotations:
+          summary: An open transaction holds back {{ $labels.topic }} of pool {{ $labels.pool }}.
+          action: Find its producer with `kafka-transactions.sh describe-producers`, and restart it.
 
       - alert: FairtideSlowRounds
         # By the mean, which holds for any buckets.

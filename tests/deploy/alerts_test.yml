@@ -79,7 +79,26 @@ tests:
           - exp_labels: {pool: p, topic: jobs, severity: warning}
             exp_annotations:
               summary: Pool p is 50000 offsets behind on jobs.
-              action: Look for a producer that floods the topic, or give the scheduler more CPU.
+              action: Look for a flood or an open transaction, or give the scheduler more CPU.
+
+  - name: a transaction that stays open, but not a run of short ones
+    interval: 1m
+    input_series:
+      - series: 'fairtide_input_open_transaction_seconds{pool="p", topic="jobs"}'
+        values: 0 30 90 150 0
+      - series: 'fairtide_input_open_transaction_seconds{pool="p", topic="pods"}'
+        values: 5 20 5 20 5
+    alert_rule_test:
+      - {eval_time: 1m, alertname: FairtideOpenTransaction}
+      - eval_time: 2m
+        alertname: FairtideOpenTransaction
+        exp_alerts:
+          - exp_labels: {pool: p, topic: jobs, severity: critical}
+            exp_annotations:
+              summary: An open transaction holds back jobs of pool p.
+              action:
+                Find its producer with `kafka-transactions.sh describe-producers`, and restart it.
+      - {eval_time: 4m, alertname: FairtideOpenTransaction}
 
   - name: slow rounds, but not quick ones or none
     interval: 1m

@@ -41,7 +41,7 @@ class KafkaCursor:
         self._diagnosis = Diagnosis(settings)
         self._config = settings.reader_config()
         self._start = self._noted = position
-        self._connect()
+        self._consumer = self._connect()
 
     def take(self, before: int | None = None) -> Record | None:
         while self._messages or self._fetch():
@@ -96,15 +96,16 @@ class KafkaCursor:
     def close(self) -> None:
         close_in_time(self._consumer.close)
 
-    def _connect(self) -> None:
-        self._consumer = self._diagnosis.connect(Consumer, self._config)
-        self._consumer.assign([TopicPartition(self._name, 0, self.position)])
+    def _connect(self) -> Consumer:
+        consumer = self._diagnosis.connect(Consumer, self._config)
+        consumer.assign([TopicPartition(self._name, 0, self.position)])
+        return consumer
 
     def _reconnect(self) -> None:
-        self.close()
+        former, self._consumer = self._consumer, self._connect()
+        close_in_time(former.close)
         self._messages.clear()
         self._heard_at, self._behind_since = time.monotonic(), None
-        self._connect()
 
     def _fetch(self) -> bool:
         """Call it only when no message is left."""
@@ -114,10 +115,10 @@ class KafkaCursor:
             passed = self._consumer.position([self._partition])[0].offset
             self.position = max(self.position, passed)
             self._note_progress()
-            return False
+        # The high watermark, which is past any open transaction and all that it holds back.
         _, end = self._consumer.get_watermark_offsets(self._partition, cached=True)
         self._end = max(self._end, end)
-        return True
+        return bool(self._messages)
 
     def _note_progress(self) -> None:
         if self.position > self._noted:

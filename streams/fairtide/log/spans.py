@@ -59,6 +59,11 @@ class SpanReader:
         """About how many offsets are still to be read."""
         return len(self._ahead) + (self._follower.lag()[self._topic] if self._follower else 0)
 
+    def is_written_past(self, end: int) -> bool:
+        """Whether the topic is known to have been written beyond an offset."""
+        follower, topic = self._follower, self._topic
+        return follower is not None and follower.positions[topic] + follower.lag()[topic] > end
+
     def close(self) -> None:
         if self._follower:
             self._follower.close()

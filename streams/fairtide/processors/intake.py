@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from fairtide.log.contract import Log, PastEnd, Record
 from fairtide.log.spans import SpanReader
 from fairtide.log.topics import INPUTS, Topic
+from fairtide.processors.open_transactions import OpenTransactions
 
 # Ends are looked up stage by stage. So whatever was written before a record inside the cut, to a
 # topic of a later stage, is inside the cut too: above all, the pods that are on a node.
@@ -46,6 +47,7 @@ class Intake:
         self._max_records = max_records
         self._max_bytes = max_bytes
         self._readers = {topic: readers[topic] for topic in INPUTS}
+        self._open_transactions = OpenTransactions(log, self._readers)
         self._cut: dict[Topic, int] = {}
         self._batches_left: dict[Topic, int] = {}  # of the topics whose part of the cut is bounded
         self._is_first_cut = True
@@ -53,7 +55,7 @@ class Intake:
     def wait(self, timeout_s: float) -> bool:
         """Whether input has arrived, waiting up to the timeout for some."""
         deadline = time.monotonic() + timeout_s
-        while not any(self._readers[each].has_records(at) for each, at in self._positions.items()):
+        while not self._poll():
             if (left_s := deadline - time.monotonic()) <= 0:
                 return False
             time.sleep(min(left_s, _NAP_S))
@@ -81,6 +83,15 @@ class Intake:
 
     def lag(self) -> dict[Topic, int]:
         return {topic: reader.lag() for topic, reader in self._readers.items()}
+
+    def held_s(self) -> dict[Topic, float]:
+        return self._open_transactions.ages_s()
+
+    def _poll(self) -> bool:
+        """Every topic, so that a busy one leaves no other's lag out of date."""
+        arrived = [self._readers[topic].has_records(at) for topic, at in self._positions.items()]
+        self._open_transactions.look()
+        return any(arrived)
 
     def _begin_cut(self) -> None:
         self._cut = self._find_cut()

@@ -38,6 +38,9 @@ FAMILIES = {
     "nodes": Family((), "Nodes in the pool."),
     "pods_waiting": Family((), "Pods that wait, in all queues."),
     "input_lag_offsets": Family(("topic",), "Offsets of an input topic still unread."),
+    "input_open_transaction_seconds": Family(
+        ("topic",), "For how long a producer's open transaction has held back an input topic."
+    ),
     "capacity": Family(_RESOURCE, "What the queues share."),
     "allocated": Family(_RESOURCE, "What all queues hold."),
     "reclaimable": Family(_RESOURCE, "Capacity for revocable pods."),

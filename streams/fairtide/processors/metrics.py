@@ -53,7 +53,7 @@ class Metrics(Collector):
         self._scheduler: Scheduler | None = None
         self._state: PoolState | None = None  # while this process leads
         self._has_rows = False
-        self._lag: Mapping[Topic, int] = {}
+        self._of_inputs: Mapping[str, Mapping[Topic, float]] = {}  # by metric
         self.registry = CollectorRegistry()
         self.registry.register(self)
 
@@ -65,9 +65,12 @@ class Metrics(Collector):
             state = PoolState(scheduler.ledger, self._labels) if scheduler else None
         elif scheduler and not self._has_rows and not (step and step.record.refresh):
             recalled = self._recall()
-        lag = scheduler.lag() if scheduler else {}
+        of_inputs: dict[str, Mapping[Topic, float]] = {}
+        if scheduler:
+            of_inputs["input_lag_offsets"] = scheduler.lag()
+            of_inputs["input_open_transaction_seconds"] = scheduler.held_s()
         with self._lock:
-            self._state, self._lag = state, lag
+            self._state, self._of_inputs = state, of_inputs
             self._totals.leader.set(state is not None)
             if state and recalled:
                 state.take_rows(*recalled)
@@ -82,12 +85,13 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._lock:
             totals = list(self._totals.registry.collect())
-            state, lag = self._state.frozen() if self._state else None, self._lag
+            state, of_inputs = self._state.frozen() if self._state else None, self._of_inputs
         yield from totals
         if state is None:
             return
         series = series_of(state, self._clock_ms())
-        series["input_lag_offsets"] = {(topic.value,): lag[topic] for topic in lag}
+        for name, values in of_inputs.items():
+            series[name] = {(topic.value,): value for topic, value in values.items()}
         for name, (label_names, meaning) in FAMILIES.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"fairtide_{name}", meaning, labels=("pool", *label_names))

@@ -116,6 +116,10 @@ class Scheduler:
         """About how many offsets of each input topic are unread."""
         return self._intake.lag()
 
+    def held_s(self) -> dict[Topic, float]:
+        """For how long an open transaction has held back each input topic; 0 if none does."""
+        return self._intake.held_s()
+
     def step(self, wait_s: float = 0.0) -> Step | None:
         """Commit one round, if there is input or a deadline has come. Waits that long for input."""
         if self._finished:
