@@ -1,16 +1,18 @@
 """What only Kafka can get wrong, on a real broker."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from fairtide.log import kafka_writer
@@ -20,6 +22,7 @@ from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from servers import Kafka
+from support.pools import eventually
 
 DECISIONS, ROUNDS, PODS = Topic.DECISIONS, Topic.ROUNDS, Topic.PODS
 MARKER_BYTES = 78
@@ -139,6 +142,39 @@ def test_reading_a_span_waits_for_its_transaction(connect):
     committing.start()
     assert values(reader.read(DECISIONS, *span)) == [b"slow"]
     committing.join()
+
+
+def test_readers_and_writers_take_properties_meant_for_the_other_clients(kafka, pool):
+    properties = {"max.poll.interval.ms": "10000", "transaction.timeout.ms": "4000"}
+    with closing(
+        KafkaLog(KafkaSettings(kafka.brokers, pool, properties=properties), create=True)
+    ) as log:
+        log.lead().commit(one(DECISIONS, b"read"))
+        assert values(log.read(DECISIONS)) == [b"read"]
+
+
+def test_a_reader_passes_a_marker_without_waiting_for_an_empty_fetch(kafka, pool):
+    never = {"fetch.wait.max.ms": "300000"}
+    with closing(
+        KafkaLog(KafkaSettings(kafka.brokers, pool, properties=never), create=True)
+    ) as log:
+        log.lead().commit(one(DECISIONS, b"read"))
+        follower = log.follow({DECISIONS: 0})
+        assert values(follower.poll(timeout_s=30)[DECISIONS]) == [b"read"]
+        assert eventually(lambda: follower.poll() == {} and follower.positions[DECISIONS] == 2, 30)
+
+
+def test_an_idle_reader_fetches_once_a_second_at_most(kafka, connect, pool):
+    connect()
+    sent = []
+    config = KafkaSettings(kafka.brokers, pool).reader_config()
+    reader = Consumer(config | {"statistics.interval.ms": 500, "stats_cb": sent.append})
+    with closing(reader):
+        started = time.monotonic()
+        reader.assign([TopicPartition(f"fairtide.{pool}.pods", 0, 0)])
+        eventually(lambda: reader.poll(0.1) is None and len(sent) >= 5)
+        fetches = sum(each["req"]["Fetch"] for each in json.loads(sent[-1])["brokers"].values())
+        assert 1 <= fetches <= time.monotonic() - started + 1
 
 
 def test_a_null_value_reads_as_empty(kafka, connect, pool):

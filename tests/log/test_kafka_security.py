@@ -1,7 +1,6 @@
 """TLS, SASL and ACLs, on a real broker that demands them."""
 
 import re
-import subprocess
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -27,6 +26,7 @@ from fairtide.model.events import ControlEvent, Mode, UsageEvent
 from fairtide.processors.replica import Replica
 from fairtide.sdk import Pool
 from servers import HOST, Kafka, free_ports, wait_until
+from support.managed_kafka import self_signed
 from support.pools import Run, eventually, foreign_pod, node
 
 KINDS = {
@@ -54,11 +54,7 @@ USERS = {"admin", *(user for user, *_ in ACLS)}
 @pytest.fixture(scope="module")
 def login(tmp_path_factory):
     folder = tmp_path_factory.mktemp("secure")
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
-    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={HOST} -days 1"
-    options = ["-addext", f"subjectAltName=IP:{HOST}", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *options], check=True, capture_output=True)
-    (folder / "store.pem").write_text(key.read_text() + certificate.read_text())
+    certificate = self_signed(folder)
     port, controller, internal = ports = free_ports(3)
     passwords = " ".join(f'user_{user}="{user}-secret"' for user in USERS)
     properties = {

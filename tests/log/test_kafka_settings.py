@@ -44,6 +44,15 @@ def test_the_environment_overrides_the_file_for_every_client(tmp_path, monkeypat
     assert "x=#y" not in repr(settings)
 
 
+def test_an_oversized_file_is_refused(tmp_path):
+    file = tmp_path / "kafka.properties"
+    file.write_text("#" * (2**20 + 1))
+    with pytest.raises(
+        InputError, match=r"kafka\.properties: it is larger than the limit of 1 MiB"
+    ):
+        KafkaSettings.load(BROKERS, "gpu", config_file=file)
+
+
 @pytest.mark.parametrize(
     "name", ["acks", "topic.acks", "request.required.acks", "isolation.level", "transactional.id"]
 )

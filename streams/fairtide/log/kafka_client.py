@@ -72,6 +72,8 @@ class Diagnosis:
         self.heard: deque[KafkaError] = deque(maxlen=1)
 
     def connect(self, kind: Callable[[dict[str, Any]], Client], config: Config) -> Client:
+        if self._settings.uses_msk_iam:
+            self._settings.msk_token()  # the client would drop its callback's error, and time out
         try:
             return kind({**config, "error_cb": self._hear})
         except (KafkaException, TypeError, ValueError) as error:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from fairtide.formats.documents import MEBIBYTE, read_text
+from fairtide.log import msk
 from fairtide.log.contract import MAX_RECORD_BYTES
 from fairtide.log.topics import DEFAULT_PREFIX, qualified_name
 from fairtide.model.errors import InputError
@@ -49,6 +51,7 @@ _RESERVED = {
 }
 # These are meant for the election, and librdkafka checks them against each other.
 _OF_MEMBERS = {"heartbeat.interval.ms", "max.poll.interval.ms", "session.timeout.ms"}
+_MECHANISM_NAMES = ("sasl.mechanism", "sasl.mechanisms")
 _SECRET_NAME = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
 _PROPERTY_LINE = re.compile(r"([a-z][a-z0-9._]*)\s*[=:]\s*(.*)")
 # Kubernetes gives these to every pod in a namespace with a service named fairtide-kafka[-...].
@@ -83,6 +86,16 @@ class KafkaSettings:
                     f"Kafka property {name} can't be changed: Fairtide sets it, "
                     "and its guarantees depend on it"
                 )
+        if self.uses_msk_iam and self.properties.get("security.protocol", "").lower() != "sasl_ssl":
+            raise InputError(f"{msk.MECHANISM} needs the Kafka property security.protocol=SASL_SSL")
+
+    @property
+    def uses_msk_iam(self) -> bool:
+        return any(self.properties.get(name) == msk.MECHANISM for name in _MECHANISM_NAMES)
+
+    def msk_token(self) -> tuple[str, float]:
+        """For SASL/OAUTHBEARER, with its expiry in seconds since the epoch. It may block."""
+        return msk.token(msk.region_of(self.brokers))
 
     def name(self, suffix: str) -> str:
         """The full name of one of this pool's topics or ids."""
@@ -98,7 +111,10 @@ class KafkaSettings:
             "socket.nagle.disable": "true",
             "socket.timeout.ms": str(self._request_timeout_ms),
         }
-        required = _EVERY_CLIENT | {"bootstrap.servers": self.brokers}
+        required: Config = _EVERY_CLIENT | {"bootstrap.servers": self.brokers}
+        if self.uses_msk_iam:
+            required |= dict.fromkeys(_MECHANISM_NAMES, "OAUTHBEARER")
+            required["oauth_cb"] = lambda _: self.msk_token()
         return {**common, **(defaults or {}), **self.properties, **quiet, **required}
 
     def producer_config(self, defaults: Mapping[str, str] | None = None) -> Config:
@@ -138,11 +154,9 @@ class KafkaSettings:
 
 def _read_properties(path: Path) -> Config:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text") from None
+        text = read_text(path.absolute(), MEBIBYTE)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     properties = {}
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if not line or line.startswith(("#", "!")):

@@ -11,12 +11,14 @@ from contextlib import closing, contextmanager
 from itertools import count
 from threading import Event, Lock, Thread
 
+from fairtide.log.contract import Unavailable
 from fairtide.log.kafka_group import Membership
 from fairtide.log.kafka_settings import KafkaSettings
 
 _HUNG_AFTER_MS = 120_000
 _RENEW_AFTER_S = 60.0  # for an outage too short to be noticed
 _POLL_S = 0.02
+_RETRY_S = 1.0
 _DOUBT_S = 10.0  # a winner that can't take up its term must not keep the others out
 # How long the load must be steady before it is announced anew, and before it moves a pool. The
 # second leaves the standby that took the last pool the time to announce that.
@@ -121,8 +123,12 @@ class Election:
     def _run(self) -> None:
         try:
             while not self._ended.wait(_POLL_S):
-                if self._standing:
-                    self._attend()
+                try:
+                    if self._standing:
+                        self._attend()
+                except Unavailable as error:  # of the credentials: Kafka's own outages don't raise
+                    logger.warning("pool %s: %s; trying again", self._settings.pool, error)
+                    self._ended.wait(_RETRY_S)
         except Exception as error:  # noqa: BLE001 (the pool's thread raises it)
             self._failure = error
 
