@@ -22,7 +22,7 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--only", nargs="+", choices=PROPERTIES, default=PROPERTIES)
     parser.add_argument("--show", type=int, default=1, help="failures of each kind to shrink")
-    parser.add_argument("--large", action="store_true", help="50 to 90 nodes; isn't shrunk")
+    parser.add_argument("--large", action="store_true", help="70 to 100 nodes; isn't shrunk")
     options = parser.parse_args()
 
     times: Counter[str] = Counter()

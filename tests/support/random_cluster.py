@@ -162,7 +162,9 @@ class _Maker:
         return Case(self.seed, steps, self.conduct)
 
     def large_case(self):
-        first = [self.policy(), *(self.new_node() for _ in range(self.between(50, 90)))]
+        # Soft taints and mixed GPUs put nodes in several groups of the free-room index.
+        self.on |= {name for name in ("node-rules", "resources") if self.chance(0.6)}
+        first = [self.policy(), *(self.new_node() for _ in range(self.between(70, 100)))]
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
         steps = [Step(0, first + self.early_birds())]
@@ -347,6 +349,7 @@ class _Maker:
         return self.pods[-1]
 
     def template(self):
+        self.job = self.pick("jkl")
         home = BRIDGED if self.pick(self.clusters) == BRIDGED else ""
         return PodEvent(
             time_ms=0,
@@ -356,9 +359,12 @@ class _Maker:
             namespace="other" if self.chance(0.15, "pod-rules") else "default",
             queue="stray" if self.chance(0.02) else self.pick(self.queues),
             shape=self.shape(),
-            labels={"app": self.pick("xy")} if "pod-rules" in self.on else {},
+            labels=self.labels() if "pod-rules" in self.on else {},
             owner=f"owner{len(self.pods)}" if home and self.chance(0.7) else "",
         )
+
+    def labels(self):
+        return {"app": self.pick("xy")} | ({"job": self.job} if self.chance(0.8) else {})
 
     def bound_pod(self):
         node, pod = self.pick(self.nodes), self.template()
@@ -438,8 +444,15 @@ class _Maker:
         selector = (Requirement("app", "In", (self.pick("xy"),)),)
         scope = self.pick([None, None, None, (), (Requirement("team", "Exists"),)])
         term = PodTerm(key, selector, namespace_selector=scope)
+        mine = (Requirement("job", "In", (self.job,)),)
+        others = (Requirement("job", "Exists"), Requirement("job", "NotIn", (self.job,)))
+        apart = PodTerm(key, others, namespace_selector=scope)
         return self.pick(
             [
+                # As operators write them: JobSet's exclusive placement, and one pod to a node.
+                {"pod_affinity": (PodTerm(key, mine),), "pod_anti_affinity": (apart,)},
+                {"pod_anti_affinity": (PodTerm(HOST, (*selector, *mine)),)},
+                {"spread": (Spread("zone", selector=mine), Spread(HOST, selector=selector))},
                 {"host_ports": (HostPort(80, address=self.pick(["", "10.0.0.1", "10.0.0.2"])),)},
                 {"pod_anti_affinity": (term,)},
                 {"pod_anti_affinity": (term,)},

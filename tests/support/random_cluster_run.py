@@ -24,6 +24,7 @@ PROPERTIES = (
     "goes-idle",  # and then so do rounds
     "minimal",  # no victim could have been spared
     "rebuilds",  # a rebuilt engine, and a recovered ledger, agree with the ones that ran on
+    "reference",  # so does the reference mode, which takes no shortcut
     "any-order",  # duplicated and reordered input gives the same ledger
     "work-conserving",  # no pod waits for room that is there
 )
@@ -87,6 +88,8 @@ class Run:
         self.world = World(case.conduct)
         self.ledger, self.standby, self.checker = Ledger(), Ledger(), Checker()
         self.engine = Engine(self.ledger)
+        self.plain = Ledger()
+        self.reference = Engine(self.plain, reference=True)
         self.snapshot = list(self.ledger.dump())
         self.draft = SnapshotDraft(self.ledger)
         self.deadline_ms = None
@@ -147,6 +150,12 @@ class Run:
             raise BrokenPropertyError("settles", "its deadline isn't in the future")
         self._note(result)
         self._judge(number, now_ms, events, result)
+        if "reference" in self.properties:
+            _begin(self.plain, number, now_ms, events)
+            plain = self.reference.decide(refresh=number == 1)
+            for part in ("changes", "rows", "report", "next_deadline_ms"):
+                what = f"the reference mode gives other {part}"
+                _require_equal("reference", what, getattr(result, part), getattr(plain, part))
         if "rebuilds" in self.properties:
             self._rebuild(number, now_ms, events, result)
             self.draft.forget(touched)

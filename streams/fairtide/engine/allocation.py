@@ -111,7 +111,8 @@ class Allocation:
         level, others = max(levels), False
         root = self._ledger.pods.queues.root
         order = Order(root, levels.pop(level), self._costs, self._entitlements)
-        while (unit := order.top.next_unit if revocable else self._fill(order)) is not None:
+        fills = self._fits.shortcuts and not revocable
+        while (unit := self._fill(order) if fills else order.top.next_unit) is not None:
             for follower in self._try(unit, order):
                 if (follower.rank, False) == level:
                     order.add(follower)

@@ -106,7 +106,7 @@ class Attempts:
             return plan
         if packer.fits.any_leaving() and (plan := packer.fit_in_room(unit, domains, soon=True)):
             return self._place_or_promise(unit, plan)
-        if kind is not None and domains is ANYWHERE:
+        if kind is not None and domains is ANYWHERE and packer.fits.shortcuts:
             self.roomless[kind] = count
         return None
 

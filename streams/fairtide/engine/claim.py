@@ -94,7 +94,7 @@ class Claim:
     def _make_room(self, pod: Pod) -> Node | None:
         for node, rank, sole_victim in self._promising_nodes(pod):
             before = len(self._plan.evictions)
-            if sole_victim is not None and self._evict(sole_victim):
+            if sole_victim is not None and self._packer.fits.shortcuts and self._evict(sole_victim):
                 return node
             if self._clear(node, pod, rank):
                 return node
@@ -145,7 +145,7 @@ class Claim:
 
     def _clear(self, node: Node, pod: Pod, top_rank: int) -> bool:
         """Evict until the pod fits on the node, taking no victim above `top_rank`."""
-        neighbours = Neighbours(self._packer.fits, pod) if minds_neighbours(pod) else None
+        neighbours = self._packer.fits.neighbours(pod)
         if neighbours is not None and not self._evict_rivals(neighbours, node, top_rank):
             return False
         lanes = self._lanes_on(node, top_rank)

@@ -11,6 +11,7 @@ from fairtide.engine.fit import FitIndex
 from fairtide.engine.intake import Intake
 from fairtide.engine.publishing import Publisher
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.reference import ReferenceFits
 from fairtide.engine.release import next_release_ms, release_broken_gangs
 from fairtide.engine.reporting import Proceedings, Reporter
 from fairtide.engine.revocation import revocation_times_ms, revoke
@@ -45,8 +46,8 @@ class RoundResult(NamedTuple):
 class _Caches:
     """All that the engine keeps about one set of the ledger's tables."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.fits = FitIndex(ledger.nodes, ledger.policy)
+    def __init__(self, ledger: Ledger, *, reference: bool) -> None:
+        self.fits = ReferenceFits(ledger) if reference else FitIndex(ledger)
         self.publisher = Publisher(ledger)
         self._ledger = ledger
         self._revisions = (-1, -1)
@@ -73,12 +74,13 @@ class Engine:
     """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote.
 
     A `brief` one gives only line rows, share rows without entitlements, and a report with only the
-    capacity and ending.
+    capacity and ending. A `reference` one takes no shortcut, and keeps no cache between rounds.
     """
 
-    def __init__(self, ledger: Ledger, *, brief: bool = False) -> None:
+    def __init__(self, ledger: Ledger, *, brief: bool = False, reference: bool = False) -> None:
         self._ledger = ledger
-        self._caches = _Caches(ledger)
+        self._reference = reference
+        self._caches = _Caches(ledger, reference=reference)
         self._reporter = Reporter(brief=brief)
 
     def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
@@ -88,8 +90,9 @@ class Engine:
         With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
         """
         ledger = self._ledger
-        if self._caches.fits.table is not ledger.nodes:  # a new policy has made new tables
-            self._caches = _Caches(ledger)
+        # A new policy makes new tables.
+        if self._reference or self._caches.fits.table is not ledger.nodes:
+            self._caches = _Caches(ledger, reference=self._reference)
         if refresh:
             self._reporter = Reporter(brief=self._reporter.brief)
         recorder = Recorder(ledger)

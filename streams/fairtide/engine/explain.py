@@ -6,7 +6,7 @@ import msgspec
 
 from fairtide.engine.eligibility import static_exclusion
 from fairtide.engine.fit import FitIndex, gang_domain
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
+from fairtide.engine.neighbours import Neighbours
 from fairtide.engine.packing import anchored_domain
 from fairtide.ledger import Ledger
 from fairtide.ledger.nodes import Node
@@ -34,8 +34,7 @@ class PodExplanation(msgspec.Struct, frozen=True):
 def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
     """Judge every node for a waiting pod, taken alone."""
     pod = ledger.pods.by_id[pod_id]
-    fits = FitIndex(ledger.nodes, ledger.policy)
-    neighbours = Neighbours(fits, pod) if minds_neighbours(pod) else None
+    neighbours = FitIndex(ledger).neighbours(pod)
     shape, cluster = pod.profile.shape, pod.event.cluster
     counts: Counter[tuple[Exclusion, str] | None] = Counter()
     types = set()

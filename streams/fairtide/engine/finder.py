@@ -8,7 +8,7 @@ import heapq
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from fairtide.engine.eligibility import Eligibility, Items, has_room
 from fairtide.engine.shelves import Shelf, Shelves, Slot
@@ -20,6 +20,19 @@ from fairtide.model.shape import Toleration
 _FEW_NODES = 48
 _MOST_STRAYS = 32
 _PAST_THE_END = (math.inf,)
+
+
+class NodeFinder(Protocol):
+    """`Finder`, or the reference mode's scan."""
+
+    def first(self) -> Node | None:
+        """The best node."""
+
+    def bar(self, node: Node) -> None:
+        """The caller has no more use for this node."""
+
+    def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
+        """All of them, from the best."""
 
 
 class Finder:

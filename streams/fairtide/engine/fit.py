@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from fairtide.engine.eligibility import Eligibility, Items, copies_in, has_room
-from fairtide.engine.finder import Finder
+from fairtide.engine.finder import Finder, NodeFinder
+from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.shelves import Shelves
-from fairtide.ledger.nodes import Node, NodeTable
+from fairtide.ledger import Ledger
+from fairtide.ledger.nodes import Node
 from fairtide.ledger.peers import Domain, domain_of
 from fairtide.ledger.pods import Pod
 from fairtide.ledger.profiles import Profile, packing_size
-from fairtide.model.policy import Policy
 from fairtide.model.shape import Shape
 
 _RECENT_ELIGIBILITIES = 32
@@ -33,36 +34,39 @@ class Fit:
         # No reference to the profile, so that this goes when its last pod does.
         self.eligibility = eligibility
         self._index = index
-        self._items, self._size = profile.items, profile.size
-        self._tolerations = profile.shape.tolerations
+        self._items = profile.items
+        self.tolerations = profile.shape.tolerations
         self._witness: Node | None = None
         self._judged_at = -1
         self._memos: dict[object, Any] = {}
         self._memos_at = -1
 
-    def _finder(self, shelves: Shelves, items: Items, size: tuple[int, int, int]) -> Finder:
-        return Finder(shelves, self.eligibility, items, size, self._tolerations)
+    def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
+        index = self._index
+        shelves, size = (
+            index.soon if soon else index.now,
+            packing_size(dict(items), index.accelerators),
+        )
+        return Finder(shelves, self.eligibility, items, size, self.tolerations)
 
     @cached_property
-    def now(self) -> Finder:
+    def now(self) -> NodeFinder:
         """Finds free room."""
         return self.new_finder()
 
-    def new_finder(self) -> Finder:
+    def new_finder(self) -> NodeFinder:
         """Like `now`, for a caller that will bar nodes."""
-        return self._finder(self._index.now, self._items, self._size)
+        return self._finder(self._items, soon=False)
 
     @cached_property
-    def soon(self) -> Finder:
+    def soon(self) -> NodeFinder:
         """Finds room that leaving pods will free."""
-        return self._finder(self._index.soon, self._items, self._size)
+        return self._finder(self._items, soon=True)
 
     @cached_property
-    def sliver(self) -> Finder:
+    def sliver(self) -> NodeFinder:
         """Finds nodes with a little of everything that the profile asks for."""
-        least = {name: 1 for name, _ in self._items}
-        size = packing_size(least, self._index.accelerators)
-        return self._finder(self._index.now, tuple(least.items()), size)
+        return self._finder(tuple((name, 1) for name, _ in self._items), soon=False)
 
     def could_fit(self) -> bool:
         """Whether any node could hold such a pod when empty."""
@@ -110,9 +114,13 @@ class Fit:
 class FitIndex:
     """The caches for one table of nodes."""
 
-    def __init__(self, table: NodeTable, policy: Policy) -> None:
-        self.table = table
-        self.accelerators = policy.nodes.accelerators
+    shortcuts = True  # false in the reference mode
+    _fit_type = Fit
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.table = table = ledger.nodes
+        self._ledger = ledger
+        self.accelerators = ledger.policy.nodes.accelerators
         self.now = Shelves(table, self.accelerators, soon=False)
         self.soon = Shelves(table, self.accelerators, soon=True)
         self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
@@ -130,10 +138,16 @@ class FitIndex:
             by_cluster = self._fits[profile] = {}
         fit = by_cluster.get(cluster)
         if fit is None:
-            fit = by_cluster[cluster] = Fit(
+            fit = by_cluster[cluster] = self._fit_type(
                 self, profile, self._eligibility(profile.shape, cluster)
             )
         return fit
+
+    def neighbours(self, pod: Pod) -> Neighbours | None:
+        """The pod's view of other pods, if any can keep it off a node."""
+        if not minds_neighbours(pod):
+            return None
+        return Neighbours(self.table, pod, self.of(pod).until_reshaped)
 
     def any_leaving(self) -> bool:
         """Whether any node has a pod that is leaving."""
@@ -164,17 +178,22 @@ class FitIndex:
         return self._by_value[label].get(value, [])
 
     def _eligibility(self, shape: Shape, cluster: str) -> Eligibility:
-        selector = tuple(sorted(shape.node_selector.items()))
-        key = (cluster, selector, shape.node_affinity, shape.tolerations)
+        key = (
+            cluster,
+            tuple(sorted(shape.node_selector.items())),
+            shape.node_affinity,
+            shape.tolerations,
+        )
         eligibility = self._eligibilities.get(key)
         if eligibility is None:
-            candidates: Iterable[Node] = self.table.by_id.values()
-            if selector:
-                candidates = self._labelled(*min(selector, key=lambda s: len(self._labelled(*s))))
-            eligibility = Eligibility(self.table, shape, cluster, candidates)
-            self._eligibilities[key] = eligibility
+            eligibility = self._eligibilities[key] = self._new_eligibility(shape, cluster)
         self._recent.pop(key, None)
         self._recent[key] = eligibility
         if len(self._recent) > _RECENT_ELIGIBILITIES:
             del self._recent[next(iter(self._recent))]
         return eligibility
+
+    def _new_eligibility(self, shape: Shape, cluster: str) -> Eligibility:
+        labelled = (self._labelled(*label) for label in shape.node_selector.items())
+        candidates = min(labelled, key=len, default=self.table.by_id.values())
+        return Eligibility(self.table, shape, cluster, candidates)

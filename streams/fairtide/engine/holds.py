@@ -174,7 +174,8 @@ class Holds:
             is_own = pod.gang is not None and pod.gang is unit.gang
             if pod.node and pod.presence is STAYING and not is_own and relieve(amounts, pod):
                 return True
-        self._younger[key] = (seniority, found)
+        if self._packer.fits.shortcuts:
+            self._younger[key] = (seniority, found)
         return False
 
     def _others_are_short(self, queue: Queue) -> bool:
@@ -194,7 +195,8 @@ class Holds:
             if kind not in self._sliverless:
                 if any(not self._packer.is_withheld(node, unit) for node in fit.sliver.nodes()):
                     return True
-                self._sliverless.add(kind)
+                if self._packer.fits.shortcuts:
+                    self._sliverless.add(kind)
         return False
 
     def _grant(self, unit: Unit, node_ids: list[str]) -> None:

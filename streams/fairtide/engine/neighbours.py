@@ -1,12 +1,13 @@
 """The placement rules that depend on other pods: host ports, spread, affinity and anti-affinity."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 
-from fairtide.engine.fit import FitIndex
-from fairtide.ledger.nodes import Node
+from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.peers import Domain, Domains, Watch, domain_of
 from fairtide.ledger.pods import LEAVING, STAYING, Pod
 from fairtide.ledger.selectors import repelling_taint, wants_node
@@ -28,21 +29,24 @@ def _clash(one: HostPort, other: HostPort) -> bool:
     )
 
 
-def _around(domains: Domains, node: Node, topology_key: str) -> set[Pod] | tuple[()]:
+def _around(domains: Domains, node: Node, topology_key: str) -> Iterable[Pod]:
     domain = domain_of(node, topology_key)
     return domains.get(domain, ()) if domain else ()
 
 
-def _any_counts(pods: Iterator[Pod] | set[Pod] | tuple[()], soon: bool) -> bool:
+def _any_counts(pods: Iterable[Pod], soon: bool) -> bool:
     return any(not soon or pod.presence is not LEAVING for pod in pods)
 
 
 class Neighbours:
     """One pod's view of the others. With `soon`, leaving pods are taken as gone."""
 
-    def __init__(self, fits: FitIndex, pod: Pod) -> None:
-        self._fits = fits
+    def __init__(
+        self, table: NodeTable, pod: Pod, until_reshaped: Callable[[object, Callable[[], Any]], Any]
+    ) -> None:
+        self._table = table
         self._pod = pod
+        self._until_reshaped = until_reshaped
         self._counts: dict[tuple[Spread, str], tuple[Counter[Domain], int]] = {}
         self._counted_at = -1
 
@@ -78,58 +82,73 @@ class Neighbours:
 
     def has_company(self, node: Node, *, soon: bool) -> bool:
         """Whether the pod's affinity holds on the node."""
-        terms = self._pod.terms
-        if terms is None or terms.near is None:
-            return True
-        located, keys = terms.near.located, terms.near_keys
+        keys = [term.topology_key for term in self._pod.profile.shape.pod_affinity]
         if not all(domain_of(node, key) for key in keys):
             return False
-        if all(_any_counts(_around(located[key], node, key), soon) for key in keys):
+        if all(_any_counts(self._wanted_near(node, key), soon) for key in keys):
             return True
         # The first of a set of pods that want each other has to be able to start.
-        return terms.near in self._pod.watches and not any(
-            cluster == node.cluster and _any_counts(pods, soon)
-            for key in keys
-            for (cluster, _), pods in located[key].items()
+        return self._is_wanted(self._pod) and not any(
+            _any_counts(self._wanted_in(node.cluster, key), soon) for key in keys
         )
+
+    @property
+    def _wanted(self) -> Watch:
+        watch = self._pod.terms and self._pod.terms.near
+        assert watch
+        return watch
+
+    def _is_wanted(self, other: Pod) -> bool:
+        return other in self._wanted.pods
+
+    def _wanted_near(self, node: Node, topology_key: str) -> Iterable[Pod]:
+        return _around(self._wanted.located[topology_key], node, topology_key)
+
+    def _wanted_in(self, cluster: str, topology_key: str) -> Iterable[Pod]:
+        located = self._wanted.located[topology_key]
+        return (pod for domain, pods in located.items() if domain[0] == cluster for pod in pods)
 
     def spreads_on(self, node: Node) -> bool:
         """Whether the pod on this node keeps every skew within its bound."""
-        pod = self._pod
-        for watch, rule in pod.terms.spread if pod.terms else ():
+        for rule in self._pod.profile.shape.spread:
             domain = domain_of(node, rule.topology_key)
             if domain is None:
                 return False
-            counts, least = self._spread_counts(watch, rule, node.cluster)
-            if counts[domain] + (watch in pod.watches) - least > rule.max_skew:
+            counts, least = self._spread_counts(rule, node.cluster)
+            if counts[domain] + self._is_spread_with(rule, self._pod) - least > rule.max_skew:
                 return False
         return True
 
-    def _spread_counts(
-        self, watch: Watch, rule: Spread, cluster: str
-    ) -> tuple[Counter[Domain], int]:
-        end = self._fits.table.changed.end
+    def _spread_watch(self, rule: Spread) -> Watch:
+        assert self._pod.terms
+        return next(watch for watch, its in self._pod.terms.spread if its == rule)
+
+    def _is_spread_with(self, rule: Spread, other: Pod) -> bool:
+        return other in self._spread_watch(rule).pods
+
+    def _spread_with(self, rule: Spread) -> Iterable[Pod]:
+        return chain.from_iterable(self._spread_watch(rule).located[rule.topology_key].values())
+
+    def _spread_counts(self, rule: Spread, cluster: str) -> tuple[Counter[Domain], int]:
+        end = self._table.changed.end
         if self._counted_at != end:
             self._counts, self._counted_at = {}, end
         if (rule, cluster) not in self._counts:
-            nodes, domain_count = self._fits.of(self._pod).until_reshaped(
+            domain_of_node, domain_count = self._until_reshaped(
                 (rule, cluster), lambda: self._spread_nodes(rule, cluster)
             )
             counts = Counter(
-                domain
+                domain_of_node[pod.node]
                 # Kubernetes counts no pod for an empty selector.
-                for domain, pods in (
-                    watch.located[rule.topology_key].items() if rule.selector else ()
-                )
-                for pod in pods
-                if pod.presence is STAYING and pod.node in nodes
+                for pod in (self._spread_with(rule) if rule.selector else ())
+                if pod.presence is STAYING and pod.node in domain_of_node
             )
             all_used = len(counts) == domain_count >= rule.min_domains
             self._counts[rule, cluster] = counts, min(counts.values()) if all_used else 0
         return self._counts[rule, cluster]
 
-    def _spread_nodes(self, rule: Spread, cluster: str) -> tuple[set[Node], int]:
-        """The nodes whose pods count, and the number of their domains."""
+    def _spread_nodes(self, rule: Spread, cluster: str) -> tuple[dict[Node, Domain | None], int]:
+        """The nodes whose pods count, with their domains, and the number of those."""
         shape = self._pod.profile.shape
         written = {
             key: value
@@ -139,8 +158,9 @@ class Neighbours:
         shape = replace(shape, node_selector=written)
         nodes = {
             node
-            for node in self._fits.domains("").get((cluster, ""), ())
+            for node in self._table.by_id.values()
             if node.event is not None
+            and node.cluster == cluster
             and all(each.topology_key in node.event.labels for each in shape.spread)
             and not (rule.honor_node_affinity and not wants_node(shape, node.event))
             and not (rule.honor_taints and repelling_taint(shape, node.event))
@@ -148,4 +168,4 @@ class Neighbours:
         # A domain that the pool can never fill would hold the least count down for ever.
         key = rule.topology_key
         domains = {domain_of(node, key) for node in nodes if node.pool_event}
-        return {node for node in nodes if domain_of(node, key) in domains}, len(domains)
+        return {node: at for node in nodes if (at := domain_of(node, key)) in domains}, len(domains)

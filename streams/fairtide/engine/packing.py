@@ -6,9 +6,8 @@ from itertools import chain, islice
 
 from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.eligibility import copies_in
-from fairtide.engine.finder import Finder
+from fairtide.engine.finder import NodeFinder
 from fairtide.engine.fit import Fit, FitIndex, gang_domain
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.lines import Line
@@ -36,7 +35,7 @@ class Packer:
         self.fits = fits
         self.draft = draft
         self._holds = holds
-        self._finders: dict[Line | None, Finder] = {}
+        self._finders: dict[Line | None, NodeFinder] = {}
         self._loosenings = -1
 
     def is_withheld(self, node: Node, unit: Unit) -> bool:
@@ -47,7 +46,7 @@ class Packer:
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
         fit = unit.fit if isinstance(unit, LineUnit) else self.fits.of(pod)
-        neighbours = Neighbours(self.fits, pod) if minds_neighbours(pod) else None
+        neighbours = self.fits.neighbours(pod)
         if (
             neighbours is None
             and within is None
@@ -67,7 +66,7 @@ class Packer:
                 finder.bar(node)
         return None
 
-    def _own_finder(self, pod: Pod, fit: Fit) -> Finder:
+    def _own_finder(self, pod: Pod, fit: Fit) -> NodeFinder:
         """While pods are only booked, a node on which a line has a rival stays closed to it."""
         if self._loosenings != self.fits.table.loosenings:
             self._finders, self._loosenings = {}, self.fits.table.loosenings
@@ -78,7 +77,8 @@ class Packer:
     def fit_in_room(self, unit: Unit, domains: list[Within], *, soon: bool) -> Plan | None:
         """Book the unit without evicting anything."""
         plan = Plan()
-        if unit.alike and len(unit.pods) > 1 and not soon and self._lacks_room(unit, unit.alike):
+        counts_first = self.fits.shortcuts and len(unit.pods) > 1 and not soon
+        if counts_first and unit.alike and self._lacks_room(unit, unit.alike):
             return None
         for within in domains:
             if len(unit.pods) == 1:

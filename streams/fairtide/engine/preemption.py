@@ -55,10 +55,11 @@ class Preemptor:
             if cost >= least_cost and count >= least_count and has_room(pod.profile.request, items):
                 return None
         plan: Plan | Blocked | None
-        if unit.kind and not self._searches.may_bind:
+        known_full = unit.kind is not None and self._packer.fits.shortcuts
+        if known_full and not self._searches.may_bind:
             plan = self._claim(unit, None, known_full=True)
         else:
-            plan = self._plan(unit, domains, known_full=unit.kind is not None)
+            plan = self._plan(unit, domains, known_full=known_full)
         if plan is None and domains is ANYWHERE:
             failed.append((cost, count, pod.profile.items))
         return plan

@@ -5,7 +5,6 @@ from itertools import count
 
 from fairtide.engine.draft import Draft, Plan
 from fairtide.engine.fit import FitIndex
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger.nodes import Node
 from fairtide.ledger.pods import CLAIMING, LEAVING, Pod
@@ -42,8 +41,8 @@ def _overlaps(draft: Draft, fits: FitIndex) -> After:
     if not fits.any_leaving():
         return after
     for pod in draft.placed:
-        if minds_neighbours(pod) and pod.node is not None:
-            rivals = Neighbours(fits, pod).conflicts(pod.node)
+        if (neighbours := fits.neighbours(pod)) and pod.node is not None:
+            rivals = neighbours.conflicts(pod.node)
             for rival in sorted(rivals, key=lambda rival: rival.id):
                 if rival.presence is LEAVING:
                     after.setdefault(pod, {})[rival] = None

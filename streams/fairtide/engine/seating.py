@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from fairtide.engine.eligibility import has_room
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.engine.packing import Packer, Within
 from fairtide.engine.units import Unit
 from fairtide.ledger.booking import book, unbook
@@ -65,9 +64,9 @@ def _could_take(
     add_amounts(room, taken[node], -1)
     if packer.is_withheld(node, unit) or not has_room(room, pod.profile.items):
         return False
-    if not minds_neighbours(pod):
+    neighbours = packer.fits.neighbours(pod)
+    if neighbours is None:
         return True
-    neighbours = Neighbours(packer.fits, pod)
     lasting = (
         rival.queue is None or rival.node is not node or (rival.gang and rival.gang is pod.gang)
         for rival in neighbours.conflicts(node)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from fairtide.engine.draft import Draft, Eviction
 from fairtide.engine.fit import FitIndex
 from fairtide.engine.limits import Limits
-from fairtide.engine.neighbours import Neighbours, minds_neighbours
 from fairtide.ledger.booking import book, unbook
 from fairtide.ledger.gangs import Gang
 from fairtide.ledger.pods import Pod
@@ -60,7 +59,7 @@ class Sparer:
                     if resource in pod.profile.request or eviction.displaces:
                         return False
         draft.restore(eviction)
-        if self._limits.broken_by_draft() or (minds_neighbours(victim) and self._hinders(victim)):
+        if self._limits.broken_by_draft() or self._hinders(victim):
             draft.redo(eviction)
             return False
         return True
@@ -68,8 +67,10 @@ class Sparer:
     def _hinders(self, victim: Pod) -> bool:
         """Whether a pod placed in this round can't be where it is, now that the victim is back."""
         assert victim.node is not None
-        rivals = Neighbours(self._fits, victim).conflicts(victim.node)
-        if any(rival in self._draft.placed for rival in rivals):
+        neighbours = self._fits.neighbours(victim)
+        if neighbours is None:
+            return False
+        if any(rival in self._draft.placed for rival in neighbours.conflicts(victim.node)):
             return True
         return bool(victim.watches) and any(
             pod.terms and pod is not victim and self._upsets(victim, pod)
@@ -84,7 +85,8 @@ class Sparer:
         wanted = pod.terms.near in victim.watches and pod.terms.near in pod.watches
         if not (counted or wanted):
             return False
-        node, neighbours = pod.node, Neighbours(self._fits, pod)
+        node, neighbours = pod.node, self._fits.neighbours(pod)
+        assert neighbours is not None
         unbook(self._fits.table, pod)
         skewed = counted and not neighbours.spreads_on(node)
         lonely = wanted and not neighbours.has_company(node, soon=True)

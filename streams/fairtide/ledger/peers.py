@@ -70,7 +70,8 @@ class Terms(NamedTuple):
         return [self.near, *paired] if self.near else paired
 
 
-def _matcher(term: PodTerm, own_namespace: str) -> Matcher:
+def term_matcher(term: PodTerm, own_namespace: str) -> Matcher:
+    """The pods that a term of a pod in this namespace chooses."""
     if not term.namespaces and term.namespace_selector is None:
         return Matcher(term.selector, (own_namespace,))
     return Matcher(term.selector, term.namespaces, term.namespace_selector)
@@ -161,12 +162,12 @@ class Peers:
     def _terms(self, pod: Pod) -> Terms:
         shape, namespace = pod.profile.shape, pod.event.namespace
         near_keys = tuple(term.topology_key for term in shape.pod_affinity)
-        near_matchers = [_matcher(term, namespace) for term in shape.pod_affinity]
+        near_matchers = [term_matcher(term, namespace) for term in shape.pod_affinity]
         return Terms(
             near=self._use(near_matchers, near_keys) if near_keys else None,
             near_keys=near_keys,
             apart=tuple(
-                (self._use([_matcher(term, namespace)], [term.topology_key]), term.topology_key)
+                (self._use([term_matcher(term, namespace)], [term.topology_key]), term.topology_key)
                 for term in shape.pod_anti_affinity
             ),
             spread=tuple(
@@ -218,7 +219,7 @@ class Peers:
         return self._pods_by_label[key].get(value, ())
 
     def _rematch(self, watch: Watch, pod: Pod) -> None:
-        matches = all(self._matches(matcher, pod) for matcher in watch.matchers)
+        matches = all(self.matches(matcher, pod) for matcher in watch.matchers)
         if matches != (pod in watch.pods):
             self._set_match(watch, pod, matches)
 
@@ -236,7 +237,8 @@ class Peers:
         if pod.node is None:
             self._touch(pod)  # its line depends on its watches
 
-    def _matches(self, matcher: Matcher, pod: Pod) -> bool:
+    def matches(self, matcher: Matcher, pod: Pod) -> bool:
+        """Whether the matcher chooses the pod."""
         event = pod.event
         if matcher.selector is None or not selects(matcher.selector, event.labels):
             return False
