@@ -11,7 +11,7 @@ from fairtide.formats.metadata import Origin
 from fairtide.formats.nodes import node_event
 from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
-from fairtide.ledger.selectors import wants_node
+from fairtide.model.matching import wants_node
 from fairtide.model.quantity import BATCH_RESOURCES
 from support.kube import foreign_pod, node, pod
 from support.pools import fairtide

@@ -5,13 +5,13 @@ from urllib.parse import urlencode
 import pytest
 
 from control_plane import KubeScheduler
-from fairtide.engine.explain import explain_pod
+from fairtide.engine.placement.explain import explain_pod
 from fairtide.formats.metadata import Origin
 from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.kube.node_selector import parse_selector
 from fairtide.kube.withheld import Withheld
-from fairtide.ledger.selectors import selects
+from fairtide.model.matching import selects
 from support.kube import Deployment, bound, foreign_pod, node, patch, pod, remove, thing, waits
 from support.pools import eventually, fairtide
 

@@ -1,4 +1,4 @@
-from fairtide.ledger.agenda import Agenda
+from fairtide.ledger.containers.agenda import Agenda
 
 
 def test_items_come_due_in_order_and_once():

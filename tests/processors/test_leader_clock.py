@@ -8,7 +8,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 
 from fairtide.audit.replay import replay
 from fairtide.formats.times import DAY_MS, wall_clock_ms
-from fairtide.ledger.clock import MAX_SKEW_MS
+from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import OUTPUTS

@@ -8,7 +8,7 @@ from operator import gt
 from unittest.mock import patch
 
 from fairtide.audit.replay import replay
-from fairtide.ledger.clock import MAX_SKEW_MS
+from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.log import spans
 from fairtide.log.codec import encode
 from fairtide.log.contract import CommitUnknown, Fenced, Message, Unavailable

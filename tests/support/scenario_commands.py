@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 from msgspec.structs import replace
 
-from fairtide.engine.explain import explain_pod
+from fairtide.engine.placement.explain import explain_pod
 from fairtide.formats.manifests import read_manifests
 from fairtide.model import events
 from fairtide.model.changes import Decision, Kind, SearchMark

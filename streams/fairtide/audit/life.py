@@ -6,10 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from fairtide.formats.words import some_of
-from fairtide.ledger.gangs import gang_id
-from fairtide.ledger.lifecycle import bound_node_id
-from fairtide.ledger.pods import Pod
-from fairtide.ledger.versions import version_of
+from fairtide.ledger.state.objects import Pod
 from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
 from fairtide.model.events import (
     ControlEvent,
@@ -19,11 +16,14 @@ from fairtide.model.events import (
     PodEvent,
     PolicyEvent,
     SyncEvent,
+    bound_node_id,
+    gang_id,
     object_id,
 )
 from fairtide.model.reasons import Cause, Explained, Wait
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, PodRow, Row
+from fairtide.model.state import version_of
 
 SCHEDULER = "scheduler"
 _NAMED = 5

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fairtide.engine import Engine
 from fairtide.ledger import Ledger
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.state.objects import Pod
 from fairtide.log.contract import Log
 from fairtide.log.topics import INPUTS
 from fairtide.model.changes import Decision, Kind, Ready

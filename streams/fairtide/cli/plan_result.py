@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 
 from fairtide.engine import Engine
-from fairtide.engine.explain import Excluded, PodExplanation, explain_pod
-from fairtide.engine.reclaim import Arithmetic, reclaim_arithmetic
+from fairtide.engine.placement.explain import Excluded, PodExplanation, explain_pod
+from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
 from fairtide.formats.times import format_time
 from fairtide.ledger import Ledger
 from fairtide.model.changes import Decision, Hold, Kind

@@ -1,19 +1,18 @@
 """One unit's attempt: its limits, then free room, then room that is coming free, then victims."""
 
-from fairtide.engine.draft import Draft, Plan
-from fairtide.engine.fit import Fit
-from fairtide.engine.limits import Limits
-from fairtide.engine.neighbours import minds_neighbours
+from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
-from fairtide.engine.preemption import Preemptor
-from fairtide.engine.reclaim import is_low, reclaimable, withdrawal_cause
+from fairtide.engine.placement.fit import Fit
+from fairtide.engine.preemption.preemptor import Preemptor
+from fairtide.engine.reclaim.capacity import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.search_limit import SEARCH_LIMIT, SearchLimit
+from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.gangs import Gang
-from fairtide.ledger.peers import Watch
-from fairtide.ledger.profiles import Blocked
+from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.selections import Selection
 from fairtide.model.events import Mode
 from fairtide.model.policy import MINUTE_MS
 from fairtide.model.reasons import Wait
@@ -24,12 +23,12 @@ _EVICTION_RATE = Blocked(Wait.EVICTION_RATE)
 
 
 class Attempts:
-    """For one round. A plan that it returns is booked in the draft, as a trial."""
+    """For one round. A plan that it returns is assumed in the transaction, as a trial."""
 
     def __init__(
         self,
         ledger: Ledger,
-        draft: Draft,
+        transaction: Transaction,
         limits: Limits,
         searches: SearchLimit,
         packer: Packer,
@@ -37,8 +36,8 @@ class Attempts:
         recorder: Recorder,
     ) -> None:
         self.promised_gangs: set[Gang] = set()
-        self.promised_watches: set[Watch] = set()
-        self._ledger, self._draft, self._limits = ledger, draft, limits
+        self.promised_selections: set[Selection[Pod]] = set()
+        self._ledger, self._transaction, self._limits = ledger, transaction, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._searches = searches
         self._may_evict = ledger.mode is Mode.RUNNING
@@ -58,7 +57,7 @@ class Attempts:
             second = self._attempt(unit.fallback)
             outcome = second if isinstance(second, Plan) else outcome
         if isinstance(outcome, Plan) and unit.revocable and self._eats_its_own_room(outcome):
-            self._draft.undo(outcome)
+            self._transaction.undo(outcome)
             return NO_NODE_FITS
         return outcome
 
@@ -68,7 +67,7 @@ class Attempts:
             return NO_NODE_FITS
         if refusal := limits.refusal(unit):
             return refusal
-        if self.promised_watches and self._counts_on_a_promise(unit):
+        if self.promised_selections and self._counts_on_a_promise(unit):
             return AWAITING_ROOM
         if unit.alike is None and not self._searches.allows(unit):
             return SEARCH_LIMIT
@@ -81,17 +80,17 @@ class Attempts:
     def _counts_on_a_promise(self, unit: Unit) -> bool:
         """Whether its affinity or spread would count a pod that is only promised room."""
         return any(
-            watch in self.promised_watches
+            selection in self.promised_selections
             for pod in unit.pods
             if pod.terms
-            for watch in (pod.terms.near, *(watch for watch, _ in pod.terms.spread))
+            for selection in (pod.terms.near, *(selection for selection, _ in pod.terms.spread))
         )
 
     def gang_has_changed(self, unit: Unit) -> bool:
         """Whether this round has taken members of the unit's gang since the unit was formed."""
         gang = unit.gang
         assert gang is not None
-        if self._draft.evicted_from.get(gang):
+        if self._transaction.evicted_from.get(gang):
             return True
         if unit.whole:
             return gang.missing != len(unit.pods)
@@ -116,11 +115,11 @@ class Attempts:
             node = pod.node
             assert node is not None
             overlaps = any(node.free[name] < 0 for name in pod.profile.request)
-            if (overlaps or minds_neighbours(pod)) and not self._draft.evicted_on.get(node):
+            if (overlaps or minds_neighbours(pod)) and not self._transaction.evicted_on.get(node):
                 plan.promise = True
         if plan.promise and unit.gang is not None and not unit.whole:
             # A promised member would count toward its gang's minimum, and then not be there.
-            self._draft.undo(plan)
+            self._transaction.undo(plan)
             return AWAITING_ROOM
         return plan
 
@@ -129,10 +128,10 @@ class Attempts:
             return None
         plan = self._preemptor.plan(unit, domains, only_for_room=for_room)
         if isinstance(plan, Plan) and self._preemptor.over_budget:
-            self._draft.undo(plan)
+            self._transaction.undo(plan)
             if evictions := self._ledger.clock.evictions:
                 self._recorder.wake_at(evictions[0].time_ms + MINUTE_MS)
-            elif self._draft.stopped_count:
+            elif self._transaction.stopped_count:
                 self._recorder.wake_at(self._ledger.now_ms + MINUTE_MS)
             return _EVICTION_RATE
         return plan

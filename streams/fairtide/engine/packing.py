@@ -4,15 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain, islice
 
-from fairtide.engine.draft import Draft, Plan
-from fairtide.engine.eligibility import copies_in
-from fairtide.engine.finder import NodeFinder
-from fairtide.engine.fit import Fit, FitIndex, gang_domain
+from fairtide.engine.placement.eligibility import copies_in
+from fairtide.engine.placement.finder import NodeFinder
+from fairtide.engine.placement.fit import Fit, FitIndex, anchored_domain, gang_domain
+from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import LineUnit, Unit
-from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Line
-from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.changes import Hold
 from fairtide.model.events import NO_CLUSTER
 from fairtide.model.reasons import Exclusion
@@ -31,9 +29,9 @@ _LASTING = (Exclusion.HOST_PORT, Exclusion.POD_ANTI_AFFINITY)
 class Packer:
     """For one round."""
 
-    def __init__(self, fits: FitIndex, draft: Draft, holds: Mapping[str, Hold]) -> None:
+    def __init__(self, fits: FitIndex, transaction: Transaction, holds: Mapping[str, Hold]) -> None:
         self.fits = fits
-        self.draft = draft
+        self.transaction = transaction
         self._holds = holds
         self._finders: dict[Line | None, NodeFinder] = {}
         self._loosenings = -1
@@ -67,7 +65,7 @@ class Packer:
         return None
 
     def _own_finder(self, pod: Pod, fit: Fit) -> NodeFinder:
-        """While pods are only booked, a node on which a line has a rival stays closed to it."""
+        """While pods are only assumed, a node on which a line has a rival stays closed to it."""
         if self._loosenings != self.fits.table.loosenings:
             self._finders, self._loosenings = {}, self.fits.table.loosenings
         if pod.line not in self._finders:
@@ -75,7 +73,7 @@ class Packer:
         return self._finders[pod.line]
 
     def fit_in_room(self, unit: Unit, domains: list[Within], *, soon: bool) -> Plan | None:
-        """Book the unit without evicting anything."""
+        """Assume the unit without evicting anything."""
         plan = Plan()
         counts_first = self.fits.shortcuts and len(unit.pods) > 1 and not soon
         if counts_first and unit.alike and self._lacks_room(unit, unit.alike):
@@ -83,14 +81,14 @@ class Packer:
         for within in domains:
             if len(unit.pods) == 1:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
-                    self.draft.place(plan, unit.pods[0], node)
+                    self.transaction.place(plan, unit.pods[0], node)
                     return plan
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
         return None
 
     def _lacks_room(self, unit: Unit, fit: Fit) -> bool:
-        """Counting the room for alike members is far cheaper than booking them on trial."""
+        """Counting the room for alike members is far cheaper than assuming them on trial."""
         missing, items = len(unit.pods), unit.pods[0].profile.items
         for node in fit.now.nodes():
             if not (node.held_for and self.is_withheld(node, unit)):
@@ -100,28 +98,28 @@ class Packer:
         return True
 
     def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:
-        """Book each pod where `choose` says. On failure the plan is as it was."""
+        """Assume each pod where `choose` says. On failure the plan is as it was."""
         members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
         evictions_before = len(plan.evictions)
         for _ in range(_MEMBER_ORDERS):
-            left_over = self._book_all(members, plan, choose)
+            left_over = self._assume_all(members, plan, choose)
             if left_over is None:
                 return True
             while plan.pods:
-                self.draft.unplace(plan.pods.pop())
-            self.draft.undo_evictions(plan, keep=evictions_before)
+                self.transaction.unplace(plan.pods.pop())
+            self.transaction.undo_evictions(plan, keep=evictions_before)
             if left_over.line is members[0].line:
                 break
             members.sort(key=lambda pod: pod.line is not left_over.line)
         return False
 
-    def _book_all(self, members: list[Pod], plan: Plan, choose: NodeChooser) -> Pod | None:
+    def _assume_all(self, members: list[Pod], plan: Plan, choose: NodeChooser) -> Pod | None:
         """Returns a pod that found no node."""
         while members:
             deferred: list[Pod] = []
             for pod in members:
                 if not (deferred and deferred[-1].line is pod.line) and (node := choose(pod)):
-                    self.draft.place(plan, pod, node)
+                    self.transaction.place(plan, pod, node)
                 elif pod.terms is None:
                     return pod
                 else:
@@ -164,12 +162,5 @@ def _shared_affinity_key(pods: list[Pod]) -> str:
     if terms is None or terms.near is None or len(pods) == 1:
         return ""
     near = terms.near
-    alike = all(p.terms and p.terms[:2] == terms[:2] and near in p.watches for p in pods)
+    alike = all(p.terms and p.terms[:2] == terms[:2] and near in p.selections for p in pods)
     return terms.near_keys[0] if alike and not any(p.node for p in near.pods) else ""
-
-
-def anchored_domain(gang: Gang) -> tuple[str, str] | None:
-    """The cluster and label value in which the gang's running members are."""
-    # Members that were all placed in this round are in one domain, so any of them will do.
-    anchor = gang.senior if gang.senior and gang.senior.lane else next(iter(gang.active))
-    return gang_domain(anchor.node, gang.uniform_label) if anchor.node else None

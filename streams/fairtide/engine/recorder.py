@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from fairtide.ledger import Ledger
-from fairtide.ledger.gangs import Gang
-from fairtide.ledger.nodes import Node
-from fairtide.ledger.pods import CLAIMING, Pod
-from fairtide.ledger.profiles import Profile
+from fairtide.ledger.state.objects import CLAIMING, Gang, Node, Pod
+from fairtide.ledger.state.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
 from fairtide.model.events import NO_CLUSTER
 from fairtide.model.policy import SECOND_MS, backoff_ms, to_ms
@@ -71,7 +69,7 @@ class Recorder:
         after: Mapping[Pod, Iterable[Pod]],
         unready: set[Gang],
     ) -> None:
-        """Decide that pods go where the draft has booked them. Each comes with its plan's id."""
+        """Decide that pods go where they are assumed. Each comes with its plan's id."""
         scores: dict[tuple[Node, Profile], int] = {}
         apply, number = self._ledger.lifecycle.place, self.decisions
         for pod, plan in pods:

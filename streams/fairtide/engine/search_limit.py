@@ -9,9 +9,9 @@ nothing overtakes a unit that hasn't had its turn, and every unit gets one.
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Line
-from fairtide.ledger.profiles import Blocked
+from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.objects import Gang
+from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.changes import SearchMark
 from fairtide.model.reasons import Wait
 
@@ -33,7 +33,7 @@ class SearchLimit:
         self._front = max(1, ledger.policy.round.max_nodes_searched // (2 * nodes))
         self._resume_at = max(self._front, mark.searched)
         # A gang can be searched for as a whole, and then for each line of its spare members.
-        self.may_bind = 2 * len(ledger.pods.lines) > self._front
+        self.may_bind = 2 * len(ledger.pods.waiting.lines) > self._front
         self._has_news = bool(ledger.pods.touched or ledger.nodes.touched)
         self._turns: dict[Gang | Line, bool] = {}  # whether it is searched for
         self._placed: set[Gang | Line] = set()  # those that have left the order

@@ -1,11 +1,10 @@
 """Units: what a round tries to start, one pod or one gang at a time."""
 
-from fairtide.engine.fit import Fit
-from fairtide.engine.neighbours import minds_neighbours
-from fairtide.ledger.entries import Entry
-from fairtide.ledger.gangs import Gang
-from fairtide.ledger.lines import Line
-from fairtide.ledger.pods import Pod
+from fairtide.engine.placement.fit import Fit
+from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.index.waiting import oldest
+from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 from fairtide.model.quantity import Amounts, add_amounts
 
 
@@ -30,7 +29,7 @@ class Unit:
         self.pods = pods
         self.lines = lines  # that share its verdict
         self.queue = key.queue
-        self.gang: Gang | None = key.gang
+        self.gang: Gang | None = pods[0].gang
         self.whole = whole  # it takes its gang to the minimum
         self.fallback: Unit | None = None  # other members that would do, if these don't fit
         # Units of one kind have the same nodes open to them, whatever their queues.
@@ -41,8 +40,8 @@ class Unit:
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
         self.restrained = key.restrained
         self.may_preempt = not (key.patient or key.profile.shape.never_preempts)
-        if whole and key.gang is not None:
-            self.seniority = (key.gang.age_ms, *min([pod.seniority for pod in pods])[1:])
+        if whole and self.gang is not None:
+            self.seniority = (self.gang.age_ms, *min([pod.seniority for pod in pods])[1:])
             if len(lines) == 1:
                 self.request = {name: len(pods) * amount for name, amount in key.profile.items}
             else:
@@ -85,14 +84,14 @@ class LineUnit(Unit):
     __slots__ = ("_entries", "_index", "fit")
 
     def __init__(self, line: Line, fit: Fit) -> None:
-        super().__init__([line.oldest], [line], whole=False)
+        super().__init__([oldest(line)], [line], whole=False)
         self.fit = fit
         self._entries, self._index = line.entries, 0
-        particular = line.key.gang or line.key.held_as or minds_neighbours(line.oldest)
+        particular = self.gang or line.key.held_as or minds_neighbours(oldest(line))
         self.kind = self.alike = None if particular else fit
 
     def rewind(self) -> bool:
-        """Become the line's oldest pod that this round hasn't booked. False if there is none."""
+        """Become the line's oldest pod that this round hasn't assumed. False if there is none."""
         self._index = -1
         return self.advance()
 

@@ -16,8 +16,8 @@ from fairtide.kube.orders import Order
 from fairtide.kube.pods import WITHDRAWN_AT, OwnPod, PodTable
 from fairtide.kube.rivalry import REMEDY
 from fairtide.kube.work import WorkQueue
-from fairtide.ledger.selectors import CORDON, repelling_taint, tolerates, wants_node
 from fairtide.model.events import Outcome
+from fairtide.model.matching import CORDON, repelling_taint, tolerates, wants_node
 from fairtide.model.rows import PodState
 
 _REQUESTS_AT_ONCE = 32

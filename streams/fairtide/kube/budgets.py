@@ -7,8 +7,8 @@ from fairtide.formats.constraints import label_selector
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api
 from fairtide.kube.pods import OwnPod, PodTable
-from fairtide.ledger.selectors import selects
 from fairtide.model.events import Phase
+from fairtide.model.matching import selects
 
 
 class Budget:

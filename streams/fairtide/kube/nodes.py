@@ -10,9 +10,9 @@ from fairtide.kube.advertiser import is_marked
 from fairtide.kube.node_selector import parse_selector
 from fairtide.kube.outlet import Outlet
 from fairtide.kube.tables import EventTable, name_key
-from fairtide.ledger.selectors import selects
 from fairtide.model.events import NodeEvent, ReclaimSettings
 from fairtide.model.limits import MAX_LABELS
+from fairtide.model.matching import selects
 from fairtide.model.node_labels import NO_ROOM, OUTSIDE_LABEL, is_outside
 from fairtide.model.quantity import BATCH_RESOURCES
 

@@ -14,7 +14,7 @@ from fairtide.kube.resender import rejected_states
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
 from fairtide.ledger import Ledger
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.state.objects import Pod
 from fairtide.log.contract import Log, Unavailable
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.schemas import own_schema

@@ -14,8 +14,8 @@ from fairtide.kube.outlet import Outlet
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import logger
-from fairtide.ledger.versions import version_of
 from fairtide.model.events import ObjectKind, SyncEvent
+from fairtide.model.state import version_of
 
 CLAIM = ObjectKind.NAMESPACE  # the marker by which a bridge holds its cluster
 TICK_SECONDS = 0.1

@@ -4,12 +4,11 @@ Only the round that first reads an event judges it. Recovery takes what that rou
 rule here can change without making any older log unreadable.
 """
 
-from fairtide.ledger.clusters import Clusters
-from fairtide.ledger.lifecycle import bound_node_id
+from fairtide.ledger.inputs.clusters import Clusters
+from fairtide.ledger.inputs.versions import Versions
 from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.versions import Versions
 from fairtide.model.errors import InputError, quoted
-from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent
+from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent, bound_node_id
 
 _POD = ObjectKind.POD
 

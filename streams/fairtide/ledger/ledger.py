@@ -1,24 +1,15 @@
 """The ledger: the fold of input events and recorded changes."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from fairtide.ledger import snapshot
-from fairtide.ledger.admission import Admission
-from fairtide.ledger.clock import MAX_SKEW_MS, Clock
-from fairtide.ledger.clusters import Clusters
-from fairtide.ledger.lifecycle import Lifecycle
-from fairtide.ledger.nodes import Node, NodeTable
-from fairtide.ledger.peers import locate
-from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.pods import CLAIMING, PLACED, PREEMPTED, Pod
 from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
 from fairtide.ledger.rewind import rewound
-from fairtide.ledger.usage import attribute_usage
-from fairtide.ledger.versions import Versions, version_of
-from fairtide.model.changes import Change, Decision, Figure, Hold, Overload, Ready, SearchMark
+from fairtide.ledger.state.clock import MAX_SKEW_MS
+from fairtide.ledger.state.objects import PREEMPTED, Pod
+from fairtide.ledger.tables import Tables, substance
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
     KIND_OF_EVENT,
@@ -26,7 +17,6 @@ from fairtide.model.events import (
     ControlEvent,
     Event,
     GroupEvent,
-    Mode,
     NamedEvent,
     NamespaceEvent,
     NodeEvent,
@@ -36,68 +26,16 @@ from fairtide.model.events import (
     PodEvent,
     PolicyEvent,
     SyncEvent,
-    TopologyEvent,
-    UsageEvent,
     object_id,
 )
-from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_ms
-from fairtide.model.state import StateRecord
+from fairtide.model.policy import parse_policy_document
+from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
-_Dated = TypeVar("_Dated", PodEvent, UsageEvent)
 
 
-def _substance(node: NodeEvent | None) -> object:
-    return node and msgspec.structs.replace(node, source="", time_ms=0, epoch=0, version=0)
-
-
-class Ledger:
+class Ledger(Tables):
     """A round is `begin_round`, any number of `fold`s, then the engine or `finish_round`."""
-
-    def __init__(self) -> None:
-        self.clock = Clock()
-        self.pulse: Pulse = no_pulse  # of the round begun last
-        self.policy_event = PolicyEvent(time_ms=0, document=Policy().full_document())
-        self.control: ControlEvent | None = None
-        self.search_mark: SearchMark | None = None  # while a search goes on over several rounds
-        self.clear(Policy())
-
-    def clear(self, policy: Policy) -> None:
-        """Start with empty tables. All that they work out depends on the policy."""
-        self.policy = policy
-        self.topologies: dict[str, TopologyEvent] = {}
-        self.usage: dict[str, UsageEvent] = {}
-        self.namespaces: dict[str, NamespaceEvent] = {}
-        self.groups: dict[str, GroupEvent] = {}
-        self.objects: dict[ObjectKind, dict[str, Any]] = {
-            ObjectKind.NODE: {},
-            ObjectKind.TOPOLOGY: self.topologies,
-            ObjectKind.USAGE: self.usage,
-            ObjectKind.NAMESPACE: self.namespaces,
-            ObjectKind.GROUP: self.groups,
-        }
-        self.versions = Versions()
-        self.clusters = Clusters(policy, self.clock, self.versions)
-        self.nodes = NodeTable(policy)
-        self.pods = PodTable(policy, self.clock, self.nodes, self.namespaces)
-        self.lifecycle = Lifecycle(policy, self.clock, self.nodes, self.pods)
-        self._admission = Admission(self.versions, self.clusters, self.pods)
-        self._tombstone_ms = to_ms(policy.events.tombstone_minutes, MINUTE_MS)
-
-    @property
-    def round(self) -> int:
-        """The number of the round begun last."""
-        return self.clock.round
-
-    @property
-    def now_ms(self) -> int:
-        """The time of the round begun last."""
-        return self.clock.now_ms
-
-    @property
-    def mode(self) -> Mode:
-        """What the operator allows."""
-        return self.control.mode if self.control else Mode.RUNNING
 
     def begin_round(self, number: int, now_ms: int, pulse: Pulse = no_pulse) -> None:
         """Move on to a round, and let time do its work.
@@ -110,7 +48,7 @@ class Ledger:
         self.clock.advance(number, now_ms)
         forgotten_ms = self.clock.now_ms - self._tombstone_ms
         self.versions.expire(forgotten_ms)
-        self.pods.legacies.expire(forgotten_ms)
+        self.pods.replacements.expire(forgotten_ms)
         self.pods.wake()
         self.review_clusters()
 
@@ -133,38 +71,6 @@ class Ledger:
                 self.control = event
         else:
             self._fold_named(event, accepted)
-
-    def apply(self, change: Change) -> None:
-        """Take in a change that a round made."""
-        if isinstance(change, Decision):
-            self.lifecycle.apply(change)
-        elif isinstance(change, Ready):
-            self.lifecycle.start(self.pods.by_id[change.pod_id])
-        elif isinstance(change, Hold):
-            self._apply_hold(change)
-        elif isinstance(change, SearchMark):
-            self.search_mark = None if change.finished else change
-        else:
-            self._apply_reclaim(change)
-
-    def settle(self) -> None:
-        """Bring lines, lanes, gangs and totals up to date with what was folded and applied."""
-        self.pods.settle()
-        self.pods.gangs.settle(self.groups)
-        for node in self.nodes.settle():
-            if self.usage or node.usage_by_queue:
-                attribute_usage(node, self.usage.get(node.id), self.pods.queues)
-
-    def finish_round(self, changes: Sequence[Change] = ()) -> None:
-        """End a round, given its recorded changes if it was decided elsewhere."""
-        self.settle()
-        if changes:
-            for change in changes:
-                self.apply(change)
-            self.settle()
-        self.pods.gangs.end_round(self.now_ms)
-        self.pods.touched, self.pods.queues.touched = {}, set()
-        self.nodes.end_round()
 
     def dump(self) -> Iterator[StateRecord]:
         """The whole state. Equal ledgers give equal records, in equal order."""
@@ -251,7 +157,7 @@ class Ledger:
             if not accepted:
                 self.pods.budget.check(event, known)
             self.versions.revive(kind, id_)
-            is_news = isinstance(event, NodeEvent) and _substance(event) != _substance(known)
+            is_news = isinstance(event, NodeEvent) and substance(event) != substance(known)
         if is_news and kind is ObjectKind.NODE:
             self.clock.note_progress()
         self.put(kind, id_, None if event.deleted else event)
@@ -272,93 +178,3 @@ class Ledger:
                     if is_lacking(known):
                         self.put(event.kind, id_, None)
         self.review_clusters()
-
-    def put(self, kind: ObjectKind, id_: str, event: NamedEvent | None) -> None:
-        """Store or delete an object, and update what depends on it."""
-        if isinstance(event, UsageEvent):
-            event = self.dated_by_arrival(event)
-        if event is None:
-            known = self.objects[kind].pop(id_, None)
-        else:
-            known, self.objects[kind][id_] = self.objects[kind].get(id_), event
-            self.pods.budget.count(event, 1)
-        if known is not None:
-            self.pods.budget.count(known, -1)
-        if kind is ObjectKind.NODE:
-            assert event is None or isinstance(event, NodeEvent)
-            self._put_node(self.nodes.get(id_), event)
-        elif kind is ObjectKind.NAMESPACE:
-            if getattr(known, "labels", None) != getattr(event, "labels", None):
-                self.pods.peers.relabel_namespace(id_.partition("/")[2])
-        elif kind is ObjectKind.GROUP:
-            self.pods.gangs.get(id_)
-        elif node := self.nodes.by_id.get(id_):
-            self.nodes.touch(node)
-            self.nodes.changed.note(node)
-
-    def dated_by_arrival(self, event: _Dated) -> _Dated:
-        """The event, dated no later than now, so that what counts from its time runs out."""
-        if event.time_ms <= self.now_ms:
-            return event
-        return msgspec.structs.replace(event, time_ms=self.now_ms)
-
-    def _put_node(self, node: Node, event: NodeEvent | None) -> None:
-        if event is not None and _substance(event) == _substance(node.event):
-            node.event = event
-            return
-        for pod in node.pods:
-            locate(pod, False)
-        if node.event is not None:
-            self.clusters.count(node.event, -1)
-        node.event = event
-        for pod in node.pods:
-            locate(pod, True)
-            if pod.state is CLAIMING or pod.state is PLACED:
-                self.pods.touch(pod)  # it may not be allowed there any more
-        if event is None:
-            self.nodes.figures.pop(node.id, None)
-            self.nodes.overloaded_since_ms.pop(node.id, None)
-        else:
-            self.clusters.count(event, 1)
-        node.ready = event is not None and self.clusters.is_ready(event)
-        self.nodes.reshape(node)
-
-    def review_clusters(self) -> None:
-        """Open or close the nodes of clusters that have synced or gone silent."""
-        if self.versions.syncs and (changed := self.clusters.review()):
-            for node in self.nodes.by_id.values():
-                if node.cluster in changed and node.event is not None:
-                    node.ready = self.clusters.is_ready(node.event)
-                    self.nodes.reshape(node)
-
-    def _apply_hold(self, hold: Hold) -> None:
-        previous = self.pods.holds.pop(hold.unit, None)
-        for unit, node_ids in (("", previous.nodes if previous else ()), (hold.unit, hold.nodes)):
-            for node in map(self.nodes.get, node_ids):
-                node.held_for = unit
-                self.nodes.touch(node)
-        if hold.nodes:
-            self.pods.holds[hold.unit] = hold
-        for pod in self.pods_of_unit(hold.unit):
-            if hold.ended == "timed-out":
-                pod.hold_lapsed_round = self.round
-            self.pods.touch(pod)
-
-    def pods_of_unit(self, unit: str) -> Iterable[Pod]:
-        """The pod, or the gang's members, that a hold is for."""
-        if pod := self.pods.by_id.get(unit):
-            return (pod,)
-        gang = self.pods.gangs.by_id.get(unit.removeprefix("gang:"))
-        return gang.members if gang and gang.unit == unit else ()
-
-    def _apply_reclaim(self, change: Figure | Overload) -> None:
-        node = self.nodes.get(object_id(change.cluster, change.node))
-        if isinstance(change, Overload):
-            self.nodes.overloaded_since_ms.pop(node.id, None)
-            if change.since_ms is not None:
-                self.nodes.overloaded_since_ms[node.id] = change.since_ms
-            return
-        self.nodes.figures.pop(node.id, None)
-        if change.reclaimable is not None:
-            self.nodes.figures[node.id] = change
-        self.nodes.reshape(node)

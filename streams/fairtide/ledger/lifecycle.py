@@ -14,10 +14,10 @@ withdrawn          outcome `stopped`                waiting, unless it was seen 
 any                succeeded, failed or deleted     ended
 """
 
-from fairtide.ledger.clock import Clock
-from fairtide.ledger.nodes import Node, NodeTable
 from fairtide.ledger.pod_table import PodTable
-from fairtide.ledger.pods import (
+from fairtide.ledger.state.clock import Clock
+from fairtide.ledger.state.node_table import NodeTable
+from fairtide.ledger.state.objects import (
     CLAIMING,
     PLACED,
     PREEMPTED,
@@ -25,29 +25,23 @@ from fairtide.ledger.pods import (
     STUCK,
     WAITING,
     WITHDRAWN,
+    Node,
     Pod,
 )
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import (
     CALLED_OFF,
-    DEFAULT_CLUSTER,
     NO_CLUSTER,
     Outcome,
     OutcomeEvent,
     PodEvent,
+    bound_node_id,
     object_id,
 )
 from fairtide.model.policy import SECOND_MS, Policy, backoff_ms, to_ms
 from fairtide.model.reasons import PLACEMENT_FAILURES
 from fairtide.model.rows import PodState
 from fairtide.model.state import Memory
-
-
-def bound_node_id(event: PodEvent) -> str:
-    """The id of the node that an event says the pod is bound to, if any."""
-    if not event.node:
-        return ""
-    return object_id(event.cluster or event.node_cluster or DEFAULT_CLUSTER, event.node)
 
 
 class Lifecycle:
@@ -102,7 +96,7 @@ class Lifecycle:
                 self._pods.touch(pod)
         elif event.decision == pod.ending:
             if event.outcome is Outcome.STOPPED and not seen_bound:
-                self._pods.legacies.cancel(pod.id)
+                self._pods.replacements.cancel(pod.id)
                 self._release(pod)
             elif event.outcome is Outcome.KEPT and state is PREEMPTED:
                 if not event.detail.startswith(CALLED_OFF):
@@ -111,7 +105,7 @@ class Lifecycle:
 
     def _keep(self, pod: Pod, *, bound: bool) -> None:
         assert pod.node is not None
-        self._pods.legacies.cancel(pod.id)
+        self._pods.replacements.cancel(pod.id)
         pod.ending = ""
         if bound:
             self._run(pod, pod.node)
@@ -151,7 +145,7 @@ class Lifecycle:
         if decision.claimant is not None:
             self._clock.note_eviction()
         if pod.event.owner and not pod.is_job:
-            self._pods.legacies.bequeath(pod, self._clock.now_ms)
+            self._pods.replacements.bequeath(pod, self._clock.now_ms)
 
     def _back_off(self, pod: Pod, decision: Decision) -> None:
         if pod.failures > 1 and any(each.presence is STUCK for each in pod.after or ()):
@@ -163,7 +157,7 @@ class Lifecycle:
             pod.retry_ms = decision.backoff_until_ms
 
     def place(self, pod: Pod, decision: Decision) -> None:
-        """Make a placement the state of a waiting pod that is booked on its node."""
+        """Make a placement the state of a waiting pod that is assumed on its node."""
         pod.placement, pod.plan = decision.id, decision.plan
         if decision.ready:
             self.start(pod)

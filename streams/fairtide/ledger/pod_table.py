@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 from weakref import WeakValueDictionary
 
-from fairtide.ledger.agenda import Agenda
-from fairtide.ledger.booking import book, set_presence, unbook
-from fairtide.ledger.budget import Budget
-from fairtide.ledger.clock import Clock
-from fairtide.ledger.filing import Files
-from fairtide.ledger.gangs import GangTable
-from fairtide.ledger.legacies import Legacies
-from fairtide.ledger.nodes import Node, NodeTable
-from fairtide.ledger.peers import Peers
-from fairtide.ledger.pods import (
+from fairtide.ledger.accounting import assume, forget, set_presence
+from fairtide.ledger.containers.agenda import Agenda
+from fairtide.ledger.index.running import RunningIndex
+from fairtide.ledger.index.selectors import SelectorIndex
+from fairtide.ledger.index.waiting import WaitingIndex
+from fairtide.ledger.inputs.budget import Budget
+from fairtide.ledger.state.clock import Clock
+from fairtide.ledger.state.gang_table import GangTable
+from fairtide.ledger.state.node_table import NodeTable
+from fairtide.ledger.state.objects import (
     ENDED,
     LEAVING,
     PLACED,
@@ -21,10 +21,12 @@ from fairtide.ledger.pods import (
     STUCK,
     WAITING,
     WITHDRAWN,
+    Node,
     Pod,
 )
-from fairtide.ledger.profiles import Blocked, Profile
-from fairtide.ledger.queues import Queue, QueueTree
+from fairtide.ledger.state.profiles import Blocked, Profile
+from fairtide.ledger.state.queues import Queue, QueueTree
+from fairtide.ledger.state.replacements import Replacements
 from fairtide.model.changes import Hold
 from fairtide.model.events import NamespaceEvent, PodEvent
 from fairtide.model.policy import SECOND_MS, Policy, to_ms
@@ -47,12 +49,12 @@ class PodTable:
         self.by_id: dict[str, Pod] = {}
         self.queues = QueueTree(policy)
         self.gangs = GangTable()
-        self.peers = Peers(self.by_id, namespaces, self.touch)
-        self.legacies = Legacies()
+        self.selectors = SelectorIndex(self.by_id, namespaces, self.touch)
+        self.replacements = Replacements()
         self.budget = Budget(policy)
         self.holds: dict[str, Hold] = {}  # by unit
-        self._files = Files()
-        self.lines, self.leaves_by_rank = self._files.lines, self._files.leaves_by_rank
+        self.waiting = WaitingIndex()
+        self.running = RunningIndex()
         self.touched: dict[str, Pod] = {}  # by this round, ended ones too
         self._policy = policy
         self._clock = clock
@@ -81,7 +83,7 @@ class PodTable:
         pod = Pod(id_, event, self._profile(event), self._clock.now_ms)
         self.budget.count(event, 1)
         self._link(pod, is_new=True)
-        if may_inherit and event.owner and self.legacies:
+        if may_inherit and event.owner and self.replacements:
             self._newcomers.append(pod)
         return pod
 
@@ -102,7 +104,7 @@ class PodTable:
         pod.event, pod.profile = event, profile
         self._link(pod, is_new=False)
         if node is not None:
-            book(self._nodes, pod, node)
+            assume(self._nodes, pod, node)
 
     def remove(self, pod: Pod) -> None:
         """The pod has ended."""
@@ -114,13 +116,13 @@ class PodTable:
         pod.state, pod.since_ms = ENDED, self._clock.now_ms
 
     def move(self, pod: Pod, node: Node | None) -> None:
-        """Book the pod on this node, or on none. A round may have done so already."""
+        """Assume the pod on this node, or on none. A round may have done so already."""
         if pod.node is not node:
             if pod.node is not None:
                 self._nodes.touch(pod.node)
-                unbook(self._nodes, pod)
+                forget(self._nodes, pod)
             if node is not None:
-                book(self._nodes, pod, node)
+                assume(self._nodes, pod, node)
         self.touch(pod)
 
     def _profile(self, event: PodEvent) -> Profile:
@@ -138,12 +140,12 @@ class PodTable:
             pod.queue = self.queues.leaf(pod.event.queue)
             if pod.event.gang is not None:
                 self.gangs.join(pod, is_new=is_new)
-        self.peers.add(pod)
+        self.selectors.add(pod)
         self.touch(pod)
 
     def _unlink(self, pod: Pod) -> None:
         self.move(pod, None)
-        self._files.unfile(pod)
+        self._unindex(pod)
         if pod.queue is not None:
             self._changed_leaves.add(pod.queue)
             if pod.counted is not None:
@@ -151,10 +153,16 @@ class PodTable:
             pod.counted = None
         self._awaiting_progress.discard(pod)
         del self.by_id[pod.id]
-        self.peers.remove(pod)
+        self.selectors.remove(pod)
         if pod.gang is not None:
             pod.gang.members.remove(pod)
             pod.gang = None
+
+    def _unindex(self, pod: Pod) -> None:
+        if pod.line is not None:
+            self.waiting.remove(pod)
+        elif pod.is_ranked:
+            self.running.remove(pod)
 
     @property
     def next_deadline_ms(self) -> int | None:
@@ -171,7 +179,7 @@ class PodTable:
         """Let the new pods inherit, from the oldest."""
         for pod in sorted(self._newcomers, key=lambda pod: pod.seniority):
             if pod.state is WAITING and pod.queue is not None:
-                self.legacies.inherit(pod)
+                self.replacements.inherit(pod)
         self._newcomers.clear()
 
     def settle(self) -> None:
@@ -186,7 +194,8 @@ class PodTable:
         while True:
             pods, self._unsettled = self._unsettled, {}
             self._settle(pods)
-            self._files.sort()
+            self.waiting.sort()
+            self.running.sort()
             if not self._unsettled:
                 break
         self.queues.settle(self._changed_leaves)
@@ -197,9 +206,9 @@ class PodTable:
             self.touch(pod)
 
     def _settle(self, pods: Iterable[Pod]) -> None:
-        files, note_leaf = self._files, self._changed_leaves.add
+        unindex, note_leaf = self._unindex, self._changed_leaves.add
         for pod in pods:
-            files.unfile(pod)
+            unindex(pod)
             if pod.memory is not None:
                 self._awaiting_progress.discard(pod)
             due_ms, node, queue = None, pod.node, pod.queue
@@ -231,7 +240,7 @@ class PodTable:
             for claimant in pod.claimants:
                 self.touch(claimant)
         if presence is STAYING and pod.queue is not None:
-            self._files.file_placed(pod, pod.queue, node.id)
+            self.running.add(pod, pod.queue, node.id)
         return due_ms if due_ms > now_ms else None
 
     def _settle_waiting(self, pod: Pod, queue: Queue) -> int | None:
@@ -240,10 +249,11 @@ class PodTable:
         restrained = memory is not None and self._clock.restrains(memory)
         pause = _TERMINATING if event.terminating_ms else _BACKING_OFF if backing_off else None
         held_as = pod.id if pod.id in self.holds else ""
-        self._files.file_waiting(
+        self.waiting.add(
             pod,
             (
-                queue, pod.profile, event.cluster, event.namespace, pod.gang, pod.watches,
+                queue, pod.profile, event.cluster, event.namespace,
+                pod.gang.id if pod.gang else "", pod.selections,
                 restrained, now_ms < pod.patient_until_ms, pause, held_as,
             ),
         )  # fmt: skip

@@ -1,12 +1,9 @@
 """A ledger as a list of records, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-from fairtide.ledger.gangs import gang_id
-from fairtide.ledger.pods import CLAIMING
+from fairtide.ledger.state.objects import CLAIMING
+from fairtide.ledger.tables import Tables
 from fairtide.model.changes import Figure, Hold, Overload, SearchMark
 from fairtide.model.events import (
     KIND_OF_EVENT,
@@ -15,6 +12,7 @@ from fairtide.model.events import (
     NamedEvent,
     PolicyEvent,
     SyncEvent,
+    gang_id,
     object_id,
 )
 from fairtide.model.policy import parse_policy_document
@@ -28,9 +26,6 @@ from fairtide.model.state import (
     Tombstone,
 )
 
-if TYPE_CHECKING:
-    from fairtide.ledger.ledger import Ledger
-
 _Setting = ClockState | PolicyEvent | ControlEvent | SyncEvent | Arrival
 
 
@@ -41,20 +36,20 @@ def id_of(event: NamedEvent) -> str:
     return object_id(event.cluster, event.name)
 
 
-def dump(ledger: Ledger) -> Iterator[StateRecord]:
+def dump(ledger: Tables) -> Iterator[StateRecord]:
     """Each record comes after those that it refers to, apart from a claimant's victims."""
     yield from before_pods(ledger)
     yield from (pod.record() for _, pod in sorted(ledger.pods.by_id.items()))
     yield from after_pods(ledger)
 
 
-def bulk_records(ledger: Ledger) -> list[StateRecord]:
+def bulk_records(ledger: Tables) -> list[StateRecord]:
     """Most of what comes before the pods, quickly and in no order."""
     objects = (record for table in ledger.objects.values() for record in table.values())
     return [*ledger.versions.tombstones.values(), *objects, *ledger.nodes.figures.values()]
 
 
-def before_pods(ledger: Ledger) -> Iterator[StateRecord]:
+def before_pods(ledger: Tables) -> Iterator[StateRecord]:
     """The start of a dump."""
     yield ledger.clock.record()
     yield ledger.policy_event
@@ -69,17 +64,17 @@ def before_pods(ledger: Ledger) -> Iterator[StateRecord]:
         yield Overload(round=ledger.round, cluster=node.cluster, node=node.name, since_ms=since_ms)
 
 
-def after_pods(ledger: Ledger) -> Iterator[StateRecord]:
+def after_pods(ledger: Tables) -> Iterator[StateRecord]:
     """The end of a dump."""
     pods = ledger.pods
-    yield from pods.legacies.dump()
+    yield from pods.replacements.dump()
     yield from pods.gangs.dump()
     yield from (pods.holds[unit] for unit in sorted(pods.holds))
     if ledger.search_mark is not None:
         yield ledger.search_mark
 
 
-def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
+def restore(ledger: Tables, records: Iterable[StateRecord]) -> None:
     """Replace the ledger's state with a dump's. Everything in it is left touched."""
     claimants: list[PodRecord] = []
     for record in records:
@@ -92,7 +87,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
         elif isinstance(record, Tombstone):
             ledger.versions.restore(record)
         elif isinstance(record, Legacy):
-            ledger.pods.legacies.restore(record)
+            ledger.pods.replacements.restore(record)
         elif isinstance(record, GangRecord):
             _restore_gang(ledger, record)
         elif isinstance(record, Hold | Figure | Overload | SearchMark):
@@ -105,7 +100,7 @@ def restore(ledger: Ledger, records: Iterable[StateRecord]) -> None:
         ledger.lifecycle.await_victims(claimant, [by_id[id_] for id_ in record.after])
 
 
-def _restore_setting(ledger: Ledger, record: _Setting) -> None:
+def _restore_setting(ledger: Tables, record: _Setting) -> None:
     if isinstance(record, ClockState):
         ledger.clock.restore(record)
     elif isinstance(record, PolicyEvent):
@@ -121,7 +116,7 @@ def _restore_setting(ledger: Ledger, record: _Setting) -> None:
         ledger.review_clusters()
 
 
-def _restore_pod(ledger: Ledger, record: PodRecord) -> None:
+def _restore_pod(ledger: Tables, record: PodRecord) -> None:
     event = ledger.dated_by_arrival(record.event) if record.event.terminating_ms else record.event
     pod = ledger.pods.add(object_id(event.cluster, event.uid), event, may_inherit=False)
     pod.restore(record)
@@ -129,7 +124,7 @@ def _restore_pod(ledger: Ledger, record: PodRecord) -> None:
         ledger.pods.move(pod, ledger.nodes.get(record.node))
 
 
-def _restore_gang(ledger: Ledger, record: GangRecord) -> None:
+def _restore_gang(ledger: Tables, record: GangRecord) -> None:
     gangs = ledger.pods.gangs
     gang = gangs.get(record.id)
     gang.broken_since_ms = record.broken_since_ms

@@ -33,6 +33,11 @@ def object_id(cluster: str, name: str) -> str:
     return f"{cluster}/{name}"
 
 
+def gang_id(cluster: str, namespace: str, name: str) -> str:
+    """A gang's pool-wide id, which is its `PodGroup`'s too."""
+    return f"{cluster}/{namespace}/{name}"
+
+
 def _check_cluster(cluster: str) -> None:
     if "/" in cluster:
         raise InputError(f"cluster name {quoted(cluster)} may not contain a slash")
@@ -312,3 +317,10 @@ def topic_of(event: Event) -> str:
     kind = event.kind if isinstance(event, SyncEvent) else KIND_OF_EVENT[type(event)]
     topic = _TOPIC_OF_KIND[kind]
     return "jobs" if topic == "pods" and event.cluster == NO_CLUSTER else topic
+
+
+def bound_node_id(event: PodEvent) -> str:
+    """The id of the node that an event says the pod is bound to, if any."""
+    if not event.node:
+        return ""
+    return object_id(event.cluster or event.node_cluster or DEFAULT_CLUSTER, event.node)

@@ -11,6 +11,9 @@ from fairtide.model.events import Zone
 from fairtide.model.quantity import Quantities
 from fairtide.model.shape import Taint
 
+# Pods can name a queue that also has children. They then compete as one more child, so named.
+OWN_PODS_SUFFIX = ".(own)"
+
 
 class PodState(StrEnum):
     """Where a pod is in its life. `ledger/lifecycle.py` has the transitions."""

@@ -6,6 +6,7 @@ from fairtide.model.changes import Figure, Hold, Overload, SearchMark
 from fairtide.model.events import (
     ControlEvent,
     NamedEvent,
+    ObjectEvent,
     ObjectKind,
     PodEvent,
     PolicyEvent,
@@ -122,3 +123,8 @@ StateRecord = (
     | Overload
     | SearchMark
 )
+
+
+def version_of(item: ObjectEvent | SyncEvent | Tombstone | Success) -> tuple[int, int]:
+    """What orders the states of one object."""
+    return item.epoch, item.version

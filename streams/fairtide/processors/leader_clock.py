@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from fairtide.formats.times import format_time
-from fairtide.ledger.clock import MAX_SKEW_MS
+from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
 
 _JUMP_MS = 5 * SECOND_MS

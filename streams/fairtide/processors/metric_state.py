@@ -7,7 +7,6 @@ from copy import copy
 from typing import Self
 
 from fairtide.ledger import Ledger
-from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, open_envelope
@@ -17,7 +16,7 @@ from fairtide.model.events import Mode
 from fairtide.model.quantity import BATCH_RESOURCES, CPU, MEMORY
 from fairtide.model.reasons import Cause
 from fairtide.model.rounds import RoundRecord
-from fairtide.model.rows import PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.model.rows import OWN_PODS_SUFFIX, PodRow, PodState, QueueRow, Row, ShareRow
 from fairtide.processors.metric_labels import OTHER, Labels
 
 _REVOCATIONS = (Cause.REVOKED, Cause.YIELDED)

@@ -10,7 +10,7 @@ history = simulation.finish()
 
 from collections import deque
 
-from fairtide.engine.explain import explain_pod
+from fairtide.engine.placement.explain import explain_pod
 from fairtide.log.contract import Log
 from fairtide.model.events import NodeEvent
 from fairtide.model.limits import MAX_TIME_MS

@@ -6,7 +6,6 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from fairtide.ledger.lifecycle import bound_node_id
 from fairtide.model.changes import Change, Decision, Kind, Ready
 from fairtide.model.events import (
     NO_CLUSTER,
@@ -15,6 +14,7 @@ from fairtide.model.events import (
     OutcomeEvent,
     Phase,
     PodEvent,
+    bound_node_id,
     object_id,
 )
 from fairtide.model.reasons import Cause

@@ -6,14 +6,13 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from fairtide.formats.times import DAY_MS
-from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.ranges import last_whole_round, snapshot_before
 from fairtide.log.rounds import RoundReader, find_round
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
-from fairtide.model.rows import QueueRow
+from fairtide.model.rows import OWN_PODS_SUFFIX, QueueRow
 from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.board import Board
 from fairtide.views.query import Gap, GapCause

@@ -3,7 +3,8 @@
 import time
 
 from fairtide.ledger import Ledger
-from fairtide.ledger.lines import Line
+from fairtide.ledger.index.waiting import oldest
+from fairtide.ledger.state.lines import Line
 from fairtide.views.pods import count_nodes, fit_of
 from fairtide.views.query import NodeCount
 
@@ -37,7 +38,7 @@ class NodeCounts:
             line = self._lines[fit]
             likeness = _likeness(ledger, line)
             if likeness not in alike:
-                alike[likeness] = count_nodes(ledger, line.oldest.id)
+                alike[likeness] = count_nodes(ledger, oldest(line).id)
             changed[fit] = self.by_fit[fit] = alike[likeness]
         self._spare_s -= time.monotonic() - now
         return changed
@@ -46,7 +47,9 @@ class NodeCounts:
         """Returns the fits that nobody has any more."""
         self._round = ledger.round
         known = self._fits
-        self._fits = {line: known.get(line) or fit_of(line) for line in ledger.pods.lines.values()}
+        self._fits = {
+            line: known.get(line) or fit_of(line) for line in ledger.pods.waiting.lines.values()
+        }
         self._lines = {fit: line for line, fit in self._fits.items()}
         gone = self.by_fit.keys() - self._lines.keys()
         for fit in gone:
@@ -60,7 +63,7 @@ class NodeCounts:
 
 def _likeness(ledger: Ledger, line: Line) -> object:
     """Gangs that hold nothing are judged alike, and there may be thousands of them."""
-    gang = line.key.gang
+    gang = oldest(line).gang
     if gang is None or gang.active or gang.unit in ledger.pods.holds:
         return line
-    return line.key._replace(gang=None), gang.uniform_label
+    return line.key._replace(gang_id=""), gang.uniform_label

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtide.engine.explain import explain_pod
-from fairtide.engine.neighbours import minds_neighbours
+from fairtide.engine.placement.explain import explain_pod
 from fairtide.ledger import Ledger
-from fairtide.ledger.lines import Line
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.index.waiting import oldest
+from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.objects import Pod, minds_neighbours
 from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.events import object_id
 from fairtide.model.rounds import RoundRecord
@@ -20,8 +20,8 @@ _NAMED_VICTIMS = 5
 def fit_of(line: Line) -> str:
     """Equal for lines that the same nodes exclude, whatever their queues."""
     key = line.key
-    namespace = key.namespace if minds_neighbours(line.oldest) else ""
-    gang, watches = key.gang.id if key.gang else "", [watch.key for watch in key.watches]
+    namespace = key.namespace if minds_neighbours(oldest(line)) else ""
+    gang, watches = key.gang_id, [watch.key for watch in key.selections]
     return digest_of((key.profile.shape.key, key.cluster, namespace, gang, watches, key.held_as))
 
 

@@ -9,10 +9,9 @@ from msgspec.json import decode
 from redis import Redis
 
 from fairtide.formats.times import wall_clock_ms
-from fairtide.ledger.queues import OWN_PODS_SUFFIX
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
-from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodState
+from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, NodeTypeRow, PodState
 from fairtide.views.accounts import Account, Coverage, Day, usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.history import Frame, thinned

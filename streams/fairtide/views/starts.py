@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from fairtide.engine.node_rows import node_rows
 from fairtide.formats.times import format_moment, parse_moment
 from fairtide.ledger import Ledger
-from fairtide.ledger.clock import MAX_SKEW_MS
+from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
@@ -16,6 +15,7 @@ from fairtide.model.errors import InputError
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.model.rows import NodeRow
 from fairtide.processors.replica import Replica
+from fairtide.report.node_rows import node_rows
 from fairtide.views.query import RoundView
 
 _LONGEST_ROUND_NUMBER = 18

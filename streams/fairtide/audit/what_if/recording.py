@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fairtide.audit.replay import Progress
 from fairtide.audit.what_if.tracks import Tracks, unversioned
 from fairtide.ledger import Ledger
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.state.objects import Pod
 from fairtide.log.contract import Log
 from fairtide.log.ranges import span_of_rounds
 from fairtide.log.rounds import RoundReader

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from fairtide.ledger import Ledger
-from fairtide.ledger.pods import Pod
+from fairtide.ledger.state.objects import Pod
 from fairtide.model.events import ObjectEvent, ObjectKind, Phase, PodEvent
 from fairtide.model.policy import HOUR_MS
 from fairtide.model.reasons import Cause

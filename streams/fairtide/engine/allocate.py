@@ -1,0 +1,254 @@
+"""Allocation: the passes over the waiting units in which a round assumes and evicts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from fairtide.engine.admission import Candidates
+from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
+from fairtide.engine.commit import commit
+from fairtide.engine.fairness.costs import Costs
+from fairtide.engine.fairness.entitlement import Entitlements
+from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.fairness.order import Order
+from fairtide.engine.holds.holds import Holds
+from fairtide.engine.packing import Packer
+from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.preemption.preemptor import Preemptor
+from fairtide.engine.preemption.rules import PreemptionRules
+from fairtide.engine.preemption.victims import Victims
+from fairtide.engine.reclaim.capacity import is_low
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.search_limit import SearchLimit
+from fairtide.engine.transaction import Plan, Transaction
+from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.accounting import assume
+from fairtide.ledger.state.objects import Pod, tally
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.queues import Queue
+from fairtide.model.quantity import Amounts
+from fairtide.model.reasons import Wait
+
+_PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
+
+Levels = defaultdict[tuple[int, bool], list[Unit]]  # by rank, and whether they repair a gang
+
+
+class Allocation:
+    """For one round. `republish` brings reclaimable figures up to date."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        fits: FitIndex,
+        candidates: Candidates,
+        shares: tuple[Amounts, Costs, Entitlements],
+        recorder: Recorder,
+        republish: Callable[[], None],
+    ) -> None:
+        capacity, costs, entitlements = shares
+        self.considered: defaultdict[Queue, int] = defaultdict(int)
+        self.hit_round_limit = False
+        self.searches = searches = SearchLimit(ledger)
+        self._ledger, self._fits, self._candidates, self._recorder = (
+            ledger,
+            fits,
+            candidates,
+            recorder,
+        )
+        self._costs, self._entitlements, self._republish = costs, entitlements, republish
+        self._transaction = transaction = Transaction(ledger.nodes)
+        self._packer = packer = Packer(fits, transaction, ledger.pods.holds)
+        self._limits = limits = Limits(
+            ledger.policy,
+            ledger.pods.queues,
+            capacity,
+            ledger.nodes.types.unbacked,
+            entitlements,
+            transaction,
+        )
+        victims = Victims(
+            ledger, transaction, costs, PreemptionRules(ledger.policy, costs, entitlements)
+        )
+        self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
+        self._attempts = Attempts(
+            ledger, transaction, limits, searches, packer, self._preemptor, recorder
+        )
+        self._holds = Holds(
+            ledger, recorder, packer, limits, entitlements, candidates.demand.ordinary
+        )
+        self._promises: list[Plan] = []
+        self._worth_another_pass = False
+        self._unfinished = False  # a later round could do more, even without input
+
+    def run(self) -> None:
+        """Plan the round's placements and preemptions: ordinary pods, then revocable ones."""
+        units = self._candidates.units()
+        if self._ledger.pods.holds:
+            self._holds.review({unit.id: unit for unit in units if unit.kind is None})
+        if self._passes(units, revocable=False) and not self.searches.reached:
+            self._republish()
+            self._passes(self._candidates.units(), revocable=True)
+            recorded = len(self._recorder.changes)
+            self._republish()
+            self._unfinished |= len(self._recorder.changes) > recorded  # a figure may have risen
+        self._finish()
+
+    def _passes(self, units: list[Unit], *, revocable: bool) -> bool:
+        """Returns whether there were units of the other sort."""
+        while True:
+            levels: Levels = defaultdict(list)
+            others = False
+            for unit in units:
+                if unit.revocable is revocable:
+                    levels[unit.rank, unit.repairs].append(unit)
+                else:
+                    others = True
+            self._worth_another_pass = False
+            self._attempts.room_was_freed()
+            while levels and not self.searches.reached:
+                others |= self._level(levels, revocable=revocable)
+            # Each further pass follows one that locked a plan, so they come to an end.
+            if self.searches.reached or not self._worth_another_pass:
+                return others
+            self._unfinished |= revocable and others
+            units = self._candidates.units()
+
+    def _level(self, levels: Levels, *, revocable: bool) -> bool:
+        """Try the units of the highest level. Returns whether any of the other sort turned up."""
+        level, others = max(levels), False
+        root = self._ledger.pods.queues.root
+        order = Order(root, levels.pop(level), self._costs, self._entitlements)
+        fills = self._fits.shortcuts and not revocable
+        while (unit := self._fill(order) if fills else order.top.next_unit) is not None:
+            for follower in self._try(unit, order):
+                if (follower.rank, False) == level:
+                    order.add(follower)
+                elif follower.revocable is revocable:
+                    levels[follower.rank, False].append(follower)
+                else:
+                    others = self._unfinished = True
+            if self.searches.reached:
+                break
+        return others
+
+    def _fill(self, order: Order) -> Unit | None:
+        """Assume single pods in free room, as `_try` would. Returns the first harder unit."""
+        top, nodes, limits = order.top, self._ledger.nodes, self._limits
+        most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
+        assumed: list[Pod] = []
+        last_kind, node = None, None
+        while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
+            if roomless.get(kind) == 1 or (limits.bind_queues and limits.hinder(unit)):
+                break
+            pod = unit.pods[0]
+            if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
+                last_kind, node = kind, kind.now.first()
+                if node is None or node.held_for:
+                    break
+            assume(nodes, pod, node)
+            assumed.append(pod)
+            order.move_on(unit, assumed=True)
+        if assumed:
+            counts = tally(assumed)
+            self._transaction.adopt(assumed, counts)
+            for (leaf, _), count in counts.items():
+                self.considered[leaf] += count
+        return unit
+
+    def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:
+        """Try a unit. Returns the members that its gang has to spare, once it has started."""
+        self._ledger.pulse()
+        self.considered[unit.queue] += len(unit.pods)
+        outcome = self._attempts.attempt(unit)
+        if not isinstance(outcome, Plan):
+            self._refuse(unit, outcome)
+            self.searches.note_refused(unit)
+            order.move_on(unit, assumed=False)
+            return ()
+        if not outcome.promise:
+            self.searches.note_placed(unit)
+        charged, before = self._transaction.charged, len(self._transaction.charged)
+        self._keep(unit, outcome)  # which may put earlier victims back
+        order.move_on(unit, assumed=True)
+        for leaf in {*charged[before:], *(each.pod.queue for each in outcome.evictions)}:
+            assert leaf is not None
+            order.refresh(leaf)
+        if unit.whole and unit.gang is not None and not outcome.promise:
+            return self._candidates.gang_units(unit.gang)
+        return ()
+
+    def _refuse(self, unit: Unit, verdict: Blocked) -> None:
+        for line in unit.lines:
+            self._candidates.verdicts[line] = verdict
+        if verdict is NO_NODE_FITS:
+            if not (unit.gang and self._attempts.gang_has_changed(unit)):
+                self._holds.consider(unit)
+        elif verdict.reason is Wait.ROUND_LIMIT:
+            self.hit_round_limit = self._unfinished = True
+
+    def _keep(self, unit: Unit, plan: Plan) -> None:
+        self._transaction.keep(plan)
+        if plan.promise:
+            self._keep_promise(unit, plan)
+        elif unit.kind is None:
+            if unit.id in self._ledger.pods.holds:
+                self._holds.end(unit.id, "started")
+                plan.locked = True
+            # Others may be placed for being near these pods, or to even out their spread.
+            for pod in plan.pods:
+                plan.locked |= bool(pod.selections)
+        waiting = self._ledger.pods.waiting.lines_of
+        for eviction in plan.evictions:
+            # It waits again at once, or its gang's waiting members are no longer tied to a place.
+            gang = eviction.pod.gang
+            self._unfinished |= not eviction.stops_work or bool(gang and gang.id in waiting)
+        if plan.locked:
+            self._worth_another_pass = True
+            if not (unit.kind and plan.is_swap):
+                self._attempts.room_was_freed()
+        self._preemptor.note(plan)
+        if unit.revocable and not all(map(is_low, plan.pods)):
+            self._republish()
+
+    def _keep_promise(self, unit: Unit, plan: Plan) -> None:
+        self._promises.append(plan)
+        self._attempts.promised_selections.update(
+            selection for pod in plan.pods for selection in pod.selections
+        )
+        if unit.gang is not None:
+            self._attempts.promised_gangs.add(unit.gang)
+        for line in unit.lines:
+            self._candidates.verdicts[line] = AWAITING_ROOM
+
+    def _finish(self) -> None:
+        transaction = self._transaction
+        for plan in self._promises:
+            for pod in plan.pods:
+                if transaction.placed.get(pod) is plan:
+                    transaction.unplace(pod)
+        if transaction.evicted:
+            self._preemptor.reprieve.spare_with_gangs(list(transaction.evicted.values()))
+        if self._promises:
+            self._explain_promised_room()
+        if transaction.placed and self._unfinished:
+            self._recorder.retry_soon()
+        self._holds.ask_for_deadlines()
+        self.searches.mark(self._recorder, placed=bool(transaction.placed))
+
+    def _explain_promised_room(self) -> None:
+        """Units that only a promise kept out mustn't say that there is no room."""
+        verdicts = self._candidates.verdicts
+        for unit in self._candidates.units():
+            self._ledger.pulse()
+            if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
+                trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
+            ):
+                self._transaction.undo(trial)
+                verdicts.update(dict.fromkeys(unit.lines, _PROMISED))
+
+    def commit(self) -> None:
+        """Record what was assumed and evicted."""
+        if self._transaction.placed:
+            commit(self._transaction, self._fits, self._recorder, self._ledger.round)

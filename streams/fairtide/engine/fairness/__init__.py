@@ -1,0 +1,1 @@
+"""Costs, entitlements, limits, and the order in which queues are served."""

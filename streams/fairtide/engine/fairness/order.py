@@ -1,0 +1,114 @@
+"""The order of units of equal rank: down the queue tree, to the child that is furthest behind."""
+
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import count
+from math import inf
+from typing import Any
+
+from fairtide.engine.fairness.costs import NOTHING, Costs
+from fairtide.engine.fairness.entitlement import Entitlements
+from fairtide.engine.units import Unit
+from fairtide.ledger.state.queues import Queue
+
+
+class _Branch:
+    """A queue's children, or a leaf's units, as a heap whose entries end with the child or unit."""
+
+    __slots__ = ("entry", "heap", "next_unit", "parent", "queue")
+
+    def __init__(self, queue: Queue, parent: "_Branch | None") -> None:
+        self.queue = queue
+        self.parent = parent
+        self.heap: list[tuple[Any, ...]] = []
+        self.entry: tuple[Any, ...] | None = None  # in the parent's heap; older ones are void
+        self.next_unit: Unit | None = None
+
+
+class Order:
+    """Hands out units. After one is tried, `move_on`; then `refresh` other leaves that changed."""
+
+    def __init__(
+        self, root: Queue, units: list[Unit], costs: Costs, entitlements: Entitlements
+    ) -> None:
+        self._costs = costs
+        self._entitlements = entitlements
+        self.top = _Branch(root, None)  # its `next_unit` goes next
+        self._branches = branches = {root: self.top}
+        self._serial = count()
+        for unit in units:
+            branch = branches.get(unit.queue) or self._branch(unit.queue)
+            branch.heap.append((unit.seniority, unit))
+        for leaf in {unit.queue for unit in units}:
+            heapify(branches[leaf].heap)
+            self.refresh(leaf)
+
+    def add(self, unit: Unit) -> None:
+        """Put a unit in its leaf."""
+        heappush(self._branch(unit.queue).heap, (unit.seniority, unit))
+        self.refresh(unit.queue)
+
+    def move_on(self, unit: Unit, *, assumed: bool) -> None:
+        """The next unit has been tried. If it was assumed, the next pod of its line follows it."""
+        branch = self._branches[unit.queue]
+        heap = branch.heap
+        if assumed and unit.advance():
+            heapreplace(heap, (unit.seniority, unit))
+        else:
+            heappop(heap)
+        following = branch.next_unit = heap[0][1] if heap else None
+        # The branch that the unit came from is at the top of each heap above it.
+        while (parent := branch.parent) is not None:
+            heap = parent.heap
+            if following is None:
+                branch.entry = None
+                heappop(heap)
+            elif assumed or following.revocable or branch.queue.reservation:
+                branch.entry = self._entry(branch, following)
+                heapreplace(heap, branch.entry)
+            else:  # it costs what it did
+                branch.entry = (*heap[0][:3], following.seniority, next(self._serial), branch)
+                heapreplace(heap, branch.entry)
+            while heap and heap[0] is not heap[0][-1].entry:
+                heappop(heap)
+            following = parent.next_unit = heap[0][-1].next_unit if heap else None
+            branch = parent
+
+    def refresh(self, leaf: Queue) -> None:
+        """Rank a leaf and its ancestors again."""
+        branch = self._branches.get(leaf)
+        if branch is not None:
+            branch.next_unit = branch.heap[0][-1] if branch.heap else None
+        elif len(leaf.path) == 1:
+            return
+        else:
+            branch = next(filter(None, map(self._branches.get, reversed(leaf.path))), self.top)
+        while (parent := branch.parent) is not None:
+            heap, unit = parent.heap, branch.next_unit
+            branch.entry = None
+            if unit is not None:
+                branch.entry = self._entry(branch, unit)
+                heappush(heap, branch.entry)
+            while heap and heap[0] is not heap[0][-1].entry:
+                heappop(heap)
+            parent.next_unit = heap[0][-1].next_unit if heap else None
+            branch = parent
+
+    def _entry(self, branch: _Branch, unit: Unit) -> tuple[Any, ...]:
+        queue, revocable = branch.queue, unit.revocable
+        if revocable:
+            favoured = self._entitlements.within_slack(unit.queue, unit.request)
+        elif queue.reservation:
+            favoured = self._entitlements.within_reservation(queue, unit.request)
+        else:
+            favoured = False
+        cost, share = self._costs.cost(queue, NOTHING, revocable), 0
+        if cost is inf:  # queues of weight 0 take turns by their shares
+            share = self._costs.share(queue.allocated, revocable=revocable)
+        return not favoured, cost, share, unit.seniority, next(self._serial), branch
+
+    def _branch(self, queue: Queue) -> _Branch:
+        branch = self._branches.get(queue)
+        if branch is None:
+            assert queue.parent is not None
+            branch = self._branches[queue] = _Branch(queue, self._branch(queue.parent))
+        return branch

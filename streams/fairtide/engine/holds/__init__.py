@@ -1,0 +1,1 @@
+"""Keeping nodes for a unit that has waited long."""

@@ -1,0 +1,204 @@
+"""All that the engine caches about where a profile fits. None of it changes an answer."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from fairtide.engine.placement.eligibility import Eligibility, Items, copies_in, has_room
+from fairtide.engine.placement.finder import Finder, NodeFinder
+from fairtide.engine.placement.free_room import FreeRoomIndex
+from fairtide.engine.placement.neighbours import Neighbours
+from fairtide.ledger import Ledger
+from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of, minds_neighbours
+from fairtide.ledger.state.profiles import Profile, packing_size
+from fairtide.ledger.state.selections import Domain
+from fairtide.model.shape import Shape
+
+_RECENT_ELIGIBILITIES = 32
+
+_T = TypeVar("_T")
+
+
+def gang_domain(node: Node, label: str) -> Domain | None:
+    """The node's cluster and, if a gang has a uniform label, its value of that."""
+    return domain_of(node, label) if label else (node.cluster, "")
+
+
+class Fit:
+    """One profile, for the pods of one cluster (or for jobs)."""
+
+    def __init__(self, index: "FitIndex", profile: Profile, eligibility: Eligibility) -> None:
+        # No reference to the profile, so that this goes when its last pod does.
+        self.eligibility = eligibility
+        self._index = index
+        self._items = profile.items
+        self.tolerations = profile.shape.tolerations
+        self._witness: Node | None = None
+        self._judged_at = -1
+        self._memos: dict[object, Any] = {}
+        self._memos_at = -1
+
+    def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
+        index = self._index
+        size = packing_size(dict(items), index.accelerators)
+        return Finder(
+            index.soon if soon else index.now, self.eligibility, items, size, self.tolerations
+        )
+
+    @cached_property
+    def now(self) -> NodeFinder:
+        """Finds free room."""
+        return self.new_finder()
+
+    def new_finder(self) -> NodeFinder:
+        """Like `now`, for a caller that will bar nodes."""
+        return self._finder(self._items, soon=False)
+
+    @cached_property
+    def soon(self) -> NodeFinder:
+        """Finds room that leaving pods will free."""
+        return self._finder(self._items, soon=True)
+
+    @cached_property
+    def sliver(self) -> NodeFinder:
+        """Finds nodes with a little of everything that the profile asks for."""
+        return self._finder(tuple((name, 1) for name, _ in self._items), soon=False)
+
+    def could_fit(self) -> bool:
+        """Whether any node could hold such a pod when empty."""
+        journal = self._index.table.reshaped
+        if self._judged_at != journal.end:
+            eligible = self.eligibility.nodes
+            reshaped = None if self._witness else journal.since(self._judged_at)
+            candidates: Iterable[Node] = eligible if reshaped is None else reshaped
+            witness = self._witness
+            if not (witness in eligible and witness and has_room(witness.empty_room, self._items)):
+                self._witness = next(
+                    (
+                        n
+                        for n in candidates
+                        if n in eligible and has_room(n.empty_room, self._items)
+                    ),
+                    None,
+                )
+            self._judged_at = journal.end
+        return self._witness is not None
+
+    def copies_when_empty(self, label: str) -> Counter[Domain]:
+        """How many such pods each of a gang's possible domains could hold."""
+
+        def count() -> Counter[Domain]:
+            copies: Counter[Domain] = Counter()
+            for node in self.eligibility.nodes:
+                if domain := gang_domain(node, label):
+                    copies[domain] += copies_in(node.empty_room, self._items)
+            return copies
+
+        return self.until_reshaped(("copies", label), count)
+
+    def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
+        """Remember something that depends only on the nodes' events."""
+        end = self._index.table.reshaped.end
+        if self._memos_at != end:
+            self._memos, self._memos_at = {}, end
+        if key not in self._memos:
+            self._memos[key] = work_out()
+        memo: _T = self._memos[key]
+        return memo
+
+
+class FitIndex:
+    """The caches for one table of nodes."""
+
+    shortcuts = True  # false in the reference mode
+    _fit_type = Fit
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.table = table = ledger.nodes
+        self._ledger = ledger
+        self.accelerators = ledger.policy.nodes.accelerators
+        self.now = FreeRoomIndex(table, self.accelerators, soon=False)
+        self.soon = FreeRoomIndex(table, self.accelerators, soon=True)
+        self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
+        self._eligibilities: WeakValueDictionary[object, Eligibility] = WeakValueDictionary()
+        self._recent: dict[object, Eligibility] = {}  # kept alive between short-lived profiles
+        self._by_label: dict[str, dict[Domain, set[Node]]] = {}
+        self._by_value: dict[str, dict[str, list[Node]]] = {}
+        self._labels_at = -1
+
+    def of(self, pod: Pod) -> Fit:
+        """The cache for pods like this one."""
+        profile, cluster = pod.profile, pod.event.cluster
+        by_cluster = self._fits.get(profile)
+        if by_cluster is None:
+            by_cluster = self._fits[profile] = {}
+        fit = by_cluster.get(cluster)
+        if fit is None:
+            fit = by_cluster[cluster] = self._fit_type(
+                self, profile, self._eligibility(profile.shape, cluster)
+            )
+        return fit
+
+    def neighbours(self, pod: Pod) -> Neighbours | None:
+        """The pod's view of other pods, if any can keep it off a node."""
+        if not minds_neighbours(pod):
+            return None
+        return Neighbours(self.table, pod, self.of(pod).until_reshaped)
+
+    def any_leaving(self) -> bool:
+        """Whether any node has a pod that is leaving."""
+        self.soon.sync()
+        return bool(self.soon.places)
+
+    def domains(self, label: str) -> dict[Domain, set[Node]]:
+        """The nodes by cluster and value of a label, or by cluster alone."""
+        self._expire_labels()
+        if label not in self._by_label:
+            domains = self._by_label[label] = {}
+            for node in self.table.by_id.values():
+                if node.event is not None and (domain := gang_domain(node, label)):
+                    domains.setdefault(domain, set()).add(node)
+        return self._by_label[label]
+
+    def _expire_labels(self) -> None:
+        if self._labels_at != self.table.reshaped.end:
+            self._by_label, self._by_value, self._labels_at = {}, {}, self.table.reshaped.end
+
+    def _labelled(self, label: str, value: str) -> list[Node]:
+        self._expire_labels()
+        if label not in self._by_value:
+            by_value = self._by_value[label] = {}
+            for node in self.table.by_id.values():
+                if node.event is not None and label in node.event.labels:
+                    by_value.setdefault(node.event.labels[label], []).append(node)
+        return self._by_value[label].get(value, [])
+
+    def _eligibility(self, shape: Shape, cluster: str) -> Eligibility:
+        key = (
+            cluster,
+            tuple(sorted(shape.node_selector.items())),
+            shape.node_affinity,
+            shape.tolerations,
+        )
+        eligibility = self._eligibilities.get(key)
+        if eligibility is None:
+            eligibility = self._eligibilities[key] = self._new_eligibility(shape, cluster)
+        self._recent.pop(key, None)
+        self._recent[key] = eligibility
+        if len(self._recent) > _RECENT_ELIGIBILITIES:
+            del self._recent[next(iter(self._recent))]
+        return eligibility
+
+    def _new_eligibility(self, shape: Shape, cluster: str) -> Eligibility:
+        labelled = (self._labelled(*label) for label in shape.node_selector.items())
+        candidates = min(labelled, key=len, default=self.table.by_id.values())
+        return Eligibility(self.table, shape, cluster, candidates)
+
+
+def anchored_domain(gang: Gang) -> tuple[str, str] | None:
+    """The cluster and label value in which the gang's running members are."""
+    # Members that were all placed in this round are in one domain, so any of them will do.
+    anchor = gang.senior if gang.senior and gang.senior.is_ranked else next(iter(gang.active))
+    return gang_domain(anchor.node, gang.uniform_label) if anchor.node else None

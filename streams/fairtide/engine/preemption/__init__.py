@@ -1,0 +1,1 @@
+"""Whom a claimant may preempt, and whom it does."""

@@ -1,0 +1,228 @@
+"""One attempt to make room for a unit by preempting, within one set of nodes."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import itemgetter
+
+from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.packing import Packer, Within
+from fairtide.engine.placement.eligibility import has_room, relieve
+from fairtide.engine.placement.neighbours import Neighbours
+from fairtide.engine.preemption.rules import Ground
+from fairtide.engine.preemption.victims import Bracket, Victims
+from fairtide.engine.transaction import Plan, Transaction, goes_with
+from fairtide.engine.units import Unit
+from fairtide.ledger.state.objects import LEAVING, STAYING, Gang, Node, Pod, minds_neighbours
+from fairtide.ledger.state.queues import Queue
+from fairtide.model.quantity import Amounts, add_amounts
+
+# Nodes that have room, and on which only pods elsewhere are in the way: this many are tried.
+_ROOMY_NODES = 64
+
+
+class Claim:
+    """The claimant's grounds are tested again before each victim."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        within: Within,
+        packer: Packer,
+        victims: Victims,
+        limits: Limits,
+        transaction: Transaction,
+    ) -> None:
+        self._unit = unit
+        self._within = within
+        self._packer = packer
+        self._victims = victims
+        self._limits = limits
+        self._transaction = transaction
+        self._plan = Plan()
+        self._pending: Amounts = dict(unit.request)  # what is still to be assumed
+        self._assumed = 0
+
+    def run(self) -> Plan | None:
+        """A plan that is assumed in the transaction, with victims that may yet be spared."""
+        if self._make_quota() and self._packer.pack(self._unit, self._plan, self._choose):
+            return self._plan
+        self._transaction.undo(self._plan)
+        return None
+
+    def run_for_room(self) -> Plan | None:
+        """As `run`, for a single pod that is within its limits and is known to have no room."""
+        pod = self._unit.pods[0]
+        node = self._make_room(pod)
+        if node is None:
+            return None
+        self._transaction.place(self._plan, pod, node)
+        return self._plan
+
+    def _make_quota(self) -> bool:
+        unit = self._unit
+        while excess := self._limits.excess(unit.queue, unit.request, unit.request):
+            brackets = [
+                bracket
+                for bracket in self._victims.brackets(unit, unit.request)
+                if excess.queue is None or excess.queue in bracket.leaf.path
+            ]
+            holders = (
+                pod
+                for pod, _ in self._victims.walk(brackets)
+                if excess.resource in pod.profile.request
+                # What pods hold on a closed node leaves the pool when they do.
+                and (excess.queue or (pod.node and pod.node.schedulable))
+            )
+            if not any(self._evict(pod) for pod in holders):
+                return False
+        return True
+
+    def _choose(self, pod: Pod) -> Node | None:
+        node = self._packer.choose(self._unit, pod, self._within, soon=True)
+        if node is not None:
+            return node
+        assumed = self._plan.pods
+        if not assumed or len(assumed) < self._assumed:
+            self._pending, self._assumed = dict(self._unit.request), 0
+        for member in assumed[self._assumed :]:
+            add_amounts(self._pending, member.profile.request, -1)
+        self._assumed = len(assumed)
+        return self._make_room(pod)
+
+    def _make_room(self, pod: Pod) -> Node | None:
+        for node, rank, sole_victim in self._promising_nodes(pod):
+            before = len(self._plan.evictions)
+            if sole_victim is not None and self._packer.fits.shortcuts and self._evict(sole_victim):
+                return node
+            if self._clear(node, pod, rank):
+                return node
+            self._transaction.undo_evictions(self._plan, keep=before)
+        return None
+
+    def _promising_nodes(self, pod: Pod) -> Iterator[tuple[Node, int, Pod | None]]:
+        """Go through victims in order, and name each node once those seen on it would be enough.
+
+        With it come the rank reached and, if the first victim seen there will do alone, that one.
+        """
+        brackets = self._victims.brackets(self._unit, self._pending)
+        fit, items = self._unit.kind or self._packer.fits.of(pod), pod.profile.items
+        minds, rank = minds_neighbours(pod), None
+        eligible, within = fit.eligibility.nodes, self._within
+        lacks: dict[Node, Amounts | None] = {}  # None for a node that the pod can't use
+        gangs_seen: set[Gang] = set()
+
+        def relieved(victim: Pod) -> Node | None:
+            node = victim.node
+            assert node is not None
+            if node not in lacks:
+                usable = node in eligible and (within is None or node in within)
+                lacks[node] = self._lack(node, items) if usable else None
+            lack = lacks[node]
+            return node if lack is not None and relieve(lack, victim) else None
+
+        for victim, rank in self._victims.walk(brackets):
+            gang = victim.gang
+            if gang is None or gang.missing < 0:
+                alone = gang is None and not minds and victim.node not in lacks
+                if node := relieved(victim):
+                    yield node, rank, victim if alone else None
+            elif gang not in gangs_seen:
+                gangs_seen.add(gang)
+                for node in dict.fromkeys(filter(None, map(relieved, goes_with(victim)))):
+                    yield node, rank, None
+        if minds and rank is not None:
+            roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
+            open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))
+            yield from ((node, rank, None) for node in open_nodes)
+
+    def _lack(self, node: Node, items: tuple[tuple[str, int], ...]) -> Amounts | None:
+        if node.held_for and self._packer.is_withheld(node, self._unit):
+            return None
+        soon = node.soon
+        return {name: amount - soon[name] for name, amount in items if soon[name] < amount}
+
+    def _clear(self, node: Node, pod: Pod, top_rank: int) -> bool:
+        """Evict until the pod fits on the node, taking no victim above `top_rank`."""
+        neighbours = self._packer.fits.neighbours(pod)
+        if neighbours is not None and not self._evict_rivals(neighbours, node, top_rank):
+            return False
+        lanes = self._lanes_on(node, top_rank)
+        items = pod.profile.items
+        while True:
+            skewed = neighbours is not None and not neighbours.spreads_on(node)
+            if not skewed and has_room(node.soon, items):
+                return neighbours is None or neighbours.exclusion(node, soon=True) is None
+            lacking = {name for name, amount in items if node.soon[name] < amount}
+            selections = (
+                {selection for selection, _ in pod.terms.spread} if skewed and pod.terms else set()
+            )
+            for victim in self._in_order(lanes):
+                helps = not lacking.isdisjoint(victim.profile.request)
+                if (
+                    helps or not selections.isdisjoint(victim.selections)
+                ) and self._evict_unless_needed(victim, neighbours, node):
+                    break
+            else:
+                return False
+
+    def _evict_rivals(self, neighbours: Neighbours, node: Node, top_rank: int) -> bool:
+        if not neighbours.has_company(node, soon=True):
+            return False
+        return all(
+            rival.node is None
+            or rival.presence is LEAVING
+            or (rival.profile.rank <= top_rank and self._evict(rival))
+            for rival in sorted(neighbours.conflicts(node), key=lambda rival: rival.seniority)
+        )
+
+    def _lanes_on(self, node: Node, top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
+        lanes: dict[tuple[Queue, int], list[Pod]] = {}
+        for pod in node.pods:
+            if pod.queue and pod.presence is STAYING and pod.profile.rank <= top_rank:
+                lanes.setdefault((pod.queue, pod.profile.rank), []).append(pod)
+        return lanes
+
+    def _in_order(self, lanes: dict[tuple[Queue, int], list[Pod]]) -> list[Pod]:
+        victims = self._victims
+        brackets: Iterable[tuple[Bracket | None, list[Pod]]] = (
+            (victims.bracket(self._unit, self._pending, *key), pods) for key, pods in lanes.items()
+        )
+        ranked = [
+            ((bracket.order, victims.work.lost(pod)), pod)
+            for bracket, pods in brackets
+            if bracket is not None
+            for pod in pods
+            if victims.may_go(pod, bracket.ground)
+        ]
+        ranked.sort(key=lambda each: each[1].seniority, reverse=True)  # the youngest of equals
+        return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
+
+    def _evict_unless_needed(self, victim: Pod, neighbours: Neighbours | None, node: Node) -> bool:
+        before = len(self._plan.evictions)
+        if not self._evict(victim):
+            return False
+        if neighbours is None or neighbours.has_company(node, soon=True):
+            return True
+        self._transaction.undo_evictions(self._plan, keep=before)
+        return False
+
+    def _evict(self, victim: Pod) -> bool:
+        """Evict a pod, with its gang if need be, provided that there are grounds against each."""
+        if victim.gang is not None and victim.gang is self._unit.gang:
+            return False
+        if victim.queue is None or victim.presence is not STAYING:
+            return False
+        grounds: dict[tuple[Queue, int], Ground | None] = {}
+        causes = []
+        for pod in goes_with(victim):
+            assert pod.queue is not None
+            key = (pod.queue, pod.profile.rank)
+            if key not in grounds:
+                grounds[key] = self._victims.grounds.against(self._unit, self._pending, *key)
+            ground = grounds[key]
+            if ground is None or not self._victims.may_go(pod, ground):
+                return False
+            causes.append((pod, ground.cause))
+        for pod, cause in causes:
+            self._transaction.evict(self._plan, pod, cause)
+        return True

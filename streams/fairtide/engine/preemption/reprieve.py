@@ -1,0 +1,95 @@
+"""Sparing: putting back every victim that can be put back."""
+
+from collections.abc import Callable, Iterable
+
+from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.transaction import Eviction, Transaction
+from fairtide.ledger.accounting import assume, forget
+from fairtide.ledger.state.objects import Gang, Pod
+
+
+def spare(
+    transaction: Transaction, evictions: Iterable[Eviction], restore: Callable[[Eviction], bool]
+) -> None:
+    """Offer `restore` the victims, the last taken first. No gang is left below its minimum."""
+    evictions = [each for each in evictions if transaction.evicted.get(each.pod) is each]
+    by_gang: dict[Gang, list[Eviction]] = {}
+    for eviction in evictions:
+        if eviction.pod.gang is not None:
+            by_gang.setdefault(eviction.pod.gang, []).append(eviction)
+    for eviction in reversed(evictions):
+        gang = eviction.pod.gang
+        if gang is None:
+            restore(eviction)
+        elif members := by_gang.pop(gang, None):
+            restored = [each for each in reversed(members) if restore(each)]
+            if len(restored) < len(members) and gang.missing > 0:
+                for each in restored:
+                    transaction.redo(each)
+
+
+class Reprieve:
+    """Puts back the victims that this round's placements turn out not to need."""
+
+    def __init__(self, fits: FitIndex, transaction: Transaction, limits: Limits) -> None:
+        self._fits = fits
+        self._transaction = transaction
+        self._limits = limits
+
+    def spare_own(self, evictions: list[Eviction]) -> None:
+        """Spare among the victims of one plan."""
+        spare(self._transaction, evictions, self._restore)
+
+    def spare_with_gangs(self, evictions: Iterable[Eviction]) -> None:
+        """Spare among victims of any plans, and the other victims from their gangs."""
+        chosen: dict[Eviction, None] = {}
+        for eviction in evictions:
+            gang = eviction.pod.gang
+            if gang is None:
+                chosen[eviction] = None
+            elif eviction not in chosen:
+                chosen.update(dict.fromkeys(self._transaction.evicted_from[gang].values()))
+        spare(self._transaction, chosen, self._restore)
+
+    def _restore(self, eviction: Eviction) -> bool:
+        transaction, victim, node = self._transaction, eviction.pod, eviction.node
+        for resource, amount in victim.profile.items:
+            if node.soon[resource] < amount:
+                for pod in transaction.placed_on[node]:
+                    if resource in pod.profile.request or eviction.displaces:
+                        return False
+        transaction.restore(eviction)
+        if self._limits.broken_by_transaction() or self._hinders(victim):
+            transaction.redo(eviction)
+            return False
+        return True
+
+    def _hinders(self, victim: Pod) -> bool:
+        """Whether a pod placed in this round can't be where it is, now that the victim is back."""
+        assert victim.node is not None
+        neighbours = self._fits.neighbours(victim)
+        if neighbours is None:
+            return False
+        if any(rival in self._transaction.placed for rival in neighbours.conflicts(victim.node)):
+            return True
+        return bool(victim.selections) and any(
+            pod.terms and pod is not victim and self._upsets(victim, pod)
+            for pod in self._transaction.placed
+        )
+
+    def _upsets(self, victim: Pod, pod: Pod) -> bool:
+        """Whether the victim skews the pod's spread, or makes it no longer the first of a set."""
+        assert pod.terms is not None
+        assert pod.node is not None
+        counted = any(selection in victim.selections for selection, _ in pod.terms.spread)
+        wanted = pod.terms.near in victim.selections and pod.terms.near in pod.selections
+        if not (counted or wanted):
+            return False
+        node, neighbours = pod.node, self._fits.neighbours(pod)
+        assert neighbours is not None
+        forget(self._fits.table, pod)
+        skewed = counted and not neighbours.spreads_on(node)
+        lonely = wanted and not neighbours.has_company(node, soon=True)
+        assume(self._fits.table, pod, node)
+        return skewed or lonely

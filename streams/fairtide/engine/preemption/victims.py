@@ -1,0 +1,220 @@
+"""Possible victims in the order they are taken: lowest rank, costliest queue, least work lost."""
+
+import heapq
+import math
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from fairtide.engine.fairness.costs import Cost, Costs
+from fairtide.engine.preemption.rules import Ground, PreemptionRules
+from fairtide.engine.preemption.work import Work
+from fairtide.engine.transaction import Transaction
+from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.state.objects import STAYING, Gang, Pod
+from fairtide.ledger.state.queues import Queue
+from fairtide.model.policy import HOUR_MS, to_ms
+from fairtide.model.quantity import Amounts
+from fairtide.model.reasons import Cause
+
+# Minus the work lost, then the pod's entry in its lane: the greatest goes first.
+Candidate = tuple[int, Entry]
+
+
+class Bracket(NamedTuple):
+    """A leaf's pods of one rank, against which a claimant has grounds."""
+
+    order: tuple[int, list[Cost]]  # rank, then minus each cost down the path
+    leaf: Queue
+    ground: Ground
+
+    @property
+    def rank(self) -> int:
+        """Of its pods."""
+        return self.order[0]
+
+
+_Ranked = tuple[list[Cost], str, Queue]  # minus each cost down the leaf's path, and its name
+
+
+class _CostRanking:
+    """Leaves from the costliest, as they were at a position in the transaction's journal."""
+
+    __slots__ = ("entries", "order", "position")
+
+    def __init__(self) -> None:
+        self.order: list[_Ranked] = []
+        self.entries: dict[Queue, _Ranked] = {}
+        self.position = 0
+
+
+class _Ranking:
+    """A bracket's running pods, merged from its lanes only as far as anyone looks."""
+
+    __slots__ = ("rest", "seen", "start")
+
+    def __init__(self, rest: Iterator[Candidate]) -> None:
+        self.rest = rest
+        self.seen: list[Candidate] = []
+        self.start = 0  # those before it are evicted
+
+
+class Victims:
+    """For one round."""
+
+    def __init__(
+        self, ledger: Ledger, transaction: Transaction, costs: Costs, grounds: PreemptionRules
+    ) -> None:
+        self.grounds = grounds
+        self.work = Work(costs, ledger.now_ms)
+        self._now_ms = ledger.now_ms
+        self._long_run_ms = to_ms(ledger.policy.preemption.long_run_hours, HOUR_MS)
+        self._leaves_by_rank = ledger.pods.running.leaves_by_rank
+        self._lanes_of = ledger.pods.running.lanes_of
+        self._transaction = transaction
+        self.costs = costs
+        self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
+        self._plans_seen = 0
+        self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # assumed in this round, by rank
+        self._by_costs: dict[tuple[int, bool, bool], _CostRanking] = {}
+
+    def _catch_up(self) -> None:
+        """Plans were kept, so queues hold other amounts and their pods may be displaced."""
+        transaction = self._transaction
+        for plan in transaction.kept[self._plans_seen :]:
+            for pod in () if plan.locked else plan.pods:
+                assert pod.queue is not None
+                self._fresh.setdefault(pod.profile.rank, {}).setdefault(pod.queue, []).append(pod)
+                transaction.charged.append(pod.queue)
+        self._plans_seen = len(transaction.kept)
+
+    def brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
+        """All that the unit has grounds against, in order. Undo a trial before taking the next."""
+        if self._plans_seen < len(self._transaction.kept):
+            self._catch_up()
+        reach = self.grounds.reach(unit)
+        for rank in sorted(self._leaves_by_rank.keys() | self._fresh.keys()):
+            if reach is not None and rank > reach:
+                return
+            # A unit that would cost as much as a whole branch has grounds only within its own.
+            top, least = unit.queue.path[0], math.inf
+            if rank == unit.rank and not top.reservation:
+                least = -self.costs.cost(top, pending, revocable=unit.revocable)
+            for costs, _, leaf in self._by_cost(rank, unit.revocable, only_above=rank >= unit.rank):
+                if costs[0] < least or leaf.path[0] is top:
+                    if ground := self.grounds.against(unit, pending, leaf, rank):
+                        yield Bracket((rank, costs), leaf, ground)
+                elif not top.children:
+                    break
+
+    def _by_cost(self, rank: int, batch: bool, *, only_above: bool) -> list[_Ranked]:
+        """The leaves with pods of a rank, from the costliest."""
+        key, journal = (rank, batch, only_above), self._transaction.charged
+        ranking = self._by_costs.get(key)
+        if ranking is None:
+            ranking = self._by_costs[key] = _CostRanking()
+            changed = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
+        else:
+            branches = {leaf.path[0] for leaf in journal[ranking.position :]}
+            changed = {leaf for top in branches for leaf in self._leaves_under(top)}
+        ranking.position = len(journal)
+        running, fresh = self._leaves_by_rank.get(rank, ()), self._fresh.get(rank, ())
+        for leaf in changed:
+            if entry := ranking.entries.pop(leaf, None):
+                ranking.order.remove(entry)
+            if (leaf in running or leaf in fresh) and (
+                not only_above or self.grounds.standing(leaf, batch).is_above
+            ):
+                entry = ranking.entries[leaf] = (self._minus_costs(leaf, batch), leaf.name, leaf)
+                insort(ranking.order, entry)
+        return ranking.order
+
+    def _leaves_under(self, queue: Queue) -> Iterator[Queue]:
+        if not queue.children:
+            yield queue
+        for child in queue.children:
+            yield from self._leaves_under(child)
+
+    def _minus_costs(self, leaf: Queue, batch: bool) -> list[Cost]:
+        return [-self.grounds.standing(queue, batch).cost for queue in leaf.path]
+
+    def bracket(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Bracket | None:
+        """One bracket, if the unit has grounds against it at the moment."""
+        ground = self.grounds.against(unit, pending, leaf, rank)
+        if ground is None:
+            return None
+        return Bracket((rank, self._minus_costs(leaf, unit.revocable)), leaf, ground)
+
+    def may_go(self, pod: Pod, ground: Ground) -> bool:
+        """Whether nothing about the pod itself protects it."""
+        if pod.node is None or pod.presence is not STAYING:
+            return False
+        if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
+            return False
+        if plan := self._transaction.placed.get(pod):
+            return plan.kept and not plan.locked
+        if pod.immune_until_ms > self._now_ms:
+            return False
+        return not ground.spares_long_runs or self._now_ms - pod.work_since_ms <= self._long_run_ms
+
+    def walk(self, brackets: Iterable[Bracket]) -> Iterator[tuple[Pod, int]]:
+        """The brackets' pods that may go, each with its rank."""
+        for _, group in groupby(brackets, key=itemgetter(0)):
+            equals = list(group)
+            rank = equals[0].rank
+            if len(equals) == 1 and equals[0].leaf not in self._fresh.get(rank, ()):
+                ground = equals[0].ground
+                for _, entry in self._ranked(equals[0]):
+                    if self.may_go(entry[-1], ground):
+                        yield entry[-1], rank
+                continue
+            ground_of = {bracket.leaf: bracket.ground for bracket in equals}
+            fresh = (reversed(self._fresh.get(rank, {}).get(b.leaf, ())) for b in equals)
+            rankings = [self._ranked(bracket) for bracket in equals]
+            running = rankings[0] if len(equals) == 1 else heapq.merge(*rankings, reverse=True)
+            for pod in chain(*fresh, (entry[-1] for _, entry in running)):
+                assert pod.queue is not None
+                if self.may_go(pod, ground_of[pod.queue]):
+                    yield pod, rank
+
+    def _ranked(self, bracket: Bracket) -> Iterator[Candidate]:
+        key = (bracket.leaf, bracket.rank, bracket.ground.spares_long_runs)
+        ranking = self._rankings.get(key)
+        if ranking is None:
+            ranking = self._rankings[key] = _Ranking(self._merge_lanes(*key))
+        seen, evicted = ranking.seen, self._transaction.evicted
+        while ranking.start < len(seen):
+            eviction = evicted.get(seen[ranking.start][1][-1])
+            if eviction is None or not eviction.plan.kept:
+                break
+            ranking.start += 1
+        for index in range(ranking.start, len(seen)):
+            yield seen[index]
+        for candidate in ranking.rest:
+            seen.append(candidate)
+            yield candidate
+
+    def _merge_lanes(self, leaf: Queue, rank: int, recent_only: bool) -> Iterator[Candidate]:
+        earliest_ms = self._now_ms - self._long_run_ms if recent_only else -1
+        lanes = [
+            self._members(lane.in_order())
+            if isinstance(key, Gang)
+            else self._by_work(lane.in_order(), earliest_ms)
+            for key, lane in self._lanes_of.get(leaf, {}).get(rank, {}).items()
+        ]
+        return lanes[0] if len(lanes) == 1 else heapq.merge(*lanes, reverse=True)
+
+    def _members(self, entries: list[Entry]) -> Iterator[Candidate]:
+        lost = self.work.lost(entries[-1][-1])
+        return ((-lost, entry) for entry in reversed(entries))
+
+    def _by_work(self, entries: list[Entry], earliest_ms: int) -> Iterator[Candidate]:
+        now_ms, rate = self._now_ms, self.work.rate(entries[0][-1])
+        for entry in reversed(entries):
+            if entry[0] < earliest_ms:
+                return
+            yield (entry[0] - now_ms) * rate if entry[0] < now_ms else 0, entry

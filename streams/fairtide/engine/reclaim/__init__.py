@@ -1,0 +1,1 @@
+"""Lending capacity that is requested but unused, and taking it back."""

@@ -1,0 +1,194 @@
+"""One round, step by step."""
+
+from functools import partial
+from typing import NamedTuple
+
+from fairtide.engine.admission import Candidates
+from fairtide.engine.allocate import Allocation
+from fairtide.engine.attempt import NO_NODE_FITS
+from fairtide.engine.fairness.costs import Costs
+from fairtide.engine.fairness.entitlement import Divider, Entitlements
+from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.placement.reference import ReferenceFits
+from fairtide.engine.preemption.work import Work
+from fairtide.engine.reclaim.publishing import Publisher
+from fairtide.engine.reclaim.revocation import revocation_times_ms, revoke
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.search_limit import SEARCH_LIMIT, end_search
+from fairtide.engine.timeouts.gangs import next_release_ms, release_broken_gangs
+from fairtide.engine.timeouts.placements import keep_up, let_start
+from fairtide.ledger import Ledger
+from fairtide.ledger.state.objects import Pod
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.model.changes import Change
+from fairtide.model.events import Mode
+from fairtide.model.policy import MINUTE_MS, to_ms
+from fairtide.model.quantity import Amounts
+from fairtide.model.reasons import Ending, Wait
+from fairtide.model.rows import Report, Row
+from fairtide.report.reporter import Proceedings, Reporter
+
+# Raise it with any change that could give other bytes for the same log: replay decides again
+# only the rounds of its own revision.
+ENGINE_REVISION = 2
+
+
+class RoundResult(NamedTuple):
+    """What a round gives, to be committed together before anyone acts on it."""
+
+    changes: list[Change]
+    rows: list[Row]
+    report: Report
+    next_deadline_ms: int | None  # when a round is due even without input
+    work: dict[str, int]  # counts of work done, which are no part of the decision
+
+
+class _Caches:
+    """All that the engine keeps about one set of the ledger's tables."""
+
+    def __init__(self, ledger: Ledger, *, reference: bool) -> None:
+        self.fits = ReferenceFits(ledger) if reference else FitIndex(ledger)
+        self.publisher = Publisher(ledger)
+        self._ledger = ledger
+        self._revisions = (-1, -1)
+        self._candidates: Candidates | None = None
+
+    def candidates(self) -> Candidates:
+        """The waiting pods as they now stand."""
+        self._candidates = Candidates(self._ledger, self.fits, self._candidates)
+        return self._candidates
+
+    def shares(self, candidates: Candidates) -> tuple[Amounts, Costs, Entitlements]:
+        """Capacity, costs and entitlements as they now stand."""
+        tree, types = self._ledger.pods.queues, self._ledger.nodes.types
+        if self._revisions[0] != tree.revision:
+            self._divider = Divider(tree, self._ledger.pods.running.leaves_by_rank)
+        if self._revisions != (tree.revision, types.revision):
+            self._revisions = (tree.revision, types.revision)
+            self._capacity = dict(sorted(types.capacity.items()))
+            self._costs = Costs(self._ledger.policy, self._capacity, tree.all)
+        return self._capacity, self._costs, self._divider.divide(self._capacity, candidates.demand)
+
+
+class Engine:
+    """Decides rounds for one ledger. It holds only caches, and the rows that it last wrote.
+
+    A `brief` one gives only line rows, share rows without entitlements, and a report with only the
+    capacity and ending. A `reference` one takes no shortcut, and keeps no cache between rounds.
+    """
+
+    def __init__(self, ledger: Ledger, *, brief: bool = False, reference: bool = False) -> None:
+        self._ledger = ledger
+        self._reference = reference
+        self._caches = _Caches(ledger, reference=reference)
+        self._reporter = Reporter(brief=brief)
+
+    def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
+        """Decide the round that the ledger has begun, apply its changes, and finish it.
+
+        With `refresh`, every node-type, queue, share and line row is written, changed or not.
+        With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
+        """
+        ledger = self._ledger
+        # A new policy makes new tables.
+        if self._reference or self._caches.fits.table is not ledger.nodes:
+            self._caches = _Caches(ledger, reference=self._reference)
+        if refresh:
+            self._reporter = Reporter(brief=self._reporter.brief)
+        recorder = Recorder(ledger)
+        may_evict = ledger.mode is Mode.RUNNING and not fold_only
+        cleared = self._keep_house(recorder, may_evict=may_evict)
+        proceedings = self._allocate(recorder, cleared, fold_only=fold_only)
+        rows, round_report = self._reporter.write(ledger, proceedings)
+        work = {
+            "lines": len(proceedings.verdicts),
+            "considered": sum(proceedings.considered.values()),
+        }
+        ledger.finish_round()
+        self._ask_for_deadlines(recorder, may_evict=may_evict)
+        if fold_only:
+            recorder.wake_at(ledger.now_ms)
+        return RoundResult(recorder.changes, rows, round_report, recorder.deadline_ms, work)
+
+    def _keep_house(self, recorder: Recorder, *, may_evict: bool) -> set[Pod]:
+        ledger, caches = self._ledger, self._caches
+        ledger.settle()
+        caches.publisher.review(recorder)
+        cleared = keep_up(ledger, recorder)
+        ledger.settle()
+        if not may_evict:
+            return cleared
+        release_broken_gangs(ledger, recorder)
+        ledger.settle()
+        times_ms = revocation_times_ms(ledger)
+        if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
+            _, costs, entitlements = caches.shares(caches.candidates())
+            for id_ in overdue:
+                work = Work(costs, ledger.now_ms)
+                revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
+            ledger.settle()
+            caches.publisher.review(recorder)
+        return cleared
+
+    def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
+        ledger, caches = self._ledger, self._caches
+        candidates = caches.candidates()
+        capacity, _, entitlements = shares = caches.shares(candidates)
+        republish = partial(caches.publisher.review, recorder)
+        allocation = None
+        if fold_only:
+            otherwise, ending = Blocked(Wait.CATCHING_UP), Ending.CATCHING_UP
+        elif ledger.mode is Mode.PAUSED:
+            otherwise, ending = Blocked(Wait.PAUSED), Ending.PAUSED
+        elif candidates.is_empty and not ledger.pods.holds:
+            otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
+        else:
+            allocation = Allocation(ledger, caches.fits, candidates, shares, recorder, republish)
+            allocation.run()
+            otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS
+            ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
+        let_start(ledger, cleared, recorder)
+        if allocation is None:
+            end_search(ledger, recorder)
+        else:
+            allocation.commit()
+        ledger.settle()
+        if any(pod.gang for pod in recorder.withdrawn):
+            # The member that the rest of a gang was waiting for may be among them.
+            let_start(ledger, keep_up(ledger, recorder), recorder)
+            ledger.settle()
+        recorded = len(recorder.changes)
+        republish()
+        if candidates.demand.revocable and len(recorder.changes) > recorded:
+            recorder.retry_soon()
+        ledger.settle()
+        verdicts = candidates.final_verdicts(otherwise)
+        if verdicts and recorder.decisions:
+            # A later placement can give grounds to a unit that has already had its turn.
+            recorder.wake_at(ledger.now_ms + to_ms(ledger.policy.round.recheck_minutes, MINUTE_MS))
+        if ending is Ending.NOTHING_FITS and not verdicts:
+            ending = Ending.IDLE
+        considered = allocation.considered if allocation else {}
+        decided = (recorder.placed, recorder.preempted, recorder.withdrawn)
+        parts = entitlements.by_resource
+        return Proceedings(capacity, parts, verdicts, considered, *decided, ending)
+
+    def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
+        ledger = self._ledger
+        times_ms = [
+            ledger.pods.next_deadline_ms,
+            self._caches.publisher.next_deadline_ms,
+            *ledger.clusters.silent_at_ms.values(),
+        ]
+        if may_evict:
+            times_ms.append(next_release_ms(ledger))
+            for id_, time_ms in revocation_times_ms(ledger).items():
+                # One that was due and isn't mended waits for its pods' own deadlines.
+                if (
+                    time_ms > ledger.now_ms
+                    or ledger.nodes.overloaded_since_ms[id_] == ledger.now_ms
+                ):
+                    times_ms.append(time_ms)
+        for due_ms in times_ms:
+            if due_ms is not None:
+                recorder.wake_at(due_ms)

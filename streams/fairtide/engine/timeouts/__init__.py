@@ -1,0 +1,1 @@
+"""Placements and gangs that have run out of time."""

@@ -1,0 +1,130 @@
+"""Placements that haven't bound yet: when they may start, and when they are withdrawn.
+
+Only pods, nodes and gangs that this round touched can have changed, so only they are looked at.
+"""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from fairtide.engine.placement.eligibility import static_exclusion
+from fairtide.engine.recorder import Recorder
+from fairtide.ledger import Ledger
+from fairtide.ledger.state.objects import CLAIMING, LEAVING, PLACED, STAYING, Gang, Node, Pod
+from fairtide.model.changes import Ready
+from fairtide.model.quantity import add_amounts
+from fairtide.model.reasons import Cause, Exclusion
+
+_UNBOUND = frozenset({CLAIMING, PLACED})
+
+
+def _is_unbound(pod: Pod) -> bool:
+    return pod.state in _UNBOUND and pod.presence is STAYING
+
+
+def _by_id(pods: Iterable[Pod]) -> list[Pod]:
+    return sorted(pods, key=attrgetter("id"))
+
+
+def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
+    """Withdraw what can't land any more. Returns the claimants whose victims are all gone."""
+    doomed: dict[Pod, Cause] = {}
+    claimants: set[Pod] = set()
+    for node_id in ledger.nodes.touched:
+        node = ledger.nodes.by_id.get(node_id)
+        if node and (node.event is None or min(node.free.values()) < 0):
+            doomed.update(_doomed_on(node))
+    for pod in ledger.pods.touched.values():
+        if pod.failed or pod.state in _UNBOUND:
+            if cause := _failure(ledger, pod):
+                doomed[pod] = cause
+            elif pod.state is CLAIMING:
+                claimants.add(pod)
+    if not (doomed or claimants or ledger.pods.gangs.touched):
+        return claimants
+    gangs = ledger.pods.gangs.touched | {pod.gang for pod in doomed if pod.gang}
+    for gang in gangs:
+        claimants.update(pod for pod in gang.active if pod.state is CLAIMING)
+    cleared = _cleared(claimants - doomed.keys())
+    doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if not _has_room_now(pod)})
+    for gang in gangs:
+        doomed.update(_doomed_in(gang, doomed))
+    for pod in _by_id(doomed):
+        assert pod.node is not None
+        recorder.stop(pod, pod.node, doomed[pod])
+    return cleared - doomed.keys()
+
+
+def let_start(ledger: Ledger, cleared: set[Pod], recorder: Recorder) -> None:
+    """Tell claimants to start, unless the round has since taken their room for others."""
+    for pod in _by_id(cleared) if cleared else ():
+        if pod.state is CLAIMING and pod.node is not None:
+            recorder.record(Ready(round=ledger.round, decision=pod.placement, pod_id=pod.id))
+
+
+def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
+    if pod.presence is not STAYING:
+        return None
+    if pod.failed:
+        return Cause.BIND_FAILED
+    assert pod.node is not None
+    closed = static_exclusion(pod.profile.shape, pod.event.cluster, pod.node)
+    if closed and closed is not Exclusion.CLUSTER_NOT_READY:
+        return Cause.NODE_GONE
+    if pod.state is PLACED:
+        overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
+        return Cause.BIND_OVERDUE if overdue else None
+    stayed = any(victim.presence is not LEAVING for victim in pod.after or ())
+    return Cause.VICTIMS_STAYED if stayed else None
+
+
+def _doomed_on(node: Node) -> dict[Pod, Cause]:
+    if node.event is None:
+        return {pod: Cause.NODE_GONE for pod in node.pods if _is_unbound(pod)}
+    room_now = _room_without_claimants(node)
+    return {
+        pod: Cause.NODE_OVERFULL
+        for pod in node.pods
+        if _is_unbound(pod)
+        and any(
+            (node.soon if pod.state is CLAIMING else room_now).get(name, 0) < 0
+            for name in pod.profile.request
+        )
+    }
+
+
+def _room_without_claimants(node: Node) -> dict[str, int]:
+    room = dict(node.free)
+    for pod in node.pods:
+        if pod.state is CLAIMING:
+            add_amounts(room, pod.profile.request)
+    return room
+
+
+def _cleared(claimants: set[Pod]) -> set[Pod]:
+    """Those whose victims, and whose gang's victims, are all gone."""
+    waiting_gangs = {pod.gang for pod in claimants if pod.after}
+    return {p for p in claimants if not p.after and (not p.gang or p.gang not in waiting_gangs)}
+
+
+def _has_room_now(pod: Pod) -> bool:
+    assert pod.node is not None
+    return pod.node.event is not None and all(
+        pod.node.free[name] >= 0 or _room_beside(pod, name) >= 0 for name in pod.profile.request
+    )
+
+
+def _room_beside(pod: Pod, resource: str) -> int:
+    """The node's room if only the claimants that still wait for victims are left out."""
+    assert pod.node is not None
+    waiting = (other for other in pod.node.pods if other.after)
+    return pod.node.free[resource] + sum(o.profile.request.get(resource, 0) for o in waiting)
+
+
+def _doomed_in(gang: Gang, doomed: dict[Pod, Cause]) -> dict[Pod, Cause]:
+    """A gang that can't reach its minimum any more gives up the placements that haven't bound."""
+    lost = sum(pod in doomed for pod in gang.active)
+    if gang.missing + lost <= 0:
+        return {}
+    return {
+        pod: Cause.GANG_WITHDRAWN for pod in gang.active if _is_unbound(pod) and pod not in doomed
+    }

@@ -1,0 +1,201 @@
+"""The transaction: what a round has assumed and evicted so far. All of it can be undone."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from fairtide.ledger.accounting import assume, forget, set_presence
+from fairtide.ledger.state.node_table import NodeTable
+from fairtide.ledger.state.objects import (
+    CLAIMING,
+    LEAVING,
+    STAYING,
+    Gang,
+    Node,
+    Pod,
+    minds_neighbours,
+)
+from fairtide.ledger.state.profiles import Profile
+from fairtide.ledger.state.queues import Queue, Totals
+from fairtide.model.reasons import Cause
+
+
+class Plan(Struct, eq=False):
+    """One unit's assumed pods, and the evictions made for them."""
+
+    pods: list[Pod] = []
+    evictions: "list[Eviction]" = []
+    kept: bool = False  # no longer a trial
+    promise: bool = False  # it only keeps, for this round, room that terminating pods will free
+    locked: bool = False  # later plans of this round can't displace it
+    singly: bool = False  # it stands for many plans of one pod each, which needed no eviction
+
+    @property
+    def is_swap(self) -> bool:
+        """Whether one pod takes the place of one like it, which leaves others no better off."""
+        if len(self.pods) != 1 or len(self.evictions) != 1:
+            return False
+        pod, (eviction,) = self.pods[0], self.evictions
+        victim = eviction.pod
+        return (
+            pod.node is eviction.node
+            and pod.profile.items == victim.profile.items
+            and not (minds_neighbours(pod) or minds_neighbours(victim))
+        )
+
+
+class Eviction(Struct, eq=False):
+    """A pod taken off its node, or marked as leaving it."""
+
+    pod: Pod
+    node: Node
+    cause: Cause
+    plan: Plan
+    displaces: Plan | None  # the pod was only assumed in this round, so it will count as neither
+
+    @property
+    def stops_work(self) -> bool:
+        """Whether the pod may have started, and so has to be stopped."""
+        return self.displaces is None and self.pod.state is not CLAIMING
+
+
+class Transaction:
+    """Dictionaries here are in the order of the round's steps, which is the same everywhere."""
+
+    def __init__(self, nodes: NodeTable) -> None:
+        self.placed: dict[Pod, Plan] = {}
+        self.placed_on: defaultdict[Node, dict[Pod, None]] = defaultdict(dict)
+        self.placed_by_leaf: dict[Queue, Totals] = defaultdict(lambda: defaultdict(int))
+        self.evicted: dict[Pod, Eviction] = {}
+        self.evicted_on: defaultdict[Node, dict[Pod, Eviction]] = defaultdict(dict)
+        self.evicted_from: defaultdict[Gang, dict[Pod, Eviction]] = defaultdict(dict)
+        self.stopped_count = 0
+        self.charged: list[Queue] = []  # a journal of the leaves whose allocation changed
+        self.kept: list[Plan] = []  # a journal too
+        self._nodes = nodes
+
+    def place(self, plan: Plan, pod: Pod, node: Node) -> None:
+        """Assume a waiting pod."""
+        plan.pods.append(pod)
+        self._assume(plan, pod, node)
+
+    def adopt(self, pods: list[Pod], counts: Mapping[tuple[Queue, Profile], int]) -> None:
+        """Keep these pods, which the caller has assumed in free room. `counts` is their `tally`."""
+        plan = Plan(pods, kept=True, singly=True)
+        self.kept.append(plan)
+        self.placed.update(dict.fromkeys(pods, plan))
+        placed_on = self.placed_on
+        for pod in pods:
+            assert pod.node is not None
+            placed_on[pod.node][pod] = None
+        for (leaf, profile), count in counts.items():
+            self.charged.append(leaf)
+            totals = self.placed_by_leaf[leaf]
+            for name, amount in profile.items:
+                totals[name] += amount * count
+
+    def _assume(self, plan: Plan, pod: Pod, node: Node) -> None:
+        assume(self._nodes, pod, node)
+        self.placed[pod] = plan
+        self.placed_on[node][pod] = None
+        if plan.kept and plan.promise:
+            node.promised.add(pod)
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
+        totals = self.placed_by_leaf[pod.queue]
+        for name, amount in pod.profile.items:
+            totals[name] += amount
+
+    def unplace(self, pod: Pod) -> None:
+        """Forget a pod that this round has assumed."""
+        assert pod.node is not None
+        del self.placed[pod], self.placed_on[pod.node][pod]
+        pod.node.promised.discard(pod)
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
+        totals = self.placed_by_leaf[pod.queue]
+        for name, amount in pod.profile.items:
+            totals[name] -= amount
+        forget(self._nodes, pod)
+
+    def evict(self, plan: Plan, pod: Pod, cause: Cause) -> None:
+        """Free a pod's room for a plan."""
+        assert pod.node is not None
+        eviction = Eviction(pod, pod.node, cause, plan, self.placed.get(pod))
+        plan.evictions.append(eviction)
+        self.redo(eviction)
+
+    def redo(self, eviction: Eviction) -> None:
+        """Carry out an eviction that is not in force."""
+        pod = eviction.pod
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
+        self.evicted[pod] = self.evicted_on[eviction.node][pod] = eviction
+        if pod.gang is not None:
+            self.evicted_from[pod.gang][pod] = eviction
+        if eviction.displaces is not None:
+            self.unplace(pod)
+        elif eviction.stops_work:
+            self.stopped_count += 1
+            set_presence(self._nodes, pod, LEAVING)
+        else:
+            forget(self._nodes, pod)
+
+    def restore(self, eviction: Eviction) -> None:
+        """Put a victim back."""
+        self._forget(eviction)
+        if eviction.displaces is not None:
+            self._assume(eviction.displaces, eviction.pod, eviction.node)
+        elif eviction.stops_work:
+            self.stopped_count -= 1
+            set_presence(self._nodes, eviction.pod, STAYING)
+        else:
+            assume(self._nodes, eviction.pod, eviction.node)
+
+    def _forget(self, eviction: Eviction) -> None:
+        pod = eviction.pod
+        assert pod.queue is not None
+        self.charged.append(pod.queue)
+        del self.evicted[pod], self.evicted_on[eviction.node][pod]
+        if pod.gang is not None:
+            del self.evicted_from[pod.gang][pod]
+
+    def in_force(self, plan: Plan) -> list[Eviction]:
+        """The plan's evictions that haven't been taken back."""
+        return [each for each in plan.evictions if self.evicted.get(each.pod) is each]
+
+    def undo_evictions(self, plan: Plan, keep: int = 0) -> None:
+        """Take back all but the plan's first evictions."""
+        while len(plan.evictions) > keep:
+            eviction = plan.evictions.pop()
+            if self.evicted.get(eviction.pod) is eviction:
+                self.restore(eviction)
+
+    def undo(self, plan: Plan) -> None:
+        """Take back all of a trial."""
+        while plan.pods:
+            self.unplace(plan.pods.pop())
+        self.undo_evictions(plan)
+
+    def keep(self, plan: Plan) -> None:
+        """End a trial. The pods that it displaced are plain waiting pods again."""
+        plan.kept = True
+        self.kept.append(plan)
+        for pod in plan.pods if plan.promise else ():
+            assert pod.node is not None
+            pod.node.promised.add(pod)
+        if plan.evictions:
+            plan.evictions = self.in_force(plan)
+            plan.locked = True
+            for eviction in plan.evictions:
+                if eviction.displaces is not None:
+                    self._forget(eviction)
+
+
+def goes_with(pod: Pod) -> list[Pod]:
+    """The pod and, if its gang has no member to spare, the rest of the gang."""
+    gang = pod.gang
+    if gang is None or gang.missing < 0:
+        return [pod]
+    return sorted(gang.active, key=lambda member: member.seniority, reverse=True)

@@ -1,0 +1,68 @@
+"""The waiting index: every waiting pod in its line, changed a batch at a time."""
+
+from collections import defaultdict
+from typing import Any
+
+from fairtide.ledger.containers.entries import Entry, drop, merge
+from fairtide.ledger.state.lines import Line, LineKey
+from fairtide.ledger.state.objects import Pod
+from fairtide.ledger.state.queues import Queue
+
+
+def oldest(line: Line) -> Pod:
+    """The pod at a line's head."""
+    pod: Pod = line.entries[0][-1]
+    return pod
+
+
+def _owners(line: Line) -> tuple[Queue | str, ...]:
+    key = line.key
+    return (key.queue, key.gang_id) if key.gang_id else (key.queue,)
+
+
+class WaitingIndex:
+    """A pod's own `line` changes at once; the lines' entries change at `sort`."""
+
+    def __init__(self) -> None:
+        self.lines: dict[LineKey, Line] = {}
+        self.lines_of: dict[Queue | str, set[Line]] = {}  # by leaf, and by gang id
+        self._joining: defaultdict[Line, list[Entry]] = defaultdict(list)
+        self._leaving: defaultdict[Line, list[Entry]] = defaultdict(list)
+
+    def add(self, pod: Pod, key: Any) -> None:
+        """Enter a pod that is in no index. The key is a plain tuple of a `LineKey`."""
+        line = self.lines.get(key)
+        if line is None:
+            line = Line(LineKey(*key))
+            self.lines[line.key] = line
+            for owner in _owners(line):
+                self.lines_of.setdefault(owner, set()).add(line)
+        event = pod.event
+        pod.line = line
+        pod.entry = entry = (pod.age_ms, event.namespace, event.name, pod.id, pod)
+        self._joining[line].append(entry)
+
+    def remove(self, pod: Pod) -> None:
+        """Take a pod out of the line that it was in at the last `sort`."""
+        assert pod.line is not None
+        assert pod.entry is not None
+        self._leaving[pod.line].append(pod.entry)
+        pod.line = pod.entry = None
+
+    def sort(self) -> None:
+        """Bring the entries up to date, and drop the lines that are empty."""
+        for line, gone in self._leaving.items():
+            drop(line.entries, gone)
+            if not (line.entries or line in self._joining):
+                self._close(line)
+        for line, new in self._joining.items():
+            merge(line.entries, new)
+        self._leaving.clear()
+        self._joining.clear()
+
+    def _close(self, line: Line) -> None:
+        del self.lines[line.key]
+        for owner in _owners(line):
+            self.lines_of[owner].remove(line)
+            if not self.lines_of[owner]:
+                del self.lines_of[owner]

@@ -1,0 +1,1 @@
+"""Which events count: versions, clusters' readiness, and the bound on size."""

@@ -1,0 +1,1 @@
+"""What the ledger holds: pods, nodes, gangs, queues and time."""

@@ -1,0 +1,64 @@
+"""Lines: waiting pods that the rules can't tell apart, so that one verdict serves them all."""
+
+from typing import Any, NamedTuple
+
+from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.state.profiles import Blocked, Profile
+from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.selections import Selection
+from fairtide.model.shape import digest_of
+
+
+class LineKey(NamedTuple):
+    """All that a round reads of a waiting pod, apart from its age."""
+
+    queue: Queue
+    profile: Profile
+    cluster: str
+    namespace: str
+    gang_id: str
+    selections: tuple[Selection[Any], ...]
+    restrained: bool  # it was preempted, and so takes only victims of lower priority
+    patient: bool  # its last victims are slow to go, so it takes no more for now
+    pause: Blocked | None
+    held_as: str  # a pod with a hold stands in a line of its own
+
+
+class Line:
+    """Never empty between rounds."""
+
+    __slots__ = ("_id", "blocked", "entries", "key")
+
+    def __init__(self, key: LineKey) -> None:
+        self.key = key
+        self.entries: list[Entry] = []  # by seniority
+        self.blocked = (
+            key.queue.problem
+            or key.profile.blocked
+            or key.queue.refusal(
+                key.namespace, key.profile.shape.priority_class, key.profile.priority
+            )
+            or key.pause
+        )
+        self._id = ""
+
+    @property
+    def id(self) -> str:
+        """The same on every machine."""
+        if not self._id:
+            key = self.key
+            self._id = digest_of(
+                (
+                    key.queue.label,
+                    key.profile.shape.key,
+                    key.cluster,
+                    key.namespace,
+                    key.gang_id,
+                    [selection.key for selection in key.selections],
+                    key.restrained,
+                    key.patient,
+                    key.pause,
+                    key.held_as,
+                )
+            )
+        return self._id

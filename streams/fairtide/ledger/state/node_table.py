@@ -1,0 +1,125 @@
+"""All nodes, and the room that each has."""
+
+from collections import defaultdict
+
+from fairtide.ledger.containers.journal import Journal
+from fairtide.ledger.state.node_types import NodeTypes, Share
+from fairtide.ledger.state.objects import NO_POD_LIMIT, Node
+from fairtide.model.changes import Figure
+from fairtide.model.policy import Policy, quota_amounts
+from fairtide.model.quantity import (
+    BATCH_RESOURCES,
+    PODS,
+    Amounts,
+    add_amounts,
+    format_amounts,
+    parse_amounts,
+)
+
+
+def _less(allocatable: Amounts, held: Amounts, floor: Amounts) -> Amounts:
+    return {
+        name: allocatable.get(name, 0) - max(held.get(name, 0), floor.get(name, 0))
+        for name in (*allocatable, *held)
+    }
+
+
+def _shift(room: defaultdict[str, int], old: Amounts, new: Amounts) -> None:
+    for name in {**old, **new}:
+        room[name] += new.get(name, 0) - old.get(name, 0)
+
+
+class NodeTable:
+    """All nodes, with journals from which the engine's caches learn what changed."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.by_id: dict[str, Node] = {}
+        self.types = NodeTypes(policy)
+        self.figures: dict[str, Figure] = {}
+        self.overloaded_since_ms: dict[str, int] = {}
+        self.lenders: set[Node] = set()  # that have batch resources
+        self.changed: Journal[Node] = Journal()  # in any way, trial assumed pods too
+        self.reshaped: Journal[Node] = Journal()  # in what it could hold when empty
+        self.loosenings = 0  # rises with each change other than assuming one of our pods
+        self.touched: set[str] = set()  # ids, by this round's inputs and changes, once settled
+        self._unsettled: set[Node] = set()
+        self.touch = self._unsettled.add  # the node gets a new row in this round
+        self._min_held = quota_amounts(policy.nodes.min_held_by_others)
+        self._reclaims = policy.reclaim.enabled
+
+    def get(self, id_: str) -> Node:
+        """The node with this id, made up if it isn't known."""
+        node = self.by_id.get(id_)
+        if node is None:
+            node = self.by_id[id_] = Node(id_)
+        return node
+
+    def reshape(self, node: Node) -> None:
+        """Work out the node's room again, after its event, figure or readiness changed."""
+        allocatable: Amounts = {}
+        if node.event is not None:
+            allocatable = {PODS: NO_POD_LIMIT, **parse_amounts(node.event.allocatable)}
+            if self._reclaims:
+                for name in BATCH_RESOURCES:
+                    allocatable.pop(name, None)
+                if figure := self.figures.get(node.id):
+                    allocatable.update(parse_amounts(figure.reclaimable or {}))
+        node.allocatable = allocatable
+        lends = any(name in allocatable for name in BATCH_RESOURCES)
+        (self.lenders.add if lends else self.lenders.discard)(node)
+        node.empty_room = _less(allocatable, {}, self._min_held)
+        self.recount(node)
+        self.reshaped.note(node)
+        self.touch(node)
+
+    def recount(self, node: Node) -> None:
+        """Work out the node's room again, after other schedulers' pods changed."""
+        own_room = _less(node.allocatable, node.foreign, self._min_held)
+        own_room_soon = _less(node.allocatable, node.foreign_staying, self._min_held)
+        _shift(node.free, node.own_room, own_room)
+        _shift(node.soon, node.own_room_soon, own_room_soon)
+        node.own_room, node.own_room_soon = own_room, own_room_soon
+        self.changed.note(node)
+        self.loosenings += 1
+
+    def settle(self) -> list[Node]:
+        """Bring node types up to date and drop unused names. Returns the nodes looked at."""
+        nodes = list(self._unsettled)
+        self._unsettled.clear()
+        for node in nodes:
+            self.touched.add(node.id)
+            self._count_in_type(node)
+            if node.event is None and not node.pods and not node.held_for:
+                del self.by_id[node.id]
+        return nodes
+
+    def _count_in_type(self, node: Node) -> None:
+        """Replace what the node adds to its type and to the pool."""
+        old = node.share
+        if old is not None:
+            if old.schedulable and old.counted_room is node.own_room:
+                return
+            self.types.count(old, -1)
+        node.share = None
+        if node.event is not None or node.pods:
+            shared = {name: room for name, room in node.own_room.items() if room > 0}
+            unbacked: Amounts = {}
+            if not node.schedulable:
+                unbacked = node.held_by_fairtide
+                shared = {r: min(shared[r], unbacked[r]) for r in shared.keys() & unbacked.keys()}
+                add_amounts(unbacked, shared, -1)
+            shared.pop(PODS, None)
+            node_type = self.types.type_of(event) if (event := node.pool_event) else None
+            stated, others = node.stated, dict(node.allocatable)
+            add_amounts(others, node.own_room, -1)
+            shown = format_amounts(stated), format_amounts(others)
+            node.share = Share(
+                node_type, node.schedulable, stated, shared, unbacked, node.own_room, *shown
+            )
+            self.types.count(node.share, 1)
+
+    def end_round(self) -> None:
+        """Forget what was touched, and keep the journals in proportion to the nodes."""
+        self.touched = set()
+        for journal in (self.changed, self.reshaped):
+            journal.trim(len(self.by_id) + 64)

@@ -1,0 +1,92 @@
+"""A profile: a shape as the policy reads it, worked out once for all the pods that share it."""
+
+from typing import NamedTuple
+
+from fairtide.model.matching import unknown_constraints
+from fairtide.model.policy import ClassPolicy, Policy
+from fairtide.model.quantity import (
+    BATCH_RESOURCES,
+    CPU,
+    MEMORY,
+    PODS,
+    Amounts,
+    format_amounts,
+    parse_amounts,
+)
+from fairtide.model.reasons import PRODUCER_REASONS, Wait
+from fairtide.model.shape import Shape
+
+# Subtracted from a revocable pod's priority, it ranks the pod below every ordinary one.
+_REVOCABLE_HANDICAP = 2**33
+_UNLISTED_CLASS = ClassPolicy()
+
+
+class Blocked(NamedTuple):
+    """Why pods wait."""
+
+    reason: Wait
+    detail: str = ""
+
+
+def is_revocable_rank(rank: int) -> bool:
+    """Whether a rank is that of revocable pods."""
+    return rank < -(2**32)
+
+
+def _blocked(shape: Shape) -> Blocked | None:
+    for blocker in shape.blockers:
+        if blocker.reason in PRODUCER_REASONS:
+            return Blocked(Wait(blocker.reason), blocker.detail)
+        return Blocked(Wait.UNSUPPORTED, f"{blocker.reason} {blocker.detail}".strip())
+    unknown = next(unknown_constraints(shape), None)
+    return None if unknown is None else Blocked(Wait.UNSUPPORTED, unknown)
+
+
+class Profile:
+    """Immutable, and compared by identity: the ledger keeps one for each distinct shape."""
+
+    __slots__ = (
+        "__weakref__",
+        "blocked",
+        "class_key",
+        "class_policy",
+        "has_terms",
+        "items",
+        "negated_items",
+        "priority",
+        "quantities",
+        "rank",
+        "request",
+        "revocable",
+        "shape",
+        "size",
+    )
+
+    def __init__(self, shape: Shape, policy: Policy) -> None:
+        self.shape = shape
+        named = parse_amounts(shape.requests)
+        named.pop(PODS, None)
+        self.quantities = format_amounts(named)
+        self.request: Amounts = {name: amount for name, amount in named.items() if amount}
+        self.request[PODS] = 1
+        self.items = tuple(self.request.items())
+        self.negated_items = tuple((name, -amount) for name, amount in self.items)
+        self.size = packing_size(self.request, policy.nodes.accelerators)
+        self.revocable = any(name in named for name in BATCH_RESOURCES)
+        self.class_policy = policy.priority_classes.get(shape.priority_class, _UNLISTED_CLASS)
+        listed_priority = self.class_policy.priority
+        self.priority = shape.priority if listed_priority is None else listed_priority
+        self.rank = self.priority - _REVOCABLE_HANDICAP * self.revocable
+        self.class_key = (self.priority, shape.priority_class)
+        self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
+        self.blocked = _blocked(shape)
+
+
+def packing_size(amounts: Amounts, accelerators: tuple[str, ...]) -> tuple[int, int, int]:
+    """Accelerators, CPU and memory, none below zero: the order in which tightness is judged."""
+    devices = 0
+    for name in accelerators:
+        if (count := amounts.get(name, 0)) > 0:
+            devices += count
+    cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
+    return devices, max(0, cpu), max(0, memory)

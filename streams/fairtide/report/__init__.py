@@ -1,0 +1,1 @@
+"""A round's rows and report, from the ledger and what the round did."""
