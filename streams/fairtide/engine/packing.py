@@ -1,6 +1,6 @@
 """Finding nodes for a unit's pods: all of them, or none."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice
 
@@ -72,7 +72,7 @@ class Packer:
             self._finders[pod.line] = fit.new_finder()
         return self._finders[pod.line]
 
-    def fit_in_room(self, unit: Unit, domains: list[Within], *, soon: bool) -> Plan | None:
+    def fit_in_room(self, unit: Unit, domains: Sequence[Within], *, soon: bool) -> Plan | None:
         """Assume the unit without evicting anything."""
         plan = Plan()
         counts_first = self.fits.shortcuts and len(unit.pods) > 1 and not soon

@@ -13,6 +13,12 @@ from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.quantity import Amounts, add_amounts
 
 
+def nodes_to_hold(packer: Packer, unit: Unit) -> list[str]:
+    """The nodes closest to holding the unit, in any one of its domains. None if no nodes could."""
+    options = (nearest(packer, unit, within) for within in packer.domains(unit))
+    return min(filter(None, options), default=(0, []))[1]
+
+
 def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, list[str]] | None:
     """The nodes closest to holding the unit, after how far they are from it."""
     members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
