@@ -81,7 +81,7 @@ def test_a_ratio_counts_only_for_the_same_work(suite, placed, met):
         return suite("report").line("", "decide_s", [run])
 
     assert (
-        suite("workloads").against_peer(line(1, 1000), line(6, placed), 5, ("placed",)).met is met
+        suite("comparison").against_peer(line(1, 1000), line(6, placed), 5, ("placed",)).met is met
     )
 
 

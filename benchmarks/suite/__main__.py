@@ -3,6 +3,7 @@
 make bench
 make bench PEER=path/to/simulator ARGS="fill steady --runs 5 --json results.json"
 make bench ARGS="philly alibaba --traces DIR"
+make bench ARGS="turnover exclusive --against 0.1.0"
 """
 
 import argparse
@@ -19,8 +20,10 @@ import msgspec
 from fairtide.model.errors import FairtideError
 
 from .armada import Armada
+from .comparison import with_earlier
 from .process import BenchError
 from .report import machine, markdown
+from .sides import EARLIER, ReleaseError, Side
 from .traces import files_of
 from .workloads import TRACES, WORKLOADS, Suite
 
@@ -44,6 +47,14 @@ def _parse() -> argparse.Namespace:
     add("--peer", type=_path, metavar="FILE", help="the binary of Armada's simulator")
     add("--peer-runs", type=int, metavar="N", help="of each workload (default: --runs)")
     add("--peer-limit", type=float, default=1800, metavar="SECONDS", help="a run (default: 1800)")
+    add("--against", choices=EARLIER, help="an earlier release, to run in turns with this tree")
+    add(
+        "--against-limit",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="its run of a workload of constraints or priorities (default: 300)",
+    )
     options = parser.parse_intermixed_args()
     if options.peer_runs is None:
         options.peer_runs = options.runs
@@ -57,7 +68,7 @@ def _parse() -> argparse.Namespace:
 
 
 def _problem(options: argparse.Namespace) -> str:
-    for name in ("runs", "scale", "peer_runs", "peer_limit"):
+    for name in ("runs", "scale", "peer_runs", "peer_limit", "against_limit"):
         if not 0 < getattr(options, name) < math.inf:
             return f"--{name.replace('_', '-')} must be above 0"
     for name in options.workloads or TRACES * bool(options.traces):
@@ -75,29 +86,47 @@ def _problem(options: argparse.Namespace) -> str:
     return ""
 
 
+def _installed(version: str, limit_s: float) -> Side:
+    try:
+        EARLIER[version].install()
+    except ReleaseError as error:
+        sys.exit(str(error))
+    return Side(EARLIER[version].python, limit_s)
+
+
 def main() -> None:
     """A missed target is a result. Only a run that fails makes the status 1."""
     options, hardware, results, failures = _parse(), machine(), [], {}
-    settings = {key: getattr(options, key) for key in ("runs", "scale", "peer_runs", "peer_limit")}
+    keys = ("runs", "scale", "peer_runs", "peer_limit", "against", "against_limit")
+    settings = {key: getattr(options, key) for key in keys}
+    earlier = options.against and _installed(options.against, options.against_limit)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         peer = options.peer and Armada(options.peer, options.peer_limit, folder)
         suite = Suite(
-            options.runs, options.scale, options.traces, peer, options.peer_runs, folder, stack
+            options.runs,
+            options.scale,
+            options.traces,
+            peer,
+            options.peer_runs,
+            earlier,
+            folder,
+            stack,
         )
         for name in options.workloads:
             print(f"{name}: ", end="", file=sys.stderr, flush=True)
             started_s = time.monotonic()
             try:
-                results.append(WORKLOADS[name](suite, name))
-                said = results[-1].verdict.found
+                results.append(result := WORKLOADS[name](suite, name))
+                result.comparisons = with_earlier(result.lines)
+                said = result.verdict.found
             except (BenchError, FairtideError) as error:
                 said = failures[name] = str(error)
             print(f"{said} [{time.monotonic() - started_s:.0f} s]", file=sys.stderr)
             if options.json:
                 whole = {"hardware": hardware, **settings, "results": results, "failures": failures}
                 options.json.write_bytes(msgspec.json.format(msgspec.json.encode(whole)) + b"\n")
-    print(markdown(results, hardware, options.scale))
+    print(markdown(results, hardware, options.scale, options.against))
     if failures:
         sys.exit(f"These workloads failed: {', '.join(failures)}")
 

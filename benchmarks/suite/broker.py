@@ -29,20 +29,31 @@ from .growth import ORDINARY_PODS_A_NODE, ordinary_jobs
 from .pool import make_nodes
 from .process import BenchError, Run
 
-__all__ = ["Kafka", "measure_bare", "measure_latency", "measure_scheduler", "pool_with_backlog"]
+__all__ = [
+    "Kafka",
+    "make_backlog",
+    "measure_bare",
+    "measure_latency",
+    "measure_scheduler",
+    "new_name",
+]
 
 _PATIENCE_S = 60
 _FETCH_RECORDS = 1_000
 
 
-def pool_with_backlog(brokers: str, jobs: int) -> str:
+def new_name() -> str:
+    return f"bench-{uuid.uuid4().hex[:12]}"
+
+
+def make_backlog(brokers: str, pool: str, jobs: int) -> Run:
     """A new pool whose scheduler has seen the nodes, and none of the jobs, which all fit."""
-    with closing(_new_log(brokers)) as log:
+    with closing(KafkaLog(KafkaSettings(brokers, pool), create=True)) as log:
         send(log, *make_nodes(-(-jobs // ORDINARY_PODS_A_NODE)))
         with closing(Scheduler(log)) as scheduler:
             settle(scheduler)
         send(log, *ordinary_jobs(jobs))
-        return log.pool
+    return Run()
 
 
 def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:
@@ -113,7 +124,7 @@ def measure_latency(brokers: str, nodes: int, seconds: int) -> Run:
 
 
 def _new_log(brokers: str) -> KafkaLog:
-    return KafkaLog(KafkaSettings(brokers, f"bench-{uuid.uuid4().hex[:12]}"), create=True)
+    return KafkaLog(KafkaSettings(brokers, new_name()), create=True)
 
 
 def _copy(reader: Consumer, producer: Producer, target: str, count: int) -> None:

@@ -92,6 +92,23 @@ def measure(name: str, nodes: int) -> Run:
     )
 
 
+def measure_priorities(pods: int) -> Run:
+    """Each pod has a priority of its own. Half of them fill the pool, and then the others come."""
+    priorities = random.Random(_SEED).sample(range(10 * pods), pods)
+    requests = {"cpu": str(NODE_CPUS // 4), "memory": "4Gi"}
+    jobs = [
+        make_job(number, f"team-{number % 10}", Shape(requests=requests, priority=priority))
+        for number, priority in enumerate(priorities)
+    ]
+    pool = Pool(make_nodes(pods // 8))
+    filling, preempting = pool.settle(jobs[: pods // 2]), pool.settle(jobs[pods // 2 :])
+    cost = filling + preempting
+    return Run(
+        figures={"step_cpu_s": cost.step_cpu_s, "fill_cpu_s": filling.step_cpu_s},
+        work=cost.work() | {"waiting": pool.waiting},
+    )
+
+
 def measure_waiting(pods: int) -> Run:
     """The growth of resident memory while jobs queue for a full node."""
     policy = parse_policy({"preemption": {"mode": "none"}})

@@ -6,14 +6,14 @@ encoding the events is the submitter's work, and isn't timed. No round takes a s
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple, dataclass
 from itertools import islice
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Record
 from fairtide.log.topics import Topic
-from fairtide.model.changes import Decision, Kind, Ready
+from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
 from fairtide.model.events import (
     Event,
     NodeEvent,
@@ -34,11 +34,12 @@ PERIOD_S = 10
 HOSTNAME = "kubernetes.io/hostname"
 NODE_CPUS = 32
 SMALL = Shape(requests={"cpu": "1", "memory": "4Gi"})
+MAX_SETTLING_PERIODS = 1_000
+_CPU_NODE = {"cpu": str(NODE_CPUS), "memory": "256Gi"}
 _START_MS = 1_800_000_000_000
 
 
-def make_nodes(count: int) -> list[NodeEvent]:
-    allocatable = {"cpu": str(NODE_CPUS), "memory": "256Gi"}
+def make_nodes(count: int, allocatable: dict[str, str] = _CPU_NODE) -> list[NodeEvent]:
     return [
         NodeEvent(time_ms=_START_MS, name=name, allocatable=allocatable, labels={HOSTNAME: name})
         for name in map("node-{:05}".format, range(count))
@@ -60,14 +61,25 @@ class Cost:
     step_cpu_s: float = 0.0
     placed: int = 0  # and free to start
     preempted: int = 0
+    decisions: int = 0
     rounds: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def work(self) -> dict[str, int]:
+        return {"placed": self.placed, "preempted": self.preempted, "rounds": self.rounds}
 
 
 class Pool:
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(
+        self, events: Iterable[Event], watch: Callable[[Change], None] | None = None
+    ) -> None:
         self.now_ms = _START_MS
         self.waiting = 0
         self.placed: deque[str] = deque()  # uids, oldest first
+        self.holds: set[str] = set()  # their units
+        self._watch = watch
         self._state = State(Codec())
         self._offset = 0
         self.play(events)
@@ -86,6 +98,15 @@ class Pool:
             batch = following or self._encode(self._obey(step, cost))
             if not batch and step.record.report.ended != Ending.ROUND_LIMIT:
                 return cost
+
+    def settle(self, events: Iterable[Event]) -> Cost:
+        """Play the events, and then empty periods until one decides nothing."""
+        cost = self.play(events)
+        for _ in range(MAX_SETTLING_PERIODS):
+            cost += (last := self.play([]))
+            if not last.decisions:
+                return cost
+        raise BenchError("the scheduler goes on deciding without input")
 
     def ending(self, uid: str) -> PodEvent:
         return PodEvent(time_ms=self.now_ms, uid=uid, phase=Phase.SUCCEEDED)
@@ -115,6 +136,9 @@ class Pool:
     def _obey(self, step: Step, cost: Cost) -> Iterator[OutcomeEvent]:
         victims = []
         for change in step.changes:
+            if self._watch:
+                self._watch(change)
+            cost.decisions += isinstance(change, Decision)
             if isinstance(change, Ready):
                 cost.placed += 1
             elif isinstance(change, Decision) and change.kind is Kind.PLACED:
@@ -123,6 +147,8 @@ class Pool:
             elif isinstance(change, Decision):
                 cost.preempted += change.kind is Kind.PREEMPTED
                 victims += [change] * change.pending
+            elif isinstance(change, Hold):
+                (self.holds.add if change.nodes else self.holds.discard)(change.unit)
         return (
             OutcomeEvent(time_ms=self.now_ms, uid=v.uid, decision=v.id, outcome=Outcome.STOPPED)
             for v in victims

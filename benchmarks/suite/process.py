@@ -4,6 +4,7 @@ import gc
 import json
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable
 from importlib import import_module
@@ -28,6 +29,7 @@ class Run(msgspec.Struct, kw_only=True):
     cpu_s: float = 0.0
     peak_mib: float = 0.0
     cut_off: bool = False  # by a time limit, so every number is a lower bound
+    earlier: "Run | None" = None  # the same on an earlier release, run next
 
 
 class Exit(msgspec.Struct):
@@ -71,11 +73,19 @@ def launch(
     return ended
 
 
-def fresh(function: Callable[..., Run], *arguments: object) -> Run:
+def fresh(
+    function: Callable[..., Run],
+    *arguments: object,
+    python: Path | str = sys.executable,
+    limit_s: float = 0,
+) -> Run:
     """Call a function of this package in a new interpreter. The arguments travel as JSON."""
     with tempfile.NamedTemporaryFile() as answer:
         call = json.dumps([answer.name, function.__module__, function.__name__, arguments])
-        ended = launch([sys.executable, "-c", f"import {__name__} as p; p.answer()", call])
+        program = f"import {__name__} as p; p.answer()"
+        ended = launch([python, "-c", program, call, sysconfig.get_path("purelib")], limit_s)
+        if ended.timed_out_at_s:
+            return Run(cpu_s=ended.cpu_s, peak_mib=ended.peak_mib, cut_off=True)
         if ended.status:
             raise ended.failure(function.__name__)
         run = msgspec.json.decode(answer.read(), type=Run)
@@ -86,6 +96,7 @@ def fresh(function: Callable[..., Run], *arguments: object) -> Run:
 def answer() -> None:
     """The other side of `fresh`."""
     gc.set_threshold(*GC_THRESHOLDS)
+    sys.path.append(sys.argv[2])  # last: for libraries that only the suite needs
     path, module, name, arguments = json.loads(sys.argv[1])
     run = getattr(import_module(module), name)(*arguments)
     Path(path).write_bytes(msgspec.json.encode(run))

@@ -29,6 +29,7 @@ class Line(msgspec.Struct, kw_only=True):
     value: Spread | None  # absent if a run was cut off
     at_least: float | None  # given only then
     runs: list[Run]
+    goal: float | None = None  # how many times as good as on an earlier release it should be
 
 
 class Verdict(msgspec.Struct):
@@ -37,19 +38,29 @@ class Verdict(msgspec.Struct):
     met: bool | None  # None: the runs can't tell
 
 
+class Comparison(msgspec.Struct):
+    """A line of this tree, and the same of an earlier release."""
+
+    now: Spread
+    earlier: Line
+    verdict: Verdict
+
+
 class Result(msgspec.Struct):
     workload: str
     title: str
     lines: list[Line]
     verdict: Verdict
+    comparisons: list[Comparison] = []
 
 
-def line(what: str, figure: str, runs: list[Run]) -> Line:
-    values = [run.figures[figure] for run in runs]
+def line(what: str, figure: str, runs: list[Run], goal: float | None = None) -> Line:
+    values = [run.figures.get(figure, 0) if run.cut_off else run.figures[figure] for run in runs]
+    known = {"what": what, "figure": figure, "runs": runs, "goal": goal}
     if any(run.cut_off for run in runs):
-        return Line(what=what, figure=figure, value=None, at_least=min(values), runs=runs)
+        return Line(**known, value=None, at_least=min(values))
     spread = Spread(statistics.median(values), min(values), max(values))
-    return Line(what=what, figure=figure, value=spread, at_least=None, runs=runs)
+    return Line(**known, value=spread, at_least=None)
 
 
 def machine() -> dict[str, object]:
@@ -68,14 +79,17 @@ def machine() -> dict[str, object]:
     }
 
 
-def markdown(results: list[Result], hardware: dict[str, object], scale: float) -> str:
+def markdown(
+    results: list[Result], hardware: dict[str, object], scale: float, release: str | None
+) -> str:
     figures = [("work", "what", "median", "least to most", "runs", "CPU", "peak MiB", "work done")]
     targets = [("work", "target", "found", "met")]
+    compared = [("work", "what", "this tree", release, "its work", "target", "found", "met")]
     for result in results:
         for index, each in enumerate(result.lines):
             figures.append(("" if index else result.title, each.what, *_cells(each)))
-        met = {True: "yes", False: "**no**", None: "unknown"}[result.verdict.met]
-        targets.append((result.workload, result.verdict.target, result.verdict.found, met))
+        targets.append((result.workload, *_judged(result.verdict)))
+        compared += [(result.workload, *_side_by_side(each)) for each in result.comparisons]
     heading = (
         "{processor}, {cores} cores, {memory_gib} GiB, {system}, Python {python}; "
         "load {load_at_start} at the start; commit {commit}."
@@ -83,7 +97,8 @@ def markdown(results: list[Result], hardware: dict[str, object], scale: float) -
     if scale != 1:
         heading += f" Sizes are scaled by {scale:g}; the targets are for full size."
     note = "CPU and peak memory are medians for the whole process, set-up included."
-    return "\n\n".join([heading, _table(figures), note, _table(targets)])
+    parts = [heading, _table(figures), note, _table(targets)]
+    return "\n\n".join([*parts, _table(compared)] if release else parts)
 
 
 def digits(value: float) -> str:
@@ -94,6 +109,27 @@ def amount(figure: str, value: float) -> str:
     if figure.endswith("_s"):
         return f"{digits(value)} s" if value >= 1 else f"{digits(value * 1000)} ms"
     return f"{digits(value)} {'B' if figure.endswith('_bytes') else 'events/s'}"
+
+
+def _judged(verdict: Verdict) -> tuple[str, ...]:
+    return (
+        verdict.target,
+        verdict.found,
+        {True: "yes", False: "**no**", None: "unknown"}[verdict.met],
+    )
+
+
+def _side_by_side(each: Comparison) -> tuple[str, ...]:
+    earlier = each.earlier
+    median, spread, *_, work = _cells(earlier)
+    theirs = f"{median} ({spread})" if earlier.value else "hit the time limit"
+    return (
+        earlier.what,
+        amount(earlier.figure, each.now.median),
+        theirs,
+        work,
+        *_judged(each.verdict),
+    )
 
 
 def _cells(each: Line) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from fairtide.model.shape import Shape
 
-from .pool import NODE_CPUS, PERIOD_S, SMALL, Pool, make_job, make_nodes
+from .pool import NODE_CPUS, PERIOD_S, SMALL, Cost, Pool, make_job, make_nodes
 from .process import Run
 
 _QUEUES = [f"team-{number}" for number in range(10)]
@@ -92,10 +92,7 @@ def measure(name: str, nodes: int) -> Run:
             key: statistics.median(getattr(cost, key) for cost in costs)
             for key in ("decide_s", "step_s", "step_cpu_s")
         },
-        work={
-            key: sum(getattr(cost, key) for cost in costs)
-            for key in ("placed", "preempted", "rounds")
-        },
+        work=sum(costs, Cost()).work(),
     )
 
 

@@ -8,7 +8,6 @@ something happens and Armada only once a period: now both see the same instants.
 import csv
 import json
 import math
-import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -62,21 +61,21 @@ def load(name: str, folder: Path, scale: float) -> Trace:
     return Trace(nodes_file, nodes, batches, period_s or PERIOD_S, len(jobs) - len(batches))
 
 
-def measure(trace: Trace, folder: Path, *, logged: bool) -> Run:
+def measure(trace: Trace, folder: Path, python: Path | str, *, logged: bool) -> Run:
     """It writes every run to a file, as Armada does and, if `logged`, a whole log too."""
     jobs_file = folder / "jobs.csv"
     _write_jobs(trace, jobs_file)
     options = ["--nodes", trace.nodes_file, "--jobs", jobs_file, "--output", "json"]
     with tempfile.TemporaryDirectory(dir=folder) as output:
         options += ["--runs", Path(output, "runs.csv"), *["--log", Path(output, "log")] * logged]
-        ended = launch([sys.executable, "-m", "fairtide", "simulate", *options])
+        ended = launch([python, "-m", "fairtide", "simulate", *options])
     if ended.status:
         raise ended.failure("fairtide simulate")
     summary = json.loads("".join(ended.lines))
     runs, preempted = summary["runs"], summary["preempted"]["runs"]
     work = {"placed": runs, "preempted": preempted, "finished": runs - preempted}
     return Run(
-        figures={"whole_s": ended.wall_s},
+        figures={"whole_s": ended.wall_s, "whole_cpu_s": ended.cpu_s},
         work=work | {"rounds": summary["rounds"]},
         cpu_s=ended.cpu_s,
         peak_mib=ended.peak_mib,

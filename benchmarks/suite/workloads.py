@@ -1,6 +1,5 @@
 """Each workload: its sizes, its runs and its target."""
 
-import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,14 +8,15 @@ from pathlib import Path
 
 from fairtide.processors.scheduler import MAX_BATCH_RECORDS
 
-from . import growth, rounds, traces
+from . import changes, constraints, growth, rounds, traces
 from .armada import Armada
+from .comparison import against_peer
 from .pool import NODE_CPUS
 from .process import BenchError, Run, fresh
 from .report import Line, Result, Verdict, amount, digits, line
+from .sides import Side
 
-# How far counts may differ for the same work: schedulers round a fair share differently.
-_SLACK = {"placed": 0.001, "preempted": 0.001, "finished": 0}
+_LINEAR = 15  # the most times the CPU that ten times the size may cost in a hard case
 _SMALL_TRANSACTION = 1_000
 _PHASES = ("fold", "decide", "encode", "commit")
 
@@ -28,14 +28,29 @@ class Suite:
     traces: Path | None
     peer: Armada | None
     peer_runs: int
+    earlier: Side | None
     folder: Path
     servers: ExitStack
 
     def sized(self, full: int, least: int) -> int:
         return max(least, round(full * self.scale))
 
-    def repeat(self, function: Callable[..., Run], *arguments: object) -> list[Run]:
-        return [fresh(function, *arguments) for _ in range(self.runs)]
+    def on_each_side(self, measure: Callable[[Side], Run | None]) -> Run:
+        """This tree's run, with the earlier release's in it."""
+        run = measure(Side())
+        run.earlier = self.earlier and measure(self.earlier)
+        return run
+
+    def fresh(self, function: Callable[..., Run], *arguments: object) -> Run:
+        return self.on_each_side(lambda side: side.fresh(function, *arguments))
+
+    def limited(self, function: Callable[..., Run], *arguments: object) -> Run:
+        return self.on_each_side(lambda side: side.limited(function, *arguments))
+
+    def repeat(self, *ways: Callable[[], Run]) -> list[list[Run]]:
+        """The runs of each. They take turns."""
+        turns = [[measure() for measure in ways] for _ in range(self.runs)]
+        return list(map(list, zip(*turns, strict=True)))
 
     def in_turns(self, peer: Callable[[Armada], Run], *ours: Callable[[], Run]) -> list[list[Run]]:
         """The peer's runs, then each of ours. They take turns, so a slow spell slows them all."""
@@ -53,35 +68,18 @@ class Suite:
 
         brokers = self.servers.enter_context(broker.Kafka(self.folder / "kafka")).brokers
         jobs = self.sized(100_000, 100)  # to warm it up
-        broker.measure_bare(brokers, broker.pool_with_backlog(brokers, jobs), jobs, 10_000)
+        broker.make_backlog(*(backlog := (brokers, broker.new_name(), jobs)))
+        broker.measure_bare(*backlog, 10_000)
         return brokers
 
 
-def against_peer(ours: Line, theirs: Line | None, times: int, same: tuple[str, ...]) -> Verdict:
-    target = f"{times} times Armada's speed"
-    if theirs is None:
-        return Verdict(target, "no peer was given", None)
-    if theirs.value is None:
-        ratio = theirs.at_least / ours.value.median
-        found = f"at least {digits(ratio)} times" if ratio else "Armada didn't get that far"
-        return Verdict(target, f"{found} (time limit; work unchecked)", ratio >= times or None)
-    ratio, work = theirs.value.median / ours.value.median, ours.runs[0].work
-    differing = [
-        key
-        for key, slack in _SLACK.items()
-        if key in work
-        and any(
-            abs(work[key] - run.work[key]) > math.ceil(slack * work[key]) for run in theirs.runs
-        )
-    ]
-    note = f" ({' and '.join(differing)} counts differ)" if differing else ""
-    comparable = not set(differing) & set(same)
-    return Verdict(target, f"{digits(ratio)} times{note}", ratio >= times if comparable else None)
-
-
-def _trace(suite: Suite, name: str) -> Result:
+def _trace(goal: float, suite: Suite, name: str) -> Result:
     trace = traces.load(name, suite.traces, suite.scale)
-    ways = (partial(traces.measure, trace, suite.folder, logged=each) for each in (False, True))
+
+    def measure(logged: bool, side: Side) -> Run:
+        return traces.measure(trace, suite.folder, side.python, logged=logged)
+
+    ways = (partial(suite.on_each_side, partial(measure, each)) for each in (False, True))
     peer_runs, runs, logged = suite.in_turns(lambda peer: peer.trace(trace), *ways)
     pods = sum(batch.count for batch in trace.batches)
     for run in runs + logged:
@@ -97,14 +95,18 @@ def _trace(suite: Suite, name: str) -> Result:
     with_log = line("Fairtide, with --log", "whole_s", logged)
     if theirs and theirs.value:
         verdict.found += f"; with --log {digits(theirs.value.median / with_log.value.median)} times"
-    return Result(name, title, [ours, with_log, *filter(None, [theirs])], verdict)
+    cpu = line("CPU of the whole command", "whole_cpu_s", runs, goal)
+    cpu_with_log = line("CPU with --log", "whole_cpu_s", logged, goal=1)
+    return Result(
+        name, title, [ours, with_log, cpu, cpu_with_log, *filter(None, [theirs])], verdict
+    )
 
 
 def _round(title: str, full_nodes: int, times: int, suite: Suite, name: str) -> Result:
     nodes = suite.sized(full_nodes, 20)
     peer_runs, runs = suite.in_turns(
         lambda peer: peer.rounds(rounds.SCRIPTS[name](nodes)),
-        partial(fresh, rounds.measure, name, nodes),
+        partial(suite.fresh, rounds.measure, name, nodes),
     )
     ours = line("Fairtide, decide", "decide_s", runs)
     whole = line("Fairtide, whole step", "step_s", runs)
@@ -113,20 +115,25 @@ def _round(title: str, full_nodes: int, times: int, suite: Suite, name: str) -> 
     if theirs and theirs.value:
         verdict.found += f"; whole step {digits(theirs.value.median / whole.value.median)} times"
     title = title.format(nodes=nodes, jobs=nodes * NODE_CPUS)
-    return Result(name, title, [ours, whole, *filter(None, [theirs])], verdict)
+    cpu = line("CPU of the whole step", "step_cpu_s", runs, goal=1)
+    return Result(name, title, [ours, whole, cpu, *filter(None, [theirs])], verdict)
 
 
 def _throughput(suite: Suite, name: str) -> Result:
     from . import broker
 
-    jobs, scheduler = suite.sized(100_000, 100), []
+    jobs = suite.sized(100_000, 100)
     bare = {MAX_BATCH_RECORDS: [], _SMALL_TRANSACTION: []}
-    for _ in range(suite.runs):
-        backlog = suite.brokers, broker.pool_with_backlog(suite.brokers, jobs), jobs
-        for size, runs in bare.items():
+
+    def measure(side: Side) -> Run:
+        backlog = suite.brokers, broker.new_name(), jobs
+        side.fresh(broker.make_backlog, *backlog)
+        for size, runs in bare.items() if side is not suite.earlier else ():
             runs.append(fresh(broker.measure_bare, *backlog, size))
-        scheduler.append(fresh(broker.measure_scheduler, *backlog))
-    ours = line("Fairtide", "events_a_second", scheduler)
+        return side.fresh(broker.measure_scheduler, *backlog)
+
+    [scheduler] = suite.repeat(partial(suite.on_each_side, measure))
+    ours = line("Fairtide", "events_a_second", scheduler, goal=1)
     loops = [line(f"bare loop, {n:,} a transaction", ours.figure, bare[n]) for n in bare]
     like, small = (ours.value.median / loop.value.median for loop in loops)
     found = f"{like:.1%} at the same transaction size; {small:.1%} at {_SMALL_TRANSACTION:,}"
@@ -139,8 +146,11 @@ def _latency(suite: Suite, name: str) -> Result:
     from . import broker
 
     nodes, seconds = suite.sized(5_000, 100), suite.sized(180, 2)
-    runs = suite.repeat(broker.measure_latency, suite.brokers, nodes, seconds)
-    lines = [line(f"Fairtide, {what}", f"{what}_s", runs) for what in ("p99", "median", "most")]
+    [runs] = suite.repeat(
+        partial(suite.fresh, broker.measure_latency, suite.brokers, nodes, seconds)
+    )
+    goals = {"p99": 1, "median": 1, "most": None}
+    lines = [line(f"Fairtide, {what}", f"{what}_s", runs, goal) for what, goal in goals.items()]
     p99_s = lines[0].value.median
     title = f"submit to decision: 1,000 pods a second for {seconds} s, on {nodes:,} nodes"
     return Result(
@@ -151,9 +161,9 @@ def _latency(suite: Suite, name: str) -> Result:
 def _growth(title: str, small_nodes: int, most: int, suite: Suite, name: str) -> Result:
     nodes, lines = suite.sized(small_nodes, 2), []
     sizes = (nodes, 10 * nodes)
-    turns = [[fresh(growth.measure, name, size) for size in sizes] for _ in range(suite.runs)]
-    for size, *runs in zip(sizes, *turns, strict=True):
-        lines.append(line(f"{size:,} nodes, CPU of all steps", "step_cpu_s", runs))
+    ways = (partial(suite.fresh, growth.measure, name, size) for size in sizes)
+    for size, runs in zip(sizes, suite.repeat(*ways), strict=True):
+        lines.append(line(f"{size:,} nodes, CPU of all steps", "step_cpu_s", runs, goal=1))
         lines.append(line("of which after the fill", "churn_cpu_s", runs))
     ratio, churn = (lines[n + 2].value.median / lines[n].value.median for n in (0, 1))
     target = f"ten times the size costs at most {most} times the CPU"
@@ -163,15 +173,91 @@ def _growth(title: str, small_nodes: int, most: int, suite: Suite, name: str) ->
 
 def _memory(suite: Suite, name: str) -> Result:
     pods = suite.sized(1_000_000, 1_000)
-    each = line("resident memory a pod", "pod_bytes", suite.repeat(growth.measure_waiting, pods))
+    [runs] = suite.repeat(partial(suite.fresh, growth.measure_waiting, pods))
+    each = line("resident memory a pod", "pod_bytes", runs, goal=1)
     size = each.value.median
     verdict = Verdict("under 1 KB a waiting pod", amount(each.figure, size), size < 1000)
     return Result(name, f"{pods:,} waiting pods", [each], verdict)
 
 
+def _priorities(suite: Suite, name: str) -> Result:
+    pods = 8 * suite.sized(100, 1)
+    sizes, lines = (pods, 10 * pods), []
+    ways = (partial(suite.limited, growth.measure_priorities, size) for size in sizes)
+    for size, runs in zip(sizes, suite.repeat(*ways), strict=True):
+        lines.append(line(f"{size:,} priorities, CPU of all steps", "step_cpu_s", runs, goal=1))
+        lines.append(line("of which the fill", "fill_cpu_s", runs))
+    ratio, fill = (lines[n + 2].value.median / lines[n].value.median for n in (0, 1))
+    target = f"ten times as many cost at most {_LINEAR} times the CPU"
+    verdict = Verdict(target, f"{digits(ratio)} times; the fill {digits(fill)}", ratio <= _LINEAR)
+    return Result(name, "every pod its own priority; half fill the pool", lines, verdict)
+
+
+def _turnover(suite: Suite, name: str) -> Result:
+    nodes, queues = suite.sized(500, 25), suite.sized(80, 4)
+    sizes, lines = (queues, 100 * queues), []
+    ways = (partial(suite.fresh, changes.measure_turnover, nodes, queues, n) for n in sizes)
+    for size, runs in zip(sizes, suite.repeat(*ways), strict=True):
+        lines.append(line(f"behind {size:,}, CPU of the step", "step_cpu_s", runs, goal=1))
+        lines.append(line("whatever follows the ending", "any_cpu_s", runs))
+    ratio, whatever = (lines[n + 2].value.median / lines[n].value.median for n in (0, 1))
+    target = "100 times the backlog costs at most 3 times the CPU"
+    found = f"{digits(ratio)} times; whatever follows, {digits(whatever)} times"
+    title = f"one job ends and one starts, in {queues} queues on {nodes:,} full nodes"
+    return Result(name, title, lines, Verdict(target, found, ratio <= 3))
+
+
+def _idle_gang(suite: Suite, name: str) -> Result:
+    members = suite.sized(6_000, 60)
+    ways = (partial(suite.fresh, changes.measure_idle, kind, members) for kind in changes.GANGS)
+    lines = [
+        line(f"{what}, CPU of the step", "step_cpu_s", runs, goal=1)
+        for what, runs in zip(changes.GANGS.values(), suite.repeat(*ways), strict=True)
+    ]
+    title = f"an idle round while a gang of {members:,} waits"
+    return Result(name, title, lines, _each_under(0.005, lines))
+
+
+def _weight(suite: Suite, name: str) -> Result:
+    pods = suite.sized(100_000, 200)
+    pools = {"all run": pods // growth.ORDINARY_PODS_A_NODE, "a fifth wait": pods // 40}
+    ways = (partial(suite.fresh, changes.measure_weight, nodes, pods) for nodes in pools.values())
+    lines = [
+        line(f"{what}, CPU of the steps", "step_cpu_s", runs, goal=1)
+        for what, runs in zip(pools, suite.repeat(*ways), strict=True)
+    ]
+    return Result(name, f"a weight changes, at {pods:,} pods", lines, _each_under(0.1, lines))
+
+
+def _each_under(most_s: float, lines: list[Line]) -> Verdict:
+    medians_s = [each.value.median for each in lines]
+    found = ", ".join(amount("_s", each) for each in medians_s)
+    return Verdict(f"each under {amount('_s', most_s)}", found, max(medians_s) < most_s)
+
+
+def _constraint(title: str, suite: Suite, name: str, case: str = "", gangs: bool = False) -> Result:
+    jobs = suite.sized(50, 2)
+    cases = [(each, size) for size in (jobs, 10 * jobs) for each in ("plain", case or name)]
+    ways = (partial(suite.limited, constraints.measure, *each, gangs) for each in cases)
+    lines = [
+        line(f"{size:,} jobs, {each}, CPU of all steps", "step_cpu_s", runs, goal=1)
+        for (each, size), runs in zip(cases, suite.repeat(*ways), strict=True)
+    ]
+    _, small_s, plain_s, large_s = (each.value.median for each in lines)
+    over_plain, over_small = large_s / plain_s, large_s / small_s
+    verdict = Verdict(
+        f"at most 4 times the CPU of plain pods, and {_LINEAR} times that of a tenth of the size",
+        f"{digits(over_plain)} times, and {digits(over_small)} times",
+        over_plain <= 4 and over_small <= _LINEAR,
+    )
+    nodes = len(constraints.nodes_for(10 * jobs))
+    return Result(name, f"{title}: jobs of 8 pods, on up to {nodes:,} nodes", lines, verdict)
+
+
 TRACES = ("philly", "alibaba")
 WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
-    **dict.fromkeys(TRACES, _trace),
+    "philly": partial(_trace, 1.5),
+    "alibaba": partial(_trace, 1),
     "fill": partial(_round, "fill {nodes:,} nodes with {jobs:,} jobs of 10 queues", 1_000, 5),
     "steady": partial(_round, "a round with {jobs:,} running, 100 replaced", 10_000, 100),
     "preempt": partial(_round, "a new queue preempts 10 others on {nodes:,} nodes", 1_000, 5),
@@ -180,9 +266,20 @@ WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "latency": _latency,
     "scaling": partial(_growth, "an ordinary pool, 20 pods a node", 5_000, 12),
     "memory": _memory,
-    "shapes": partial(_growth, "every pod its own shape, 32 a node", 100, 15),
-    "queues": partial(_growth, "as many queues as nodes, 40 pods each", 100, 15),
-    "gangs": partial(_growth, "40 gangs, each of as many pods as nodes", 100, 15),
-    "anti-affinity": partial(_growth, "anti-affinity on every pod, 15 a node", 100, 15),
-    "backlog": partial(_growth, "a full cluster, about 100 waiting a node", 100, 15),
+    "shapes": partial(_growth, "every pod its own shape, 32 a node", 100, _LINEAR),
+    "queues": partial(_growth, "as many queues as nodes, 40 pods each", 100, _LINEAR),
+    "gangs": partial(_growth, "40 gangs, each of as many pods as nodes", 100, _LINEAR),
+    "anti-affinity": partial(_growth, "anti-affinity on every pod, 15 a node", 100, _LINEAR),
+    "backlog": partial(_growth, "a full cluster, about 100 waiting a node", 100, _LINEAR),
+    "priorities": _priorities,
+    "turnover": _turnover,
+    "idle-gang": _idle_gang,
+    "weight": _weight,
+    "exclusive": partial(_constraint, "JobSet's exclusive placement"),
+    "exclusive-gangs": partial(
+        _constraint, "exclusive placement of gangs", case="exclusive", gangs=True
+    ),
+    "job-anti-affinity": partial(_constraint, "anti-affinity by app and job"),
+    "job-spread": partial(_constraint, "each job spread over zones"),
+    "app-spread": partial(_constraint, "all jobs spread over zones together"),
 }
