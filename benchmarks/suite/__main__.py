@@ -7,6 +7,7 @@ make bench ARGS="turnover exclusive --against 0.1.0"
 """
 
 import argparse
+import compileall
 import math
 import os
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import msgspec
 
+import fairtide
 from fairtide.model.errors import FairtideError
 
 from .armada import Armada
@@ -91,6 +93,8 @@ def _installed(version: str, limit_s: float) -> Side:
         EARLIER[version].install()
     except ReleaseError as error:
         sys.exit(str(error))
+    # pip has compiled the release, so this tree mustn't pay for that in every run.
+    compileall.compile_dir(Path(fairtide.__file__).parent, quiet=1)
     return Side(EARLIER[version].python, limit_s)
 
 

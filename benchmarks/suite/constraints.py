@@ -20,6 +20,7 @@ RACK = "example.com/rack"
 ZONE = "topology.kubernetes.io/zone"
 JOB = "jobset.sigs.k8s.io/job-key"
 _ZONES = 3
+_QUEUES = 3  # with more taking turns, no two pods of a job would meet on a node anyway
 _REQUESTS = {"cpu": "8", "memory": "32Gi"}
 _OF_THE_APP = Requirement("app", "In", ("trainer",))
 
@@ -63,7 +64,7 @@ def pods_of(case: str, jobs: int, gangs: bool) -> list[PodEvent]:
             "gang": GangSpec(key, PODS_A_JOB) if gangs else None,
         }
         numbers = range(job * PODS_A_JOB, (job + 1) * PODS_A_JOB)
-        pods += [make_job(number, f"team-{job % 10}", shape, **more) for number in numbers]
+        pods += [make_job(number, f"team-{job % _QUEUES}", shape, **more) for number in numbers]
     return pods
 
 
