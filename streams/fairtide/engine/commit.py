@@ -6,7 +6,7 @@ from itertools import count
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.transaction import Plan, Transaction
-from fairtide.ledger.state.objects import CLAIMING, LEAVING, Node, Pod
+from fairtide.ledger.state.objects import CLAIMING, LEAVING, Node, Pod, minds_neighbours
 from fairtide.model.quantity import Amounts, add_amounts
 
 After = dict[Pod, dict[Pod, None]]  # for each placed pod that must wait, the pods to wait for
@@ -40,8 +40,8 @@ def _overlaps(transaction: Transaction, fits: FitIndex) -> After:
     if not fits.any_leaving():
         return after
     for pod in transaction.placed:
-        if (neighbours := fits.neighbours(pod)) and pod.node is not None:
-            rivals = neighbours.conflicts(pod.node)
+        if pod.node is not None and (minds_neighbours(pod) or not fits.shortcuts):
+            rivals = fits.filter.rivals(pod, pod.node)
             for rival in sorted(rivals, key=lambda rival: rival.id):
                 if rival.presence is LEAVING:
                     after.setdefault(pod, {})[rival] = None

@@ -1,29 +1,33 @@
 """Finding nodes for a unit's pods: all of them, or none."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from operator import attrgetter
 
+from fairtide.engine.gang_domains import ANYWHERE, RankedDomains, domains_for
 from fairtide.engine.placement.eligibility import copies_in
-from fairtide.engine.placement.finder import NodeFinder
-from fairtide.engine.placement.fit import Fit, FitIndex, anchored_domain, gang_domain
+from fairtide.engine.placement.filter import Standing
+from fairtide.engine.placement.fit import Finders, FitIndex
+from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import LineUnit, Unit
-from fairtide.ledger.state.lines import Line
-from fairtide.ledger.state.objects import Node, Pod
+from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
 from fairtide.model.changes import Hold
-from fairtide.model.events import NO_CLUSTER
-from fairtide.model.reasons import Exclusion
 
-Within = Collection[Node] | None  # None for anywhere
+__all__ = ["ANYWHERE", "Packer", "Within", "standing_of"]
+
 NodeChooser = Callable[[Pod], Node | None]
 
-ANYWHERE: list[Within] = [None]
 # Unlike members are packed from the largest. If that fails, the one left over goes first next time.
 _MEMBER_ORDERS = 4
-# How many of the tightest nodes decide which of a gang's domains are tried first.
-_NODES_THAT_RANK_DOMAINS = 256
-_LASTING = (Exclusion.HOST_PORT, Exclusion.POD_ANTI_AFFINITY)
+_PROFILE = attrgetter("profile")
+
+
+def standing_of(unit: Unit) -> Standing:
+    """For the node filter."""
+    return Standing((unit.id,), unit.rank)
 
 
 class Packer:
@@ -32,54 +36,31 @@ class Packer:
     def __init__(self, fits: FitIndex, transaction: Transaction, holds: Mapping[str, Hold]) -> None:
         self.fits = fits
         self.transaction = transaction
+        self.search = NodeSearch(fits)
         self._holds = holds
-        self._finders: dict[Line | None, NodeFinder] = {}
-        self._loosenings = -1
 
     def is_withheld(self, node: Node, unit: Unit) -> bool:
         """Whether another unit's hold keeps this one off the node."""
-        holder = node.held_for
-        return bool(holder) and holder != unit.id and self._holds[holder].priority >= unit.rank
+        return bool(node.held_for) and self.fits.filter.is_withheld(node, standing_of(unit))
 
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
         fit = unit.fit if isinstance(unit, LineUnit) else self.fits.of(pod)
-        neighbours = self.fits.neighbours(pod)
-        if (
-            neighbours is None
-            and within is None
-            and (best := fit.now.first())
-            and not best.held_for
-        ):
+        is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
+        if is_plain and (best := fit.now.first()) and not best.held_for:
             return best
-        finder = fit.now if neighbours is None or soon else self._own_finder(pod, fit)
-        nodes = finder.nodes(within)
-        for node in chain(nodes, fit.soon.nodes(within)) if soon else nodes:
-            if node.held_for and self.is_withheld(node, unit):
-                continue
-            exclusion = neighbours.exclusion(node, soon=soon) if neighbours else None
-            if exclusion is None:
-                return node
-            if exclusion in _LASTING and not soon:
-                finder.bar(node)
-        return None
+        return self.search.best(fit.finders, pod, standing_of(unit), within, soon)
 
-    def _own_finder(self, pod: Pod, fit: Fit) -> NodeFinder:
-        """While pods are only assumed, a node on which a line has a rival stays closed to it."""
-        if self._loosenings != self.fits.table.loosenings:
-            self._finders, self._loosenings = {}, self.fits.table.loosenings
-        if pod.line not in self._finders:
-            self._finders[pod.line] = fit.new_finder()
-        return self._finders[pod.line]
+    def domains(self, unit: Unit) -> Sequence[Within]:
+        """The sets of nodes of which the unit must stay within one, in the order to try them."""
+        return domains_for(self.fits, unit)
 
     def fit_in_room(self, unit: Unit, domains: Sequence[Within], *, soon: bool) -> Plan | None:
         """Assume the unit without evicting anything."""
-        plan = Plan()
-        counts_first = self.fits.shortcuts and len(unit.pods) > 1 and not soon
-        if counts_first and unit.alike and self._lacks_room(unit, unit.alike):
-            return None
-        for within in domains:
-            if len(unit.pods) == 1:
+        plan, is_single = Plan(), len(unit.pods) == 1
+        counts_first = self.fits.shortcuts and (not is_single or len(domains) > 1)
+        for within in self._with_room(unit, domains, soon) if counts_first else domains:
+            if is_single:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
                     self.transaction.place(plan, unit.pods[0], node)
                     return plan
@@ -87,15 +68,57 @@ class Packer:
                 return plan
         return None
 
-    def _lacks_room(self, unit: Unit, fit: Fit) -> bool:
-        """Counting the room for alike members is far cheaper than assuming them on trial."""
-        missing, items = len(unit.pods), unit.pods[0].profile.items
-        for node in fit.now.nodes():
+    def needs(self, unit: Unit) -> dict[Finders, int]:
+        """How many of the unit's pods make each request."""
+        if len(unit.lines) == 1:
+            return {self.fits.of(unit.pods[0]).finders: len(unit.pods)}
+        samples = dict(zip(map(_PROFILE, unit.pods), unit.pods, strict=True))
+        needs: Counter[Finders] = Counter()
+        for profile, count in Counter(map(_PROFILE, unit.pods)).items():
+            needs[self.fits.of(samples[profile]).finders] += count
+        return needs
+
+    def _with_room(self, unit: Unit, domains: Sequence[Within], soon: bool) -> Iterator[Within]:
+        """Counting the room for each kind of member is far cheaper than assuming them on trial."""
+        needs = self.needs(unit)
+
+        def has_enough(within: Within) -> bool:
+            return all(self._has_room(unit, *need, within, soon) for need in needs.items())
+
+        if not isinstance(domains, RankedDomains):
+            yield from filter(has_enough, domains)
+            return
+        vacancies = self.search.vacancies(domains.pod, soon=soon)
+        if vacancies is not None and vacancies.topology_key != domains.label:
+            vacancies = None
+        taken, lacking = vacancies.taken if vacancies else (), self.search.until_loosened
+        holder = unit.id if unit.id in self._holds else ""
+        ask = (domains.label, vacancies, soon, unit.rank, holder, *needs.items())
+        if ask in lacking:
+            return
+        # The first is nearly always the one, so the rest are ranked only after its trial.
+        if first := next(filter(has_enough, domains.ranked(taken)), None):
+            yield first
+            yield from filter(has_enough, [at for at in domains.ranked(taken) if at is not first])
+        else:
+            lacking[ask] = True
+
+    def _has_room(
+        self, unit: Unit, finders: Finders, missing: int, within: Within, soon: bool
+    ) -> bool:
+        nodes: Iterable[Node]
+        if within is not None:
+            nodes = filter(finders.eligibility.nodes.__contains__, within)
+        elif soon:
+            nodes = chain(finders.soon.nodes(), (n for n in finders.now.nodes() if not n.leaving))
+        else:
+            nodes = finders.now.nodes()
+        for node in nodes:
             if not (node.held_for and self.is_withheld(node, unit)):
-                missing -= copies_in(node.free, items)
+                missing -= copies_in(node.soon if soon else node.free, finders.items)
                 if missing <= 0:
-                    return False
-        return True
+                    return True
+        return False
 
     def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:
         """Assume each pod where `choose` says. On failure the plan is as it was."""
@@ -128,39 +151,3 @@ class Packer:
                 return deferred[0]
             members = deferred
         return None
-
-    def domains(self, unit: Unit) -> list[Within]:
-        """The sets of nodes of which the unit must stay within one, in the order to try them."""
-        gang = unit.gang
-        if gang is None:
-            return ANYWHERE
-        if gang.active:
-            domain = anchored_domain(gang)
-            nodes = self.fits.domains(gang.uniform_label).get(domain) if domain else None
-            return [nodes] if nodes else []
-        label = gang.uniform_label or _shared_affinity_key(unit.pods)
-        if not label and (unit.lines[0].key.cluster != NO_CLUSTER or self._is_one_cluster):
-            return ANYWHERE
-        return list(self._ranked_domains(max(unit.pods, key=lambda pod: pod.profile.size), label))
-
-    @cached_property
-    def _is_one_cluster(self) -> bool:
-        return len(self.fits.domains("")) == 1
-
-    def _ranked_domains(self, pod: Pod, label: str) -> Iterator[Within]:
-        fit, nodes_by_domain = self.fits.of(pod), self.fits.domains(label)
-        tightest = islice(fit.now.nodes(), _NODES_THAT_RANK_DOMAINS)
-        possible = sorted(+fit.copies_when_empty(label))
-        for domain in dict.fromkeys([*(gang_domain(node, label) for node in tightest), *possible]):
-            if domain is not None:
-                yield nodes_by_domain[domain]
-
-
-def _shared_affinity_key(pods: list[Pod]) -> str:
-    """A topology key by which all the pods want each other, which confines them as a label does."""
-    terms = pods[0].terms
-    if terms is None or terms.near is None or len(pods) == 1:
-        return ""
-    near = terms.near
-    alike = all(p.terms and p.terms[:2] == terms[:2] and near in p.selections for p in pods)
-    return terms.near_keys[0] if alike and not any(p.node for p in near.pods) else ""

@@ -4,7 +4,7 @@ As in kube-scheduler, a round *assumes* a pod on a node to try a plan, and *forg
 back. Neither touches a row. `lifecycle.py` makes a placement part of the pod's state.
 """
 
-from fairtide.ledger.index.selectors import locate
+from fairtide.ledger.index.topology import locate, note_move
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import LEAVING, STAYING, Node, Pod, Presence
 from fairtide.ledger.state.queues import QueueTree
@@ -60,6 +60,8 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
     pod.presence = presence
     nodes.loosenings += 1
     nodes.changed.note(node)
+    for selection in pod.selections:
+        note_move(selection, pod)
     if charge := (presence is STAYING) - (before is STAYING):
         _charge(pod, charge)
     if release := (presence is LEAVING) - (before is LEAVING):

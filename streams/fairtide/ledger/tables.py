@@ -7,7 +7,7 @@ import msgspec
 
 from fairtide.ledger.accounting import attribute_usage
 from fairtide.ledger.admission import Admission
-from fairtide.ledger.index.selectors import locate
+from fairtide.ledger.index.topology import locate
 from fairtide.ledger.inputs.clusters import Clusters
 from fairtide.ledger.inputs.versions import Versions
 from fairtide.ledger.lifecycle import Lifecycle

@@ -1,22 +1,66 @@
 """Which nodes a hold keeps: those that are closest to having room for its unit."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 
-from fairtide.engine.packing import Packer, Within
-from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.gang_domains import RankedDomains
+from fairtide.engine.packing import Packer, Within, standing_of
+from fairtide.engine.placement.eligibility import copies_in
+from fairtide.engine.placement.filter import Drained
+from fairtide.engine.placement.fit import Finders, gang_domain
+from fairtide.engine.placement.search import shared_anti_affinity
 from fairtide.engine.units import Unit
 from fairtide.ledger.accounting import assume, forget
-from fairtide.ledger.state.objects import Node, Pod
+from fairtide.ledger.state.objects import Node, Pod, domain_of
+from fairtide.ledger.state.selections import Selection
 from fairtide.model.quantity import Amounts, add_amounts
 
 
 def nodes_to_hold(packer: Packer, unit: Unit) -> list[str]:
     """The nodes closest to holding the unit, in any one of its domains. None if no nodes could."""
-    options = (nearest(packer, unit, within) for within in packer.domains(unit))
+    domains = packer.domains(unit)
+    label = domains.label if isinstance(domains, RankedDomains) else ""
+    if packer.fits.shortcuts and _lacks_seats(packer, unit, label):
+        return []
+    options = (nearest(packer, unit, within) for within in domains)
     return min(filter(None, options), default=(0, []))[1]
+
+
+def _lacks_seats(packer: Packer, unit: Unit, label: str) -> bool:
+    """Counting is far cheaper than seating on trial, and one count serves all units like this."""
+    term = shared_anti_affinity(unit.pods[0]) if len(unit.lines) == 1 else None
+    shunned = None
+    if term is not None and not (term.exempt and term.exempt.located[term.topology_key]):
+        shunned = (term.selection, term.topology_key)
+    known = packer.search.until_loosened
+    for finders, count in packer.needs(unit).items():
+        key = ("seats", finders, label, shunned, unit.rank)
+        if key not in known:
+            known[key] = _most_seats(packer, unit, finders, label, shunned)
+        if known[key] < count:
+            return True
+    return False
+
+
+def _most_seats(
+    packer: Packer,
+    unit: Unit,
+    finders: Finders,
+    label: str,
+    shunned: tuple[Selection[Pod], str] | None,
+) -> int:
+    """How many such pods any one domain could take once Fairtide's other pods have ended."""
+    seats: Counter[object] = Counter()
+    key, rivals = (shunned[1], shunned[0].located[shunned[1]]) if shunned else ("", {})
+    for node in finders.eligibility.nodes:
+        domain = domain_of(node, key)
+        if domain and not node.pods.issuperset(rivals.get(domain, ())):
+            continue  # holding this node wouldn't end a rival on another
+        if (place := gang_domain(node, label)) and not packer.is_withheld(node, unit):
+            seats[place] += copies_in(node.own_room_soon, finders.items)
+    return max(seats.values(), default=0)
 
 
 def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, list[str]] | None:
@@ -67,18 +111,13 @@ def _could_take(
     """Whether the pod could run on the node once Fairtide's other pods there have ended."""
     room = dict(node.own_room_soon)
     add_amounts(room, taken[node], -1)
-    if packer.is_withheld(node, unit) or not has_room(room, pod.profile.items):
-        return False
-    neighbours = packer.fits.neighbours(pod)
-    if neighbours is None:
-        return True
-    lasting = (
-        rival.queue is None or rival.node is not node or (rival.gang and rival.gang is pod.gang)
-        for rival in neighbours.conflicts(node)
-    )
-    return (
-        not any(lasting) and neighbours.has_company(node, soon=True) and neighbours.spreads_on(node)
-    )
+
+    def stays(rival: Pod) -> bool:
+        is_own = rival.gang is not None and rival.gang is pod.gang
+        return rival.queue is None or rival.node is not node or is_own
+
+    drained = Drained(room, stays)
+    return not packer.fits.filter.check(pod, node, standing_of(unit), soon=True, drained=drained)
 
 
 def _shortfall(pod: Pod, node: Node) -> int:

@@ -52,6 +52,11 @@ def static_exclusion(shape: Shape, cluster: str, node: Node) -> Exclusion | None
     return None
 
 
+def node_constraints(shape: Shape) -> object:
+    """Equal for shapes that select and tolerate the same nodes."""
+    return tuple(sorted(shape.node_selector.items())), shape.node_affinity, shape.tolerations
+
+
 class Eligibility:
     """The nodes open to all shapes with the same constraints, kept current from the journal."""
 
@@ -76,6 +81,10 @@ class Eligibility:
             self._judge(self._table.by_id.values() if reshaped is None else set(reshaped))
             self._position = journal.end
         return self._nodes
+
+    def among(self, nodes: set[Node]) -> "Eligibility":
+        """Only some of them, until a node is reshaped."""
+        return Eligibility(self._table, self._shape, self._cluster, nodes & self.nodes)
 
     def _judge(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -5,11 +5,12 @@ from collections import Counter
 import msgspec
 
 from fairtide.engine.placement.eligibility import static_exclusion
+from fairtide.engine.placement.filter import NodeFilter, Standing
 from fairtide.engine.placement.fit import FitIndex, anchored_domain, gang_domain
-from fairtide.engine.placement.neighbours import Neighbours
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.matching import repelling_taint
+from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Exclusion
 
 
@@ -32,7 +33,8 @@ class PodExplanation(msgspec.Struct, frozen=True):
 def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
     """Judge every node for a waiting pod, taken alone."""
     pod = ledger.pods.by_id[pod_id]
-    neighbours = FitIndex(ledger).neighbours(pod)
+    node_filter = FitIndex(ledger).filter
+    standing = Standing({pod.id, pod.gang.unit if pod.gang else ""}, pod.profile.rank)
     shape, cluster = pod.profile.shape, pod.event.cluster
     counts: Counter[tuple[Exclusion, str] | None] = Counter()
     types = set()
@@ -44,36 +46,27 @@ def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
             counts[reason, taint.key if taint else ""] += 1
         else:
             types.add(node.share.type.id)
-            counts[
-                _room_exclusion(pod, node) or _other_exclusion(ledger, pod, node, neighbours)
-            ] += 1
+            counts[_exclusion(node_filter, pod, node, standing)] += 1
     excluded = [Excluded(*key, nodes) for key, nodes in counts.items() if key is not None]
     excluded.sort(key=lambda each: (-each.nodes, each.reason, each.detail))
     return PodExplanation(tuple(sorted(types)), tuple(excluded), counts[None])
 
 
-def _room_exclusion(pod: Pod, node: Node) -> tuple[Exclusion, str] | None:
-    for reason, room in (
-        (Exclusion.TOO_SMALL, node.empty_room),
-        (Exclusion.INSUFFICIENT, node.free),
-    ):
-        if lacking := [name for name, amount in pod.profile.items if room.get(name, 0) < amount]:
-            return reason, ", ".join(lacking)
-    return None
-
-
-def _other_exclusion(
-    ledger: Ledger, pod: Pod, node: Node, neighbours: Neighbours | None
+def _exclusion(
+    node_filter: NodeFilter, pod: Pod, node: Node, standing: Standing
 ) -> tuple[Exclusion, str] | None:
-    gang = pod.gang
-    if gang is not None:
+    reason = node_filter.check(pod, node, standing, soon=False)
+    if reason is Exclusion.INSUFFICIENT:
+        too_small = _lacking(pod, node.empty_room)
+        return (Exclusion.TOO_SMALL, too_small) if too_small else (reason, _lacking(pod, node.free))
+    if (gang := pod.gang) is not None:
         domain = gang_domain(node, gang.uniform_label)
         if domain is None or (gang.active and domain != anchored_domain(gang)):
             return Exclusion.GANG_DOMAIN, gang.uniform_label
-    if neighbours is not None and (reason := neighbours.exclusion(node, soon=False)):
-        return reason, ""
-    hold = ledger.pods.holds.get(node.held_for)
-    is_own = hold is not None and hold.unit in {pod.id, gang.unit if gang else ""}
-    if hold is not None and not is_own and hold.priority >= pod.profile.rank:
-        return Exclusion.HELD, hold.name
-    return None
+    if reason is None:
+        return None
+    return reason, node_filter.holds[node.held_for].name if reason is Exclusion.HELD else ""
+
+
+def _lacking(pod: Pod, room: Amounts) -> str:
+    return ", ".join(name for name, amount in pod.profile.items if room.get(name, 0) < amount)

@@ -17,7 +17,7 @@ from fairtide.model.matching import tolerates
 from fairtide.model.shape import Toleration
 
 # Among this few nodes, looking at each beats walking the index.
-_FEW_NODES = 48
+FEW_NODES = 48
 _MOST_STRAYS = 32
 _PAST_THE_END = (math.inf,)
 
@@ -31,6 +31,9 @@ class NodeFinder(Protocol):
     def bar(self, node: Node) -> None:
         """The caller has no more use for this node."""
 
+    def unbar(self, node: Node) -> None:
+        """Undo `bar`."""
+
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """All of them, from the best."""
 
@@ -39,6 +42,7 @@ class Finder:
     """Keeps a cursor on each group, below which only *strays* can fit: nodes that have changed."""
 
     __slots__ = (
+        "_aversions",
         "_barred",
         "_best",
         "_best_at",
@@ -54,6 +58,7 @@ class Finder:
         "_strays",
         "_tiers",
         "_tolerations",
+        "_unbarred",
     )  # fmt: skip
 
     def __init__(
@@ -75,6 +80,8 @@ class Finder:
         self._best: Node | None = None
         self._best_at = self._loosenings = -1
         self._barred: set[Node] = set()
+        self._unbarred: set[Node] = set()  # since the last search
+        self._aversions: dict[NodeGroup, tuple[int, bool]] = {}
 
     def first(self) -> Node | None:
         """The best node with free room. It stays so while it fits, and no other is assumed."""
@@ -89,7 +96,7 @@ class Finder:
 
     def _search(self) -> Node | None:
         eligible = self._prepare()
-        if len(eligible) <= _FEW_NODES:
+        if len(eligible) <= FEW_NODES:
             return next(iter(self._among(eligible)), None)
         for tier in self._tiers:
             best = None
@@ -114,20 +121,27 @@ class Finder:
         if self._cursors:
             self._find_strays(eligible)
         self._position = index.position
+        self._unbarred.clear()
         return eligible
 
     def bar(self, node: Node) -> None:
-        """Never name this node again."""
+        """Stop naming this node."""
         self._barred.add(node)
         for strays in self._strays.values():
             strays.pop(node, None)
 
+    def unbar(self, node: Node) -> None:
+        """Name it again."""
+        self._barred.discard(node)
+        self._unbarred.add(node)
+
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """Assume nothing while iterating."""
         eligible = self._prepare()
-        if len(eligible) <= _FEW_NODES or (within is not None and len(within) <= _FEW_NODES):
+        if len(eligible) <= FEW_NODES or (within is not None and len(within) <= FEW_NODES):
             yield from self._among(eligible if within is None else eligible.intersection(within))
             return
+        named = passed = 0
         for tier in self._tiers:
             if len(tier) == 1:
                 slots = self._walk(tier[0], eligible)
@@ -135,26 +149,32 @@ class Finder:
                 slots = heapq.merge(*[self._walk(group, eligible) for group in tier])
             for slot in slots:
                 if within is None or slot[4] in within:
+                    named += 1
                     yield slot[4]
+                elif (passed := passed + 1) > len(within) // 2:
+                    yield from self._among(eligible.intersection(within))[named:]
+                    return
 
     def _aversion(self, group: NodeGroup) -> tuple[int, bool]:
         taints = sum(not tolerates(self._tolerations, taint) for taint in group.kind.soft_taints)
         return taints, group.kind.accelerated and not self._size[0]
 
     def _among(self, nodes: set[Node]) -> list[Node]:
-        index = self._index
+        places, soon, items = self._index.places, self._index.soon, self._items
         found = [
-            (self._aversion(place[0]), place[1])
+            (self._aversions[place[0]], place[1])
             for node in nodes - self._barred
-            if has_room(index.room(node), self._items) and (place := index.places.get(node))
+            if has_room(node.soon if soon else node.free, items) and (place := places.get(node))
         ]
-        return [slot[4] for _, slot in sorted(found)]
+        found.sort()
+        return [slot[4] for _, slot in found]
 
     def _rank_groups(self) -> None:
         tiers: dict[tuple[int, bool], list[NodeGroup]] = {}
-        for group in self._index.by_kind.values():
+        self._aversions = {group: self._aversion(group) for group in self._index.by_kind.values()}
+        for group, aversion in self._aversions.items():
             if group.kind.accelerated or not self._size[0]:
-                tiers.setdefault(self._aversion(group), []).append(group)
+                tiers.setdefault(aversion, []).append(group)
         self._tiers = [tiers[aversion] for aversion in sorted(tiers)]
         self._revision = self._index.revision
         self._start_over()
@@ -167,14 +187,14 @@ class Finder:
     def _find_strays(self, eligible: set[Node]) -> None:
         index, cursors = self._index, self._cursors
         unread = index.position - self._position
-        if not unread:
+        if not (unread or self._unbarred):
             return
         # Going through what changed must cost less than walking from the start.
         changed = index.table.changed.since(self._position) if unread <= self._steps else None
         if changed is None:
             self._start_over()
             return
-        for node in changed:
+        for node in (*changed, *self._unbarred):
             for strays in self._strays.values():
                 strays.pop(node, None)
             place = index.places.get(node)

@@ -6,15 +6,24 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from fairtide.engine.placement.eligibility import Eligibility, Items, copies_in, has_room
+from fairtide.engine.placement.affinity import Affinity
+from fairtide.engine.placement.eligibility import (
+    Eligibility,
+    Items,
+    copies_in,
+    has_room,
+    node_constraints,
+)
+from fairtide.engine.placement.filter import NodeFilter
 from fairtide.engine.placement.finder import Finder, NodeFinder
 from fairtide.engine.placement.free_room import FreeRoomIndex
-from fairtide.engine.placement.neighbours import Neighbours
+from fairtide.engine.placement.spread import Spreading
+from fairtide.engine.placement.vacancies import Vacancies
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of, minds_neighbours
+from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
-from fairtide.ledger.state.selections import Domain
-from fairtide.model.shape import Shape
+from fairtide.ledger.state.selections import AntiAffinity, Domain, Selection
+from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
 
@@ -26,15 +35,20 @@ def gang_domain(node: Node, label: str) -> Domain | None:
     return domain_of(node, label) if label else (node.cluster, "")
 
 
-class Fit:
-    """One profile, for the pods of one cluster (or for jobs)."""
+class Finders:
+    """One request on one set of eligible nodes, whatever else its shapes ask for."""
 
-    def __init__(self, index: "FitIndex", profile: Profile, eligibility: Eligibility) -> None:
-        # No reference to the profile, so that this goes when its last pod does.
+    def __init__(
+        self,
+        index: "FitIndex",
+        eligibility: Eligibility,
+        items: Items,
+        tolerations: tuple[Toleration, ...],
+    ) -> None:
         self.eligibility = eligibility
+        self.items = items
+        self.tolerations = tolerations
         self._index = index
-        self._items = profile.items
-        self.tolerations = profile.shape.tolerations
         self._witness: Node | None = None
         self._judged_at = -1
         self._memos: dict[object, Any] = {}
@@ -54,17 +68,17 @@ class Fit:
 
     def new_finder(self) -> NodeFinder:
         """Like `now`, for a caller that will bar nodes."""
-        return self._finder(self._items, soon=False)
+        return self._finder(self.items, soon=False)
 
     @cached_property
     def soon(self) -> NodeFinder:
         """Finds room that leaving pods will free."""
-        return self._finder(self._items, soon=True)
+        return self._finder(self.items, soon=True)
 
     @cached_property
     def sliver(self) -> NodeFinder:
         """Finds nodes with a little of everything that the profile asks for."""
-        return self._finder(tuple((name, 1) for name, _ in self._items), soon=False)
+        return self._finder(tuple((name, 1) for name, _ in self.items), soon=False)
 
     def could_fit(self) -> bool:
         """Whether any node could hold such a pod when empty."""
@@ -74,13 +88,9 @@ class Fit:
             reshaped = None if self._witness else journal.since(self._judged_at)
             candidates: Iterable[Node] = eligible if reshaped is None else reshaped
             witness = self._witness
-            if not (witness in eligible and witness and has_room(witness.empty_room, self._items)):
+            if not (witness in eligible and witness and has_room(witness.empty_room, self.items)):
                 self._witness = next(
-                    (
-                        n
-                        for n in candidates
-                        if n in eligible and has_room(n.empty_room, self._items)
-                    ),
+                    (n for n in candidates if n in eligible and has_room(n.empty_room, self.items)),
                     None,
                 )
             self._judged_at = journal.end
@@ -93,10 +103,35 @@ class Fit:
             copies: Counter[Domain] = Counter()
             for node in self.eligibility.nodes:
                 if domain := gang_domain(node, label):
-                    copies[domain] += copies_in(node.empty_room, self._items)
+                    copies[domain] += copies_in(node.empty_room, self.items)
             return copies
 
         return self.until_reshaped(("copies", label), count)
+
+    def possible_domains(self, label: str) -> list[Domain]:
+        """By name, those that could hold such a pod."""
+        return self.until_reshaped(label, lambda: sorted(+self.copies_when_empty(label)))
+
+    def part(self, label: str, domain: Domain) -> "Finders":
+        """The same for one domain, until a node is reshaped."""
+
+        def narrow() -> Finders:
+            eligibility = self.eligibility.among(self._index.domains(label)[domain])
+            return Finders(self._index, eligibility, self.items, self.tolerations)
+
+        return self.until_reshaped(("part", label, domain), narrow)
+
+    def vacancies(self, term: AntiAffinity[Pod], *, soon: bool) -> Vacancies:
+        """Finds free room away from all of the term's selection, exempt or not."""
+        selection, _, key = term
+        known: WeakKeyDictionary[Selection[Pod], Vacancies]
+        known = self.until_reshaped(("vacancies", key, soon), WeakKeyDictionary)
+        vacancies = known.get(selection)
+        if vacancies is None:
+            domains = self._index.domains(key)
+            vacancies = known[selection] = Vacancies(self.new_finder(), key, domains, soon=soon)
+        vacancies.sync(selection)
+        return vacancies
 
     def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
         """Remember something that depends only on the nodes' events."""
@@ -109,19 +144,43 @@ class Fit:
         return memo
 
 
+class Fit:
+    """One profile, for the pods of one cluster (or for jobs). It goes when its last pod does."""
+
+    __slots__ = ("copies_when_empty", "could_fit", "eligibility", "finders", "now")
+
+    def __init__(self, finders: Finders) -> None:
+        self.finders = finders
+        self.eligibility = finders.eligibility
+        self.now = finders.now
+        self.could_fit = finders.could_fit
+        self.copies_when_empty = finders.copies_when_empty
+
+    @property
+    def soon(self) -> NodeFinder:
+        """Finds room that leaving pods will free."""
+        return self.finders.soon
+
+    @property
+    def sliver(self) -> NodeFinder:
+        """Finds nodes with a little of everything that the profile asks for."""
+        return self.finders.sliver
+
+
 class FitIndex:
     """The caches for one table of nodes."""
 
     shortcuts = True  # false in the reference mode
-    _fit_type = Fit
+    _finders_type = Finders
 
     def __init__(self, ledger: Ledger) -> None:
         self.table = table = ledger.nodes
-        self._ledger = ledger
+        self.filter = NodeFilter(ledger.pods.holds, Affinity(), Spreading(table))
         self.accelerators = ledger.policy.nodes.accelerators
         self.now = FreeRoomIndex(table, self.accelerators, soon=False)
         self.soon = FreeRoomIndex(table, self.accelerators, soon=True)
         self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
+        self._finders: WeakValueDictionary[object, Finders] = WeakValueDictionary()
         self._eligibilities: WeakValueDictionary[object, Eligibility] = WeakValueDictionary()
         self._recent: dict[object, Eligibility] = {}  # kept alive between short-lived profiles
         self._by_label: dict[str, dict[Domain, set[Node]]] = {}
@@ -136,16 +195,18 @@ class FitIndex:
             by_cluster = self._fits[profile] = {}
         fit = by_cluster.get(cluster)
         if fit is None:
-            fit = by_cluster[cluster] = self._fit_type(
-                self, profile, self._eligibility(profile.shape, cluster)
-            )
+            key = (self._eligibility(profile.shape, cluster), profile.items)
+            finders = self._finders.get(key)
+            if finders is None:
+                finders = self._finders_type(self, *key, profile.shape.tolerations)
+                self._finders[key] = finders
+            fit = by_cluster[cluster] = Fit(finders)
         return fit
 
-    def neighbours(self, pod: Pod) -> Neighbours | None:
-        """The pod's view of other pods, if any can keep it off a node."""
-        if not minds_neighbours(pod):
-            return None
-        return Neighbours(self.table, pod, self.of(pod).until_reshaped)
+    @property
+    def clusters(self) -> list[str]:
+        """Those that have nodes."""
+        return [cluster for cluster, _ in self.domains("")]
 
     def any_leaving(self) -> bool:
         """Whether any node has a pod that is leaving."""
@@ -176,12 +237,7 @@ class FitIndex:
         return self._by_value[label].get(value, [])
 
     def _eligibility(self, shape: Shape, cluster: str) -> Eligibility:
-        key = (
-            cluster,
-            tuple(sorted(shape.node_selector.items())),
-            shape.node_affinity,
-            shape.tolerations,
-        )
+        key = (cluster, node_constraints(shape))
         eligibility = self._eligibilities.get(key)
         if eligibility is None:
             eligibility = self._eligibilities[key] = self._new_eligibility(shape, cluster)

@@ -4,19 +4,21 @@ It has no index and remembers nothing, so it is slow and plainly right. Tests co
 with it round by round. The rules and the bounds on a search are the engine's own.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
+from fairtide.engine.placement.affinity import Affinity
 from fairtide.engine.placement.eligibility import Eligibility, Items, has_room, static_exclusion
 from fairtide.engine.placement.finder import NodeFinder
-from fairtide.engine.placement.fit import Fit, FitIndex, gang_domain
-from fairtide.engine.placement.neighbours import Neighbours
+from fairtide.engine.placement.fit import Finders, FitIndex, gang_domain
+from fairtide.engine.placement.spread import Bound, CountedNodes, Spreading, bound_of
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Node, Pod, domain_of
+from fairtide.ledger.state.objects import STAYING, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import packing_size
 from fairtide.ledger.state.selections import Domain, Matcher, term_matcher
 from fairtide.model.matching import SOFT_EFFECT, tolerates
-from fairtide.model.shape import PodTerm, Shape, Spread
+from fairtide.model.shape import PodTerm, Shape
 
 _T = TypeVar("_T")
 
@@ -29,7 +31,9 @@ class _ScannedEligibility(Eligibility):
 
 
 class _Scan:
-    def __init__(self, fit: Fit, items: Items, accelerators: tuple[str, ...], soon: bool) -> None:
+    def __init__(
+        self, fit: Finders, items: Items, accelerators: tuple[str, ...], soon: bool
+    ) -> None:
         self._fit, self._items, self._accelerators, self._soon = fit, items, accelerators, soon
 
     def first(self) -> Node | None:
@@ -37,6 +41,8 @@ class _Scan:
 
     def bar(self, node: Node) -> None:
         """It is judged again for the next pod."""
+
+    unbar = bar
 
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         found = [
@@ -58,70 +64,88 @@ class _Scan:
         return shunned, has_devices and not needs_devices, room, node.id
 
 
-class _ScannedFit(Fit):
+class _ScannedFinders(Finders):
     def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
         return _Scan(self, items, self._index.accelerators, soon)
 
     def could_fit(self) -> bool:
-        return any(has_room(node.empty_room, self._items) for node in self.eligibility.nodes)
+        return any(has_room(node.empty_room, self.items) for node in self.eligibility.nodes)
 
     def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
         return work_out()
 
 
-class _ScannedNeighbours(Neighbours):
-    def __init__(self, ledger: Ledger, pod: Pod) -> None:
-        super().__init__(ledger.nodes, pod, lambda _, work_out: work_out())
+class _ScannedAffinity(Affinity):
+    def __init__(self, ledger: Ledger) -> None:
+        self._nodes = ledger.nodes.by_id.values()
         self._matches = ledger.pods.selectors.matches
 
     def _selects(self, term: PodTerm, owner: Pod, other: Pod) -> bool:
         return self._matches(term_matcher(term, owner.event.namespace), other)
 
     def _pods_in(self, topology_key: str, wanted: Callable[[Domain], bool]) -> Iterator[Pod]:
-        for node in self._table.by_id.values():
+        for node in self._nodes:
             if (domain := domain_of(node, topology_key)) and wanted(domain):
                 yield from node.pods
 
-    def _pods_near(self, node: Node, topology_key: str) -> Iterator[Pod]:
-        here = domain_of(node, topology_key)
-        return self._pods_in(topology_key, lambda domain: domain == here)
+    def rivals(self, pod: Pod, node: Node) -> Iterator[Pod]:
+        def is_near(term: PodTerm, other_node: Node) -> bool:
+            here = domain_of(node, term.topology_key)
+            return here is not None and here == domain_of(other_node, term.topology_key)
 
-    def _repulsions(self, node: Node) -> Iterator[Pod]:
-        pod = self._pod
-        for term in pod.profile.shape.pod_anti_affinity:
-            near = self._pods_near(node, term.topology_key)
-            yield from (other for other in near if self._selects(term, pod, other))
-        for other_node in self._table.by_id.values():
+        for other_node in self._nodes:
             for other in other_node.pods:
-                for term in other.profile.shape.pod_anti_affinity:
-                    here = domain_of(node, term.topology_key)
-                    is_near = here is not None and here == domain_of(other_node, term.topology_key)
-                    if is_near and self._selects(term, other, pod):
-                        yield other
+                for owner, shunned in ((pod, other), (other, pod)):
+                    for term in owner.profile.shape.pod_anti_affinity:
+                        if is_near(term, other_node) and self._selects(term, owner, shunned):
+                            yield other
 
-    def _is_wanted(self, other: Pod) -> bool:
-        terms = self._pod.profile.shape.pod_affinity
-        return all(self._selects(term, self._pod, other) for term in terms)
+    def _wants(self, pod: Pod, other: Pod) -> bool:
+        return all(self._selects(term, pod, other) for term in pod.profile.shape.pod_affinity)
 
-    def _wanted_near(self, node: Node, topology_key: str) -> Iterable[Pod]:
-        return filter(self._is_wanted, self._pods_near(node, topology_key))
+    def _wants_itself(self, pod: Pod) -> bool:
+        return self._wants(pod, pod)
 
-    def _wanted_in(self, cluster: str, topology_key: str) -> Iterable[Pod]:
-        return filter(self._is_wanted, self._pods_in(topology_key, lambda d: d[0] == cluster))
+    def _wanted_in(self, pod: Pod, topology_key: str, domain: Domain) -> Iterable[Pod]:
+        near = self._pods_in(topology_key, lambda each: each == domain)
+        return (other for other in near if self._wants(pod, other))
 
-    def _is_spread_with(self, rule: Spread, other: Pod) -> bool:
-        return self._matches(Matcher(rule.selector, (self._pod.event.namespace,)), other)
+    def _wanted_in_cluster(self, pod: Pod, topology_key: str, cluster: str) -> Iterable[Pod]:
+        located = self._pods_in(topology_key, lambda domain: domain[0] == cluster)
+        return (other for other in located if self._wants(pod, other))
 
-    def _spread_with(self, rule: Spread) -> Iterable[Pod]:
-        located = self._pods_in(rule.topology_key, lambda _: True)
-        return (other for other in located if self._is_spread_with(rule, other))
+
+class _ScannedSpreading(Spreading):
+    def __init__(self, ledger: Ledger) -> None:
+        self._table = ledger.nodes
+        self._matches = ledger.pods.selectors.matches
+
+    def bounds(self, pod: Pod, cluster: str) -> list[Bound]:
+        bounds = []
+        for rule in pod.profile.shape.spread:
+            nodes = CountedNodes(self._table, pod.profile.shape, rule, cluster)
+            matcher = Matcher(rule.selector, (pod.event.namespace,))
+            counts = Counter(
+                domain
+                for node, domain in nodes.domain_of.items()
+                for other in node.pods
+                if other.presence is STAYING and self._matches(matcher, other)
+            )
+            least, counted = min(counts.values(), default=0), self._matches(matcher, pod)
+            bounds.append(bound_of(rule, counts, least, nodes.domain_count, counted=counted))
+        return bounds
 
 
 class ReferenceFits(FitIndex):
     """Stands in for the index, and tells the round to take none of its own shortcuts either."""
 
     shortcuts = False
-    _fit_type = _ScannedFit
+    _finders_type = _ScannedFinders
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.filter.affinity = _ScannedAffinity(ledger)
+        self.filter.spread = _ScannedSpreading(ledger)
 
     def _new_eligibility(self, shape: Shape, cluster: str) -> Eligibility:
         return _ScannedEligibility(self.table, shape, cluster, ())
@@ -135,6 +159,3 @@ class ReferenceFits(FitIndex):
             if node.event is not None and (domain := gang_domain(node, label)):
                 domains.setdefault(domain, set()).add(node)
         return domains
-
-    def neighbours(self, pod: Pod) -> Neighbours:
-        return _ScannedNeighbours(self._ledger, pod)

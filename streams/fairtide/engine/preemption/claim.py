@@ -5,9 +5,8 @@ from itertools import islice
 from operator import itemgetter
 
 from fairtide.engine.fairness.limits import Limits
-from fairtide.engine.packing import Packer, Within
-from fairtide.engine.placement.eligibility import has_room, relieve
-from fairtide.engine.placement.neighbours import Neighbours
+from fairtide.engine.packing import Packer, Within, standing_of
+from fairtide.engine.placement.eligibility import relieve
 from fairtide.engine.preemption.rules import Ground
 from fairtide.engine.preemption.victims import Bracket, Victims
 from fairtide.engine.transaction import Plan, Transaction, goes_with
@@ -15,6 +14,7 @@ from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import LEAVING, STAYING, Gang, Node, Pod, minds_neighbours
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.quantity import Amounts, add_amounts
+from fairtide.model.reasons import Exclusion
 
 # Nodes that have room, and on which only pods elsewhere are in the way: this many are tried.
 _ROOMY_NODES = 64
@@ -35,6 +35,7 @@ class Claim:
         self._unit = unit
         self._within = within
         self._packer = packer
+        self._filter = packer.fits.filter
         self._victims = victims
         self._limits = limits
         self._transaction = transaction
@@ -143,16 +144,14 @@ class Claim:
 
     def _clear(self, node: Node, pod: Pod, top_rank: int) -> bool:
         """Evict until the pod fits on the node, taking no victim above `top_rank`."""
-        neighbours = self._packer.fits.neighbours(pod)
-        if neighbours is not None and not self._evict_rivals(neighbours, node, top_rank):
+        if not self._evict_rivals(pod, node, top_rank):
             return False
-        lanes = self._lanes_on(node, top_rank)
-        items = pod.profile.items
-        while True:
-            skewed = neighbours is not None and not neighbours.spreads_on(node)
-            if not skewed and has_room(node.soon, items):
-                return neighbours is None or neighbours.exclusion(node, soon=True) is None
-            lacking = {name for name, amount in items if node.soon[name] < amount}
+        lanes, standing = self._lanes_on(node, top_rank), standing_of(self._unit)
+        while exclusion := self._filter.check(pod, node, standing, soon=True):
+            skewed = not self._filter.spread.allows(pod, node)
+            if not skewed and exclusion is not Exclusion.INSUFFICIENT:
+                return False
+            lacking = {name for name, amount in pod.profile.items if node.soon[name] < amount}
             selections = (
                 {selection for selection, _ in pod.terms.spread} if skewed and pod.terms else set()
             )
@@ -160,19 +159,20 @@ class Claim:
                 helps = not lacking.isdisjoint(victim.profile.request)
                 if (
                     helps or not selections.isdisjoint(victim.selections)
-                ) and self._evict_unless_needed(victim, neighbours, node):
+                ) and self._evict_unless_needed(victim, pod, node):
                     break
             else:
                 return False
+        return True
 
-    def _evict_rivals(self, neighbours: Neighbours, node: Node, top_rank: int) -> bool:
-        if not neighbours.has_company(node, soon=True):
+    def _evict_rivals(self, pod: Pod, node: Node, top_rank: int) -> bool:
+        if not self._filter.affinity.has_company(pod, node, soon=True):
             return False
         return all(
             rival.node is None
             or rival.presence is LEAVING
             or (rival.profile.rank <= top_rank and self._evict(rival))
-            for rival in sorted(neighbours.conflicts(node), key=lambda rival: rival.seniority)
+            for rival in sorted(self._filter.rivals(pod, node), key=lambda rival: rival.seniority)
         )
 
     def _lanes_on(self, node: Node, top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
@@ -197,11 +197,11 @@ class Claim:
         ranked.sort(key=lambda each: each[1].seniority, reverse=True)  # the youngest of equals
         return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
 
-    def _evict_unless_needed(self, victim: Pod, neighbours: Neighbours | None, node: Node) -> bool:
+    def _evict_unless_needed(self, victim: Pod, pod: Pod, node: Node) -> bool:
         before = len(self._plan.evictions)
         if not self._evict(victim):
             return False
-        if neighbours is None or neighbours.has_company(node, soon=True):
+        if self._filter.affinity.has_company(pod, node, soon=True):
             return True
         self._transaction.undo_evictions(self._plan, keep=before)
         return False

@@ -6,7 +6,7 @@ from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.transaction import Eviction, Transaction
 from fairtide.ledger.accounting import assume, forget
-from fairtide.ledger.state.objects import Gang, Pod
+from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 
 
 def spare(
@@ -68,10 +68,10 @@ class Reprieve:
     def _hinders(self, victim: Pod) -> bool:
         """Whether a pod placed in this round can't be where it is, now that the victim is back."""
         assert victim.node is not None
-        neighbours = self._fits.neighbours(victim)
-        if neighbours is None:
+        if self._fits.shortcuts and not minds_neighbours(victim):
             return False
-        if any(rival in self._transaction.placed for rival in neighbours.conflicts(victim.node)):
+        rivals = self._fits.filter.rivals(victim, victim.node)
+        if any(rival in self._transaction.placed for rival in rivals):
             return True
         return bool(victim.selections) and any(
             pod.terms and pod is not victim and self._upsets(victim, pod)
@@ -86,10 +86,9 @@ class Reprieve:
         wanted = pod.terms.near in victim.selections and pod.terms.near in pod.selections
         if not (counted or wanted):
             return False
-        node, neighbours = pod.node, self._fits.neighbours(pod)
-        assert neighbours is not None
+        node, rules = pod.node, self._fits.filter
         forget(self._fits.table, pod)
-        skewed = counted and not neighbours.spreads_on(node)
-        lonely = wanted and not neighbours.has_company(node, soon=True)
+        skewed = counted and not rules.spread.allows(pod, node)
+        lonely = wanted and not rules.affinity.has_company(pod, node, soon=True)
         assume(self._fits.table, pod, node)
         return skewed or lonely

@@ -1,7 +1,8 @@
 """The pod selectors in use. Each knows the pods that it matches, by topology domain."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from fairtide.ledger.containers.journal import Journal
 from fairtide.model.shape import PodTerm, Selector, Spread
 
 _P = TypeVar("_P")  # a pod, which refers to its selections in turn
@@ -19,21 +20,32 @@ class Matcher(NamedTuple):
 
 
 class Selection(Generic[_P]):
-    """The pods that pass every one of its matchers."""
+    """Some pods, and where they are."""
 
-    __slots__ = ("anchor", "key", "located", "matchers", "pods", "repelling", "users")
+    __slots__ = ("__weakref__", "key", "located", "moves", "pods", "repelling")
 
-    def __init__(self, key: str, matchers: tuple[Matcher, ...]) -> None:
+    def __init__(self, key: str) -> None:
         self.key = key
-        self.matchers = matchers
-        self.users = 0
         self.pods: set[_P] = set()
         self.located: dict[str, Domains[_P]] = {}  # its pods on nodes, by topology key
-        self.repelling: dict[str, Domains[_P]] = {}  # pods whose anti-affinity it is
-        # Labels of which every matching pod has one.
-        needed = (r for m in matchers for r in m.selector or () if r.operator == "In")
-        narrowest = min(needed, key=lambda r: len(r.values), default=None)
-        self.anchor = {(narrowest.key, value) for value in narrowest.values} if narrowest else None
+        # The pods whose anti-affinity it is: by topology key, domain, and whom they exempt.
+        self.repelling: dict[str, dict[Domain, dict[Selection[_P] | None, set[_P]]]] = {}
+        # The nodes on which its pods came, went or began to leave, once a cache wants to know.
+        self.moves: Journal[Any] | None = None
+
+    def follow(self) -> Journal[Any]:
+        """The journal of its moves."""
+        if self.moves is None:
+            self.moves = Journal()
+        return self.moves
+
+
+class AntiAffinity(NamedTuple, Generic[_P]):
+    """One term: it shuns a selection's pods, apart from those of them that are exempt."""
+
+    selection: Selection[_P]
+    exempt: Selection[_P] | None
+    topology_key: str
 
 
 class Terms(NamedTuple, Generic[_P]):
@@ -41,13 +53,8 @@ class Terms(NamedTuple, Generic[_P]):
 
     near: Selection[_P] | None  # the pods that match all its affinity terms
     near_keys: tuple[str, ...]
-    apart: tuple[tuple[Selection[_P], str], ...]
+    apart: tuple[AntiAffinity[_P], ...]
     spread: tuple[tuple[Selection[_P], Spread], ...]
-
-    def selections(self) -> list[Selection[_P]]:
-        """Each selection, as often as it is used."""
-        paired = [selection for selection, _ in (*self.apart, *self.spread)]
-        return [self.near, *paired] if self.near else paired
 
 
 def term_matcher(term: PodTerm, own_namespace: str) -> Matcher:

@@ -1,0 +1,69 @@
+"""The node filter: the rules that keep a pod off an eligible node, given what runs there now."""
+
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import NamedTuple
+
+from fairtide.engine.placement.affinity import Affinity, any_counts
+from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.placement.host_ports import port_rivals
+from fairtide.engine.placement.spread import Spreading
+from fairtide.ledger.state.objects import Node, Pod
+from fairtide.model.changes import Hold
+from fairtide.model.reasons import Exclusion
+
+
+class Standing(NamedTuple):
+    """All that holds ask about a unit."""
+
+    ids: Container[str]  # by which its own hold may name it
+    rank: int
+
+
+class Drained(NamedTuple):
+    """A node as it would be once some of its pods have ended."""
+
+    room: Mapping[str, int]
+    stays: Callable[[Pod], bool]  # whether a rival would still be there
+
+
+class NodeFilter:
+    """Placing, preempting, holding and explaining all judge a node here."""
+
+    def __init__(self, holds: Mapping[str, Hold], affinity: Affinity, spread: Spreading) -> None:
+        self.holds = holds
+        self.affinity = affinity
+        self.spread = spread
+
+    def check(
+        self, pod: Pod, node: Node, standing: Standing, soon: bool, drained: Drained | None = None
+    ) -> Exclusion | None:
+        """Why a pod on no node can't go on this one. With `soon`, leaving pods count as gone."""
+        shape, stays = pod.profile.shape, drained.stays if drained else None
+        room = drained.room if drained else node.soon if soon else node.free
+        exclusion = None
+        if not has_room(room, pod.profile.items):
+            exclusion = Exclusion.INSUFFICIENT
+        elif shape.host_ports and _any_stays(port_rivals(pod, node), soon, stays):
+            exclusion = Exclusion.HOST_PORT
+        elif shape.spread and not self.spread.allows(pod, node):
+            exclusion = Exclusion.SPREAD
+        elif shape.pod_affinity and not self.affinity.has_company(pod, node, soon=soon):
+            exclusion = Exclusion.POD_AFFINITY
+        elif _any_stays(self.affinity.rivals(pod, node), soon, stays):
+            exclusion = Exclusion.POD_ANTI_AFFINITY
+        elif node.held_for and self.is_withheld(node, standing):
+            exclusion = Exclusion.HELD
+        return exclusion
+
+    def is_withheld(self, node: Node, standing: Standing) -> bool:
+        """Whether the hold on a held node is another's, and keeps the unit off."""
+        holder = node.held_for
+        return holder not in standing.ids and self.holds[holder].priority >= standing.rank
+
+    def rivals(self, pod: Pod, node: Node) -> set[Pod]:
+        """The pods, leaving or not, that can't run while this one runs on the node."""
+        return {*port_rivals(pod, node), *self.affinity.rivals(pod, node)} - {pod}
+
+
+def _any_stays(rivals: Iterable[Pod], soon: bool, stays: Callable[[Pod], bool] | None) -> bool:
+    return any(map(stays, rivals)) if stays else any_counts(rivals, soon)

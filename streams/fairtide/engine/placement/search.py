@@ -1,0 +1,159 @@
+"""The best node for one pod: the first in the finder's order that passes the filter.
+
+Walking that order is enough for most pods. For one that minds its neighbours it could pass over
+most of the pool, so the search leaves out nodes that the filter is sure to refuse.
+"""
+
+from collections.abc import Iterable, Iterator, Set
+from itertools import islice
+from typing import Any
+
+from fairtide.engine.placement.affinity import any_counts
+from fairtide.engine.placement.filter import Standing
+from fairtide.engine.placement.finder import FEW_NODES, NodeFinder
+from fairtide.engine.placement.fit import Finders, FitIndex
+from fairtide.engine.placement.vacancies import Vacancies
+from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
+from fairtide.ledger.state.selections import AntiAffinity, Domain
+from fairtide.model.events import NO_CLUSTER
+from fairtide.model.reasons import Exclusion
+
+Within = Set[Node] | None  # None for anywhere
+
+# Passing over this many nodes, or going through this many domains, is cheaper than avoiding it.
+_FEW = 8
+_LASTING = (Exclusion.HOST_PORT, Exclusion.POD_ANTI_AFFINITY)
+
+
+class NodeSearch:
+    """For one round."""
+
+    def __init__(self, fits: FitIndex) -> None:
+        self._fits = fits
+        self._filter = fits.filter
+        self._memos: dict[object, Any] = {}
+        self._memos_at: object = None
+
+    @property
+    def until_loosened(self) -> dict[object, Any]:
+        """For what stays true while pods are only assumed, such as that something doesn't fit."""
+        now = (self._fits.table.loosenings, *self._filter.holds.values())
+        if self._memos_at != now:
+            self._memos, self._memos_at = {}, now
+        return self._memos
+
+    def best(
+        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+    ) -> Node | None:
+        """With `soon`, a node that leaving pods will make room on comes after those with room."""
+        if self._fits.shortcuts and minds_neighbours(pod):
+            node = self._best_for_neighbours(finders, pod, standing, within, soon)
+        else:
+            node = self._first(finders.now.nodes(within), pod, standing, soon)
+        if node is None and soon:
+            return self._first(finders.soon.nodes(within), pod, standing, soon)
+        return node
+
+    def _first(
+        self, nodes: Iterable[Node], pod: Pod, standing: Standing, soon: bool
+    ) -> Node | None:
+        for node in nodes:
+            if self._filter.check(pod, node, standing, soon) is None:
+                return node
+        return None
+
+    def _best_for_neighbours(
+        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+    ) -> Node | None:
+        if (near := self._near_company(pod, soon)) is not None:
+            within = near if within is None or within is near else near & within
+        if within is not None and len(within) <= FEW_NODES:
+            return self._first(finders.now.nodes(within), pod, standing, soon)
+        parts = [finders]
+        if key := self._zone_key(pod):
+            if node := self._first(islice(finders.now.nodes(within), _FEW), pod, standing, soon):
+                return node
+            parts = [finders.part(key, zone) for zone in self._zones_open_to(pod, key)]
+        found = {n for part in parts for n in self._contenders(part, pod, standing, within, soon)}
+        return next(finders.now.nodes(found) if len(found) > 1 else iter(found), None)
+
+    def _near_company(self, pod: Pod, soon: bool) -> Within:
+        """The nodes to which the pod's affinity confines it, if they are quick to name."""
+        if pod.terms is None or (wanted := pod.terms.near) is None:
+            return None
+        key = pod.terms.near_keys[0]
+        if len(wanted.located[key]) > _FEW:
+            return None
+        domains = [at for at, pods in wanted.located[key].items() if any_counts(pods, soon)]
+        if pod in wanted.pods:  # so it may be the first in a cluster
+            cluster = pod.event.cluster
+            clusters = self._fits.clusters if cluster == NO_CLUSTER else (cluster,)
+            if not {domain[0] for domain in domains}.issuperset(clusters):
+                return None
+        return self._nodes_of(key, domains)
+
+    def _nodes_of(self, key: str, domains: Iterable[Domain]) -> Within:
+        """None if joining them would cost more than it saves."""
+        sets = list(map(self._fits.domains(key).__getitem__, domains))
+        if len(sets) == 1:
+            return sets[0]
+        return set().union(*sets) if sum(map(len, sets)) <= FEW_NODES else None
+
+    def _zone_key(self, pod: Pod) -> str:
+        """A key by which the pod spreads over a few large domains."""
+        for rule in pod.profile.shape.spread:
+            if len(self._fits.domains(rule.topology_key)) <= 2 * _FEW:
+                return rule.topology_key
+        return ""
+
+    def _zones_open_to(self, pod: Pod, key: str) -> Iterator[Domain]:
+        for zone in self._fits.domains(key):
+            bounds = self._filter.spread.bounds(pod, zone[0])
+            if all(each.counts.get(zone, 0) <= each.most for each in bounds if each[0] == key):
+                yield zone
+
+    def _contenders(
+        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+    ) -> Iterator[Node]:
+        """Nodes that pass the filter, among them the best."""
+        own: NodeFinder | None = None if soon else self.until_loosened.get((finders, pod.line))
+        finder = own or finders.now
+        if own is None and (term := shared_anti_affinity(pod)):
+            exempt = term.exempt.located[term.topology_key] if term.exempt else {}
+            homes = self._nodes_of(term.topology_key, exempt) if len(exempt) <= _FEW else None
+            if homes is not None and len(homes) <= FEW_NODES:
+                finder = finders.vacancies(term, soon=soon).finder
+                homes = homes if within is None else homes & within
+                if homes and (node := self._first(finders.now.nodes(homes), pod, standing, soon)):
+                    yield node
+        best, closed = None, []
+        for node in finder.nodes(within):
+            exclusion = self._filter.check(pod, node, standing, soon)
+            if exclusion is None:
+                best = node
+                break
+            if exclusion in _LASTING:
+                closed.append(node)
+        # While pods are only assumed, a node on which a line has a rival stays closed to it.
+        if own is None and len(closed) > _FEW and not soon:
+            own = self.until_loosened[finders, pod.line] = finders.new_finder()
+        for node in closed if own else ():
+            assert own is not None
+            own.bar(node)
+        if best is not None:
+            yield best
+
+    def vacancies(self, pod: Pod, *, soon: bool) -> Vacancies | None:
+        """Outside these, the pod has rivals wherever its own job's pods go."""
+        term = shared_anti_affinity(pod)
+        if term is None or (term.exempt and term.exempt.located[term.topology_key]):
+            return None
+        return self._fits.of(pod).finders.vacancies(term, soon=soon)
+
+
+def shared_anti_affinity(pod: Pod) -> AntiAffinity[Pod] | None:
+    """A term of the pod's that is likely to keep other jobs out of the same domains."""
+    for term in pod.terms.apart if pod.terms else ():
+        if term.exempt or len(term.selection.located[term.topology_key]) > _FEW:
+            return term
+    return None

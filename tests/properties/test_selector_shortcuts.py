@@ -1,0 +1,57 @@
+"""The selector index and the shortcuts around it change no answer."""
+
+import pytest
+
+from fairtide.engine import gang_domains
+from fairtide.engine.placement import finder, search
+from fairtide.ledger.index import topology
+from fairtide.ledger.state.selections import Matcher, term_matcher
+from support.random_cluster_run import Run
+from support.random_jobs import jobs_case
+
+
+def _rules_in_use(pods):
+    """Each as the matchers that a pod must all pass."""
+    rules = set()
+    for pod in pods:
+        shape, namespace = pod.profile.shape, pod.event.namespace
+        rules.add(tuple(term_matcher(term, namespace) for term in shape.pod_affinity))
+        rules.update((term_matcher(term, namespace),) for term in shape.pod_anti_affinity)
+        rules.update((Matcher(rule.selector, (namespace,)),) for rule in shape.spread)
+    return rules - {()}
+
+
+class _Run(Run):
+    """The reference mode forms its lines from the index too, so that is checked apart."""
+
+    def _judge(self, *_):
+        pods, matches = self.ledger.pods.by_id.values(), self.ledger.pods.selectors.matches
+        rules = _rules_in_use(pods)
+        pairs = {(frozenset(), ())}
+        for pod in pods:
+            matched = frozenset(rule for rule in rules if all(matches(m, pod) for m in rule))
+            pairs.add((matched, pod.selections))
+            assert pod.line is None or pod.line.key.selections == pod.selections
+        assert len(pairs) == len(dict(pairs)) == len({selections for _, selections in pairs})
+
+
+def play_small(seed, monkeypatch):
+    """With what counts as few cut down, so that a small cluster takes every shortcut."""
+    few = seed % 3
+    monkeypatch.setattr(finder, "FEW_NODES", 2 * few)
+    monkeypatch.setattr(search, "FEW_NODES", 2 * few)
+    monkeypatch.setattr(search, "_FEW", few)
+    monkeypatch.setattr(gang_domains, "_NODES_THAT_RANK_DOMAINS", 2 + seed % 7)
+    monkeypatch.setattr(topology, "_FEWEST_MOVES_KEPT", seed % 5)
+    return _Run(jobs_case(seed, nodes=8 + seed % 11), ("reference",)).play()
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_a_small_cluster_agrees_with_the_reference_mode(seed, monkeypatch):
+    assert play_small(seed, monkeypatch).exercised["rounds"] >= 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_cluster_keeps_the_guarantees_with_and_without_shortcuts(seed):
+    run = Run(jobs_case(seed, nodes=64), ("guarantees", "rebuilds", "reference")).play()
+    assert run.exercised["placed"] > 20
