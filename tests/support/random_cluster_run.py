@@ -2,11 +2,12 @@
 
 from collections import Counter
 from random import Random
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from fairtide.audit.checker import Checker
-from fairtide.engine import Engine
+from fairtide.engine import Engine, backlog_turns
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
 from fairtide.model.changes import Decision, Hold, Kind, SearchMark
@@ -98,6 +99,12 @@ class Run:
         self.exercised = Counter()
 
     def play(self):
+        # Few of these backlogs are long enough for the engine to find parking worth its while.
+        fewest = self.case.seed % backlog_turns.FEWEST_PARKED or 1
+        with patch.object(backlog_turns, "FEWEST_PARKED", fewest):
+            return self._play()
+
+    def _play(self):
         for step in self.case.steps:
             until_ms = self.world.now_ms + step.wait_s * 1000
             for _ in range(_ROUNDS_BETWEEN_STEPS):

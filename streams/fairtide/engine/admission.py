@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.units import LineUnit, Unit
@@ -12,78 +13,130 @@ from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.queues import Queue
+from fairtide.model.quantity import PODS
 from fairtide.model.reasons import Wait
 
 _NEVER_FITS = Blocked(Wait.NEVER_FITS)
 
 
 class Candidates:
-    """Pods that can't run get their verdict here. They add no demand and block nobody.
+    """It follows the lines that change. One that can't run adds no demand and blocks nobody."""
 
-    It takes the units of the lines that it already knew from an `earlier` one.
-    """
-
-    def __init__(self, ledger: Ledger, fits: FitIndex, earlier: "Candidates | None") -> None:
-        self.verdicts: dict[Line, Blocked] = {}
+    def __init__(self, ledger: Ledger, fits: FitIndex) -> None:
+        self.set_aside: dict[Line, Blocked] = {}  # the lines that can't run, and why
+        self.reviewed: set[Line] = set()  # by `review`, for the caller to clear
         self.demand = Demand({}, {})
-        self._ledger = ledger
-        self._reshaped_at = ledger.nodes.reshaped.end
+        self.backlogs: dict[tuple[Queue, int], Backlog] = {}  # by leaf and rank
+        self._ledger, self._fits = ledger, fits
+        self._lines_at = self._reshaped_at = -1
         self._known: dict[Line, LineUnit] = {}  # that some node could hold
-        self._lines: list[LineUnit] = []  # that could run, outside gangs
+        self._demanded: dict[Line, int] = {}  # how many of its pods `demand` counts
+        self._singles: dict[Line, LineUnit] = {}  # in no gang or backlog
         self._gangs: dict[Gang, dict[Line, LineUnit]] = {}
-        known = earlier._known if earlier else {}
-        are_nodes_new = earlier is None or earlier._reshaped_at != self._reshaped_at
-        for line in ledger.pods.waiting.lines.values():
-            unit = known.get(line)
-            if (unit is None or are_nodes_new) and not (unit := self._admit(line, unit, fits)):
-                continue
-            self._known[line] = unit
-            if unit.gang is None:
-                self._lines.append(unit)
-            else:
-                self._gangs.setdefault(unit.gang, {})[line] = unit
-        # Each gang that could start and had no member placed: its revision then, and its units.
-        self._unstarted: dict[Gang, tuple[int, list[Unit]]] = {}
-        if earlier is not None and not are_nodes_new:
-            self._unstarted = {g: at for g, at in earlier._unstarted.items() if at[0] == g.revision}
-        for gang in self._gangs.keys() - self._unstarted.keys():
-            if problem := gang.problem or self._gang_problem(gang, self._gangs[gang]):
-                self.verdicts.update(dict.fromkeys(self._gangs.pop(gang), problem))
-        self._add_up_demand()
+        self._judged: dict[Gang, int] = {}  # its revision then
+        self._startable: dict[Gang, None] = {}
+        self._unstarted: dict[Gang, list[Unit]] = {}  # of those with no member placed
 
     @property
     def is_empty(self) -> bool:
         """Whether no waiting pod could run."""
-        return not (self._lines or self._gangs)
+        return not self._demanded
 
-    def _admit(self, line: Line, unit: LineUnit | None, fits: FitIndex) -> LineUnit | None:
+    def review(self) -> None:
+        """Catch up with the ledger."""
+        waiting, reshaped_at = self._ledger.pods.waiting, self._ledger.nodes.reshaped.end
+        changed = waiting.changed.since(self._lines_at)
+        if changed is None or reshaped_at != self._reshaped_at:
+            changed = [*self._known, *self.set_aside, *waiting.lines.values()]
+        self._lines_at, self._reshaped_at = waiting.changed.end, reshaped_at
+        for line in dict.fromkeys(changed):
+            self._review_line(line)
+        for gang in [g for g in self._gangs if self._judged.get(g) != g.revision]:
+            self._review_gang(gang)
+
+    def unreviewed(self) -> list[Line]:
+        """The lines that have changed since `review`, in this round."""
+        return self._ledger.pods.waiting.changed.since(self._lines_at) or []
+
+    def _review_line(self, line: Line) -> None:
         self._ledger.pulse()
+        self.reviewed.add(line)
+        self.set_aside.pop(line, None)
+        known = self._known.get(line)
+        unit = self._admit(line, known) if line.entries else None
+        self._count_demand(line, len(line.entries) if unit else 0)
+        if either := unit or known:
+            for table in (self._known, self._home(either)):
+                if unit:
+                    table[line] = unit
+                else:
+                    del table[line]
+            if either.kind and not either.revocable:
+                self._prune(either)
+
+    def _admit(self, line: Line, unit: LineUnit | None) -> LineUnit | None:
         if line.blocked is not None:
-            self.verdicts[line] = line.blocked
+            self.set_aside[line] = line.blocked
             return None
-        fit, cluster = unit.fit if unit else fits.of(oldest(line)), line.key.cluster
+        fit, cluster = unit.fit if unit else self._fits.of(oldest(line)), line.key.cluster
         if fit.could_fit():
             return unit or LineUnit(line, fit)
-        if self._ledger.clusters.is_closed(cluster):
-            self.verdicts[line] = Blocked(Wait.CLUSTER_NOT_READY, cluster)
-        else:
-            self.verdicts[line] = _NEVER_FITS
+        is_closed = self._ledger.clusters.is_closed(cluster)
+        self.set_aside[line] = (
+            Blocked(Wait.CLUSTER_NOT_READY, cluster) if is_closed else _NEVER_FITS
+        )
         return None
 
-    def _add_up_demand(self) -> None:
-        ordinary, revocable = self.demand
-        for line, unit in self._known.items():
-            if line not in self.verdicts:
-                by_leaf = revocable if unit.revocable else ordinary
-                totals = by_leaf.get(unit.queue)
-                if totals is None:
-                    totals = by_leaf[unit.queue] = defaultdict(int)
-                count = len(line.entries)
-                for name, amount in line.key.profile.items:
-                    totals[name] += amount * count
+    def _home(self, unit: LineUnit) -> dict[Line, LineUnit]:
+        """Where the unit is kept, which is about to change."""
+        if unit.gang is not None:
+            self._judged.pop(unit.gang, None)
+            return self._gangs.setdefault(unit.gang, {})
+        if unit.kind is None or unit.revocable or not self._fits.shortcuts:
+            return self._singles
+        if (unit.queue, unit.rank) not in self.backlogs:
+            self.backlogs[unit.queue, unit.rank] = Backlog()
+        self.backlogs[unit.queue, unit.rank].forget()
+        return self.backlogs[unit.queue, unit.rank].units
+
+    def _prune(self, unit: Unit) -> None:
+        backlog = self.backlogs.get((unit.queue, unit.rank))
+        if backlog is not None and not backlog.units:
+            del self.backlogs[unit.queue, unit.rank]
+
+    def _count_demand(self, line: Line, count: int) -> None:
+        more = count - self._demanded.pop(line, 0)
+        if count:
+            self._demanded[line] = count
+        if more:
+            leaf, profile = line.key.queue, line.key.profile
+            by_leaf = self.demand.revocable if profile.revocable else self.demand.ordinary
+            totals = by_leaf.setdefault(leaf, defaultdict(int))
+            for name, amount in profile.items:
+                totals[name] += amount * more
+            if not totals[PODS]:
+                del by_leaf[leaf]
+
+    def _review_gang(self, gang: Gang) -> None:
+        lines = self._gangs[gang]
+        for table in (self._judged, self._startable, self._unstarted):
+            table.pop(gang, None)
+        if not lines:
+            del self._gangs[gang]
+            return
+        self._judged[gang] = gang.revision
+        problem = gang.problem or self._gang_problem(gang, lines)
+        self.reviewed.update(lines)
+        for line in lines:
+            self._count_demand(line, 0 if problem else len(line.entries))
+            if problem:
+                self.set_aside[line] = problem
+            else:
+                self.set_aside.pop(line, None)
+                self._startable[gang] = None
 
     def _gang_problem(self, gang: Gang, lines: dict[Line, LineUnit]) -> Blocked | None:
-        self._ledger.pulse()
         missing, ready = gang.missing, sum([len(line.entries) for line in lines])
         if ready < missing:
             return Blocked(Wait.GANG_INCOMPLETE, f"{ready} of {missing} can start")
@@ -102,34 +155,26 @@ class Candidates:
                 startable[domain] = startable.get(domain, 0) + min(count, copies)
         return max(startable.values(), default=0) >= gang.missing
 
-    def final_verdicts(self, otherwise: Blocked) -> dict[Line, Blocked]:
-        """Why each line waits once the round's changes, which may make new lines, are applied."""
-        verdicts, lines = self.verdicts, self._ledger.pods.waiting.lines.values()
-        new = [line for line in lines if line not in verdicts]
-        if new:
-            # A pod whose hold began or ended has changed lines, but not reasons.
-            by_key = {line.key._replace(held_as=""): each for line, each in verdicts.items()}
-            for line in new:
-                verdicts[line] = line.blocked or by_key.get(
-                    line.key._replace(held_as=""), otherwise
-                )
-        return {line: verdicts[line] for line in lines}
+    def lines(self) -> Iterator[Line]:
+        """Those that could run, outside backlogs."""
+        yield from self._singles
+        for gang in self._startable:
+            yield from self._gangs[gang]
 
     def units(self) -> list[Unit]:
-        """The units for the pods that are still unplaced. Those handed out earlier start over."""
-        units: list[Unit] = [unit for unit in self._lines if unit.rewind()]
-        for gang in self._gangs:
+        """For the unplaced pods outside backlogs. Those handed out earlier start over."""
+        units: list[Unit] = [unit for unit in self._singles.values() if unit.rewind()]
+        for gang in self._startable:
             units += self.gang_units(gang)
         return units
 
     def gang_units(self, gang: Gang) -> Iterable[Unit]:
         """The members that take the gang to its minimum or, once it is there, the others singly."""
-        known = self._unstarted.get(gang)
-        if known and known[0] == gang.revision and not gang.active:
-            return known[1]
+        if gang in self._unstarted and self._judged[gang] == gang.revision and not gang.active:
+            return self._unstarted[gang]
         units = list(self._form_gang_units(gang))
         if not gang.active and gang.missing > 0:
-            self._unstarted[gang] = (gang.revision, units)
+            self._unstarted[gang] = units
         return units
 
     def _form_gang_units(self, gang: Gang) -> Iterator[Unit]:

@@ -1,10 +1,12 @@
 """Allocation: the passes over the waiting units in which a round assumes and evicts."""
 
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
+from fairtide.engine.backlog_turns import BacklogTurns
 from fairtide.engine.commit import commit
 from fairtide.engine.fairness.costs import Costs
 from fairtide.engine.fairness.entitlement import Entitlements
@@ -12,6 +14,7 @@ from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.holds.holds import Holds
 from fairtide.engine.packing import Packer
+from fairtide.engine.parking import Parking
 from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.preemption.preemptor import Preemptor
@@ -22,11 +25,13 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
+from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger import Ledger
 from fairtide.ledger.accounting import assume
 from fairtide.ledger.state.objects import Pod, tally
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.ledger.state.queues import Queue
+from fairtide.model.events import Mode
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Wait
 
@@ -43,6 +48,7 @@ class Allocation:
         ledger: Ledger,
         fits: FitIndex,
         candidates: Candidates,
+        verdicts: Verdicts,
         shares: tuple[Amounts, Costs, Entitlements],
         recorder: Recorder,
         republish: Callable[[], None],
@@ -51,12 +57,8 @@ class Allocation:
         self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
         self.searches = searches = SearchLimit(ledger)
-        self._ledger, self._fits, self._candidates, self._recorder = (
-            ledger,
-            fits,
-            candidates,
-            recorder,
-        )
+        self._ledger, self._fits, self._recorder = ledger, fits, recorder
+        self._candidates, self._verdicts = candidates, verdicts
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._transaction = transaction = Transaction(ledger.nodes)
         self._packer = packer = Packer(fits, transaction, ledger.pods.holds)
@@ -68,8 +70,12 @@ class Allocation:
             entitlements,
             transaction,
         )
-        victims = Victims(
-            ledger, transaction, costs, PreemptionRules(ledger.policy, costs, entitlements)
+        self.victims = victims = Victims(
+            ledger,
+            transaction,
+            costs,
+            PreemptionRules(ledger.policy, costs, entitlements),
+            shortcuts=fits.shortcuts,
         )
         self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
         self._attempts = Attempts(
@@ -77,6 +83,11 @@ class Allocation:
         )
         self._holds = Holds(
             ledger, recorder, packer, limits, entitlements, candidates.demand.ordinary
+        )
+        may_evict = ledger.mode is Mode.RUNNING
+        parking = Parking(packer, limits, victims if may_evict else None, self._holds, recorder)
+        self._backlogs = BacklogTurns(
+            candidates, verdicts, parking, self._preemptor if may_evict else None, self.considered
         )
         self._promises: list[Plan] = []
         self._worth_another_pass = False
@@ -99,38 +110,45 @@ class Allocation:
         """Returns whether there were units of the other sort."""
         while True:
             levels: Levels = defaultdict(list)
-            others = False
-            for unit in units:
+            others = revocable and self._backlogs.any_waiting()
+            for unit in units if revocable else [*units, *self._backlogs.units()]:
                 if unit.revocable is revocable:
                     levels[unit.rank, unit.repairs].append(unit)
                 else:
                     others = True
             self._worth_another_pass = False
             self._attempts.room_was_freed()
-            while levels and not self.searches.reached:
-                others |= self._level(levels, revocable=revocable)
+            to_do = sorted(levels)
+            while to_do and not self.searches.reached:
+                others |= self._level(levels, to_do, revocable=revocable)
             # Each further pass follows one that locked a plan, so they come to an end.
             if self.searches.reached or not self._worth_another_pass:
                 return others
             self._unfinished |= revocable and others
             units = self._candidates.units()
 
-    def _level(self, levels: Levels, *, revocable: bool) -> bool:
+    def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""
-        level, others = max(levels), False
+        level, others, backlogs = to_do.pop(), False, self._backlogs
         root = self._ledger.pods.queues.root
         order = Order(root, levels.pop(level), self._costs, self._entitlements)
         fills = self._fits.shortcuts and not revocable
         while (unit := self._fill(order) if fills else order.top.next_unit) is not None:
+            if fills and backlogs.take_turn(unit, order):
+                continue
+            backlogs.tell_preemptor()
             for follower in self._try(unit, order):
                 if (follower.rank, False) == level:
                     order.add(follower)
                 elif follower.revocable is revocable:
+                    if (follower.rank, False) not in levels:
+                        insort(to_do, (follower.rank, False))
                     levels[follower.rank, False].append(follower)
                 else:
                     others = self._unfinished = True
             if self.searches.reached:
                 break
+        backlogs.end_level(again=self._worth_another_pass)
         return others
 
     def _fill(self, order: Order) -> Unit | None:
@@ -138,9 +156,13 @@ class Allocation:
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
         most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
         assumed: list[Pod] = []
-        last_kind, node = None, None
+        last_kind, node, closed = None, None, self._backlogs.closed
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
-            if roomless.get(kind) == 1 or (limits.bind_queues and limits.hinder(unit)):
+            if (
+                unit in closed
+                or roomless.get(kind) == 1
+                or (limits.bind_queues and limits.hinder(unit))
+            ):
                 break
             pod = unit.pods[0]
             if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
@@ -181,7 +203,7 @@ class Allocation:
 
     def _refuse(self, unit: Unit, verdict: Blocked) -> None:
         for line in unit.lines:
-            self._candidates.verdicts[line] = verdict
+            self._verdicts.refused[line] = verdict
         if verdict is NO_NODE_FITS:
             if not (unit.gang and self._attempts.gang_has_changed(unit)):
                 self._holds.consider(unit)
@@ -220,7 +242,7 @@ class Allocation:
         if unit.gang is not None:
             self._attempts.promised_gangs.add(unit.gang)
         for line in unit.lines:
-            self._candidates.verdicts[line] = AWAITING_ROOM
+            self._verdicts.refused[line] = AWAITING_ROOM
 
     def _finish(self) -> None:
         transaction = self._transaction
@@ -239,8 +261,8 @@ class Allocation:
 
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
-        verdicts = self._candidates.verdicts
-        for unit in self._candidates.units():
+        verdicts = self._verdicts.refused
+        for unit in [*self._candidates.units(), *self._backlogs.with_room()]:
             self._ledger.pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)

@@ -1,5 +1,7 @@
 """One unit's attempt: its limits, then free room, then room that is coming free, then victims."""
 
+from collections.abc import Sequence
+
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.fit import Fit
@@ -96,7 +98,7 @@ class Attempts:
             return gang.missing != len(unit.pods)
         return gang.missing > 0 or gang in self.promised_gangs
 
-    def _in_room(self, unit: Unit, domains: list[Within]) -> Plan | Blocked | None:
+    def _in_room(self, unit: Unit, domains: Sequence[Within]) -> Plan | Blocked | None:
         packer = self._packer
         kind, count = unit.alike, len(unit.pods)
         if kind in self.roomless and self.roomless[kind] <= count:
@@ -123,7 +125,9 @@ class Attempts:
             return AWAITING_ROOM
         return plan
 
-    def _preempt(self, unit: Unit, domains: list[Within], for_room: bool) -> Plan | Blocked | None:
+    def _preempt(
+        self, unit: Unit, domains: Sequence[Within], for_room: bool
+    ) -> Plan | Blocked | None:
         if not self._may_evict:
             return None
         plan = self._preemptor.plan(unit, domains, only_for_room=for_room)

@@ -39,6 +39,7 @@ class Recorder:
         self.preempted: list[Pod] = []
         self.withdrawn: list[Pod] = []
         self.deadline_ms: int | None = None
+        self.retries = False
         self._ledger = ledger
         self._round, self._id_prefix = ledger.round, f"{ledger.round}-"
 
@@ -60,7 +61,7 @@ class Recorder:
 
     def retry_soon(self) -> None:
         """The round has left something that the next can do, even without input."""
-        ledger = self._ledger
+        ledger, self.retries = self._ledger, True
         self.wake_at(ledger.now_ms + to_ms(ledger.policy.round.retry_seconds, SECOND_MS))
 
     def place(

@@ -17,6 +17,7 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.search_limit import SEARCH_LIMIT, end_search
 from fairtide.engine.timeouts.gangs import next_release_ms, release_broken_gangs
 from fairtide.engine.timeouts.placements import keep_up, let_start
+from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.profiles import Blocked
@@ -43,6 +44,14 @@ class RoundResult(NamedTuple):
     work: dict[str, int]  # counts of work done, which are no part of the decision
 
 
+class _QuietRound(NamedTuple):
+    """A round that changed nothing and found no victim. Until its deadline, so would the next."""
+
+    inputs: object  # what it rested on, besides the pods and nodes
+    deadline_ms: int | None
+    proceedings: Proceedings
+
+
 class _Caches:
     """All that the engine keeps about one set of the ledger's tables."""
 
@@ -51,23 +60,25 @@ class _Caches:
         self.publisher = Publisher(ledger)
         self._ledger = ledger
         self._revisions = (-1, -1)
-        self._candidates: Candidates | None = None
+        self.candidates = Candidates(ledger, self.fits)
+        self.verdicts = Verdicts(self.candidates)
+        self.quiet: _QuietRound | None = None
 
-    def candidates(self) -> Candidates:
-        """The waiting pods as they now stand."""
-        self._candidates = Candidates(self._ledger, self.fits, self._candidates)
-        return self._candidates
-
-    def shares(self, candidates: Candidates) -> tuple[Amounts, Costs, Entitlements]:
+    def shares(self) -> tuple[Amounts, Costs, Entitlements]:
         """Capacity, costs and entitlements as they now stand."""
+        self.candidates.review()
         tree, types = self._ledger.pods.queues, self._ledger.nodes.types
         if self._revisions[0] != tree.revision:
-            self._divider = Divider(tree, self._ledger.pods.running.leaves_by_rank)
+            self._divider = Divider(tree, self._ledger.pods.running.ranks)
         if self._revisions != (tree.revision, types.revision):
             self._revisions = (tree.revision, types.revision)
             self._capacity = dict(sorted(types.capacity.items()))
             self._costs = Costs(self._ledger.policy, self._capacity, tree.all)
-        return self._capacity, self._costs, self._divider.divide(self._capacity, candidates.demand)
+        return (
+            self._capacity,
+            self._costs,
+            self._divider.divide(self._capacity, self.candidates.demand),
+        )
 
 
 class Engine:
@@ -98,7 +109,9 @@ class Engine:
         recorder = Recorder(ledger)
         may_evict = ledger.mode is Mode.RUNNING and not fold_only
         cleared = self._keep_house(recorder, may_evict=may_evict)
-        proceedings = self._allocate(recorder, cleared, fold_only=fold_only)
+        proceedings = self._repeat(recorder, fold_only=fold_only) or self._allocate(
+            recorder, cleared, fold_only=fold_only
+        )
         rows, round_report = self._reporter.write(ledger, proceedings)
         work = {
             "lines": len(proceedings.verdicts),
@@ -122,7 +135,7 @@ class Engine:
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
         if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
-            _, costs, entitlements = caches.shares(caches.candidates())
+            _, costs, entitlements = caches.shares()
             for id_ in overdue:
                 work = Work(costs, ledger.now_ms)
                 revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
@@ -130,10 +143,32 @@ class Engine:
             caches.publisher.review(recorder)
         return cleared
 
+    def _inputs(self, *, fold_only: bool) -> object:
+        ledger = self._ledger
+        return ledger.puts, ledger.clock.progress_round, ledger.mode, fold_only
+
+    def _repeat(self, recorder: Recorder, *, fold_only: bool) -> Proceedings | None:
+        """The last round's outcome, if nothing has happened that could change it."""
+        ledger, quiet = self._ledger, self._caches.quiet
+        if quiet is None or quiet.inputs != self._inputs(fold_only=fold_only):
+            return None
+        if (
+            recorder.changes
+            or ledger.pods.touched
+            or ledger.nodes.touched
+            or ledger.pods.gangs.touched
+        ):
+            return None
+        if quiet.deadline_ms is not None:
+            if quiet.deadline_ms <= ledger.now_ms:
+                return None
+            recorder.wake_at(quiet.deadline_ms)
+        return quiet.proceedings
+
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
-        candidates = caches.candidates()
-        capacity, _, entitlements = shares = caches.shares(candidates)
+        candidates, verdicts = caches.candidates, caches.verdicts
+        capacity, _, entitlements = shares = caches.shares()
         republish = partial(caches.publisher.review, recorder)
         allocation = None
         if fold_only:
@@ -143,7 +178,9 @@ class Engine:
         elif candidates.is_empty and not ledger.pods.holds:
             otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
         else:
-            allocation = Allocation(ledger, caches.fits, candidates, shares, recorder, republish)
+            allocation = Allocation(
+                ledger, caches.fits, candidates, verdicts, shares, recorder, republish
+            )
             allocation.run()
             otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS
             ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
@@ -162,16 +199,29 @@ class Engine:
         if candidates.demand.revocable and len(recorder.changes) > recorded:
             recorder.retry_soon()
         ledger.settle()
-        verdicts = candidates.final_verdicts(otherwise)
-        if verdicts and recorder.decisions:
+        looked_at = verdicts.close(otherwise)
+        if verdicts.by_line and recorder.decisions:
             # A later placement can give grounds to a unit that has already had its turn.
             recorder.wake_at(ledger.now_ms + to_ms(ledger.policy.round.recheck_minutes, MINUTE_MS))
-        if ending is Ending.NOTHING_FITS and not verdicts:
+        if ending is Ending.NOTHING_FITS and not verdicts.by_line:
             ending = Ending.IDLE
         considered = allocation.considered if allocation else {}
         decided = (recorder.placed, recorder.preempted, recorder.withdrawn)
         parts = entitlements.by_resource
-        return Proceedings(capacity, parts, verdicts, considered, *decided, ending)
+        proceedings = Proceedings(
+            capacity, parts, verdicts.by_line, looked_at, considered, *decided, ending
+        )
+        caches.quiet = None
+        # The order of victims shifts with time, so a search that had any is made again.
+        if not (
+            recorder.changes or recorder.retries or (allocation and allocation.victims.found_any)
+        ):
+            inputs, again = (
+                self._inputs(fold_only=fold_only),
+                proceedings._replace(changed_lines=()),
+            )
+            caches.quiet = _QuietRound(inputs, recorder.deadline_ms, again)
+        return proceedings
 
     def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
         ledger = self._ledger

@@ -73,6 +73,7 @@ class Transaction:
         self.stopped_count = 0
         self.charged: list[Queue] = []  # a journal of the leaves whose allocation changed
         self.kept: list[Plan] = []  # a journal too
+        self.victims: list[Pod] = []  # and one of those that a kept plan took, or gave back
         self._nodes = nodes
 
     def place(self, plan: Plan, pod: Pod, node: Node) -> None:
@@ -144,6 +145,8 @@ class Transaction:
 
     def restore(self, eviction: Eviction) -> None:
         """Put a victim back."""
+        if eviction.plan.kept:
+            self.victims.append(eviction.pod)
         self._forget(eviction)
         if eviction.displaces is not None:
             self._assume(eviction.displaces, eviction.pod, eviction.node)
@@ -189,6 +192,7 @@ class Transaction:
             plan.evictions = self.in_force(plan)
             plan.locked = True
             for eviction in plan.evictions:
+                self.victims.append(eviction.pod)
                 if eviction.displaces is not None:
                     self._forget(eviction)
 

@@ -32,6 +32,8 @@ from fairtide.model.policy import parse_policy_document
 from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
+# The sections of the policy that pods and nodes are worked out by. A change rebuilds the tables.
+_IN_TABLES = ("priority_classes", "preemption", "binding", "reclaim", "nodes", "events")
 
 
 class Ledger(Tables):
@@ -92,14 +94,21 @@ class Ledger(Tables):
         if 0 < event.version < self.policy_event.version:
             return
         self.policy_event = msgspec.structs.replace(event, document=policy.full_document())
-        if policy != self.policy:
-            self.clock.note_progress()
-            self.pods.hand_down()
-            self.nodes.settle()
-            touched_pods, touched_nodes = self.pods.touched, self.nodes.touched
-            self._rebuild(self.dump())
-            self.pods.touched = touched_pods | self.pods.touched
-            self.nodes.touched |= touched_nodes
+        if policy == self.policy:
+            return
+        self.clock.note_progress()
+        self.pods.hand_down()
+        if all(getattr(policy, name) == getattr(self.policy, name) for name in _IN_TABLES):
+            self.pods.settle()
+            self.policy = policy
+            for leaf in self.pods.queues.configure(policy):
+                self.pods.waiting.readmit(leaf)
+            return
+        self.nodes.settle()
+        touched_pods, touched_nodes = self.pods.touched, self.nodes.touched
+        self._rebuild(self.dump())
+        self.pods.touched = touched_pods | self.pods.touched
+        self.nodes.touched |= touched_nodes
 
     def _fold_pod(self, event: PodEvent, accepted: bool) -> None:
         id_, ended, pods = object_id(event.cluster, event.uid), event.ended, self.pods

@@ -50,6 +50,7 @@ class Tables:
         self.policy_event = PolicyEvent(time_ms=0, document=Policy().full_document())
         self.control: ControlEvent | None = None
         self.search_mark: SearchMark | None = None  # while a search goes on over several rounds
+        self.puts = 0  # how often an object was stored or deleted
         self.clear(Policy())
 
     def clear(self, policy: Policy) -> None:
@@ -119,10 +120,12 @@ class Tables:
             self.settle()
         self.pods.gangs.end_round(self.now_ms)
         self.pods.touched, self.pods.queues.touched = {}, set()
+        self.pods.waiting.changed.trim(len(self.pods.waiting.lines) + 64)
         self.nodes.end_round()
 
     def put(self, kind: ObjectKind, id_: str, event: NamedEvent | None) -> None:
         """Store or delete an object, and update what depends on it."""
+        self.puts += 1
         if isinstance(event, UsageEvent):
             event = self.dated_by_arrival(event)
         if event is None:

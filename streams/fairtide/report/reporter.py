@@ -1,6 +1,6 @@
 """A round's report, and which rows it writes."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
@@ -28,6 +28,7 @@ class Proceedings(NamedTuple):
     capacity: Amounts
     entitlements: dict[str, Parts]  # by resource
     verdicts: dict[Line, Blocked]  # for every line that is left
+    changed_lines: Collection[Line]  # whose verdict may differ from the last round's, or be gone
     considered: Mapping[Queue, int]
     placed: list[Pod]
     preempted: list[Pod]
@@ -45,6 +46,7 @@ class Reporter:
         self._shares: dict[str, ShareRow] = {}
         self._verdicts: dict[str, Blocked] = {}  # by line id
         self._activities: dict[Queue, Activity] = {}
+        self._verdicts_seen: object = None
         self._types_seen: object = None
         self._tree_seen: object = None
 
@@ -54,7 +56,7 @@ class Reporter:
         is_new_tree = self._tree_seen != (tree, tree.revision)
         self._tree_seen = (tree, tree.revision)
         names = {queue.name for queue in tree.all} if is_new_tree else None
-        lines = self._line_rows(number, proceedings.verdicts)
+        lines = self._line_rows(number, proceedings)
         latest = share_rows(tree, proceedings.entitlements, proceedings.capacity, brief=self.brief)
         shares = _differences(self._shares, latest, names, number, ShareRow, "name")
         if self.brief:
@@ -85,11 +87,23 @@ class Reporter:
         latest = {id_: node_type_row(types.by_id[id_]) for id_ in sorted(types.by_id)}
         return _differences(self._types, latest, latest, number, NodeTypeRow, "id")
 
-    def _line_rows(self, number: int, verdicts: dict[Line, Blocked]) -> list[LineRow]:
-        before, self._verdicts = self._verdicts, {line.id: each for line, each in verdicts.items()}
-        if before == self._verdicts:
-            return []
-        changed = {line.id: line for line, each in verdicts.items() if before.get(line.id) != each}
+    def _line_rows(self, number: int, proceedings: Proceedings) -> list[LineRow]:
+        written, verdicts, lines = self._verdicts, proceedings.verdicts, proceedings.changed_lines
+        if self._verdicts_seen is not verdicts:
+            self._verdicts_seen, lines = verdicts, verdicts
+            gone = written.keys() - {line.id for line in lines}
+        else:
+            gone = {line.id for line in lines if not line.entries} & written.keys()
+            if gone:  # a line may have closed, and another with its id have opened
+                gone -= {line.id for line in lines if line.entries}
+        changed = {
+            line.id: line
+            for line in lines
+            if line.entries and written.get(line.id) != verdicts[line]
+        }
+        written.update({id_: verdicts[line] for id_, line in changed.items()})
+        for id_ in gone:
+            del written[id_]
         rows = [
             LineRow(
                 round=number,
@@ -100,8 +114,7 @@ class Reporter:
             )
             for id_, line in sorted(changed.items())
         ]
-        gone = sorted(before.keys() - self._verdicts.keys())
-        return rows + [LineRow(round=number, deleted=True, id=id_) for id_ in gone]
+        return rows + [LineRow(round=number, deleted=True, id=id_) for id_ in sorted(gone)]
 
 
 def _stirred(

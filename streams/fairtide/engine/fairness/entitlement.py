@@ -140,16 +140,16 @@ def _slack(
 class Divider:
     """Works out entitlements for one form of the queue tree."""
 
-    def __init__(self, tree: QueueTree, leaves_by_rank: Mapping[int, object]) -> None:
+    def __init__(self, tree: QueueTree, running_ranks: list[int]) -> None:
         self._tree = tree
-        self._ranks = leaves_by_rank.keys()
+        self._ranks = running_ranks
         self._resources: dict[str, _Resource] = {}
 
     def divide(self, capacity: Amounts, demand: Demand) -> "Entitlements":
         """The entitlements for a round. The capacity is in the order of its names."""
         if self._resources.keys() != capacity.keys():
             self._resources = {name: _Resource(self._tree, name) for name in capacity}
-        revocable = bool(demand.revocable) or is_revocable_rank(min(self._ranks, default=0))
+        revocable = bool(demand.revocable) or any(map(is_revocable_rank, self._ranks[:1]))
         return Entitlements(
             {
                 name: resource.parts(capacity[name], demand, any_revocable=revocable)

@@ -65,6 +65,10 @@ class Limits:
         only_count = not (self.bind_queues or unit.revocable)
         return only_count and len(unit.pods) <= self.pods_surely_allowed()
 
+    def may_refuse(self) -> bool:
+        """Whether `refusal` may find anything against an ordinary pod."""
+        return self._has_caps or self.pods_surely_allowed() < 1
+
     def hinder(self, unit: Unit) -> bool:
         """Whether an ordinary unit would pass a queue's limit or cap."""
         capped = self._has_caps and self._class_refusal(unit)

@@ -1,5 +1,6 @@
 """The order of units of equal rank: down the queue tree, to the child that is furthest behind."""
 
+from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from math import inf
@@ -46,6 +47,33 @@ class Order:
         """Put a unit in its leaf."""
         heappush(self._branch(unit.queue).heap, (unit.seniority, unit))
         self.refresh(unit.queue)
+
+    def add_behind(self, first: Unit, units: list[Unit]) -> None:
+        """Put units in the leaf of `first`, which is older than them all."""
+        heap = self._branches[first.queue].heap
+        heap += [(unit.seniority, unit) for unit in units]
+        heapify(heap)
+
+    def units_by_leaf(self) -> Iterator[list[Unit]]:
+        """All that are left."""
+        for queue, branch in self._branches.items():
+            if branch.heap and not queue.children:
+                yield [entry[-1] for entry in branch.heap]
+
+    def goes_alone(self, leaf: Queue) -> bool:
+        """Whether the next unit is its leaf's only one, and any others there would follow it."""
+        branch = self._branches[leaf]
+        if len(branch.heap) > 1:
+            return False
+        while (parent := branch.parent) is not None:
+            queue, heap = branch.queue, parent.heap
+            # A smaller or larger unit may be favoured where this one isn't, or the reverse.
+            if queue.reservation and self._entitlements.within_reservation(queue):
+                return False
+            if any(rival[:3] <= heap[0][:3] for rival in heap[1:3]):
+                return False
+            branch = parent
+        return True
 
     def move_on(self, unit: Unit, *, assumed: bool) -> None:
         """The next unit has been tried. If it was assumed, the next pod of its line follows it."""

@@ -8,7 +8,7 @@ import msgspec
 from fairtide.engine.fairness.costs import NOTHING
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.fairness.limits import Limits
-from fairtide.engine.holds.nodes import nearest
+from fairtide.engine.holds.nodes import nearest, nodes_to_hold
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.eligibility import copies_in, relieve
 from fairtide.engine.recorder import Recorder
@@ -124,10 +124,17 @@ class Holds:
         if self._ledger.now_ms < due_ms:
             self._recorder.wake_at(due_ms)
             return
-        domains = self._packer.domains(unit)
-        options = [option for within in domains if (option := nearest(self._packer, unit, within))]
-        if options:
-            self._grant(unit, min(options)[1])
+        if node_ids := nodes_to_hold(self._packer, unit):
+            self._grant(unit, node_ids)
+
+    def are_ruled_out(self, smallest: list[Unit]) -> bool:
+        """Whether `consider` does nothing for these pods of one leaf and rank, or larger ones."""
+        queue = smallest[0].queue
+        return (
+            smallest[0].rank <= self._rank_to_beat
+            or self._entitlements.exceeded(queue, queue.allocated)
+            or not any(map(self._sees_slivers, smallest))
+        )
 
     def _qualifies(self, unit: Unit) -> bool:
         if unit.revocable or (unit.gang and not unit.whole) or unit.id in self._holds:

@@ -1,11 +1,13 @@
 """Preemption: the best plan for a unit that doesn't fit, or none."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from fairtide.engine.fairness.costs import Cost
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.eligibility import Items, has_room
+from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.claim import Claim
 from fairtide.engine.preemption.reprieve import Reprieve
 from fairtide.engine.preemption.victims import Victims
@@ -17,6 +19,8 @@ from fairtide.ledger.state.profiles import Blocked
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
+
+_Failure = tuple[Cost, int, Items]  # the queue's cost with it, its number of pods, their request
 
 
 class Preemptor:
@@ -39,26 +43,20 @@ class Preemptor:
             transaction,
         )
         self._searches = searches
-        self._failed: defaultdict[object, list[tuple[Cost, int, Items]]] = defaultdict(list)
+        self._failed: defaultdict[object, list[_Failure]] = defaultdict(list)
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
     def plan(
-        self, unit: Unit, domains: list[Within], *, only_for_room: bool
+        self, unit: Unit, domains: Sequence[Within], *, only_for_room: bool
     ) -> Plan | Blocked | None:
         """A plan that is assumed in the transaction, and none of whose victims can be spared."""
         if not (unit.may_preempt and domains):
             return None
         if not only_for_room or unit.alike is None:
             return self._plan(unit, domains)
-        # Where a unit has failed, a larger one of a sibling that costs no less would fail too.
-        queue, pod, count = unit.queue, unit.pods[0], len(unit.pods)
-        family = queue if queue.reservation else queue.parent
-        failed = self._failed[family, unit.rank, unit.restrained, unit.alike.eligibility]
-        cost = self._victims.costs.cost(queue, unit.request, unit.revocable)
-        for least_cost, least_count, items in failed:
-            if cost >= least_cost and count >= least_count and has_room(pod.profile.request, items):
-                return None
+        if (failure := self._new_failure(unit, unit.alike)) is None:
+            return None
         plan: Plan | Blocked | None
         known_full = unit.kind is not None and self._packer.fits.shortcuts
         if known_full and not self._searches.may_bind:
@@ -66,13 +64,32 @@ class Preemptor:
         else:
             plan = self._plan(unit, domains, known_full=known_full)
         if plan is None and domains is ANYWHERE:
-            failed.append((cost, count, pod.profile.items))
+            failure[0].append(failure[1])
         return plan
 
+    def note_victimless(self, unit: Unit) -> None:
+        """As `plan`, for a pod that lacks only room, and is known to have no victim."""
+        if unit.may_preempt and unit.kind and (failure := self._new_failure(unit, unit.kind)):
+            failure[0].append(failure[1])
+
+    def _new_failure(self, unit: Unit, fit: Fit) -> tuple[list[_Failure], _Failure] | None:
+        """Where a unit has failed, a larger one of a sibling that costs no less would fail too.
+
+        None for such a unit. Otherwise, the list to note its own failure in, and the note.
+        """
+        queue, profile, count = unit.queue, unit.pods[0].profile, len(unit.pods)
+        family = queue if queue.reservation else queue.parent
+        failed = self._failed[family, unit.rank, unit.restrained, fit.eligibility]
+        cost = self._victims.costs.cost(queue, unit.request, unit.revocable)
+        for least_cost, least_count, items in failed:
+            if cost >= least_cost and count >= least_count and has_room(profile.request, items):
+                return None
+        return failed, (cost, count, profile.items)
+
     def _plan(
-        self, unit: Unit, domains: list[Within], *, known_full: bool = False
+        self, unit: Unit, domains: Sequence[Within], *, known_full: bool = False
     ) -> Plan | Blocked | None:
-        if not any(self._victims.walk(self._victims.brackets(unit, unit.request))):
+        if not self._victims.exist_for(unit, unit.request):
             return None  # before a gang is assumed on trial for nothing
         if not self._searches.allows(unit):
             return SEARCH_LIMIT

@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from bisect import insort
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
@@ -67,13 +68,25 @@ class Victims:
     """For one round."""
 
     def __init__(
-        self, ledger: Ledger, transaction: Transaction, costs: Costs, grounds: PreemptionRules
+        self,
+        ledger: Ledger,
+        transaction: Transaction,
+        costs: Costs,
+        grounds: PreemptionRules,
+        *,
+        shortcuts: bool,
     ) -> None:
+        self._skips = shortcuts
         self.grounds = grounds
         self.work = Work(costs, ledger.now_ms)
         self._now_ms = ledger.now_ms
         self._long_run_ms = to_ms(ledger.policy.preemption.long_run_hours, HOUR_MS)
         self._leaves_by_rank = ledger.pods.running.leaves_by_rank
+        self._ranks = list(ledger.pods.running.ranks)  # at which any pod may be left
+        self._taken: defaultdict[int, set[Pod]] = defaultdict(set)  # by kept plans, by rank
+        self._counts: dict[int, int] = {}  # of the running pods, by rank
+        self._victims_seen = 0
+        self.found_any = False
         self._lanes_of = ledger.pods.running.lanes_of
         self._transaction = transaction
         self.costs = costs
@@ -88,16 +101,45 @@ class Victims:
         for plan in transaction.kept[self._plans_seen :]:
             for pod in () if plan.locked else plan.pods:
                 assert pod.queue is not None
-                self._fresh.setdefault(pod.profile.rank, {}).setdefault(pod.queue, []).append(pod)
+                rank = pod.profile.rank
+                if rank not in self._fresh:
+                    self._list_rank(rank, listed=True)
+                self._fresh.setdefault(rank, {}).setdefault(pod.queue, []).append(pod)
                 transaction.charged.append(pod.queue)
         self._plans_seen = len(transaction.kept)
+        for pod in transaction.victims[self._victims_seen :] if self._skips else ():
+            if pod.is_ranked:
+                self._note_victim(pod)
+        self._victims_seen = len(transaction.victims)
+
+    def _note_victim(self, pod: Pod) -> None:
+        """Later claimants needn't walk past the pods, and whole ranks, that are taken."""
+        rank, eviction = pod.profile.rank, self._transaction.evicted.get(pod)
+        if eviction is not None and eviction.plan.kept:
+            self._taken[rank].add(pod)
+        else:
+            self._taken[rank].discard(pod)
+            for recent_only in (False, True):
+                if pod.queue and (ranking := self._rankings.get((pod.queue, rank, recent_only))):
+                    ranking.start = 0
+        if rank not in self._counts:
+            lanes = (self._lanes_of[leaf][rank].values() for leaf in self._leaves_by_rank[rank])
+            self._counts[rank] = sum(len(lane.in_order()) for lane in chain(*lanes))
+        is_left = rank in self._fresh or len(self._taken[rank]) < self._counts[rank]
+        self._list_rank(rank, listed=is_left)
+
+    def _list_rank(self, rank: int, *, listed: bool) -> None:
+        at = bisect_left(self._ranks, rank)
+        was_listed = self._ranks[at : at + 1] == [rank]
+        if listed != was_listed:
+            self._ranks[at : at + was_listed] = [rank] * listed
 
     def brackets(self, unit: Unit, pending: Amounts) -> Iterator[Bracket]:
         """All that the unit has grounds against, in order. Undo a trial before taking the next."""
         if self._plans_seen < len(self._transaction.kept):
             self._catch_up()
         reach = self.grounds.reach(unit)
-        for rank in sorted(self._leaves_by_rank.keys() | self._fresh.keys()):
+        for rank in self._ranks:
             if reach is not None and rank > reach:
                 return
             # A unit that would cost as much as a whole branch has grounds only within its own.
@@ -170,6 +212,7 @@ class Victims:
                 ground = equals[0].ground
                 for _, entry in self._ranked(equals[0]):
                     if self.may_go(entry[-1], ground):
+                        self.found_any = True
                         yield entry[-1], rank
                 continue
             ground_of = {bracket.leaf: bracket.ground for bracket in equals}
@@ -179,18 +222,20 @@ class Victims:
             for pod in chain(*fresh, (entry[-1] for _, entry in running)):
                 assert pod.queue is not None
                 if self.may_go(pod, ground_of[pod.queue]):
+                    self.found_any = True
                     yield pod, rank
+
+    def exist_for(self, unit: Unit, pending: Amounts) -> bool:
+        """Whether the unit has grounds against any pod that may go."""
+        return any(self.walk(self.brackets(unit, pending)))
 
     def _ranked(self, bracket: Bracket) -> Iterator[Candidate]:
         key = (bracket.leaf, bracket.rank, bracket.ground.spares_long_runs)
         ranking = self._rankings.get(key)
         if ranking is None:
             ranking = self._rankings[key] = _Ranking(self._merge_lanes(*key))
-        seen, evicted = ranking.seen, self._transaction.evicted
-        while ranking.start < len(seen):
-            eviction = evicted.get(seen[ranking.start][1][-1])
-            if eviction is None or not eviction.plan.kept:
-                break
+        seen, taken = ranking.seen, self._taken.get(bracket.rank, ())
+        while ranking.start < len(seen) and seen[ranking.start][1][-1] in taken:
             ranking.start += 1
         for index in range(ranking.start, len(seen)):
             yield seen[index]

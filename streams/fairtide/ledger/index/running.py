@@ -1,5 +1,6 @@
 """The running index: placed pods, in the order in which a search for victims wants them."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 
 from fairtide.ledger.containers.entries import Entry, drop, merge
@@ -50,6 +51,7 @@ class RunningIndex:
     def __init__(self) -> None:
         self.lanes_of: dict[Queue, dict[int, dict[Gang | Profile, Lane]]] = {}  # by leaf and rank
         self.leaves_by_rank: dict[int, set[Queue]] = {}
+        self.ranks: list[int] = []  # the keys of that, from the lowest
         self._leaving: defaultdict[Lane, list[Entry]] = defaultdict(list)
 
     def add(self, pod: Pod, queue: Queue, node_id: str) -> None:
@@ -60,6 +62,8 @@ class RunningIndex:
         except KeyError:
             lane = Lane(queue, rank, key)
             self.lanes_of.setdefault(queue, {}).setdefault(rank, {})[key] = lane
+            if rank not in self.leaves_by_rank:
+                insort(self.ranks, rank)
             self.leaves_by_rank.setdefault(rank, set()).add(queue)
         pod.is_ranked, lane.unsorted[pod] = True, node_id
 
@@ -90,6 +94,6 @@ class RunningIndex:
             del by_rank[lane.rank]
             self.leaves_by_rank[lane.rank].remove(lane.queue)
             if not self.leaves_by_rank[lane.rank]:
-                del self.leaves_by_rank[lane.rank]
+                del self.leaves_by_rank[lane.rank], self.ranks[bisect_left(self.ranks, lane.rank)]
             if not by_rank:
                 del self.lanes_of[lane.queue]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from fairtide.ledger.containers.entries import Entry, drop, merge
+from fairtide.ledger.containers.journal import Journal
 from fairtide.ledger.state.lines import Line, LineKey
 from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.queues import Queue
@@ -26,6 +27,7 @@ class WaitingIndex:
     def __init__(self) -> None:
         self.lines: dict[LineKey, Line] = {}
         self.lines_of: dict[Queue | str, set[Line]] = {}  # by leaf, and by gang id
+        self.changed: Journal[Line] = Journal()  # in its pods, or in why none can start
         self._joining: defaultdict[Line, list[Entry]] = defaultdict(list)
         self._leaving: defaultdict[Line, list[Entry]] = defaultdict(list)
 
@@ -53,12 +55,20 @@ class WaitingIndex:
         """Bring the entries up to date, and drop the lines that are empty."""
         for line, gone in self._leaving.items():
             drop(line.entries, gone)
+            self.changed.note(line)
             if not (line.entries or line in self._joining):
                 self._close(line)
         for line, new in self._joining.items():
             merge(line.entries, new)
+            self.changed.note(line)
         self._leaving.clear()
         self._joining.clear()
+
+    def readmit(self, leaf: Queue) -> None:
+        """The policy may now admit or refuse other lines of this leaf."""
+        for line in self.lines_of.get(leaf, ()):
+            line.blocked = line.key.blocked
+            self.changed.note(line)
 
     def _close(self, line: Line) -> None:
         del self.lines[line.key]

@@ -23,6 +23,17 @@ class LineKey(NamedTuple):
     pause: Blocked | None
     held_as: str  # a pod with a hold stands in a line of its own
 
+    @property
+    def blocked(self) -> Blocked | None:
+        """Why such pods wait, whatever room there is."""
+        queue, profile = self.queue, self.profile
+        return (
+            queue.problem
+            or profile.blocked
+            or queue.refusal(self.namespace, profile.shape.priority_class, profile.priority)
+            or self.pause
+        )
+
 
 class Line:
     """Never empty between rounds."""
@@ -32,14 +43,7 @@ class Line:
     def __init__(self, key: LineKey) -> None:
         self.key = key
         self.entries: list[Entry] = []  # by seniority
-        self.blocked = (
-            key.queue.problem
-            or key.profile.blocked
-            or key.queue.refusal(
-                key.namespace, key.profile.shape.priority_class, key.profile.priority
-            )
-            or key.pause
-        )
+        self.blocked = key.blocked
         self._id = ""
 
     @property

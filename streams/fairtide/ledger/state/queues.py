@@ -29,10 +29,7 @@ class Queue:
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
         self.label = label  # as pods write it
         self.name = label  # unique in the tree
-        self.policy = policy
-        self.problem = problem  # why no pod of it can start
-        self.reservation = quota_amounts(policy.reservation)
-        self.limit = quota_amounts(policy.limit)
+        self.configure(policy, problem)
         self.parent: Queue | None = None
         self.children: list[Queue] = []  # by name
         self.path: tuple[Queue, ...] = (self,)  # from the root's child down to itself
@@ -45,6 +42,19 @@ class Queue:
         self.pod_counts = dict.fromkeys(PodState, 0)
         self._by_class: dict[tuple[int, str], Amounts] = {}
         self._unclassed: defaultdict[Profile, int] = defaultdict(int)  # pods yet to be added to it
+
+    def configure(self, policy: QueuePolicy, problem: Blocked | None) -> None:
+        """Take the queue's settings."""
+        self.policy = policy
+        self.problem = problem  # why no pod of it can start
+        self.reservation = quota_amounts(policy.reservation)
+        self.limit = quota_amounts(policy.limit)
+
+    @property
+    def admission(self) -> object:
+        """All that `problem` and `refusal` rest on."""
+        rules = [(q.name, q.policy.namespaces, q.policy.priority_classes) for q in self.path]
+        return self.problem, rules
 
     def charge(self, profile: Profile, sign: int) -> None:
         """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""
@@ -85,28 +95,36 @@ class QueueTree:
     """The policy's queues, and those that pods name."""
 
     def __init__(self, policy: Policy) -> None:
-        self._listed = policy.queues
-        self._listed_parents = {name.rpartition(".")[0] for name in self._listed}
         self.root = Queue("", _IMPLICIT)
-        self.leaves = {
-            name: Queue(name, queue)
-            for name, queue in self._listed.items()
-            if name not in self._listed_parents
-        }
+        self.leaves: dict[str, Queue] = {}
         self.all: list[Queue] = []  # parents before their children, siblings by name
-        self.revision = 0  # rises when the tree changes form
+        self.revision = 0  # rises when the tree changes form, or its policy
         self.touched: set[Queue] = set()  # leaves, by this round's inputs and recorded changes
-        self.has_limits = any(queue.limit for queue in self._listed.values())
         self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
-        self._refused = 0  # how many of the leaves can start no pod
+        self.configure(policy)
+
+    def configure(self, policy: Policy) -> list[Queue]:
+        """Take a policy's queues. Returns the leaves that may now admit other pods."""
+        before = {leaf: leaf.admission for leaf in self.leaves.values()}
+        self._listed = policy.queues
+        self.has_limits = any(queue.limit for queue in self._listed.values())
+        self._listed_leaves = self._listed.keys() - {n.rpartition(".")[0] for n in self._listed}
+        for label, leaf in list(self.leaves.items()):
+            leaf.configure(*self._settings(label))
+            if self._is_unused(leaf):
+                del self.leaves[label]
+        for label in self._listed_leaves - self.leaves.keys():
+            self.leaves[label] = Queue(label, *self._settings(label))
+        self._refused = sum(leaf.problem is not None for leaf in self.leaves.values())
         self._link()
         self._stale = False
+        return [leaf for leaf, admission in before.items() if leaf.admission != admission]
 
     def check_room_for(self, label: str) -> None:
         """Refuse a pod that would invent one queue too many. Refused names have their own limit."""
         if label in self.leaves or label == DEFAULT_QUEUE:
             return
-        if self._problem(label):
+        if self._settings(label)[1]:
             if self._refused >= MAX_QUEUES:
                 raise InputError(
                     f"its queue is unlisted or malformed, and pods already name {MAX_QUEUES:,} "
@@ -122,17 +140,22 @@ class QueueTree:
         """The leaf for a pod's queue label. It joins the tree at the next `settle`."""
         leaf = self.leaves.get(label)
         if leaf is None:
-            problem = self._problem(label)
-            leaf = self.leaves[label] = Queue(label, _UNLISTED if problem else _IMPLICIT, problem)
-            self._refused += problem is not None
+            leaf = self.leaves[label] = Queue(label, *self._settings(label))
+            self._refused += leaf.problem is not None
             self._stale = True
         return leaf
 
-    def _problem(self, label: str) -> Blocked | None:
-        """Why no pod can start under a label that is no listed leaf's."""
+    def _settings(self, label: str) -> tuple[QueuePolicy, Blocked | None]:
+        if label in self._listed_leaves:
+            return self._listed[label], None
         if problem := queue_name_problem(label):
-            return Blocked(Wait.INVALID, problem)
-        return Blocked(Wait.UNKNOWN_QUEUE, label) if self._listed else None
+            return _UNLISTED, Blocked(Wait.INVALID, problem)
+        return (
+            (_UNLISTED, Blocked(Wait.UNKNOWN_QUEUE, label)) if self._listed else (_IMPLICIT, None)
+        )
+
+    def _is_unused(self, leaf: Queue) -> bool:
+        return not (any(leaf.pod_counts.values()) or leaf.label in self._listed_leaves)
 
     def grow(self) -> None:
         """Join new leaves to the tree."""
@@ -145,7 +168,7 @@ class QueueTree:
         self.touched |= leaves
         for leaf in leaves:
             leaf.by_class()  # or it would keep the profiles of pods that have ended
-            if not (any(leaf.pod_counts.values()) or self._listed.get(leaf.label) is leaf.policy):
+            if self._is_unused(leaf):
                 del self.leaves[leaf.label]
                 self._refused -= leaf.problem is not None
                 self._stale = True

@@ -1,0 +1,76 @@
+"""Backlogs: a leaf's waiting lines of one rank whose pods need nothing but room."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.units import LineUnit, Unit
+from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.model.quantity import Amounts
+
+# A unit is compared with so many smaller ones. If none is within it, it counts as smallest too.
+_COMPARED = 16
+
+
+class Extremes:
+    """The units by which all of these can be judged."""
+
+    def __init__(self, units: Collection[Unit]) -> None:
+        fronts: dict[object, list[Unit]] = {}
+        for unit in sorted(units, key=lambda unit: unit.pods[0].profile.size):
+            assert unit.kind is not None
+            front = fronts.setdefault(
+                (unit.kind.eligibility, unit.restrained, unit.may_preempt), []
+            )
+            for other in front[-_COMPARED:]:
+                if has_room(unit.request, other.pods[0].profile.items):
+                    break
+            else:
+                front.append(unit)
+        # Each unit asks for as much as one of these, which is like it in all else.
+        self.smallest = smallest = [unit for front in fronts.values() for unit in front]
+        shared = set(smallest[0].request).intersection(*[unit.request for unit in smallest])
+        self.least: Amounts = {r: min([unit.request[r] for unit in smallest]) for r in shared}
+        claimants = (unit for unit in smallest if unit.may_preempt)
+        self.boldest = min(claimants, key=lambda unit: unit.restrained, default=None)
+        self._units = units
+
+    @cached_property
+    def most(self) -> Amounts:
+        """Of each resource, the most that any asks for."""
+        most: Amounts = {}
+        for unit in self._units:
+            for name, amount in unit.request.items():
+                most[name] = max(amount, most.get(name, 0))
+        return most
+
+
+class Backlog:
+    """It lasts from round to round. What it works out is kept until `forget`."""
+
+    def __init__(self) -> None:
+        self.units: dict[Line, LineUnit] = {}
+        self.verdict: Blocked | None = None  # of all its lines, if the last round parked it
+
+    def forget(self) -> None:
+        """Its lines have changed."""
+        self.verdict = None
+        self.__dict__.pop("extremes", None)
+        self.forget_order()
+
+    def forget_order(self) -> None:
+        """A round has moved its units on to younger pods."""
+        self.__dict__.pop("first", None)
+
+    @cached_property
+    def first(self) -> LineUnit:
+        """The oldest. None of the backlog's pods may be assumed."""
+        for unit in self.units.values():
+            unit.rewind()
+        return min(self.units.values(), key=lambda unit: unit.seniority)
+
+    @cached_property
+    def extremes(self) -> Extremes:
+        """Of all its units."""
+        return Extremes(self.units.values())

@@ -1,0 +1,129 @@
+"""When backlogs are parked, and when their lines join the order.
+
+A backlog stands in the order as its oldest unit. At that unit's turn it is parked whole, if nothing
+else could come between its lines, or if nothing that is left has a chance. Otherwise it is opened.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fairtide.engine.admission import Candidates
+from fairtide.engine.attempt import NO_NODE_FITS
+from fairtide.engine.backlog import Backlog, Extremes
+from fairtide.engine.fairness.order import Order
+from fairtide.engine.parking import Parking
+from fairtide.engine.preemption.preemptor import Preemptor
+from fairtide.engine.units import Unit
+from fairtide.engine.verdicts import Verdicts
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.queues import Queue
+
+# Judging fewer lines together costs more than trying each.
+FEWEST_PARKED = 4
+
+
+class BacklogTurns:
+    """For one round. Without a `preemptor`, nothing may be preempted."""
+
+    def __init__(
+        self,
+        candidates: Candidates,
+        verdicts: Verdicts,
+        parking: Parking,
+        preemptor: Preemptor | None,
+        considered: defaultdict[Queue, int],
+    ) -> None:
+        self.closed: dict[Unit, Backlog] = {}  # of this pass, by the unit that stands for each
+        self._backlogs = candidates.backlogs.values()
+        self._verdicts, self._parking = verdicts, parking
+        self._preemptor, self._considered = preemptor, considered
+        self._opened = {each for each in self._backlogs if len(each.units) < FEWEST_PARKED}
+        self._may_park = len(self._opened) < len(self._backlogs)
+        self._roomless: list[Unit] = []  # the smallest of those parked for lack of room
+        self._turns = self._next_look = 0
+
+    def units(self) -> Iterator[Unit]:
+        """For a pass: the oldest of each closed backlog, and the unplaced of the others."""
+        for backlog in self._backlogs:
+            if backlog in self._opened:
+                yield from [unit for unit in backlog.units.values() if unit.rewind()]
+            else:
+                self.closed[backlog.first] = backlog
+                yield backlog.first
+
+    def any_waiting(self) -> bool:
+        """Whether any backlog has an unplaced pod."""
+        return any(unit.rewind() for each in self._backlogs for unit in each.units.values())
+
+    def with_room(self) -> Iterator[Unit]:
+        """The unplaced units, leaving out the backlogs of which none has room."""
+        for backlog in self._backlogs:
+            if backlog in self._opened or self._parking.has_room(backlog.extremes):
+                yield from self._open(backlog)
+
+    def take_turn(self, unit: Unit, order: Order) -> bool:
+        """Park or open what can be, at a unit's turn. False if the unit is to be tried now."""
+        if not self._may_park:
+            return False
+        backlog = self.closed.get(unit)
+        verdict = backlog and self._parking.verdict(backlog.extremes)
+        if backlog and verdict and order.goes_alone(unit.queue):
+            self._park([unit], backlog.extremes, verdict)
+            order.move_on(unit, assumed=False)
+            return True
+        # Looking at all that is left costs about as much as trying it, so do so ever more rarely.
+        self._turns += 1
+        if (verdict or not backlog) and self._turns > self._next_look:
+            self._next_look = 2 * self._turns
+            if self._park_the_rest(order):
+                return True
+        if backlog:
+            order.add_behind(unit, [each for each in self._open(backlog) if each is not unit])
+            del self.closed[unit]
+        return backlog is not None
+
+    def _open(self, backlog: Backlog) -> list[Unit]:
+        self._opened.add(backlog)
+        backlog.forget_order()
+        if verdict := self._verdicts.parked.pop(backlog, None):
+            self._verdicts.refused.update(dict.fromkeys(backlog.units, verdict))
+        return [unit for unit in backlog.units.values() if unit.rewind()]
+
+    def _park_the_rest(self, order: Order) -> bool:
+        judged = []
+        # The longest last, since an open backlog's extremes have to be worked out.
+        for units in sorted(order.units_by_leaf(), key=len):
+            if not all(unit.kind for unit in units):
+                return False
+            backlog = self.closed.get(units[0])
+            extremes = backlog.extremes if backlog else Extremes(units)
+            if (verdict := self._parking.verdict(extremes)) is None:
+                return False
+            judged.append((units, extremes, verdict))
+        for each in judged:
+            self._park(*each)
+        order.top.next_unit = None
+        return True
+
+    def _park(self, units: list[Unit], extremes: Extremes, verdict: Blocked) -> None:
+        if backlog := self.closed.pop(units[0], None):
+            self._verdicts.parked[backlog] = verdict
+        else:
+            self._verdicts.refused.update({unit.lines[0]: verdict for unit in units})
+        self._considered[units[0].queue] += len(backlog.units if backlog else units)
+        if verdict is NO_NODE_FITS:
+            self._roomless += extremes.smallest
+
+    def tell_preemptor(self) -> None:
+        """Parked units count as having failed, which spares later ones their search."""
+        for unit in self._roomless if self._preemptor else ():
+            assert self._preemptor is not None
+            self._preemptor.note_victimless(unit)
+        self._roomless.clear()
+
+    def end_level(self, *, again: bool) -> None:
+        """Only a further pass tries other units of this rank."""
+        if again:
+            self.tell_preemptor()
+        self._roomless.clear()
+        self._turns = self._next_look = 0

@@ -1,0 +1,69 @@
+"""Parking: giving a whole backlog its verdict without trying each of its lines.
+
+Room, limits, grounds and holds all favour a smaller pod. So if the smallest of a backlog would all
+be refused for one reason, with nothing to search for, then so would the rest. This is judged
+afresh whenever a backlog's turn comes, so nothing has to wake one.
+"""
+
+from fairtide.engine.attempt import NO_NODE_FITS
+from fairtide.engine.backlog import Extremes
+from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.holds.holds import Holds
+from fairtide.engine.packing import Packer
+from fairtide.engine.placement.eligibility import Items, has_room
+from fairtide.engine.preemption.victims import Victims
+from fairtide.engine.recorder import Recorder
+from fairtide.engine.units import Unit
+from fairtide.ledger.state.profiles import Blocked
+
+
+class Parking:
+    """For one round. Without `victims`, nothing may be preempted."""
+
+    def __init__(
+        self,
+        packer: Packer,
+        limits: Limits,
+        victims: Victims | None,
+        holds: Holds,
+        recorder: Recorder,
+    ) -> None:
+        self._packer, self._limits, self._victims = packer, limits, victims
+        self._holds, self._recorder = holds, recorder
+        self._roomless: dict[object, list[Items]] = {}  # by eligible nodes and rank
+        self._roomless_at: object = None
+
+    def verdict(self, extremes: Extremes) -> Blocked | None:
+        """What each of the units would get if it were tried now. None if any must be tried."""
+        limits, claimant, least = self._limits, extremes.boldest, extremes.least
+        if limits.may_refuse():
+            return None
+        verdict, leaf = NO_NODE_FITS, extremes.smallest[0].queue
+        if limits.bind_queues and (excess := limits.excess(leaf, extremes.most, extremes.most)):
+            if excess != limits.excess(leaf, least, least):
+                return None
+            verdict = excess.verdict
+        elif self.has_room(extremes) or not self._holds.are_ruled_out(extremes.smallest):
+            return None
+        if self._victims and claimant and self._victims.exist_for(claimant, least):
+            return None
+        return verdict
+
+    def has_room(self, extremes: Extremes) -> bool:
+        """Whether any of the units has room, now or soon."""
+        transaction = self._packer.transaction
+        state = (len(transaction.kept), len(transaction.placed), len(self._recorder.changes))
+        if self._roomless_at != state:
+            self._roomless, self._roomless_at = {}, state
+        return any(map(self._has_room, extremes.smallest))
+
+    def _has_room(self, unit: Unit) -> bool:
+        assert unit.kind is not None
+        roomless = self._roomless.setdefault((unit.kind.eligibility, unit.rank), [])
+        for items in roomless:
+            if has_room(unit.request, items):
+                return False
+        if self._packer.choose(unit, unit.pods[0], None, soon=True):
+            return True
+        roomless.append(unit.pods[0].profile.items)
+        return False
