@@ -13,7 +13,12 @@ from support.faulty_log import Broker, Transactions
 def test_a_sample_of_seeds_passes_and_meets_every_fault():
     counts = sum((World(seed).play() for seed in range(40)), Counter())
     assert {*FAULTS, "fenced", "torn rounds", "preempted", "claims", "gangs"} <= set(counts)
-    assert {"records of orphans", "completed commits", "times turned back"} <= set(counts)
+    assert {
+        "records of orphans",
+        "completed commits",
+        "repeated rounds",
+        "times turned back",
+    } <= set(counts)
 
 
 def test_a_seed_repeats_its_run():

@@ -47,7 +47,8 @@ FAULTS = {
     "garbage input": 0.1,
     "consumer restart": 0.2,
 }
-_MARKERS = {f"lost marker in {topic}": 0.4 for topic in OUTPUTS}
+_WITH_LOST_MARKERS = {f"lost marker in {topic}": 0.4 for topic in OUTPUTS}
+_WITH_LOST_MARKERS["crash while completing a commit"] = 0.5
 _YEAR_MS = 365 * 24 * 3_600_000
 _SHARED_ERROR_MS = 5 * MAX_SKEW_MS  # short of ending tombstones, which would let duplicates in
 _STORMY_TICKS = 10
@@ -106,7 +107,7 @@ class World:
         self.elected = None
         self.submitter = Submitter(rng, 2, _LONGEST_RUN_MS)
         self._chances = {fault: chance for fault, chance in FAULTS.items() if rng.random() < 0.5}
-        self._chances |= _MARKERS
+        self._chances |= _WITH_LOST_MARKERS
         if "all clocks ahead" in self._chances:  # one wrong clock more could outvote the right one
             self._chances |= {"clock ahead": 0, "clock behind": 0}
         self._processes = [Process(self), Process(self)]

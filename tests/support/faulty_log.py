@@ -107,6 +107,7 @@ class Transactions:
 
     def stage(self, batch):
         spans = {}
+        adopts = any(topic not in self._broker.written for topic in self._broker.open)
         for topic, messages in batch.items():
             offsets = []
             for message in messages:
@@ -115,6 +116,8 @@ class Transactions:
                 self._broker.write(topic, message)
             if offsets:
                 spans[topic] = Span(offsets[0], offsets[-1] + 1)
+        if adopts and self._log.happens("crash while completing a commit"):
+            raise Crash
         return spans
 
     def commit(self, batch):
