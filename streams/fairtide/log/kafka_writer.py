@@ -31,6 +31,7 @@ _NO_TIMESTAMP = -1
 # The least written first: any record that was stamped ahead hides the markers of its topic.
 _CLOCK_TOPICS = (Topic.SNAPSHOTS, Topic.REJECTS, Topic.DECISIONS)
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+_SILENT_BROKER = {KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE}
 _FENCED = {
     KafkaError._FENCED,
     KafkaError.PRODUCER_FENCED,
@@ -69,7 +70,12 @@ class Sender:
         """Find a topic's leader now. Left to itself, librdkafka can take a second over it."""
         if name not in self._met:
             self.topic_at_fault = name
-            self.producer.list_topics(name, timeout=PATIENCE_S)
+            try:
+                self.producer.list_topics(name, timeout=PATIENCE_S)
+            except KafkaException as error:
+                # It logged in, and asked a broker that has gone silent. The client tries another.
+                if error.args[0].code() not in _SILENT_BROKER:
+                    raise
             self._met.add(name)
 
     def send(self, batch: dict[str, Sequence[Message]], timestamp_ms: int = 0) -> list[_Receipt]:
