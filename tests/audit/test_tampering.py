@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from fairtide.engine import ENGINE_REVISION
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, encode
 from fairtide.log.topics import Topic
@@ -82,7 +83,9 @@ def change_snapshot(entries):
         replace(record, node="default/n9") if isinstance(record, PodRecord) else record
         for record in snapshots.unpack(Codec(), 1, [entries[0]["value"]])
     ]
-    (entries[0]["value"],), _, _ = snapshots.pack(1, map(snapshots.framed, records))
+    (entries[0]["value"],), _, _ = snapshots.pack(
+        1, map(snapshots.framed, records), ENGINE_REVISION
+    )
 
 
 def change_schema(entries):

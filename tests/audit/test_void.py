@@ -9,7 +9,7 @@ from fairtide.audit.export import export
 from fairtide.audit.replay import replay
 from fairtide.log import commits
 from fairtide.log.codec import Codec, encode, encode_all
-from fairtide.log.contract import Message
+from fairtide.log.contract import Message, OpenTransaction
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
@@ -70,6 +70,21 @@ def test_a_trim_that_stopped_after_the_inputs_leaves_a_void_attempt_verifiable(p
         log.trim(topic, log.span(topic).end)
     verdict = replay(log)
     assert (verdict.fault, verdict.void_rounds) == (None, [2])
+
+
+def test_what_completed_a_commit_is_made_void_once(pool_on):
+    faults = {"lost markers", "lost marker in rejects"}
+    log = FaultyLog(Broker(), faults.__contains__)
+    log.append(Topic.JOBS, [Message(b"garbage")])
+    with pytest.raises(OpenTransaction):
+        pool_on(log).play()
+    faults.clear()
+    for _ in range(2):  # the second leader starts from a snapshot, after the last reject
+        leader = pool_on(log, min_snapshot_work=1)
+        while not leader.play(leader.node()).record.snapshot:
+            pass
+    verdict = replay(log)
+    assert (verdict.fault, verdict.void_rounds, verdict.rejects) == (None, [2], 1)
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -108,6 +108,13 @@ def test_a_pool_is_said_to_be_new_and_its_topics_to_be_replaced(server, connect,
     assert connect(pool).span(Topic.ROUNDS).end == 0
 
 
+def test_a_scheduler_whose_topics_are_deleted_says_so(server, pool, tmp_path):
+    with Run(server.brokers, pool, tmp_path / "run.log") as run:
+        delete(server, pool, Topic)
+        assert run.process.wait(120) == 1
+        assert f"pool {pool}: its topics were deleted" in run.said.splitlines()[-1]
+
+
 def test_a_pool_that_lost_only_its_rounds_does_not_begin_again(server, connect, pool):
     with closing(connect(pool)) as log, closing(Scheduler(log)) as scheduler:
         for name in "ab":
@@ -143,7 +150,6 @@ def test_an_idle_leader_outlives_its_transactional_id(server, connect, monkeypat
         # Where ids expire within the hour, the leader recovers from the log.
         send(lapsed, job("b"))
         eventually(lambda: started(lapsed) == ["a", "b"], 30)
-        print(run.said)
         assert "recovering from the log" in run.said
         assert run.process.poll() is None
     assert replay(lapsed, settle_s=5).verified

@@ -29,7 +29,7 @@ from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.processors.step import State
 from fairtide.sdk import Pool
-from support.fault_simulation import Seat
+from support.fault_simulation import Seat, World
 from support.faulty_log import Broker, FaultyLog
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, job, node, send, settle
@@ -236,6 +236,22 @@ def test_nobody_leads_or_stands_after_a_round_of_a_later_revision(log, monkeypat
         patch.setattr(scheduler_module, "ENGINE_REVISION", 1)
         with pytest.raises(LogError, match="this release has 1, so it can't lead"):
             lead(log)
+
+
+def test_a_leader_whose_log_was_rewound_does_not_begin_again():
+    outages = []
+    log = FaultyLog(Broker(), lambda fault: fault in outages)
+    contender = Contender(log, Seat(World(0)))
+    for name in "abc":
+        send(log, node("n"), job(name))
+        contender.turn()
+    outages.append("unknown commit, lost")
+    send(log, job("d"))
+    with pytest.raises(CommitUnknown):
+        contender.turn()
+    log.broker = Broker()
+    with pytest.raises(LogError, match="they reached round 2, and end at round 0"):
+        contender.turn()
 
 
 def test_a_standby_keeps_following_and_takes_over(log):

@@ -13,6 +13,7 @@ Each can be cut short at any point, and done again by the next leader.
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -39,7 +40,7 @@ from fairtide.model.rounds import (
 from fairtide.model.rows import Report
 
 # It adds nothing to the next fragment, so even a reader that scans a whole topic passes over it.
-_FILLER = Fragment(data=b"", last=False)
+_FILLER = encode(Fragment(data=b"", last=False))
 _MARKER_OFFSETS = 1  # after each commit, so a gap of this size hides no other
 
 logger = logging.getLogger("fairtide")
@@ -78,7 +79,7 @@ def settle_leftovers(log: Log, writer: Writer) -> None:
             what = (log.pool, record.number, " and ".join(held))
             logger.warning("pool %s: completing round %d, whose commit never reached %s", *what)
             # A marker ends all that is open under this id, but goes only to topics just written.
-            writer.commit({topic: [Message(encode(_FILLER))] for topic in held})
+            writer.commit({topic: [Message(_FILLER)] for topic in held})
     writer.abort_leftovers()
 
 
@@ -190,7 +191,8 @@ def _unnamed(log: Log, reader: RoundReader, topic: Topic, end: int) -> Iterable[
     if topic in reader.named_ends:
         yield from reversed(list(reader.topics[topic].read(reader.named_ends[topic], end)))
     else:
-        yield from log.read_backwards(topic, end)
+        # A filler follows a span of the last round, so here it is an old one, and void already.
+        yield from takewhile(lambda each: each.value != _FILLER, log.read_backwards(topic, end))
 
 
 def _of_round(codec: Codec, number: int, newest_first: Iterable[Record]) -> list[Record]:

@@ -20,7 +20,7 @@ def framed(record: StateRecord) -> bytes:
 
 
 def pack(
-    number: int, framed_records: Iterable[bytes], engine_revision: int = 1
+    number: int, framed_records: Iterable[bytes], engine_revision: int
 ) -> tuple[list[bytes], Tally, int]:
     """A snapshot's messages, its tally and its count of records.
 
