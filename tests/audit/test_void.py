@@ -1,5 +1,7 @@
 """Messages that were committed without their round, and forgeries that pose as such."""
 
+import json
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -160,3 +162,22 @@ def test_decisions_that_consumers_were_shown_are_never_void(claimed, pool_on, mo
         pool_on(log).play()
     fault = replay(log).fault
     assert (fault.round, fault.difference[:20]) == (3, "consumers were shown")
+
+
+def test_an_earlier_releases_consumer_passes_over_the_repairs(
+    pool_on, old_release, monkeypatch, tmp_path
+):
+    faults = {"lost markers", "lost marker in decisions"}
+    log = FaultyLog(Broker(), faults.__contains__)
+    leader = pool_on(log)
+    with pytest.raises(OpenTransaction):
+        leader.play(leader.node(), leader.job("a"))
+    faults.clear()
+    leader = pool_on(log)
+    crash_after_a_late_commit(leader, monkeypatch, leader.job("b"))
+    pool_on(log).play()
+    assert replay(log).void_rounds == [2, 2]
+    export(log, tmp_path)
+    watch = [old_release.program, "watch", "--log", tmp_path, "--no-follow", "--output", "json"]
+    lines = subprocess.run(watch, capture_output=True, check=True).stdout.splitlines()
+    assert [json.loads(line)["uid"] for line in lines] == ["a", "b"]

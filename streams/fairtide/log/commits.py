@@ -137,8 +137,8 @@ def void_orphans(
         rows=unmet[Topic.LEDGER],
         rejects=unmet[Topic.REJECTS],
     )
-    what = (log.pool, sum(map(len, orphans.values())), number)
-    logger.warning("pool %s: %d messages were committed without round %d, and are void", *what)
+    what = (log.pool, " and ".join(spans), number)
+    logger.warning("pool %s: messages in %s were committed without round %d, and are void", *what)
     sealed = encode(record)
     envelope = RoundEnvelope(
         record=sealed, hash=round_hash(sealed), snapshot_offset=snapshot_offset
