@@ -1,7 +1,7 @@
 """Views on a broker that demands TLS, SASL and the ACLs that docs/views.md lists."""
 
 import ssl
-import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -18,9 +18,11 @@ from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.model.errors import InputError
 from fairtide.processors.faust_worker.credentials import credentials
+from fairtide.views.redis_query import RedisQuery
 from servers import HOST, Kafka, free_ports
+from support.managed_kafka import ManagedKafka, isolate_aws, self_signed
 from support.pools import eventually, node
-from support.views import Cluster, start_views
+from support.views import Cluster, shown_round, start_views
 
 # Each name is taken as a prefix.
 ACLS = [
@@ -39,11 +41,7 @@ ACLS = [
 @pytest.fixture
 def logins(tmp_path):
     """Settings for the broker's inner listener, which may do anything, and for the user `views`."""
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={HOST} -days 1"
-    options = ["-addext", f"subjectAltName=IP:{HOST}", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *options], check=True, capture_output=True)
-    (tmp_path / "store.pem").write_text(key.read_text() + certificate.read_text())
+    certificate = self_signed(tmp_path)
     inner, controller, outer = ports = free_ports(3)
     broker = {
         "listeners": f"PLAINTEXT://{HOST}:{inner},CONTROLLER://{HOST}:{controller},"
@@ -98,11 +96,42 @@ def test_views_log_in_as_the_other_commands_do(logins, redis, tmp_path):
     assert "hunter2" not in said.read_text()
 
 
+def test_views_use_iam_on_a_service_that_refuses_tuning_and_ends_sessions(
+    redis, tmp_path, monkeypatch
+):
+    isolate_aws(monkeypatch)
+    pool, session_s = "serverless", 3
+    with (
+        ManagedKafka(tmp_path, {"connections.max.reauth.ms": session_s * 1000}) as kafka,
+        closing(KafkaLog(KafkaSettings(kafka.brokers, pool), create=True)) as log,
+        closing(RedisQuery(redis.url, pool)) as query,
+        start_views(
+            kafka.iam_brokers, pool, redis.url, tmp_path, properties=kafka.iam_properties
+        ) as views,
+    ):
+        cluster = Cluster(log)
+        try:
+            for pause_s in (0, 2 * session_s):
+                time.sleep(pause_s)
+                cluster.round(node("n"))
+                eventually(
+                    lambda: views.poll() or shown_round(query) == cluster.scheduler.ledger.round,
+                    300,
+                )
+                assert views.poll() is None, (tmp_path / "views.log").read_text()
+        finally:
+            views.kill()
+
+
+def credentials_of(properties):
+    return credentials(KafkaSettings(HOST, "gpu", properties=properties))
+
+
 def test_brokers_are_verified_unless_the_settings_say_otherwise():
-    context = credentials({"security.protocol": "SSL"}).context
+    context = credentials_of({"security.protocol": "SSL"}).context
     assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
     lax = {"security.protocol": "ssl", "ssl.endpoint.identification.algorithm": "none"}
-    context = credentials(lax).context
+    context = credentials_of(lax).context
     assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, False)
 
 
@@ -115,4 +144,4 @@ def test_brokers_are_verified_unless_the_settings_say_otherwise():
 )
 def test_a_setting_that_faust_lacks_is_refused_and_not_ignored(properties):
     with pytest.raises(InputError, match="views can't"):
-        credentials(properties)
+        credentials_of(properties)

@@ -1,20 +1,39 @@
 """librdkafka's TLS and SASL properties, as Faust takes them."""
 
+import asyncio
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
+from aiokafka.abc import AbstractTokenProvider  # type: ignore[import-untyped]
+from aiokafka.errors import KafkaConnectionError  # type: ignore[import-untyped]
 from faust import SASLCredentials, SSLCredentials
+from faust.auth import OAuthCredentials
 from faust.types.auth import CredentialsT
 
+from fairtide.log import msk
+from fairtide.log.contract import Unavailable
+from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.model.errors import InputError
 
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", msk.MECHANISM)
 # Ignoring one of these would connect less safely than was asked, or fail obscurely.
 _UNSUPPORTED = ("ssl.keystore.location", "ssl.certificate.pem", "ssl.key.pem", "ssl.crl.location")
 
 
-def credentials(properties: Mapping[str, str]) -> CredentialsT | None:
+class _MskTokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+
+    async def token(self) -> str:
+        try:
+            return (await asyncio.to_thread(self._settings.msk_token))[0]
+        except Unavailable as error:
+            raise KafkaConnectionError(str(error)) from None  # so that aiokafka tries again
+
+
+def credentials(settings: KafkaSettings) -> CredentialsT | None:
+    properties = settings.properties
     protocol = properties.get("security.protocol", "plaintext").lower()
     context = _tls_context(properties) if protocol.endswith("ssl") else None
     if not protocol.startswith("sasl"):
@@ -22,6 +41,8 @@ def credentials(properties: Mapping[str, str]) -> CredentialsT | None:
     mechanism = properties.get("sasl.mechanism") or properties.get("sasl.mechanisms", "GSSAPI")
     if mechanism not in _MECHANISMS:
         raise InputError(f"views can't log in with {mechanism}; use {' or '.join(_MECHANISMS)}")
+    if settings.uses_msk_iam:
+        return OAuthCredentials(oauth_cb=_MskTokens(settings), ssl_context=context)
     return SASLCredentials(
         username=properties.get("sasl.username"),
         password=properties.get("sasl.password"),

@@ -128,7 +128,7 @@ class Worker:
             settings.name(group),
             broker=[f"kafka://{host}" for host in hosts if host],
             broker_client_id=settings.properties.get("client.id", "fairtide"),
-            broker_credentials=credentials(settings.properties),
+            broker_credentials=credentials(settings),
             broker_commit_interval=1.0,
             broker_heartbeat_interval=session_s / 5,
             broker_session_timeout=session_s,
