@@ -296,7 +296,8 @@ class Broker(Kafka):
         super().__init__(folder, properties, free_ports(len(self.LISTENERS)))
         self.name = f"Kafka broker {node_id}"
         self.node_id = node_id
-        self.link = Link()
+        self.link = Link()  # to the other nodes
+        self._client_link = Link()
         self.advertised = dict(zip(self.LISTENERS, free_ports(len(self.LISTENERS)), strict=True))
         self.brokers = f"{HOST}:{self.advertised['PLAINTEXT']}"
         self._cluster = cluster
@@ -311,12 +312,15 @@ class Broker(Kafka):
                 self._relays.append(Relay((HOST, advertised), (HOST, port), links_of))
         super().start(detach=detach)
 
-    def cut_off(self) -> None:
-        """Silently stop its traffic with clients and the other nodes, while it runs on."""
+    def cut_off(self, *, from_clients: bool = True) -> None:
+        """Silently stop its traffic with the other nodes and with clients, while it runs on."""
         self.link.cut()
+        if from_clients:
+            self._client_link.cut()
 
     def reconnect(self) -> None:
         self.link.restore()
+        self._client_link.restore()
 
     def restore(self) -> None:
         """Undo whatever was done to it."""
@@ -330,7 +334,7 @@ class Broker(Kafka):
             self._relays.pop().close()
 
     def _client_links(self, caller: socket.socket) -> list[Link]:
-        return [self.link, *self._cluster.links_of_client(caller)]
+        return [self._client_link, *self._cluster.links_of_client(caller)]
 
     def _peer_links(self, caller: socket.socket) -> list[Link]:
         """A node's client ids hold its number, as `raft-client-2` does."""
