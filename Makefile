@@ -31,6 +31,7 @@ demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs onl
 test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
 	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
+	@$(call need,javac,a JDK (Debian: default-jdk-headless; Homebrew: openjdk))
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help

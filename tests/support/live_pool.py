@@ -159,7 +159,9 @@ class LivePool(ExitStack):
             return {key: seconds for key, seconds in usage.items() if key[1] in queues}
 
         # A job is charged by its decisions alone. A pod's charge also follows what its cluster did.
-        shown, queues = flat(self._query.usage()), (*QUEUES, "pods")
+        usage = self._query.usage()
+        assert not usage.gaps
+        shown, queues = flat(usage), (*QUEUES, "pods")
         assert {queue for _, queue, _ in shown} >= set(queues), "a queue was charged nothing"
         for what, due, charged in (
             ("the decisions", of_load(usage_from_decisions(log), QUEUES), of_load(shown, QUEUES)),
