@@ -1,6 +1,7 @@
 """`replay --decide-with`, and the program of a real earlier release."""
 
 import shutil
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -65,3 +66,32 @@ def test_another_program_verifies_nothing(program, words):
     done = fairtide("replay", "--log", FIXTURE, "--decide-with", f"1={program}")
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+WARM_STANDBY = """
+import sys
+from pathlib import Path
+from fairtide.log.folder import FolderLog
+from fairtide.processors.replica import Replica
+
+replica = Replica(FolderLog(Path(sys.argv[1])))
+replica.catch_up()
+print("warm", flush=True)
+sys.stdin.read()
+replica.catch_up()
+"""
+
+
+def test_its_warm_standby_stops_at_the_handover_and_so_makes_no_revision_fall(
+    old_release, tmp_path
+):
+    path = shutil.copytree(FIXTURE, tmp_path / "log")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [old_release.python, "-c", WARM_STANDBY, path], text=True, **pipes
+    ) as standby:
+        assert standby.stdout.readline() == "warm\n"
+        with closing(FolderLog(path)) as log:
+            Story(log, last_whole_round(log).record.time_ms).play()
+        said = standby.communicate()[1]
+    assert "this SnapshotChunk has fields that this release doesn't know: engine_revision" in said
