@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient
 from fairtide.audit.replay import replay
 from fairtide.log.contract import Message
 from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_identity import TopicIdentity
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors.leader_clock import monotonic_ms
@@ -108,11 +109,12 @@ def test_a_pool_is_said_to_be_new_and_its_topics_to_be_replaced(server, connect,
     assert connect(pool).span(Topic.ROUNDS).end == 0
 
 
-def test_a_scheduler_whose_topics_are_deleted_says_so(server, pool, tmp_path):
-    with Run(server.brokers, pool, tmp_path / "run.log") as run:
+def test_topics_that_stay_deleted_are_noticed(server, connect, pool, monkeypatch):
+    monkeypatch.setattr("fairtide.log.kafka_identity._CHECK_S", 0.1)
+    identity = TopicIdentity(connect(pool).settings)
+    with identity.watching():
         delete(server, pool, Topic)
-        assert run.process.wait(120) == 1
-        assert f"pool {pool}: its topics were deleted" in run.said.splitlines()[-1]
+        assert eventually(lambda: identity.change).startswith("its topics were deleted")
 
 
 def test_a_pool_that_lost_only_its_rounds_does_not_begin_again(server, connect, pool):
