@@ -41,6 +41,16 @@ os.kill(os.getpid(), 9)
 """
 
 
+UNFINISHED_READER = """
+import sys
+from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka_settings import KafkaSettings
+
+records = KafkaLog(KafkaSettings(*sys.argv[1:])).read("pods")
+next(records)
+"""
+
+
 @pytest.fixture
 def connect(request, pool):
     with ExitStack() as logs:
@@ -175,6 +185,13 @@ def test_an_idle_reader_fetches_once_a_second_at_most(kafka, connect, pool):
         eventually(lambda: reader.poll(0.1) is None and len(sent) >= 5)
         fetches = sum(each["req"]["Fetch"] for each in json.loads(sent[-1])["brokers"].values())
         assert 1 <= fetches <= time.monotonic() - started + 1
+
+
+def test_a_program_may_end_in_the_middle_of_a_read(kafka, connect, pool):
+    connect().append(PODS, [Message(b"pod")] * 2)
+    command = [sys.executable, "-c", UNFINISHED_READER, kafka.brokers, pool]
+    ended = subprocess.run(command, capture_output=True, timeout=60, check=False)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 def test_a_null_value_reads_as_empty(kafka, connect, pool):

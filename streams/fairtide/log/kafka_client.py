@@ -1,5 +1,6 @@
 """Making and closing librdkafka clients, and putting their errors in one line."""
 
+import sys
 import threading
 import time
 from collections import deque
@@ -102,6 +103,8 @@ class Diagnosis:
 
 def close_in_time(*closers: Callable[[], object]) -> None:
     """librdkafka can wait for ever on a broker that is gone, so leave it behind at a deadline."""
+    if sys.is_finalizing():  # a thread would never start, and the wait for it never end
+        return
 
     def close(closer: Callable[[], object]) -> None:
         with suppress(KafkaException):
