@@ -5,8 +5,10 @@ from contextlib import closing
 import pytest
 
 from fairtide.audit.export import export
+from fairtide.audit.trim import plan_trim
 from fairtide.formats.times import format_time
 from fairtide.log.folder import FolderLog
+from fairtide.model.errors import FairtideError
 from fairtide.views import starts
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import GapCause
@@ -69,6 +71,13 @@ def test_a_log_that_starts_on_the_wrong_clock_counts_from_its_correction(views, 
         assert core_hours(query.usage()) == {"b": 4, "steady": 4}
         assert [(g.from_ms, g.until_ms) for g in query.usage().gaps] == [(None, good_ms + HOUR_MS)]
         assert query.at(format_time(good_ms + 2 * HOUR_MS)).overview().stamp.round == 34
+
+
+def test_a_trim_keeps_the_rounds_that_mending_the_usage_takes(views, tmp_path):
+    run_ahead(views, YEAR_MS)
+    export(views.cluster.log, tmp_path)
+    with pytest.raises(FairtideError, match="after the latest round"):
+        plan_trim(views.cluster.log, FolderLog(tmp_path), 30)
 
 
 @pytest.mark.parametrize("ahead_ms", [YEAR_MS, 2 * HOUR_MS])

@@ -5,6 +5,7 @@ from contextlib import closing
 from msgspec import Struct
 
 from fairtide.audit.replay import Progress, replay
+from fairtide.formats.times import format_time
 from fairtide.ledger import Ledger
 from fairtide.log.contract import Log, Span
 from fairtide.log.ranges import envelopes, last_whole_round, oldest_open_claim
@@ -51,6 +52,7 @@ def plan_trim(
     drops = []
     if base.record.number >= first_round:
         _check_same_snapshot(log, base)
+        _check_clock(log, base, last)
         cuts = _cuts(log, export, base)
         drops = [_covered(log, export, topic, cuts[topic]) for topic in _ORDER if topic in cuts]
     return TrimPlan(
@@ -86,6 +88,16 @@ def _check_same_snapshot(log: Log, base: WholeRound) -> None:
             f"with hash {base.hash}"
         )
     Ledger.load(own.snapshot())
+
+
+def _check_clock(log: Log, base: WholeRound, last: WholeRound) -> None:
+    """To take back the usage of a clock that was ahead, views need the rounds before its jump."""
+    _, _, record = next(envelopes(log, base.offset + 1), (0, None, base.record))
+    if record.time_ms > last.record.time_ms:
+        raise FairtideError(
+            f"round {record.number} is dated {format_time(record.time_ms)}, after the latest round; "
+            "trim to a snapshot before the clock went ahead, or after it was turned back"
+        )
 
 
 def _cuts(log: Log, export: Log, base: WholeRound) -> dict[Topic, int]:
