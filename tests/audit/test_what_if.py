@@ -12,9 +12,11 @@ from fairtide.audit.what_if.recording import read_recording
 from fairtide.cli.simulate import read_trace, run_workload
 from fairtide.formats.policy_file import read_policy
 from fairtide.log.folder import FolderLog
+from fairtide.model.errors import FairtideError
 from fairtide.model.events import GangSpec, GroupEvent, ObjectKind, Outcome, Phase, SyncEvent
-from fairtide.model.policy import parse_policy
+from fairtide.model.policy import HOUR_MS, parse_policy
 from fairtide.model.shape import Blocker
+from fairtide.processors.scheduler import Scheduler
 from fairtide.simulation.simulator import Simulation, simulate
 from fairtide.simulation.summary import summarise
 from support.memory_log import MemoryLog
@@ -234,3 +236,22 @@ def test_gates_pod_groups_and_reused_names_carry_over(story):
     comparison, recording, _ = what_if(story.log)
     assert (comparison.jobs_moved, comparison.total.what_if.never_started) == (0, 0)
     assert sorted(run_times_s(recording)) == ["gated", "x", "x~2", "y", "y~2"]
+
+
+def test_a_clock_that_was_turned_back_is_named_with_the_round_to_start_from(monkeypatch):
+    def true_ms():
+        return story.now_ms
+
+    log = MemoryLog()
+    story = Story(log)
+    story.now_ms += HOUR_MS
+    story.play(story.node(), story.pod("early"))
+    story.now_ms -= HOUR_MS
+    monkeypatch.setattr("fairtide.log.local._Writer.broker_time_ms", lambda _: true_ms())
+    story.scheduler = Scheduler(log, true_ms, steady_ms=true_ms)
+    story.play(story.end("early"))
+    story.play(story.pod("late"))
+    story.play(story.end("late"))
+    with pytest.raises(FairtideError, match=r"round 2 turned back .* use --from-round 3"):
+        read_recording(log)
+    assert [job.pods[0].run_ms for job in read_recording(log, 3).jobs] == [60_000]

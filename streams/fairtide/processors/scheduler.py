@@ -173,7 +173,8 @@ class Scheduler:
         now_ms, last_ms = self._now_ms(), self.ledger.now_ms
         self._pulse()
         self._replica.ahead = True
-        snapshot = self._prepare_snapshot(sum(map(len, inputs.values())))
+        # A range of rounds starts at a snapshot, so one lets readers leave a wrong clock behind.
+        snapshot = now_ms < last_ms or self._prepare_snapshot(sum(map(len, inputs.values())))
         step = state.step(
             inputs,
             now_ms,

@@ -175,6 +175,11 @@ def read_recording(
         )
         tracks = Tracks(history)
         for whole in chain([first], rounds):
+            if whole.record.time_ms < ledger.now_ms:
+                raise FairtideError(
+                    f"round {whole.record.number} turned back a clock that was ahead, so the waits "
+                    f"and run times before it are wrong; use --from-round {whole.record.number + 1}"
+                )
             if whole.record.number > ledger.round:
                 state.apply(whole, reader.inputs(whole.record))
             # A backlog takes effect as one, when the round that ends it decides.
