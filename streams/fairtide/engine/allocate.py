@@ -32,7 +32,6 @@ from fairtide.ledger.state.objects import Pod, tally
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.events import Mode
-from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Wait
 
 _PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
@@ -49,11 +48,11 @@ class Allocation:
         fits: FitIndex,
         candidates: Candidates,
         verdicts: Verdicts,
-        shares: tuple[Amounts, Costs, Entitlements],
+        shares: tuple[Costs, Entitlements],
         recorder: Recorder,
         republish: Callable[[], None],
     ) -> None:
-        capacity, costs, entitlements = shares
+        costs, entitlements = shares
         self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
         self.searches = searches = SearchLimit(ledger)
@@ -62,14 +61,7 @@ class Allocation:
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._transaction = transaction = Transaction(ledger.nodes)
         self._packer = packer = Packer(fits, transaction, ledger.pods.holds)
-        self._limits = limits = Limits(
-            ledger.policy,
-            ledger.pods.queues,
-            capacity,
-            ledger.nodes.types.unbacked,
-            entitlements,
-            transaction,
-        )
+        self._limits = limits = Limits(ledger, entitlements, transaction)
         self.victims = victims = Victims(
             ledger,
             transaction,
@@ -154,14 +146,14 @@ class Allocation:
     def _fill(self, order: Order) -> Unit | None:
         """Assume single pods in free room, as `_try` would. Returns the first harder unit."""
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
-        most, roomless = limits.pods_surely_allowed(), self._attempts.roomless
+        most, roomless = limits.round.pods_surely_allowed(), self._attempts.roomless
         assumed: list[Pod] = []
         last_kind, node, closed = None, None, self._backlogs.closed
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
             if (
                 unit in closed
                 or roomless.get(kind) == 1
-                or (limits.bind_queues and limits.hinder(unit))
+                or (limits.bind_queues and limits.check(unit))
             ):
                 break
             pod = unit.pods[0]

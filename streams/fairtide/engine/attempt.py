@@ -52,7 +52,7 @@ class Attempts:
     def attempt(self, unit: Unit) -> Plan | Blocked:
         """A plan for the unit, or why it waits."""
         # With a backlog, this is by far the commonest case.
-        if self.roomless.get(unit.kind) == 1 and self._limits.surely_allow(unit):
+        if self.roomless.get(unit.kind) == 1 and not (unit.revocable or self._limits.check(unit)):
             return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
@@ -64,17 +64,16 @@ class Attempts:
         return outcome
 
     def _attempt(self, unit: Unit) -> Plan | Blocked:
-        limits = self._limits
         if unit.gang is not None and self.gang_has_changed(unit):
             return NO_NODE_FITS
-        if refusal := limits.refusal(unit):
-            return refusal
+        excess = self._limits.check(unit)
+        if isinstance(excess, Blocked):
+            return excess
         if self.promised_selections and self._counts_on_a_promise(unit):
             return AWAITING_ROOM
         if unit.alike is None and not self._searches.allows(unit):
             return SEARCH_LIMIT
         domains = self._packer.domains(unit)
-        excess = limits.excess(unit.queue, unit.request, unit.request)
         outcome = None if excess else self._in_room(unit, domains)
         outcome = outcome or self._preempt(unit, domains, excess is None)
         return outcome or (excess.verdict if excess else NO_NODE_FITS)

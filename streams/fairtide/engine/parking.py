@@ -36,7 +36,7 @@ class Parking:
     def verdict(self, extremes: Extremes) -> Blocked | None:
         """What each of the units would get if it were tried now. None if any must be tried."""
         limits, claimant, least = self._limits, extremes.boldest, extremes.least
-        if limits.may_refuse():
+        if limits.caps or limits.round.pods_surely_allowed() < 1:
             return None
         verdict, leaf = NO_NODE_FITS, extremes.smallest[0].queue
         if limits.bind_queues and (excess := limits.excess(leaf, extremes.most, extremes.most)):

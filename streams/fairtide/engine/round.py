@@ -168,7 +168,7 @@ class Engine:
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
         candidates, verdicts = caches.candidates, caches.verdicts
-        capacity, _, entitlements = shares = caches.shares()
+        capacity, costs, entitlements = caches.shares()
         republish = partial(caches.publisher.review, recorder)
         allocation = None
         if fold_only:
@@ -179,7 +179,13 @@ class Engine:
             otherwise, ending = NO_NODE_FITS, Ending.NOTHING_FITS
         else:
             allocation = Allocation(
-                ledger, caches.fits, candidates, verdicts, shares, recorder, republish
+                ledger,
+                caches.fits,
+                candidates,
+                verdicts,
+                (costs, entitlements),
+                recorder,
+                republish,
             )
             allocation.run()
             otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS

@@ -95,8 +95,7 @@ class Holds:
     def _can_succeed(self, unit: Unit, hold: Hold) -> bool:
         if unit.rank != hold.priority or not self._is_entitled(unit):
             return False
-        limits = self._limits
-        if limits.refusal(unit) or limits.excess(unit.queue, unit.request, unit.request):
+        if self._limits.check(unit):
             return False
         nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
         if not any(each is None or nodes.issubset(each) for each in self._packer.domains(unit)):
