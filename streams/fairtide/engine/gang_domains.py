@@ -10,7 +10,6 @@ from fairtide.engine.placement.search import Within
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.selections import Domain
-from fairtide.model.events import NO_CLUSTER
 
 ANYWHERE: Sequence[Within] = [None]
 # How many of the tightest nodes decide which of a gang's domains are tried first.
@@ -59,7 +58,7 @@ def domains_for(fits: FitIndex, unit: Unit) -> Sequence[Within]:
         nodes = fits.domains(gang.uniform_label).get(domain) if domain else None
         return [nodes] if nodes else []
     label = gang.uniform_label or _shared_affinity_key(unit.pods)
-    if not label and (unit.lines[0].key.cluster != NO_CLUSTER or len(fits.clusters) == 1):
+    if not label and len(fits.clusters_for(unit.pods[0])) == 1:
         return ANYWHERE
     ranked = RankedDomains(fits, max(unit.pods, key=lambda pod: pod.profile.size), label)
     return ranked if fits.shortcuts else list(ranked.ranked())

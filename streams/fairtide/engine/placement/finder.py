@@ -137,8 +137,11 @@ class Finder:
 
     def nodes(self, within: Collection[Node] | None = None) -> Iterator[Node]:
         """Assume nothing while iterating."""
+        if within is not None and len(within) <= FEW_NODES:
+            yield from self._among(self._eligibility.nodes.intersection(within))
+            return
         eligible = self._prepare()
-        if len(eligible) <= FEW_NODES or (within is not None and len(within) <= FEW_NODES):
+        if len(eligible) <= FEW_NODES:
             yield from self._among(eligible if within is None else eligible.intersection(within))
             return
         named = passed = 0
@@ -160,14 +163,16 @@ class Finder:
         return taints, group.kind.accelerated and not self._size[0]
 
     def _among(self, nodes: set[Node]) -> list[Node]:
-        places, soon, items = self._index.places, self._index.soon, self._items
-        found = [
-            (self._aversions[place[0]], place[1])
-            for node in nodes - self._barred
-            if has_room(node.soon if soon else node.free, items) and (place := places.get(node))
-        ]
-        found.sort()
-        return [slot[4] for _, slot in found]
+        items, unbarred = self._items, nodes - self._barred
+        if self._index.soon:
+            found = [node for node in unbarred if node.leaving and has_room(node.soon, items)]
+        else:
+            found = [node for node in unbarred if has_room(node.free, items)]
+        if len(found) > 1:
+            self._prepare()
+            places, aversions = self._index.places, self._aversions
+            found.sort(key=lambda node: (aversions[places[node][0]], places[node][1]))
+        return found
 
     def _rank_groups(self) -> None:
         tiers: dict[tuple[int, bool], list[NodeGroup]] = {}
@@ -214,9 +219,15 @@ class Finder:
         if strays := self._strays.get(group):
             yield from sorted(strays.values())
         slots, index = group.slots, self._seek_first(group, eligible)
+        barred, soon, items = self._barred, self._index.soon, self._items
         while index < len(slots):
-            yield slots[index]
-            index = self._seek(slots, index + 1, eligible)[0]
+            node = slots[index][4]
+            usable = node in eligible and node not in barred
+            if usable and has_room(node.soon if soon else node.free, items):
+                yield slots[index]
+                index += 1
+            else:
+                index = self._seek(slots, index, eligible)[0]
 
     def _seek_first(self, group: NodeGroup, eligible: set[Node]) -> int:
         slots = group.slots

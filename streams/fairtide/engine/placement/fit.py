@@ -22,7 +22,7 @@ from fairtide.engine.placement.vacancies import Vacancies
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
-from fairtide.ledger.state.selections import AntiAffinity, Domain, Selection
+from fairtide.ledger.state.selections import Domain, Selection
 from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
@@ -110,7 +110,7 @@ class Finders:
 
     def possible_domains(self, label: str) -> list[Domain]:
         """By name, those that could hold such a pod."""
-        return self.until_reshaped(label, lambda: sorted(+self.copies_when_empty(label)))
+        return self.until_reshaped(("domains", label), lambda: sorted(+self.copies_when_empty(label)))
 
     def part(self, label: str, domain: Domain) -> "Finders":
         """The same for one domain, until a node is reshaped."""
@@ -121,17 +121,15 @@ class Finders:
 
         return self.until_reshaped(("part", label, domain), narrow)
 
-    def vacancies(self, term: AntiAffinity[Pod], *, soon: bool) -> Vacancies:
-        """Finds free room away from all of the term's selection, exempt or not."""
-        selection, _, key = term
-        known: WeakKeyDictionary[Selection[Pod], Vacancies]
-        known = self.until_reshaped(("vacancies", key, soon), WeakKeyDictionary)
-        vacancies = known.get(selection)
-        if vacancies is None:
-            domains = self._index.domains(key)
-            vacancies = known[selection] = Vacancies(self.new_finder(), key, domains, soon=soon)
-        vacancies.sync(selection)
-        return vacancies
+    def vacancies(self, selection: Selection[Pod], topology_key: str, rule: object) -> Vacancies:
+        """One for each `rule` by which the selection's pods take a domain. The caller syncs it."""
+        by_selection: WeakKeyDictionary[Selection[Pod], dict[object, Vacancies]]
+        by_selection = self.until_reshaped(Vacancies, WeakKeyDictionary)
+        known = by_selection.setdefault(selection, {})
+        if (topology_key, rule) not in known:
+            domains = self._index.domains(topology_key)
+            known[topology_key, rule] = Vacancies(self.new_finder(), topology_key, domains)
+        return known[topology_key, rule]
 
     def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
         """Remember something that depends only on the nodes' events."""
@@ -203,10 +201,9 @@ class FitIndex:
             fit = by_cluster[cluster] = Fit(finders)
         return fit
 
-    @property
-    def clusters(self) -> list[str]:
-        """Those that have nodes."""
-        return [cluster for cluster, _ in self.domains("")]
+    def clusters_for(self, pod: Pod) -> list[str]:
+        """Its own or, for a job, all that have nodes."""
+        return [cluster for cluster, _ in self.domains("")] if pod.is_job else [pod.event.cluster]
 
     def any_leaving(self) -> bool:
         """Whether any node has a pod that is leaving."""

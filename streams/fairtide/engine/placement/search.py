@@ -5,7 +5,7 @@ most of the pool, so the search leaves out nodes that the filter is sure to refu
 """
 
 from collections.abc import Iterable, Iterator, Set
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from fairtide.engine.placement.affinity import any_counts
@@ -15,7 +15,6 @@ from fairtide.engine.placement.fit import Finders, FitIndex
 from fairtide.engine.placement.vacancies import Vacancies
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
 from fairtide.ledger.state.selections import AntiAffinity, Domain
-from fairtide.model.events import NO_CLUSTER
 from fairtide.model.reasons import Exclusion
 
 Within = Set[Node] | None  # None for anywhere
@@ -85,11 +84,9 @@ class NodeSearch:
         if len(wanted.located[key]) > _FEW:
             return None
         domains = [at for at, pods in wanted.located[key].items() if any_counts(pods, soon)]
-        if pod in wanted.pods:  # so it may be the first in a cluster
-            cluster = pod.event.cluster
-            clusters = self._fits.clusters if cluster == NO_CLUSTER else (cluster,)
-            if not {domain[0] for domain in domains}.issuperset(clusters):
-                return None
+        reached = {cluster for cluster, _ in domains}
+        if pod in wanted.pods and not reached.issuperset(self._fits.clusters_for(pod)):
+            return None  # it may be the first in a cluster
         return self._nodes_of(key, domains)
 
     def _nodes_of(self, key: str, domains: Iterable[Domain]) -> Within:
@@ -117,15 +114,10 @@ class NodeSearch:
     ) -> Iterator[Node]:
         """Nodes that pass the filter, among them the best."""
         own: NodeFinder | None = None if soon else self.until_loosened.get((finders, pod.line))
-        finder = own or finders.now
-        if own is None and (term := shared_anti_affinity(pod)):
-            exempt = term.exempt.located[term.topology_key] if term.exempt else {}
-            homes = self._nodes_of(term.topology_key, exempt) if len(exempt) <= _FEW else None
-            if homes is not None and len(homes) <= FEW_NODES:
-                finder = finders.vacancies(term, soon=soon).finder
-                homes = homes if within is None else homes & within
-                if homes and (node := self._first(finders.now.nodes(homes), pod, standing, soon)):
-                    yield node
+        shared, homes = (None, None) if own else self._shared_finder(finders, pod, soon)
+        finder = own or shared or finders.now
+        if homes and (homes := homes if within is None else homes & within):
+            yield from filter(None, [self._first(finders.now.nodes(homes), pod, standing, soon)])
         best, closed = None, []
         for node in finder.nodes(within):
             exclusion = self._filter.check(pod, node, standing, soon)
@@ -137,18 +129,58 @@ class NodeSearch:
         # While pods are only assumed, a node on which a line has a rival stays closed to it.
         if own is None and len(closed) > _FEW and not soon:
             own = self.until_loosened[finders, pod.line] = finders.new_finder()
-        for node in closed if own else ():
-            assert own is not None
-            own.bar(node)
+        if own is not None:
+            for node in closed:
+                own.bar(node)
         if best is not None:
             yield best
 
+    def _shared_finder(
+        self, finders: Finders, pod: Pod, soon: bool
+    ) -> tuple[NodeFinder | None, Within]:
+        """One that bars nodes for many jobs, and those of its barred nodes that this pod may use."""
+        if term := shared_anti_affinity(pod):
+            exempt = term.exempt.located[term.topology_key] if term.exempt else {}
+            homes = self._nodes_of(term.topology_key, exempt) if len(exempt) <= _FEW else None
+            if homes is not None and len(homes) <= FEW_NODES:
+                return _away_from(finders, term, soon).finder, homes
+        for index, (selection, _) in enumerate(pod.terms.spread if pod.terms else ()):
+            if len(selection.pods) > _FEW and (below := self._below_bound(finders, pod, index)):
+                return below.finder, None
+        return None, None
+
+    def _below_bound(self, finders: Finders, pod: Pod, index: int) -> Vacancies | None:
+        """For one of the pod's spread constraints, if its pods are in many domains."""
+        assert pod.terms is not None
+        (selection, rule), bounds_in = pod.terms.spread[index], self._filter.spread.bounds
+        bounds = {each: bounds_in(pod, each)[index] for each in self._fits.clusters_for(pod)}
+        if sum(len(bound.counts) for bound in bounds.values()) <= 2 * _FEW:
+            return None
+
+        def is_full(domain: Domain) -> bool:
+            bound = bounds.get(domain[0])
+            return bound is not None and bound.counts.get(domain, 0) > bound.most
+
+        keys = [each.topology_key for each in pod.profile.shape.spread]
+        vacancies = finders.vacancies(selection, rule.topology_key, (rule, *keys))
+        occupied = chain.from_iterable(bound.counts for bound in bounds.values())
+        vacancies.sync(selection, occupied, is_full, [bound.most for bound in bounds.values()])
+        return vacancies
+
     def vacancies(self, pod: Pod, *, soon: bool) -> Vacancies | None:
-        """Outside these, the pod has rivals wherever its own job's pods go."""
+        """Outside these the pod has rivals, wherever others of its job go."""
         term = shared_anti_affinity(pod)
         if term is None or (term.exempt and term.exempt.located[term.topology_key]):
             return None
-        return self._fits.of(pod).finders.vacancies(term, soon=soon)
+        return _away_from(self._fits.of(pod).finders, term, soon)
+
+
+def _away_from(finders: Finders, term: AntiAffinity[Pod], soon: bool) -> Vacancies:
+    """From all of the term's selection, exempt or not."""
+    located = term.selection.located[term.topology_key]
+    vacancies = finders.vacancies(term.selection, term.topology_key, soon)
+    vacancies.sync(term.selection, located, lambda at: any_counts(located.get(at, ()), soon))
+    return vacancies
 
 
 def shared_anti_affinity(pod: Pod) -> AntiAffinity[Pod] | None:

@@ -11,6 +11,7 @@ from fairtide.engine.placement.eligibility import node_constraints
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import STAYING, Node, Pod, domain_of
 from fairtide.ledger.state.selections import Domain, Selection
+from fairtide.model.events import PodEvent
 from fairtide.model.matching import repelling_taint, wants_node
 from fairtide.model.node_labels import FEATURE_LABEL_PREFIX
 from fairtide.model.shape import Shape, Spread
@@ -108,7 +109,9 @@ class Spreading:
         self._counts: WeakKeyDictionary[Selection[Pod], dict[object, _RunningCounts]]
         self._counts = WeakKeyDictionary()
         self._reshaped_at = -1
-        self._last: tuple[object, list[Bound]] = (None, [])
+        self._last_event: PodEvent | None = None
+        self._last_at = -1
+        self._last: dict[str, list[Bound]] = {}  # for that pod at that point, by cluster
 
     def allows(self, pod: Pod, node: Node) -> bool:
         """Whether the pod, which is on no node, would keep every skew within its bound there."""
@@ -120,16 +123,15 @@ class Spreading:
 
     def bounds(self, pod: Pod, cluster: str) -> list[Bound]:
         """One for each of the pod's constraints, good until the next change to a node."""
-        assert pod.terms is not None
-        asked = (self._table.changed.end, cluster, pod.profile, pod.terms, pod.selections)
-        if self._last[0] != asked:
-            bounds = []
-            for selection, rule in pod.terms.spread:
+        if pod.event is not self._last_event or self._last_at != self._table.changed.end:
+            self._last_event, self._last_at, self._last = pod.event, self._table.changed.end, {}
+        if cluster not in self._last:
+            bounds = self._last[cluster] = []
+            for selection, rule in pod.terms.spread if pod.terms else ():
                 counts = self._counts_for(selection, pod.profile.shape, rule, cluster)
                 standing = (counts.by_domain, counts.least, counts.nodes.domain_count)
                 bounds.append(bound_of(rule, *standing, counted=pod in selection.pods))
-            self._last = (asked, bounds)
-        return self._last[1]
+        return self._last[cluster]
 
     def _counts_for(
         self, selection: Selection[Pod], shape: Shape, rule: Spread, cluster: str
