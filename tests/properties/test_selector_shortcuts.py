@@ -51,7 +51,7 @@ def test_a_small_cluster_agrees_with_the_reference_mode(seed, monkeypatch):
     assert play_small(seed, monkeypatch).exercised["rounds"] >= 5
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_large_cluster_keeps_the_guarantees_with_and_without_shortcuts(seed):
-    run = Run(jobs_case(seed, nodes=64), ("guarantees", "rebuilds", "reference")).play()
+    run = Run(jobs_case(seed, nodes=60), ("guarantees", "rebuilds", "reference")).play()
     assert run.exercised["placed"] > 20

@@ -110,7 +110,9 @@ class Finders:
 
     def possible_domains(self, label: str) -> list[Domain]:
         """By name, those that could hold such a pod."""
-        return self.until_reshaped(("domains", label), lambda: sorted(+self.copies_when_empty(label)))
+        return self.until_reshaped(
+            ("domains", label), lambda: sorted(+self.copies_when_empty(label))
+        )
 
     def part(self, label: str, domain: Domain) -> "Finders":
         """The same for one domain, until a node is reshaped."""

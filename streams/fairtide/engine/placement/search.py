@@ -13,7 +13,7 @@ from fairtide.engine.placement.filter import Standing
 from fairtide.engine.placement.finder import FEW_NODES, NodeFinder
 from fairtide.engine.placement.fit import Finders, FitIndex
 from fairtide.engine.placement.vacancies import Vacancies
-from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
+from fairtide.ledger.state.objects import Node, Pod, domain_of, minds_neighbours
 from fairtide.ledger.state.selections import AntiAffinity, Domain
 from fairtide.model.reasons import Exclusion
 
@@ -70,9 +70,12 @@ class NodeSearch:
             return self._first(finders.now.nodes(within), pod, standing, soon)
         parts = [finders]
         if key := self._zone_key(pod):
-            if node := self._first(islice(finders.now.nodes(within), _FEW), pod, standing, soon):
+            zones = self._zones_open_to(pod, key)
+            tightest = islice(finders.now.nodes(within), _FEW)
+            nodes = (node for node in tightest if domain_of(node, key) in zones)
+            if node := self._first(nodes, pod, standing, soon):
                 return node
-            parts = [finders.part(key, zone) for zone in self._zones_open_to(pod, key)]
+            parts = [finders.part(key, zone) for zone in zones]
         found = {n for part in parts for n in self._contenders(part, pod, standing, within, soon)}
         return next(finders.now.nodes(found) if len(found) > 1 else iter(found), None)
 
@@ -103,11 +106,14 @@ class NodeSearch:
                 return rule.topology_key
         return ""
 
-    def _zones_open_to(self, pod: Pod, key: str) -> Iterator[Domain]:
-        for zone in self._fits.domains(key):
-            bounds = self._filter.spread.bounds(pod, zone[0])
-            if all(each.counts.get(zone, 0) <= each.most for each in bounds if each[0] == key):
-                yield zone
+    def _zones_open_to(self, pod: Pod, key: str) -> list[Domain]:
+        zones: list[Domain] = []
+        for cluster in self._fits.clusters_for(pod):
+            for its_key, counts, most in self._filter.spread.bounds(pod, cluster):
+                if its_key == key:
+                    in_cluster = (zone for zone in self._fits.domains(key) if zone[0] == cluster)
+                    zones += [zone for zone in in_cluster if counts.get(zone, 0) <= most]
+        return zones
 
     def _contenders(
         self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
@@ -138,7 +144,7 @@ class NodeSearch:
     def _shared_finder(
         self, finders: Finders, pod: Pod, soon: bool
     ) -> tuple[NodeFinder | None, Within]:
-        """One that bars nodes for many jobs, and those of its barred nodes that this pod may use."""
+        """One that bars nodes for many jobs, and the barred nodes that this pod may use."""
         if term := shared_anti_affinity(pod):
             exempt = term.exempt.located[term.topology_key] if term.exempt else {}
             homes = self._nodes_of(term.topology_key, exempt) if len(exempt) <= _FEW else None
