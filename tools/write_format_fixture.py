@@ -1,13 +1,12 @@
-"""Write tests/fixtures/format-1: a small log, and golden bytes for each record type in it.
+"""Write a fixture for a release: a small log, and golden bytes for each record type in it.
 
-    .build/venv/bin/python tools/write_format_fixture.py
+    .build/venv/bin/python tools/write_format_fixture.py tests/fixtures/NAME
 
-Once a release has written this format, the fixture stands for that release's logs: don't run this
-again. Later releases must read it as it is.
+The folder must be new. A fixture stands for its release's logs, which later ones must read.
 """
 
 import json
-import shutil
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -22,10 +21,9 @@ from fairtide.log.topics import Topic
 from fairtide.model import events
 from fairtide.model.policy import MINUTE_MS, parse_policy
 from fairtide.model.rounds import Fragment
-from fairtide.model.shape import Shape, Taint, Toleration
+from fairtide.model.shape import HostPort, Shape, Taint, Toleration
 from fairtide.processors.scheduler import Scheduler
 
-FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "format-1"
 POLICY = {
     "queues": {"speech": {"weight": 2}, "vision": {"reservation": {"cpu": "2"}}},
     "reclaim": {"enabled": True},
@@ -96,6 +94,21 @@ def write_log(log):
     author.round(author.usage("4"))
     author.until_snapshot()
     author.round(event(events.PodEvent, uid="spare", phase=events.Phase.FAILED))
+    ahead = {"source": "fixture", "time_ms": author.now_ms + MINUTE_MS}
+    bounded = parse_policy({**POLICY, "round": {"max_nodes_searched": 1}})
+    shapes = (
+        Shape(host_ports=(HostPort(port),), tolerations=(Toleration("batch", "Exists"),))
+        for port in range(1, 4)
+    )
+    author.round(
+        event(events.PolicyEvent, document=bounded.document()),
+        events.SyncEvent(kind=events.ObjectKind.POD, **east, **ahead),
+        *(
+            event(events.PodEvent, uid=f"p{n}", name=f"p{n}", queue="speech", shape=s)
+            for n, s in enumerate(shapes)
+        ),
+    )
+    author.until_snapshot()
 
 
 def samples(log):
@@ -128,14 +141,14 @@ def golden(log):
     return chosen
 
 
-def main():
-    shutil.rmtree(FIXTURE / "log", ignore_errors=True)
-    with closing(FolderLog.create(FIXTURE / "log", "fixture")) as log:
+def main(fixture):
+    fixture.mkdir()
+    with closing(FolderLog.create(fixture / "log", "fixture")) as log:
         write_log(log)
         lines = [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in golden(log).items()]
-    (FIXTURE / "golden.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    print(f"Wrote {FIXTURE}")
+    (fixture / "golden.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(f"Wrote {fixture}")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))
