@@ -169,7 +169,8 @@ def test_on_kafka_everything_works_after_a_trim(kafka, pool, tmp_path):
     verdict = answer_of("replay", *where)
     assert answer_of("export", tmp_path / "second", *where)["first_round"] == story.base
     expect = f"{done['last_round']}:{done['last_hash']}"
-    assert answer_of("replay", "--log", tmp_path / "second", "--expect", expect) == verdict
+    replayed = answer_of("replay", "--log", tmp_path / "second", "--expect", expect)
+    assert replayed == verdict | {"proven_round": done["last_round"]}
     (life,) = answer_of("history", "urgent", *where)["lives"]
     assert [step["what"] for step in life["steps"]] == ["present", "ready", "succeeded"]
     assert [pod["pod"] for pod in answer_of("state", *where)["pods"]] == [

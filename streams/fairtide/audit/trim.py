@@ -95,8 +95,8 @@ def _check_clock(log: Log, base: WholeRound, last: WholeRound) -> None:
     _, _, record = next(envelopes(log, base.offset + 1), (0, None, base.record))
     if record.time_ms > last.record.time_ms:
         raise FairtideError(
-            f"round {record.number} is dated {format_time(record.time_ms)}, after the latest round; "
-            "trim to a snapshot before the clock went ahead, or after it was turned back"
+            f"round {record.number} is dated {format_time(record.time_ms)}, after the latest "
+            "round; trim to a snapshot before the clock went ahead, or after its correction"
         )
 
 
