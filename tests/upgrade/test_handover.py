@@ -92,7 +92,7 @@ def test_a_pool_under_load_is_upgraded_without_losing_a_decision(
         assert "ahead-last" in {each.cluster for each in rounds.changes(Figure) if each.reclaimable}
         assert standby.said.count(": leading") == 1
         verdict, counts = live.judge()
-    assert verdict.rejects == malformed
+    assert verdict.rejects == malformed + 1  # and the job that the new leader would not run again
     assert counts["preempted"]
 
     output_of(FAIRTIDE, "export", *where, tmp_path / "export")
