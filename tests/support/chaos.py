@@ -3,6 +3,7 @@
 import random
 import re
 import signal
+import socket
 import sys
 import time
 from bisect import bisect_left
@@ -10,11 +11,11 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
+from relay import Link
 from servers import Broker
-from support.client_links import ClientLinks
 from support.live_pool import LivePool
 
 # A broker that goes silent can swallow a commit's marker. Nobody can read past that commit until
@@ -71,12 +72,12 @@ def each_broker_in_turn():
     return [Fault(kind, n) for kind in (Kind.KILL_BROKER, Kind.FREEZE_BROKER) for n in (1, 2, 3)]
 
 
-def mixed(count, seed):
+def mixed(total, seed):
     rng, faults = random.Random(seed), []
-    while len(faults) < count:
+    while len(faults) < total:
         for kind in rng.sample(list(_MIX), sum(_MIX.values()), counts=list(_MIX.values())):
             faults.append(Fault(kind, rng.randint(1, 3) if kind in _HARM_TO_BROKER else None))
-    return faults[:count]
+    return faults[:total]
 
 
 class Chaos:
@@ -96,8 +97,10 @@ class Chaos:
         self._pool = LivePool(kafka.brokers, pool, folder, seed)
         self._schedulers = []
         self._restoring = None
-        self._client_links = ClientLinks()
-        kafka.links_of_client = self._client_links.of_connection
+        self._numbers = count()
+        self._links = {}  # by software name
+        self._link_of = {}  # by scheduler
+        kafka.links_of_client = self._links_of_client
 
     def run(self, faults, progress=lambda *_: None):
         """Inflict the faults in order, and audit the pool. Returns counts, or raises."""
@@ -140,8 +143,9 @@ class Chaos:
             self._wait_for_takeover(standby)
             leader.process.send_signal(signal.SIGCONT)
         else:
-            with self._client_links.cutting_off(leader.process.pid):
-                self._wait_for_takeover(standby)
+            self._link_of[leader].cut()
+            self._wait_for_takeover(standby)
+            self._link_of[leader].restore()
 
     def _lose_broker(self, fault):
         back_s = time.monotonic() + _BROKER_OUTAGE_S
@@ -166,7 +170,18 @@ class Chaos:
         return None
 
     def _start_scheduler(self):
-        return self._pool.daemons.start("run", program=self._program, **self._properties)
+        name = f"scheduler-{next(self._numbers):05}"
+        link = self._links[name.encode()] = Link()
+        started = self._pool.daemons.start(
+            "run", program=self._program, client_software_name=name, **self._properties
+        )
+        self._link_of[started] = link
+        return started
+
+    def _links_of_client(self, caller):
+        """A connection's first request names its software. Client ids differ within a process."""
+        names = re.findall(rb"scheduler-\d{5}", caller.recv(256, socket.MSG_PEEK))
+        return [self._links[name] for name in names]
 
     def _silences_since(self, since_s):
         """The longest gap in each sign of life, of those that ended since then."""
