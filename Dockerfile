@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY schemas schemas
 COPY streams streams
 RUN python -m venv /opt/fairtide \
-    && /opt/fairtide/bin/pip install --no-cache-dir --constraint constraints.txt ".[views,kube]"
+    && /opt/fairtide/bin/pip install --no-cache-dir --constraint constraints.txt ".[views,kube,msk]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin fairtide

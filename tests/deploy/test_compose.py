@@ -149,7 +149,7 @@ def test_every_query_of_the_dashboard_returns_data(running):
 
 def test_the_alerts_name_only_series_that_exist(running):
     (group,) = eventually(lambda: ask(running, "rules"))["groups"]
-    assert len(group["rules"]) == 7
+    assert len(group["rules"]) == 8
     named = {name for rule in group["rules"] for name in re.findall(r"fairtide_\w+", rule["query"])}
     # The compose file has no cluster, and so no bridge to scrape.
     of_bridges = {each.name for each in BridgeMetrics("demo", "main").registry.collect()}

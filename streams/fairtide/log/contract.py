@@ -174,7 +174,7 @@ class Follower(Protocol):
         Topics come in the order given to `follow`, and only those with records. The caps are
         shared evenly among topics that have records waiting, so a flood on one starves no other.
         `max_bytes` may be passed by one record, so that any record can be read. In a Kafka outage
-        this may block for ten seconds and raise `Unavailable`, after which polling may go on.
+        this may block for 40 seconds and raise `Unavailable`, after which polling may go on.
         """
 
     def lag(self) -> dict[Topic, int]:

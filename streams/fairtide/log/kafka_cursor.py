@@ -40,7 +40,7 @@ class KafkaCursor:
         self._partition = TopicPartition(self._name, 0)
         self._diagnosis = Diagnosis(settings)
         self._config = settings.reader_config()
-        self._start = self._noted = position
+        self._connected_at_offset = self._noted = position
         self._consumer = self._connect()
 
     def take(self, before: int | None = None) -> Record | None:
@@ -105,6 +105,7 @@ class KafkaCursor:
         former, self._consumer = self._consumer, self._connect()
         close_in_time(former.close)
         self._messages.clear()
+        self._connected_at_offset = self.position
         self._heard_at, self._behind_since = time.monotonic(), None
 
     def _fetch(self) -> bool:
@@ -132,7 +133,7 @@ class KafkaCursor:
         elif code == KafkaError._AUTO_OFFSET_RESET:
             self._topics.note_reached(self._topic, self.position)
             check_position(self._name, self.position, self._topics.span(self._topic))
-            if self.position > self._start:
+            if self.position > self._connected_at_offset:
                 raise Damaged(
                     f"{self._name}: the records before offset {self.position} were replaced"
                 )
