@@ -137,7 +137,7 @@ def runs_again(cluster, old, count=None):
     new = set(eventually(lambda: len(found := bound(cluster)) >= (count or len(old)) and found, 30))
     assert all(name.startswith("train") for name in new - old)
     assert counted(cluster) == (0, 0)
-    assert MARK not in read(cluster)["metadata"]["labels"]
+    eventually(lambda: MARK not in read(cluster)["metadata"]["labels"])
     return new
 
 
@@ -223,9 +223,9 @@ def test_room_that_came_free_while_no_bridge_worked_is_the_jobs(live, cluster, c
     stop(cluster, old)
     remove(cluster, "urgent")
     with controller.frozen():
-        restart(live, cluster)
-        eventually(lambda: not is_suspended(cluster))
-        time.sleep(0.5)
+        assert restart(live, cluster, dies_after='"suspend": false').process.wait(90) == -9
+        restart(live, cluster).wait_to_say("listing")
+        time.sleep(1)
     runs_again(cluster, old)
 
 

@@ -90,7 +90,11 @@ class Job:
     def suspenders(self) -> set[str]:
         """The field managers that last set `spec.suspend`."""
         entries = self.metadata.get("managedFields", ())
-        return {e["manager"] for e in entries if "f:suspend" in e["fieldsV1"].get("f:spec", ())}
+        return {
+            each.get("manager", "")
+            for each in entries
+            if "f:suspend" in each.get("fieldsV1", {}).get("f:spec", ())
+        }
 
     @property
     def wanted_pods(self) -> int:

@@ -119,21 +119,33 @@ class Suspender:
             self._queue.add(ref)
 
     async def _resume(self, ref: JobRef) -> None:
+        """The label goes last, so that the next bridge awaits the new pods if this one can't."""
         if ref not in self._suspended:
             return
         with self._outlet.deferring(self._frees_room):
-            job = await Job.fetch(self._api, ref)
-            if job is None or job.metadata.get("labels", {}).get(SUSPENDED_BY) != self._name:
-                self._suspended.discard(ref)
-            elif not job.is_suspended or job.suspenders - {_FIELD_MANAGER}:
-                # Someone else has resumed it, and may have suspended it again.
+            job = await self._fetch_marked(ref)
+            if job and _is_set_by_bridge(job):
+                if job.is_suspended:
+                    if not self._is_empty(ref):
+                        return
+                    await job.set_suspended(self._api, False, {}, _WRITE)
+                await self._await_pods(job)
+        while job := await self._fetch_marked(ref):
+            if job.is_suspended and _is_set_by_bridge(job):  # it has been preempted again
+                return
+            try:
                 unmarked = {**job.preconditions, "labels": {SUSPENDED_BY: None}}
                 await self._api.patch(ref.path, {"metadata": unmarked})
-                self._suspended.discard(ref)
-            elif self._is_empty(ref):
-                await job.set_suspended(self._api, False, {SUSPENDED_BY: None}, _WRITE)
-                self._suspended.discard(ref)
-                await self._await_pods(job)
+                break
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+        self._suspended.discard(ref)
+
+    async def _fetch_marked(self, ref: JobRef) -> Job | None:
+        job = await Job.fetch(self._api, ref)
+        marked = job and job.metadata.get("labels", {}).get(SUSPENDED_BY) == self._name
+        return job if marked else None
 
     def _is_empty(self, ref: JobRef) -> bool:
         """Whether its pods are gone, or past the eviction deadline, as on a dead node."""
@@ -163,3 +175,8 @@ class Suspender:
 
 def _is_marker_of_pods(event: Event) -> bool:
     return isinstance(event, SyncEvent) and event.kind is ObjectKind.POD
+
+
+def _is_set_by_bridge(job: Job) -> bool:
+    """False once someone else has resumed it, also if they have suspended it again."""
+    return job.suspenders <= {_FIELD_MANAGER}
