@@ -22,7 +22,7 @@ from fairtide.engine.preemption.rules import PreemptionRules
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.reclaim.capacity import is_low
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.search_limit import SearchLimit
+from fairtide.engine.search_limit import PASSED_OVER, SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.engine.verdicts import Verdicts
@@ -199,7 +199,7 @@ class Allocation:
         if verdict is NO_NODE_FITS:
             if not (unit.gang and self._attempts.gang_has_changed(unit)):
                 self._holds.consider(unit)
-        elif verdict.reason is Wait.ROUND_LIMIT:
+        elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
             self.hit_round_limit = self._unfinished = True
 
     def _keep(self, unit: Unit, plan: Plan) -> None:

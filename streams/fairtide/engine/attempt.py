@@ -8,7 +8,7 @@ from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.reclaim.capacity import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.search_limit import SEARCH_LIMIT, SearchLimit
+from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -71,8 +71,8 @@ class Attempts:
             return excess
         if self.promised_selections and self._counts_on_a_promise(unit):
             return AWAITING_ROOM
-        if unit.alike is None and not self._searches.allows(unit):
-            return SEARCH_LIMIT
+        if unit.alike is None and (unsearched := self._searches.check(unit)):
+            return unsearched
         domains = self._packer.domains(unit)
         outcome = None if excess else self._in_room(unit, domains)
         outcome = outcome or self._preempt(unit, domains, excess is None)

@@ -16,6 +16,7 @@ from fairtide.model.changes import SearchMark
 from fairtide.model.reasons import Wait
 
 SEARCH_LIMIT = Blocked(Wait.ROUND_LIMIT, "the search goes on in the next round")
+PASSED_OVER = Blocked(Wait.ROUND_LIMIT, "an earlier round searched for it in vain")
 
 
 def _key(unit: Unit) -> Gang | Line:
@@ -38,18 +39,18 @@ class SearchLimit:
         self._turns: dict[Gang | Line, bool] = {}  # whether it is searched for
         self._placed: set[Gang | Line] = set()  # those that have left the order
 
-    def allows(self, unit: Unit) -> bool:
-        """Whether this round searches for the unit."""
+    def check(self, unit: Unit) -> Blocked | None:
+        """Why this round doesn't search for the unit."""
         if not self.may_bind or unit.id in self._ledger.pods.holds:
-            return True
+            return None
         key = _key(unit)
         if key not in self._turns:
             place = len(self._turns)
             if place >= self._resume_at + self._front:
                 self.reached = True
-                return False
+                return SEARCH_LIMIT
             self._turns[key] = not self._front <= place < self._resume_at
-        return self._turns[key]
+        return None if self._turns[key] else PASSED_OVER
 
     def note_placed(self, unit: Unit) -> None:
         """The unit no longer waits."""
@@ -66,10 +67,14 @@ class SearchLimit:
         ledger, passed_over = self._ledger, not all(self._turns.values())
         changed = placed or bool(recorder.changes)
         repeat = passed_over and (self._mark.repeat or self._has_news or changed)
+        if passed_over and self._mark.due_ms is not None:
+            recorder.wake_at(self._mark.due_ms)
         if self.reached:
             searched = len(self._turns.keys() - self._placed)
             repeat = repeat or changed
-            recorder.record(SearchMark(round=ledger.round, searched=searched, repeat=repeat))
+            due_ms = recorder.deadline_ms
+            mark = SearchMark(round=ledger.round, searched=searched, repeat=repeat, due_ms=due_ms)
+            recorder.record(mark)
         else:
             end_search(ledger, recorder)
         if self.reached or repeat:

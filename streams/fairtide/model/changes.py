@@ -106,6 +106,7 @@ class SearchMark(msgspec.Struct, frozen=True, kw_only=True):
     round: int
     searched: int = 0  # how many of the units in line have been searched for in vain
     repeat: bool = False  # the pool has changed since the first was, so they get another turn
+    due_ms: int | None = None  # the first time at which any of them asked for a round
     finished: bool = False  # the next round starts afresh
 
 

@@ -11,7 +11,7 @@ from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.claim import Claim
 from fairtide.engine.preemption.reprieve import Reprieve
 from fairtide.engine.preemption.victims import Victims
-from fairtide.engine.search_limit import SEARCH_LIMIT, SearchLimit
+from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -91,8 +91,8 @@ class Preemptor:
     ) -> Plan | Blocked | None:
         if not self._victims.exist_for(unit, unit.request):
             return None  # before a gang is assumed on trial for nothing
-        if not self._searches.allows(unit):
-            return SEARCH_LIMIT
+        if unsearched := self._searches.check(unit):
+            return unsearched
         if len(domains) == 1:
             return self._claim(unit, domains[0], known_full=known_full)
         harms: list[tuple[tuple[int, int, int], int]] = []
