@@ -118,7 +118,7 @@ def test_the_tables_of_every_round_are_as_the_scheduler_had_them(story):
     expected = {}
     for index in range(12):
         story.play(story.pod(f"p{index}"), *[story.end(f"p{index // 3}")] * (index % 3 == 2))
-        pods = story.scheduler.ledger.pods.by_id
+        pods = story.scheduler.ledger.pods
         expected[story.steps[-1].record.number] = {id_: pod.state for id_, pod in pods.items()}
     assert sum(step.record.snapshot is not None for step in story.steps) > 2
     for number, states in expected.items():

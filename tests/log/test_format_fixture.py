@@ -72,7 +72,7 @@ def test_recovery_from_any_snapshot_gives_the_same_ledger(log):
         replica.catch_up()
         dumps.append(list(replica.state.ledger.dump()))
     assert dumps[0] == dumps[1]
-    pods = replica.state.ledger.pods.by_id
+    pods = replica.state.ledger.pods
     assert {id_: pod.state for id_, pod in pods.items()} == {
         "/large": "waiting",
         "/train-1": "running",

@@ -157,7 +157,7 @@ def test_what_a_later_leader_accepted_is_followed_in_a_full_pool(full, monkeypat
     (whole,) = reader.read()
     state = State(refreshed(full))
     state.apply(whole, reader.inputs(whole.record))
-    (followed,) = state.ledger.pods.by_id.values()
+    (followed,) = state.ledger.pods.values()
     assert followed.event.shape.requests == {"cpu": "1"}
 
 

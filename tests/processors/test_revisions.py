@@ -57,7 +57,7 @@ def test_what_an_earlier_revision_accepted_is_not_judged_again():
         story.play(story.end("twice"))
         assert [each.uid for each in story.play(story.pod("twice"))] == ["twice"]
     story = Story(log, story.now_ms)
-    assert story.scheduler.ledger.pods.by_id["/twice"].state == "running"
+    assert story.scheduler.ledger.pods["/twice"].state == "running"
     story.play(story.end("twice"))
     assert story.play(story.pod("twice")) == []
     assert checks(log) == [Check.APPLIED, Check.REDECIDED]

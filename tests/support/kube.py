@@ -261,7 +261,7 @@ class Deployment(ExitStack):
     @property
     def ledger(self):
         self._replica.catch_up()
-        return self._replica.state.ledger
+        return self._replica.state.core._ledger
 
     def set_policy(self, **policy):
         self.client.set_policy(policy)

@@ -6,7 +6,7 @@ python later_release.py BROKERS POOL field|revision
 import sys
 from contextlib import closing
 
-import fairtide.engine
+import fairtide.core
 from fairtide.log import schemas
 from fairtide.model.changes import Decision
 
@@ -28,7 +28,7 @@ def main(brokers, pool, novelty):
     if novelty == "field":
         add_field()
     else:
-        fairtide.engine.ENGINE_REVISION += 1
+        fairtide.core.ENGINE_REVISION += 1
 
     from pools import job, node, send, settle
 

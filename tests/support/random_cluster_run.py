@@ -7,6 +7,7 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from fairtide.audit.checker import Checker
+from fairtide.core import SnapshotDraft
 from fairtide.engine import Engine, backlog_turns
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
@@ -14,7 +15,6 @@ from fairtide.model.changes import Decision, Hold, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
-from fairtide.processors.draft import SnapshotDraft
 from support.random_cluster import START_MS
 from support.random_cluster_judge import needless_victims, overlooked_room
 from support.random_cluster_world import World
@@ -92,7 +92,7 @@ class Run:
         self.plain = Ledger()
         self.reference = Engine(self.plain, reference=True)
         self.snapshot = list(self.ledger.dump())
-        self.draft = SnapshotDraft(self.ledger)
+        self.draft = SnapshotDraft(self.ledger, framed)
         self.deadline_ms = None
         self.holds, self.rows = {}, {}
         self.history = []  # per round: its time, events and result

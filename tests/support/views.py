@@ -78,7 +78,7 @@ class Cluster:
 
     def churn(self):
         """A round in which jobs arrive, end and are preempted, and nodes come and go."""
-        pick, pods = self._random, self.scheduler.ledger.pods.by_id
+        pick, pods = self._random, self.scheduler.ledger.pods
         events = [
             OutcomeEvent(time_ms=1, uid=each.uid, decision=each.id, outcome=Outcome.STOPPED)
             for each in self._stopping

@@ -18,7 +18,6 @@ from fairtide.model.rows import NodeRow
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import QueueView
 from fairtide.views.redis_query import RedisQuery
-from fairtide.views.starts import all_node_rows
 from support.pools import eventually, node
 from support.views import Cluster, flat, queued, shown_round, start_views, usage_from_decisions
 
@@ -92,7 +91,7 @@ def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis,
             worker.kill()
             worker.wait()
     with closing(log), closing(cluster.scheduler):
-        expected = {f"default/{r.name}": replace(r, round=0) for r in all_node_rows(ledger)}
+        expected = {f"default/{r.name}": replace(r, round=0) for r in ledger.node_rows()}
         table = changelog(settings, "nodes", NodeRow)
         assert {id_: replace(row, round=0) for id_, row in table.items()} == expected
         assert list(query.nodes().nodes) == [table[id_] for id_ in sorted(table)]

@@ -14,7 +14,6 @@ from fairtide.model.rows import LineRow, PodRow, PodState
 from fairtide.model.shape import Shape, Taint
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
-from fairtide.views.starts import all_node_rows
 from fairtide.views.wording import Facts, explanation
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, node
@@ -62,7 +61,7 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
     assert (
         LogQuery(cluster.log).explain("urgent").remedy == "It can start once default/victim stops."
     )
-    decision = cluster.scheduler.ledger.pods.by_id["/victim"].ending
+    decision = cluster.scheduler.ledger.pods["/victim"].ending
     cluster.round(OutcomeEvent(time_ms=1, uid="victim", decision=decision, outcome=Outcome.STOPPED))
     cluster.round(end("victim"))
     query = LogQuery(cluster.log)
@@ -134,7 +133,7 @@ def test_every_round_reads_as_it_stood_whichever_snapshot_is_before_it():
         counts = {
             leaf.name: sum(leaf.pod_counts.values()) for leaf in ledger.pods.queues.leaves.values()
         }
-        stood[ledger.round] = sorted(all_node_rows(ledger), key=lambda row: row.name), counts
+        stood[ledger.round] = sorted(ledger.node_rows(), key=lambda row: row.name), counts
     latest = LogQuery(cluster.log)
     assert sum(each.snapshot for each in latest.rounds(40).rounds) > 3
     for number, (nodes, counts) in stood.items():
@@ -233,7 +232,7 @@ def test_a_pod_with_a_priority_but_no_class_is_told_to_take_a_listed_class(clust
 
 def test_a_withdrawn_pod_is_not_told_that_it_will_be_replaced(cluster):
     cluster.round(node("n"), queued("job", "a"))
-    placement = cluster.scheduler.ledger.pods.by_id["/job"].placement
+    placement = cluster.scheduler.ledger.pods["/job"].placement
     cluster.round(OutcomeEvent(time_ms=1, uid="job", decision=placement, outcome=Outcome.FAILED))
     answer = LogQuery(cluster.log).explain("job")
     assert answer.pod.state is PodState.WITHDRAWN
@@ -247,7 +246,7 @@ def test_a_pod_that_never_preempts_is_told_so_and_not_whose_room_it_may_take(clu
     said = "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
     cluster.round(node("n"), queued("first", "a", shape=polite))
     cluster.round(queued("urgent", "a", "4", priority=9), queued("second", "a", shape=polite))
-    decision = cluster.scheduler.ledger.pods.by_id["/first"].ending
+    decision = cluster.scheduler.ledger.pods["/first"].ending
     cluster.round(OutcomeEvent(time_ms=1, uid="first", decision=decision, outcome=Outcome.STOPPED))
     preempted, fresh = map(LogQuery(cluster.log).explain, ("first", "second"))
     assert said in fresh.notes

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fairtide.audit.life import Life, Teller
-from fairtide.ledger import Ledger
+from fairtide.core import Core
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, Record
 from fairtide.log.ranges import envelopes, snapshot_before
@@ -24,6 +24,7 @@ from fairtide.model.events import (
     SyncEvent,
     object_id,
 )
+from fairtide.model.latest_rows import fold_rows
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import LineRow, Row
 
@@ -48,16 +49,16 @@ class Biographer:
         self._codec.refresh()
         self._kinds: dict[bytes, type] = {}
         self._base: WholeRound | None = None
-        self._ledger = Ledger()  # as the log starts
+        self._ledger = Core().ledger  # as the log starts
         if (first := next(envelopes(log), None)) and first[2].number > 1:
             with closing(RoundReader(log, codec=self._codec)) as reader:
                 self._base = next(whole for whole in reader.read() if whole.record.snapshot)
-            self._ledger = Ledger.load(self._base.snapshot())
+            self._ledger = Core(self._base.snapshot()).ledger
 
     def sightings(self, text: str = "") -> list[Sighting]:
         """At least the pods whose name or uid holds the text; in each topic, the oldest first."""
         found = {}
-        for pod in self._ledger.pods.by_id.values():
+        for pod in self._ledger.pods.values():
             topic = Topic.JOBS if pod.is_job else Topic.PODS
             found[pod.id] = Sighting(pod.id, pod.title, topic, -1, -1)
         starts = {span.topic: span.end for span in self._base.record.inputs} if self._base else {}
@@ -108,7 +109,7 @@ class Biographer:
                 for teller in tellers:
                     teller.hear(record)
         for teller in tellers:
-            if pod := self._ledger.pods.by_id.get(teller.id):
+            if pod := self._ledger.pods.get(teller.id):
                 teller.begin_round(whole.record)
                 teller.meet(pod)
 
@@ -129,13 +130,7 @@ class Biographer:
         ]
         changes: list[Change] = self._outputs(whole.values[Topic.DECISIONS], Change, needles)
         rows: list[Row] = self._outputs(whole.values[Topic.LEDGER], Row, needles, LineRow)
-        if whole.record.refresh:
-            lines.clear()
-        for row in rows:
-            if isinstance(row, LineRow):
-                lines[row.id] = row
-                if row.deleted:
-                    del lines[row.id]
+        fold_rows(lines, LineRow, rows, refresh=whole.record.refresh)
         for teller in tellers:
             teller.begin_round(whole.record)
             for event, cause in events:

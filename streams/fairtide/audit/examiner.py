@@ -6,7 +6,7 @@ from fairtide.audit.attempts import Attempt, input_difference
 from fairtide.audit.checker import Checker
 from fairtide.audit.verdict import Check
 from fairtide.audit.wording import field_difference, first_difference
-from fairtide.engine import ENGINE_REVISION
+from fairtide.core import ENGINE_REVISION
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log, Record

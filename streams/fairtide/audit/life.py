@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from fairtide.core import ReadOnlyPod
 from fairtide.formats.words import some_of
-from fairtide.ledger.state.objects import Pod
 from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
 from fairtide.model.events import (
     ControlEvent,
@@ -81,7 +81,7 @@ class Teller:
     def begin_round(self, record: RoundRecord) -> None:
         self._round, self._time_ms = record.number, record.time_ms
 
-    def meet(self, pod: Pod) -> None:
+    def meet(self, pod: ReadOnlyPod) -> None:
         """The pod is in the snapshot that the log starts with."""
         self._event, self._line = pod.event, pod.line.id if pod.line else ""
         node = pod.node.id if pod.node else ""

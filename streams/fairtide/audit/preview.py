@@ -6,12 +6,11 @@ forward with no new work, once under each policy, with all decisions carried out
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import chain
 
 from msgspec.structs import replace
 
-from fairtide.engine import Engine
-from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
+from fairtide.core import Core, LedgerView, ReadOnlyPod
 from fairtide.log.contract import Log
 from fairtide.log.topics import INPUTS
 from fairtide.model.changes import Decision, Kind, Ready
@@ -28,6 +27,7 @@ from fairtide.model.events import (
 from fairtide.model.policy import MINUTE_MS, to_ms
 from fairtide.model.rows import PodState
 from fairtide.processors.replica import Replica
+from fairtide.processors.step import State
 
 _HORIZON_MS = 15 * MINUTE_MS  # beyond the grace for revocation
 _MAX_ROUNDS = 200
@@ -38,42 +38,43 @@ def preview_policy(
     log: Log, policy: PolicyEvent, others: Sequence[Event], now_ms: int
 ) -> list[Decision]:
     """The preemptions that follow from sending the policy, and not from the `others` alone."""
-    ledger = _present(log, now_ms)
-    now_ms = ledger.now_ms
-    records = list(ledger.dump())
-    caused = _victims(ledger, [policy, *others], now_ms)
-    anyway = _victims(Ledger.load(records), others, now_ms) if caused else {}
+    core = _present(log, now_ms)
+    now_ms = core.ledger.now_ms
+    records = list(core.ledger.dump())
+    caused = _victims(core, [policy, *others], now_ms)
+    anyway = _victims(Core(records), others, now_ms) if caused else {}
     return [decision for pod_id, decision in caused.items() if pod_id not in anyway]
 
 
-def _present(log: Log, now_ms: int) -> Ledger:
+def _present(log: Log, now_ms: int) -> Core:
     """The recovered ledger, with the events that no round has read yet."""
     with closing(Replica(log)) as replica:
         replica.catch_up()
-    state, ends = replica.state, log.ends(INPUTS)
+    state, ledger = replica.state, replica.state.ledger
+    unread = _unread(log, state)
+    state.core.apply_round(ledger.round + 1, max(now_ms, ledger.now_ms), unread, _pass_over)
+    return state.core
+
+
+def _unread(log: Log, state: State) -> Iterator[Event]:
+    ends = log.ends(INPUTS)
     state.codec.refresh()
-    state.ledger.begin_round(state.ledger.round + 1, max(now_ms, state.ledger.now_ms))
     for topic in INPUTS:
         for record in log.read(topic, state.positions[topic], ends[topic]):
             with suppress(InputError):
-                state.ledger.fold(state.codec.decode_event(topic, record.value))
-    state.ledger.finish_round()
-    return state.ledger
+                yield state.codec.decode_event(topic, record.value)
 
 
-def _victims(ledger: Ledger, events: Iterable[Event], now_ms: int) -> dict[str, Decision]:
-    ledger.begin_round(ledger.round + 1, now_ms)
-    # A pause only puts preemptions off.
-    _fold(ledger, [*events, ControlEvent(time_ms=now_ms, mode=Mode.RUNNING)])
-    ledger.finish_round()
-    exposed = {pod.id for pod in ledger.pods.by_id.values() if pod.node is not None}
+def _victims(core: Core, events: Iterable[Event], now_ms: int) -> dict[str, Decision]:
+    ledger = core.ledger
+    resume = ControlEvent(time_ms=now_ms, mode=Mode.RUNNING)  # a pause only puts preemptions off
+    core.apply_round(ledger.round + 1, now_ms, [*events, resume], _pass_over)
+    exposed = {pod.id for pod in ledger.pods.values() if pod.node is not None}
     until_ms = ledger.now_ms + to_ms(ledger.policy.reclaim.grace_minutes, MINUTE_MS) + _HORIZON_MS
     answers = list(_answers(ledger, exposed))
-    engine, victims = Engine(ledger), {}
+    victims = {}
     for _ in range(_MAX_ROUNDS):
-        ledger.begin_round(ledger.round + 1, now_ms)
-        _fold(ledger, [*_signs_of_life(ledger), *answers])
-        result = engine.decide()
+        result = core.run_round(now_ms, chain(_signs_of_life(ledger), answers), _pass_over)
         changed = [c for c in result.changes if isinstance(c, Decision | Ready)]
         for change in changed:
             if isinstance(change, Decision) and change.kind is not Kind.PLACED:
@@ -87,28 +88,27 @@ def _victims(ledger: Ledger, events: Iterable[Event], now_ms: int) -> dict[str, 
     return victims
 
 
-def _fold(ledger: Ledger, events: Iterable[Event]) -> None:
-    for event in events:
-        with suppress(InputError):
-            ledger.fold(event)
+def _pass_over(event: Event, error: InputError) -> None:
+    """The scheduler would reject the event too."""
 
 
-def _signs_of_life(ledger: Ledger) -> Iterator[Event]:
+def _signs_of_life(ledger: LedgerView) -> Iterator[Event]:
     """Bridges go on sending heartbeats, and nodes go on using what they use."""
-    yield from (replace(sync, time_ms=ledger.now_ms) for sync in ledger.versions.syncs.values())
+    now_ms = ledger.now_ms
+    signs: list[Event] = [replace(sync, time_ms=now_ms) for sync in ledger.syncs.values()]
     if ledger.policy.reclaim.enabled:
-        for usage in ledger.usage.values():
-            if usage.time_ms <= ledger.now_ms - _REPEAT_MS:
-                yield replace(usage, time_ms=ledger.now_ms)
+        due = (usage for usage in ledger.usage.values() if usage.time_ms <= now_ms - _REPEAT_MS)
+        signs += (replace(usage, time_ms=now_ms) for usage in due)
+    yield from signs  # listed once the round has begun, and before any is folded
 
 
-def _answers(ledger: Ledger, pod_ids: Iterable[str]) -> Iterator[Event]:
+def _answers(ledger: LedgerView, pod_ids: Iterable[str]) -> Iterator[Event]:
     for pod_id in sorted(set(pod_ids)):
-        if answer := _answer(ledger.pods.by_id[pod_id], ledger.now_ms):
+        if answer := _answer(ledger.pods[pod_id], ledger.now_ms):
             yield answer
 
 
-def _answer(pod: Pod, now_ms: int) -> Event | None:
+def _answer(pod: ReadOnlyPod, now_ms: int) -> Event | None:
     cluster, uid = pod.event.cluster, pod.event.uid
     if pod.event.terminating_ms or (pod.state is PodState.PREEMPTED and not pod.is_job):
         return PodEvent(time_ms=now_ms, cluster=cluster, uid=uid, deleted=True)

@@ -5,8 +5,8 @@ from contextlib import closing
 from msgspec import Struct
 
 from fairtide.audit.replay import Progress, replay
+from fairtide.core import Core
 from fairtide.formats.times import format_time
-from fairtide.ledger import Ledger
 from fairtide.log.contract import Log, Span
 from fairtide.log.ranges import envelopes, last_whole_round, oldest_open_claim
 from fairtide.log.rounds import PARTS, WholeRound, find_round, find_snapshot
@@ -87,7 +87,7 @@ def _check_same_snapshot(log: Log, base: WholeRound) -> None:
             f"the export is of another history: the pool has no round {number} "
             f"with hash {base.hash}"
         )
-    Ledger.load(own.snapshot())
+    Core(own.snapshot())
 
 
 def _check_clock(log: Log, base: WholeRound, last: WholeRound) -> None:

@@ -1,18 +1,16 @@
 """One round's outcome, gathered from the engine's changes and rows. It is also `plan`'s JSON."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
 import msgspec
 
-from fairtide.engine import Engine
-from fairtide.engine.placement.explain import Excluded, PodExplanation, explain_pod
-from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
+from fairtide.core import Arithmetic, Core, Excluded, LedgerView, PodExplanation
 from fairtide.formats.times import format_time
-from fairtide.ledger import Ledger
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.errors import InputError
-from fairtide.model.events import NamedEvent, PodEvent, PolicyEvent, object_id
+from fairtide.model.events import Event, NamedEvent, PodEvent, PolicyEvent, object_id
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import Quantities, format_ratio, parse_quantity, units_per_whole
 from fairtide.model.rows import (
@@ -159,17 +157,9 @@ class Plan(msgspec.Struct, kw_only=True):
 
 def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: int) -> Plan:
     """Decide one round on a ledger that holds only these events."""
-    ledger = Ledger()
-    engine = Engine(ledger)
-    ledger.begin_round(1, now_ms)
-    ledger.fold(PolicyEvent(time_ms=now_ms, document=policy.document()))
-    for event in events:
-        try:
-            ledger.fold(event)
-        except InputError as error:
-            raise InputError(f"{event.name}: {error}") from None
-    result = engine.decide(refresh=True)
-    rows = result.rows
+    core, policy_event = Core(), PolicyEvent(time_ms=now_ms, document=policy.document())
+    result = core.run_round(now_ms, chain([policy_event], events), _refuse, refresh=True)
+    ledger, rows = core.ledger, result.rows
     decisions = [change for change in result.changes if isinstance(change, Decision)]
     shares = {row.name: row for row in _rows(rows, ShareRow)}
     queues = sorted(_rows(rows, QueueRow), key=lambda row: row.name.split("."))
@@ -199,6 +189,12 @@ def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: i
     )
 
 
+def _refuse(event: Event, error: InputError) -> None:
+    if isinstance(event, NamedEvent | PodEvent):
+        raise InputError(f"{event.name}: {error}") from None
+    raise error
+
+
 def _rows(rows: Sequence[Row], kind: type[_RowT]) -> Iterator[_RowT]:
     return (row for row in rows if isinstance(row, kind) and not row.deleted)
 
@@ -209,14 +205,14 @@ def _entry(kind: type[_EntryT], source: object, **given: object) -> _EntryT:
     return kind(**copied, **given)
 
 
-def _waiting(ledger: Ledger, rows: Sequence[Row]) -> Iterator[Waiting]:
+def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
     lines = {row.id: row for row in _rows(rows, LineRow)}
     explained: dict[str, PodExplanation] = {}
     pods = (row for row in _rows(rows, PodRow) if row.state is PodState.WAITING)
     for pod in sorted(pods, key=lambda row: row.pod):
-        shape = ledger.pods.by_id[pod.id].event.shape
+        shape = ledger.pods[pod.id].event.shape
         if pod.line not in explained:
-            explained[pod.line] = explain_pod(ledger, pod.id)
+            explained[pod.line] = ledger.explain(pod.id)
         yield _entry(
             Waiting,
             explained[pod.line],
@@ -246,11 +242,11 @@ def _queue(row: QueueRow, share: ShareRow | None) -> Queue:
     )
 
 
-def _node(ledger: Ledger, row: NodeRow) -> Node:
+def _node(ledger: LedgerView, row: NodeRow) -> Node:
     reclaims = ledger.policy.reclaim.enabled
     return _entry(
         Node,
         row,
         zones={zone.name: zone.resources for zone in row.zones},
-        reclaim=reclaim_arithmetic(ledger, object_id(row.cluster, row.name)) if reclaims else None,
+        reclaim=ledger.explain_reclaim(object_id(row.cluster, row.name)) if reclaims else None,
     )

@@ -13,7 +13,7 @@ from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
 from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
 from fairtide.cli.output import Format, OutputOption, counted, print_json, say
 from fairtide.cli.progress import round_progress
-from fairtide.engine import ENGINE_REVISION
+from fairtide.core import ENGINE_REVISION
 from fairtide.log.contract import Damaged
 from fairtide.log.folder import FolderLog
 from fairtide.model.errors import InputError

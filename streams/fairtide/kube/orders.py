@@ -10,17 +10,17 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.kube.resender import rejected_states
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
-from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
 from fairtide.log.contract import Log, Unavailable
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.schemas import own_schema
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Figure, Kind
 from fairtide.model.events import ObjectKind, SyncEvent
+from fairtide.model.latest_rows import fold_rows
 from fairtide.model.policy import Policy
 from fairtide.model.rounds import Reject
 from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState, QueueRow, Row, ShareRow
@@ -111,25 +111,19 @@ class OrderReader:
         self._rejects.clear()
         self._standing = Standing(
             ledger.policy,
-            {kind: sync for (at, kind), sync in ledger.versions.syncs.items() if at == cluster},
-            {each.node: each for each in ledger.nodes.figures.values() if each.cluster == cluster},
+            {kind: sync for (at, kind), sync in ledger.syncs.items() if at == cluster},
+            {each.node: each for each in ledger.figures.values() if each.cluster == cluster},
             dict(self._verdicts),
             current=True,
         )
         self._deliver(Update(orders, self._standing, rejected))
 
-    def _note(self, whole: WholeRound, ledger: Ledger) -> None:
-        if whole.record.refresh:
-            self._verdicts.clear()
+    def _note(self, whole: WholeRound, ledger: LedgerView) -> None:
         wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
-        for row in whole.codec.decode_all(wanted, Row):
-            if isinstance(row, PodRow) and self._touched is not None:
-                self._touched.add(row.id)
-            elif isinstance(row, LineRow):
-                self._verdicts[row.id] = row
-                if row.deleted:
-                    del self._verdicts[row.id]
+        rows = whole.codec.decode_all(wanted, Row)
+        fold_rows(self._verdicts, LineRow, rows, refresh=whole.record.refresh)
         if self._touched is not None:  # until then, this bridge has sent nothing
+            self._touched.update([row.id for row in rows if type(row) is PodRow])
             self._rejects += whole.rejects()
         if whole.record.report.pods_preempted:
             preemptions = dict(self._preemptions(whole))
@@ -144,8 +138,8 @@ class OrderReader:
             if each.kind is Kind.PREEMPTED and each.pod_id.startswith(self._prefix):
                 yield each.pod_id, each
 
-    def _orders(self, ledger: Ledger) -> dict[str, Order | None]:
-        pods = ledger.pods.by_id
+    def _orders(self, ledger: LedgerView) -> dict[str, Order | None]:
+        pods = ledger.pods
         # A victim isn't touched when its claimant gives up, so all are looked at each time.
         ids = list(pods) if self._touched is None else [*self._touched, *self._victims]
         orders = {}
@@ -162,7 +156,7 @@ class OrderReader:
         self._earlier.clear()
         return orders
 
-    def _order(self, pod: Pod) -> Order | None:
+    def _order(self, pod: ReadOnlyPod) -> Order | None:
         if pod.queue is None or pod.state is PodState.RUNNING:
             return None
         heading = (pod.state, pod.since_ms, pod.event.queue)
@@ -183,7 +177,7 @@ class OrderReader:
             by_default_policy=pod.id in self._by_default_policy,
         )
 
-    def _look_up(self, pod: Pod) -> Decision | None:
+    def _look_up(self, pod: ReadOnlyPod) -> Decision | None:
         """Find a preemption from before the snapshot that the replica started with."""
         assert pod.memory is not None
         number = pod.memory.round
@@ -196,6 +190,6 @@ class OrderReader:
         return self._earlier[number].get(pod.id)
 
 
-def _has_policy(ledger: Ledger) -> bool:
+def _has_policy(ledger: LedgerView) -> bool:
     """Until one is sent, the ledger has a stand-in that has neither time nor source."""
     return bool(ledger.policy_event.time_ms or ledger.policy_event.source)

@@ -4,8 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from fairtide.core import MAX_SKEW_MS
 from fairtide.formats.times import format_time
-from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
 
 _JUMP_MS = 5 * SECOND_MS

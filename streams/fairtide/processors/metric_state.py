@@ -1,18 +1,19 @@
 """What a leader's committed rounds say of a pool, kept up at the cost of what each changed."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import copy
 from typing import Self
 
-from fairtide.ledger import Ledger
+from fairtide.core import LedgerView
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import Mode
+from fairtide.model.latest_rows import fold_rows
 from fairtide.model.quantity import BATCH_RESOURCES, CPU, MEMORY
 from fairtide.model.reasons import Cause
 from fairtide.model.rounds import RoundRecord
@@ -25,7 +26,7 @@ _REVOCATIONS = (Cause.REVOKED, Cause.YIELDED)
 class PoolState:
     """For one term as leader. Counts are keyed by label values, and all else by true names."""
 
-    def __init__(self, ledger: Ledger, labels: Labels) -> None:
+    def __init__(self, ledger: LedgerView, labels: Labels) -> None:
         self.record: RoundRecord | None = None
         self.is_new_pool = ledger.round == 0
         self.paused = ledger.mode is Mode.PAUSED
@@ -35,7 +36,7 @@ class PoolState:
         self.resources: list[str] = []
         self.waiting = {
             pod.id: (pod.event.queue, pod.since_ms)
-            for pod in ledger.pods.by_id.values()
+            for pod in ledger.pods.values()
             if pod.queue is not None and pod.shown_state is PodState.WAITING
         }
         self.scheduled: Counter[tuple[str, str]] = Counter()  # by queue and class
@@ -64,24 +65,16 @@ class PoolState:
                 waited = self.waiting.get(decision.pod_id)
                 yield (now_ms - waited[1]) / 1000 if waited else 0.0
 
-    def take_rows(self, record: RoundRecord, rows: Iterable[Row]) -> None:
+    def take_rows(self, record: RoundRecord, rows: Sequence[Row]) -> None:
         self.record, self.paused = record, self._ledger.mode is Mode.PAUSED
-        if record.refresh:
-            self.queues, self.shares = {}, {}
+        fold_rows(self.queues, QueueRow, rows, refresh=record.refresh)
+        fold_rows(self.shares, ShareRow, rows, refresh=record.refresh)
         for row in rows:
             if isinstance(row, PodRow):
                 if row.state is PodState.WAITING:
                     self.waiting[row.id] = (row.queue, row.since_ms)
                 else:
                     self.waiting.pop(row.id, None)
-            elif isinstance(row, QueueRow):
-                self.queues[row.name] = row
-                if row.deleted:
-                    del self.queues[row.name]
-            elif isinstance(row, ShareRow):
-                self.shares[row.name] = row
-                if row.deleted:
-                    del self.shares[row.name]
         self._name_series(record)
 
     def count(self, decisions: Iterable[Decision]) -> None:

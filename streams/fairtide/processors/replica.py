@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairtide.engine import ENGINE_REVISION
-from fairtide.ledger.pulse import Pulse, no_pulse
+from fairtide.core import ENGINE_REVISION, Pulse, no_pulse
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_snapshot

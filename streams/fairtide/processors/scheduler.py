@@ -15,14 +15,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from fairtide.engine import ENGINE_REVISION, Pulse, no_pulse
+from fairtide.core import ENGINE_REVISION, LedgerView, Pulse, SnapshotDraft, no_pulse
 from fairtide.formats.times import format_time, wall_clock_ms
-from fairtide.ledger import Ledger
 from fairtide.log import commits
 from fairtide.log.contract import CommitUnknown, Log, LogError, Span
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
-from fairtide.processors.draft import SnapshotDraft
 from fairtide.processors.intake import Intake
 from fairtide.processors.leader_clock import LeaderClock
 from fairtide.processors.replica import Replica
@@ -98,8 +96,8 @@ class Scheduler:
         self._is_new = True
 
     @property
-    def ledger(self) -> Ledger:
-        """The ledger after the last round. For reading only."""
+    def ledger(self) -> LedgerView:
+        """The ledger after the last round."""
         return self._replica.state.ledger
 
     @property
@@ -216,7 +214,7 @@ class Scheduler:
         # Sooner would make recovery quicker, but snapshots a larger part of all work and storage.
         if self._snapshot.work_since < max(self._min_snapshot_work, 2 * self._snapshot.records):
             return False
-        self._draft = self._draft or SnapshotDraft(self.ledger)
+        self._draft = self._draft or self._state.draft_snapshot()
         return self._draft.advance(_DRAFT_RECORDS + _DRAFT_RECORDS_AN_EVENT * events)
 
     def _commit(self, step: Step) -> None:

@@ -9,20 +9,20 @@ Nothing here reads the log, so call `codec.refresh()` once the inputs are in han
 read only for timings, which no hash covers. A `pulse` is called often while work goes on.
 """
 
+from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import Self
 
 import msgspec
 
-from fairtide.engine import ENGINE_REVISION, Engine
-from fairtide.ledger import Ledger
-from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
+from fairtide.core import ENGINE_REVISION, Core, Pulse, SnapshotDraft, no_pulse, pulsing
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.log.rounds import BadRound, Inputs, WholeRound, input_digest
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Change
 from fairtide.model.errors import InputError
+from fairtide.model.events import Event
 from fairtide.model.rounds import (
     MAX_CAUSE_CHARACTERS,
     InputSpan,
@@ -32,7 +32,6 @@ from fairtide.model.rounds import (
     tally_of,
 )
 from fairtide.model.rows import Row
-from fairtide.processors.draft import SnapshotDraft
 
 _NOTHING_READ = tuple(InputSpan(topic.value, 0, 0, 0) for topic in INPUTS)
 
@@ -51,20 +50,63 @@ class Step(msgspec.Struct, frozen=True):
     work: dict[str, int]
 
 
+class _Feed:
+    """A round's records as events, in topic order, and those that are rejected."""
+
+    def __init__(
+        self, codec: Codec, number: int, inputs: Inputs, schemas_end: int, pulse: Pulse
+    ) -> None:
+        self.rejects: list[Reject] = []
+        self._codec, self._inputs, self._schemas_end = codec, inputs, schemas_end
+        self._number, self._pulse = number, pulse
+        self._topic, self._offset = INPUTS[0], 0  # of the record drawn last
+
+    def __iter__(self) -> Iterator[Event]:
+        decode, schemas_end, pulse = self._codec.decode_event, self._schemas_end, self._pulse
+        for topic in INPUTS:
+            for record in self._inputs.get(topic, ()):
+                pulse()
+                self._topic, self._offset = topic, record.offset
+                try:
+                    event = decode(topic, record.value, schemas_end)
+                except InputError as error:
+                    self.reject(None, error)
+                else:
+                    yield event
+
+    def reject(self, event: Event | None, error: InputError) -> None:
+        """The record drawn last is left out."""
+        cause = str(error)[:MAX_CAUSE_CHARACTERS]
+        self.rejects.append(
+            Reject(round=self._number, topic=self._topic.value, offset=self._offset, cause=cause)
+        )
+
+
+class _AcceptedFeed(_Feed):
+    """Of the records that a recorded round accepted."""
+
+    def reject(self, event: Event | None, error: InputError) -> None:
+        raise BadRound(
+            self._number,
+            f"it accepted offset {self._offset} of {self._topic.value}, "
+            f"which this release can't: {str(error)[:MAX_CAUSE_CHARACTERS]}",
+        ) from None
+
+
 class State:
     """A ledger, and the round that it stands at. Drop it if a method raises."""
 
-    def __init__(self, codec: Codec, ledger: Ledger | None = None) -> None:
+    def __init__(self, codec: Codec, core: Core | None = None) -> None:
         self.codec = codec
-        self.ledger = ledger or Ledger()
+        self.core = core or Core()
+        self.ledger = self.core.ledger
         self.last: RoundRecord | None = None
         self.hash = ""
-        self._engine: Engine | None = None
 
     @classmethod
     def from_snapshot(cls, whole: WholeRound, *, pulse: Pulse = no_pulse) -> Self:
         """The state after a round that has a snapshot."""
-        state = cls(whole.codec, Ledger.load(pulsing(whole.snapshot(), pulse)))
+        state = cls(whole.codec, Core(pulsing(whole.snapshot(), pulse)))
         state.last, state.hash = whole.record, whole.hash
         return state
 
@@ -78,7 +120,12 @@ class State:
     @property
     def needs_refresh(self) -> bool:
         """Whether the next round must write all rows, so that a replay could start with it."""
-        return self._engine is None or self.last is None or self.last.snapshot is not None
+        last = self.last
+        return not self.core.decided_last_round or last is None or last.snapshot is not None
+
+    def draft_snapshot(self) -> SnapshotDraft:
+        """Start a snapshot. Pass it to every `step`, up to the one that writes it."""
+        return self.core.draft_snapshot(snapshots.framed)
 
     def step(
         self,
@@ -98,23 +145,24 @@ class State:
         `draft` makes the snapshot quicker, and changes none of its bytes.
         """
         number = self.ledger.round + 1
-        started_ns = perf_counter_ns()
-        self.ledger.begin_round(number, now_ms, pulse)
-        rejects = self._fold(number, inputs, schemas_end)
-        self.ledger.settle()
-        folded_ns = perf_counter_ns()
-        self._engine = self._engine or Engine(self.ledger)
-        touched = self.ledger.pods.touched  # which the engine adds to
-        result = self._engine.decide(refresh=refresh, fold_only=not decide)
-        decided_ns = perf_counter_ns()
+        feed, times_ns = _Feed(self.codec, number, inputs, schemas_end, pulse), [perf_counter_ns()]
+        result = self.core.run_round(
+            now_ms,
+            feed,
+            feed.reject,
+            refresh=refresh,
+            fold_only=not decide,
+            draft=draft,
+            pulse=pulse,
+            on_folded=lambda: times_ns.append(perf_counter_ns()),
+        )
+        (started_ns, folded_ns), decided_ns = times_ns, perf_counter_ns()
         decisions, rows = encode_all(result.changes), encode_all(result.rows)
-        causes = encode_all(rejects)
+        causes = encode_all(feed.rejects)
         values = {Topic.DECISIONS: decisions, Topic.LEDGER: rows, Topic.REJECTS: causes}
         snapshot_tally, snapshot_records = None, 0
-        if draft:
-            draft.forget(touched)
         if snapshot:
-            records = (draft or SnapshotDraft(self.ledger)).finish()
+            records = (draft or self.draft_snapshot()).finish()
             packed = snapshots.pack(number, pulsing(records, pulse), ENGINE_REVISION)
             values[Topic.SNAPSHOTS], snapshot_tally, snapshot_records = packed
         record = RoundRecord(
@@ -142,7 +190,7 @@ class State:
             "decide": (decided_ns - folded_ns) // 1000,
             "encode": (perf_counter_ns() - decided_ns) // 1000,
         }
-        outputs = (result.changes, result.rows, rejects, values)
+        outputs = (result.changes, result.rows, feed.rejects, values)
         return Step(record, encoded, self.hash, *outputs, timings_us, result.work)
 
     def redo(self, record: RoundRecord, inputs: Inputs) -> Step:
@@ -165,35 +213,18 @@ class State:
             topic: [each for each in records if (topic, each.offset) not in rejected]
             for topic, records in inputs.items()
         }
+        feed = _AcceptedFeed(self.codec, record.number, accepted, record.schemas_end, pulse)
         with self.codec.trusting(each.value for records in accepted.values() for each in records):
-            self.ledger.begin_round(record.number, record.time_ms, pulse)
-            refused = self._fold(record.number, accepted, record.schemas_end, accepted=True)
-        if refused:
-            first = refused[0]
-            raise BadRound(
+            self.core.apply_round(
                 record.number,
-                f"it accepted offset {first.offset} of {first.topic}, "
-                f"which this release can't: {first.cause}",
+                record.time_ms,
+                feed,
+                feed.reject,
+                changes,
+                accepted=True,
+                pulse=pulse,
             )
-        self.ledger.finish_round(changes)
-        self.last, self.hash, self._engine = record, whole.hash, None
-
-    def _fold(
-        self, number: int, inputs: Inputs, schemas_end: int, *, accepted: bool = False
-    ) -> list[Reject]:
-        rejects = []
-        decode, fold, pulse = self.codec.decode_event, self.ledger.fold, self.ledger.pulse
-        for topic in INPUTS:
-            for record in inputs.get(topic, ()):
-                pulse()
-                try:
-                    fold(decode(topic, record.value, schemas_end), accepted=accepted)
-                except InputError as error:
-                    cause = str(error)[:MAX_CAUSE_CHARACTERS]
-                    rejects.append(
-                        Reject(round=number, topic=topic.value, offset=record.offset, cause=cause)
-                    )
-        return rejects
+        self.last, self.hash = record, whole.hash
 
 
 def _spans(earlier: tuple[InputSpan, ...], inputs: Inputs) -> tuple[InputSpan, ...]:

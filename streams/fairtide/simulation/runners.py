@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fairtide.engine import Engine
-from fairtide.ledger import Ledger
+from fairtide.core import Core
 from fairtide.log.codec import encode
 from fairtide.log.contract import Log, Message
 from fairtide.log.topics import INPUTS, Topic
@@ -29,6 +28,10 @@ class Round(NamedTuple):
 
 def _rejection(topic: str, cause: object) -> FairtideError:
     return FairtideError(f"the scheduler rejected an event of {topic}: {cause}")
+
+
+def _refuse(event: Event, error: InputError) -> None:
+    raise _rejection(topic_of(event), error) from None
 
 
 class LoggedRunner:
@@ -62,22 +65,17 @@ class UnloggedRunner:
     """The scheduler's ledger and engine alone: nothing is encoded, hashed or written."""
 
     def __init__(self, clock_ms: Callable[[], int], *, brief: bool) -> None:
-        self.ledger = Ledger()
+        self._core = Core(brief=brief)
+        self.ledger = self._core.ledger
         self.next_deadline_ms: int | None = None
         self._clock_ms = clock_ms
-        self._engine = Engine(self.ledger, brief=brief)
 
     def step(self, events: list[Event]) -> Round | None:
         """Run a round with the events, if there is anything to do."""
-        ledger, now_ms, due_ms = self.ledger, self._clock_ms(), self.next_deadline_ms
+        now_ms, due_ms = self._clock_ms(), self.next_deadline_ms
         if not events and (due_ms is None or now_ms < due_ms):
             return None
-        ledger.begin_round(ledger.round + 1, now_ms)
-        for event in sorted(events, key=lambda event: _FOLD_ORDER[topic_of(event)]):
-            try:
-                ledger.fold(event)
-            except InputError as error:
-                raise _rejection(topic_of(event), error) from None
-        result = self._engine.decide()
+        in_order = sorted(events, key=lambda event: _FOLD_ORDER[topic_of(event)])
+        result = self._core.run_round(now_ms, in_order, _refuse)
         self.next_deadline_ms = result.next_deadline_ms
         return Round(result.changes, result.rows, result.report, refresh=False)

@@ -10,9 +10,9 @@ history = simulation.finish()
 
 from collections import deque
 
-from fairtide.engine.placement.explain import explain_pod
 from fairtide.log.contract import Log
 from fairtide.model.events import NodeEvent
+from fairtide.model.latest_rows import fold_rows
 from fairtide.model.limits import MAX_TIME_MS
 from fairtide.model.reasons import Ending, Wait
 from fairtide.model.rows import LineRow, ShareRow
@@ -150,17 +150,13 @@ class Simulation:
     def _record(self, step: Round) -> None:
         history, shares = self._history, self._unseen_shares
         history.rounds += 1
+        fold_rows(self._lines, LineRow, step.rows, refresh=step.refresh)
         if step.refresh:
-            self._lines.clear()
             for name in {*history.fair_share, *shares}:
                 shares[name] = ShareRow(round=0, deleted=True, name=name)
         for row in step.rows:
             if type(row) is ShareRow:
                 shares[row.name] = row
-            elif type(row) is LineRow:
-                self._lines[row.id] = row
-                if row.deleted:
-                    del self._lines[row.id]
         if step.report.ended != _CATCHING_UP:
             history.capacity.set(self.now_ms, step.report.capacity)
             history.see_shares(self.now_ms, shares.values(), self._submitter.arrivals)
@@ -172,12 +168,12 @@ class Simulation:
         excluded: dict[str, tuple[ExcludedNodes, ...]] = {}
         ledger, unfinished = self._runner.ledger, []
         for team, pod_id in waiting.items():
-            pod = ledger.pods.by_id.get(pod_id)
+            pod = ledger.pods.get(pod_id)
             line = self._lines[pod.line.id] if pod and pod.line else None
             if line and line.id not in excluded:
                 excluded[line.id] = tuple(
                     ExcludedNodes(str(nodes.reason), nodes.detail, nodes.nodes)
-                    for nodes in explain_pod(ledger, pod_id).excluded
+                    for nodes in ledger.explain(pod_id).excluded
                 )
             unfinished.append(
                 Unfinished(

@@ -1,11 +1,11 @@
 """The rows that only the engine can work out: node types, queues, shares and lines."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from fairtide.model.latest_rows import fold_rows
 from fairtide.model.quantity import Amounts, add_amounts, format_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, Row, ShareRow, Waiters
@@ -24,26 +24,16 @@ class Board:
         self.shares: dict[str, ShareRow] = {}
         self.lines: dict[str, LineRow] = {}
 
-    def take(self, record: RoundRecord, rows: Iterable[Row]) -> tuple[set[str], set[str]]:
+    def take(self, record: RoundRecord, rows: Sequence[Row]) -> tuple[set[str], set[str]]:
         """Move on by a round. Returns the queues and the lines that may have changed."""
-        queues: set[str] = set()
-        lines: set[str] = set()
-        if record.refresh:
-            queues, lines = set(self.queues), set(self.lines)
-            self.types, self.queues, self.shares, self.lines = {}, {}, {}, {}
-        elif self.record is None:
-            return queues, lines
+        refresh = record.refresh
+        if self.record is None and not refresh:
+            return set(), set()
         self.record = record
-        for row in rows:
-            if isinstance(row, QueueRow | ShareRow):
-                _put(self.queues if isinstance(row, QueueRow) else self.shares, row.name, row)
-                queues.add(row.name)
-            elif isinstance(row, LineRow):
-                _put(self.lines, row.id, row)
-                lines.add(row.id)
-            elif isinstance(row, NodeTypeRow):
-                _put(self.types, row.id, row)
-        return queues, lines
+        fold_rows(self.types, NodeTypeRow, rows, refresh=refresh)
+        queues = fold_rows(self.queues, QueueRow, rows, refresh=refresh)
+        queues |= fold_rows(self.shares, ShareRow, rows, refresh=refresh)
+        return queues, fold_rows(self.lines, LineRow, rows, refresh=refresh)
 
     def queue_view(self, name: str) -> QueueView | None:
         if (row := self.queues.get(name)) is None:
@@ -70,13 +60,6 @@ class Board:
 
     def queue_views(self) -> list[QueueView]:
         return list(filter(None, map(self.queue_view, self.queues)))
-
-
-def _put(table: dict[str, Any], key: str, row: Row) -> None:
-    if row.deleted:
-        table.pop(key, None)
-    else:
-        table[key] = row
 
 
 def as_tree(queues: Iterable[QueueView], top: str = "") -> list[QueueView]:

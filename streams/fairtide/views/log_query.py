@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain, islice
 from threading import RLock
 
-from fairtide.ledger import Ledger
+from fairtide.core import LedgerView
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
@@ -37,7 +37,6 @@ from fairtide.views.query import (
 )
 from fairtide.views.sieve import ROW_PARTS, Sieve
 from fairtide.views.starts import (
-    all_node_rows,
     latest_rounds,
     position_after,
     records_before,
@@ -109,7 +108,7 @@ class LogQuery(Answers):
         return Stamp(pool=self._log.pool, round=record.number, time_ms=record.time_ms)
 
     @cached_property
-    def _present(self) -> tuple[Ledger, Board]:
+    def _present(self) -> tuple[LedgerView, Board]:
         board = Board()
         with closing(replica_for(self._log, self._last.offset + 1)) as replica:
             for whole in replica.follow(self._last.offset + 1):
@@ -122,7 +121,7 @@ class LogQuery(Answers):
     @cached_property
     def _nodes(self) -> Nodes:
         ledger, board = self._present
-        types, nodes = tuple(board.types.values()), tuple(all_node_rows(ledger))
+        types, nodes = tuple(board.types.values()), tuple(ledger.node_rows())
         return Nodes(stamp=self._stamp, types=types, nodes=nodes)
 
     @cached_property
@@ -151,7 +150,7 @@ class LogQuery(Answers):
     @cached_property
     def _ended(self) -> list[PodView]:
         """The latest first."""
-        live, ended = self._present[0].pods.by_id, {}
+        live, ended = self._present[0].pods, {}
         for whole in self._all_rounds():
             for row in self._sieve.rows(whole, PodRow):
                 if isinstance(row, PodRow) and row.state is PodState.ENDED and row.id not in live:
@@ -211,7 +210,7 @@ class LogQuery(Answers):
         self, matches: Callable[[str, str], bool], state: PodState | None
     ) -> Iterator[PodView]:
         ledger = self._present[0]
-        for pod in ledger.pods.by_id.values():
+        for pod in ledger.pods.values():
             if pod.queue and state in {None, pod.shown_state} and matches(pod.id, pod.title):
                 yield pod_view(ledger, pod)
 
@@ -221,7 +220,7 @@ class LogQuery(Answers):
     def _read_facts(self, pod: PodView) -> Facts:
         with self._lock:
             ledger, board = self._present
-            live = ledger.pods.by_id.get(pod.id)
+            live = ledger.pods.get(pod.id)
             untroubled = live is not None and live.memory is None and not live.failures
             return Facts(
                 stamp=self._stamp,

@@ -2,32 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtide.engine.placement.explain import explain_pod
-from fairtide.ledger import Ledger
-from fairtide.ledger.index.waiting import oldest
-from fairtide.ledger.state.lines import Line
-from fairtide.ledger.state.objects import Pod, minds_neighbours
+from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.events import object_id
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import PodRow
-from fairtide.model.shape import digest_of
 from fairtide.views.query import ExcludedNodes, NodeCount, PodView, Setback
 
 _NAMED_VICTIMS = 5
 
 
-def fit_of(line: Line) -> str:
-    """Equal for lines that the same nodes exclude, whatever their queues."""
-    key = line.key
-    namespace = key.namespace if minds_neighbours(oldest(line)) else ""
-    gang, watches = key.gang_id, [watch.key for watch in key.selections]
-    return digest_of((key.profile.shape.key, key.cluster, namespace, gang, watches, key.held_as))
-
-
-def pod_view(ledger: Ledger, pod: Pod) -> PodView:
-    hold = ledger.pods.holds.get(pod.gang.unit if pod.gang else pod.id)
-    restrained = pod.line is not None and pod.line.key.restrained
+def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
+    hold = ledger.holds.get(pod.gang.unit if pod.gang else pod.id)
+    fit, restrained, patient = ledger.waiting(pod.id) if pod.line else ("", False, False)
     return PodView(
         id=pod.id,
         pod=pod.title,
@@ -39,11 +26,11 @@ def pod_view(ledger: Ledger, pod: Pod) -> PodView:
         priority=pod.profile.priority,
         gang=pod.event.gang.name if pod.event.gang else "",
         line=pod.line.id if pod.line else "",
-        fit=fit_of(pod.line) if pod.line else "",
+        fit=fit,
         after=tuple(sorted(victim.title for victim in pod.after or ())[:_NAMED_VICTIMS]),
         retry_ms=pod.retry_ms,
         restrained_until_ms=pod.memory.until_ms if restrained and pod.memory else 0,
-        patient_until_ms=pod.patient_until_ms if pod.line and pod.line.key.patient else 0,
+        patient_until_ms=pod.patient_until_ms if patient else 0,
         never_preempts=bool(pod.event.shape and pod.event.shape.never_preempts),
         held_nodes=len(hold.nodes) if hold else 0,
     )
@@ -53,9 +40,9 @@ def ended_view(row: PodRow) -> PodView:
     return PodView(id=row.id, pod=row.pod, queue=row.queue, state=row.state, since_ms=row.since_ms)
 
 
-def count_nodes(ledger: Ledger, pod_id: str) -> NodeCount:
+def count_nodes(ledger: LedgerView, pod_id: str) -> NodeCount:
     """Judge every node for a waiting pod."""
-    judged = explain_pod(ledger, pod_id)
+    judged = ledger.explain(pod_id)
     excluded = tuple(
         ExcludedNodes(
             reason=each.reason.value,

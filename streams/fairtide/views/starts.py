@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+from fairtide.core import MAX_SKEW_MS
 from fairtide.formats.times import format_moment, parse_moment
-from fairtide.ledger import Ledger
-from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
@@ -13,9 +12,7 @@ from fairtide.log.rounds import find_round, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
-from fairtide.model.rows import NodeRow
 from fairtide.processors.replica import Replica
-from fairtide.report.node_rows import node_rows
 from fairtide.views.query import RoundView
 
 _LONGEST_ROUND_NUMBER = 18
@@ -66,14 +63,6 @@ def replica_for(log: Log, end: int) -> Replica:
         return Replica(log, before=earliest)
     _, envelope, _ = next(records_before(log, end))
     return Replica(log, before=max(earliest, (envelope.snapshot_offset or 0) + 1))
-
-
-def all_node_rows(ledger: Ledger) -> list[NodeRow]:
-    """Each node's row, between rounds."""
-    ledger.nodes.touched = set(ledger.nodes.by_id)
-    rows = [row for row in node_rows(ledger) if not row.deleted]
-    ledger.nodes.touched = set()
-    return rows
 
 
 def position_after(log: Log, moment: str) -> int:

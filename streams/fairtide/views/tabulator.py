@@ -26,7 +26,6 @@ from fairtide.views.pods import ended_view, pod_view, setbacks_in
 from fairtide.views.publisher import Update
 from fairtide.views.query import MAX_ROUNDS, PodView
 from fairtide.views.starts import (
-    all_node_rows,
     latest_rounds,
     records_before,
     replica_for,
@@ -142,7 +141,7 @@ class Tabulator:
         for view in latest_rounds(self._log, self.position, MAX_ROUNDS):
             update.put(Key.ROUNDS, str(view.number % MAX_ROUNDS), view)
         self._titles = {}
-        for pod_id in (*ledger.pods.by_id, *self._ended):
+        for pod_id in (*ledger.pods, *self._ended):
             self._put_pod(update, pod_id)
         return update
 
@@ -217,13 +216,13 @@ class Tabulator:
         """Write the nodes and queues in which the tables differ from the ledger."""
         ledger = self._replica.state.ledger
         stale = {id_: decode(row, type=NodeRow) for id_, row in self._stored(Key.NODES).items()}
-        for row in all_node_rows(ledger):
+        for row in ledger.node_rows():
             known = stale.pop(id_ := object_id(row.cluster, row.name), None)
             if known is None or replace(known, round=row.round) != row:
                 self._update.put(Key.NODES, id_, row)
         self._update.fields[Key.NODES].update(dict.fromkeys(stale))
         self._queues = {*self._stored(Key.QUEUES), *self._board.queues}
-        for pod_id in self._troubled - ledger.pods.by_id.keys() - self._ended.keys():
+        for pod_id in self._troubled - ledger.pods.keys() - self._ended.keys():
             self._forget_setback(pod_id)
 
     def _fill_gaps(self) -> None:
@@ -259,7 +258,7 @@ class Tabulator:
 
     def _put_pod(self, update: Update, pod_id: str) -> None:
         ledger = self._replica.state.ledger
-        pod = ledger.pods.by_id.get(pod_id)
+        pod = ledger.pods.get(pod_id)
         view = pod_view(ledger, pod) if pod and pod.queue else self._ended.get(pod_id)
         if title := self._titles.pop(pod_id, None):
             update.drop_pod(pod_id, title)

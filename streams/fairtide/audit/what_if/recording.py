@@ -6,7 +6,7 @@
 The log is folded by a real ledger, so late, repeated and rejected events count as they did.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -15,12 +15,10 @@ from msgspec.structs import replace
 
 from fairtide.audit.replay import Progress
 from fairtide.audit.what_if.tracks import Tracks, unversioned
-from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
+from fairtide.core import Changed, LedgerView, ReadOnlyPod, Witness
 from fairtide.log.contract import Log
 from fairtide.log.ranges import span_of_rounds
 from fairtide.log.rounds import RoundReader
-from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.errors import FairtideError
 from fairtide.model.events import (
     ControlEvent,
@@ -32,7 +30,6 @@ from fairtide.model.events import (
     PodEvent,
     PolicyEvent,
     SyncEvent,
-    object_id,
 )
 from fairtide.model.policy import SECOND_MS, Policy, parse_policy_document
 from fairtide.model.rows import PodState
@@ -81,41 +78,6 @@ def _patient(event: Event) -> Event:
     return replace(event, document=replace(policy, events=settings).document())
 
 
-class _Witness(Ledger):
-    """A ledger that keeps what has changed in it until that is taken."""
-
-    def __init__(self) -> None:
-        self.seen_objects: dict[tuple[ObjectKind, str], NamedEvent | None] = {}
-        self.seen_pods: dict[str, Pod] = {}
-        self.endings: dict[str, PodEvent] = {}
-        self.causes: dict[str, str] = {}
-        super().__init__()
-
-    def fold(self, event: Event, *, accepted: bool = False) -> None:
-        if not (isinstance(event, PodEvent) and event.ended):
-            super().fold(event, accepted=accepted)
-            return
-        pod = self.pods.by_id.get(object_id(event.cluster, event.uid))
-        super().fold(event, accepted=accepted)
-        if pod and pod.state is PodState.ENDED:
-            self.endings[pod.id] = event
-
-    def put(self, kind: ObjectKind, id_: str, event: NamedEvent | None) -> None:
-        super().put(kind, id_, event)
-        if kind is not ObjectKind.GROUP:  # a simulated gang carries its own minimum
-            self.seen_objects[kind, id_] = event
-
-    def apply(self, change: Change) -> None:
-        super().apply(change)
-        if isinstance(change, Decision) and change.kind is not Kind.PLACED:
-            self.causes[change.pod_id] = change.reason
-
-    def finish_round(self, changes: Sequence[Change] = ()) -> None:
-        touched = self.pods.touched
-        super().finish_round(changes)
-        self.seen_pods |= touched
-
-
 class _Surroundings:
     """What happens whatever the policy: nodes, usage, pauses and other schedulers' pods."""
 
@@ -126,7 +88,7 @@ class _Surroundings:
         self._policy: Policy | None = None
         self._mode = Mode.RUNNING
 
-    def take(self, ledger: _Witness) -> None:
+    def take(self, ledger: LedgerView, changed: Changed) -> None:
         now_ms = ledger.now_ms
         if ledger.policy != self._policy:
             self._policy = ledger.policy
@@ -134,18 +96,20 @@ class _Surroundings:
         if ledger.mode is not self._mode:
             self._mode = ledger.mode
             self.events.append(ControlEvent(time_ms=now_ms, mode=ledger.mode))
-        for key, event in ledger.seen_objects.items():
+        for key, event in changed.objects.items():
+            if key[0] is ObjectKind.GROUP:  # a simulated gang carries its own minimum
+                continue
             if event is None and key in self._objects:
                 gone = replace(self._objects.pop(key), deleted=True)
                 self.events.append(unversioned(gone, now_ms))
             elif event is not None and self._objects.get(key) != event:
                 self._objects[key] = event
                 self.events.append(unversioned(event, now_ms))
-        for pod in ledger.seen_pods.values():
+        for pod in changed.pods.values():
             if pod.profile.shape.foreign:
                 self._take_pod(pod, now_ms)
 
-    def _take_pod(self, pod: Pod, now_ms: int) -> None:
+    def _take_pod(self, pod: ReadOnlyPod, now_ms: int) -> None:
         event = pod.event
         if pod.state is PodState.ENDED or pod.node is None:
             if self._pods.pop(pod.id, None):
@@ -167,12 +131,9 @@ def read_recording(
         reader.codec.refresh()
         rounds = reader.read(end)
         first = next(whole for whole in rounds if whole.record.snapshot)
-        ledger = _Witness() if first.record.number == 1 else _Witness.load(first.snapshot())
-        assert isinstance(ledger, _Witness)
-        state, history = (
-            State(reader.codec, ledger),
-            History(first.record.time_ms, entitlements=False),
-        )
+        witness = Witness(None if first.record.number == 1 else first.snapshot())
+        state, ledger = State(reader.codec, witness), witness.ledger
+        history = History(first.record.time_ms, entitlements=False)
         tracks = Tracks(history)
         for whole in chain([first], rounds):
             if whole.record.time_ms < ledger.now_ms:
@@ -185,9 +146,9 @@ def read_recording(
             # A backlog takes effect as one, when the round that ends it decides.
             if whole.record.decided or reader.position >= end:
                 history.capacity.set(ledger.now_ms, whole.record.report.capacity)
-                surroundings.take(ledger)
-                tracks.take(ledger, ledger.seen_pods.values(), ledger.endings, ledger.causes)
-                ledger.seen_objects, ledger.seen_pods, ledger.endings = {}, {}, {}
+                changed = witness.take_changed()
+                surroundings.take(ledger, changed)
+                tracks.take(ledger, changed)
             if progress:
                 progress(ledger.round, (reader.position - start) / (end - start))
     jobs, estimated_pods = tracks.finish(ledger.now_ms)

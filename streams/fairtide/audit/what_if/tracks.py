@@ -12,9 +12,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
-from fairtide.model.events import ObjectEvent, ObjectKind, Phase, PodEvent
+from fairtide.core import Changed, LedgerView, ReadOnlyPod
+from fairtide.model.events import ObjectEvent, Phase, PodEvent
 from fairtide.model.policy import HOUR_MS
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
@@ -79,6 +78,7 @@ class Tracks:
         self._gangs: dict[str, _Team] = {}
         self._stays: dict[str, _Stay] = {}
         self._vacancies: defaultdict[object, deque[tuple[int, _Track]]] = defaultdict(deque)
+        self._causes: dict[str, str] = {}  # of each pod's last preemption or withdrawal
         self._uses: Counter[str] = Counter()
         self._watched_since_ms: dict[str, int] = {}
 
@@ -86,18 +86,14 @@ class Tracks:
     def all_ended(self) -> bool:
         return not self._stays
 
-    def take(
-        self,
-        ledger: Ledger,
-        pods: Iterable[Pod],
-        endings: Mapping[str, PodEvent],
-        causes: dict[str, str],
-    ) -> None:
+    def take(self, ledger: LedgerView, changed: Changed) -> None:
         """The pods that a round touched. Those that go come first, as others may replace them."""
         self._now_ms = ledger.now_ms
-        for cluster, _ in ledger.clusters.node_counts:
+        endings, causes = changed.endings, self._causes
+        causes |= changed.causes
+        for cluster in ledger.clusters():
             self._watched_since_ms.setdefault(cluster, self._now_ms)
-        own = [pod for pod in pods if not pod.profile.shape.foreign]
+        own = [pod for pod in changed.pods.values() if not pod.profile.shape.foreign]
         for pod in own:
             if stay := self._stays.get(pod.id):
                 if pod.state is PodState.ENDED or pod.id in endings:
@@ -134,7 +130,7 @@ class Tracks:
         self._uses[id_] += 1
         return name if self._uses[id_] == 1 else f"{name[:300]}~{self._uses[id_]}"
 
-    def _new_track(self, pod: Pod) -> _Track:
+    def _new_track(self, pod: ReadOnlyPod) -> _Track:
         team = self._gangs.get(pod.gang.id) if pod.gang else None
         if team is None or not team.live:
             name = f"{len(self._teams)}:{pod.gang.title if pod.gang else pod.title}"
@@ -152,7 +148,7 @@ class Tracks:
         team.tracks.append(track)
         return track
 
-    def _was_running(self, pod: Pod) -> bool:
+    def _was_running(self, pod: ReadOnlyPod) -> bool:
         """Whether it began before the recording could see it wait.
 
         In a dry run, another scheduler may bind a new pod before the bridge first reports it.
@@ -162,7 +158,7 @@ class Tracks:
         since_ms = self._watched_since_ms.get(pod.event.cluster, self._now_ms)
         return pod.is_job or pod.age_ms < since_ms
 
-    def _submission(self, pod: Pod, uid: str) -> PodEvent:
+    def _submission(self, pod: ReadOnlyPod, uid: str) -> PodEvent:
         return replace(
             unversioned(pod.event, self._now_ms),
             uid=uid,
@@ -174,7 +170,7 @@ class Tracks:
             terminating_ms=0,
         )
 
-    def _follow(self, stay: _Stay, pod: Pod, cause: str) -> None:
+    def _follow(self, stay: _Stay, pod: ReadOnlyPod, cause: str) -> None:
         track, team = stay.track, stay.track.team
         if pod.gang and pod.gang.minimum is not None:
             team.minimum = pod.gang.minimum
@@ -211,13 +207,15 @@ class Tracks:
             Run(job.name, job.queue, run.key[0], *times, outcome, cause, run.requests)
         )
 
-    def _end(self, ledger: Ledger, pod: Pod, ending: PodEvent | None, cause: str) -> None:
+    def _end(
+        self, ledger: LedgerView, pod: ReadOnlyPod, ending: PodEvent | None, cause: str
+    ) -> None:
         stay = self._stays.pop(pod.id)
         track, run = stay.track, stay.run
         track.team.live -= 1
         succeeded = ending is not None and ending.phase is Phase.SUCCEEDED
         evicted = stay.preempted and not (succeeded and pod.is_job)
-        lost = run and not succeeded and run.key[0] not in ledger.objects[ObjectKind.NODE]
+        lost = run and not succeeded and run.key[0] not in ledger.nodes
         if evicted or lost:
             self._stop(stay, RunOutcome.PREEMPTED, cause if evicted else Cause.NODE_GONE)
             self._vacate(stay, pod)
@@ -226,12 +224,12 @@ class Tracks:
         if track.pod_id == pod.id:
             track.end_ms, track.finished = self._now_ms, bool(run) and not (evicted or lost)
 
-    def _vacate(self, stay: _Stay, pod: Pod) -> None:
+    def _vacate(self, stay: _Stay, pod: ReadOnlyPod) -> None:
         if not stay.replaceable:
             stay.replaceable = True
             self._vacancies[_role(pod)].append((self._now_ms, stay.track))
 
-    def _replaced_by(self, pod: Pod) -> _Track | None:
+    def _replaced_by(self, pod: ReadOnlyPod) -> _Track | None:
         vacancies = self._vacancies.get(_role(pod))
         while vacancies:
             since_ms, track = vacancies.popleft()
@@ -241,7 +239,7 @@ class Tracks:
         return None
 
 
-def _role(pod: Pod) -> object:
+def _role(pod: ReadOnlyPod) -> object:
     event = pod.event
     return event.cluster, event.namespace, event.owner or event.name, pod.profile.shape.key
 

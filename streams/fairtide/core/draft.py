@@ -1,17 +1,17 @@
 """A snapshot that is encoded a little in each round, since doing it in one would stall the pool."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 from fairtide.ledger import Ledger, snapshot
-from fairtide.log.snapshots import framed
 from fairtide.model.state import StateRecord
 
 
 class SnapshotDraft:
     """It changes none of the snapshot's bytes, provided that it hears of every round."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, encode: Callable[[StateRecord], bytes]) -> None:
+        self._encode = encode
         self._ledger = ledger
         self._pods_left = list(ledger.pods.by_id)
         self._pods: dict[str, bytes] = {}  # by id
@@ -27,11 +27,11 @@ class SnapshotDraft:
             return True
         while count and self._others_left:
             record, count = self._others_left.pop(), count - 1
-            self._others[id(record)] = (record, framed(record))
+            self._others[id(record)] = (record, self._encode(record))
         by_id = self._ledger.pods.by_id
         for _ in range(count):
             if pod := by_id.get(self._pods_left.pop()):
-                self._pods[pod.id] = framed(pod.record())
+                self._pods[pod.id] = self._encode(pod.record())
         return False
 
     def forget(self, pod_ids: Collection[str]) -> None:
@@ -42,15 +42,15 @@ class SnapshotDraft:
         self._redo += len(pod_ids)
 
     def finish(self) -> Iterable[bytes]:
-        """The ledger's records as it now stands, framed."""
+        """The ledger's records as it now stands, encoded."""
         ledger, known = self._ledger, self._pods.get
         by_id = ledger.pods.by_id
         return chain(
             map(self._other, snapshot.before_pods(ledger)),
-            (known(id_) or framed(by_id[id_].record()) for id_ in sorted(by_id)),
-            map(framed, snapshot.after_pods(ledger)),
+            (known(id_) or self._encode(by_id[id_].record()) for id_ in sorted(by_id)),
+            map(self._encode, snapshot.after_pods(ledger)),
         )
 
     def _other(self, record: StateRecord) -> bytes:
         known = self._others.get(id(record))
-        return known[1] if known else framed(record)
+        return known[1] if known else self._encode(record)

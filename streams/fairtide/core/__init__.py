@@ -1,0 +1,33 @@
+"""The only way into `ledger`, `engine` and `report`: `Core` runs rounds, and `LedgerView` reads.
+
+It lies above the engine, and not in `ledger`, since explaining a wait takes the engine's rules.
+"""
+
+from fairtide.core.draft import SnapshotDraft
+from fairtide.core.driver import Core
+from fairtide.core.protocols import ReadOnlyPod
+from fairtide.core.view import LedgerView
+from fairtide.core.witness import Changed, Witness
+from fairtide.engine import ENGINE_REVISION, RoundResult
+from fairtide.engine.placement.explain import Excluded, PodExplanation
+from fairtide.engine.reclaim.capacity import Arithmetic
+from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
+from fairtide.ledger.state.clock import MAX_SKEW_MS
+
+__all__ = [
+    "ENGINE_REVISION",
+    "MAX_SKEW_MS",
+    "Arithmetic",
+    "Changed",
+    "Core",
+    "Excluded",
+    "LedgerView",
+    "PodExplanation",
+    "Pulse",
+    "ReadOnlyPod",
+    "RoundResult",
+    "SnapshotDraft",
+    "Witness",
+    "no_pulse",
+    "pulsing",
+]

@@ -1,0 +1,145 @@
+"""All that may be asked of a ledger from outside the core."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from fairtide.core.protocols import ReadOnlyPod
+from fairtide.engine.placement.explain import PodExplanation, explain_pod
+from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
+from fairtide.ledger import Ledger
+from fairtide.ledger.index.waiting import oldest
+from fairtide.ledger.state.objects import minds_neighbours
+from fairtide.model.changes import Figure, Hold
+from fairtide.model.events import (
+    ControlEvent,
+    Mode,
+    NodeEvent,
+    ObjectKind,
+    PolicyEvent,
+    SyncEvent,
+    UsageEvent,
+)
+from fairtide.model.policy import Policy
+from fairtide.model.rows import NodeRow
+from fairtide.model.shape import digest_of
+from fairtide.model.state import StateRecord
+from fairtide.report.node_rows import node_rows
+
+
+class Waiting(NamedTuple):
+    """What a waiting pod has in common with the rest of its line."""
+
+    fit: str  # equal for lines that the same nodes exclude, whatever their queues
+    restrained: bool  # it was preempted, and so takes only victims of lower priority
+    patient: bool  # its last victims are slow to go, so it takes no more for now
+
+
+class LedgerView:
+    """It follows its ledger from round to round. Nothing is copied, so keep no mapping or pod."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    @property
+    def round(self) -> int:
+        """The number of the round begun last."""
+        return self._ledger.round
+
+    @property
+    def now_ms(self) -> int:
+        """The time of the round begun last."""
+        return self._ledger.now_ms
+
+    @property
+    def policy(self) -> Policy:
+        return self._ledger.policy
+
+    @property
+    def policy_event(self) -> PolicyEvent:
+        """Until one is sent, a stand-in that has neither time nor source."""
+        return self._ledger.policy_event
+
+    @property
+    def control(self) -> ControlEvent | None:
+        return self._ledger.control
+
+    @property
+    def mode(self) -> Mode:
+        return self._ledger.mode
+
+    @property
+    def pods(self) -> Mapping[str, ReadOnlyPod]:
+        """By id, other schedulers' too. One that has ended is gone."""
+        return self._ledger.pods.by_id
+
+    @property
+    def nodes(self) -> Mapping[str, NodeEvent]:
+        """By id."""
+        return self._ledger.objects[ObjectKind.NODE]
+
+    @property
+    def usage(self) -> Mapping[str, UsageEvent]:
+        """The last measurements, by node id."""
+        return self._ledger.usage
+
+    @property
+    def figures(self) -> Mapping[str, Figure]:
+        """The reclaimable capacity that is published, by node id."""
+        return self._ledger.nodes.figures
+
+    @property
+    def holds(self) -> Mapping[str, Hold]:
+        """By unit: a pod's id, or a gang's `unit`."""
+        return self._ledger.pods.holds
+
+    @property
+    def syncs(self) -> Mapping[tuple[str, ObjectKind], SyncEvent]:
+        """The last sync markers, by cluster and kind."""
+        return self._ledger.versions.syncs
+
+    def clusters(self) -> set[str]:
+        """Those that have nodes."""
+        return {cluster for cluster, _ in self._ledger.clusters.node_counts}
+
+    def dump(self) -> Iterator[StateRecord]:
+        """The whole state, as `Core` takes it."""
+        return self._ledger.dump()
+
+    def node_rows(self) -> list[NodeRow]:
+        """Each node's row, between rounds."""
+        nodes = self._ledger.nodes
+        nodes.touched = set(nodes.by_id)
+        rows = [row for row in node_rows(self._ledger) if not row.deleted]
+        nodes.touched = set()
+        return rows
+
+    def oldest_of_each_line(self) -> Iterator[ReadOnlyPod]:
+        return map(oldest, self._ledger.pods.waiting.lines.values())
+
+    def waiting(self, pod_id: str) -> Waiting:
+        """Of a pod that has a line."""
+        line = self._ledger.pods.by_id[pod_id].line
+        assert line is not None
+        key = line.key
+        namespace = key.namespace if minds_neighbours(oldest(line)) else ""
+        gang, selections = key.gang_id, [selection.key for selection in key.selections]
+        fit = (key.profile.shape.key, key.cluster, namespace, gang, selections, key.held_as)
+        return Waiting(digest_of(fit), key.restrained, key.patient)
+
+    def explain(self, pod_id: str) -> PodExplanation:
+        """Judge every node for a waiting pod, taken alone."""
+        return explain_pod(self._ledger, pod_id)
+
+    def explanation_key(self, pod_id: str) -> Hashable:
+        """Until the next round, waiting pods with equal keys have the same explanation."""
+        pods = self._ledger.pods
+        line, gang = pods.by_id[pod_id].line, pods.by_id[pod_id].gang
+        assert line is not None
+        if gang is None or gang.active or gang.unit in pods.holds:
+            return line
+        # Gangs that hold nothing are judged alike, and there may be thousands of them.
+        return line.key._replace(gang_id=""), gang.uniform_label
+
+    def explain_reclaim(self, node_id: str) -> Arithmetic:
+        """The sums behind a node's figures."""
+        return reclaim_arithmetic(self._ledger, node_id)
