@@ -16,7 +16,7 @@ pip_install = $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --editable $(1) && rm -rf fairtide.egg-info
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint servers redis bench chaos stack stack-down clean
+.PHONY: help install demo test test-core lint servers redis bench chaos stack stack-down clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -33,6 +33,9 @@ test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on rea
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
 	@$(call need,javac,a JDK (Debian: default-jdk-headless; Homebrew: openjdk))
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+test-core: $(DEV) ## Run the tests that need only Python; ARGS="..." goes to pytest
+	$(BIN)/pytest -p python_only --numprocesses auto --dist worksteal --quiet -rfE $(ARGS)
 
 bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help
 	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
