@@ -34,7 +34,7 @@ def job(name, submit, run, cpu=4, *, queue="a", pods=1, priority=0, revocable=Fa
 
 
 def trace(jobs, nodes=None, policy=None, usage=None):
-    return simulate(trace_workload(nodes or [node()], jobs, parse_policy(policy), usage))
+    return simulate(trace_workload(nodes or [node()], jobs, parse_policy(policy or {}), usage))
 
 
 def runs(history):
@@ -198,7 +198,7 @@ def test_a_log_changes_no_result(tmp_path, entitlements):
 
 
 def both_ways(jobs, log):
-    workload = trace_workload([node()], jobs, parse_policy(None))
+    workload = trace_workload([node()], jobs, parse_policy({}))
     logged = Simulation(workload, log)
     while logged.advance():
         pass

@@ -100,7 +100,7 @@ def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis,
             for name, queue in changelog(settings, "queues", QueueView).items()
         } == {
             queue.name: {r: held for r, held in queue.allocated.items() if held and r != PODS}
-            for queue in ledger.pods.queues.all
+            for queue in ledger._ledger.pods.queues.all
         }
         assert query.queues().queues == LogQuery(log).queues().queues
         usage = usage_from_decisions(log)

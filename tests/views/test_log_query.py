@@ -131,7 +131,8 @@ def test_every_round_reads_as_it_stood_whichever_snapshot_is_before_it():
         cluster.churn()
         ledger = cluster.scheduler.ledger
         counts = {
-            leaf.name: sum(leaf.pod_counts.values()) for leaf in ledger.pods.queues.leaves.values()
+            leaf.name: sum(leaf.pod_counts.values())
+            for leaf in ledger._ledger.pods.queues.leaves.values()
         }
         stood[ledger.round] = sorted(ledger.node_rows(), key=lambda row: row.name), counts
     latest = LogQuery(cluster.log)
