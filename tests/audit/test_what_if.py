@@ -229,10 +229,10 @@ def test_gates_pod_groups_and_reused_names_carry_over(story):
     blocked = replace(gated, shape=replace(gated.shape, blockers=(Blocker("scheduling-gated"),)))
     story.play(story.node(), blocked, story.event(GroupEvent, cluster="", name="g", minimum=2))
     story.play(gated)
-    for _ in range(2):
-        story.play(story.pod("x", gang=GangSpec("g")))
-        story.play(story.pod("y", gang=GangSpec("g")))
-        story.play(story.end("x"), story.end("y"))
+    for version in (1, 3):  # without versions, the second would be taken for a retry
+        story.play(story.pod("x", gang=GangSpec("g"), version=version))
+        story.play(story.pod("y", gang=GangSpec("g"), version=version))
+        story.play(story.end("x", version=version + 1), story.end("y", version=version + 1))
     comparison, recording, _ = what_if(story.log)
     assert (comparison.jobs_moved, comparison.total.what_if.never_started) == (0, 0)
     assert sorted(run_times_s(recording)) == ["gated", "x", "x~2", "y", "y~2"]
