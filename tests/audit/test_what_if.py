@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fairtide.audit.what_if.comparison import compare
 from fairtide.audit.what_if.recording import read_recording
-from fairtide.cli.simulate import read_trace, run_workload
+from fairtide.cli.commands.simulate import read_trace, run_workload
 from fairtide.formats.policy_file import read_policy
 from fairtide.log.folder import FolderLog
 from fairtide.model.errors import FairtideError

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from fairtide.cli.output import human_duration, human_quantities, print_table
+from fairtide.cli.render.output import human_duration, human_quantities, print_table
 
 LONG_NAME = "namespace/" + "name-" * 30 + "end"
 

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from fairtide.cli.connection import parse_address
+from fairtide.cli.common.connection import parse_address
 from fairtide.processors.probes import serve_probes
 from fairtide.views.web import serve_web
 from servers import free_ports

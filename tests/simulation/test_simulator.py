@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from fairtide.cli.simulate import read_trace, run_workload
-from fairtide.cli.simulation_views.page import render_report
+from fairtide.cli.commands.simulate import read_trace, run_workload
+from fairtide.cli.render.simulation_page import render_report
 from fairtide.formats.trace import Sample, TraceJob
 from fairtide.model.events import NodeEvent, Phase, PodEvent, PolicyEvent
 from fairtide.model.policy import parse_policy

@@ -148,7 +148,7 @@ def test_views_without_faust_says_what_to_install(run, redis, monkeypatch):
 
 
 def test_asking_imports_no_kafka_client_and_no_faust():
-    modules = "fairtide.cli.explain, fairtide.views.redis_query, fairtide.views.log_query"
+    modules = "fairtide.cli.commands.explain, fairtide.views.redis_query, fairtide.views.log_query"
     code = (
         f"import sys, {modules}; sys.exit(len({{'faust', 'confluent_kafka'}} & set(sys.modules)))"
     )

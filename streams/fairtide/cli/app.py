@@ -9,10 +9,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from fairtide.cli.options import with_option_groups
+from fairtide.cli.common.options import with_option_groups
 from fairtide.model.errors import FairtideError, InputError
 
-# Name: ("module:function" in this package, summary). A module is imported only when it runs.
+# Name: ("module:function" in `commands`, summary). A module is imported only when it runs.
 COMMANDS = {
     "demo": ("demo:demo", "Schedule and replay a generated day of a shared GPU cluster."),
     "simulate": ("simulate:simulate", "Run a trace through the scheduler in simulated time."),
@@ -51,7 +51,7 @@ _USERS_MISTAKES = (
 def _load_command(name: str) -> Any:
     module, _, function = COMMANDS[name][0].partition(":")
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
-    callback = getattr(import_module(f"fairtide.cli.{module}"), function)
+    callback = getattr(import_module(f"fairtide.cli.commands.{module}"), function)
     single.command(name)(with_option_groups(callback))
     command = typer.main.get_command(single)
     for option in command.params:
@@ -108,7 +108,7 @@ def _fairtide(
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from fairtide.cli.output import note
+    from fairtide.cli.render.output import note
 
     note(message)
     sys.exit(status)

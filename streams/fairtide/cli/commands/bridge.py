@@ -13,9 +13,9 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.connection import KafkaOptions, parse_address
-from fairtide.cli.options import SchedulerNameOption
-from fairtide.cli.serving import ProbesOption, log_to_stderr
+from fairtide.cli.common.connection import KafkaOptions, parse_address
+from fairtide.cli.common.options import SchedulerNameOption
+from fairtide.cli.common.serving import ProbesOption, log_to_stderr
 from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.settings import Settings

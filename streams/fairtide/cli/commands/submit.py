@@ -6,10 +6,18 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.connection import KafkaOptions
-from fairtide.cli.control import sender
-from fairtide.cli.options import SchedulerNameOption
-from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
+from fairtide.cli.commands.control import sender
+from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.options import SchedulerNameOption
+from fairtide.cli.render.output import (
+    Format,
+    OutputOption,
+    counted,
+    note,
+    print_json,
+    print_table,
+    say,
+)
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.policy_file import read_policy

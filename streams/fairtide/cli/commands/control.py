@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from fairtide.cli.connection import KafkaOptions
-from fairtide.cli.output import Format, OutputOption, print_json, say
+from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.render.output import Format, OutputOption, print_json, say
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log
 from fairtide.model.events import ControlEvent, Mode

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.options import SchedulerNameOption, blaming
-from fairtide.cli.output import AllOption, Format, OutputOption, note, print_json
-from fairtide.cli.plan_result import Plan, make_plan
-from fairtide.cli.plan_tables import print_plan
-from fairtide.cli.policy_notes import note_absent_resources
+from fairtide.cli.common.options import SchedulerNameOption, blaming
+from fairtide.cli.render.output import AllOption, Format, OutputOption, note, print_json
+from fairtide.cli.render.plan_result import Plan, make_plan
+from fairtide.cli.render.plan_tables import print_plan
+from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests

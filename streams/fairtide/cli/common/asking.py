@@ -8,9 +8,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from fairtide.cli.connection import PoolOption, PrefixOption, chosen_folder
-from fairtide.cli.options import blaming
-from fairtide.cli.output import Format, human_duration, note, print_json, say
+from fairtide.cli.common.connection import PoolOption, PrefixOption, chosen_folder
+from fairtide.cli.common.options import blaming
+from fairtide.cli.render.output import Format, human_duration, note, print_json, say
 from fairtide.formats.times import format_moment
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import show
-from fairtide.cli.connection import LogOptions
-from fairtide.cli.nodes import print_nodes
-from fairtide.cli.options import blaming
-from fairtide.cli.output import (
+from fairtide.cli.commands.nodes import print_nodes
+from fairtide.cli.commands.queues import print_queues
+from fairtide.cli.common.asking import show
+from fairtide.cli.common.connection import LogOptions
+from fairtide.cli.common.options import blaming
+from fairtide.cli.render.output import (
     LISTED_ROWS,
     AllOption,
     Format,
@@ -20,7 +21,6 @@ from fairtide.cli.output import (
     print_table,
     say,
 )
-from fairtide.cli.queues import print_queues
 from fairtide.formats.times import format_moment
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AtOption, QueryOptions, say_round, warn_if_stale
-from fairtide.cli.options import blaming
-from fairtide.cli.output import (
+from fairtide.cli.common.asking import AtOption, QueryOptions, say_round, warn_if_stale
+from fairtide.cli.common.options import blaming
+from fairtide.cli.render.output import (
     in_reading_order,
     note,
     plain,

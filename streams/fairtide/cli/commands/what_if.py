@@ -10,8 +10,9 @@ from msgspec.structs import asdict
 
 from fairtide.audit.what_if.comparison import Comparison, Figures, Pair, compare
 from fairtide.audit.what_if.recording import read_recording
-from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
-from fairtide.cli.output import (
+from fairtide.cli.commands.simulate import run_workload
+from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
+from fairtide.cli.render.output import (
     Format,
     OutputOption,
     counted,
@@ -21,9 +22,8 @@ from fairtide.cli.output import (
     say,
     short_resource,
 )
-from fairtide.cli.progress import round_progress
-from fairtide.cli.simulate import run_workload
-from fairtide.cli.simulation_views.tables import percent
+from fairtide.cli.render.progress import round_progress
+from fairtide.cli.render.simulation_tables import percent
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import format_moment
 from fairtide.formats.words import some_of

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fairtide.cli.output import (
+from fairtide.cli.render.output import (
     counted,
     human_duration,
     human_quantity,

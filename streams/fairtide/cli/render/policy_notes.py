@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fairtide.cli.output import note
+from fairtide.cli.render.output import note
 from fairtide.model.events import NodeEvent
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import BATCH_RESOURCES, PODS

@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.connection import (
+from fairtide.cli.common.connection import (
     BrokersOption,
     KafkaConfigOption,
     PrefixOption,
     parse_address,
 )
-from fairtide.cli.serving import ProbesOption, log_to_stderr
+from fairtide.cli.common.serving import ProbesOption, log_to_stderr
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_identity import TopicIdentity
 from fairtide.log.kafka_settings import KafkaSettings

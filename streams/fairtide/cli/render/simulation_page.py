@@ -6,16 +6,17 @@ from html import escape
 from importlib.resources import files
 from operator import add, sub
 
-from fairtide.cli.output import counted, human_duration, in_reading_order, short_resource
-from fairtide.cli.simulation_views import tables
-from fairtide.cli.simulation_views.charts import Trace, chart, legend, round_top
-from fairtide.cli.simulation_views.tables import amount, percent
+from fairtide.cli.render import simulation_tables as tables
+from fairtide.cli.render.charts import Trace, chart, legend, round_top
+from fairtide.cli.render.output import counted, human_duration, in_reading_order, short_resource
+from fairtide.cli.render.simulation_tables import amount, percent
 from fairtide.model.policy import SECOND_MS
 from fairtide.model.quantity import BATCH_RESOURCES, is_bytes
 from fairtide.simulation.history import History, RunOutcome
 from fairtide.simulation.steps import Steps
 from fairtide.simulation.summary import Summary
 
+_STYLE = "simulation_page.css"
 PARTS = 240
 MAX_QUEUE_CHARTS = 120
 _COLOURS = (
@@ -44,7 +45,7 @@ def render_report(history: History, summary: Summary) -> str:
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         "<title>Fairtide simulation</title>\n"
-        f"<style>\n{files(__package__).joinpath('page.css').read_text('utf-8')}</style></head>\n"
+        f"<style>\n{files(__package__).joinpath(_STYLE).read_text('utf-8')}</style></head>\n"
         f"<body><h1>Fairtide simulation</h1><p>{escape(tables.headline(summary))}</p>\n"
         + "\n".join(part for section in sections for part in section())
         + "\n</body></html>\n"

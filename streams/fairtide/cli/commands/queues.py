@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AtOption, QueryOptions, show
-from fairtide.cli.output import (
+from fairtide.cli.common.asking import AtOption, QueryOptions, show
+from fairtide.cli.render.output import (
     Format,
     OutputOption,
     human_quantities,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
-from fairtide.cli.output import (
+from fairtide.cli.render.output import (
     counted,
     human_quantities,
     human_quantity,
@@ -13,7 +13,7 @@ from fairtide.cli.output import (
     say,
     short_resource,
 )
-from fairtide.cli.plan_result import Node, Placed, Plan, Preempted, Queue, Waiting
+from fairtide.cli.render.plan_result import Node, Placed, Plan, Preempted, Queue, Waiting
 from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, PODS, Quantities
 from fairtide.model.reasons import Wait

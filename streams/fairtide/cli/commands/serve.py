@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AllowHostOption, QueryOptions
-from fairtide.cli.connection import parse_address
-from fairtide.cli.output import say
+from fairtide.cli.common.asking import AllowHostOption, QueryOptions
+from fairtide.cli.common.connection import parse_address
+from fairtide.cli.render.output import say
 from fairtide.views.log_query import LogQuery
 from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.api import Source

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AtOption, QueryOptions, show
-from fairtide.cli.output import Format, OutputOption, human_duration, print_table
+from fairtide.cli.common.asking import AtOption, QueryOptions, show
+from fairtide.cli.render.output import Format, OutputOption, human_duration, print_table
 from fairtide.formats.times import format_moment
 from fairtide.views.query import MAX_ROUNDS, Rounds, RoundView
 

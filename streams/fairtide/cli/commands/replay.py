@@ -10,9 +10,9 @@ import typer
 
 from fairtide.audit.replay import replay as replay_log
 from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
-from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
-from fairtide.cli.output import Format, OutputOption, counted, print_json, say
-from fairtide.cli.progress import round_progress
+from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
+from fairtide.cli.render.output import Format, OutputOption, counted, print_json, say
+from fairtide.cli.render.progress import round_progress
 from fairtide.core import ENGINE_REVISION
 from fairtide.log.contract import Damaged
 from fairtide.log.folder import FolderLog

@@ -9,9 +9,16 @@ from msgspec.structs import asdict
 
 from fairtide.audit.readers import readers_behind
 from fairtide.audit.trim import TrimPlan, carry_out, plan_trim
-from fairtide.cli.connection import KafkaOptions
-from fairtide.cli.output import Format, OutputOption, human_quantity, print_json, print_table, say
-from fairtide.cli.progress import round_progress
+from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.render.output import (
+    Format,
+    OutputOption,
+    human_quantity,
+    print_json,
+    print_table,
+    say,
+)
+from fairtide.cli.render.progress import round_progress
 from fairtide.log.folder import FolderLog
 from fairtide.log.kafka import KafkaLog
 from fairtide.model.errors import FairtideError

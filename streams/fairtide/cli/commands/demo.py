@@ -11,10 +11,10 @@ from typing import Annotated
 import typer
 
 from fairtide.audit.replay import replay
-from fairtide.cli.output import counted, say
-from fairtide.cli.simulate import read_trace, run_workload
-from fairtide.cli.simulation_views.page import render_report
-from fairtide.cli.simulation_views.tables import print_summary
+from fairtide.cli.commands.simulate import read_trace, run_workload
+from fairtide.cli.render.output import counted, say
+from fairtide.cli.render.simulation_page import render_report
+from fairtide.cli.render.simulation_tables import print_summary
 from fairtide.log.folder import FolderLog
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.simulation.demo import DESCRIPTION, demo_files

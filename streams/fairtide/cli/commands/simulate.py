@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.output import Format, OutputOption, human_duration, note, print_json
-from fairtide.cli.policy_notes import note_absent_resources
-from fairtide.cli.progress import progress_bar
-from fairtide.cli.simulation_views.page import render_report
-from fairtide.cli.simulation_views.tables import print_summary
+from fairtide.cli.render.output import Format, OutputOption, human_duration, note, print_json
+from fairtide.cli.render.policy_notes import note_absent_resources
+from fairtide.cli.render.progress import progress_bar
+from fairtide.cli.render.simulation_page import render_report
+from fairtide.cli.render.simulation_tables import print_summary
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
 from fairtide.log.folder import FolderLog

@@ -8,8 +8,15 @@ from typing import Annotated
 import typer
 
 from fairtide.audit.export import export as export_rounds
-from fairtide.cli.connection import FromRoundOption, LogOptions, ToRoundOption
-from fairtide.cli.output import Format, OutputOption, counted, human_quantity, print_json, say
+from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
+from fairtide.cli.render.output import (
+    Format,
+    OutputOption,
+    counted,
+    human_quantity,
+    print_json,
+    say,
+)
 
 
 def export(

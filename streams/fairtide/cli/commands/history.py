@@ -7,8 +7,16 @@ import typer
 
 from fairtide.audit.biography import Biographer, Sighting
 from fairtide.audit.life import Life
-from fairtide.cli.connection import LogOptions
-from fairtide.cli.output import Format, OutputOption, counted, note, print_json, print_table, say
+from fairtide.cli.common.connection import LogOptions
+from fairtide.cli.render.output import (
+    Format,
+    OutputOption,
+    counted,
+    note,
+    print_json,
+    print_table,
+    say,
+)
 from fairtide.formats.times import format_moment
 from fairtide.views.answers import is_named, near_names
 from fairtide.views.query import Ambiguous, NotFound

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.asking import AllowHostOption, RedisOption
-from fairtide.cli.connection import KafkaOptions, parse_address
-from fairtide.cli.serving import log_to_stderr
+from fairtide.cli.common.asking import AllowHostOption, RedisOption
+from fairtide.cli.common.connection import KafkaOptions, parse_address
+from fairtide.cli.common.serving import log_to_stderr
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.model.errors import FairtideError, InputError
 

@@ -11,8 +11,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fairtide.cli.connection import LogOptions
-from fairtide.cli.output import Format, OutputOption, human_quantities, note, plain
+from fairtide.cli.common.connection import LogOptions
+from fairtide.cli.render.output import Format, OutputOption, human_quantities, note, plain
 from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError, quoted

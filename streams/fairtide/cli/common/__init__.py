@@ -1,0 +1,1 @@
+"""The options and plumbing that commands share."""

@@ -1,1 +1,0 @@
-"""A simulation for people: its tables, and the page of `--report`."""
