@@ -130,6 +130,7 @@ def force_snapshot(log, rounds):
         return rounds.snapshots() > before
 
     eventually(prod)
+    prod()  # `trim` goes up to a snapshot only if a round follows it
 
 
 def submit_odd_job(producer, uid, queue="odd"):
