@@ -2,12 +2,9 @@
 
 import pytest
 
-from fairtide.engine import gang_domains
-from fairtide.engine.placement import finder, search
-from fairtide.ledger.index import topology
 from fairtide.ledger.state.selections import Matcher, term_matcher
 from support.random_cluster_run import Run
-from support.random_jobs import jobs_case
+from support.random_jobs import jobs_case, take_shortcuts_early
 
 
 def _rules_in_use(pods):
@@ -36,13 +33,7 @@ class _Run(Run):
 
 
 def play_small(seed, monkeypatch):
-    """With what counts as few cut down, so that a small cluster takes every shortcut."""
-    few = seed % 3
-    monkeypatch.setattr(finder, "FEW_NODES", 2 * few)
-    monkeypatch.setattr(search, "FEW_NODES", 2 * few)
-    monkeypatch.setattr(search, "_FEW", few)
-    monkeypatch.setattr(gang_domains, "_NODES_THAT_RANK_DOMAINS", 2 + seed % 7)
-    monkeypatch.setattr(topology, "_FEWEST_MOVES_KEPT", seed % 5)
+    take_shortcuts_early(monkeypatch, seed)
     return _Run(jobs_case(seed, nodes=8 + seed % 11), ("reference",)).play()
 
 

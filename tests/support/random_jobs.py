@@ -4,6 +4,9 @@ from random import Random
 
 from msgspec.structs import replace
 
+from fairtide.engine import gang_domains
+from fairtide.engine.placement import finder, search
+from fairtide.ledger.index import topology
 from fairtide.model.events import GangSpec, NamespaceEvent, NodeEvent, Phase, PodEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.shape import HostPort, PodTerm, Requirement, Shape, Spread, Taint
@@ -17,6 +20,16 @@ _RULES = (
 
 def jobs_case(seed, nodes):
     return _Maker(seed, nodes).case()
+
+
+def take_shortcuts_early(monkeypatch, seed):
+    """Cut down what counts as few, so that a small cluster reaches every shortcut."""
+    few = seed % 3
+    monkeypatch.setattr(finder, "FEW_NODES", 2 * few)
+    monkeypatch.setattr(search, "FEW_NODES", 2 * few)
+    monkeypatch.setattr(search, "_FEW", few)
+    monkeypatch.setattr(gang_domains, "_NODES_THAT_RANK_DOMAINS", 2 + seed % 7)
+    monkeypatch.setattr(topology, "_FEWEST_MOVES_KEPT", seed % 5)
 
 
 def _is(key, *values):
@@ -134,6 +147,7 @@ class _Maker:
         friends = Requirement("tenant", "NotIn", (labels["tenant"], self.pick("abc")))
         spread = {"max_skew": self.pick([1, 1, 2]), "honor_taints": self.chance(0.3)}
         spread_key = self.pick(["zone", "zone", key])
+        too = (Spread("rack", max_skew=3, selector=(job,)),) * self.chance(0.3)
         return {
             "none": {},
             "exclusive": {"pod_affinity": terms(job), "pod_anti_affinity": exclusive},
@@ -144,6 +158,6 @@ class _Maker:
             "together": {"pod_affinity": terms(job)},
             "follower": {"pod_affinity": terms(_is("tenant", self.pick("abc")))},
             "job-spread": {"spread": (Spread(spread_key, selector=(app, job), **spread),)},
-            "app-spread": {"spread": (Spread(spread_key, selector=(app,), **spread),)},
+            "app-spread": {"spread": (Spread(spread_key, selector=(app,), **spread), *too)},
             "port": {"host_ports": (HostPort(80),)},
         }[self.pick(self.rules)]

@@ -19,7 +19,7 @@ from fairtide.model.quantity import Amounts, add_amounts
 
 
 def nodes_to_hold(packer: Packer, unit: Unit) -> list[str]:
-    """The nodes closest to holding the unit, in any one of its domains. None if no nodes could."""
+    """The nodes closest to holding the unit, in any one of its domains, if any could."""
     domains = packer.domains(unit)
     label = domains.label if isinstance(domains, RankedDomains) else ""
     if packer.fits.shortcuts and _lacks_seats(packer, unit, label):
