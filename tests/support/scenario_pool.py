@@ -1,4 +1,4 @@
-"""The real ledger and engine, with a restarted twin and the checker beside them."""
+"""The real ledger and engine, beside a restarted twin, the reference mode and the checker."""
 
 from collections import defaultdict
 
@@ -28,8 +28,9 @@ class Pool:
     def round(self, *, fold_only=False):
         """Decide on the inbox. Returns why events were rejected, and the changes."""
         number, twin = self.ledger.round + 1, Ledger.load(self.ledger.dump())
-        self.ledger.begin_round(number, self.now_ms)
-        twin.begin_round(number, self.now_ms)
+        plain = Ledger.load(self.ledger.dump())
+        for ledger in (self.ledger, twin, plain):
+            ledger.begin_round(number, self.now_ms)
         accepted, rejections = [], []
         for event in self.inbox:
             try:
@@ -38,6 +39,7 @@ class Pool:
                 rejections.append(str(error))
             else:
                 twin.fold(event)
+                plain.fold(event)
                 accepted.append(event)
         self.inbox = []
         refresh, self._refresh = self._refresh, False
@@ -48,6 +50,8 @@ class Pool:
         assert again.report == result.report, "a restart changes the report"
         assert again.next_deadline_ms == result.next_deadline_ms, "a restart changes the deadline"
         assert list(twin.dump()) == list(self.ledger.dump()), "a restart changes the ledger"
+        reference = Engine(plain, reference=True).decide(refresh=True, fold_only=fold_only)
+        assert reference[:4] == again[:4], "a shortcut changes the outcome"
         decided = (result.changes, result.rows, result.report)
         assert (
             self._checker.check(number, self.ledger.now_ms, accepted, *decided, refresh=refresh)

@@ -107,11 +107,8 @@ class LedgerView:
 
     def node_rows(self) -> list[NodeRow]:
         """Each node's row, between rounds."""
-        nodes = self._ledger.nodes
-        nodes.touched = set(nodes.by_id)
-        rows = [row for row in node_rows(self._ledger) if not row.deleted]
-        nodes.touched = set()
-        return rows
+        rows = node_rows(self._ledger, self._ledger.nodes.by_id)
+        return [row for row in rows if not row.deleted]
 
     def oldest_of_each_line(self) -> Iterator[ReadOnlyPod]:
         return map(oldest, self._ledger.pods.waiting.lines.values())

@@ -1,6 +1,6 @@
 """The ledger's nodes and pods as rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.node_types import NodeType
@@ -34,9 +34,9 @@ def by_priority(counts: Collection[tuple[Profile, int]]) -> tuple[AtPriority, ..
     return at_priorities(totals)
 
 
-def node_rows(ledger: Ledger) -> Iterator[NodeRow]:
-    """A row for each node that this round touched."""
-    for id_ in sorted(ledger.nodes.touched):
+def node_rows(ledger: Ledger, ids: Iterable[str]) -> Iterator[NodeRow]:
+    """A row for each of these nodes."""
+    for id_ in sorted(ids):
         node = ledger.nodes.by_id.get(id_)
         if node is None or node.pool_event is None:
             cluster, _, name = id_.partition("/")

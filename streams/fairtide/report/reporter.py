@@ -77,7 +77,8 @@ class Reporter:
         }
         queues = _differences(self._queues, latest_queues, names, number, QueueRow, "name")
         types = self._type_rows(ledger)
-        return [*node_rows(ledger), *types, *queues, *shares, *lines, *pod_rows(ledger)], report
+        nodes = node_rows(ledger, ledger.nodes.touched)
+        return [*nodes, *types, *queues, *shares, *lines, *pod_rows(ledger)], report
 
     def _type_rows(self, ledger: Ledger) -> list[NodeTypeRow]:
         types, number = ledger.nodes.types, ledger.round

@@ -1,0 +1,31 @@
+"""A change of queues is made in place, and leaves the ledger that a rebuild would."""
+
+import pytest
+
+from fairtide.model.rows import PodRow
+from support.scenario_commands import Commands
+
+
+@pytest.mark.parametrize(
+    ("queues", "reasons"),
+    [
+        ("{a: {weight: 2}, b: {}}", {"a": "no-node-fits", "b": "no-node-fits"}),
+        ("{a: {}}", {"a": "no-node-fits", "b": "unknown-queue"}),
+        ("{a: {}, b: {}, b.c: {}}", {"a": "no-node-fits", "b": "unknown-queue"}),
+        ("{a: {namespaces: [other]}, b: {}}", {"a": "not-admitted", "b": "no-node-fits"}),
+        ("{}", {"a": "no-node-fits", "b": "no-node-fits"}),
+    ],
+)
+def test_it_touches_no_pod_and_gives_each_its_reason(queues, reasons):
+    scenario = Commands()
+    for command in (
+        "policy {queues: {a: {}, b: {}}}",
+        "node n1 cpu=2",
+        *(f"pod own-{queue} queue={queue} cpu=1 priority=1 on=n1" for queue in "ab"),
+        *(f"pod {queue} queue={queue} cpu=2" for queue in "ab"),
+        "round",
+        f"policy {{queues: {queues}}}",
+    ):
+        scenario.run(command)
+    assert scenario.run("round") == [f"waiting {pod}: {why}" for pod, why in reasons.items()]
+    assert not any(isinstance(row, PodRow) for row in scenario.pool.result.rows)
