@@ -244,14 +244,15 @@ def test_a_clock_that_was_turned_back_is_named_with_the_round_to_start_from(monk
 
     log = MemoryLog()
     story = Story(log)
+    story.play(story.node())
     story.now_ms += HOUR_MS
-    story.play(story.node(), story.pod("early"))
+    story.play(story.pod("early"))
     story.now_ms -= HOUR_MS
     monkeypatch.setattr("fairtide.log.local._Writer.broker_time_ms", lambda _: true_ms())
     story.scheduler = Scheduler(log, true_ms, steady_ms=true_ms)
     story.play(story.end("early"))
     story.play(story.pod("late"))
     story.play(story.end("late"))
-    with pytest.raises(FairtideError, match=r"round 2 turned back .* use --from-round 3"):
+    with pytest.raises(FairtideError, match=r"round 3 turned back .* use --from-round 4"):
         read_recording(log)
-    assert [job.pods[0].run_ms for job in read_recording(log, 3).jobs] == [60_000]
+    assert [job.pods[0].run_ms for job in read_recording(log, 4).jobs] == [60_000]

@@ -12,10 +12,14 @@ from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.log.kafka import KafkaLog
 from fairtide.log.kafka_settings import KafkaSettings
 from fairtide.log.topics import OUTPUTS
-from fairtide.model.policy import HOUR_MS
+from fairtide.model.policy import HOUR_MS, MINUTE_MS
 from fairtide.processors.leader_clock import LeaderClock, monotonic_ms
 from fairtide.processors.scheduler import Scheduler
+from fairtide.views.log_query import LogQuery
+from support.memory_log import MemoryLog
 from support.pools import eventually, job, node, send
+from support.stories import Story
+from support.views import core_hours
 
 YEAR_MS = 365 * DAY_MS
 NOW_MS = 50 * YEAR_MS
@@ -88,22 +92,30 @@ def test_a_jump_either_way_moves_no_round(log, machine):
 
 def test_a_pool_that_is_stuck_ahead_is_turned_back_at_once(log, machine, caplog):
     take_any_timestamp(log)
-    send(log, node("n"), job("a"))
-    machine.error_ms = YEAR_MS
     with closing(Scheduler(log)) as unchecked:  # its records hide the markers of two topics
-        assert unchecked.step().record.time_ms > wall_clock_ms() - MAX_SKEW_MS
+        send(log, node("n"))
+        unchecked.step(10)
+        send(log, job("a"))
+        machine.error_ms = YEAR_MS
+        assert unchecked.step(10).record.time_ms > wall_clock_ms() - MAX_SKEW_MS
     machine.error_ms = 0
     with lead(log) as scheduler:
         assert machine.is_true(scheduler.step())
         assert scheduler.step() is None
-    assert "round 2 turns its time back" in caplog.text
+    assert "round 3 turns its time back" in caplog.text
     assert replay(log).verified
 
 
 class Clocks:
-    def __init__(self, own_ms=0, broker_ms=0):
+    def __init__(self, own_ms=0, broker_ms=0, rounds_ms=()):
+        story = Story(MemoryLog())
+        for time_ms in rounds_ms:
+            story.scheduler._now_ms = lambda time_ms=time_ms: NOW_MS + time_ms
+            story.play(story.node())
         self.errors_ms, self.passed_ms, self.asked = [own_ms, broker_ms], 0, 0
-        self.leader = LeaderClock("p", lambda: self._read(0), lambda: self.passed_ms, self._ask)
+        self.leader = LeaderClock(
+            story.log, lambda: self._read(0), lambda: self.passed_ms, self._ask
+        )
 
     def _read(self, which):
         error_ms = self.errors_ms[which]
@@ -129,7 +141,8 @@ class Clocks:
     ],
 )
 def test_the_time_of_a_round(own_ms, broker_ms, ledger_ms, expected_ms):
-    assert Clocks(own_ms, broker_ms).leader.now_ms(NOW_MS + ledger_ms) == NOW_MS + expected_ms
+    clocks = Clocks(own_ms, broker_ms, rounds_ms=(-YEAR_MS, ledger_ms))
+    assert clocks.leader.now_ms(NOW_MS + ledger_ms) == NOW_MS + expected_ms
 
 
 def test_the_brokers_are_asked_after_a_jump_and_hourly_but_not_for_each_round():
@@ -139,3 +152,55 @@ def test_the_brokers_are_asked_after_a_jump_and_hourly_but_not_for_each_round():
         assert clocks.leader.now_ms(NOW_MS) == NOW_MS + passed_ms
         asked.append(clocks.asked)
     assert asked == [1, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("rounds_h", "at_once", "after_waiting"),
+    [
+        pytest.param((-1, 9, 10), True, True, id="a leap"),
+        pytest.param((-3, -1, 1, 3, 5, 7), False, False, id="steady rounds"),
+        pytest.param((-99, -1, 1, 3, 5), False, False, id="a leap that is past"),
+        pytest.param((-1, 99, 1, 3, 5), False, False, id="a leap that was turned back"),
+        pytest.param((-1, 99, 9, 10), True, True, id="a leap that was turned back in part"),
+        pytest.param((5, 6, 7), False, True, id="all rounds are later"),
+    ],
+)
+def test_what_it_takes_to_turn_time_back(rounds_h, at_once, after_waiting, caplog):
+    rounds_ms = [each * HOUR_MS for each in rounds_h]
+    clocks, ledger_ms = Clocks(rounds_ms=rounds_ms), NOW_MS + rounds_ms[-1]
+    for minutes, turns in ((0, at_once), (9, at_once), (10, after_waiting)):
+        clocks.passed_ms = minutes * MINUTE_MS
+        assert clocks.leader.now_ms(ledger_ms) == (
+            NOW_MS + clocks.passed_ms if turns else ledger_ms
+        )
+    assert ("its time stands still" in caplog.text) != at_once
+
+
+def test_the_wait_begins_anew_if_the_clocks_were_right_meanwhile():
+    clocks = Clocks(rounds_ms=[0])
+    for minutes, error_ms in ((0, -YEAR_MS), (5, 0), (6, -YEAR_MS), (15, -YEAR_MS)):
+        clocks.passed_ms, clocks.errors_ms = minutes * MINUTE_MS, [error_ms] * 2
+        assert clocks.leader.now_ms(NOW_MS) >= NOW_MS
+
+
+def test_a_leap_many_rounds_ago_is_found_a_little_at_a_time(monkeypatch):
+    monkeypatch.setattr("fairtide.processors.leaps._ROUNDS_AT_ONCE", 2)
+    leader = Clocks(rounds_ms=[-1, *range(YEAR_MS, YEAR_MS + 5)]).leader
+    ledger_ms = NOW_MS + YEAR_MS + 4
+    assert [leader.now_ms(ledger_ms) for _ in range(3)] == [ledger_ms, ledger_ms, NOW_MS]
+
+
+@pytest.mark.parametrize("behind_days", [3, 30])
+def test_a_shared_clock_that_is_briefly_behind_changes_no_bill(behind_days, monkeypatch):
+    story = Story(MemoryLog())
+    monkeypatch.setattr("fairtide.log.local._Writer.broker_time_ms", lambda _: story.now_ms)
+    story.scheduler = Scheduler(story.log, lambda: story.now_ms, steady_ms=lambda: 0)
+    for day in range(5):
+        story.play(story.node(), story.pod(f"a{day}", queue="a"), then_s=86_400)
+        story.play(story.end(f"a{day}"), then_s=0)
+    story.now_ms -= behind_days * DAY_MS
+    assert story.play(story.pod("b", "4", queue="b"), then_s=3_600)
+    story.now_ms += behind_days * DAY_MS
+    story.play(story.end("b"))
+    usage = LogQuery(story.log).usage()
+    assert (core_hours(usage), usage.gaps) == ({"a": 120, "b": 4}, ())

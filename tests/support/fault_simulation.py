@@ -214,8 +214,10 @@ class World:
             if self.happens("crash between rounds"):
                 raise Crash
             if step := process.contender.turn():
-                error_ms = step.record.time_ms - self.broker.clock_ms()
-                assert abs(error_ms) <= MAX_SKEW_MS, f"round {step.record.number} has a wrong time"
+                number, time_ms = step.record.number, step.record.time_ms
+                assert -MAX_SKEW_MS <= time_ms - self.broker.clock_ms() <= self._lead_ms(), (
+                    f"round {number} has a wrong time"
+                )
         except Fenced:
             self.counts["fenced"] += 1
         except (Unavailable, CommitUnknown):
@@ -223,6 +225,12 @@ class World:
         except Crash:
             process.seat.resign()
             self._processes[index] = Process(self)
+
+    def _lead_ms(self):
+        """How far ahead the pool may be. One that began ahead shows no leap, so it stands still."""
+        first = next(envelopes(self.log))[2]
+        began_ahead = self.counts["all clocks ahead"] and first.time_ms > self.now_ms + MAX_SKEW_MS
+        return MAX_SKEW_MS + (_SHARED_ERROR_MS if began_ahead else 0)
 
     def _subscribe(self, start):
         # What `Pool.rounds` makes, but kept between calls, as it is while following.
@@ -241,7 +249,7 @@ class World:
         times_ms = [whole.record.time_ms for whole in rounds]
         self.counts["times turned back"] = sum(map(gt, times_ms, times_ms[1:]))
         assert self.counts["times turned back"] <= self.counts["all clocks ahead"]
-        assert times_ms[-1] <= self.now_ms + MAX_SKEW_MS, "the last round's time is still ahead"
+        assert times_ms[-1] <= self.now_ms + self._lead_ms(), "the last round's time is still ahead"
         self._count_repairs()
         decided = [(each.hash, each.changes()) for each in rounds if each.record.decisions.count]
         heard = [(each.hash, list(each.changes)) for each in self.submitter.rounds]

@@ -6,12 +6,16 @@ from collections.abc import Callable
 
 from fairtide.core import MAX_SKEW_MS
 from fairtide.formats.times import format_time
+from fairtide.log.contract import Log
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
+from fairtide.processors.leaps import LeapSearch
 
 _JUMP_MS = 5 * SECOND_MS
 _RECHECK_IN_DOUBT_MS = MINUTE_MS
 # Asking is a transaction, so this also keeps an idle pool's transactional id from expiring.
 _RECHECK_MS = HOUR_MS
+# Before all rounds, a clock may be unset after a boot, or right for a pool that began ahead.
+_BEFORE_ALL_ROUNDS_WAIT_MS = 10 * MINUTE_MS
 
 logger = logging.getLogger("fairtide")
 
@@ -28,30 +32,56 @@ class LeaderClock:
 
     def __init__(
         self,
-        pool: str,
+        log: Log,
         own_ms: Callable[[], int],
         steady_ms: Callable[[], int],
         broker_ms: Callable[[], int | None],
     ) -> None:
-        self._pool = pool
+        self._log, self._pool = log, log.pool
         self._own_ms, self._steady_ms, self._broker_ms = own_ms, steady_ms, broker_ms
         self._broker_ahead_ms: int | None = 0  # of its own clock; None if the brokers don't say
+        self._search: LeapSearch | None = None  # while both clocks are behind the ledger
+        self._behind_since_ms = self._warn_ms = self._recheck_ms = 0  # on the steady clock
         self._ask()
 
     def now_ms(self, ledger_ms: int) -> int:
-        """Less than the ledger's time only if both clocks are far behind that."""
+        """Less than the ledger's time only if both clocks are far behind that, and credibly so."""
         own_ms, steady_ms = self._own_ms(), self._steady_ms()
         jumped = abs(own_ms - steady_ms - self._own_less_steady_ms) > _JUMP_MS
         if jumped or steady_ms >= self._recheck_ms:
             own_ms = self._ask()
         if self._broker_ahead_ms is None:
+            self._search = None
             return max(own_ms, ledger_ms)
         broker_ms, now_ms = own_ms + self._broker_ahead_ms, own_ms
         if self._in_doubt:
             # Either may be wrong. The one that has jumped is further from the last round, if any.
             now_ms = min(own_ms, broker_ms, key=lambda each: abs(each - (ledger_ms or broker_ms)))
-        both_behind = max(own_ms, broker_ms) < ledger_ms - MAX_SKEW_MS
-        return now_ms if both_behind else max(now_ms, ledger_ms)
+        if max(own_ms, broker_ms) >= ledger_ms - MAX_SKEW_MS:
+            self._search = None
+            return max(now_ms, ledger_ms)
+        return now_ms if self._is_pool_ahead(ledger_ms, now_ms, steady_ms) else ledger_ms
+
+    def _is_pool_ahead(self, ledger_ms: int, now_ms: int, steady_ms: int) -> bool:
+        """That both clocks are behind doesn't show it: on one host they are the same clock."""
+        if self._search is None or self._search.ledger_ms != ledger_ms:
+            self._search = LeapSearch(self._log, ledger_ms)
+            self._behind_since_ms = self._warn_ms = steady_ms
+        self._recheck_ms = min(self._recheck_ms, steady_ms + _RECHECK_IN_DOUBT_MS)
+        self._search.read_back_to(now_ms)
+        has_waited = steady_ms - self._behind_since_ms >= _BEFORE_ALL_ROUNDS_WAIT_MS
+        if self._search.explains_lead_over(now_ms) or (
+            has_waited and self._search.all_rounds_follow(now_ms)
+        ):
+            return True
+        if steady_ms >= self._warn_ms:
+            self._warn_ms = steady_ms + _RECHECK_IN_DOUBT_MS
+            logger.warning(
+                "pool %s: its time stands still at %s; this machine's clock says %s, and Kafka's "
+                "is behind too, but no leap ahead has been found in its rounds",
+                *(self._pool, format_time(ledger_ms), format_time(now_ms)),
+            )
+        return False
 
     @property
     def _in_doubt(self) -> bool:

@@ -82,7 +82,7 @@ class Scheduler:
             self._checked_clock = None
             if steady_ms:
                 broker_ms = self._writer.broker_time_ms
-                self._checked_clock = LeaderClock(log.pool, clock_ms, steady_ms, broker_ms)
+                self._checked_clock = LeaderClock(log, clock_ms, steady_ms, broker_ms)
             replica.state.codec.register()
             self._mend_last_commit(log)
             self._resources = stack.pop_all()
@@ -153,7 +153,7 @@ class Scheduler:
                 raise CommitUnknown("the record that mends the last commit was aborted")
 
     def _now_ms(self) -> int:
-        """Before the ledger's time only to turn that back, which takes the brokers' word."""
+        """Before the ledger's time only to turn that back, which takes a checked clock."""
         if self._checked_clock:
             return self._checked_clock.now_ms(self.ledger.now_ms)
         return max(self._clock_ms(), self.ledger.now_ms)
