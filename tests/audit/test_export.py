@@ -21,9 +21,11 @@ from support.memory_log import MemoryLog
 from support.pools import Run, eventually, fairtide, job, send
 from support.stories import Story, answer_of
 
+PAST_MS = 1_700_000_000_000  # a pool whose time is ahead can't be trimmed
+
 
 def tell(log, name="urgent"):
-    story = Story(log, min_snapshot_work=30)
+    story = Story(log, PAST_MS, min_snapshot_work=30)
     log.append(Topic.JOBS, [Message(b"garbage")])
     story.base = story.claim_across_a_snapshot(name)
     return story

@@ -6,7 +6,7 @@ import pytest
 
 from fairtide.audit.export import export
 from fairtide.audit.trim import plan_trim
-from fairtide.formats.times import format_time
+from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.log.folder import FolderLog
 from fairtide.model.errors import FairtideError
 from fairtide.views import starts
@@ -78,6 +78,17 @@ def test_a_trim_keeps_the_rounds_that_mending_the_usage_takes(views, tmp_path):
     export(views.cluster.log, tmp_path)
     with pytest.raises(FairtideError, match="after the latest round"):
         plan_trim(views.cluster.log, FolderLog(tmp_path), 30)
+
+
+def test_a_pool_whose_time_is_still_ahead_is_not_trimmed(views, tmp_path):
+    cluster = views.cluster
+    cluster.round(node("n"), queued("a", "a"))
+    cluster.now_ms = wall_clock_ms() + HOUR_MS
+    for _ in range(30):
+        cluster.round(node("n"))
+    export(cluster.log, tmp_path)
+    with pytest.raises(FairtideError, match="is ahead of this machine's"):
+        plan_trim(cluster.log, FolderLog(tmp_path))
 
 
 @pytest.mark.parametrize("ahead_ms", [YEAR_MS, 2 * HOUR_MS])

@@ -5,8 +5,8 @@ from contextlib import closing
 from msgspec import Struct
 
 from fairtide.audit.replay import Progress, replay
-from fairtide.core import Core
-from fairtide.formats.times import format_time
+from fairtide.core import MAX_SKEW_MS, Core
+from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.log.contract import Log, Span
 from fairtide.log.ranges import envelopes, last_whole_round, oldest_open_claim
 from fairtide.log.rounds import PARTS, WholeRound, find_round, find_snapshot
@@ -92,6 +92,11 @@ def _check_same_snapshot(log: Log, base: WholeRound) -> None:
 
 def _check_clock(log: Log, base: WholeRound, last: WholeRound) -> None:
     """To take back the usage of a clock that was ahead, views need the rounds before its jump."""
+    if last.record.time_ms > (now_ms := wall_clock_ms()) + MAX_SKEW_MS:
+        raise FairtideError(
+            f"the pool's time, {format_time(last.record.time_ms)}, is ahead of this machine's, "
+            f"{format_time(now_ms)}; set the clocks right, and trim once the two agree"
+        )
     _, _, record = next(envelopes(log, base.offset + 1), (0, None, base.record))
     if record.time_ms > last.record.time_ms:
         raise FairtideError(
