@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from fairtide.audit.replay import replay
 from fairtide.log.folder import FolderLog
 from fairtide.log.ranges import last_whole_round
 from support.pools import FAIRTIDE, fairtide
@@ -95,3 +96,38 @@ def test_its_warm_standby_stops_at_the_handover_and_so_makes_no_revision_fall(
             Story(log, last_whole_round(log).record.time_ms).play()
         said = standby.communicate()[1]
     assert "this SnapshotChunk has fields that this release doesn't know: engine_revision" in said
+
+
+# A bridge's clock is ten minutes ahead, and the first release trusts it for five more.
+WRITE_WITH_A_BRIDGE_AHEAD = """
+import sys
+from pathlib import Path
+from fairtide.log.codec import encode
+from fairtide.log.contract import Message
+from fairtide.log.folder import FolderLog
+from fairtide.log.topics import Topic
+from fairtide.model.events import NodeEvent, ObjectKind, PodEvent, SyncEvent, topic_of
+from fairtide.model.shape import Shape
+from fairtide.processors.scheduler import Scheduler
+
+log, now_ms = FolderLog.create(Path(sys.argv[1]), "p"), 1_700_000_000_000
+scheduler = Scheduler(log, lambda: now_ms)
+send = lambda event: log.append(Topic(topic_of(event)), [Message(encode(event))])
+common = {"cluster": "east", "version": 1, "time_ms": now_ms + 600_000}
+send(NodeEvent(name="n", allocatable={"cpu": "4"}, bridged=True, **common))
+for kind in (ObjectKind.NODE, ObjectKind.POD):
+    send(SyncEvent(kind=kind, **common))
+assert scheduler.step().record.snapshot
+now_ms += 300_000
+common["version"] = 2
+send(PodEvent(uid="a", name="a", shape=Shape(requests={"cpu": "1"}), **common))
+assert scheduler.step().changes
+log.close()
+"""
+
+
+def test_its_rounds_are_checked_against_its_snapshot_as_it_was_written(old_release, tmp_path):
+    python = old_release.program.with_name("python")
+    subprocess.run([python, "-c", WRITE_WITH_A_BRIDGE_AHEAD, tmp_path / "log"], check=True)
+    with closing(FolderLog(tmp_path / "log")) as log:
+        assert [replay(log, from_round=start).fault for start in (1, 2)] == [None, None]

@@ -85,11 +85,11 @@ def test_every_use_of_the_log_outlasts_a_frozen_broker(kafka_cluster, connect):
 def test_a_replaced_leader_that_still_answers_is_not_believed(kafka_cluster, connect, monkeypatch):
     monkeypatch.setattr("fairtide.log.kafka_cursor._QUIET_S", 0.5)
     monkeypatch.setattr("fairtide.log.kafka_cursor._RECONNECT_S", 1)
-    reader, resumer = connect(create=True), connect()
+    reader, resumer, doubter = connect(create=True), connect(), connect()
     reader.append(JOBS, BEFORE)
     follower = reader.follow({JOBS: 0})
     assert values(follower.poll(timeout_s=60)[JOBS]) == [b"before"]
-    assert resumer.span(JOBS) == (0, 1)
+    assert resumer.span(JOBS) == doubter.span(JOBS) == (0, 1)
 
     name = reader.settings.name(JOBS)
     stale, other = leader_and_other(kafka_cluster, name)
@@ -98,6 +98,8 @@ def test_a_replaced_leader_that_still_answers_is_not_believed(kafka_cluster, con
     connect(other.brokers).append(JOBS, AFTER * 2)
     assert reader.span(JOBS) == resumer.span(JOBS) == (0, 1)  # nothing has told them yet
 
+    assert doubter.span(JOBS) == (0, 1)
+    assert doubter.end_reaching(JOBS, 2) == doubter.span(JOBS).end == 3
     assert values(reader.read(JOBS, 0, 3)) == [b"before", b"after", b"after"]
     assert values(resumer.follow({JOBS: 2}).poll(timeout_s=60)[JOBS]) == [b"after"]
     assert values(follower.poll(timeout_s=60)[JOBS]) == [b"after", b"after"]

@@ -64,7 +64,8 @@ class Examiner:
         if base and not base.matches_digest(Topic.SNAPSHOTS):
             raise Damaged("its snapshot doesn't match its digest")
         self._state = State.from_snapshot(base) if base else State(codec)
-        self._checker = Checker(self._state.ledger.dump())
+        # As it was written: loading may change what an earlier revision's rounds went by.
+        self._checker = Checker(base.snapshot() if base else self._state.ledger.dump())
 
     def examine(self, attempt: Attempt, inputs: _Inputs) -> Check:
         record, last = attempt.record, self._state.last
@@ -84,10 +85,10 @@ class Examiner:
     def _check_schemas(self, attempt: Attempt) -> None:
         """No digest covers the schemas, but each record names its own by fingerprint."""
         codec, record = self._codec, attempt.record
-        if record.schemas_end > codec.schemas_end and record.schemas_end > codec.refresh():
+        end = record.schemas_end
+        if end > codec.schemas_end and end > codec.refresh(end):
             raise Damaged(
-                f"schemas ends at offset {codec.schemas_end}, "
-                f"but the round had read it up to {record.schemas_end}"
+                f"schemas ends at offset {codec.schemas_end}, but the round had read it up to {end}"
             )
         if record.engine_revision != ENGINE_REVISION:
             values = [attempt.envelope.record, *(v for vs in attempt.values.values() for v in vs)]

@@ -5,7 +5,7 @@ verdict = replay(log)      # verdict.verified, verdict.fault, verdict.last_hash
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from fairtide.audit.attempts import Attempt, AttemptReader
@@ -13,7 +13,7 @@ from fairtide.audit.earlier_release import decide_again
 from fairtide.audit.examiner import AuditCodec, Examiner, check_revision
 from fairtide.audit.verdict import Check, Fault, Verdict
 from fairtide.log.codec import Unreadable
-from fairtide.log.contract import Damaged, Log, PastEnd, Record, Trimmed
+from fairtide.log.contract import Damaged, Log, OpenTransaction, PastEnd, Record, Trimmed
 from fairtide.log.rounds import PARTS, BadRound, find_round, find_snapshot
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.errors import FairtideError, InputError
@@ -103,6 +103,11 @@ class _Walk:
         # In this order, so that every message within these ends belongs to a committed round.
         ends = {topic: self._log.span(topic).end for topic in PARTS}
         self._read_on()
+        is_short = self._verdict.last_round < self._last_wanted
+        if not self._done and (is_short or self._torn or self._stray(ends)):
+            with suppress(OpenTransaction):  # then the end is true, for now
+                self._log.end_reaching(Topic.ROUNDS, self._position + 1)
+            self._read_on()
         deadline = time.monotonic() + settle_s
         while not self._done and (self._torn or self._stray(ends)):
             if time.monotonic() >= deadline:
@@ -118,6 +123,11 @@ class _Walk:
     @property
     def _done(self) -> bool:
         return self._to_round is not None and self._verdict.last_round >= self._to_round
+
+    @property
+    def _last_wanted(self) -> int:
+        first = self._from_round if self._from_round > 1 else 0
+        return max(first, self._to_round or 0, *self._expect)
 
     def _stray(self, ends: Mapping[Topic, int]) -> str:
         return next(filter(None, (self._reader.stray(*end) for end in ends.items())), "")
@@ -249,9 +259,7 @@ class _Walk:
         first = verdict.stretches[0].first_round if verdict.stretches else 1
         if (earliest := min([*self._expect, self._to_round or first])) < first:
             raise InputError(f"the log starts at round {first}, so it has no round {earliest}")
-        wanted = max([self._to_round or 0, *self._expect])
-        wanted = max(wanted, self._from_round if self._from_round > 1 else 0)
-        if wanted > verdict.last_round:
+        if (wanted := self._last_wanted) > verdict.last_round:
             raise Damaged(
                 f"it is missing: the log ends at round {verdict.last_round}, "
                 f"and round {wanted} was expected"

@@ -113,8 +113,13 @@ class Codec:
         """How far the `schemas` topic has been read."""
         return self._registered.end
 
-    def refresh(self) -> int:
-        """Learn the schemas registered since the last call. Returns `schemas_end`."""
+    def refresh(self, reaching: int = 0) -> int:
+        """Learn the schemas registered since the last call. Returns `schemas_end`.
+
+        `reaching` is a position that a round has read up to, so that a stale end is doubted.
+        """
+        if self._log and reaching > self.schemas_end:
+            self._log.end_reaching(Topic.SCHEMAS, reaching)
         self._registered.refresh()
         return self.schemas_end
 

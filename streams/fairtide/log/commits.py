@@ -18,11 +18,21 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from fairtide.log.codec import Codec, Unreadable, encode
-from fairtide.log.contract import CommitUnknown, Damaged, Log, Message, Record, Span, Writer
+from fairtide.log.contract import (
+    CommitUnknown,
+    Damaged,
+    Log,
+    Message,
+    Record,
+    Span,
+    Unavailable,
+    Writer,
+)
 from fairtide.log.rounds import (
     PARTS,
     BadRound,
     RoundReader,
+    doubt_end_before,
     open_envelope,
     stated_tally,
     tally_in,
@@ -91,6 +101,10 @@ def refuse_lost_rounds(log: Log, codec: Codec) -> None:
             if last := next(messages, None):
                 number = getattr(codec.decode(last.value), "round", 1)
         if number > 1:
+            doubt_end_before(log, 1)
+            with closing(log.read(Topic.ROUNDS)) as rounds:
+                if next(rounds, None):
+                    raise Unavailable("a broker told an old end of rounds")
             raise Damaged(
                 f"its topics were replaced in part: {topic} reaches round {number}, but rounds is "
                 "empty; restore them all, or start a pool with another name"

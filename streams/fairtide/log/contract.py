@@ -205,6 +205,13 @@ class Log(Protocol):
     def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
         """The ends of these topics' spans, in one round trip and in no particular order."""
 
+    def end_reaching(self, topic: Topic, position: int) -> int:
+        """The end, for a caller with reason to think that the topic has reached this position.
+
+        A broker that was cut off tells an old end, so ask this before refusing anything as past
+        the end. A lesser answer may take ten seconds. Later spans don't fall short of the answer.
+        """
+
     def read(
         self, topic: Topic, start: int | None = None, end: int | None = None
     ) -> Generator[Record, None, None]:

@@ -79,6 +79,9 @@ class KafkaLog:
                 ends[topic] = self.span(topic).end
         return ends
 
+    def end_reaching(self, topic: Topic, position: int) -> int:
+        return self._span_reaching(topic, max(position, self._committed_ends.get(topic, 0))).end
+
     def read(
         self, topic: Topic, start: int | None = None, end: int | None = None
     ) -> Generator[Record, None, None]:

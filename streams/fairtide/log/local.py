@@ -43,6 +43,9 @@ class LocalLog(ABC):
     def ends(self, topics: Sequence[Topic]) -> dict[Topic, int]:
         return {topic: self.span(topic).end for topic in topics}
 
+    def end_reaching(self, topic: Topic, position: int) -> int:
+        return self.span(topic).end
+
     def follow(self, positions: Mapping[Topic, int]) -> Follower:
         for topic, position in positions.items():
             check_position(topic, position, self.span(topic))

@@ -5,7 +5,14 @@ from contextlib import closing
 
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, Span
-from fairtide.log.rounds import RoundReader, WholeRound, find_round, find_snapshot, open_envelope
+from fairtide.log.rounds import (
+    RoundReader,
+    WholeRound,
+    doubt_end_before,
+    find_round,
+    find_snapshot,
+    open_envelope,
+)
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Change, Decision, Ready
 from fairtide.model.errors import FairtideError, InputError
@@ -46,6 +53,7 @@ def span_of_rounds(log: Log, from_round: int | None, to_round: int | None) -> Sp
 
     By default, all the whole rounds that the log holds.
     """
+    doubt_end_before(log, max(from_round or 0, to_round or 0))
     last = last_whole_round(log)
     if last is None:
         raise FairtideError(f"the log of pool {log.pool} has no rounds yet")

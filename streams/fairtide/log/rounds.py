@@ -122,6 +122,15 @@ def find_round(log: Log, number: int) -> int:
     return low
 
 
+def doubt_end_before(log: Log, number: int) -> None:
+    """If `rounds` seems to end before this round, make sure that the end isn't a stale one."""
+    end = log.span(Topic.ROUNDS).end
+    with closing(log.read_backwards(Topic.ROUNDS, end)) as records:
+        last = next(records, None)
+    if (open_envelope(Codec(log), last.value)[1].number if last else 0) < number:
+        log.end_reaching(Topic.ROUNDS, end + 1)
+
+
 def find_snapshot(log: Log, end: int | None = None) -> int | None:
     """The offset in `rounds` of the latest whole round before position `end` with a snapshot."""
     with closing(log.read_backwards(Topic.ROUNDS, end)) as records:
@@ -138,8 +147,9 @@ def find_snapshot(log: Log, end: int | None = None) -> int | None:
 class RoundReader:
     """Follows `rounds` from a position (by default its first), checking hashes and the chain.
 
-    Only the given `parts` are fetched and checked, so only those topics need be readable. After an
-    `Unavailable`, reading may go on.
+    Only the given `parts` are fetched and checked, so only those topics need be readable. But an
+    attempt that is torn in another part then passes for whole, and is the round that counts only if
+    it has decisions. After an `Unavailable`, reading may go on.
     """
 
     def __init__(

@@ -77,7 +77,7 @@ class Replica:
             raise Damaged(f"round {record.number} has no snapshot to start from")
         else:
             if record.schemas_end > whole.codec.schemas_end:
-                whole.codec.refresh()
+                whole.codec.refresh(record.schemas_end)
             self.state.apply(whole, self.reader.inputs(record), pulse=self._pulse)
         self._unapplied = None
         self.snapshot.note(whole.offset, record)

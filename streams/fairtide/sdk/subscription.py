@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, LogError, Unavailable
-from fairtide.log.rounds import BadRound, RoundReader, WholeRound, find_round, open_envelope
+from fairtide.log.rounds import (
+    BadRound,
+    RoundReader,
+    WholeRound,
+    doubt_end_before,
+    find_round,
+    open_envelope,
+)
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Change, Decision, Kind, Ready
 from fairtide.model.errors import InputError
@@ -54,6 +61,7 @@ def subscribe(
             raise InputError("give either the round to start with or the one to go on after")
         start, previous_hash = after[0] + 1, after[1]
     if start:
+        doubt_end_before(log, start - 1)
         position = find_round(log, start)
         _check_start(log, position, start, previous_hash)
     else:

@@ -8,7 +8,7 @@ from fairtide.formats.times import format_moment, parse_moment
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
-from fairtide.log.rounds import find_round, open_envelope
+from fairtide.log.rounds import doubt_end_before, find_round, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
@@ -67,12 +67,14 @@ def replica_for(log: Log, end: int) -> Replica:
 
 def position_after(log: Log, moment: str) -> int:
     """The position in `rounds` after the round with a number, or the last by a time."""
+    digits = moment.strip().replace(",", "")
+    if is_number := digits.isdecimal() and len(digits) <= _LONGEST_ROUND_NUMBER:
+        doubt_end_before(log, int(digits))
     last = next(records_before(log, None), None)
     first = _first_record(log, log.span(Topic.ROUNDS).start)
     if last is None or first is None:
         return 0
-    digits = moment.strip().replace(",", "")
-    if digits.isdecimal() and len(digits) <= _LONGEST_ROUND_NUMBER:
+    if is_number:
         if not first.number <= int(digits) <= last[2].number:
             raise InputError(f"the log has rounds {first.number} to {last[2].number}, not {digits}")
         return find_round(log, int(digits) + 1)
@@ -125,4 +127,10 @@ def _bisect(log: Log, low: int, high: int, is_past: Callable[[RoundRecord], bool
 
 
 def _first_record(log: Log, start: int) -> RoundRecord | None:
-    return next((record for _, _, record in envelopes(log, start)), None)
+    """That of the first round from a position: its last attempt, since no hash covers the rest."""
+    found = None
+    for _, _, record in envelopes(log, start):
+        if found and record.number != found.number:
+            break
+        found = record
+    return found

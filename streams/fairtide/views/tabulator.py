@@ -60,7 +60,7 @@ class Tabulator:
         self._log, self._stored, self._exports = log, stored, exports
         self._positions = dict(stored(Key.POSITIONS))
         resume = self._resume = int(self._positions.get(Topic.ROUNDS, 0))
-        self._goal = log.span(Topic.ROUNDS).end
+        self._goal = log.end_reaching(Topic.ROUNDS, resume)
         if resume > self._goal:
             raise LogError(
                 f"the views' tables are ahead of pool {log.pool}'s log, so they are of another; "
