@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fairtide.audit.export import export
 from fairtide.audit.replay import replay
+from fairtide.formats.times import format_time
 from fairtide.log import commits
 from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.log.contract import Message, OpenTransaction
@@ -20,9 +21,15 @@ from fairtide.log.rounds import BadRound
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Hold
 from fairtide.model.rounds import Fragment, Tally, round_hash, tally_of
+from fairtide.model.rows import QueueRow
+from fairtide.processors.metric_state import recall_rows
+from fairtide.processors.scheduler import Scheduler
 from fairtide.sdk import Pool
+from fairtide.views.log_query import LogQuery
 from support.faulty_log import Broker, Crash, FaultyLog
 from support.memory_log import MemoryLog
+from support.stories import Story
+from support.views import core_hours
 
 
 def crash_after_a_late_commit(pool, monkeypatch, *events):
@@ -162,6 +169,52 @@ def test_decisions_that_consumers_were_shown_are_never_void(claimed, pool_on, mo
         pool_on(log).play()
     fault = replay(log).fault
     assert (fault.round, fault.difference[:20]) == (3, "consumers were shown")
+
+
+def commit_rows(log, rows, **fields):
+    """An attempt at the next round, with no decisions and whole rows."""
+    last, values = last_whole_round(log), list(map(encode, rows))
+    record = replace(
+        last.record,
+        number=last.record.number + 1,
+        previous_hash=last.hash,
+        inputs=tuple(replace(each, start=each.end, count=0) for each in last.record.inputs),
+        decisions=tally_of(()),
+        rows=tally_of(values),
+        **fields,
+    )
+    envelope = replace(last.envelope, record=encode(record), hash=round_hash(encode(record)))
+    commits.commit_round(log.lead(), {Topic.DECISIONS: [], Topic.LEDGER: values}, envelope, None)
+
+
+@pytest.mark.parametrize("missing", ["rejects", "snapshot"])
+def test_the_rows_of_a_void_attempt_reach_no_reader(missing):
+    story = Story(log := MemoryLog())
+    story.play(story.node(cpu="100"))
+    story.play(story.pod("a", queue="a"), then_s=1_800)
+    row = next(r for r in story.steps[-1].rows if isinstance(r, QueueRow) and r.name == "a")
+    forged = replace(row, round=3, allocated={"cpu": "99"})
+    commit_rows(log, [forged], refresh=False, **{missing: Tally(1, "")})
+    assert forged not in recall_rows(log)[1]
+    assert LogQuery(log).overview().stamp.round == 2
+    story.scheduler = Scheduler(log, lambda: story.now_ms)
+    story.play(then_s=1_800)
+    story.play(story.end("a"))
+    verdict = replay(log)
+    assert (verdict.fault, verdict.void_rounds) == (None, [3])
+    assert core_hours(LogQuery(log).usage()) == {"a": 1}
+
+
+def test_the_time_of_a_void_attempt_misleads_no_search():
+    story = Story(log := MemoryLog())
+    for _ in range(2):
+        story.play(story.node())
+    commit_rows(log, [], rejects=Tally(1, ""), time_ms=story.now_ms + 90_000)
+    story.scheduler = Scheduler(log, lambda: story.now_ms)
+    story.play(story.node(), then_s=600)
+    story.play(story.node())
+    moment = format_time(story.steps[2].record.time_ms + 60_000)
+    assert LogQuery(log).at(moment).overview().stamp.round == 3
 
 
 def test_an_earlier_releases_consumer_passes_over_the_repairs(

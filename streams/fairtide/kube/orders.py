@@ -184,7 +184,9 @@ class OrderReader:
         if number not in self._earlier:
             start = find_round(self._log, number)
             with closing(RoundReader(self._log, start, parts=[Topic.DECISIONS])) as reader:
-                whole = next(reader.read(), None)
+                # An attempt without decisions may be torn in a part that isn't read here.
+                rounds = (each for each in reader.read() if each.record.decisions.count)
+                whole = next(rounds, None)
             held = whole is not None and whole.record.number == number
             self._earlier[number] = dict(self._preemptions(whole)) if whole and held else {}
         return self._earlier[number].get(pod.id)

@@ -119,7 +119,7 @@ def recall_rows(log: Log) -> tuple[RoundRecord, list[Row]] | None:
         return None
     latest: dict[tuple[type, str], Row] = {}
     last: WholeRound | None = None
-    with closing(RoundReader(log, start, parts=[Topic.DECISIONS, Topic.LEDGER])) as reader:
+    with closing(RoundReader(log, start)) as reader:
         for last in reader.read():
             for row in last.rows():
                 if isinstance(row, QueueRow | ShareRow):

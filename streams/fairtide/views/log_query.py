@@ -35,7 +35,7 @@ from fairtide.views.query import (
     Stamp,
     Usage,
 )
-from fairtide.views.sieve import ROW_PARTS, Sieve
+from fairtide.views.sieve import Sieve
 from fairtide.views.starts import (
     latest_rounds,
     position_after,
@@ -96,7 +96,7 @@ class LogQuery(Answers):
 
     @cached_property
     def _last(self) -> WholeRound:
-        with closing(RoundReader(self._log, parts=ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log)) as reader:
             for offset, envelope, record in records_before(self._log, self._end):
                 if whole := reader.gather(offset, envelope, record):
                     return whole
@@ -164,7 +164,7 @@ class LogQuery(Answers):
         )
 
     def _all_rounds(self) -> Iterator[WholeRound]:
-        with closing(RoundReader(self._log, parts=ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log)) as reader:
             yield from reader.read(self._last.offset + 1)
 
     def _end_of(self, topic: Topic) -> int:
@@ -244,6 +244,6 @@ class LogQuery(Answers):
 
     def _setbacks_of(self, number: int) -> dict[str, Setback]:
         start = find_round(self._log, number)
-        with closing(RoundReader(self._log, start, parts=ROW_PARTS)) as reader:
+        with closing(RoundReader(self._log, start)) as reader:
             whole = next(reader.read())
             return dict(setbacks_in(whole.record, whole.changes()))

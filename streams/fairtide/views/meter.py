@@ -16,7 +16,7 @@ from fairtide.model.rows import OWN_PODS_SUFFIX, QueueRow
 from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.board import Board
 from fairtide.views.query import Gap, GapCause
-from fairtide.views.sieve import ROW_PARTS, Sieve
+from fairtide.views.sieve import Sieve
 from fairtide.views.starts import records_before
 
 
@@ -54,7 +54,7 @@ class Meter:
         """Take the log's rounds from a number, or as soon after it as can be, to a position."""
         log, board = self._log, Board()
         sieve, start = Sieve(Codec(log)), snapshot_before(log, find_round(log, first_round))
-        with closing(RoundReader(log, start, parts=ROW_PARTS)) as reader:
+        with closing(RoundReader(log, start)) as reader:
             for whole in reader.read(end):
                 queues, _ = board.take(whole.record, sieve.rows(whole, QueueRow))
                 if whole.record.number >= first_round:

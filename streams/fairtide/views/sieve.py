@@ -7,8 +7,6 @@ from fairtide.log.topics import Topic
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import Row
 
-ROW_PARTS = (Topic.DECISIONS, Topic.LEDGER)  # the decisions show whether a round is torn
-
 
 class Sieve:
     """Tells a record's type by its header, since decoding is most of the cost of reading."""
