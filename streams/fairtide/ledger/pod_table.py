@@ -48,9 +48,9 @@ class PodTable:
     ) -> None:
         self.by_id: dict[str, Pod] = {}
         self.queues = QueueTree(policy)
-        self.gangs = GangTable()
-        self.selectors = SelectorIndex(self.by_id, namespaces, self.touch)
         self.replacements = Replacements()
+        self.gangs = GangTable(self.replacements)
+        self.selectors = SelectorIndex(self.by_id, namespaces, self.touch)
         self.budget = Budget(policy)
         self.holds: dict[str, Hold] = {}  # by unit
         self.waiting = WaitingIndex()

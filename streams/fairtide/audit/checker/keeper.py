@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -29,6 +30,7 @@ from fairtide.model.state import (
     Arrival,
     ClockState,
     GangRecord,
+    Legacy,
     PodRecord,
     StateRecord,
     Success,
@@ -55,23 +57,48 @@ class Keeper:
         self._tombstone_ms = self._tombstone_life_ms()
         self._gang_of_success: dict[str, str] = {}
         self._thinned_gangs: set[str] = set()
+        # When each owner last lost a pod to preemption, by `cluster/namespace/owner`, oldest first.
+        self._preempted_ms: dict[str, int] = {}
+        self._interrupted_gangs: set[str] = set()
 
     def fold_round(self, now_ms: int, events: Iterable[Event]) -> None:
         if now_ms < self.books.now_ms:
             self.books.versions.turn_back(now_ms)
+            self._preempted_ms = {key: min(ms, now_ms) for key, ms in self._preempted_ms.items()}
         self.books.now_ms, self.revived_jobs = now_ms, []
         self.books.versions.forget_ended(now_ms - self._tombstone_ms)
+        self._forget_preemptions(now_ms - self._tombstone_ms)
         for event in events:
             self._fold(event)
         while self._thinned_gangs:
             self._drop_if_over(self._thinned_gangs.pop())
 
-    def _drop_if_over(self, gang_id: str) -> None:
-        """A name that is used again after all its pods are gone is a new gang's."""
+    def _drop_if_over(self, gang_id: str, newcomer: PodEvent | None = None) -> None:
+        """A name that is used again after all its pods are gone is a new gang's.
+
+        Not so for an owner that was lately preempted: it won't run again what has succeeded.
+        """
         gang = self.books.gangs.get(gang_id)
-        if gang and not gang.members and all(each.gone for each in gang.succeeded.values()):
-            for member in self.books.gangs.pop(gang_id).succeeded:
-                del self._gang_of_success[member]
+        if not gang or gang.members or not all(each.gone for each in gang.succeeded.values()):
+            return
+        owners = {each.owner for each in gang.succeeded.values()}
+        if newcomer:
+            owners &= {newcomer.owner}
+        if any("/".join([*gang_id.split("/")[:2], each]) in self._preempted_ms for each in owners):
+            self._interrupted_gangs.add(gang_id)
+            return
+        for member in self.books.gangs.pop(gang_id).succeeded:
+            del self._gang_of_success[member]
+
+    def _note_preemption(self, owner: str, time_ms: int) -> None:
+        self._preempted_ms.pop(owner, None)
+        self._preempted_ms[owner] = time_ms
+
+    def _forget_preemptions(self, before_ms: int) -> None:
+        for owner, _ in list(takewhile(lambda at: at[1] <= before_ms, self._preempted_ms.items())):
+            del self._preempted_ms[owner]
+            self._thinned_gangs |= self._interrupted_gangs
+            self._interrupted_gangs.clear()
 
     def _tombstone_life_ms(self) -> int:
         return math.ceil(Fraction(str(self.books.policy.events.tombstone_minutes)) * 60_000)
@@ -156,7 +183,7 @@ class Keeper:
             self._forget_success(pod_id)
             pod = Pod(event)
             if not self._predates_a_success(pod):
-                self._drop_if_over(pod.gang)
+                self._drop_if_over(pod.gang, event)
         books.put_in(pod)
         if not pod.bound_to:
             unbound = was_bound_to and not (pod.is_job and pod.placement)
@@ -184,9 +211,12 @@ class Keeper:
         counts = is_first_word and not (foreign or deleted_first)
         if event.phase is Phase.SUCCEEDED and counts:
             gang_id = pod.gang if pod else gang_of(event)
-        if gang_id := gang_id or self._gang_of_success.get(pod_id, ""):
+        owner = (pod.event if pod else event).owner
+        if not gang_id and (gang_id := self._gang_of_success.get(pod_id, "")):
+            owner = self.books.gangs[gang_id].succeeded[pod_id].owner
+        if gang_id:
             gone = event.deleted or not event.cluster
-            self._set_success(gang_id, Success(pod_id, event.epoch, event.version, gone))
+            self._set_success(gang_id, Success(pod_id, event.epoch, event.version, gone, owner))
 
     def _set_success(self, gang_id: str, success: Success) -> None:
         self._forget_success(success.pod_id)
@@ -229,6 +259,9 @@ class Keeper:
             preempted = decision.kind is Kind.PREEMPTED
             books.move(pod, PodState.PREEMPTED if preempted else PodState.WITHDRAWN, pod.node)
             pod.ending = decision.id
+            if preempted and (event := pod.event).owner and not pod.is_job:
+                owner = f"{event.cluster}/{event.namespace}/{event.owner}"
+                self._note_preemption(owner, books.now_ms)
         else:
             books.vacate(pod)
 
@@ -249,6 +282,8 @@ class Keeper:
         elif isinstance(record, Arrival):
             syncs, key = self.books.versions.syncs, (record.kind, record.cluster)
             syncs[key] = replace(syncs[key], time_ms=record.time_ms)
+        elif isinstance(record, Legacy):
+            self._note_preemption(record.heir.rpartition("/")[0], record.since_ms)
         elif isinstance(record, GangRecord):
             for success in record.succeeded:
                 self._set_success(record.id, success)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from fairtide.ledger.state.objects import Gang, Pod
+from fairtide.ledger.state.replacements import Replacements
 from fairtide.model.events import NO_CLUSTER, GroupEvent, PodEvent, SyncEvent, gang_id
 from fairtide.model.state import GangRecord, Success, version_of
 
@@ -18,12 +19,14 @@ def _predates(event: PodEvent, gang: Gang) -> bool:
 class GangTable:
     """All gangs."""
 
-    def __init__(self) -> None:
+    def __init__(self, replacements: Replacements) -> None:
         self.by_id: dict[str, Gang] = {}
         self.broken: set[Gang] = set()  # as of the end of the last round
         self.touched: set[Gang] = set()
         self._unsettled: set[Gang] = set()
         self._gang_of_success: dict[str, Gang] = {}
+        self._replacements = replacements
+        self._interrupted: set[Gang] = set()  # without pods, until preempted ones are replaced
 
     def touch(self, gang: Gang) -> None:
         """Something about the gang changed in this round."""
@@ -51,9 +54,15 @@ class GangTable:
         if gang is not None:
             if is_new and gang.over and not _predates(pod.event, gang):
                 gang.broken_since_ms = None
-                for pod_id in list(gang.succeeded):
-                    self.forget_success(pod_id)
+                if pod.event.owner not in self._returning_owners(gang):
+                    for pod_id in list(gang.succeeded):
+                        self.forget_success(pod_id)
             gang.members.add(pod)
+
+    def _returning_owners(self, gang: Gang) -> set[str]:
+        """Those that will replace preempted pods, but not the ones that succeeded."""
+        owners = {success.owner for success in gang.succeeded.values()}
+        return {owner for owner in owners if self._replacements.are_due(gang.id, owner)}
 
     def note_end(
         self, pod_id: str, event: PodEvent, succeeded_in: Gang | None, last_known: PodEvent
@@ -86,12 +95,20 @@ class GangTable:
                 self.touch(gang)
 
     def settle(self, groups: Mapping[str, GroupEvent]) -> None:
-        """Review the gangs that changed, and drop those whose pods are all gone."""
+        """Review the gangs that changed, and drop those whose pods are all gone for good."""
+        over, self._interrupted = self._interrupted, set()
         while self._unsettled:
             gang = self._unsettled.pop()
             gang.revision += 1
             gang.review(groups.get(gang.id))
             if gang.over:
+                over.add(gang)
+            else:
+                over.discard(gang)
+        for gang in over:
+            if self._returning_owners(gang):
+                self._interrupted.add(gang)
+            else:
                 del self.by_id[gang.id]
                 for pod_id in gang.succeeded:
                     del self._gang_of_success[pod_id]

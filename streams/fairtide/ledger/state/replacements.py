@@ -52,6 +52,11 @@ class Replacements:
             if not self._by_owner[owner]:
                 del self._by_owner[owner]
 
+    def are_due(self, gang_id: str, owner: str) -> bool:
+        """Whether an owner in the gang's namespace has yet to replace a preempted pod."""
+        cluster, namespace, _ = gang_id.split("/", 2)
+        return f"{cluster}/{namespace}/{owner}" in self._by_owner
+
     def inherit(self, pod: Pod) -> None:
         """Give a new pod the most senior legacy left for its owner and shape."""
         heir = _heir_of(pod)
