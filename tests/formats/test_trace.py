@@ -101,6 +101,12 @@ def test_other_numbers_of_the_column_settle_a_doubtful_one(file, separator, cell
             f"{HEADER},gpus\na,0,1,1",
             "'gpus': no such column; if it holds a number of whole GPUs, re",
         ),
+        (f"{HEADER},numGpus\na,0,1,1", "rename it to gpu,"),
+        (f"{HEADER},gpuCount\na,0,1,1", "rename it to gpu,"),
+        (f"{HEADER},GPUCount\na,0,1,1", "rename it to gpu,"),
+        (f"{HEADER},cpuRequest\na,0,1,1", "rename it to cpu,"),
+        (f"{HEADER},ReqMem\na,0,1,1", "rename it to memory,"),
+        (f"{HEADER},ReqCPUS\na,0,1,1", "rename it to cpu,"),
         (f"{HEADER},memroy\na,0,1,1", "rename it to memory"),
         (f"{HEADER},memory_mib\na,0,1,4Gi", "column 'memory_mib': '4Gi' must be a plain number"),
         (f"{HEADER},gpu_milli\na,0,1,460", "'460' is no whole number of GPUs"),
@@ -222,3 +228,26 @@ def test_written_text_stays_text():
     assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1"], ["'@x"], ["a;'=b"], [cells[3]]]
     # Split at semicolons, the quotes around a cell that isn't first are only text.
     assert "=b" not in [cell[:2] for cell in text.split(";")]
+
+
+@pytest.mark.parametrize(
+    ("camel", "plain"),
+    [
+        ("cpuMilli", "cpu_milli"),
+        ("CPUMilli", "cpu_milli"),
+        ("MilliCpu", "cpu_milli"),
+        ("vCPUMilli", "cpu_milli"),
+        ("memMB", "memory_mb"),
+        ("memoryMiB", "memory_mib"),
+        ("MemoryInGiB", "memory_gib"),
+        ("RAMGiB", "memory_gib"),
+        ("GPUsMilli", "gpu_milli"),
+    ],
+)
+def test_a_title_in_camel_case_gives_its_unit(tmp_path, camel, plain):
+    def requests(title):
+        path = tmp_path / "jobs.csv"
+        path.write_text(f"{HEADER},{title}\na,0,1,4000")
+        return read_jobs(path)[0].shape.requests
+
+    assert requests(camel) == requests(plain) != requests("#ignored")

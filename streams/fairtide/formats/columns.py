@@ -9,6 +9,10 @@ from typing import NamedTuple
 from fairtide.model.errors import InputError, quoted
 
 _IGNORE = "start it with # to have it ignored"
+# Where a word starts in cpuMilli and in GPUCount. MiB, vCPU and GPUs are one word each.
+_NEW_WORD = re.compile(
+    r"(?<=[^\W_][a-z])(?<![KMGT]i)(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])(?!.s(?![a-z]))"
+)
 
 
 class Column(NamedTuple):
@@ -35,7 +39,7 @@ def _name(title: str) -> str:
 
 
 def _words(title: str) -> list[str]:
-    return re.findall(r"[^\W_]+|%", title[:200].lower())
+    return re.findall(r"[^\W_]+|%", _NEW_WORD.sub(" ", title[:200]).lower())
 
 
 def _is_called(column: Column, words: Sequence[str]) -> bool:
@@ -105,7 +109,7 @@ def _match_with_unit(
 def _mistake(title: str, absent: Mapping[str, Column]) -> str:
     """Why an unknown column can't be passed over: its values would be lost without a word."""
     name, words = _name(title[:200]), _words(title)
-    singulars = {word.removesuffix("s") for word in re.findall(r"[a-z]+", name)}
+    singulars = {word.removesuffix("s") for word in re.findall(r"[a-z]+", " ".join(words))}
     suspects = [absent[near] for near in get_close_matches(name, absent, cutoff=0.75)] + [
         column
         for column in absent.values()
