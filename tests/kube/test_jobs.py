@@ -289,8 +289,81 @@ def test_a_pod_that_is_kept_after_all_is_counted_again(live, cluster):
     remove(cluster, "urgent")
     restart(live, cluster)
     eventually(lambda: tracked() == 2)
+    assert not any(condition(cluster, name, "DisruptionTarget") for name in old)
     exit_with(cluster, 0, old)
     eventually(lambda: counted(cluster) == (2, 0))
+
+
+def test_peers_that_exit_when_the_first_is_evicted_are_not_counted(live, cluster):
+    made = job(3, podFailurePolicy=FAILS_BUT_FOR_DISRUPTIONS)
+    made["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "any"}
+    old = start(live, cluster, 3, node("n", cpu=3), made)
+    mortal = restart(live, cluster, dies_after="/eviction").wait_to_work()
+    cluster.create(urgent(3))
+    assert mortal.process.wait(90) == -9
+    (first,) = terminating(cluster)
+    exit_with(cluster, 1, old - {first})
+    restart(live, cluster).wait_to_work()
+    stop(cluster, {first}, 143)
+    eventually(lambda: "urgent" in bound(cluster))
+    eventually(lambda: len(pods(cluster).keys() - old) == 4 or any(counted(cluster)))
+    assert counted(cluster) == (0, 0)
+    assert not read(cluster)["status"].get("conditions")
+    assert not any(
+        each["metadata"].get("finalizers") for each in map(pods(cluster).get, old - {first})
+    )
+
+
+def test_a_refusal_midway_has_the_remaining_pods_counted_again(live, cluster):
+    api = "admissionregistration.k8s.io/v1"
+    made = job(3)
+    made["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "any"}
+    old = start(live, cluster, 3, node("n", cpu=3), made, pod("probe", 99))
+    first = min(old, key=lambda name: pods(cluster)[name]["metadata"]["uid"])
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    allowed = f"request.name == '{first}' || (request.dryRun && request.name != 'probe')"
+    rules = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/eviction"]}]},
+        "validations": [{"expression": allowed}],
+    }
+    enforced = {"policyName": "midway", "validationActions": ["Deny"]}
+    cluster.create(
+        thing(api, "ValidatingAdmissionPolicy", "midway", spec=rules),
+        thing(api, "ValidatingAdmissionPolicyBinding", "midway", spec=enforced),
+    )
+    try:
+        probe = thing("policy/v1", "Eviction", "probe")
+        eventually(
+            lambda: not succeeds(cluster, "POST", f"{PODS}/probe/eviction?dryRun=All", probe)
+        )
+        cluster.create(urgent(3))
+        eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("urgent")])
+        remove(cluster, "urgent")
+        assert terminating(cluster) == {first}
+        for name in old - {first}:
+            eventually(lambda name=name: pods(cluster)[name]["metadata"].get("finalizers"))
+            assert not condition(cluster, name, "DisruptionTarget")
+    finally:
+        cluster.request("DELETE", f"/apis/{api}/validatingadmissionpolicybindings/midway")
+
+
+def test_the_last_pod_of_a_job_that_would_replace_none_is_kept(live, cluster):
+    made = job(3, gang=False, indexed=False)
+    del made["spec"]["completions"]
+    done, *workers = start(live, cluster, 3, node("n", cpu=3), made)
+    exit_with(cluster, 0, [done])
+    cluster.create(urgent(3))
+    eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("urgent")])
+    assert not terminating(cluster)
+    remove(cluster, "urgent")
+    cluster.create(urgent(2, "smaller"))
+    (victim,) = eventually(lambda: terminating(cluster))
+    stop(cluster, {victim})
+    eventually(lambda: "smaller" in bound(cluster))
+    assert "completionTime" not in read(cluster)["status"]
+    exit_with(cluster, 0, set(workers) - {victim})
+    eventually(lambda: "completionTime" in read(cluster)["status"])
+    assert counted(cluster) == (2, 0)
 
 
 def test_a_job_of_another_controller_is_only_evicted(live, cluster):

@@ -13,18 +13,18 @@ from fairtide.cli.app import main
 from fairtide.kube.api import Api
 
 
-def die_after(pattern):
-    write = Api.patch
-
-    async def patch(api, path, body, *more, **options):
+def dying_after(write, pattern):
+    async def mortal(api, path, body, *more, **options):
         answer = await write(api, path, body, *more, **options)
-        if re.search(pattern, f"{path} {json.dumps(body)}") and "dryRun" not in str(options):
+        rehearsed = "dryRun" in f"{more} {options}"
+        if re.search(pattern, f"{path} {json.dumps(body)}") and not rehearsed:
             os.kill(os.getpid(), signal.SIGKILL)
         return answer
 
-    Api.patch = patch
+    return mortal
 
 
 if __name__ == "__main__":
-    die_after(sys.argv.pop(1))
+    pattern = sys.argv.pop(1)
+    Api.patch, Api.post = dying_after(Api.patch, pattern), dying_after(Api.post, pattern)
     main()

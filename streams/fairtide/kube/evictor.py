@@ -14,7 +14,7 @@ from fairtide.kube.pods import OwnPod, PodTable
 from fairtide.kube.suspender import Suspender
 from fairtide.kube.tracking import Tracking
 from fairtide.kube.work import Complaint, WorkQueue, logger
-from fairtide.model.events import CALLED_OFF, Outcome
+from fairtide.model.events import CALLED_OFF, Outcome, Phase
 from fairtide.model.rows import PodState
 
 _PLANS_AT_ONCE = 8
@@ -117,13 +117,16 @@ class Evictor:
 
     async def _stop(self, victims: _Victims) -> _Refusals:
         """Takes from `victims` those that it has dealt with."""
-        jobs = await self._top_jobs(victims)
+        unfinished = await self._unfinished_jobs(victims)
+        jobs = {job.ref: job for job in unfinished if job.is_top_owner}
         for pod in list(victims):
             # Its controller is about to delete it, whoever suspended the Job.
             if pod.job in jobs and jobs[pod.job].is_suspended:
                 self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
         if self._call_off(victims):
             return {}
+        if last := self._last_workers(unfinished, victims):
+            return dict.fromkeys(last, "its Job would be marked complete without it")
         uids = {pod.uid for pod in victims}
         emptied = {
             ref: job
@@ -145,14 +148,41 @@ class Evictor:
             return refusals
         for budget in budgets:
             await budget.charge(self._api, {pod for pod in victims if pod.job in emptied})
+        # Before any is stopped: a gang's other members may exit as soon as one goes.
+        for pod, order in victims.items():
+            if pod.job in jobs and pod.job not in emptied:
+                await self._tracking.lift(pod, order)
         for job in emptied.values():
             await self._suspend(job, victims)
-        return await self._evict_all(victims, jobs)
+        return await self._evict_all(victims)
 
-    async def _top_jobs(self, victims: _Victims) -> dict[JobRef, Job]:
+    async def _unfinished_jobs(self, victims: _Victims) -> list[Job]:
         refs = dict.fromkeys(pod.job for pod in victims if pod.job)
         jobs = [await Job.fetch(self._api, ref) for ref in refs]
-        return {job.ref: job for job in jobs if job and job.is_top_owner and not job.is_over}
+        return [job for job in jobs if job and not job.is_over]
+
+    def _last_workers(self, jobs: Iterable[Job], victims: _Victims) -> list[str]:
+        """A victim of each Job that would be left with no pod, and would make no other."""
+        last = []
+        for job in jobs:
+            uids = {pod.uid for pod in victims if pod.job == job.ref}
+            if uids and job.is_work_queue and self._has_success(job):
+                others = self._staying(job.ref) - uids
+                if all(map(self._is_dealt_with, others)):
+                    last.append(min(uids))
+        return last
+
+    def _has_success(self, job: Job) -> bool:
+        """Also one that its controller has yet to note."""
+        return job.has_success or any(
+            pod.job == job.ref and pod.tracked and self._pods.events[uid].phase is Phase.SUCCEEDED
+            for uid, pod in self._pods.own.items()
+        )
+
+    def _is_dealt_with(self, uid: str) -> bool:
+        """Such a victim may have been evicted, though the watch hasn't yet said so."""
+        order = self._board.orders.get(uid)
+        return bool(order and order.state is PodState.PREEMPTED and not self._board.owed(uid))
 
     def _call_off(self, victims: _Victims) -> bool:
         """Whether none is to be stopped after all. They are then answered."""
@@ -186,11 +216,9 @@ class Evictor:
             self._recheck(order.plan, after_s=_RECHECK_SECONDS)
             self._notices.evicted(pod, order)
 
-    async def _evict_all(self, victims: _Victims, jobs: dict[JobRef, Job]) -> _Refusals:
+    async def _evict_all(self, victims: _Victims) -> _Refusals:
         for pod, order in list(victims.items()):
             if not self._call_off({pod: order}):
-                if pod.job in jobs:
-                    await self._tracking.lift(pod, order)
                 if refusal := await self._evict(pod, rehearse=False):
                     return {pod.uid: refusal}
                 self._board.finish(pod.uid, order)  # the watch reports when it is gone

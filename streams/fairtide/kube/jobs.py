@@ -1,5 +1,6 @@
 """All that the bridge knows of `batch/v1` Jobs, and of how their controller counts pods."""
 
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from fairtide.kube.api import Api, ApiError
 JOBS = "/apis/batch/v1/jobs"
 # The controller counts a pod's end, as a success or a failure, only while the pod has this.
 TRACKING_FINALIZER = "batch.kubernetes.io/job-tracking"
+DISRUPTION_TARGET = "DisruptionTarget"
 
 _JOB, _CRON_JOB = ("batch/v1", "Job"), ("batch/v1", "CronJob")
 _CONTROLLER = "kubernetes.io/job-controller"
@@ -32,6 +34,17 @@ def job_of(pod_metadata: Object) -> JobRef | None:
     if owner is None or (owner["apiVersion"], owner["kind"]) != _JOB:
         return None
     return JobRef(owner["uid"], pod_metadata["namespace"], owner["name"])
+
+
+def disruption(message: str) -> Object:
+    """The condition that an eviction sets. A `podFailurePolicy` judges even uncounted pods."""
+    return {
+        "type": DISRUPTION_TARGET,
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": message,
+        "lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+    }
 
 
 def _controller(metadata: Object) -> Object | None:
@@ -97,10 +110,20 @@ class Job:
         }
 
     @property
+    def is_work_queue(self) -> bool:
+        """After one pod's success it replaces no others, and is complete when none is left."""
+        return "completions" not in self._spec
+
+    @property
+    def has_success(self) -> bool:
+        uncounted = self._status.get("uncountedTerminatedPods", {})
+        return bool(self._status.get("succeeded") or uncounted.get("succeeded"))
+
+    @property
     def wanted_pods(self) -> int:
         """How many pods its controller makes for it once it has none."""
         parallelism, succeeded = self._spec["parallelism"], self._status.get("succeeded", 0)
-        if self.is_over or (succeeded and "completions" not in self._spec):
+        if self.is_over or (self.is_work_queue and self.has_success):
             return 0
         return int(min(parallelism, self._spec.get("completions", parallelism) - succeeded))
 

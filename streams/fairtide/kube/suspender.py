@@ -8,12 +8,11 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.board import Board
-from fairtide.kube.jobs import JOBS, Job, JobRef
+from fairtide.kube.jobs import JOBS, Job, JobRef, disruption
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.pods import OwnPod
@@ -72,14 +71,7 @@ class Suspender:
             self._suspended.add(job.ref)
 
     async def _mark_disrupted(self, pod: OwnPod) -> None:
-        """As an eviction does. A `podFailurePolicy` judges even the pods that aren't counted."""
-        condition = {
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": "PreemptionByScheduler",
-            "message": f"{self._name}: preempting by suspending its Job",
-            "lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        }
+        condition = disruption(f"{self._name}: preempting by suspending its Job")
         patch = {"metadata": pod.preconditions, "status": {"conditions": [condition]}}
         await self._api.patch(f"{pod.path}/status", patch, STRATEGIC_PATCH)
 

@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.board import Board
-from fairtide.kube.jobs import TRACKING_FINALIZER
+from fairtide.kube.jobs import DISRUPTION_TARGET, TRACKING_FINALIZER, disruption
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import UNTRACKED_FOR, OwnPod, PodTable
 from fairtide.kube.work import WorkQueue, logger
@@ -33,8 +33,12 @@ class Tracking:
             "$deleteFromPrimitiveList/finalizers": [TRACKING_FINALIZER],
             "annotations": {UNTRACKED_FOR: order.decision},
         }
+        patch = {
+            "metadata": metadata,
+            "status": {"conditions": [disruption("about to be evicted")]},
+        }
         try:
-            await self._api.patch(f"{pod.path}/status", {"metadata": metadata}, STRATEGIC_PATCH)
+            await self._api.patch(f"{pod.path}/status", patch, STRATEGIC_PATCH)
         except ApiError as error:
             if error.transient or error.status == HTTPStatus.CONFLICT:
                 raise
@@ -48,7 +52,8 @@ class Tracking:
             self.queue.add(pod.uid)
 
     def _stays_untracked(self, pod: OwnPod) -> bool:
-        if not pod.untracked or pod.terminating:
+        # One that has ended may have done so because a peer was evicted. Its Job replaces it.
+        if not pod.untracked or pod.terminating or self._pods.events[pod.uid].ended:
             return False
         order = self._board.orders.get(pod.uid)
         return order is None or order.state is not PodState.PREEMPTED
@@ -60,4 +65,6 @@ class Tracking:
                 "finalizers": [TRACKING_FINALIZER],
                 "annotations": {UNTRACKED_FOR: None},
             }
-            await self._api.patch(f"{pod.path}/status", {"metadata": metadata}, STRATEGIC_PATCH)
+            status = {"conditions": [{"type": DISRUPTION_TARGET, "$patch": "delete"}]}
+            patch = {"metadata": metadata, "status": status}
+            await self._api.patch(f"{pod.path}/status", patch, STRATEGIC_PATCH)
