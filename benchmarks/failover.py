@@ -21,13 +21,11 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tools")]
 
-from fairtide.log.kafka import KafkaLog  # noqa: E402
-from fairtide.log.kafka_settings import KafkaSettings  # noqa: E402
 from fairtide.log.topics import INPUTS  # noqa: E402
 from fairtide.model.events import PodEvent  # noqa: E402
 from fairtide.model.shape import Shape  # noqa: E402
 from fairtide.processors.scheduler import Scheduler  # noqa: E402
-from fairtide.sdk import Pool  # noqa: E402
+from fairtide.sdk import Pool, connect  # noqa: E402
 from servers import Kafka  # noqa: E402
 from support.pools import Run, end, eventually, node, send, settle  # noqa: E402
 
@@ -38,6 +36,11 @@ _TAIL_ROUNDS = 3  # after the snapshot, so that both cold starts have the same w
 _PODS_A_SECOND = 1_000
 _SENDS_A_SECOND = 100
 _PATIENCE_S = 900
+
+
+def open_log(brokers, pool, *, create=False):
+    """By way of the SDK, whose names are the same in the earlier releases that this runs under."""
+    return connect(brokers, pool, create=create)._log
 
 
 class Bench:
@@ -81,7 +84,9 @@ class Bench:
         """Each job's wait for its decision, and the leader's CPU. A new job ends the oldest."""
         with ExitStack() as stack, ThreadPoolExecutor() as threads:
             leader = self._start(stack, "leading")
-            listener = stack.enter_context(closing(KafkaLog(self._log.settings)))
+            listener = stack.enter_context(
+                closing(open_log(self._log.settings.brokers, self._log.pool))
+            )
             rounds = Pool(listener).rounds()
             self._place_one(rounds)
             sent_s, cpu_s, started_s = {}, _cpu_s(leader), time.monotonic()
@@ -199,7 +204,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         Kafka(Path(folder) / "kafka", stock) as kafka,
-        closing(KafkaLog(KafkaSettings(kafka.brokers, "bench"), create=True)) as log,
+        closing(open_log(kafka.brokers, "bench", create=True)) as log,
     ):
         print(f"{options.nodes:,} nodes, {options.pods:,} pods")
         bench = Bench(log, Path(folder), options.pods, options.repeats)

@@ -20,8 +20,8 @@ from redis import Redis as RedisClient
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Log, Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, Phase, PodEvent

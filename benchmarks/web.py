@@ -18,7 +18,7 @@ import psutil
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tools")]
 
-from fairtide.log.folder import FolderLog  # noqa: E402
+from fairtide.log.folder.log import FolderLog  # noqa: E402
 from fairtide.model.events import NodeEvent, PodEvent  # noqa: E402
 from fairtide.model.shape import Shape  # noqa: E402
 from fairtide.processors.scheduler import Scheduler  # noqa: E402

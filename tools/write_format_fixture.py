@@ -14,7 +14,7 @@ import msgspec
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.rounds import RoundReader
 from fairtide.log.schemas import ALL_TYPES
 from fairtide.log.topics import Topic

@@ -15,12 +15,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
-from benchmarks.failover import Bench, Kafka, send, settle
+from benchmarks.failover import Bench, Kafka, open_log, send, settle
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from fairtide.log.codec import Codec
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.contract import Log
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
@@ -48,7 +47,7 @@ def new_name() -> str:
 
 def make_backlog(brokers: str, pool: str, jobs: int) -> Run:
     """A new pool whose scheduler has seen the nodes, and none of the jobs, which all fit."""
-    with closing(KafkaLog(KafkaSettings(brokers, pool), create=True)) as log:
+    with closing(open_log(brokers, pool, create=True)) as log:
         send(log, *make_nodes(-(-jobs // ORDINARY_PODS_A_NODE)))
         with closing(Scheduler(log)) as scheduler:
             settle(scheduler)
@@ -58,7 +57,7 @@ def make_backlog(brokers: str, pool: str, jobs: int) -> Run:
 
 def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:
     with (
-        closing(KafkaLog(KafkaSettings(brokers, pool))) as log,
+        closing(open_log(brokers, pool)) as log,
         closing(Scheduler(log)) as scheduler,
     ):
         started_s, placed, rounds, phases_us = time.perf_counter(), 0, 0, Counter()
@@ -75,7 +74,8 @@ def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:
 
 def measure_bare(brokers: str, pool: str, jobs: int, batch_records: int) -> Run:
     """Copy each job to another pool's topic, unread, with the offsets in the transaction."""
-    source = KafkaSettings(brokers, pool)
+    with closing(open_log(brokers, pool)) as log:
+        source = log.settings
     with closing(_new_log(brokers)) as log:
         name, target = log.settings.name("bare"), log.settings.name(Topic.DECISIONS)
     config = source.producer_config({"compression.type": "lz4"})
@@ -123,8 +123,8 @@ def measure_latency(brokers: str, nodes: int, seconds: int) -> Run:
     return Run(figures=figures, work=work, cpu_s=cpu_s, peak_mib=max(sizes) / 2**20)
 
 
-def _new_log(brokers: str) -> KafkaLog:
-    return KafkaLog(KafkaSettings(brokers, new_name()), create=True)
+def _new_log(brokers: str) -> Log:
+    return open_log(brokers, new_name(), create=True)
 
 
 def _copy(reader: Consumer, producer: Producer, target: str, count: int) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, Outcome, OutcomeEvent, Phase, PodEvent, topic_of
 from fairtide.model.rounds import round_hash

@@ -15,8 +15,8 @@ from confluent_kafka.admin import (
 )
 
 from fairtide.audit.preview import preview_policy
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, ObjectKind, PodEvent, SyncEvent, UsageEvent
 from fairtide.model.shape import Shape

@@ -9,9 +9,9 @@ from fairtide.audit.replay import replay
 from fairtide.audit.trim import carry_out, plan_trim
 from fairtide.audit.verdict import Check
 from fairtide.log.contract import Message, Unavailable
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError, InputError

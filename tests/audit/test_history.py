@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from fairtide.audit.biography import Biographer
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.events import ControlEvent, GangSpec, Mode, ObjectKind, SyncEvent
 from fairtide.views.log_query import LogQuery
 from support.memory_log import MemoryLog

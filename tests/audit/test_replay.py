@@ -16,7 +16,7 @@ from fairtide.audit.verdict import Check
 from fairtide.engine import ENGINE_REVISION
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Message, Span
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.errors import InputError

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from fairtide.audit.replay import replay
-from fairtide.log import kafka_cursor
 from fairtide.log.codec import encode
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka import cursor as kafka_cursor
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import OutputSpan, RoundEnvelope
 from fairtide.processors.replica import Replica

@@ -13,9 +13,9 @@ from fairtide.formats.times import format_time
 from fairtide.log import commits
 from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.log.contract import Message, OpenTransaction
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import BadRound
 from fairtide.log.topics import INPUTS, Topic

@@ -11,7 +11,7 @@ from fairtide.audit.what_if.comparison import compare
 from fairtide.audit.what_if.recording import read_recording
 from fairtide.cli.commands.simulate import read_trace, run_workload
 from fairtide.formats.policy_file import read_policy
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import FairtideError
 from fairtide.model.events import GangSpec, GroupEvent, ObjectKind, Outcome, Phase, SyncEvent
 from fairtide.model.policy import HOUR_MS, parse_policy

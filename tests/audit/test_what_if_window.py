@@ -1,4 +1,4 @@
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from support.pools import fairtide
 from support.stories import START_MS, Story, answer_of
 

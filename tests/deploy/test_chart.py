@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from control_plane import Cluster, collection_path
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.processors.replica import Replica
 from servers import Redis, free_ports
 from support.deployment import CHART, Container, get, image, render, samples, tool

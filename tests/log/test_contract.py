@@ -16,9 +16,9 @@ from fairtide.log.contract import (
     RecordTooLarge,
     Trimmed,
 )
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from support.memory_log import MemoryLog
 

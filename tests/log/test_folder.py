@@ -8,7 +8,7 @@ import fastavro
 import pytest
 
 from fairtide.log.contract import Damaged, LogError, Message, Record, Span, Trimmed
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 
@@ -20,7 +20,7 @@ WRITER = """
 import os, resource, sys
 from pathlib import Path
 from fairtide.log.contract import CommitUnknown, Message
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[3]),) * 2)

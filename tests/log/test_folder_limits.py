@@ -6,7 +6,7 @@ import fastavro
 import pytest
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Damaged, Message
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 
 

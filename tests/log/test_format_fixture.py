@@ -11,7 +11,7 @@ import pytest
 from fairtide.audit.replay import replay
 from fairtide.audit.verdict import Check
 from fairtide.log.codec import Codec, encode
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import RoundReader
 from fairtide.log.schemas import TYPE_OF_NAME, own_schema

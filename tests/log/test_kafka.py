@@ -15,10 +15,10 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from fairtide.log import kafka_writer
 from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Record, Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka import writer as kafka_writer
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from servers import Kafka
@@ -30,8 +30,8 @@ MARKER_BYTES = 78
 KILLED_LEADER = """
 import os, sys
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 
 writer = KafkaLog(KafkaSettings(*sys.argv[1:])).lead()
@@ -43,8 +43,8 @@ os.kill(os.getpid(), 9)
 
 UNFINISHED_READER = """
 import sys
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 
 records = KafkaLog(KafkaSettings(*sys.argv[1:])).read("pods")
 next(records)
@@ -202,7 +202,7 @@ def test_a_null_value_reads_as_empty(kafka, connect, pool):
 
 
 def test_an_unreachable_broker_is_one_line_and_no_chatter(pool, capfd, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 1)
+    monkeypatch.setattr("fairtide.log.kafka.admin.PATIENCE_S", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         brokers = f"127.0.0.1:{deaf.getsockname()[1]}"
@@ -221,7 +221,7 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
     with Kafka(tmp_path) as server:
         log = connect(server)
         follower, writer = log.follow({DECISIONS: 0}), log.lead()
-        monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 3)
+        monkeypatch.setattr("fairtide.log.kafka.topics.PATIENCE_S", 3)
         log.append(PODS, [Message(b"before")])
 
         # A pause outlasts one attempt to commit, so the commit is repeated.
@@ -238,7 +238,7 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
         server.kill()
         lose_last_marker(server, log.settings.name(ROUNDS))
         monkeypatch.setattr(kafka_writer, "TRANSACTION_TIMEOUT_S", 1)
-        monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 1)
+        monkeypatch.setattr("fairtide.log.kafka.admin.PATIENCE_S", 1)
         with pytest.raises(CommitUnknown):
             writer.commit({})
         with pytest.raises(Unavailable, match="write topic"):

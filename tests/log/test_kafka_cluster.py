@@ -7,9 +7,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import INPUTS, Topic
 from support.pools import eventually
 
@@ -83,8 +83,8 @@ def test_every_use_of_the_log_outlasts_a_frozen_broker(kafka_cluster, connect):
 
 
 def test_a_replaced_leader_that_still_answers_is_not_believed(kafka_cluster, connect, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_cursor._QUIET_S", 0.5)
-    monkeypatch.setattr("fairtide.log.kafka_cursor._RECONNECT_S", 1)
+    monkeypatch.setattr("fairtide.log.kafka.cursor._QUIET_S", 0.5)
+    monkeypatch.setattr("fairtide.log.kafka.cursor._RECONNECT_S", 1)
     reader, resumer, doubter = connect(create=True), connect(), connect()
     reader.append(JOBS, BEFORE)
     follower = reader.follow({JOBS: 0})

@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from fairtide.log import kafka_provision, msk
 from fairtide.log.contract import LogError, Message, Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_provision import TopicSpec
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka import msk, provision
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.provision import TopicSpec
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.processors.election import Election, Load
@@ -71,8 +71,8 @@ def test_a_changelog_is_compacted_even_where_its_tuning_is_refused(managed):
         exactly={"cleanup.policy": "compact"},
         tuning={"segment.bytes": str(16 << 20)},
     )
-    assert kafka_provision.create_missing(admin, [spec]) == [spec.name]
-    kafka_provision.check(admin, [spec])
+    assert provision.create_missing(admin, [spec]) == [spec.name]
+    provision.check(admin, [spec])
     assert admin.partitions(spec.name) == 4
     assert config_of(admin, spec.name)["cleanup.policy"].value == "compact"
 

@@ -18,9 +18,9 @@ from confluent_kafka.admin import (
 
 from fairtide.audit.replay import replay
 from fairtide.log.contract import LogError, Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_group import Membership
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.group import Membership
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, UsageEvent
 from fairtide.processors.replica import Replica
@@ -184,6 +184,6 @@ def test_a_wrong_password_is_said_but_not_shown(login, capfd):
 
 
 def test_an_untrusted_certificate_is_named(login, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_admin.PATIENCE_S", 2)
+    monkeypatch.setattr("fairtide.log.kafka.admin.PATIENCE_S", 2)
     with pytest.raises(LogError, match="certificate verify failed"):
         KafkaLog(login("auditor", **{"ssl.ca.location": "probe"}))

@@ -2,8 +2,8 @@ import traceback
 
 import pytest
 
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 

@@ -9,9 +9,9 @@ from confluent_kafka.admin import AdminClient
 
 from fairtide.audit.replay import replay
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_identity import TopicIdentity
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.identity import TopicIdentity
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors.leader_clock import monotonic_ms
 from fairtide.processors.scheduler import Scheduler
@@ -110,7 +110,7 @@ def test_a_pool_is_said_to_be_new_and_its_topics_to_be_replaced(server, connect,
 
 
 def test_topics_that_stay_deleted_are_noticed(server, connect, pool, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_identity._CHECK_S", 0.1)
+    monkeypatch.setattr("fairtide.log.kafka.identity._CHECK_S", 0.1)
     identity = TopicIdentity(connect(pool).settings)
     with identity.watching():
         delete(server, pool, Topic)

@@ -11,9 +11,9 @@ from itertools import count
 import pytest
 
 from fairtide.log.contract import LogError, Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_group import Membership
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.group import Membership
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors import election
 from fairtide.processors.election import Election, Load
@@ -27,8 +27,8 @@ SESSION_MS = 1_500
 # It wins, freezes, and on waking asks at once. It hears of no loss, so only the broker can say no.
 SLEEPER = """
 import os, signal, sys, threading
-from fairtide.log.kafka_group import Membership
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.group import Membership
+from fairtide.log.kafka.settings import KafkaSettings
 
 Membership._lose = lambda self, consumer, partitions: consumer.incremental_unassign([])
 settings = KafkaSettings(*sys.argv[1:3], properties={"session.timeout.ms": sys.argv[3]})

@@ -9,9 +9,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import LogError, Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_provision import TopicSpec
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.provision import TopicSpec
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import UsageEvent
 from fairtide.processors.faust_worker.changelog import ChangelogWriter, read_changelogs

@@ -9,8 +9,8 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from fairtide.audit.replay import replay
 from fairtide.formats.times import DAY_MS, wall_clock_ms
 from fairtide.ledger.state.clock import MAX_SKEW_MS
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import OUTPUTS
 from fairtide.model.policy import HOUR_MS, MINUTE_MS
 from fairtide.processors.leader_clock import LeaderClock, monotonic_ms

@@ -12,8 +12,8 @@ from prometheus_client import generate_latest
 
 from fairtide.kube.metrics import BridgeMetrics
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, NodeEvent, PodEvent, PolicyEvent, UsageEvent
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, parse_policy

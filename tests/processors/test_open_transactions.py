@@ -5,8 +5,8 @@ from contextlib import closing
 from confluent_kafka import Producer
 
 from fairtide.log.codec import encode
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors import open_transactions
 from fairtide.processors.metrics import Metrics

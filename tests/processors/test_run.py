@@ -15,9 +15,9 @@ import pytest
 
 from fairtide.ledger import Ledger
 from fairtide.log.contract import Message
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.processors.election import Election, Load
@@ -170,7 +170,7 @@ def test_a_long_round_keeps_its_leader_elected_and_a_hung_one_does_not(kafka, po
 
 IMPATIENT = """
 from fairtide.cli.app import main
-from fairtide.log import kafka_admin
+from fairtide.log.kafka import admin as kafka_admin
 
 kafka_admin.PATIENCE_S = 2
 main()

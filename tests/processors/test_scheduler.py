@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from fairtide.engine import Engine
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import CommitUnknown, Fenced, LogError, Message, Unavailable
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import BadRound, RoundReader, find_round, find_snapshot
 from fairtide.log.schemas import header_of
 from fairtide.log.topics import INPUTS, Topic
@@ -377,7 +377,7 @@ def test_torn_rounds_on_kafka_are_void_and_decided_once_more(kafka_log):
 
 
 def test_nobody_leads_while_an_output_has_an_open_transaction(kafka_log, monkeypatch):
-    monkeypatch.setattr("fairtide.log.kafka_topics.PATIENCE_S", 2)
+    monkeypatch.setattr("fairtide.log.kafka.topics.PATIENCE_S", 2)
     send(kafka_log, node("n"), job("a"))
     with closing(KafkaLog(kafka_log.settings)) as other:
         other.transactional_id += "-other"
@@ -404,7 +404,7 @@ FILLS_THE_DISK = """
 import resource, sys
 from pathlib import Path
 from fairtide.log.contract import LogError
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.processors.scheduler import Scheduler
 
 scheduler = Scheduler(FolderLog(Path(sys.argv[1])), max_batch_records=2)

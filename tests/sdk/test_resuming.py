@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import fairtide
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
 from support.memory_log import MemoryLog

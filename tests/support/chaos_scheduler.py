@@ -7,7 +7,7 @@ import sys
 import uuid
 
 from fairtide.cli.app import main
-from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka.log import KafkaLog
 from fairtide.processors.scheduler import Scheduler
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from control_plane import RefusedError, collection_path
 from fairtide.log.codec import Codec
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision

@@ -32,8 +32,8 @@ def main(brokers, pool, novelty):
 
     from pools import job, node, send, settle
 
-    from fairtide.log.kafka import KafkaLog
-    from fairtide.log.kafka_settings import KafkaSettings
+    from fairtide.log.kafka.log import KafkaLog
+    from fairtide.log.kafka.settings import KafkaSettings
     from fairtide.processors.scheduler import Scheduler
 
     with closing(KafkaLog(KafkaSettings(brokers, pool), create=True)) as log:

@@ -16,8 +16,8 @@ from control_plane import Cluster
 from fairtide.audit.replay import replay
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import RoundReader
 from fairtide.model.changes import Decision
 from fairtide.sdk import Pool

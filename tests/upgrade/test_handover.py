@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from fairtide.engine import ENGINE_REVISION
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Figure
 from fairtide.model.events import PodEvent

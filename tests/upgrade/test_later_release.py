@@ -9,8 +9,8 @@ import pytest
 
 from fairtide.engine import ENGINE_REVISION
 from fairtide.log.contract import Message
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from support.pools import fairtide
 

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from fairtide.log.codec import Codec
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from servers import Redis
 from support.daemons import Daemons

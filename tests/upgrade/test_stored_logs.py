@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import pytest
 from redis import Redis as RedisClient
 
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import Outcome, OutcomeEvent
 from servers import Redis

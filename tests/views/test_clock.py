@@ -7,7 +7,7 @@ import pytest
 from fairtide.audit.export import export
 from fairtide.audit.trim import plan_trim
 from fairtide.formats.times import format_time, wall_clock_ms
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import FairtideError
 from fairtide.views import starts
 from fairtide.views.log_query import LogQuery

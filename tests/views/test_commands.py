@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from fairtide.cli.app import main
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.events import UsageEvent
 from support.pools import end, node
 from support.views import Cluster, policy, queued

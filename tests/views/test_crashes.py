@@ -11,8 +11,8 @@ from msgspec.json import decode
 from msgspec.structs import replace
 from redis import Redis
 
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.quantity import PODS, parse_amounts
 from fairtide.model.rows import NodeRow
 from fairtide.views.log_query import LogQuery

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from fairtide.audit.export import export
 from fairtide.audit.readers import readers_behind
 from fairtide.audit.trim import carry_out, plan_trim
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import envelopes
 from fairtide.log.topics import Topic
 from fairtide.views.log_query import LogQuery

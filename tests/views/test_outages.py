@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing
 
 from confluent_kafka import Consumer, TopicPartition
 
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.views.redis_query import RedisQuery
 from servers import HOST, Kafka, free_ports
 from support.pools import eventually, node

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.events import PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.shape import Taint

@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from fairtide.log.contract import Damaged, Log, Span
-from fairtide.log.folder import FolderLog
-from fairtide.log.folder_manifest import MANIFEST_NAME, load_manifest, topic_path
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder.manifest import MANIFEST_NAME, load_manifest, topic_path
 from fairtide.log.ranges import envelopes, last_whole_round, oldest_open_claim, span_of_rounds
 from fairtide.log.rounds import PARTS
 from fairtide.log.topics import INPUTS, Topic

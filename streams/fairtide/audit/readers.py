@@ -12,8 +12,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicP
 
 from fairtide.audit.trim import TrimPlan
 from fairtide.log.contract import Log
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors.faust_worker.changelog import read_changelogs
 

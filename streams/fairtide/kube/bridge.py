@@ -27,7 +27,7 @@ from fairtide.kube.settings import Settings
 from fairtide.kube.term import CLAIM, TICK_SECONDS, Superseded, Term, heartbeat_seconds
 from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
-from fairtide.log.kafka import KafkaLog
+from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
 
 _MISSED_HEARTBEATS = 3  # after which a standby takes over

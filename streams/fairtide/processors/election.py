@@ -12,8 +12,8 @@ from itertools import count
 from threading import Event, Lock, Thread
 
 from fairtide.log.contract import Unavailable
-from fairtide.log.kafka_group import Membership
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.group import Membership
+from fairtide.log.kafka.settings import KafkaSettings
 
 _HUNG_AFTER_MS = 120_000
 _RENEW_AFTER_S = 60.0  # for an outage too short to be noticed

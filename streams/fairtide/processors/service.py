@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext
 from threading import Event
 
 from fairtide.log.contract import CommitUnknown, Fenced, Log, LogError, Unavailable
-from fairtide.log.kafka_identity import TopicIdentity
+from fairtide.log.kafka.identity import TopicIdentity
 from fairtide.processors.contender import Contender
 from fairtide.processors.election import Election
 from fairtide.processors.metrics import CYCLE_BUCKETS_S, Metrics

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.changes import Decision
 from fairtide.model.errors import InputError
@@ -50,7 +50,7 @@ def connect(
 
     TLS, SASL and other librdkafka properties come from the file, and `FAIRTIDE_KAFKA_*` variables.
     """
-    from fairtide.log.kafka import KafkaLog
+    from fairtide.log.kafka.log import KafkaLog
 
     settings = KafkaSettings.load(
         brokers, pool, prefix, Path(kafka_config) if kafka_config else None

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from fairtide.log.contract import Log, LogError, Trimmed, Unavailable
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.processors.faust_worker.scratch import scratch_folder
 from fairtide.processors.faust_worker.smoother import Smoother

@@ -19,7 +19,7 @@ from fairtide.cli.common.serving import ProbesOption, log_to_stderr
 from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.settings import Settings
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.errors import FairtideError, InputError, quoted
 from fairtide.model.policy import queue_name_problem
 from fairtide.processors.probes import serve_probes
@@ -128,7 +128,7 @@ def bridge(
         )
     _prepare_process()
     from fairtide.kube.bridge import Bridge
-    from fairtide.log.kafka import KafkaLog
+    from fairtide.log.kafka.log import KafkaLog
 
     service = Bridge(settings, where.pool, lambda: KafkaLog(kafka))
     with ExitStack() as stack:

@@ -15,7 +15,7 @@ from fairtide.cli.render.output import Format, OutputOption, counted, print_json
 from fairtide.cli.render.progress import round_progress
 from fairtide.core import ENGINE_REVISION
 from fairtide.log.contract import Damaged
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import InputError
 
 _KAFKA_SETTLE_S = 5.0

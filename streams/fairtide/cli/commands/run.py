@@ -15,9 +15,9 @@ from fairtide.cli.common.connection import (
     parse_address,
 )
 from fairtide.cli.common.serving import ProbesOption, log_to_stderr
-from fairtide.log.kafka import KafkaLog
-from fairtide.log.kafka_identity import TopicIdentity
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.identity import TopicIdentity
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX, check_pool
 from fairtide.model.errors import InputError
 from fairtide.processors.election import Election, Load

@@ -16,8 +16,8 @@ from fairtide.cli.render.simulation_page import render_report
 from fairtide.cli.render.simulation_tables import print_summary
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
-from fairtide.log.folder import FolderLog
-from fairtide.log.folder_manifest import MANIFEST_NAME, topic_path
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder.manifest import MANIFEST_NAME, topic_path
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.policy import SECOND_MS, Policy

@@ -19,8 +19,8 @@ from fairtide.cli.render.output import (
     say,
 )
 from fairtide.cli.render.progress import round_progress
-from fairtide.log.folder import FolderLog
-from fairtide.log.kafka import KafkaLog
+from fairtide.log.folder.log import FolderLog
+from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError
 
 

@@ -12,7 +12,7 @@ import typer
 from fairtide.cli.common.asking import AllowHostOption, RedisOption
 from fairtide.cli.common.connection import KafkaOptions, parse_address
 from fairtide.cli.common.serving import log_to_stderr
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.errors import FairtideError, InputError
 
 
@@ -41,7 +41,7 @@ def views(
     settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
         raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
-    from fairtide.log.folder import FolderLog
+    from fairtide.log.folder.log import FolderLog
     from fairtide.processors.faust_worker.watchdog import Watchdog
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store

@@ -46,7 +46,7 @@ class QueryOptions:
     @contextmanager
     def open(self, at: str = "") -> Iterator[Query]:
         if folder := chosen_folder(self.log, "redis", self.redis):
-            from fairtide.log.folder import FolderLog
+            from fairtide.log.folder.log import FolderLog
             from fairtide.views.log_query import LogQuery
 
             with closing(FolderLog(folder)) as log:

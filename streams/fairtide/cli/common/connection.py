@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fairtide.log.contract import Log
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 
@@ -48,7 +48,7 @@ class KafkaOptions:
         """With `create`, make the topics that the pool lacks, and check the others."""
         if not self.brokers or not self.pool:
             raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
-        from fairtide.log.kafka import KafkaLog
+        from fairtide.log.kafka.log import KafkaLog
 
         settings = KafkaSettings.load(self.brokers, self.pool, self.prefix, self.kafka_config)
         return KafkaLog(settings, create=create)
@@ -64,7 +64,7 @@ class LogOptions(KafkaOptions):
 
     def open(self, *, create: bool = False) -> Log:
         if folder := chosen_folder(self.log, "brokers", self.brokers):
-            from fairtide.log.folder import FolderLog
+            from fairtide.log.folder.log import FolderLog
 
             return FolderLog(folder)
         if not self.brokers:

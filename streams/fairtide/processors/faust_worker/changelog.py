@@ -12,8 +12,8 @@ from uuid import uuid4
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from fairtide.log.contract import Unavailable
-from fairtide.log.kafka_client import DENIED, PATIENCE_S, Diagnosis, close_in_time
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.client import DENIED, PATIENCE_S, Diagnosis, close_in_time
+from fairtide.log.kafka.settings import KafkaSettings
 
 Changes = Mapping[str, bytes | None]  # `None` deletes
 Contents = dict[str, dict[str, bytes]]  # by changelog

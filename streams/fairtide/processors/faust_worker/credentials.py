@@ -11,9 +11,9 @@ from faust import SASLCredentials, SSLCredentials
 from faust.auth import OAuthCredentials
 from faust.types.auth import CredentialsT
 
-from fairtide.log import msk
 from fairtide.log.contract import Unavailable
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka import msk
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.errors import InputError
 
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", msk.MECHANISM)

@@ -10,7 +10,7 @@ from faust.types import Message as Received
 
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import Log, Message, Unavailable
-from fairtide.log.kafka_provision import TopicSpec
+from fairtide.log.kafka.provision import TopicSpec
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.events import UsageEvent, object_id

@@ -1,9 +1,9 @@
 """Creating and checking the topics that only Faust uses. They are no part of a pool's history."""
 
-from fairtide.log import kafka_provision
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_provision import TopicSpec
-from fairtide.log.kafka_settings import MAX_BATCH_BYTES, KafkaSettings
+from fairtide.log.kafka import provision
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.provision import TopicSpec
+from fairtide.log.kafka.settings import MAX_BATCH_BYTES, KafkaSettings
 
 
 def changelog_spec(name: str, partitions: int) -> TopicSpec:
@@ -23,9 +23,9 @@ class Topics:
 
     def ensure(self, spec: TopicSpec) -> int:
         """Create the topic unless it exists. Returns how many partitions it has."""
-        kafka_provision.create_missing(self._admin, [spec])
+        provision.create_missing(self._admin, [spec])
         return self._admin.partitions(spec.name)
 
     def check(self, spec: TopicSpec) -> None:
         """Refuse a topic that could lose records."""
-        kafka_provision.check(self._admin, [spec])
+        provision.check(self._admin, [spec])

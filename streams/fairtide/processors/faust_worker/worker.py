@@ -12,7 +12,7 @@ from faust.transport.drivers.aiokafka import Transport
 from faust.types import TP, EventT
 
 from fairtide.log.contract import LogError
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.processors.faust_worker.changelog import ChangelogWriter
 from fairtide.processors.faust_worker.commits import PositionConsumer
 from fairtide.processors.faust_worker.credentials import credentials

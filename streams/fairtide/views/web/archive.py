@@ -9,7 +9,7 @@ from threading import Lock
 from msgspec import Struct
 
 from fairtide.log.codec import Codec
-from fairtide.log.folder import FolderLog
+from fairtide.log.folder.log import FolderLog
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.views.log_query import LogQuery

@@ -5,9 +5,9 @@ import time
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from fairtide.log.contract import Record, Span, Unavailable
-from fairtide.log.kafka_client import Diagnosis, close_in_time
-from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.kafka_topics import KafkaTopics
+from fairtide.log.kafka.client import Diagnosis, close_in_time
+from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.kafka.topics import KafkaTopics
 from fairtide.log.topics import Topic
 
 _WAIT_S = 0.1

@@ -25,14 +25,14 @@ from fairtide.log.contract import (
     Trimmed,
     Writer,
 )
-from fairtide.log.folder_file import (
+from fairtide.log.folder.file import (
     SYNC_MARKER_BYTES,
     TopicFile,
     create_file,
     extend_file,
     open_file,
 )
-from fairtide.log.folder_manifest import (
+from fairtide.log.folder.manifest import (
     FORMAT_VERSION,
     Manifest,
     load_manifest,

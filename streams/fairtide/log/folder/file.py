@@ -13,7 +13,7 @@ import fastavro
 from fastavro.schema import to_parsing_canonical_form
 
 from fairtide.log.contract import Damaged, Record, Span
-from fairtide.log.folder_manifest import Extent, Manifest
+from fairtide.log.folder.manifest import Extent, Manifest
 from fairtide.log.topics import Topic
 
 _ENVELOPE = fastavro.parse_schema(

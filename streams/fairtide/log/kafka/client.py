@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaError, KafkaException
 
 from fairtide.log.contract import LogError, Unavailable
-from fairtide.log.kafka_settings import Config, KafkaSettings
+from fairtide.log.kafka.settings import Config, KafkaSettings
 from fairtide.model.errors import InputError
 
 # How long the brokers may be silent before they count as unreachable.

@@ -18,8 +18,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from fairtide.log.contract import LogError, Unavailable
-from fairtide.log.kafka_client import Diagnosis, close_in_time
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.client import Diagnosis, close_in_time
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 
 _DEFAULTS = {

@@ -17,10 +17,10 @@ from fairtide.log.contract import (
     Span,
     check_sizes,
 )
-from fairtide.log.kafka_client import CLOSE_S, DENIED, PATIENCE_S, Diagnosis, close_in_time
-from fairtide.log.kafka_settings import Config, KafkaSettings
-from fairtide.log.kafka_topics import KafkaTopics
-from fairtide.log.kafka_uncommitted import read_uncommitted
+from fairtide.log.kafka.client import CLOSE_S, DENIED, PATIENCE_S, Diagnosis, close_in_time
+from fairtide.log.kafka.settings import Config, KafkaSettings
+from fairtide.log.kafka.topics import KafkaTopics
+from fairtide.log.kafka.uncommitted import read_uncommitted
 from fairtide.log.topics import OUTPUTS, Topic
 
 # Long enough to outlast a broker's restart. A takeover doesn't wait for it: `init_transactions`

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from fairtide.formats.documents import MEBIBYTE, read_text
-from fairtide.log import msk
 from fairtide.log.contract import MAX_RECORD_BYTES
+from fairtide.log.kafka import msk
 from fairtide.log.topics import DEFAULT_PREFIX, qualified_name
 from fairtide.model.errors import InputError
 

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from fairtide.log.contract import LogError
-from fairtide.log.kafka_admin import Admin
+from fairtide.log.kafka.admin import Admin
 
 _REPLICAS = 3
 _IN_SYNC_REPLICAS = 2

@@ -11,8 +11,8 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from fairtide.log.contract import LogError, Unavailable
-from fairtide.log.kafka_client import FAILOVER_S, PATIENCE_S, Diagnosis
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.client import FAILOVER_S, PATIENCE_S, Diagnosis
+from fairtide.log.kafka.settings import KafkaSettings
 
 _ATTEMPT_S = 3.0
 _REFRESH_S = 1.0

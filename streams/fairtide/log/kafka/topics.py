@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from fairtide.log import kafka_provision
 from fairtide.log.contract import LogError, OpenTransaction, Span
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_client import FAILOVER_S, PATIENCE_S
-from fairtide.log.kafka_provision import TopicSpec
-from fairtide.log.kafka_settings import MAX_BATCH_BYTES, KafkaSettings
+from fairtide.log.kafka import provision
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.client import FAILOVER_S, PATIENCE_S
+from fairtide.log.kafka.provision import TopicSpec
+from fairtide.log.kafka.settings import MAX_BATCH_BYTES, KafkaSettings
 from fairtide.log.topics import OUTPUTS, Topic
 from fairtide.model.errors import InputError
 
@@ -59,14 +59,14 @@ class KafkaTopics:
         return FAILOVER_S if self.is_replicated(topic) else PATIENCE_S
 
     def create_missing(self) -> None:
-        if names := kafka_provision.create_missing(self._admin, list(map(self._spec, Topic))):
+        if names := provision.create_missing(self._admin, list(map(self._spec, Topic))):
             self._offsets(names, OffsetSpec.earliest())  # waits until they have leaders
 
     def check(self) -> None:
         """Refuse topics that could lose history, or that have no single order."""
         for topic in Topic:
             self.require(topic)
-        kafka_provision.check(self._admin, list(map(self._spec, Topic)))
+        provision.check(self._admin, list(map(self._spec, Topic)))
 
     def note_reached(self, topic: Topic, offset: int) -> None:
         """The topic has been written this far, so an answer of less is to be doubted."""

@@ -18,11 +18,11 @@ from fairtide.log.contract import (
     check_sizes,
 )
 from fairtide.log.follower import Cursor, FairFollower, check_position
-from fairtide.log.kafka_client import close_in_time
-from fairtide.log.kafka_cursor import KafkaCursor
-from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.kafka_topics import KafkaTopics
-from fairtide.log.kafka_writer import KafkaWriter, Sender
+from fairtide.log.kafka.client import close_in_time
+from fairtide.log.kafka.cursor import KafkaCursor
+from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.kafka.topics import KafkaTopics
+from fairtide.log.kafka.writer import KafkaWriter, Sender
 from fairtide.log.topics import Topic
 
 # A read that starts this near to where the last one stopped goes on with its consumer.

@@ -11,9 +11,9 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from fairtide.log.contract import Damaged, LogError, Record, Unavailable
 from fairtide.log.follower import check_position
-from fairtide.log.kafka_client import Diagnosis, close_in_time
-from fairtide.log.kafka_settings import KafkaSettings
-from fairtide.log.kafka_topics import KafkaTopics
+from fairtide.log.kafka.client import Diagnosis, close_in_time
+from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.kafka.topics import KafkaTopics
 from fairtide.log.topics import Topic
 
 _MESSAGES_AT_ONCE = 500

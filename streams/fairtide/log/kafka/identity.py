@@ -11,8 +11,8 @@ from threading import Event, Thread
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 
 from fairtide.log.contract import LogError
-from fairtide.log.kafka_admin import Admin
-from fairtide.log.kafka_settings import KafkaSettings
+from fairtide.log.kafka.admin import Admin
+from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 
 _CHECK_S = 5.0

@@ -1,0 +1,1 @@
+"""The log on Apache Kafka. Importing `settings` alone loads no client library."""
