@@ -6,8 +6,8 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.orders import OrderReader
-from fairtide.kube.outlet import Outlet
 from fairtide.log.codec import Codec, encode
 from fairtide.log.commits import commit_round
 from fairtide.log.contract import Unavailable
@@ -89,12 +89,12 @@ class FlakyLog(MemoryLog):
 
 def deliver(log, *events):
     async def scenario():
-        outlet = Outlet(log)
-        sender = asyncio.create_task(outlet.run())
+        producer = EventProducer(log)
+        sender = asyncio.create_task(producer.run())
         for event in events:
-            outlet.send(event)
+            producer.send(event)
             await asyncio.sleep(0)
-        await outlet.drain(down_to=0)
+        await producer.drain(down_to=0)
         sender.cancel()
 
     asyncio.run(scenario())

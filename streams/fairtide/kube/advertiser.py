@@ -12,7 +12,7 @@ from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.holdings import Holdings, batch_amounts
 from fairtide.kube.orders import Standing
 from fairtide.kube.rivalry import Rivalry
@@ -75,7 +75,7 @@ class Advertiser:
     def __init__(
         self,
         api: Api,
-        board: Board,
+        desired: DesiredState,
         holdings: Holdings,
         topology_path: Callable[[], str | None],
         gate: asyncio.Event,
@@ -84,7 +84,7 @@ class Advertiser:
         self.holdings = holdings
         holdings.changed = self.queue.add
         self._api = api
-        self._board = board
+        self._desired = desired
         self._topology_path = topology_path
         self._nodes: dict[str, _Node] = {}
         self._topologies: dict[str, Object] = {}
@@ -108,7 +108,7 @@ class Advertiser:
             self.queue.add(name)
 
     def see_standing(self, before: Standing) -> None:
-        now = self._board.standing
+        now = self._desired.standing
         everything = now.policy.reclaim.enabled != before.policy.reclaim.enabled
         for name in self._nodes if everything else now.figures.keys() | before.figures.keys():
             if everything or now.figures.get(name) is not before.figures.get(name):
@@ -133,12 +133,12 @@ class Advertiser:
                 raise
 
     def _wanted(self, name: str) -> Amounts:
-        figure, held = self._board.standing.figures.get(name), self.holdings.on(name)
+        figure, held = self._desired.standing.figures.get(name), self.holdings.on(name)
         lent = batch_amounts((figure and figure.reclaimable) or {})
         return {each: max(lent.get(each, 0), held.get(each, 0)) for each in lent | held}
 
     async def _advertise_node(self, name: str) -> None:
-        node, reclaims = self._nodes.get(name), self._board.standing.policy.reclaim.enabled
+        node, reclaims = self._nodes.get(name), self._desired.standing.policy.reclaim.enabled
         if node is None:
             return
         node.writing, rivalry = None, self._node_rivalry
@@ -164,7 +164,7 @@ class Advertiser:
 
     async def _advertise_zones(self, name: str) -> None:
         standing, raw, path = (
-            self._board.standing,
+            self._desired.standing,
             self._topologies.get(name),
             self._topology_path(),
         )

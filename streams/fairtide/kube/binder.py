@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from fairtide.kube.advertiser import SETTLE_SECONDS, Advertiser
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
@@ -31,7 +31,7 @@ class Binder:
     def __init__(
         self,
         api: Api,
-        board: Board,
+        desired: DesiredState,
         pods: PodTable,
         nodes: NodeTable,
         advertiser: Advertiser,
@@ -40,7 +40,7 @@ class Binder:
     ) -> None:
         self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
         self._api = api
-        self._board = board
+        self._desired = desired
         self._pods = pods
         self._nodes = nodes
         self._advertiser = advertiser
@@ -53,7 +53,7 @@ class Binder:
             self.queue.add(pod.uid)
 
     async def _handle(self, uid: str) -> None:
-        order, pod = self._board.owed(uid), self._pods.own.get(uid)
+        order, pod = self._desired.owed(uid), self._pods.own.get(uid)
         if order is None or order.state not in _STATES or pod is None:
             return
         try:
@@ -64,7 +64,7 @@ class Binder:
                     raise
                 # The watch is behind, or an earlier attempt landed though its answer was lost.
                 latest = OwnPod.of(await self._api.get(pod.path))
-                if latest.uid == uid and self._board.owed(uid) == order:
+                if latest.uid == uid and self._desired.owed(uid) == order:
                     await self._carry_out(latest, order)
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:  # else the watch reports its end
@@ -81,16 +81,16 @@ class Binder:
             marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
             await self._api.patch(f"{pod.path}/status", {"metadata": marked})
         self._holdings.cancel_bind(pod.uid)
-        self._board.answer(pod.uid, order, Outcome.STOPPED)
+        self._desired.answer(pod.uid, order, Outcome.STOPPED)
 
     async def _bind(self, pod: OwnPod, order: Order) -> None:
         if obstacle := self._obstacle(pod, order):
-            self._board.answer(pod.uid, order, Outcome.FAILED, obstacle)
+            self._desired.answer(pod.uid, order, Outcome.FAILED, obstacle)
             return
         if needed := self._holdings.needed_for(pod.uid, order.node):
             if self._advertiser.is_denied(order.node, needed):
                 detail = f"another controller rewrites the node's batch resources; {REMEDY}"
-                self._board.answer(pod.uid, order, Outcome.FAILED, detail)
+                self._desired.answer(pod.uid, order, Outcome.FAILED, detail)
                 return
             if not self._advertiser.admits(order.node, needed):  # its kubelet would fail the pod
                 self._recheck_later(pod.uid)
@@ -109,10 +109,10 @@ class Binder:
                 raise
             # An admission webhook's words may quote the pod, so they stay in the cluster.
             detail = f"the API server refused the binding with status {error.status}"
-            self._board.answer(pod.uid, order, Outcome.FAILED, detail)
+            self._desired.answer(pod.uid, order, Outcome.FAILED, detail)
             self._notices.refused(pod, order, error)
             return
-        self._board.answer(pod.uid, order, Outcome.BOUND)
+        self._desired.answer(pod.uid, order, Outcome.BOUND)
         self._notices.bound(pod, order)
 
     def _obstacle(self, pod: OwnPod, order: Order) -> str:

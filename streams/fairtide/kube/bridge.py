@@ -1,7 +1,7 @@
 """A bridge: one cluster's objects into a pool, and the pool's orders into the cluster.
 
-    API server -> watch -> mirror -> outlet -> Kafka -> scheduler
-    API server <- hands <- board <- order reader <- Kafka
+    API server -> watch -> mirror -> event producer -> Kafka -> scheduler
+    API server <- executor <- desired state <- order reader <- Kafka
 
 Each start lists the cluster under a new epoch, so the ledger forgets whatever the list lacks, even
 after a restore from a backup. Of two bridges of one cluster, the one with the later epoch works and
@@ -16,15 +16,15 @@ from contextlib import AsyncExitStack, suppress
 
 from fairtide.formats.metadata import Origin
 from fairtide.kube.api import Api
-from fairtide.kube.board import Board
 from fairtide.kube.credentials import Credentials
+from fairtide.kube.desired_state import DesiredState
+from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.lease import Lease
 from fairtide.kube.metrics import BridgeMetrics
 from fairtide.kube.orders import OrderReader, Update
-from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.permissions import check_access
+from fairtide.kube.session import CLAIM, TICK_SECONDS, Session, Superseded, heartbeat_seconds
 from fairtide.kube.settings import Settings
-from fairtide.kube.term import CLAIM, TICK_SECONDS, Superseded, Term, heartbeat_seconds
 from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
 from fairtide.log.kafka.log import KafkaLog
@@ -44,7 +44,7 @@ class Bridge:
         self._open_log = open_log
         self._metrics = metrics = BridgeMetrics(pool, settings.cluster)
         self.registry = metrics.registry
-        self._term: Term | None = None
+        self._session: Session | None = None
         self._standing_by = False
         self._epoch = 0
         self._ticked_at = time.monotonic()
@@ -61,8 +61,8 @@ class Bridge:
 
     @property
     def _working(self) -> bool:
-        term = self._term
-        return term is not None and term.gate.is_set()
+        session = self._session
+        return session is not None and session.gate.is_set()
 
     async def run(self) -> None:
         """Work until cancelled. Raises `FairtideError` for what waiting can't mend."""
@@ -81,15 +81,17 @@ class Bridge:
             )
             self._source = await patiently(self._identify)
             log = self._open_log()
-            self._outlet = Outlet(log)
-            stack.callback(self._outlet.close)
+            self._producer = EventProducer(log)
+            stack.callback(self._producer.close)
             holder = (
                 f"the bridge {settings.cluster!r} of pool {log.pool!r} "
                 f"(prefix {log.settings.prefix!r}, Kafka cluster {log.cluster_id()})"
             )
             self._lease = Lease(self._api, settings.scheduler_name, holder)
-            self._metrics.unsent.set_function(lambda: self._outlet.backlog)
-            self._board = Board(settings.cluster, self._source, self._outlet, self._metrics.count)
+            self._metrics.unsent.set_function(lambda: self._producer.backlog)
+            self._desired = DesiredState(
+                settings.cluster, self._source, self._producer, self._metrics.count
+            )
             await self._serve()
 
     def _tick(self) -> None:
@@ -112,7 +114,7 @@ class Bridge:
         )
         tasks = [
             asyncio.create_task(work)
-            for work in (self._work(), asyncio.to_thread(reader.run, stop), self._outlet.run())
+            for work in (self._work(), asyncio.to_thread(reader.run, stop), self._producer.run())
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -123,18 +125,18 @@ class Bridge:
             stop.set()
             tasks[0].cancel()
             with suppress(TimeoutError):  # what is lost here, the next start finds out again
-                await asyncio.wait_for(self._outlet.drain(down_to=0), _FLUSH_SECONDS)
+                await asyncio.wait_for(self._producer.drain(down_to=0), _FLUSH_SECONDS)
             tasks[2].cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _take(self, update: Update) -> None:
-        before = self._board.standing
-        changed = self._board.take(update)
-        if self._term:
-            self._term.ledger_changed(changed, before, update.rejected)
+        before = self._desired.standing
+        changed = self._desired.take(update)
+        if self._session:
+            self._session.ledger_changed(changed, before, update.rejected)
 
     async def _work(self) -> None:
-        while not self._board.standing.current:
+        while not self._desired.standing.current:
             await asyncio.sleep(TICK_SECONDS / 10)
         async with asyncio.TaskGroup() as tasks:
             if not self._settings.dry_run:
@@ -155,7 +157,7 @@ class Bridge:
 
     def _refuse_a_taken_name(self) -> None:
         """A newcomer takes over, unless it is of another cluster or would stop real work."""
-        standing = self._board.standing
+        standing = self._desired.standing
         claim = standing.markers.get(CLAIM)
         lapse_s = _MISSED_HEARTBEATS * heartbeat_seconds(standing)
         if (
@@ -177,7 +179,7 @@ class Bridge:
 
     async def _work_one_term(self) -> None:
         # The clock covers epochs that are still on their way to the ledger.
-        known = [marker.epoch for marker in self._board.standing.markers.values()]
+        known = [marker.epoch for marker in self._desired.standing.markers.values()]
         self._epoch = max(now_ms(), 1 + max([self._epoch, *known]))
         cluster, server = self._settings.cluster, self._api.credentials.server
         logger.info("listing cluster %s at %s, as epoch %d", cluster, server, self._epoch)
@@ -188,11 +190,11 @@ class Bridge:
             source=self._source,
             scheduler_name=self._settings.scheduler_name,
         )
-        self._term = Term(self._api, self._outlet, self._board, self._settings, origin)
+        self._session = Session(self._api, self._producer, self._desired, self._settings, origin)
         try:
-            await self._term.run()
+            await self._session.run()
         finally:
-            self._term = None
+            self._session = None
 
     async def _stand_by(self) -> None:
         """Return once the holder of the claim has gone silent, or has no right to it."""
@@ -201,7 +203,7 @@ class Bridge:
             if not self._standing_by:
                 logger.info("standing by: a newer bridge has taken over the cluster")
                 self._standing_by = True
-            standing = self._board.standing
+            standing = self._desired.standing
             if standing.markers.get(CLAIM) != claim or not standing.current:
                 claim, heard_at = standing.markers.get(CLAIM), time.monotonic()
             if time.monotonic() - heard_at > _MISSED_HEARTBEATS * heartbeat_seconds(standing):
@@ -211,7 +213,7 @@ class Bridge:
 
     def _outranks_the_holder(self) -> bool:
         """Only its like is worth standing by for. Raises if this bridge must give way for good."""
-        claim = self._board.standing.markers.get(CLAIM)
+        claim = self._desired.standing.markers.get(CLAIM)
         if claim is None or claim.source == self._source:
             return False
         role = claim.source.partition("/")[0]

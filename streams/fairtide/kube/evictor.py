@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.board import Board
 from fairtide.kube.budgets import read_budgets
+from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.jobs import Job, JobRef
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
@@ -30,7 +30,7 @@ class Evictor:
     def __init__(
         self,
         api: Api,
-        board: Board,
+        desired: DesiredState,
         pods: PodTable,
         notices: Notices,
         suspender: Suspender,
@@ -41,7 +41,7 @@ class Evictor:
     ) -> None:
         self.queue = WorkQueue("evict", self._handle, gate, workers=_PLANS_AT_ONCE)
         self._api = api
-        self._board = board
+        self._desired = desired
         self._pods = pods
         self._notices = notices
         self._suspender = suspender
@@ -60,7 +60,7 @@ class Evictor:
     def _victims(self, uids: Iterable[str]) -> _Victims:
         victims = {}
         for uid in uids:
-            order, pod = self._board.owed(uid), self._pods.own.get(uid)
+            order, pod = self._desired.owed(uid), self._pods.own.get(uid)
             preempted = order is not None and order.state is PodState.PREEMPTED
             if order and preempted and pod and pod.node and not pod.terminating:
                 victims[pod] = order
@@ -70,7 +70,7 @@ class Evictor:
         return {pod.uid for pod in self._pods.of_job(job) if not pod.terminating}
 
     async def _handle(self, plan: str) -> None:
-        namespaces = {pod.namespace for pod in self._victims(self._board.victims(plan))}
+        namespaces = {pod.namespace for pod in self._victims(self._desired.victims(plan))}
         async with self._turn:
             await self._turn.wait_for(lambda: namespaces.isdisjoint(self._busy_namespaces))
             self._busy_namespaces |= namespaces
@@ -98,7 +98,7 @@ class Evictor:
     async def _carry_out(self, plan: str) -> None:
         if (whole := self._whole_job(plan)) and not await self._stop(whole):
             return
-        victims = self._victims(self._board.victims(plan))
+        victims = self._victims(self._desired.victims(plan))
         if refusals := await self._stop(victims):
             for pod, order in victims.items():
                 # Only a refusal shields a pod. The others may still serve another plan.
@@ -107,7 +107,7 @@ class Evictor:
 
     def _whole_job(self, plan: str) -> _Victims:
         """Release and revocation give each pod a plan of its own. These may be all of one Job's."""
-        pod, order = next(iter(self._victims(self._board.victims(plan)).items()), (None, None))
+        pod, order = next(iter(self._victims(self._desired.victims(plan)).items()), (None, None))
         if not (pod and pod.job and order and order.plan == order.decision):
             return {}
         staying = self._staying(pod.job)
@@ -181,12 +181,12 @@ class Evictor:
 
     def _is_dealt_with(self, uid: str) -> bool:
         """Such a victim may have been evicted, though the watch hasn't yet said so."""
-        order = self._board.orders.get(uid)
-        return bool(order and order.state is PodState.PREEMPTED and not self._board.owed(uid))
+        order = self._desired.orders.get(uid)
+        return bool(order and order.state is PodState.PREEMPTED and not self._desired.owed(uid))
 
     def _call_off(self, victims: _Victims) -> bool:
         """Whether none is to be stopped after all. They are then answered."""
-        latest = [self._board.owed(pod.uid) for pod in victims]
+        latest = [self._desired.owed(pod.uid) for pod in victims]
         orders = [
             new
             for new, old in zip(latest, victims.values(), strict=True)
@@ -221,7 +221,7 @@ class Evictor:
             if not self._call_off({pod: order}):
                 if refusal := await self._evict(pod, rehearse=False):
                     return {pod.uid: refusal}
-                self._board.finish(pod.uid, order)  # the watch reports when it is gone
+                self._desired.finish(pod.uid, order)  # the watch reports when it is gone
                 self._notices.evicted(pod, order)
             del victims[pod]
         return {}
@@ -247,4 +247,4 @@ class Evictor:
 
     def _keep(self, pod: OwnPod, order: Order, why: str) -> None:
         logger.info("pod %s/%s is not evicted: %s", pod.namespace, pod.name, why)
-        self._board.answer(pod.uid, order, Outcome.KEPT, why)
+        self._desired.answer(pod.uid, order, Outcome.KEPT, why)

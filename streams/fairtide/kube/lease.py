@@ -8,7 +8,7 @@ from http import HTTPStatus
 from fairtide.formats.metadata import Object
 from fairtide.formats.times import parse_time
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.outlet import now_ms
+from fairtide.kube.event_producer import now_ms
 from fairtide.kube.work import Complaint, logger
 from fairtide.model.errors import InputError
 

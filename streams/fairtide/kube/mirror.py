@@ -12,9 +12,9 @@ from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
 from fairtide.kube import resources
 from fairtide.kube.api import Api
+from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
 from fairtide.kube.nodes import NodeTable
-from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.pods import PodTable
 from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
@@ -41,28 +41,33 @@ class Mirror:
     """The cluster as the ledger has been told of it."""
 
     def __init__(
-        self, api: Api, outlet: Outlet, settings: Settings, origin: Origin, listener: Listener
+        self,
+        api: Api,
+        producer: EventProducer,
+        settings: Settings,
+        origin: Origin,
+        listener: Listener,
     ) -> None:
         self.markers: dict[ObjectKind, SyncEvent] = {}  # the last sent of each kind
         self._api = api
-        self._outlet = outlet
+        self._producer = producer
         self._settings = settings
         self._origin = origin
         self._listener = listener
         self._references = References()
         self._watchers: dict[Resource, Watcher] = {}
-        self._usage = UsageTable(outlet, origin)
-        self.nodes = NodeTable(outlet, origin, settings.node_selector, self._node_changed)
+        self._usage = UsageTable(producer, origin)
+        self.nodes = NodeTable(producer, origin, settings.node_selector, self._node_changed)
         self.pods = PodTable(
             origin,
-            outlet,
+            producer,
             self.nodes.events,
             self._references,
             settings.adoption,
             listener.pod_changed,
         )
         self.holdings = Holdings(self.pods.events)
-        self.resender = Resender(outlet, origin)
+        self.resender = Resender(producer, origin)
         self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
         self.resender.follow(ObjectKind.POD, self.pods.events)
 
@@ -81,7 +86,7 @@ class Mirror:
         for kind in kinds:
             if marker := self.markers.get(kind):
                 self.markers[kind] = replace(marker, time_ms=max(now_ms(), marker.time_ms + 1))
-                self._outlet.send(self.markers[kind])
+                self._producer.send(self.markers[kind])
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
@@ -91,13 +96,13 @@ class Mirror:
             # With nodes of this epoch and pods of the last, the cluster takes no work. So no pod
             # is placed, or preempts, on half a list.
             await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
-            await self._outlet.drain(down_to=0)
+            await self._producer.drain(down_to=0)
             await self._sync_the_rest()
             pods = ObservedTable(self.pods, self.holdings.recount)
             await self._sync(ObjectKind.POD, {resources.PODS: pods})
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
-                poller = UsagePoller(self._api, self._outlet, self._origin, self._usage)
+                poller = UsagePoller(self._api, self._producer, self._origin, self._usage)
                 await poller.run(interval_s, self._unmeasured_nodes, self.pods.events.values)
 
     async def _sync_the_rest(self) -> None:
@@ -123,7 +128,7 @@ class Mirror:
     async def _start(self, tables: dict[Resource, Table]) -> list[Watcher]:
         for resource, table in tables.items():
             self._watchers[resource] = watcher = Watcher(
-                self._api, self._outlet, resource, table, self._listener.health_changed
+                self._api, self._producer, resource, table, self._listener.health_changed
             )
             self._tasks.create_task(watcher.run())
         watchers = [self._watchers[resource] for resource in tables]
@@ -142,7 +147,7 @@ class Mirror:
             epoch=origin.epoch,
             version=min(filter(None, versions), default=1),
         )
-        self._outlet.send(self.markers[kind])
+        self._producer.send(self.markers[kind])
 
     def _events(
         self,
@@ -150,7 +155,7 @@ class Mirror:
         read: Callable[[Object, Origin, int], NamedEvent],
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> Table:
-        table = EventTable(kind, self._outlet, lambda raw: read(raw, self._origin, 0), changed)
+        table = EventTable(kind, self._producer, lambda raw: read(raw, self._origin, 0), changed)
         self.resender.follow(kind, table.events)
         return table
 

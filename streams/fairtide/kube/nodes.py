@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import node_event
 from fairtide.kube.advertiser import is_marked
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.node_selector import parse_selector
-from fairtide.kube.outlet import Outlet
 from fairtide.kube.tables import EventTable, name_key
 from fairtide.model.events import NodeEvent, ReclaimSettings
 from fairtide.model.limits import MAX_LABELS
@@ -24,13 +24,13 @@ class NodeTable:
 
     def __init__(
         self,
-        outlet: Outlet,
+        producer: EventProducer,
         origin: Origin,
         selector: str,
         changed: Callable[[str, Object | None], None],
     ) -> None:
         self.events: dict[str, NodeEvent] = {}  # of the pool's nodes
-        self.sent = EventTable("node", outlet, self._read, self._note)
+        self.sent = EventTable("node", producer, self._read, self._note)
         self._origin = origin
         self._selector = parse_selector(selector)
         self._changed = changed

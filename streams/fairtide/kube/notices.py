@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import QOS_CLASS_LABEL, OwnPod, PodTable
 from fairtide.kube.work import Complaint, WorkQueue
@@ -58,12 +58,17 @@ class Notices:
     """Conditions are always brought up to date in the end. Past a backlog, Events are dropped."""
 
     def __init__(
-        self, api: Api, board: Board, pods: PodTable, busy: Callable[[], bool], gate: asyncio.Event
+        self,
+        api: Api,
+        desired: DesiredState,
+        pods: PodTable,
+        busy: Callable[[], bool],
+        gate: asyncio.Event,
     ) -> None:
         self.statuses = WorkQueue("update a pod's status", self._write_status, gate, workers=1)
         self.events = WorkQueue("record an Event", self._write_event, gate, workers=1)
         self._api = api
-        self._board = board
+        self._desired = desired
         self._pods = pods
         self._busy = busy
         self._complain = Complaint("record an Event")
@@ -106,7 +111,7 @@ class Notices:
         if order.state is PodState.CLAIMING:
             message = f"It starts on {order.node} once the pods that must leave first are gone."
             return _Status("AwaitingVictims", message, order.node)
-        verdict = self._board.standing.verdicts.get(order.line)
+        verdict = self._desired.standing.verdicts.get(order.line)
         if verdict is None or verdict.reason in _UNSPOKEN:
             return None
         wait = Wait(verdict.reason)
@@ -117,7 +122,7 @@ class Notices:
         )
 
     async def _write_status(self, uid: str) -> None:
-        order, pod = self._board.orders.get(uid), self._pods.own.get(uid)
+        order, pod = self._desired.orders.get(uid), self._pods.own.get(uid)
         if order is None or pod is None or not (status := self._due(pod, order)):
             return
         condition = {

@@ -9,8 +9,8 @@ from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.kube.adoption import Adoption
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.jobs import TRACKING_FINALIZER, JobRef, job_of
-from fairtide.kube.outlet import Outlet
 from fairtide.kube.tables import send_state
 from fairtide.kube.withheld import Withheld
 from fairtide.kube.work import logger
@@ -110,7 +110,7 @@ class PodTable:
     def __init__(
         self,
         origin: Origin,
-        outlet: Outlet,
+        producer: EventProducer,
         nodes: Collection[str],
         references: References,
         adoption: Adoption | None,
@@ -119,7 +119,7 @@ class PodTable:
         self.events: dict[str, PodEvent] = {}
         self.own: dict[str, OwnPod] = {}
         self._origin = origin
-        self._outlet = outlet
+        self._producer = producer
         self._withheld = Withheld(nodes)
         self._references = references
         self._adoption = adoption
@@ -155,7 +155,7 @@ class PodTable:
             self.events[uid] = event
             if not (unsent and self._withheld.keep(event, version)):
                 self._send_late(self._withheld.release_for(event))
-                send_state(self._outlet, event, version)
+                send_state(self._producer, event, version)
         if own:
             self._forget_names(uid)
             if not (bound or ended):
@@ -169,7 +169,7 @@ class PodTable:
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
             if not self._withheld.discard(key):
-                send_state(self._outlet, replace(event, deleted=True), version)
+                send_state(self._producer, replace(event, deleted=True), version)
             self._forget_names(key)
             self._forget_job(key)
             self.own.pop(key, None)
@@ -180,7 +180,7 @@ class PodTable:
 
     def _send_late(self, released: Iterable[tuple[str, int]]) -> None:
         for uid, version in released:
-            send_state(self._outlet, self.events[uid], version)
+            send_state(self._producer, self.events[uid], version)
 
     def read_again(self, name: str) -> None:
         """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from fairtide.formats.metadata import Origin
-from fairtide.kube.outlet import Outlet
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.tables import StateEvent, send_state
 from fairtide.kube.work import Complaint
 from fairtide.log.codec import Codec
@@ -37,8 +37,8 @@ class Resender:
     back, so that some that never fit can't block the rest.
     """
 
-    def __init__(self, outlet: Outlet, origin: Origin) -> None:
-        self._outlet = outlet
+    def __init__(self, producer: EventProducer, origin: Origin) -> None:
+        self._producer = producer
         self._origin = origin
         self._tables: list[tuple[ObjectKind, Mapping[str, StateEvent]]] = []
         self._versions: dict[ObjectKind, dict[str, int]] = defaultdict(dict)
@@ -64,7 +64,7 @@ class Resender:
                 version = versions.pop(key)
                 for held, events in self._tables:
                     if held is kind and key in events:
-                        send_state(self._outlet, events[key], version)
+                        send_state(self._producer, events[key], version)
 
 
 def _key(event: StateEvent) -> str:

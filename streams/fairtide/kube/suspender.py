@@ -11,10 +11,10 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
+from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.jobs import JOBS, Job, JobRef, disruption
 from fairtide.kube.mirror import Mirror
-from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.kube.pods import OwnPod
 from fairtide.kube.work import Complaint, WorkQueue, logger
 from fairtide.model.events import Event, ObjectKind, PodEvent, SyncEvent
@@ -36,14 +36,16 @@ _ALL_PODS_SECONDS = 30
 class Suspender:
     """Resuming rests on nothing in the ledger, so it doesn't wait until the bridge is in step."""
 
-    def __init__(self, api: Api, board: Board, mirror: Mirror, outlet: Outlet, name: str) -> None:
+    def __init__(
+        self, api: Api, desired: DesiredState, mirror: Mirror, producer: EventProducer, name: str
+    ) -> None:
         self._listed = asyncio.Event()
         self._queue = WorkQueue("resume a Job", self._resume, self._listed, workers=_JOBS_AT_ONCE)
         self._api = api
-        self._board = board
+        self._desired = desired
         self._mirror = mirror
         self._pods = mirror.pods
-        self._outlet = outlet
+        self._producer = producer
         self._name = name
         self._suspended: set[JobRef] = set()
         self._complain = Complaint("list suspended Jobs")
@@ -79,7 +81,7 @@ class Suspender:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run())
             # Room that came free while no bridge worked is on offer only once these Jobs are back.
-            with self._outlet.deferring(_is_marker_of_pods):
+            with self._producer.deferring(_is_marker_of_pods):
                 while not self._mirror.healthy:
                     await asyncio.sleep(_POLL_SECONDS)
                 self._listed.set()
@@ -114,7 +116,7 @@ class Suspender:
         """The label goes last, so that the next bridge awaits the new pods if this one can't."""
         if ref not in self._suspended:
             return
-        with self._outlet.deferring(self._frees_room):
+        with self._producer.deferring(self._frees_room):
             job = await self._fetch_marked(ref)
             if job and _is_set_by_bridge(job):
                 if job.is_suspended:
@@ -141,7 +143,7 @@ class Suspender:
 
     def _is_empty(self, ref: JobRef) -> bool:
         """Whether its pods are gone, or past the eviction deadline, as on a dead node."""
-        deadline_s = self._board.standing.policy.preemption.eviction_deadline_seconds
+        deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds
         overdue_ms = now_ms() - to_ms(deadline_s, SECOND_MS)
         events = (self._pods.events[pod.uid] for pod in self._pods.of_job(ref))
         return all(0 < each.terminating_ms <= overdue_ms for each in events)
@@ -150,7 +152,7 @@ class Suspender:
         """Younger pods would take it before the Job's are there. No claimant is kept waiting."""
         if not (isinstance(event, PodEvent) and (event.ended or event.terminating_ms)):
             return False
-        order = self._board.orders.get(event.uid)
+        order = self._desired.orders.get(event.uid)
         return order is None or order.state is not PodState.PREEMPTED
 
     async def _await_pods(self, job: Job) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.references import References
-from fairtide.kube.outlet import Outlet, now_ms
+from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.watch import Table
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
@@ -23,9 +23,9 @@ def name_key(raw: Object) -> str:
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
 
 
-def send_state(outlet: Outlet, event: StateEvent, version: int) -> None:
+def send_state(producer: EventProducer, event: StateEvent, version: int) -> None:
     """Events are kept with no version or time, so that only what scheduling reads can differ."""
-    outlet.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
+    producer.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
 
 
 class EventTable(Generic[_EventT]):
@@ -34,13 +34,13 @@ class EventTable(Generic[_EventT]):
     def __init__(
         self,
         kind: str,
-        outlet: Outlet,
+        producer: EventProducer,
         read: Callable[[Object], _EventT | None],
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> None:
         self.events: dict[str, _EventT] = {}
         self._kind = kind
-        self._outlet = outlet
+        self._producer = producer
         self._read = read
         self._changed = changed
 
@@ -63,12 +63,12 @@ class EventTable(Generic[_EventT]):
         event = replace(event, version=0)
         if event != self.events.get(key):
             self.events[key] = event
-            send_state(self._outlet, event, version)
+            send_state(self._producer, event, version)
         self._changed(key, raw)
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
-            send_state(self._outlet, replace(event, deleted=True), version)
+            send_state(self._producer, replace(event, deleted=True), version)
             self._changed(key, None)
 
 

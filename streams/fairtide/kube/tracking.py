@@ -7,7 +7,7 @@ import asyncio
 from http import HTTPStatus
 
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.jobs import DISRUPTION_TARGET, TRACKING_FINALIZER, disruption
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import UNTRACKED_FOR, OwnPod, PodTable
@@ -18,10 +18,12 @@ from fairtide.model.rows import PodState
 class Tracking:
     """A pod that stays after all gets the finalizer back, from whichever bridge then works."""
 
-    def __init__(self, api: Api, board: Board, pods: PodTable, gate: asyncio.Event) -> None:
+    def __init__(
+        self, api: Api, desired: DesiredState, pods: PodTable, gate: asyncio.Event
+    ) -> None:
         self.queue = WorkQueue("have a Job count its pod again", self._restore, gate, workers=1)
         self._api = api
-        self._board = board
+        self._desired = desired
         self._pods = pods
 
     async def lift(self, pod: OwnPod, order: Order) -> None:
@@ -55,7 +57,7 @@ class Tracking:
         # One that has ended may have done so because a peer was evicted. Its Job replaces it.
         if not pod.untracked or pod.terminating or self._pods.events[pod.uid].ended:
             return False
-        order = self._board.orders.get(pod.uid)
+        order = self._desired.orders.get(pod.uid)
         return order is None or order.state is not PodState.PREEMPTED
 
     async def _restore(self, uid: str) -> None:

@@ -11,7 +11,7 @@ from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import usage_event
 from fairtide.formats.times import parse_time
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.outlet import Outlet
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.resources import NODE_METRICS, POD_METRICS
 from fairtide.kube.tables import EventTable, name_key, send_state
 from fairtide.kube.work import Complaint
@@ -29,8 +29,8 @@ class UsageTable(EventTable[UsageEvent]):
     numbered in the order in which they are sent.
     """
 
-    def __init__(self, outlet: Outlet, origin: Origin) -> None:
-        super().__init__("NodeMetric", outlet, lambda raw: usage_event(raw, origin))
+    def __init__(self, producer: EventProducer, origin: Origin) -> None:
+        super().__init__("NodeMetric", producer, lambda raw: usage_event(raw, origin))
         self._numbers = count(1)
         self._polled: dict[str, UsageEvent] = {}
 
@@ -45,13 +45,13 @@ class UsageTable(EventTable[UsageEvent]):
     def put_polled(self, event: UsageEvent) -> None:
         if event.name not in self.events and event != self._polled.get(event.name):
             self._polled[event.name] = event
-            send_state(self._outlet, event, next(self._numbers))
+            send_state(self._producer, event, next(self._numbers))
 
     def keep_polled(self, names: set[str]) -> None:
         """Withdraw the readings of all other nodes."""
         for name in self._polled.keys() - names:
             gone = replace(self._polled.pop(name), deleted=True)
-            send_state(self._outlet, gone, next(self._numbers))
+            send_state(self._producer, gone, next(self._numbers))
 
 
 class _Smoother:
@@ -81,9 +81,11 @@ def _sample(parts: list[Object] | None) -> tuple[int, int]:
 class UsagePoller:
     """Sends each node's smoothed usage, with that of its pods."""
 
-    def __init__(self, api: Api, outlet: Outlet, origin: Origin, table: UsageTable) -> None:
+    def __init__(
+        self, api: Api, producer: EventProducer, origin: Origin, table: UsageTable
+    ) -> None:
         self._api = api
-        self._outlet = outlet
+        self._producer = producer
         self._origin = origin
         self._nodes = _Smoother()
         self._pods = _Smoother()
@@ -122,7 +124,7 @@ class UsagePoller:
                 measured[pod.node].append((pod, usage))
         for name, raw in nodes.items():
             self._table.put_polled(self._event(raw, by_node[name], measured[name]))
-        await self._outlet.drain()
+        await self._producer.drain()
 
     def _event(
         self, raw: Object, total: Amounts, pods: list[tuple[PodEvent, Amounts]]

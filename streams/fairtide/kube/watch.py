@@ -7,7 +7,7 @@ from typing import Protocol
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api, ApiError, refusal
-from fairtide.kube.outlet import Outlet
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.resources import Resource
 from fairtide.kube.work import Complaint, backoff_seconds
 
@@ -38,7 +38,7 @@ class Watcher:
     def __init__(
         self,
         api: Api,
-        outlet: Outlet,
+        producer: EventProducer,
         resource: Resource,
         table: Table,
         health_changed: Callable[[], None],
@@ -48,7 +48,7 @@ class Watcher:
         self.first_version = 0  # every object was sent with this version, or a later one
         self.settled = asyncio.Event()  # it has listed once or, if it is optional, has tried to
         self._api = api
-        self._outlet = outlet
+        self._producer = producer
         self._resource = resource
         self._table = table
         self._health_changed = health_changed
@@ -97,7 +97,7 @@ class Watcher:
                 else:
                     lacking.discard(table.key(raw))
                     table.put(raw, version)
-            await self._outlet.drain()
+            await self._producer.drain()
             if not (more := page["metadata"].get("continue")):
                 break
             query["continue"] = more
@@ -121,7 +121,7 @@ class Watcher:
             async for batch in batches:
                 for event in batch:
                     self._take(event["type"], event["object"])
-                await self._outlet.drain()
+                await self._producer.drain()
 
     def _take(self, change: str, raw: Object) -> None:
         if change == "ERROR":

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from fairtide.formats.metadata import Object, Origin
 from fairtide.kube.api import Api
-from fairtide.kube.board import Board
-from fairtide.kube.hands import Hands, IdleHands
+from fairtide.kube.desired_state import DesiredState
+from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.executor import DryRunExecutor, Executor
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.orders import Standing
-from fairtide.kube.outlet import Outlet
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import logger
@@ -34,7 +34,7 @@ def heartbeat_seconds(standing: Standing) -> float:
     return min(silence_s / _HEARTBEATS_BEFORE_SILENCE, _MAX_HEARTBEAT_SECONDS)
 
 
-class Term:
+class Session:
     """It acts only while its watches are healthy and the ledger has folded all that they listed.
 
     Until then an order may rest on a node that has filled up meanwhile, and be about to be
@@ -42,22 +42,27 @@ class Term:
     """
 
     def __init__(
-        self, api: Api, outlet: Outlet, board: Board, settings: Settings, origin: Origin
+        self,
+        api: Api,
+        producer: EventProducer,
+        desired: DesiredState,
+        settings: Settings,
+        origin: Origin,
     ) -> None:
         self.gate = asyncio.Event()
-        self._board = board
-        self._mirror = Mirror(api, outlet, settings, origin, self)
-        self._hands = (
-            IdleHands(board)
+        self._desired = desired
+        self._mirror = Mirror(api, producer, settings, origin, self)
+        self._executor = (
+            DryRunExecutor(desired)
             if settings.dry_run
-            else Hands(api, board, self._mirror, outlet, settings, self.gate)
+            else Executor(api, desired, self._mirror, producer, settings, self.gate)
         )
         self._awaited: list[SyncEvent] = []  # the first markers since the watches became healthy
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._mirror.run())
-            tasks.create_task(self._hands.run())
+            tasks.create_task(self._executor.run())
             await self._beat()
 
     def ledger_changed(
@@ -65,21 +70,21 @@ class Term:
     ) -> None:
         self._mirror.resender.note(rejected)
         self._review_gate()
-        self._hands.see_standing(before)
+        self._executor.see_standing(before)
         for uid in uids:
             self.pod_changed(uid)
 
     def pod_changed(self, uid: str) -> None:
         if pod := self._mirror.pods.own.get(uid):
-            self._hands.see_pod(pod)
-            if order := self._board.owed(uid):
-                self._hands.consider(pod, order)
+            self._executor.see_pod(pod)
+            if order := self._desired.owed(uid):
+                self._executor.consider(pod, order)
 
     def node_changed(self, name: str, raw: Object | None) -> None:
-        self._hands.see_node(name, raw)
+        self._executor.see_node(name, raw)
 
     def topology_changed(self, name: str, raw: Object | None) -> None:
-        self._hands.see_topology(name, raw)
+        self._executor.see_topology(name, raw)
 
     def health_changed(self) -> None:
         if not self._mirror.healthy:
@@ -90,7 +95,7 @@ class Term:
         self._review_gate()
 
     def _review_gate(self) -> None:
-        standing = self._board.standing
+        standing = self._desired.standing
         sure = standing.current and bool(self._awaited) and not self._is_superseded()
         sure = sure and all(_covers(standing.markers.get(own.kind), own) for own in self._awaited)
         if sure and not self.gate.is_set():
@@ -99,14 +104,14 @@ class Term:
         (self.gate.set if sure else self.gate.clear)()
 
     def _is_superseded(self) -> bool:
-        own, latest = self._mirror.markers.get(CLAIM), self._board.standing.markers.get(CLAIM)
+        own, latest = self._mirror.markers.get(CLAIM), self._desired.standing.markers.get(CLAIM)
         return own is not None and latest is not None and version_of(latest) > version_of(own)
 
     async def _beat(self) -> None:
         beaten_at = time.monotonic()
         while not self._is_superseded():
             await asyncio.sleep(TICK_SECONDS)
-            if time.monotonic() - beaten_at >= heartbeat_seconds(self._board.standing):
+            if time.monotonic() - beaten_at >= heartbeat_seconds(self._desired.standing):
                 beaten_at = time.monotonic()
                 self._mirror.renew((CLAIM, *_VOUCHED) if self._mirror.healthy else (CLAIM,))
                 if self.gate.is_set():

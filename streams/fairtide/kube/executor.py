@@ -6,12 +6,12 @@ from fairtide.formats.metadata import Object
 from fairtide.kube.advertiser import Advertiser
 from fairtide.kube.api import Api
 from fairtide.kube.binder import Binder
-from fairtide.kube.board import Board
+from fairtide.kube.desired_state import DesiredState
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.evictor import Evictor
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order, Standing
-from fairtide.kube.outlet import Outlet
 from fairtide.kube.pods import OwnPod
 from fairtide.kube.settings import Settings
 from fairtide.kube.suspender import Suspender
@@ -20,19 +20,19 @@ from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
 
 
-class IdleHands:
+class DryRunExecutor:
     """A dry run's. It answers that nothing happened, so that the ledger follows the real cluster.
 
     A placement stays charged until the real scheduler binds the pod, or its deadline passes.
     """
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, desired: DesiredState) -> None:
+        self._desired = desired
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state in (PodState.PREEMPTED, PodState.WITHDRAWN):
             outcome = Outcome.KEPT if pod.node else Outcome.STOPPED
-            self._board.answer(pod.uid, order, outcome, "dry run")
+            self._desired.answer(pod.uid, order, outcome, "dry run")
 
     def see_pod(self, pod: OwnPod) -> None:
         """No pod is changed."""
@@ -50,27 +50,27 @@ class IdleHands:
         """Nothing is queued."""
 
 
-class Hands:
+class Executor:
     """Carries orders out, while the gate is open."""
 
     def __init__(
         self,
         api: Api,
-        board: Board,
+        desired: DesiredState,
         mirror: Mirror,
-        outlet: Outlet,
+        producer: EventProducer,
         settings: Settings,
         gate: asyncio.Event,
     ) -> None:
         pods = mirror.pods
-        advertiser = Advertiser(api, board, mirror.holdings, mirror.topology_path, gate)
-        notices = Notices(api, board, pods, lambda: bool(len(binder.queue)), gate)
-        binder: Binder = Binder(api, board, pods, mirror.nodes, advertiser, notices, gate)
-        self._suspender = Suspender(api, board, mirror, outlet, settings.scheduler_name)
-        tracking = Tracking(api, board, pods, gate)
+        advertiser = Advertiser(api, desired, mirror.holdings, mirror.topology_path, gate)
+        notices = Notices(api, desired, pods, lambda: bool(len(binder.queue)), gate)
+        binder: Binder = Binder(api, desired, pods, mirror.nodes, advertiser, notices, gate)
+        self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name)
+        tracking = Tracking(api, desired, pods, gate)
         evictor = Evictor(
             api,
-            board,
+            desired,
             pods,
             notices,
             self._suspender,

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Iterable
 
+from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.orders import Order, Standing, Update
-from fairtide.kube.outlet import Outlet, now_ms
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.rows import PodState
 
 
-class Board:
+class DesiredState:
     """The event loop's copy of what the order reader has found."""
 
     def __init__(
-        self, cluster: str, source: str, outlet: Outlet, count: Callable[[Outcome], None]
+        self, cluster: str, source: str, producer: EventProducer, count: Callable[[Outcome], None]
     ) -> None:
         self.orders: dict[str, Order] = {}  # by pod uid
         self.standing = Standing()
         self._cluster = cluster
         self._source = source
-        self._outlet = outlet
+        self._producer = producer
         self._count = count
         self._done: set[str] = set()  # pods whose present order needs nothing more
         self._lines: dict[str, set[str]] = {}
@@ -50,7 +50,7 @@ class Board:
     def answer(self, uid: str, order: Order, outcome: Outcome, detail: str = "") -> None:
         self.finish(uid, order)
         self._count(outcome)
-        self._outlet.send(
+        self._producer.send(
             OutcomeEvent(
                 source=self._source,
                 time_ms=now_ms(),

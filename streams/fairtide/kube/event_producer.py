@@ -40,13 +40,13 @@ class _Deferral:
     events: list[Event] = field(default_factory=list)
 
 
-class Outlet:
+class EventProducer:
     """Owns the log, which only its own thread uses."""
 
     def __init__(self, log: Log) -> None:
         self.backlog = 0  # events that aren't durable yet
         self._log = log
-        self._thread = ThreadPoolExecutor(1, "outlet")
+        self._thread = ThreadPoolExecutor(1, "producer")
         self._registered = False
         self._gathered: dict[str, list[Message]] = {}
         self._deferrals: list[_Deferral] = []  # from the oldest
