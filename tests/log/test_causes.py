@@ -96,5 +96,6 @@ def test_quoting_does_not_depend_on_which_characters_python_knows():
 
 def test_the_core_quotes_nothing_with_repr():
     root = Path(fairtide.__file__).parent
-    files = [path for name in ("model", "ledger", "engine") for path in (root / name).glob("*.py")]
+    packages = ("model", "ledger", "report", "engine", "core")
+    files = [path for name in packages for path in (root / name).rglob("*.py")]
     assert [path.name for path in files if "!r}" in path.read_text()] == []

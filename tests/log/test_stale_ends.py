@@ -1,4 +1,4 @@
-"""Nothing is refused on a cut-off broker's word. `test_kafka_cluster.py` has a real one."""
+"""Nothing is refused on a cut-off broker's word. `kafka/test_cluster.py` has a real one."""
 
 from collections import defaultdict
 from contextlib import closing

@@ -34,7 +34,7 @@ KINDS = {
     "group": ResourceType.GROUP,
     "transactional id": ResourceType.TRANSACTIONAL_ID,
 }
-MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "operations.md"
 
 
 def documented_rights():
