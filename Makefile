@@ -35,8 +35,8 @@ test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on rea
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # The tests start `fairtide` hundreds of times, and without bytecode each start compiles it.
-test-core: export PYTHONDONTWRITEBYTECODE =
-test-core: export PYTHONPYCACHEPREFIX = $(CURDIR)/.build/cache/python
+test test-core chaos: export PYTHONDONTWRITEBYTECODE =
+test test-core chaos: export PYTHONPYCACHEPREFIX = $(CURDIR)/.build/cache/python
 test-core: $(DEV) ## Run the tests that need only Python; ARGS="..." goes to pytest
 	$(BIN)/pytest -p python_only --numprocesses auto --dist worksteal --quiet -rfE $(ARGS)
 
