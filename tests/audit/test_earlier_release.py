@@ -104,7 +104,7 @@ import sys
 from pathlib import Path
 from fairtide.log.codec import encode
 from fairtide.log.contract import Message
-from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, ObjectKind, PodEvent, SyncEvent, topic_of
 from fairtide.model.shape import Shape

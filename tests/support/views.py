@@ -181,8 +181,9 @@ def usage_from_decisions(log):
     reader = RoundReader(log)
     for whole in reader.read():
         now_ms = whole.record.time_ms
+        rejected = {each.offset for each in whole.rejects() if each.topic == Topic.JOBS}
         for record in reader.inputs(whole.record)[Topic.JOBS]:
-            event = whole.codec.decode(record.value)
+            event = record.offset not in rejected and whole.codec.decode(record.value)
             if getattr(event, "ended", False):
                 stop(event.uid, now_ms)
         for change in whole.changes():
