@@ -26,6 +26,7 @@ from fairtide.processors.metric_state import recall_rows
 from fairtide.processors.scheduler import Scheduler
 from fairtide.sdk import Pool
 from fairtide.views.log_query import LogQuery
+from support.attempts import commit_attempt
 from support.faulty_log import Broker, Crash, FaultyLog
 from support.memory_log import MemoryLog
 from support.stories import Story
@@ -114,20 +115,6 @@ def claimed(pool_on):
     leader = pool_on(log)
     leader.play(leader.node(), leader.job("low", "4"))
     return log, leader.play(leader.job("urgent", "4", 9)).changes[-1]
-
-
-def commit_attempt(log, decisions, tally):
-    """As someone with the scheduler's rights: an attempt at the next round, with no rows."""
-    last = last_whole_round(log)
-    record = replace(
-        last.record,
-        number=last.record.number + 1,
-        previous_hash=last.hash,
-        inputs=tuple(replace(each, start=each.end, count=0) for each in last.record.inputs),
-        decisions=tally,
-    )
-    envelope = replace(last.envelope, record=encode(record), hash=round_hash(encode(record)))
-    commits.commit_round(log.lead(), {Topic.DECISIONS: decisions}, envelope, None)
 
 
 FORGERIES = {

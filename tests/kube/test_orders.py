@@ -4,21 +4,19 @@ import asyncio
 import threading
 
 import pytest
-from msgspec.structs import replace
 
 from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.orders import OrderReader
-from fairtide.log.codec import Codec, encode
-from fairtide.log.commits import commit_round
+from fairtide.log.codec import Codec
 from fairtide.log.contract import Unavailable
-from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import find_snapshot
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, PodEvent
 from fairtide.model.limits import MAX_EVENT_BYTES
-from fairtide.model.rounds import round_hash, tally_of
+from fairtide.model.rounds import tally_of
 from fairtide.model.shape import PodTerm, Shape
 from fairtide.processors.scheduler import Scheduler
+from support.attempts import commit_attempt
 from support.memory_log import MemoryLog
 from support.pools import job, node, send, settle
 
@@ -34,19 +32,6 @@ def first_orders(log, cluster):
     return {uid: order for uid, order in updates[0].orders.items() if order}
 
 
-def tear_an_attempt_without_decisions(log):
-    last = last_whole_round(log)
-    record = replace(
-        last.record,
-        number=last.record.number + 1,
-        previous_hash=last.hash,
-        inputs=tuple(replace(each, start=each.end, count=0) for each in last.record.inputs),
-        decisions=tally_of(()),
-    )
-    envelope = replace(last.envelope, record=encode(record), hash=round_hash(encode(record)))
-    commit_round(log.lead(), {Topic.DECISIONS: []}, envelope, None)
-
-
 @pytest.mark.parametrize("torn", [False, True])
 def test_orders_outlast_a_snapshot_and_leave_out_jobs_and_other_clusters(torn):
     log = MemoryLog("pool")
@@ -57,7 +42,7 @@ def test_orders_outlast_a_snapshot_and_leave_out_jobs_and_other_clusters(torn):
         send(log, pod(cluster, f"victim-{cluster}", on="n"))
     settle(scheduler)
     if torn:
-        tear_an_attempt_without_decisions(log)
+        commit_attempt(log, [], tally_of(()))
         scheduler = Scheduler(log, lambda: 1, read_back=False, min_snapshot_work=1)
     send(log, *(pod(each, f"claimant-{each}", priority=1) for each in ("east", "eastern")))
     settle(scheduler)
