@@ -1,4 +1,4 @@
-"""A change of queues is made in place, and leaves the ledger that a rebuild would."""
+"""A change of policy is made in place, and leaves the ledger that a rebuild would."""
 
 import pytest
 
@@ -29,3 +29,27 @@ def test_it_touches_no_pod_and_gives_each_its_reason(queues, reasons):
         scenario.run(command)
     assert scenario.run("round") == [f"waiting {pod}: {why}" for pod, why in reasons.items()]
     assert not any(isinstance(row, PodRow) for row in scenario.pool.result.rows)
+
+
+@pytest.mark.parametrize(
+    ("change", "touched"),
+    [
+        ("priority_classes: {gold: {priority: 5}}", ["gold"]),
+        ("preemption: {mode: none}, events: {tombstone_minutes: 1}", []),
+        ("preemption: {eviction_deadline_seconds: 1}", ["going"]),
+    ],
+)
+def test_it_touches_only_the_pods_that_it_bears_on(change, touched):
+    scenario = Commands()
+    for command in (
+        "node n1 cpu=3",
+        "pod gold class=gold cpu=1 on=n1",
+        "pod plain cpu=1 on=n1",
+        "pod going cpu=1 on=n1 terminating",
+        "round",
+        f"policy {{{change}}}",
+        "round",
+    ):
+        scenario.run(command)
+    rows = [row for row in scenario.pool.result.rows if isinstance(row, PodRow)]
+    assert [row.pod.removeprefix("default/") for row in rows] == touched

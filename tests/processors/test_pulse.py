@@ -21,7 +21,7 @@ def test_deciding_and_a_new_policy_pulse_for_each_pod():
         shape = Shape(host_ports=(HostPort(port),))
         ledger.fold(PodEvent(time_ms=1, uid=f"p{port}", name="p", shape=shape))
     part = "policy"
-    ledger.fold(PolicyEvent(time_ms=1, document='{"priority_classes": {"urgent": {}}}'))
+    ledger.fold(PolicyEvent(time_ms=1, document='{"reclaim": {"enabled": true}}'))
     part = "decide"
     assert Engine(ledger).decide().report.pods_placed == PODS
     counts = Counter(pulses)

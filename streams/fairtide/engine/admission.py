@@ -1,6 +1,6 @@
 """Which waiting pods could run at all, what they ask for, and the units that they form."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -12,7 +12,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
-from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import Wait
@@ -146,11 +146,11 @@ class Candidates:
 
     def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:
         """Only a bound: each kind of member is counted as if it had the nodes to itself."""
-        waiting: dict[Fit, int] = {}
+        waiting: Counter[tuple[Fit, Profile]] = Counter()
         for line, unit in lines.items():
-            waiting[unit.fit] = waiting.get(unit.fit, 0) + len(line.entries)
+            waiting[unit.fit, line.key.profile] += len(line.entries)
         startable: dict[tuple[str, str], int] = {}
-        for fit, count in waiting.items():
+        for (fit, _), count in waiting.items():
             for domain, copies in fit.copies_when_empty(gang.uniform_label).items():
                 startable[domain] = startable.get(domain, 0) + min(count, copies)
         return max(startable.values(), default=0) >= gang.missing

@@ -109,7 +109,7 @@ class Allocation:
                 else:
                     others = True
             self._worth_another_pass = False
-            self._attempts.room_was_freed()
+            self._attempts.roomless.forget()
             to_do = sorted(levels)
             while to_do and not self.searches.reached:
                 others |= self._level(levels, to_do, revocable=revocable)
@@ -124,11 +124,14 @@ class Allocation:
         level, others, backlogs = to_do.pop(), False, self._backlogs
         root = self._ledger.pods.queues.root
         order = Order(root, levels.pop(level), self._costs, self._entitlements)
-        fills = self._fits.shortcuts and not revocable
-        while (unit := self._fill(order) if fills else order.top.next_unit) is not None:
-            if fills and backlogs.take_turn(unit, order):
+        fills, roomless = self._fits.shortcuts and not revocable, self._attempts.roomless
+        while (unit := order.top.next_unit) is not None:
+            if fills and unit.kind and roomless[unit.kind] > 1 and self._fill(order):
                 continue
-            backlogs.tell_preemptor()
+            if fills and backlogs.may_park:
+                if backlogs.take_turn(unit, order):
+                    continue
+                backlogs.tell_preemptor()
             for follower in self._try(unit, order):
                 if (follower.rank, False) == level:
                     order.add(follower)
@@ -143,18 +146,14 @@ class Allocation:
         backlogs.end_level(again=self._worth_another_pass)
         return others
 
-    def _fill(self, order: Order) -> Unit | None:
-        """Assume single pods in free room, as `_try` would. Returns the first harder unit."""
+    def _fill(self, order: Order) -> bool:
+        """Assume single pods in free room, as `_try` would, up to the first harder unit."""
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
-        most, roomless = limits.round.pods_surely_allowed(), self._attempts.roomless
+        most = limits.round.pods_surely_allowed()
         assumed: list[Pod] = []
         last_kind, node, closed = None, None, self._backlogs.closed
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
-            if (
-                unit in closed
-                or roomless.get(kind) == 1
-                or (limits.bind_queues and limits.check(unit))
-            ):
+            if unit in closed or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
             if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
@@ -169,7 +168,7 @@ class Allocation:
             self._transaction.adopt(assumed, counts)
             for (leaf, _), count in counts.items():
                 self.considered[leaf] += count
-        return unit
+        return bool(assumed)
 
     def _try(self, unit: Unit, order: Order) -> Iterable[Unit]:
         """Try a unit. Returns the members that its gang has to spare, once it has started."""
@@ -221,7 +220,7 @@ class Allocation:
         if plan.locked:
             self._worth_another_pass = True
             if not (unit.kind and plan.is_swap):
-                self._attempts.room_was_freed()
+                self._attempts.roomless.forget()
         self._preemptor.note(plan)
         if unit.revocable and not all(map(is_low, plan.pods)):
             self._republish()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
-from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.reclaim.capacity import is_low, reclaimable, withdrawal_cause
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.roomless import Roomless
 from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
@@ -43,16 +43,18 @@ class Attempts:
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._searches = searches
         self._may_evict = ledger.mode is Mode.RUNNING
-        self.roomless: dict[Fit | None, int] = {}  # the fewest pods of a kind that found no room
-
-    def room_was_freed(self) -> None:
-        """Units that found no room may find some now."""
-        self.roomless.clear()
+        self.roomless = Roomless()
+        self._one_cluster = len(packer.fits.domains("")) == 1
 
     def attempt(self, unit: Unit) -> Plan | Blocked:
         """A plan for the unit, or why it waits."""
         # With a backlog, this is by far the commonest case.
-        if self.roomless.get(unit.kind) == 1 and not (unit.revocable or self._limits.check(unit)):
+        if (
+            (kind := unit.alike) is not None
+            and self.roomless[kind] <= len(unit.pods)
+            and (unit.gang is None or (self._one_cluster and not self.gang_has_changed(unit)))
+            and not (unit.revocable or self._limits.check(unit))
+        ):
             return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
@@ -100,14 +102,14 @@ class Attempts:
     def _in_room(self, unit: Unit, domains: Sequence[Within]) -> Plan | Blocked | None:
         packer = self._packer
         kind, count = unit.alike, len(unit.pods)
-        if kind in self.roomless and self.roomless[kind] <= count:
+        if kind is not None and self.roomless[kind] <= count:
             return None
         if plan := packer.fit_in_room(unit, domains, soon=False):
             return plan
         if packer.fits.any_leaving() and (plan := packer.fit_in_room(unit, domains, soon=True)):
             return self._place_or_promise(unit, plan)
         if kind is not None and domains is ANYWHERE and packer.fits.shortcuts:
-            self.roomless[kind] = count
+            self.roomless.note(kind, count)
         return None
 
     def _place_or_promise(self, unit: Unit, plan: Plan) -> Plan | Blocked:

@@ -38,7 +38,7 @@ class BacklogTurns:
         self._verdicts, self._parking = verdicts, parking
         self._preemptor, self._considered = preemptor, considered
         self._opened = {each for each in self._backlogs if len(each.units) < FEWEST_PARKED}
-        self._may_park = len(self._opened) < len(self._backlogs)
+        self.may_park = len(self._opened) < len(self._backlogs)
         self._roomless: list[Unit] = []  # the smallest of those parked for lack of room
         self._turns = self._next_look = 0
 
@@ -63,8 +63,6 @@ class BacklogTurns:
 
     def take_turn(self, unit: Unit, order: Order) -> bool:
         """Park or open what can be, at a unit's turn. False if the unit is to be tried now."""
-        if not self._may_park:
-            return False
         backlog = self.closed.get(unit)
         verdict = backlog and self._parking.verdict(backlog.extremes)
         if backlog and verdict and order.goes_alone(unit.queue):
@@ -90,11 +88,11 @@ class BacklogTurns:
         return [unit for unit in backlog.units.values() if unit.rewind()]
 
     def _park_the_rest(self, order: Order) -> bool:
-        judged = []
+        judged, by_leaf = [], list(order.units_by_leaf())
+        if not all(unit.kind for units in by_leaf for unit in units):
+            return False
         # The longest last, since an open backlog's extremes have to be worked out.
-        for units in sorted(order.units_by_leaf(), key=len):
-            if not all(unit.kind for unit in units):
-                return False
+        for units in sorted(by_leaf, key=len):
             backlog = self.closed.get(units[0])
             extremes = backlog.extremes if backlog else Extremes(units)
             if (verdict := self._parking.verdict(extremes)) is None:

@@ -21,14 +21,14 @@ class RankedDomains(Sequence[Within]):
 
     def __init__(self, fits: FitIndex, pod: Pod, label: str) -> None:
         self.pod, self.label = pod, label
-        self._finders = fits.of(pod).finders
+        self._fit = fits.of(pod)
         self._nodes = fits.domains(label)
-        self._possible = self._finders.possible_domains(label)
+        self._possible = self._fit.possible_domains(label)
 
     def ranked(self, skipping: Container[Domain] = ()) -> Iterator[Within]:
         """Those with the tightest nodes, then the others by name. Assume nothing meanwhile."""
         seen = set()
-        for node in islice(self._finders.now.nodes(), _NODES_THAT_RANK_DOMAINS):
+        for node in islice(self._fit.now.nodes(), _NODES_THAT_RANK_DOMAINS):
             domain = gang_domain(node, self.label)
             if domain is not None and domain not in skipping and domain not in seen:
                 seen.add(domain)

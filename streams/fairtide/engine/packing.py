@@ -9,7 +9,7 @@ from operator import attrgetter
 from fairtide.engine.gang_domains import ANYWHERE, RankedDomains, domains_for
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing
-from fairtide.engine.placement.fit import Finders, FitIndex
+from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import LineUnit, Unit
@@ -49,7 +49,7 @@ class Packer:
         is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
         if is_plain and (best := fit.now.first()) and not best.held_for:
             return best
-        return self.search.best(fit.finders, pod, standing_of(unit), within, soon)
+        return self.search.best(fit, pod, standing_of(unit), within, soon)
 
     def domains(self, unit: Unit) -> Sequence[Within]:
         """The sets of nodes of which the unit must stay within one, in the order to try them."""
@@ -68,14 +68,14 @@ class Packer:
                 return plan
         return None
 
-    def needs(self, unit: Unit) -> dict[Finders, int]:
+    def needs(self, unit: Unit) -> dict[Fit, int]:
         """How many of the unit's pods make each request."""
         if len(unit.lines) == 1:
-            return {self.fits.of(unit.pods[0]).finders: len(unit.pods)}
+            return {self.fits.of(unit.pods[0]): len(unit.pods)}
         samples = dict(zip(map(_PROFILE, unit.pods), unit.pods, strict=True))
-        needs: Counter[Finders] = Counter()
+        needs: Counter[Fit] = Counter()
         for profile, count in Counter(map(_PROFILE, unit.pods)).items():
-            needs[self.fits.of(samples[profile]).finders] += count
+            needs[self.fits.of(samples[profile])] += count
         return needs
 
     def _with_room(self, unit: Unit, domains: Sequence[Within], soon: bool) -> Iterator[Within]:
@@ -103,19 +103,17 @@ class Packer:
         else:
             lacking[ask] = True
 
-    def _has_room(
-        self, unit: Unit, finders: Finders, missing: int, within: Within, soon: bool
-    ) -> bool:
+    def _has_room(self, unit: Unit, fit: Fit, missing: int, within: Within, soon: bool) -> bool:
         nodes: Iterable[Node]
         if within is not None:
-            nodes = filter(finders.eligibility.nodes.__contains__, within)
+            nodes = filter(fit.eligibility.nodes.__contains__, within)
         elif soon:
-            nodes = chain(finders.soon.nodes(), (n for n in finders.now.nodes() if not n.leaving))
+            nodes = chain(fit.soon.nodes(), (n for n in fit.now.nodes() if not n.leaving))
         else:
-            nodes = finders.now.nodes()
+            nodes = fit.now.nodes()
         for node in nodes:
             if not (node.held_for and self.is_withheld(node, unit)):
-                missing -= copies_in(node.soon if soon else node.free, finders.items)
+                missing -= copies_in(node.soon if soon else node.free, fit.items)
                 if missing <= 0:
                     return True
         return False

@@ -101,7 +101,7 @@ class Engine:
         With `fold_only`, more input is known to be waiting, so nothing is placed or preempted.
         """
         ledger = self._ledger
-        # A new policy makes new tables.
+        # A policy for nodes, or a clock turned back, makes new tables.
         if self._reference or self._caches.fits.table is not ledger.nodes:
             self._caches = _Caches(ledger, reference=self._reference)
         if refresh:

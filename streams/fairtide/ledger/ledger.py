@@ -28,12 +28,10 @@ from fairtide.model.events import (
     SyncEvent,
     object_id,
 )
-from fairtide.model.policy import parse_policy_document
+from fairtide.model.policy import MINUTE_MS, parse_policy_document, to_ms
 from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
-# The sections of the policy that pods and nodes are worked out by. A change rebuilds the tables.
-_IN_TABLES = ("priority_classes", "preemption", "binding", "reclaim", "nodes", "events")
 
 
 class Ledger(Tables):
@@ -48,7 +46,7 @@ class Ledger(Tables):
         if now_ms < self.now_ms - MAX_SKEW_MS:
             self._rebuild(rewound(self.dump(), self.now_ms, now_ms))
         self.clock.advance(number, now_ms)
-        forgotten_ms = self.clock.now_ms - self._tombstone_ms
+        forgotten_ms = self.now_ms - to_ms(self.policy.events.tombstone_minutes, MINUTE_MS)
         self.versions.expire(forgotten_ms)
         self.pods.replacements.expire(forgotten_ms)
         self.pods.wake()
@@ -98,11 +96,12 @@ class Ledger(Tables):
             return
         self.clock.note_progress()
         self.pods.hand_down()
-        if all(getattr(policy, name) == getattr(self.policy, name) for name in _IN_TABLES):
-            self.pods.settle()
+        # These sections bear on every node's room and every pod's size, so they rebuild the tables.
+        if (policy.nodes, policy.reclaim) == (self.policy.nodes, self.policy.reclaim):
             self.policy = policy
-            for leaf in self.pods.queues.configure(policy):
-                self.pods.waiting.readmit(leaf)
+            for part in (self.pods, self.pods.budget, self.lifecycle, self.clusters):
+                part.configure(policy)
+            self.review_clusters()
             return
         self.nodes.settle()
         touched_pods, touched_nodes = self.pods.touched, self.nodes.touched

@@ -51,6 +51,10 @@ class Lifecycle:
         self._clock = clock
         self._nodes = nodes
         self._pods = pods
+        self.configure(policy)
+
+    def configure(self, policy: Policy) -> None:
+        """Take a policy's durations."""
         self._preemption = policy.preemption
         self._immunity_ms = to_ms(policy.preemption.skip_kept_victim_seconds, SECOND_MS)
 

@@ -17,6 +17,7 @@ from fairtide.ledger.state.objects import (
     LEAVING,
     PLACED,
     PREEMPTED,
+    RUNNING,
     STAYING,
     STUCK,
     WAITING,
@@ -34,6 +35,12 @@ from fairtide.model.reasons import Wait
 
 _TERMINATING = Blocked(Wait.TERMINATING)
 _BACKING_OFF = Blocked(Wait.BACKING_OFF)
+
+
+def _deadlines_ms(policy: Policy) -> list[int]:
+    rules = policy.preemption
+    seconds = rules.eviction_deadline_seconds, rules.max_grace_seconds
+    return [to_ms(each, SECOND_MS) for each in (*seconds, policy.binding.deadline_seconds)]
 
 
 class PodTable:
@@ -65,9 +72,26 @@ class PodTable:
         self._newcomers: list[Pod] = []
         self._deadlines: Agenda[Pod] = Agenda()
         self._awaiting_progress: set[Pod] = set()
-        self._eviction_ms = to_ms(policy.preemption.eviction_deadline_seconds, SECOND_MS)
-        self._max_grace_ms = to_ms(policy.preemption.max_grace_seconds, SECOND_MS)
-        self.bind_deadline_ms = to_ms(policy.binding.deadline_seconds, SECOND_MS)
+        self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
+
+    def configure(self, policy: Policy) -> None:
+        """Take a new policy, and file again only the pods that it bears on."""
+        self.settle()
+        before, self._policy = self._policy, policy
+        for leaf in self.queues.configure(policy):
+            self.waiting.readmit(leaf)
+        if _deadlines_ms(policy) != _deadlines_ms(before):
+            self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
+            for pod in self.by_id.values():
+                if pod.node and pod.shown_state is not RUNNING:
+                    self.touch(pod)
+        old, new = before.priority_classes, policy.priority_classes
+        if classes := {name for name in {**old, **new} if old.get(name) != new.get(name)}:
+            stale = {p for p in self._profiles.values() if p.shape.priority_class in classes}
+            for profile in stale:
+                del self._profiles[profile.shape.key]
+            for pod in [pod for pod in self.by_id.values() if pod.profile in stale]:
+                self.update(pod, pod.event)
 
     def touch(self, pod: Pod) -> None:
         """The pod changed, or may have."""

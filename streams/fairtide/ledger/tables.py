@@ -31,7 +31,7 @@ from fairtide.model.events import (
     UsageEvent,
     object_id,
 )
-from fairtide.model.policy import MINUTE_MS, Policy, to_ms
+from fairtide.model.policy import Policy
 
 _Dated = TypeVar("_Dated", PodEvent, UsageEvent)
 
@@ -73,7 +73,6 @@ class Tables:
         self.pods = PodTable(policy, self.clock, self.nodes, self.namespaces)
         self.lifecycle = Lifecycle(policy, self.clock, self.nodes, self.pods)
         self._admission = Admission(self.versions, self.clusters, self.pods)
-        self._tombstone_ms = to_ms(policy.events.tombstone_minutes, MINUTE_MS)
 
     @property
     def round(self) -> int:

@@ -9,7 +9,7 @@ from fairtide.engine.gang_domains import RankedDomains
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Drained
-from fairtide.engine.placement.fit import Finders, gang_domain
+from fairtide.engine.placement.fit import Fit, gang_domain
 from fairtide.engine.placement.search import shared_anti_affinity
 from fairtide.engine.units import Unit
 from fairtide.ledger.accounting import assume, forget
@@ -35,10 +35,10 @@ def _lacks_seats(packer: Packer, unit: Unit, label: str) -> bool:
     if term is not None and not (term.exempt and term.exempt.located[term.topology_key]):
         shunned = (term.selection, term.topology_key)
     known = packer.search.until_loosened
-    for finders, count in packer.needs(unit).items():
-        key = ("seats", finders, label, shunned, unit.rank)
+    for fit, count in packer.needs(unit).items():
+        key = ("seats", fit, label, shunned, unit.rank)
         if key not in known:
-            known[key] = _most_seats(packer, unit, finders, label, shunned)
+            known[key] = _most_seats(packer, unit, fit, label, shunned)
         if known[key] < count:
             return True
     return False
@@ -47,19 +47,19 @@ def _lacks_seats(packer: Packer, unit: Unit, label: str) -> bool:
 def _most_seats(
     packer: Packer,
     unit: Unit,
-    finders: Finders,
+    fit: Fit,
     label: str,
     shunned: tuple[Selection[Pod], str] | None,
 ) -> int:
     """How many such pods any one domain could take once Fairtide's other pods have ended."""
     seats: Counter[object] = Counter()
     key, rivals = (shunned[1], shunned[0].located[shunned[1]]) if shunned else ("", {})
-    for node in finders.eligibility.nodes:
+    for node in fit.eligibility.nodes:
         domain = domain_of(node, key)
         if domain and not node.pods.issuperset(rivals.get(domain, ())):
             continue  # holding this node wouldn't end a rival on another
         if (place := gang_domain(node, label)) and not packer.is_withheld(node, unit):
-            seats[place] += copies_in(node.own_room_soon, finders.items)
+            seats[place] += copies_in(node.own_room_soon, fit.items)
     return max(seats.values(), default=0)
 
 

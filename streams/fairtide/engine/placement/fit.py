@@ -35,7 +35,7 @@ def gang_domain(node: Node, label: str) -> Domain | None:
     return domain_of(node, label) if label else (node.cluster, "")
 
 
-class Finders:
+class Fit:
     """One request on one set of eligible nodes, whatever else its shapes ask for."""
 
     def __init__(
@@ -114,12 +114,12 @@ class Finders:
             ("domains", label), lambda: sorted(+self.copies_when_empty(label))
         )
 
-    def part(self, label: str, domain: Domain) -> "Finders":
+    def part(self, label: str, domain: Domain) -> "Fit":
         """The same for one domain, until a node is reshaped."""
 
-        def narrow() -> Finders:
+        def narrow() -> Fit:
             eligibility = self.eligibility.among(self._index.domains(label)[domain])
-            return Finders(self._index, eligibility, self.items, self.tolerations)
+            return Fit(self._index, eligibility, self.items, self.tolerations)
 
         return self.until_reshaped(("part", label, domain), narrow)
 
@@ -144,34 +144,11 @@ class Finders:
         return memo
 
 
-class Fit:
-    """One profile, for the pods of one cluster (or for jobs). It goes when its last pod does."""
-
-    __slots__ = ("copies_when_empty", "could_fit", "eligibility", "finders", "now")
-
-    def __init__(self, finders: Finders) -> None:
-        self.finders = finders
-        self.eligibility = finders.eligibility
-        self.now = finders.now
-        self.could_fit = finders.could_fit
-        self.copies_when_empty = finders.copies_when_empty
-
-    @property
-    def soon(self) -> NodeFinder:
-        """Finds room that leaving pods will free."""
-        return self.finders.soon
-
-    @property
-    def sliver(self) -> NodeFinder:
-        """Finds nodes with a little of everything that the profile asks for."""
-        return self.finders.sliver
-
-
 class FitIndex:
     """The caches for one table of nodes."""
 
     shortcuts = True  # false in the reference mode
-    _finders_type = Finders
+    _fit_type = Fit
 
     def __init__(self, ledger: Ledger) -> None:
         self.table = table = ledger.nodes
@@ -180,7 +157,7 @@ class FitIndex:
         self.now = FreeRoomIndex(table, self.accelerators, soon=False)
         self.soon = FreeRoomIndex(table, self.accelerators, soon=True)
         self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
-        self._finders: WeakValueDictionary[object, Finders] = WeakValueDictionary()
+        self._shared: WeakValueDictionary[object, Fit] = WeakValueDictionary()
         self._eligibilities: WeakValueDictionary[object, Eligibility] = WeakValueDictionary()
         self._recent: dict[object, Eligibility] = {}  # kept alive between short-lived profiles
         self._by_label: dict[str, dict[Domain, set[Node]]] = {}
@@ -196,11 +173,8 @@ class FitIndex:
         fit = by_cluster.get(cluster)
         if fit is None:
             key = (self._eligibility(profile.shape, cluster), profile.items)
-            finders = self._finders.get(key)
-            if finders is None:
-                finders = self._finders_type(self, *key, profile.shape.tolerations)
-                self._finders[key] = finders
-            fit = by_cluster[cluster] = Fit(finders)
+            fit = self._shared.get(key) or self._fit_type(self, *key, profile.shape.tolerations)
+            by_cluster[cluster] = self._shared[key] = fit
         return fit
 
     def clusters_for(self, pod: Pod) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from fairtide.engine.placement.affinity import Affinity
 from fairtide.engine.placement.eligibility import Eligibility, Items, has_room, static_exclusion
 from fairtide.engine.placement.finder import NodeFinder
-from fairtide.engine.placement.fit import Finders, FitIndex, gang_domain
+from fairtide.engine.placement.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.placement.spread import Bound, CountedNodes, Spreading, bound_of
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import STAYING, Node, Pod, domain_of
@@ -31,9 +31,7 @@ class _ScannedEligibility(Eligibility):
 
 
 class _Scan:
-    def __init__(
-        self, fit: Finders, items: Items, accelerators: tuple[str, ...], soon: bool
-    ) -> None:
+    def __init__(self, fit: Fit, items: Items, accelerators: tuple[str, ...], soon: bool) -> None:
         self._fit, self._items, self._accelerators, self._soon = fit, items, accelerators, soon
 
     def first(self) -> Node | None:
@@ -64,7 +62,7 @@ class _Scan:
         return shunned, has_devices and not needs_devices, room, node.id
 
 
-class _ScannedFinders(Finders):
+class _ScannedFit(Fit):
     def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
         return _Scan(self, items, self._index.accelerators, soon)
 
@@ -140,7 +138,7 @@ class ReferenceFits(FitIndex):
     """Stands in for the index, and tells the round to take none of its own shortcuts either."""
 
     shortcuts = False
-    _finders_type = _ScannedFinders
+    _fit_type = _ScannedFit
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)

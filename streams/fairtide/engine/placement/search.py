@@ -11,7 +11,7 @@ from typing import Any
 from fairtide.engine.placement.affinity import any_counts
 from fairtide.engine.placement.filter import Standing
 from fairtide.engine.placement.finder import FEW_NODES, NodeFinder
-from fairtide.engine.placement.fit import Finders, FitIndex
+from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.vacancies import Vacancies
 from fairtide.ledger.state.objects import Node, Pod, domain_of, minds_neighbours
 from fairtide.ledger.state.selections import AntiAffinity, Domain
@@ -42,15 +42,15 @@ class NodeSearch:
         return self._memos
 
     def best(
-        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+        self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
     ) -> Node | None:
         """With `soon`, a node that leaving pods will make room on comes after those with room."""
         if self._fits.shortcuts and minds_neighbours(pod):
-            node = self._best_for_neighbours(finders, pod, standing, within, soon)
+            node = self._best_for_neighbours(fit, pod, standing, within, soon)
         else:
-            node = self._first(finders.now.nodes(within), pod, standing, soon)
+            node = self._first(fit.now.nodes(within), pod, standing, soon)
         if node is None and soon:
-            return self._first(finders.soon.nodes(within), pod, standing, soon)
+            return self._first(fit.soon.nodes(within), pod, standing, soon)
         return node
 
     def _first(
@@ -62,22 +62,22 @@ class NodeSearch:
         return None
 
     def _best_for_neighbours(
-        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+        self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
     ) -> Node | None:
         if (near := self._near_company(pod, soon)) is not None:
             within = near if within is None or within is near else near & within
         if within is not None and len(within) <= FEW_NODES:
-            return self._first(finders.now.nodes(within), pod, standing, soon)
-        parts = [finders]
+            return self._first(fit.now.nodes(within), pod, standing, soon)
+        parts = [fit]
         if key := self._zone_key(pod):
             zones = self._zones_open_to(pod, key)
-            tightest = islice(finders.now.nodes(within), _FEW)
+            tightest = islice(fit.now.nodes(within), _FEW)
             nodes = (node for node in tightest if domain_of(node, key) in zones)
             if node := self._first(nodes, pod, standing, soon):
                 return node
-            parts = [finders.part(key, zone) for zone in zones]
+            parts = [fit.part(key, zone) for zone in zones]
         found = {n for part in parts for n in self._contenders(part, pod, standing, within, soon)}
-        return next(finders.now.nodes(found) if len(found) > 1 else iter(found), None)
+        return next(fit.now.nodes(found) if len(found) > 1 else iter(found), None)
 
     def _near_company(self, pod: Pod, soon: bool) -> Within:
         """The nodes to which the pod's affinity confines it, if they are quick to name."""
@@ -116,14 +116,14 @@ class NodeSearch:
         return zones
 
     def _contenders(
-        self, finders: Finders, pod: Pod, standing: Standing, within: Within, soon: bool
+        self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
     ) -> Iterator[Node]:
         """Nodes that pass the filter, among them the best."""
-        own: NodeFinder | None = None if soon else self.until_loosened.get((finders, pod.line))
-        shared, homes = (None, None) if own else self._shared_finder(finders, pod, soon)
-        finder = own or shared or finders.now
+        own: NodeFinder | None = None if soon else self.until_loosened.get((fit, pod.line))
+        shared, homes = (None, None) if own else self._shared_finder(fit, pod, soon)
+        finder = own or shared or fit.now
         if homes and (homes := homes if within is None else homes & within):
-            yield from filter(None, [self._first(finders.now.nodes(homes), pod, standing, soon)])
+            yield from filter(None, [self._first(fit.now.nodes(homes), pod, standing, soon)])
         best, closed = None, []
         for node in finder.nodes(within):
             exclusion = self._filter.check(pod, node, standing, soon)
@@ -134,28 +134,26 @@ class NodeSearch:
                 closed.append(node)
         # While pods are only assumed, a node on which a line has a rival stays closed to it.
         if own is None and len(closed) > _FEW and not soon:
-            own = self.until_loosened[finders, pod.line] = finders.new_finder()
+            own = self.until_loosened[fit, pod.line] = fit.new_finder()
         if own is not None:
             for node in closed:
                 own.bar(node)
         if best is not None:
             yield best
 
-    def _shared_finder(
-        self, finders: Finders, pod: Pod, soon: bool
-    ) -> tuple[NodeFinder | None, Within]:
+    def _shared_finder(self, fit: Fit, pod: Pod, soon: bool) -> tuple[NodeFinder | None, Within]:
         """One that bars nodes for many jobs, and the barred nodes that this pod may use."""
         if term := shared_anti_affinity(pod):
             exempt = term.exempt.located[term.topology_key] if term.exempt else {}
             homes = self._nodes_of(term.topology_key, exempt) if len(exempt) <= _FEW else None
             if homes is not None and len(homes) <= FEW_NODES:
-                return _away_from(finders, term, soon).finder, homes
+                return _away_from(fit, term, soon).finder, homes
         for index, (selection, _) in enumerate(pod.terms.spread if pod.terms else ()):
-            if len(selection.pods) > _FEW and (below := self._below_bound(finders, pod, index)):
+            if len(selection.pods) > _FEW and (below := self._below_bound(fit, pod, index)):
                 return below.finder, None
         return None, None
 
-    def _below_bound(self, finders: Finders, pod: Pod, index: int) -> Vacancies | None:
+    def _below_bound(self, fit: Fit, pod: Pod, index: int) -> Vacancies | None:
         """For one of the pod's spread constraints, if its pods are in many domains."""
         assert pod.terms is not None
         (selection, rule), bounds_in = pod.terms.spread[index], self._filter.spread.bounds
@@ -168,7 +166,7 @@ class NodeSearch:
             return bound is not None and bound.counts.get(domain, 0) > bound.most
 
         keys = [each.topology_key for each in pod.profile.shape.spread]
-        vacancies = finders.vacancies(selection, rule.topology_key, (rule, *keys))
+        vacancies = fit.vacancies(selection, rule.topology_key, (rule, *keys))
         occupied = chain.from_iterable(bound.counts for bound in bounds.values())
         vacancies.sync(selection, occupied, is_full, [bound.most for bound in bounds.values()])
         return vacancies
@@ -178,13 +176,13 @@ class NodeSearch:
         term = shared_anti_affinity(pod)
         if term is None or (term.exempt and term.exempt.located[term.topology_key]):
             return None
-        return _away_from(self._fits.of(pod).finders, term, soon)
+        return _away_from(self._fits.of(pod), term, soon)
 
 
-def _away_from(finders: Finders, term: AntiAffinity[Pod], soon: bool) -> Vacancies:
+def _away_from(fit: Fit, term: AntiAffinity[Pod], soon: bool) -> Vacancies:
     """From all of the term's selection, exempt or not."""
     located = term.selection.located[term.topology_key]
-    vacancies = finders.vacancies(term.selection, term.topology_key, soon)
+    vacancies = fit.vacancies(term.selection, term.topology_key, soon)
     vacancies.sync(term.selection, located, lambda at: any_counts(located.get(at, ()), soon))
     return vacancies
 

@@ -29,9 +29,13 @@ class Budget:
     """Keyed by whether the events are of jobs."""
 
     def __init__(self, policy: Policy) -> None:
-        self._limit_mib = policy.events.max_ledger_mib
         self._used_bytes = [0, 0]
         self._shape_users: list[dict[str, int]] = [{}, {}]
+        self.configure(policy)
+
+    def configure(self, policy: Policy) -> None:
+        """Take a policy's bound."""
+        self._limit_mib = policy.events.max_ledger_mib
 
     def check(self, event: PodEvent | NamedEvent, known: PodEvent | NamedEvent | None) -> None:
         """Refuse a new or larger object once the budget is spent."""

@@ -16,6 +16,10 @@ class Clusters:
         self.silent_at_ms: dict[str, int] = {}  # of the synced clusters that aren't silent yet
         self._clock = clock
         self._versions = versions
+        self.configure(policy)
+
+    def configure(self, policy: Policy) -> None:
+        """Take a policy's time of silence, for the next `review`."""
         self._silence_ms = to_ms(policy.events.cluster_silent_after_seconds, SECOND_MS)
 
     def count(self, node: NodeEvent, sign: int) -> None:
