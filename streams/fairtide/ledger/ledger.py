@@ -14,6 +14,7 @@ from fairtide.model.errors import InputError
 from fairtide.model.events import (
     KIND_OF_EVENT,
     NO_CLUSTER,
+    BudgetEvent,
     ControlEvent,
     Event,
     GroupEvent,
@@ -32,6 +33,7 @@ from fairtide.model.policy import MINUTE_MS, parse_policy_document, to_ms
 from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
+_OF_JOBS_TOO = (NamespaceEvent, GroupEvent, BudgetEvent)
 
 
 class Ledger(Tables):
@@ -154,7 +156,7 @@ class Ledger(Tables):
 
     def _fold_named(self, event: NamedEvent, accepted: bool) -> None:
         kind, id_ = KIND_OF_EVENT[type(event)], snapshot.id_of(event)
-        if event.cluster == NO_CLUSTER and not isinstance(event, NamespaceEvent | GroupEvent):
+        if event.cluster == NO_CLUSTER and not isinstance(event, _OF_JOBS_TOO):
             raise InputError(f"a {kind} event needs a cluster")
         known = self.objects[kind].get(id_)
         if self.versions.is_stale(kind, id_, event, known, event.deleted):

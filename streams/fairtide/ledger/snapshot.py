@@ -7,6 +7,7 @@ from fairtide.ledger.tables import Tables
 from fairtide.model.changes import Figure, Hold, Overload, SearchMark
 from fairtide.model.events import (
     KIND_OF_EVENT,
+    BudgetEvent,
     ControlEvent,
     GroupEvent,
     NamedEvent,
@@ -31,7 +32,7 @@ _Setting = ClockState | PolicyEvent | ControlEvent | SyncEvent | Arrival
 
 def id_of(event: NamedEvent) -> str:
     """The id of the object that an event describes."""
-    if isinstance(event, GroupEvent):
+    if isinstance(event, GroupEvent | BudgetEvent):
         return gang_id(event.cluster, event.namespace, event.name)
     return object_id(event.cluster, event.name)
 

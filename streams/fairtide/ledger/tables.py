@@ -18,6 +18,7 @@ from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import CLAIMING, PLACED, Node, Pod
 from fairtide.model.changes import Change, Decision, Figure, Hold, Overload, Ready, SearchMark
 from fairtide.model.events import (
+    BudgetEvent,
     ControlEvent,
     GroupEvent,
     Mode,
@@ -60,12 +61,14 @@ class Tables:
         self.usage: dict[str, UsageEvent] = {}
         self.namespaces: dict[str, NamespaceEvent] = {}
         self.groups: dict[str, GroupEvent] = {}
+        self.budgets: dict[str, BudgetEvent] = {}
         self.objects: dict[ObjectKind, dict[str, Any]] = {
             ObjectKind.NODE: {},
             ObjectKind.TOPOLOGY: self.topologies,
             ObjectKind.USAGE: self.usage,
             ObjectKind.NAMESPACE: self.namespaces,
             ObjectKind.GROUP: self.groups,
+            ObjectKind.BUDGET: self.budgets,
         }
         self.versions = Versions()
         self.clusters = Clusters(policy, self.clock, self.versions)
@@ -142,7 +145,7 @@ class Tables:
                 self.pods.selectors.relabel_namespace(id_.partition("/")[2])
         elif kind is ObjectKind.GROUP:
             self.pods.gangs.get(id_)
-        elif node := self.nodes.by_id.get(id_):
+        elif kind is not ObjectKind.BUDGET and (node := self.nodes.by_id.get(id_)):
             self.nodes.touch(node)
             self.nodes.changed.note(node)
 

@@ -51,6 +51,8 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     claimant: PodRef | None = None
     pending: bool = False
     backoff_until_ms: int = 0  # when the pod may again preempt its equals, or be placed again
+    guest: bool = False  # placed: in held room, which it must give back
+    despite_budget: bool = False  # preempted: a disruption budget would refuse its eviction
 
     @property
     def pod_id(self) -> str:
@@ -67,7 +69,7 @@ class Ready(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Hold(msgspec.Struct, frozen=True, kw_only=True):
-    """Nodes are kept for a unit that has waited long or, with no nodes, are no longer."""
+    """Room on nodes or under limits is kept for a unit that has waited long, until `ended`."""
 
     round: int
     unit: str  # a pod's id, or a gang's
@@ -77,6 +79,10 @@ class Hold(msgspec.Struct, frozen=True, kw_only=True):
     since_ms: int
     nodes: tuple[str, ...] = ()  # ids
     ended: str = ""  # started, gone, outranked, hopeless or timed-out
+    amounts: tuple[Quantities, ...] = ()  # for each node; with none, the nodes are kept whole
+    limits: tuple[str, ...] = ()  # the queues whose limits count `request` as used
+    request: Quantities = {}
+    overdue: bool = False  # it is beyond its queue's entitlement, and due only for its long wait
 
 
 class Figure(msgspec.Struct, frozen=True, kw_only=True):

@@ -19,7 +19,7 @@ from fairtide.model.limits import (
     TimeMs,
 )
 from fairtide.model.quantity import parse_amounts, parse_quantity
-from fairtide.model.shape import Shape, Taint
+from fairtide.model.shape import Selector, Shape, Taint
 
 DEFAULT_CLUSTER = "default"
 DEFAULT_QUEUE = "default"
@@ -129,6 +129,15 @@ class GroupEvent(ObjectEvent, frozen=True, kw_only=True):
     minimum: GangCount = 1
 
 
+class BudgetEvent(ObjectEvent, frozen=True, kw_only=True):
+    """A `PodDisruptionBudget`: how many more of the running pods that it selects may be evicted."""
+
+    namespace: Name = "default"
+    name: Name
+    selector: Selector | None = None  # absent, it selects no pod; empty, all of its namespace
+    disruptions_allowed: Count = 0
+
+
 class Phase(StrEnum):
     """A pod's phase as its cluster or submitter reports it."""
 
@@ -220,6 +229,7 @@ class ObjectKind(StrEnum):
     NAMESPACE = "namespace"
     GROUP = "group"
     USAGE = "usage"
+    BUDGET = "budget"
 
 
 class SyncEvent(BaseEvent, frozen=True, kw_only=True):
@@ -286,7 +296,7 @@ class ControlEvent(BaseEvent, frozen=True, kw_only=True):
     note: Sentence = ""
 
 
-NamedEvent = NodeEvent | TopologyEvent | NamespaceEvent | GroupEvent | UsageEvent
+NamedEvent = NodeEvent | TopologyEvent | NamespaceEvent | GroupEvent | UsageEvent | BudgetEvent
 Event = NamedEvent | PodEvent | SyncEvent | OutcomeEvent | PolicyEvent | ControlEvent
 
 _TOPIC_OF_KIND = {
@@ -296,6 +306,7 @@ _TOPIC_OF_KIND = {
     ObjectKind.NAMESPACE: "pods",
     ObjectKind.GROUP: "pods",
     ObjectKind.USAGE: "usage",
+    ObjectKind.BUDGET: "pods",
 }
 KIND_OF_EVENT: dict[type, ObjectKind] = {
     NodeEvent: ObjectKind.NODE,
@@ -305,6 +316,7 @@ KIND_OF_EVENT: dict[type, ObjectKind] = {
     NamespaceEvent: ObjectKind.NAMESPACE,
     GroupEvent: ObjectKind.GROUP,
     UsageEvent: ObjectKind.USAGE,
+    BudgetEvent: ObjectKind.BUDGET,
 }
 
 

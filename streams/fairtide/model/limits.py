@@ -11,12 +11,14 @@ MAX_TERMS = 64
 MAX_VALUES = 5_000
 MAX_GANG_SIZE = 50_000
 MAX_QUEUE_DEPTH = 8
+MAX_RUN_SECONDS = 2**31 - 1  # as Kubernetes bounds a pod's deadline: 68 years
 MAX_TIME_MS = 253_402_300_799_999  # the last moment of the year 9999
 
 Text = Annotated[str, Meta(max_length=320)]
 Name = Annotated[str, Meta(min_length=1, max_length=320)]
 Sentence = Annotated[str, Meta(max_length=1_000)]
 TimeMs = Annotated[int, Meta(ge=0, le=MAX_TIME_MS)]
+Seconds = Annotated[int, Meta(ge=0, le=MAX_RUN_SECONDS)]
 Count = Annotated[int, Meta(ge=0)]
 Labels = Annotated[dict[Name, Text], Meta(max_length=MAX_LABELS)]
 Resources = Annotated[dict[Name, str], Meta(max_length=MAX_RESOURCES)]

@@ -28,6 +28,7 @@ HOUR_MS = 60 * MINUTE_MS
 Number = Annotated[float, Meta(ge=0, le=1e12)]
 Duration = Annotated[float, Meta(ge=0, le=1e7)]
 Deadline = Annotated[float, Meta(ge=0.001, le=1e7)]
+TimeLimit = Annotated[float, Meta(ge=0.001, le=1e5)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 _PER_RESOURCE = Meta(max_length=MAX_RESOURCES)
 Weights = Annotated[dict[Name, Number], _PER_RESOURCE]
@@ -93,8 +94,15 @@ class QueuePolicy(Section, frozen=True):
     slack_limit_percent: Percent | None = None
     namespaces: Annotated[tuple[Name, ...], MANY] | None = None
     priority_classes: Annotated[tuple[Name, ...], MANY] | None = None
+    default_time_limit_hours: TimeLimit | None = None
+    max_time_limit_hours: TimeLimit | None = None
 
     def __post_init__(self) -> None:
+        default, most = self.default_time_limit_hours, self.max_time_limit_hours
+        if default and most and default > most:
+            raise InputError(
+                f"default_time_limit_hours ({default:g}) is above max_time_limit_hours ({most:g})"
+            )
         _check_resources(resource_weights=self.resource_weights)
         limit = _checked_amounts("limit", self.limit)
         for name, reserved in _checked_amounts("reservation", self.reservation).items():
@@ -142,6 +150,25 @@ class PreemptionPolicy(Section, frozen=True):
     eviction_deadline_seconds: Deadline = 300.0
     max_grace_seconds: Duration = 3_600.0
     skip_kept_victim_seconds: Duration = 600.0
+    newcomer_wait_hours: Duration = 1.0
+    newcomer_fraction_of_fair_share: Number = 0.8
+    lost_run_protection_factor: Annotated[float, Meta(ge=0, le=1_000)] = 2.0
+    reservations_override_budgets: bool = False
+
+
+class FairSharePolicy(Section, frozen=True):
+    """How what a queue has used bears on what it gets."""
+
+    half_life_hours: Deadline = 24.0
+    history_weight: Annotated[float, Meta(ge=0, le=100)] = 0.0
+    step_minutes: Annotated[int, Meta(ge=1, le=1_440)] = 5
+
+
+class OrderPolicy(Section, frozen=True):
+    """Short work first: what a unit's time limit adds to its time of submission."""
+
+    max_counted_hours: Duration = 24.0
+    no_limit_counts_as_hours: Duration = 4.0
 
 
 class GangPolicy(Section, frozen=True):
@@ -156,6 +183,9 @@ class HoldPolicy(Section, frozen=True):
     wait_minutes: Duration = 10.0
     max_holds: Annotated[int, Meta(ge=0, le=1_000)] = 4
     timeout_hours: Deadline = 24.0
+    overdue_hours: Duration = 4.0
+    max_protection_hours: Duration = 24.0
+    guests: bool = True
 
 
 class BindingPolicy(Section, frozen=True):
@@ -217,6 +247,8 @@ class Policy(Section, frozen=True):
     scarcity: Weights = {}
     round: RoundPolicy = field(default_factory=RoundPolicy)
     preemption: PreemptionPolicy = field(default_factory=PreemptionPolicy)
+    fair_share: FairSharePolicy = field(default_factory=FairSharePolicy)
+    order: OrderPolicy = field(default_factory=OrderPolicy)
     gangs: GangPolicy = field(default_factory=GangPolicy)
     holds: HoldPolicy = field(default_factory=HoldPolicy)
     binding: BindingPolicy = field(default_factory=BindingPolicy)

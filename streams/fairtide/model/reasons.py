@@ -28,6 +28,9 @@ class Wait(Explained):
     STATIC_RESERVATION = "static-reservation", "the idle capacity is reserved for a static queue"
     ROUND_LIMIT = "round-limit", "it would pass the limit of one round"
     EVICTION_RATE = "eviction-rate", "its victims would pass the cap on evictions a minute"
+    DISRUPTION_BUDGET = "disruption-budget", "its victims would pass a disruption budget"
+    TIME_LIMIT = "time-limit-too-long", "its time limit is above its queue's maximum"
+    TIMED_OUT = "timed-out", "it, or the pod that it replaces, ran past its time limit"
     UNKNOWN_QUEUE = "unknown-queue", "the policy has no leaf queue of that name"
     NOT_ADMITTED = "not-admitted", "its queue doesn't admit its namespace or priority class"
     GANG_INCOMPLETE = "gang-incomplete", "fewer than its gang's minimum are ready to start"
@@ -44,6 +47,8 @@ class Wait(Explained):
     UNSUPPORTED = "unsupported-constraint", "it has a constraint that Fairtide doesn't understand"
 
 
+# Ends the detail of a limit that no amount of waiting gets a unit under.
+ALONE = ", which it passes alone, so it can never start"
 PRODUCER_REASONS = frozenset({Wait.GATED, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED})
 
 
@@ -53,6 +58,8 @@ class Cause(Explained):
     PRIORITY = "priority", "a pod of higher priority needed its room"
     FAIR_SHARE = "fair-share", "its queue was above its share, and one further behind needed room"
     RESERVATION = "reservation", "a queue took back the reservation that it had lent"
+    GUEST = "guest", "it ran in held room, which the holder could now use"
+    TIMED_OUT = "timed-out", "it ran past its time limit"
     YIELDED = "yielded", "it is revocable, and an ordinary pod needed its room"
     REVOKED = "revoked", "its node has less reclaimable capacity than revocable pods hold"
     GANG_RELEASED = "gang-released", "its gang stayed below its minimum for too long"
@@ -92,7 +99,7 @@ class Exclusion(Explained):
     SPREAD = "spread", "would break the pod's topology spread"
     POD_AFFINITY = "pod-affinity", "has none of the pods that it must be near"
     POD_ANTI_AFFINITY = "pod-anti-affinity", "is near a pod that it must keep away from"
-    HELD = "held", "held for a pod or gang that has waited long"
+    HELD = "held", "has its free room held for a pod or gang that has waited long"
 
 
 class Ending(Explained):

@@ -119,6 +119,8 @@ class ShareRow(BaseRow, frozen=True, kw_only=True):
     fair_share: float = 0.0
     adjusted_fair_share: float = 0.0
     actual_share: float = 0.0
+    recent_share: float = 0.0  # its dominant share over time, decayed
+    weight_factor: float = 1.0  # by which that bends its weights
 
 
 class LineRow(BaseRow, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import msgspec
 
-from fairtide.model.limits import FEW, MANY, Labels, Name, Resources, Sentence, Text
+from fairtide.model.limits import FEW, MANY, Labels, Name, Resources, Seconds, Sentence, Text
 from fairtide.model.quantity import parse_amounts
 
 
@@ -116,6 +116,8 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     pod_anti_affinity: Annotated[tuple[PodTerm, ...], FEW] = ()
     spread: Annotated[tuple[Spread, ...], FEW] = ()
     blockers: Annotated[tuple[Blocker, ...], FEW] = ()
+    time_limit_seconds: Seconds = 0  # a run is stopped after so long; 0 for its queue's default
+    deadline_seconds: Seconds = 0  # the same, but someone else stops it: `activeDeadlineSeconds`
 
     def __post_init__(self) -> None:
         parse_amounts(self.requests)

@@ -55,6 +55,9 @@ class Memory(msgspec.Struct, frozen=True, kw_only=True):
     preemptions: int
     round: int  # of the last
     until_ms: int
+    longest_lost_seconds: int = 0  # of the runs that it has lost
+    was_guest: bool = False  # it was stopped as one, and so is none again
+    timed_out: bool = False  # it passed its time limit, and so doesn't start again
 
 
 class Legacy(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,6 +90,9 @@ class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
     immune_until_ms: int = 0  # not a victim before then
     hold_lapsed_round: int = 0  # its hold timed out; it gets no other until the pool moves on
     memory: Memory | None = None
+    guest: bool = False  # it runs in held room
+    time_limit_seconds: int = 0  # of this run, as it was when the run was placed
+    waited_seconds: int = 0  # before an overdue hold let it start; its run is safe for as long
 
 
 class Success(msgspec.Struct, frozen=True):
@@ -107,6 +113,15 @@ class GangRecord(msgspec.Struct, frozen=True, kw_only=True):
     broken_since_ms: int | None = None
 
 
+class RecentUse(msgspec.Struct, frozen=True, kw_only=True):
+    """A queue's dominant share over time. Shares are in millionths of the pool."""
+
+    queue: str
+    recent: int  # decayed, up to the start of the step that the ledger is in
+    current: int
+    accrued: int  # share times milliseconds in this step, if `current` lasts until its end
+
+
 StateRecord = (
     ClockState
     | PolicyEvent
@@ -122,6 +137,7 @@ StateRecord = (
     | Figure
     | Overload
     | SearchMark
+    | RecentUse
 )
 
 

@@ -44,6 +44,9 @@ _REMEDIES = {
     Wait.STATIC_RESERVATION: "once other pods end, or the policy lowers that reservation",
     Wait.ROUND_LIMIT: "in a later round, unless it passes that limit by itself",
     Wait.EVICTION_RATE: "as earlier evictions age, or once max_evictions_per_minute is raised",
+    Wait.DISRUPTION_BUDGET: "once that budget allows more evictions, or running pods end",
+    Wait.TIME_LIMIT: "with a shorter time limit, or in another queue",
+    Wait.TIMED_OUT: "only if it is created anew, perhaps with a longer time limit",
     Wait.UNKNOWN_QUEUE: "once its label fairtide.io/queue names a leaf queue of the policy",
     Wait.NOT_ADMITTED: "with a namespace and priority class that its queue lists, in another "
     "queue, or once the policy admits it",
