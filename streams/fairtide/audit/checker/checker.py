@@ -16,7 +16,9 @@ from fairtide.model.rows import PodState, Report, Row
 from fairtide.model.state import StateRecord
 
 _CAUSES = frozenset(cause.value for cause in Cause)
-_FOR_A_CLAIMANT = frozenset({Cause.PRIORITY, Cause.FAIR_SHARE, Cause.RESERVATION, Cause.YIELDED})
+_FOR_A_CLAIMANT = frozenset(
+    {Cause.PRIORITY, Cause.FAIR_SHARE, Cause.RESERVATION, Cause.YIELDED, Cause.GUEST}
+)
 
 _Finding = tuple[int, str]
 _Decided = list[tuple[Decision, Pod]]
@@ -173,10 +175,12 @@ class Checker:
         if claimant is None:
             yield "no claimant of it is placed in this round"
             return
-        if claimant.shape.never_preempts:
-            yield f"its claimant {claimant.name} never preempts"
         if self.books.mode is not Mode.RUNNING:
             yield "evictions are paused"
+        if decision.reason == Cause.GUEST:
+            return
+        if claimant.shape.never_preempts:
+            yield f"its claimant {claimant.name} never preempts"
         if victim.revocable and not claimant.revocable:
             return
         policy = self.books.policy
