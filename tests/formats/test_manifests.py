@@ -110,7 +110,7 @@ def test_other_kinds_are_skipped_with_a_note(read):
     manifests = read(json.dumps([NODE, *others]))
     assert len(manifests.events) == 1
     assert manifests.notes == [
-        "skipped kinds that Fairtide doesn't use: 1 Job, 1 Node.longhorn.io",
+        "skipped kinds that Fairtide doesn't use: 1 Node.longhorn.io",
         "only pods are read, not the Job that would create them",
     ]
 
@@ -182,3 +182,73 @@ def test_a_malformed_file_is_refused_with_its_place_and_cause(read, content, mes
     with pytest.raises(InputError) as refusal:
         read(content)
     assert str(refusal.value).startswith(f"f: {message}")
+
+
+@pytest.mark.parametrize("own", [{}, {"uid": "u"}], ids=["no uid", "uid"])
+@pytest.mark.parametrize("given", [{}, {"uid": "u", "controller": True}], ids=["by name", "by uid"])
+def test_a_driver_owns_its_executors_with_or_without_uids(read, own, given):
+    reference = {"apiVersion": "v1", "kind": "Pod", "name": "driver", **given}
+    made = [named(POD, "exec", ownerReferences=[reference]), named(POD, "driver", **own)]
+    executor, driver = read(json.dumps(made)).events
+    assert executor.owner == driver.uid
+
+
+def read_budget(read, spec, metadata=(), **more):
+    """Of five selected pods three are ready. Returns the budget's event and the notes."""
+    unready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+    states = [*[{"phase": "Running"}] * 3, unready, {"phase": "Pending"}, {"phase": "Succeeded"}]
+    made = [
+        named(POD, f"p{index}", labels={"app": "web"}) | {"status": status}
+        for index, status in enumerate(states)
+    ]
+    made += [named(made[0], "other"), named(made[0], "far", namespace="x", labels={"app": "web"})]
+    budget = {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": "web", **dict(metadata)},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}, **spec},
+    }
+    manifests = read(json.dumps([*made, budget | more]))
+    return manifests.events[0], manifests.notes
+
+
+@pytest.mark.parametrize(
+    ("spec", "allowed"),
+    [
+        ({"minAvailable": 1}, 2),
+        ({"minAvailable": 4}, 0),
+        ({"minAvailable": "30%"}, 1),
+        ({"maxUnavailable": 3}, 1),
+        ({"maxUnavailable": "70%"}, 2),
+        ({}, 0),
+        ({"minAvailable": 0, "selector": {}}, 4),
+        ({"minAvailable": 0, "selector": None}, 0),
+    ],
+)
+def test_a_budget_without_a_status_is_counted_from_the_pods(read, spec, allowed):
+    from_kubectl_create = {"disruptionsAllowed": 0, "expectedPods": 0}
+    for status in (None, from_kubectl_create):
+        event, (note,) = read_budget(read, spec, status=status)
+        assert event.disruptions_allowed == allowed
+        assert f"and {allowed} may be evicted" in note
+
+
+@pytest.mark.parametrize(("generation", "allowed"), [(2, 7), (3, 0)])
+def test_a_budgets_status_counts_unless_it_lags(read, generation, allowed):
+    status = {"disruptionsAllowed": 7, "observedGeneration": 2}
+    event, notes = read_budget(read, {"minAvailable": 1}, {"generation": generation}, status=status)
+    assert (event.disruptions_allowed, notes) == (allowed, [])
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"selector": {"app": "web"}}, "spec.selector.app: unknown field"),
+        ({"selector": {"matchExpressions": [{"key": "a", "operator": "in"}]}}, "not one of In"),
+        ({"minAvailble": 1}, "spec.minAvailble: unknown field"),
+        ({"minAvailable": "150%"}, "spec.minAvailable: '150%' is not a count"),
+        ({"minAvailable": 1, "maxUnavailable": 1}, "not both"),
+    ],
+)
+def test_a_malformed_budget_is_refused(read, spec, words):
+    with pytest.raises(InputError, match=f"PodDisruptionBudget default/web: .*{words}"):
+        read_budget(read, spec)

@@ -221,7 +221,7 @@ def test_a_constraint_that_is_not_understood_makes_the_pod_wait(spec, detail):
 
 def test_fields_that_do_not_bear_on_placement_block_nothing():
     harmless = (
-        "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
+        "automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
         "hostAliases hostIPC hostPID hostname hostnameOverride "
         "imagePullSecrets os readinessGates restartPolicy runtimeClassName securityContext "
         "serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain "
@@ -396,3 +396,45 @@ def test_an_unknown_preemption_policy_is_not_taken_as_leave_to_preempt():
     assert blockers(read(preemptionPolicy="None")) == [
         ("unsupported-constraint", "spec.preemptionPolicy: None")
     ]
+
+
+LIMIT, KUEUE_LIMIT = "fairtide.io/time-limit", "kueue.x-k8s.io/max-exec-time-seconds"
+
+
+def test_the_least_time_limit_of_a_pod_and_its_job_counts():
+    def limit(own, of_job=(), uid="u"):
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": uid}
+        job = {"kind": "Job", "metadata": {"name": "j", "namespace": "ml", "uid": "u"}}
+        job["metadata"].update(of_job)
+        metadata = {**own, "ownerReferences": [owner | {"controller": True}]}
+        return read(metadata=metadata, known=[job]).shape.time_limit_seconds
+
+    hour, minute = {"annotations": {LIMIT: "1h"}}, {"labels": {KUEUE_LIMIT: "60"}}
+    assert [limit({}), limit(hour), limit(minute), limit(hour | minute)] == [0, 3_600, 60, 60]
+    assert [limit({}, hour), limit(hour, minute), limit(minute, hour)] == [3_600, 60, 60]
+    assert limit({}, hour, uid="an earlier Job of that name") == 0
+
+
+def test_only_fairtides_pods_carry_a_limit_and_a_deadline():
+    limited = {"metadata": {"annotations": {LIMIT: "2m"}}, "activeDeadlineSeconds": 90}
+    own, other = read(**limited).shape, read(**limited, schedulerName="other").shape
+    assert (own.time_limit_seconds, own.deadline_seconds) == (120, 90)
+    assert other == read(schedulerName="other").shape
+
+
+@pytest.mark.parametrize(
+    ("metadata", "words"),
+    [
+        ({"annotations": {LIMIT: "soon"}}, "90m, 4h"),
+        ({"annotations": {LIMIT: 90}}, "could mean 90m or 90s"),
+        ({"annotations": {"fairtide.io/timeLimit": "4h"}}, f"did you mean {LIMIT}?"),
+        ({"annotations": {KUEUE_LIMIT: "60"}}, "must be a label"),
+        ({"labels": {LIMIT: "4h"}}, "must be an annotation"),
+        ({"labels": {KUEUE_LIMIT: "4h"}}, "not a whole number of seconds"),
+        ({"labels": {KUEUE_LIMIT: "0"}}, "not a whole number of seconds"),
+    ],
+)
+def test_a_malformed_time_limit_makes_the_pod_wait(metadata, words):
+    ((reason, detail),) = blockers(read(metadata=metadata))
+    assert reason == "invalid-annotation"
+    assert words in detail

@@ -7,11 +7,13 @@ from msgspec import Meta, field
 
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.pod_spec import PodSpec
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.shape import NodeAffinity, NodeTerm, PodTerm, Requirement, Spread, Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _PREFERENCE = "ScheduleAnyway"
+_LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _INCLUSION_POLICIES = ("Honor", "Ignore")
 
 
@@ -106,9 +108,21 @@ def _selector(
     return tuple(dict.fromkeys((*equal, *_requirements(selector.match_expressions), *more)))
 
 
-def label_selector(raw: object) -> tuple[Requirement, ...] | None:
+def label_selector(raw: object, path: str) -> tuple[Requirement, ...] | None:
     """The tests of a `LabelSelector`. One that is absent matches nothing, and gives None."""
-    return None if raw is None else _selector(read_fields(raw, _LabelSelector))
+    if raw is None:
+        return None
+    selector = read_fields(raw, _LabelSelector, path)
+    # Read without it, `selector: {app: web}` would select everything.
+    for unknown in unknown_fields(raw, _LabelSelector, path):
+        raise InputError(f"{unknown}: unknown field; labels go under matchLabels")
+    for index, test in enumerate(selector.match_expressions):
+        if test.operator not in _LABEL_OPERATORS:
+            raise InputError(
+                f"{path}.matchExpressions[{index}].operator: {quoted(test.operator)} is not one "
+                f"of {', '.join(_LABEL_OPERATORS)}"
+            )
+    return _selector(selector)
 
 
 class Constraints:

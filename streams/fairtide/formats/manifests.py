@@ -9,9 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from fairtide.formats.budgets import Counted, counted_budget
 from fairtide.formats.documents import file_name
 from fairtide.formats.groups import group_event, namespace_event
-from fairtide.formats.metadata import SCHEDULER_NAME, Origin
+from fairtide.formats.metadata import DEFAULT_NAMESPACE, SCHEDULER_NAME, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
 from fairtide.formats.pods import pod_event
@@ -58,17 +59,23 @@ def read_manifests(
         empty = [f"{name}: it holds no Kubernetes object" for name, objects in files if not objects]
         if empty and not found:
             raise InputError(empty[0])
-        used = _each_once(each for each in found if each.used)
+        used = _each_once(each for each in found if each.used and not _is_unnamed_job(each))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
-        references = References()
+        references, pods = References(), _pods_by_namespace(used)
+        for namespace, its_pods in pods.items():
+            for each in its_pods:
+                references.pod_uids[namespace, each.metadata("name")] = each.metadata("uid")
         events: list[NamedEvent | PodEvent] = []
         for each in used:
             try:
                 events += _events(each, origin, now_ms, references)
             except InputError as error:
                 raise each.error(error) from None
+        budgets = list(_budgets(used, pods, origin, now_ms))
+        events[:0] = [budget.event for budget in budgets]
         _age_in_file_order(events, now_ms)
     notes = [*_skipped_notes(found), *_node_notes(events)]
+    notes += [budget.note for budget in budgets if budget.note]
     notes += _pod_notes(events, references, policy, scheduler_name)
     return Manifests(events, empty + notes)
 
@@ -83,6 +90,11 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def _is_unnamed_job(found: Found) -> bool:
+    """One with `generateName`. Jobs are read only for the time limit of the pods that name them."""
+    return found.kind == "Job" and not found.metadata("name")
 
 
 def _each_once(objects: Iterable[Found]) -> list[Found]:
@@ -132,6 +144,26 @@ def _events(
             yield read(raw, replace(origin, cluster=NO_CLUSTER), now_ms)
 
 
+def _pods_by_namespace(used: list[Found]) -> dict[str, list[Found]]:
+    pods: dict[str, list[Found]] = {}
+    for each in used:
+        if each.kind == "Pod":
+            pods.setdefault(each.metadata("namespace") or DEFAULT_NAMESPACE, []).append(each)
+    return pods
+
+
+def _budgets(
+    used: list[Found], pods: dict[str, list[Found]], origin: Origin, now_ms: int
+) -> Iterator[Counted]:
+    for each in used:
+        if each.kind == "PodDisruptionBudget":
+            near = pods.get(each.metadata("namespace") or DEFAULT_NAMESPACE, ())
+            try:
+                yield counted_budget(each.raw, origin, now_ms, (pod.raw for pod in near))
+            except InputError as error:
+                raise each.error(error) from None
+
+
 def _age_in_file_order(events: list[NamedEvent | PodEvent], now_ms: int) -> None:
     """Pods without a creation time were created just now, a millisecond apart."""
     undated = [
@@ -148,7 +180,7 @@ def _skipped_notes(found: list[Found]) -> Iterator[str]:
     if skipped:
         kinds = some_of([f"{count:,} {kind}" for kind, count in skipped.most_common()], _KINDS)
         yield f"skipped kinds that Fairtide doesn't use: {kinds}"
-    if workloads := sorted(_WORKLOADS & skipped.keys()):
+    if workloads := sorted(_WORKLOADS & {each.kind for each in found}):
         yield f"only pods are read, not the {' or '.join(workloads)} that would create them"
 
 

@@ -28,8 +28,21 @@ class Origin:
 class Owner(Fields):
     """An entry of `ownerReferences`."""
 
+    api_version: str = ""
+    kind: str = ""
+    name: Text = ""
     uid: Text = ""
     controller: bool = False
+
+    @property
+    def is_pod(self) -> bool:
+        """As a Spark driver is."""
+        return self.kind.lower() == "pod" and "/" not in self.api_version
+
+    @property
+    def is_job(self) -> bool:
+        """Other API groups have Jobs too."""
+        return self.kind.lower() == "job" and self.api_version in ("", "batch/v1")
 
 
 class Metadata(Fields):
@@ -55,12 +68,12 @@ class Metadata(Fields):
         return int(text) if text.isdecimal() and len(text) < 19 else 0
 
     @property
-    def controller(self) -> str:
-        """The uid of the owner that controls the object, if any."""
+    def owner(self) -> Owner | None:
+        """The owner that controls the object, else a pod that owns it, and so takes it along."""
         for owner in self.owner_references:
             if owner.controller:
-                return owner.uid
-        return ""
+                return owner
+        return next((owner for owner in self.owner_references if owner.is_pod), None)
 
 
 class Named(Fields):

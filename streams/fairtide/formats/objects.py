@@ -18,11 +18,13 @@ _GROUPS_OF_KIND = {
     "PersistentVolumeClaim": ("",),
     "PriorityClass": ("scheduling.k8s.io",),
     "PodGroup": ("scheduling.k8s.io", "scheduling.x-k8s.io"),
+    "PodDisruptionBudget": ("policy",),
+    "Job": ("batch",),
     "NodeMetric": ("slo.koordinator.sh",),
     "NodeResourceTopology": ("topology.node.k8s.io",),
 }
 _KIND_BY_LOWER = {kind.lower(): kind for kind in _GROUPS_OF_KIND}
-_NAMESPACED = frozenset({"Pod", "PersistentVolumeClaim", "PodGroup"})
+_NAMESPACED = frozenset({"Pod", "PersistentVolumeClaim", "PodGroup", "PodDisruptionBudget", "Job"})
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from fairtide.formats.fields import Fields
 from fairtide.formats.metadata import Metadata
-from fairtide.model.limits import Text
+from fairtide.model.limits import Seconds, Text
 
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 _PortNumber = Annotated[int, Meta(ge=0, le=65535)]
@@ -86,6 +86,7 @@ class PodSpec(Fields):
     priority: Priority | None = None
     priority_class_name: Text = ""
     preemption_policy: str = ""
+    active_deadline_seconds: Seconds = 0
     host_network: bool = False
     host_users: bool = True
     node_selector: dict[str, str] = {}
@@ -117,6 +118,7 @@ class Condition(Fields):
     """One of a pod's conditions."""
 
     type: str = ""
+    status: str = ""
     reason: str = ""
 
 

@@ -10,6 +10,7 @@ from fairtide.formats.metadata import Metadata, Object, Origin
 from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
+from fairtide.formats.time_limits import time_limit_seconds
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
 from fairtide.model.limits import MAX_LABELS
@@ -40,9 +41,10 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
         spec.preemption_policy = spec.preemption_policy or granted.preemption_policy
 
     demands: _Demands = []
-    queue, gang = DEFAULT_QUEUE, None
+    queue, gang, limit_seconds = DEFAULT_QUEUE, None, 0
     if not foreign:
         queue, gang = _queue(metadata, demands), _gang(pod, references, demands)
+        limit_seconds = _time_limit_seconds(metadata, references, demands)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
             demands += references.volume_demands(pod)
@@ -57,7 +59,9 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
         namespace=metadata.namespace,
         name=metadata.name,
         queue=queue,
-        shape=shape_of(pod, foreign=foreign, demands=tuple(demands)),
+        shape=shape_of(
+            pod, foreign=foreign, demands=tuple(demands), time_limit_seconds=limit_seconds
+        ),
         phase=_phase(pod),
         node=spec.node_name,
         node_cluster=origin.cluster if job and spec.node_name else "",
@@ -65,7 +69,7 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
         started_ms=read_time_ms(pod.status.start_time, "status.startTime"),
         terminating_ms=read_time_ms(metadata.deletion_timestamp, "metadata.deletionTimestamp"),
         labels=labels,
-        owner=metadata.controller,
+        owner=references.owner_uid(metadata),
         gang=gang,
         numa_zones=zones,
     )
@@ -89,6 +93,20 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
         demands.append(Blocker(Wait.INVALID, f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}"))
         return DEFAULT_QUEUE
     return queue
+
+
+def _time_limit_seconds(metadata: Metadata, references: References, demands: _Demands) -> int:
+    """The lesser of its own and its Job's."""
+    of_job = references.job_time_limit(metadata)
+    if isinstance(of_job, Blocker):
+        demands.append(of_job)
+        of_job = 0
+    try:
+        own = time_limit_seconds(metadata)
+    except InputError as error:
+        demands.append(Blocker(Wait.INVALID, str(error)))
+        own = 0
+    return min(own, of_job) or own or of_job
 
 
 def _gang(pod: Pod, references: References, demands: _Demands) -> GangSpec | None:

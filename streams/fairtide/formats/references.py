@@ -1,17 +1,20 @@
-"""The objects that pods refer to by name: priority classes, volumes, claims and groups.
+"""The objects that pods refer to by name: priority classes, volumes, claims, groups and owners.
 
 They shape a pod's event. Whoever keeps them must read a waiting pod again when they change.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import field
 
 from fairtide.formats.constraints import NodeSelector
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.groups import Group, read_group
-from fairtide.formats.metadata import Metadata, Named, Object
+from fairtide.formats.metadata import Metadata, Named, Object, Owner
 from fairtide.formats.pod_spec import Pod, PodSpec, Priority
+from fairtide.formats.time_limits import time_limit_seconds
+from fairtide.model.errors import InputError
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
 
@@ -86,16 +89,32 @@ def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
             yield f"{pod.metadata.name}-{volume.name}", True
 
 
+class _Job(NamedTuple):
+    uid: str
+    time_limit: int | Blocker  # seconds, or what is wrong with it
+
+
+def _read_job(metadata: Metadata) -> _Job:
+    try:
+        return _Job(metadata.uid, time_limit_seconds(metadata))
+    except InputError as error:
+        return _Job(metadata.uid, Blocker(Wait.INVALID, f"on Job {metadata.name}, {error}"))
+
+
 class References:
     """The latest of each object that pods may refer to."""
 
-    KINDS = frozenset({"PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "PodGroup"})
+    KINDS = frozenset(
+        {"PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "PodGroup", "Job"}
+    )
 
     def __init__(self) -> None:
         self.classes = {
             name: PriorityClass(Metadata(name), value) for name, value in _SYSTEM_PRIORITIES.items()
         }
         self.groups: dict[tuple[str, str], Group] = {}
+        self.pod_uids: dict[tuple[str, str], str] = {}  # in files, where a uid may be left out
+        self._jobs: dict[tuple[str, str], _Job] = {}
         self._claims: dict[tuple[str, str], _Claim] = {}
         self._volumes: dict[str, tuple[NodeAffinity | Blocker, ...]] = {}
 
@@ -108,15 +127,19 @@ class References:
             self._volumes[metadata.name] = tuple(_volume_demands(raw))
         elif kind == "PersistentVolumeClaim":
             self._claims[metadata.namespace, metadata.name] = read_fields(raw, _Claim)
+        elif kind == "Job":
+            self._jobs[metadata.namespace, metadata.name] = _read_job(metadata)
         else:
             self.groups[metadata.namespace, metadata.name] = read_group(raw)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
-        """Forget a volume, a claim or a `PodGroup`."""
+        """Forget a volume, a claim, a Job or a `PodGroup`."""
         if kind == "PersistentVolume":
             self._volumes.pop(name, None)
         elif kind == "PersistentVolumeClaim":
             self._claims.pop((namespace, name), None)
+        elif kind == "Job":
+            self._jobs.pop((namespace, name), None)
         else:
             self.groups.pop((namespace, name), None)
 
@@ -126,6 +149,25 @@ class References:
             return self.classes.get(spec.priority_class_name)
         defaults = [each for each in self.classes.values() if each.global_default]
         return min(defaults, key=lambda each: each.value, default=None)
+
+    def owner_uid(self, metadata: Metadata) -> str:
+        """The uid of the pod's owner. Where either side lacks one, a pod is known by its name."""
+        owner = metadata.owner
+        if owner is None:
+            return ""
+        if not owner.is_pod:
+            return owner.uid
+        uid = self.pod_uids.get((metadata.namespace, owner.name))
+        by_name = f"{metadata.namespace}.{owner.name}"
+        return by_name if uid == "" else owner.uid or uid or by_name
+
+    def job_time_limit(self, metadata: Metadata) -> int | Blocker:
+        """The seconds that the pod's Job allows it, or 0, or what is wrong with that limit."""
+        owner = metadata.owner
+        job = self._jobs.get((metadata.namespace, owner.name)) if owner and owner.is_job else None
+        if job is None or owner is None or (job.uid and owner.uid and job.uid != owner.uid):
+            return 0
+        return job.time_limit
 
     def volume_demands(self, pod: Pod) -> Iterator[NodeAffinity | Blocker]:
         """Where the pod's volumes let it run, and why they make it wait."""
@@ -143,7 +185,7 @@ class References:
     def _claim_problem(self, claim: _Claim, owner: str) -> str:
         if claim.metadata.deletion_timestamp:
             return "is being deleted"
-        if owner and claim.metadata.controller != owner:
+        if owner and (claim.metadata.owner or Owner()).uid != owner:
             return "doesn't belong to this pod"
         if not claim.spec.volume_name or claim.status.phase != "Bound":
             return "isn't bound"

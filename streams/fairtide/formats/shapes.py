@@ -38,6 +38,7 @@ class _Inputs(Fields):
     volume_affinity: tuple[NodeAffinity, ...] = ()
     blockers: tuple[Blocker, ...] = ()
     gpu_marker: str = ""
+    time_limit_seconds: int = 0
     labels: dict[str, str] = {}
 
 
@@ -45,7 +46,13 @@ _encode = msgspec.json.Encoder().encode
 _decode_inputs = msgspec.json.Decoder(_Inputs).decode
 
 
-def shape_of(pod: Pod, *, foreign: bool, demands: tuple[NodeAffinity | Blocker, ...] = ()) -> Shape:
+def shape_of(
+    pod: Pod,
+    *,
+    foreign: bool,
+    demands: tuple[NodeAffinity | Blocker, ...] = (),
+    time_limit_seconds: int = 0,
+) -> Shape:
     """The pod's shape, with what its markers and volumes demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
     inputs = _Inputs(
@@ -53,6 +60,7 @@ def shape_of(pod: Pod, *, foreign: bool, demands: tuple[NodeAffinity | Blocker, 
     )
     if not foreign:
         inputs.gpu_marker = gpu_marker(pod.metadata)
+        inputs.time_limit_seconds = time_limit_seconds
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
@@ -97,6 +105,8 @@ def _built(encoded: bytes) -> Shape:
             pod_affinity=constraints.pod_affinity(),
             spread=constraints.spread(),
             blockers=tuple(map(_clipped, _blockers(inputs, constraints, held)))[:MAX_TERMS],
+            time_limit_seconds=inputs.time_limit_seconds,
+            deadline_seconds=spec.active_deadline_seconds,
         )
     try:
         return _shared(shape)

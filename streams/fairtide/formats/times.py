@@ -1,5 +1,6 @@
-"""Moments as text, and as milliseconds since 1970."""
+"""Moments as text and as milliseconds since 1970, and time limits."""
 
+import math
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
@@ -7,7 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from fairtide.model.errors import InputError, quoted
-from fairtide.model.limits import MAX_TIME_MS
+from fairtide.model.limits import MAX_RUN_SECONDS, MAX_TIME_MS
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, SECOND_MS
 
 DAY_MS = 24 * HOUR_MS
@@ -19,6 +20,18 @@ _YEAR_FIRST = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ] *(\d\d?)(?=:)
 _SPELT_ZONE = re.compile(r" *(?:([-+][\d:]+)(?: [A-Z]+)?|UTC|GMT|Z)$")
 _CLOCK = re.compile(r"(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$")
 _ELAPSED = re.compile("".join(rf"(?:(\d{{1,12}}(?:\.\d{{1,9}})?){unit} *)?" for unit in "dhms"))
+
+_LIMIT_SPELLINGS = "write 45s, 90m, 4h, 1h30m, 2d, or Slurm's 12:00:00, 2-12 or 2-12:00:00"
+_UNIT_SECONDS = (86_400, 3_600, 60, 1)
+_UNIT_WORDS = ("d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?")
+_NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
+# Each gives days, hours, minutes and seconds.
+_LIMIT_FORMS = (
+    re.compile("".join(rf"(?:({_NUMBER}) *(?:{words}) *)?" for words in _UNIT_WORDS)),
+    re.compile(r"(\d{1,12})-(\d\d?)(?::([0-5]?\d)(?::([0-5]?\d))?)?"),
+    re.compile(r"()(\d{1,12}):([0-5]?\d):([0-5]?\d)"),
+)
+_NO_LIMIT = re.compile(r"0+|-1|none|unlimited|infinite")
 
 
 def wall_clock_ms() -> int:
@@ -83,3 +96,28 @@ def parse_moment(text: str) -> int:
         return parse_time(text)
     except InputError as error:
         raise InputError(f"{error}; on a simulated trace, write 2d 09:30") from None
+
+
+def parse_time_limit(text: str) -> int:
+    """A time limit in whole seconds, rounded up. A wrong guess would kill work, so none is made."""
+    spelt = text.strip().lower()
+    form = next(filter(None, (each.fullmatch(spelt) for each in _LIMIT_FORMS)), None)
+    if not spelt or form is None:
+        raise InputError(f"{quoted(text)} {_why_no_limit(spelt)}; {_LIMIT_SPELLINGS}")
+    parts = zip(form.groups(), _UNIT_SECONDS, strict=True)
+    seconds = math.ceil(sum(Decimal(count or 0) * unit for count, unit in parts))
+    if not seconds:
+        raise InputError(f"{quoted(text)} {_why_no_limit('0')}; {_LIMIT_SPELLINGS}")
+    if seconds > MAX_RUN_SECONDS:
+        raise InputError(f"{quoted(text)} is over 68 years; {_LIMIT_SPELLINGS}")
+    return seconds
+
+
+def _why_no_limit(spelt: str) -> str:
+    if _NO_LIMIT.fullmatch(spelt):
+        return "is no time limit (to set none, leave it out)"
+    if re.fullmatch(_NUMBER, spelt):  # minutes to Slurm, but seconds to Kubernetes
+        return f"could mean {spelt}m or {spelt}s"
+    if clock := re.fullmatch(r"(\d{1,12}):(\d\d?)", spelt):  # Slurm reads the second
+        return f"could mean {clock[1]}h{clock[2]}m or {clock[1]}m{clock[2]}s"
+    return "is not a time limit"

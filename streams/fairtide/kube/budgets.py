@@ -20,7 +20,7 @@ class Budget:
         self._allowed: int = max(0, self._status.get("disruptionsAllowed", 0))
         is_met = self._status.get("currentHealthy", 0) >= self._status.get("desiredHealthy", 0) > 0
         unready_go_free = is_met or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
-        selector = label_selector(spec.get("selector"))
+        selector = label_selector(spec.get("selector"), "spec.selector")
         covered = [
             pod
             for pod, its_labels in labels.items()

@@ -27,6 +27,7 @@ from fairtide.model.changes import Decision
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import (
     DEFAULT_CLUSTER,
+    BudgetEvent,
     Event,
     GroupEvent,
     NamespaceEvent,
@@ -48,6 +49,7 @@ _NOUNS = {
     UsageEvent: "usage report",
     NamespaceEvent: "namespace",
     GroupEvent: "pod group",
+    BudgetEvent: "disruption budget",
 }
 
 
