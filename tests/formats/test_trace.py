@@ -39,6 +39,43 @@ def test_gpu_models_become_a_label_and_an_affinity(file):
     assert requirement.values == ("A100", "T4")
 
 
+@pytest.mark.parametrize(
+    ("title", "cell", "seconds"),
+    [
+        ("limit_seconds", "5400", 5_400),
+        ("limit_seconds", "0.2", 1),
+        ("limit_seconds", '"86,400.0"', 86_400),
+        ("limit_seconds", "90m", 5_400),
+        ("limit_seconds", "2-12:00:00", 216_000),
+        ("Time limit (hours)", "1.5", 5_400),
+        ("walltime_minutes", "90 min", 5_400),
+        *(("limit_seconds", none, 0) for none in ("", "0", "UNLIMITED")),
+        *((other, "60", 0) for other in ("wait_seconds", "cpu,cpu_limit")),
+    ],
+)
+def test_a_job_has_its_time_limit(file, title, cell, seconds):
+    (job,) = read_jobs(file(f"{HEADER},{title}\na,0,1,{cell}\n"))
+    assert job.shape.time_limit_seconds == seconds
+
+
+@pytest.mark.parametrize(
+    ("title", "cell", "cause"),
+    [
+        ("limit_seconds", "-5", "line 2, column limit_seconds: '-5' is negative"),
+        ("limit_seconds", "1:30", "could mean 1h30m or 1m30s"),
+        ("limit_seconds", "1e10", "over the limit"),
+        ("limit_hours", "90m", "not a number"),
+        *(
+            (title, "4h", "rename it to limit_seconds")
+            for title in ("time_limit", "Timelimit", "limit", "limt_seconds")
+        ),
+    ],
+)
+def test_no_time_limit_is_guessed_or_lost(file, title, cell, cause):
+    with pytest.raises(InputError, match=cause):
+        read_jobs(file(f"{HEADER},{title}\na,0,1,{cell}\n"))
+
+
 def test_a_revocable_job_requests_batch_resources(file):
     (job,) = read_jobs(file(f"{HEADER},cpu,memory,gpu,revocable\na,0,1,1.5,1Gi,1,TRUE\n"))
     assert job.shape.requests == {

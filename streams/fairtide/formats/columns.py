@@ -110,10 +110,12 @@ def _mistake(title: str, absent: Mapping[str, Column]) -> str:
     """Why an unknown column can't be passed over: its values would be lost without a word."""
     name, words = _name(title[:200]), _words(title)
     singulars = {word.removesuffix("s") for word in re.findall(r"[a-z]+", " ".join(words))}
-    suspects = [absent[near] for near in get_close_matches(name, absent, cutoff=0.75)] + [
+    near = [absent[each] for each in get_close_matches(name, absent, cutoff=0.75)]
+    suspects = [column for column in near if column.required or not _only_unit(column, name)] + [
         column
         for column in absent.values()
         if singulars.intersection((column.name.removesuffix("s"), *column.hints))
+        or _is_called(column, words)
     ]
     for column in suspects:
         if _is_called(column, words) or _is_misspelt(column, words):
@@ -127,6 +129,12 @@ def _mistake(title: str, absent: Mapping[str, Column]) -> str:
     if re.fullmatch(r"\S+\.\S+/\S+|ephemeral_storage|hugepages_\w+", name):
         return "a trace can't hold this resource; start the column with # to have it ignored"
     return ""
+
+
+def _only_unit(column: Column, name: str) -> bool:
+    """Whether their unit is all that the names share, as in wait_seconds and limit_seconds."""
+    (stem, _, unit), (other, _, other_unit) = column.name.rpartition("_"), name.rpartition("_")
+    return unit == other_unit == "seconds" and SequenceMatcher(None, stem, other).ratio() < 0.75
 
 
 def _is_misspelt(column: Column, words: Sequence[str]) -> bool:

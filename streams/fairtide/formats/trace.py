@@ -1,5 +1,6 @@
 """Traces: CSV files of nodes, jobs and measured usage. `docs/simulation.md` gives the formats."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable
@@ -12,9 +13,10 @@ import msgspec
 from fairtide.formats.columns import Column
 from fairtide.formats.fields import FLAGS, check_byte_unit
 from fairtide.formats.table import Table
+from fairtide.formats.times import parse_time_limit
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
-from fairtide.model.limits import MAX_GANG_SIZE
+from fairtide.model.limits import MAX_GANG_SIZE, MAX_RUN_SECONDS
 from fairtide.model.policy import MAX_QUEUES, SECOND_MS, queue_name_problem
 from fairtide.model.quantity import (
     BATCH_CPU,
@@ -128,6 +130,13 @@ _JOB_COLUMNS = (
         hints=("run", "duration"),
     ),
     Column(
+        "limit_seconds",
+        holds="time limits, in seconds or as 90m, 4h or 2-12:00:00",
+        synonyms="((run_?)?time_?|run_)?limit|(max_|requested_)?wall_?time|timeout",
+        units=_TIME_UNITS,
+        hints=("timelimit", "walltime"),
+    ),
+    Column(
         "pods",
         holds="the number of a job's pods",
         synonyms=_amount_of("pod|replica|worker") + "|gang_size",
@@ -168,6 +177,7 @@ _SUFFIXES = {
     GPU: {},
 }
 _EXAMPLES = {CPU: "4, 0.5 or 500m", MEMORY: "32Gi, 512Mi or 4G", GPU: "0, 1 or 8"}
+_NO_LIMIT = {"-", "none", "inf", "infinite", "unlimited", "partition_limit"}  # as Slurm prints
 _TRUTHS = FLAGS | {"1": True, "y": True, "0": False, "n": False}
 
 
@@ -233,6 +243,7 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
                 table.get("priority", partial(_whole, table, -(2**31), 2**31 - 1), 0),
                 table.get("priority_class", class_of, ""),
                 table.get("revocable", _truth, False),
+                table.get("limit_seconds", partial(_limit_seconds, table), 0),
             ),
             usage_series=table.get("usage_series", _text, ""),
         )
@@ -287,6 +298,7 @@ def _shape(
     priority: int,
     priority_class: str,
     revocable: bool,
+    limit_seconds: int,
 ) -> Shape:
     requests = {name: amount for name, amount in amounts if amount}
     if revocable:
@@ -298,6 +310,7 @@ def _shape(
         priority=priority,
         priority_class=priority_class,
         node_affinity=(NodeAffinity((term,)),) if models else (),
+        time_limit_seconds=limit_seconds,
     )
 
 
@@ -370,6 +383,14 @@ def _whole(table: Table, lowest: int, highest: int, cell: str) -> int:
 
 def _milliseconds(table: Table, cell: str) -> int:
     return round(_number(table, 0, MAX_SECONDS, cell) * SECOND_MS)
+
+
+def _limit_seconds(table: Table, cell: str) -> int:
+    if cell.lower() in _NO_LIMIT:
+        return 0
+    if table.scale or _DECIMAL.fullmatch(table.plain_number(cell)):
+        return math.ceil(_number(table, 0, MAX_RUN_SECONDS, cell))
+    return parse_time_limit(cell)
 
 
 def _percent(table: Table, cell: str) -> float:

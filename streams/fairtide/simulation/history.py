@@ -19,6 +19,7 @@ class RunOutcome(StrEnum):
 
     FINISHED = "finished"
     PREEMPTED = "preempted"
+    TIMED_OUT = "timed-out"  # stopped at its time limit, never to start again
     CANCELLED = "cancelled"
     CUT_OFF = "cut-off"  # the simulation stopped first
 
@@ -47,6 +48,7 @@ class JobRecord(msgspec.Struct, gc=False):
     start_ms: int | None = None  # of its first run
     finish_ms: int | None = None
     cancelled: bool = False
+    timed_out: bool = False
 
 
 class ExcludedNodes(msgspec.Struct, frozen=True):

@@ -71,7 +71,7 @@ class Simulation:
 
     @property
     def jobs_ended(self) -> int:
-        """How many jobs have finished or been cancelled."""
+        """How many jobs have finished, timed out or been cancelled."""
         return self._submitter.jobs_ended
 
     @property

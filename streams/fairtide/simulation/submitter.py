@@ -101,8 +101,13 @@ class Submitter:
 
     def obey(self, changes: Iterable[Change]) -> None:
         """Carry out a round's decisions. One may be about a pod whose end is still on its way."""
+        timed_out: list[Member] = []
         for change in changes:
             if isinstance(change, Decision) and (member := self.live.get(change.pod_id)):
+                if change.reason == Cause.TIMED_OUT:
+                    self._answer(member, change, Outcome.STOPPED)
+                    timed_out.append(member)
+                    continue
                 if change.kind is not Kind.PLACED:
                     if member.placement and not member.placement.id:
                         self.outbox.append(member.pod.event)  # it is bound no more
@@ -117,6 +122,9 @@ class Submitter:
                 member = self.live.get(change.pod_id)
                 if member and member.placement and member.placement.id == change.decision:
                     self._start(member)
+        for member in timed_out:
+            if member.id in self.live:
+                self._time_out(member)
         self._history.waiting_pods.set(self.now_ms, len(self.live) - self.running)
 
     def lose_node(self, cluster: str, name: str) -> None:
@@ -216,6 +224,15 @@ class Submitter:
         self._stop(member, RunOutcome.FINISHED)
         self._end(member, Phase.SUCCEEDED)
 
+    def _time_out(self, member: Member) -> None:
+        """It may not start again, so nor can the pods that make no progress without it."""
+        team = member.team
+        team.record.timed_out = True
+        self.setbacks = 0
+        for each in list(team.members.values()) if team.lockstep else [member]:
+            self._stop(each, RunOutcome.TIMED_OUT, Cause.TIMED_OUT)
+            self._end(each, Phase.FAILED)
+
     def _cancel(self, member: Member) -> None:
         was_awaited = member.team.lockstep and member.start_ms is None
         member.team.record.cancelled = True
@@ -248,7 +265,7 @@ class Submitter:
         team.unfinished -= 1
         if not team.unfinished:
             self.jobs_ended += 1
-            if not team.record.cancelled:
+            if not (team.record.cancelled or team.record.timed_out):
                 team.record.finish_ms = self.now_ms
 
     def _remove(self, member: Member, phase: Phase) -> None:

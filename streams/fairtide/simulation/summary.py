@@ -12,6 +12,7 @@ from fairtide.simulation.history import (
     History,
     JobRecord,
     Levels,
+    Run,
     RunOutcome,
     Stop,
     Unfinished,
@@ -33,9 +34,10 @@ class JobFigures(msgspec.Struct, frozen=True, kw_only=True):
 
     submitted: int
     finished: int
+    timed_out: int
     never_started: int
     wait: Waits | None  # from submission to the first start
-    delay: Waits | None  # from submission to the finish, less the run time
+    delay: Waits | None  # from submission to the start of the run that finished
 
 
 class Utilisation(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,7 +61,7 @@ class QueueFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Loss(msgspec.Struct, frozen=True, kw_only=True):
-    """Runs that were preempted, and the resource time that they had held."""
+    """Runs that were stopped, and the resource time that they had held."""
 
     runs: int
     resource_seconds: dict[str, float]
@@ -79,6 +81,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     queues: dict[str, QueueFigures]
     preempted: Loss
     preempted_by_cause: dict[str, Loss]
+    timed_out: Loss
     unfinished: list[Unfinished]
 
 
@@ -93,8 +96,7 @@ def summarise(history: History) -> Summary:
     preempted = [run for run in history.runs if run.outcome is RunOutcome.PREEMPTED]
     victims = Counter(run.queue for run in preempted)
 
-    def loss(cause: str | None) -> Loss:
-        runs = [run for run in preempted if cause in (None, run.cause)]
+    def loss(runs: Sequence[Run]) -> Loss:
         lost: dict[str, float] = defaultdict(float)
         for run in runs:
             for name, quantity in run.requests.items():
@@ -115,8 +117,12 @@ def summarise(history: History) -> Summary:
             name: _queue(history, name, by_queue[name], capacity, victims[name])
             for name in sorted(by_queue)
         },
-        preempted=loss(None),
-        preempted_by_cause={cause: loss(cause) for cause in sorted({r.cause for r in preempted})},
+        preempted=loss(preempted),
+        preempted_by_cause={
+            cause: loss([run for run in preempted if run.cause == cause])
+            for cause in sorted({run.cause for run in preempted})
+        },
+        timed_out=loss([run for run in history.runs if run.outcome is RunOutcome.TIMED_OUT]),
         unfinished=history.unfinished,
     )
 
@@ -130,6 +136,7 @@ def job_figures(jobs: Sequence[JobRecord]) -> JobFigures:
     return JobFigures(
         submitted=len(jobs),
         finished=len(delays_ms),
+        timed_out=sum(job.timed_out for job in jobs),
         never_started=len(jobs) - len(waits_ms),
         wait=_distribution(waits_ms),
         delay=_distribution(delays_ms),

@@ -38,8 +38,8 @@ def simulate(
         Path,
         typer.Option(
             metavar="CSV",
-            help="Columns: name, queue, submit_seconds, run_seconds, pods, cpu, memory, gpu, "
-            "gpu_model, priority, priority_class, revocable, usage_series.",
+            help="Columns: name, queue, submit_seconds, run_seconds, limit_seconds, pods, cpu, "
+            "memory, gpu, gpu_model, priority, priority_class, revocable, usage_series.",
         ),
     ],
     policy: Annotated[

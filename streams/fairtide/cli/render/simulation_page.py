@@ -36,6 +36,7 @@ def render_report(history: History, summary: Summary) -> str:
         page.utilisation,
         page.allocation,
         page.waits,
+        page.delays,
         page.preemptions,
         page.entitlement,  # last, since it grows with the queues
     )
@@ -127,6 +128,13 @@ class _Page:
         )
         yield from self._counts(waiting)
         yield _table(tables.queue_grid(self._summary))
+
+    def delays(self) -> Iterable[str]:
+        yield "<h2>Delays</h2><p>A job's delay runs from its submission to the start of the run "
+        yield "that finished, so it includes the runs that were preempted.</p>"
+        yield _table(tables.delay_grid(self._summary))
+        if self._summary.jobs.timed_out:
+            yield f"<p>{escape(tables.time_outs(self._summary))}</p>"
 
     def preemptions(self) -> Iterable[str]:
         yield "<h2>Preemptions</h2>"

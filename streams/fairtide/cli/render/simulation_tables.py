@@ -16,7 +16,7 @@ from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes
 from fairtide.model.reasons import Exclusion, Explained, Wait
 from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished
-from fairtide.simulation.summary import JobFigures, Summary
+from fairtide.simulation.summary import JobFigures, Loss, Summary, Waits
 
 MAX_NAMED_JOBS = 10
 MAX_EXPLANATIONS = 20
@@ -51,6 +51,9 @@ def print_summary(summary: Summary) -> None:
     if not summary.preempted.runs:
         say()
         say("Nothing was preempted.")
+    if summary.jobs.timed_out:
+        say()
+        say(time_outs(summary))
     for explanation in explanations(summary):
         say()
         say(explanation.headline)
@@ -79,6 +82,16 @@ def headline(summary: Summary) -> str:
     )
 
 
+def time_outs(summary: Summary) -> str:
+    """The jobs that were stopped at their time limits, and what their last runs held."""
+    loss = summary.timed_out
+    held = ", ".join(
+        f"{short_resource(name)} {_lost(loss, name)}" for name in in_reading_order(loss.fraction)
+    )
+    jobs = counted(summary.jobs.timed_out, "job")
+    return f"{jobs} timed out" + (f", losing {held}." if held else ".")
+
+
 def utilisation_grid(summary: Summary) -> Grid:
     """One row for each resource."""
     measured = any(use.measured is not None for use in summary.utilisation.values())
@@ -98,7 +111,7 @@ def utilisation_grid(summary: Summary) -> Grid:
 
 def queue_grid(summary: Summary) -> Grid:
     """One row for each queue, and one for all."""
-    header = ["Queue", "Finished", "Share", "Fair share", "Mean wait", "p50", "p95"]
+    header = ["Queue", "Finished", "Share", "Fair share", "Mean wait", "p50", "p95", "Mean delay"]
     rows = [
         [
             name,
@@ -114,6 +127,16 @@ def queue_grid(summary: Summary) -> Grid:
     return Grid("Queues", header, rows)
 
 
+def delay_grid(summary: Summary) -> Grid:
+    """One row for each queue, and one for all."""
+    figures = [(name, queue.jobs) for name, queue in summary.queues.items()]
+    figures += [("all queues", summary.jobs)] * (len(figures) > 1)
+    header = ["Queue", "Mean delay", "p50", "p95", "Worst", "Timed out"]
+    rows = [[name, *_durations(jobs.delay), f"{jobs.timed_out:,}"] for name, jobs in figures]
+    width = len(header) - (not summary.jobs.timed_out)
+    return Grid("Delays", header[:width], [row[:width] for row in rows])
+
+
 def preemption_grid(summary: Summary) -> Grid:
     """One row for each cause, and one for all; none if nothing was preempted."""
     resources = in_reading_order(summary.preempted.resource_seconds)
@@ -122,13 +145,7 @@ def preemption_grid(summary: Summary) -> Grid:
         losses["all causes"] = summary.preempted
     header = ["Cause", "Runs", *(f"{short_resource(name)} lost" for name in resources)]
     rows = [
-        [cause, f"{loss.runs:,}"]
-        + [
-            f"{_hours(name, loss.resource_seconds[name])} ({percent(loss.fraction[name])})"
-            if name in loss.fraction
-            else "-"
-            for name in resources
-        ]
+        [cause, f"{loss.runs:,}", *(_lost(loss, name) for name in resources)]
         for cause, loss in losses.items()
     ]
     return Grid("Preemptions", header, rows)
@@ -163,6 +180,13 @@ def _sentence(names: type[Explained], reason: str, detail: str) -> str:
     return f"{names(reason).sentence} ({reason}{': ' if detail else ''}{detail})"
 
 
+def _lost(loss: Loss, resource: str) -> str:
+    if resource not in loss.fraction:
+        return "-"
+    hours = _hours(resource, loss.resource_seconds[resource])
+    return f"{hours} ({percent(loss.fraction[resource])})"
+
+
 def _hours(resource: str, resource_seconds: float) -> str:
     size, unit = (2**30, "Gi-h") if is_bytes(resource) else (1, "h")
     hours = resource_seconds / 3_600 / (1_000 if resource == BATCH_CPU else size)
@@ -175,6 +199,11 @@ def _finished(jobs: JobFigures) -> str:
 
 
 def _waits(jobs: JobFigures) -> list[str]:
-    if (wait := jobs.wait) is None:
-        return ["-"] * 3
-    return list(map(human_duration, (wait.mean_seconds, wait.p50_seconds, wait.p95_seconds)))
+    return _durations(jobs.wait)[:3] + _durations(jobs.delay)[:1]
+
+
+def _durations(waits: Waits | None) -> list[str]:
+    if waits is None:
+        return ["-"] * 4
+    seconds = waits.mean_seconds, waits.p50_seconds, waits.p95_seconds, waits.max_seconds
+    return list(map(human_duration, seconds))
