@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec, Unreadable, encode, encode_all
 from fairtide.log.contract import MAX_RECORD_BYTES, Message
-from fairtide.log.schemas import ALL_TYPES, header_of, own_schema, schema_definition
+from fairtide.log.schemas import ALL_TYPES, header_of, own_schema, own_schemas, schema_definition
 from fairtide.log.topics import Topic
 from fairtide.log.writers import compile_writer
 from fairtide.model.changes import Change, Hold, Ready
@@ -30,6 +30,7 @@ from support.memory_log import MemoryLog
 
 NODE = NodeEvent(time_ms=1, name="n", allocatable={"cpu": "4"})
 POD = PodEvent(time_ms=1, uid="u", name="p", shape=Shape(requests={"cpu": "1"}), gang=GangSpec("g"))
+OWN_SCHEMAS = sum(len(own_schemas(kind)) for kind in ALL_TYPES)
 HUGE = b"\xfe\xff\xff\xff\xff\xff\xff\x7f"  # a length or count of 2^55
 PRIMITIVES = {
     "null": st.none(),
@@ -249,7 +250,7 @@ def test_garbage_in_the_schemas_topic_is_passed_over_and_schemas_are_registered_
     log.append(Topic.SCHEMAS, [Message(b"x"), *(Message(encode(SchemaRecord(t))) for t in texts)])
     for _ in range(2):
         Codec(log).register()
-    assert log.span(Topic.SCHEMAS).end == 6 + len(ALL_TYPES)
+    assert log.span(Topic.SCHEMAS).end == 6 + OWN_SCHEMAS
 
 
 @pytest.mark.parametrize("name", ["null", "array", "Outer"])
@@ -291,7 +292,7 @@ def test_a_pool_whose_schema_slots_are_full_still_replays(monkeypatch):
     log.append(Topic.NODES, [Message(encode(NODE))])
     assert Scheduler(log).step()
     Codec(log).register()
-    assert log.span(Topic.SCHEMAS).end == 2 + len(ALL_TYPES)
+    assert log.span(Topic.SCHEMAS).end == 2 + OWN_SCHEMAS
     assert replay(log).fault is None
 
 

@@ -14,7 +14,7 @@ from fairtide.log.codec import Codec, encode
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import RoundReader
-from fairtide.log.schemas import TYPE_OF_NAME, own_schema
+from fairtide.log.schemas import TYPE_OF_NAME, own_schemas
 from fairtide.model.changes import Decision, Figure, Hold, Kind
 from fairtide.processors.replica import Replica
 from support.stories import Story
@@ -43,7 +43,7 @@ def test_the_golden_bytes_of_each_record_type_keep_their_meaning(log, name):
     kind, value = TYPE_OF_NAME[f"fairtide.{name}"], bytes.fromhex(GOLDEN[name]["hex"])
     record = Codec(log).decode(value, kind)
     assert includes(msgspec.to_builtins(record), GOLDEN[name]["value"])
-    if value.startswith(own_schema(kind).header):
+    if value.startswith(tuple(each.header for each in own_schemas(kind))):
         assert encode(record) == value
 
 

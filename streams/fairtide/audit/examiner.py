@@ -11,7 +11,7 @@ from fairtide.log import snapshots
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log, Record
 from fairtide.log.rounds import PARTS
-from fairtide.log.schemas import ALL_TYPES, HEADER_BYTES, own_schema
+from fairtide.log.schemas import ALL_TYPES, HEADER_BYTES, own_schemas
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Change
 from fairtide.model.events import Event
@@ -96,7 +96,7 @@ class Examiner:
                 raise Damaged("a schema that wrote it was changed in, or removed from, schemas")
         elif not self._has_own_schemas:
             for kind in ALL_TYPES:  # a scheduler registers them all before its first round
-                if not codec.is_registered(own_schema(kind).header):
+                if not all(codec.is_registered(each.header) for each in own_schemas(kind)):
                     name = kind.__name__
                     raise Damaged(f"the schema of {name} was changed in, or removed from, schemas")
             self._has_own_schemas = True

@@ -26,9 +26,16 @@ from msgspec.structs import force_setattr, replace
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
 from fairtide.log.registry import MAX_SCHEMAS, Reader, Registry
-from fairtide.log.schemas import ALL_TYPES, HEADER_BYTES, MARKER, own_schema, schema_definition
+from fairtide.log.schemas import (
+    ADDITIONS,
+    ALL_TYPES,
+    HEADER_BYTES,
+    MARKER,
+    definitions,
+    own_schemas,
+)
 from fairtide.log.topics import Topic
-from fairtide.log.writers import Writer, compile_writer
+from fairtide.log.writers import Successor, Writer, compile_writer
 from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event, PodEvent, topic_of
@@ -60,14 +67,22 @@ class _UnknownSchemaError(InputError):
 
 
 def encode(record: Struct) -> bytes:
-    """The record's canonical bytes. Limits are checked on decoding, not here."""
+    """The record's canonical bytes, by the oldest schema that holds it. Limits aren't checked."""
     return _writer(type(record))(record)
 
 
 @cache
 def _writer(kind: type[Struct]) -> Writer:
     adapters = {"PodEvent.shape": _encode_shape}
-    return compile_writer(schema_definition(kind), own_schema(kind).header, adapters)
+    (definition, schema), *older = zip(definitions(kind), own_schemas(kind), strict=True)
+    write = compile_writer(definition, schema.header, adapters)
+    fields: list[str] = []
+    symbols: list[tuple[str, str]] = []
+    for (definition, schema), added in zip(older, ADDITIONS.get(kind, ()), strict=True):
+        fields, symbols = [*fields, *added.fields], [*symbols, *added.symbols]
+        successor = Successor(write, fields, symbols)
+        write = compile_writer(definition, schema.header, adapters, successor)
+    return write
 
 
 def encode_all(records: Iterable[Struct]) -> list[bytes]:
@@ -127,7 +142,8 @@ class Codec:
         """Put this release's schemas for these types in the log, unless they are there."""
         assert self._log
         self.refresh()
-        missing = [each for each in map(own_schema, kinds) if each.header not in self._registered]
+        schemas = [each for kind in kinds for each in own_schemas(kind)]
+        missing = [each for each in schemas if each.header not in self._registered]
         if missing:
             messages = [Message(encode(SchemaRecord(schema.text))) for schema in missing]
             self._log.append(Topic.SCHEMAS, messages)

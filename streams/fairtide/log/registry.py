@@ -5,7 +5,7 @@ Which ones depends on the topic alone. Nothing registered there can shut out Fai
 
 | a schema of | is |
 | --- | --- |
-| this release | built in |
+| this release, with the older ones that it writes | built in |
 | an input of an earlier release | known by its digest, and needs no slot |
 | an output, or an event that a round accepted | looked up in the topic if it isn't held |
 | any other input that can be read | given one of `MAX_SCHEMAS` slots |
@@ -32,6 +32,7 @@ from fairtide.log.schemas import (
     field_paths,
     header_of,
     own_schema,
+    own_schemas,
 )
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
@@ -59,18 +60,21 @@ class Reader(NamedTuple):
 
 @cache
 def own_readers() -> dict[bytes, Reader]:
-    return {own_schema(kind).header: _own_reader(kind) for kind in ALL_TYPES}
+    return {
+        each.header: _own_reader(kind, each.parsed)
+        for kind in ALL_TYPES
+        for each in own_schemas(kind)
+    }
 
 
-def _own_reader(kind: Any) -> Reader:
-    parsed = own_schema(kind).parsed
+def _own_reader(kind: Any, parsed: Any) -> Reader:
     return Reader(-1, kind, lambda: parsed)
 
 
 @cache
 def _own_headers() -> dict[str, bytes]:
     """Spares every reader the fingerprinting of this release's schemas, which is slow."""
-    return {each.text: each.header for each in map(own_schema, ALL_TYPES)}
+    return {each.text: each.header for kind in ALL_TYPES for each in own_schemas(kind)}
 
 
 @lru_cache(maxsize=_MOST_PARSED)

@@ -2,10 +2,14 @@
 
 Once released, a field is never removed or renamed, and a new one needs a default. A new field
 changes what is accepted or written, so it also needs a new `ENGINE_REVISION`.
+
+A release refuses a schema with a field that it doesn't know, even one at its default. So what
+passes between programs of different releases is written with the oldest schema that holds it.
 """
 
 import json
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import cache
 from importlib.resources import files
 from itertools import islice
@@ -14,9 +18,9 @@ from typing import Any, NamedTuple, get_args
 from fastavro.schema import fingerprint, parse_schema, to_parsing_canonical_form
 from msgspec import Struct
 
-from fairtide.model.changes import Change
+from fairtide.model.changes import Change, Decision, Hold
 from fairtide.model.errors import InputError
-from fairtide.model.events import Event
+from fairtide.model.events import Event, ObjectKind, SyncEvent
 from fairtide.model.rounds import (
     Fragment,
     Reject,
@@ -45,6 +49,22 @@ ALL_TYPES: tuple[type[Struct], ...] = (
 TYPE_OF_NAME = {f"fairtide.{kind.__name__}": kind for kind in ALL_TYPES}
 
 
+class Additions(NamedTuple):
+    """What one release added to a record. Each field's default is empty, zero or false."""
+
+    fields: tuple[str, ...] = ()
+    symbols: tuple[tuple[str, str], ...] = ()  # a field, and a symbol of its enum
+
+
+# For inputs and for `decisions`, from the latest release back. The first schemas are 0.1.0's.
+ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
+    Shape: (Additions(("time_limit_seconds", "deadline_seconds")),),
+    SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),
+    Decision: (Additions(("guest", "despite_budget")),),
+    Hold: (Additions(("amounts", "limits", "request", "overdue")),),
+}
+
+
 class Schema(NamedTuple):
     text: str  # in Parsing Canonical Form
     header: bytes
@@ -56,9 +76,30 @@ def schema_definition(kind: type[Struct]) -> Any:
     return json.loads(files("fairtide.schemas").joinpath(f"{kind.__name__}.avsc").read_bytes())
 
 
+def definitions(kind: type[Struct]) -> list[Any]:
+    """Each that this release writes the type with, from its own to the oldest."""
+    found = [schema_definition(kind)]
+    for added in ADDITIONS.get(kind, ()):
+        older = deepcopy(found[-1])
+        kept = {each["name"]: each for each in older["fields"] if each["name"] not in added.fields}
+        for name, symbol in added.symbols:
+            kept[name]["type"]["symbols"].remove(symbol)
+        found.append(older | {"fields": list(kept.values())})
+    return found
+
+
 @cache
+def own_schemas(kind: type[Struct]) -> tuple[Schema, ...]:
+    """In the order of `definitions`."""
+    return tuple(map(_schema, definitions(kind)))
+
+
 def own_schema(kind: type[Struct]) -> Schema:
-    definition = schema_definition(kind)
+    """The one that has every field."""
+    return own_schemas(kind)[0]
+
+
+def _schema(definition: Any) -> Schema:
     text = to_parsing_canonical_form(definition)
     return Schema(text, header_of(text), parse_schema(definition))
 

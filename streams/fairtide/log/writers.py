@@ -5,8 +5,8 @@ the record's attributes, and remembering the numbers and maps that recur, takes 
 """
 
 import struct
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 Writer = Callable[[Any], bytes]
 
@@ -52,9 +52,19 @@ def _long(number: int) -> bytes:
 _longs = _Memo(_long)
 
 
-def compile_writer(schema: Any, header: bytes, adapters: Mapping[str, Writer]) -> Writer:
+class Successor(NamedTuple):
+    """The writer of the records that a schema can't hold."""
+
+    write: Writer
+    fields: Sequence[str]  # those with any of these set,
+    symbols: Sequence[tuple[str, str]]  # or with any of these fields at that symbol
+
+
+def compile_writer(
+    schema: Any, header: bytes, adapters: Mapping[str, Writer], successor: Successor | None = None
+) -> Writer:
     """For a record. `adapters` turn the values of the `Record.field`s they name into bytes."""
-    return _Compiler(adapters).record(schema, header)
+    return _Compiler(adapters).record(schema, header, successor)
 
 
 class _Compiler:
@@ -63,12 +73,19 @@ class _Compiler:
         self._named: dict[str, Any] = {}
         self._scope = {"longs": _longs, "double": struct.Struct("<d").pack, "join": b"".join}
 
-    def record(self, schema: Any, header: bytes = b"") -> Writer:
+    def record(
+        self, schema: Any, header: bytes = b"", successor: Successor | None = None
+    ) -> Writer:
         parts = [repr(header)]
         for field in schema["fields"]:
             adapter = self._adapters.get(f"{schema['name']}.{field['name']}")
             parts.append(self._expression(field["type"], f"value.{field['name']}", adapter))
-        return self._function(f"join(({', '.join(parts)}))")
+        written = f"join(({', '.join(parts)}))"
+        if successor:
+            tests = [f"value.{name}" for name in successor.fields]
+            tests += [f"value.{name} == {symbol!r}" for name, symbol in successor.symbols]
+            written = f"{self._name(successor.write)}(value) if {' or '.join(tests)} else {written}"
+        return self._function(written)
 
     def _expression(self, schema: Any, value: str, adapter: Writer | None = None) -> str:
         if isinstance(schema, dict) and "name" in schema:
