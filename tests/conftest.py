@@ -1,3 +1,4 @@
+import gc
 import signal
 import uuid
 
@@ -24,6 +25,9 @@ settings.load_profile("fairtide")
 # A shell's background jobs ignore SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# As the command sets them. With the defaults, collecting takes a tenth of the tests' time.
+gc.set_threshold(100_000, 20, 20)
+
 _COSTLY_FIXTURES = {"audit", "kube", "upgrade", "views", "web"}
 
 
@@ -34,7 +38,14 @@ def pytest_collection_modifyitems(items):
         folder = item.path.parent.name
         group = folder if folder in _COSTLY_FIXTURES else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: item.path.name != "test_random_clusters.py")
     items.sort(key=lambda item: item.path.parent.name not in {"kube", "upgrade", "views"})
+
+
+def pytest_collection_finish():
+    """Modules and tests stay to the end, so the garbage collector needn't look at them again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

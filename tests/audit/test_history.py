@@ -8,6 +8,7 @@ from fairtide.audit.biography import Biographer
 from fairtide.log.folder.log import FolderLog
 from fairtide.model.events import ControlEvent, GangSpec, Mode, ObjectKind, SyncEvent
 from fairtide.views.log_query import LogQuery
+from support.command import in_process
 from support.memory_log import MemoryLog
 from support.pools import fairtide, send
 from support.stories import Story, answer_of
@@ -60,15 +61,15 @@ def test_each_step_has_its_round_and_its_cause(folder):
 def test_the_table_names_the_victims_and_keeps_text_plain(folder):
     claimant = fairtide("history", "default/urgent", "--log", folder).stdout
     assert "on default/n1, once room is freed by default/train" in claimant
-    assert r"alice\x1b[2J" in fairtide("history", "/train", "--log", folder).stdout
-    assert "no round has read it" in fairtide("history", "unread", "--log", folder).stdout
+    assert r"alice\x1b[2J" in in_process("history", "/train", "--log", folder).stdout
+    assert "no round has read it" in in_process("history", "unread", "--log", folder).stdout
 
 
 @pytest.mark.parametrize(
     ("name", "said"), [("Trian", "did you mean default/train?"), ("twin", "a/twin, b/twin")]
 )
 def test_an_unknown_or_ambiguous_name_gets_choices(folder, name, said):
-    result = fairtide("history", name, "--log", folder)
+    result = in_process("history", name, "--log", folder)
     assert (result.returncode, said in result.stderr) == (2, True)
 
 
@@ -132,13 +133,13 @@ def test_the_tables_of_every_round_are_as_the_scheduler_had_them(story):
 
 
 def test_state_takes_a_time_or_a_round(folder):
-    by_round = fairtide("state", "--log", folder, "--at", "3").stdout
-    assert by_round == fairtide("state", "--log", folder, "--at", "2027-01-15 08:02:59").stdout
+    by_round = in_process("state", "--log", folder, "--at", "3").stdout
+    assert by_round == in_process("state", "--log", folder, "--at", "2027-01-15 08:02:59").stdout
     assert ["default/train", "default", "waiting", "0s", "no-node-fits", "cpu=4"] in [
         line.split() for line in by_round.splitlines()
     ]
     for at in ("99", "2020-01-01", "soon"):
-        refused = fairtide("state", "--log", folder, "--at", at)
+        refused = in_process("state", "--log", folder, "--at", at)
         assert (refused.returncode, refused.stderr[:16]) == (2, "fairtide: --at: ")
 
 

@@ -21,6 +21,7 @@ from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.errors import InputError
 from fairtide.model.rounds import tally_of
+from support.command import in_process
 from support.memory_log import MemoryLog
 from support.random_cluster import random_case
 from support.random_cluster_log import record_case
@@ -177,7 +178,7 @@ def test_a_falling_revision_exits_1(folder, second_snapshot):
         return replace(record, engine_revision=1) if record.number >= second_snapshot else record
 
     folder.reseal(fall)
-    done = command("--log", folder.path)
+    done = in_process("replay", "--log", folder.path)
     assert done.returncode == 1
     assert f"FAILED at round {second_snapshot}: its engine revision falls" in done.stdout
 
@@ -185,9 +186,11 @@ def test_a_falling_revision_exits_1(folder, second_snapshot):
 def test_the_end_is_unproven_unless_its_hash_is_expected(original):
     for number, words in {0: "without --expect", 4: "after round 4", 6: None}.items():
         expect = ["--expect", f"{number}:{original.steps[number - 1].hash}"] if number else []
-        said = command("--log", original.path, *expect).stdout
+        said = in_process("replay", "--log", original.path, *expect).stdout
         assert f"The end is unproven: {words}" in said if words else "unproven" not in said
-        answer = json.loads(command("--log", original.path, *expect, "-o", "json").stdout)
+        answer = json.loads(
+            in_process("replay", "--log", original.path, *expect, "-o", "json").stdout
+        )
         assert (answer["proven_round"], answer["end_proven"]) == (number, not words)
 
 
@@ -230,7 +233,7 @@ def test_the_command_exits_1_with_the_round_and_the_difference(folder):
 
 def test_a_damaged_manifest_exits_1(folder):
     (folder.path / "manifest.json").write_text("{")
-    done = command("--log", folder.path)
+    done = in_process("replay", "--log", folder.path)
     assert (done.returncode, done.stderr) == (1, "")
     assert "manifest.json can't be read" in done.stdout
 
@@ -246,7 +249,7 @@ def test_a_damaged_manifest_exits_1(folder):
     ],
 )
 def test_a_bad_option_exits_2(original, options):
-    done = command("--log", original.path, *options)
+    done = in_process("replay", "--log", original.path, *options)
     assert done.returncode == 2
     assert done.stderr.startswith("fairtide: --")
 

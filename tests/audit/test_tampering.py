@@ -245,9 +245,11 @@ def test_a_missing_file_fails(folder, topic):
     assert f"{topic}.avro is missing" in verdict.fault.difference
 
 
-def test_a_file_cut_short_at_any_byte_fails(folder):
+def test_a_file_cut_short_anywhere_fails(folder):
     whole = folder.file("rejects").read_bytes()
-    for length in range(len(whole)):
+    # Cuts within the header's schema are all alike, and the folder log's own tests make each one.
+    start, end = whole.index(b'{"'), whole.index(b"]}\0")
+    for length in [*range(start), *range(start, end, 32), *range(end, len(whole))]:
         folder.file("rejects").write_bytes(whole[:length])
         fault = folder.replay(to_round=2).fault
         assert fault.round == 2

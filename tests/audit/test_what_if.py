@@ -19,8 +19,8 @@ from fairtide.model.shape import Blocker
 from fairtide.processors.scheduler import Scheduler
 from fairtide.simulation.simulator import Simulation, simulate
 from fairtide.simulation.summary import summarise
+from support.command import in_process
 from support.memory_log import MemoryLog
-from support.pools import fairtide
 from support.stories import Story, answer_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
@@ -92,7 +92,9 @@ def test_another_policy_gives_what_simulating_the_trace_under_it_does(busy):
     assert {name: pair.what_if.wait for name, pair in queues.items()} == {
         name: queue.jobs.wait for name, queue in direct.queues.items()
     }
-    said = fairtide("what-if", "--log", path / "log", "--policy", policy, "--baseline", "simulated")
+    said = in_process(
+        "what-if", "--log", path / "log", "--policy", policy, "--baseline", "simulated"
+    )
     assert "Wait less, on average: a by" in said.stdout
     assert "Wait more, on average: b by" in said.stdout
 
@@ -153,7 +155,7 @@ def test_a_policy_that_omits_a_queue_is_named_as_why_its_jobs_never_start(busy, 
     policy.write_text("queues: {a: {}}")
     arguments = ("what-if", "--log", busy[0] / "log", "--policy", policy)
     assert answer_of(*arguments)["unstarted"] == {"unknown-queue": {"b": 60}}
-    said = " ".join(fairtide(*arguments).stdout.split())
+    said = " ".join(in_process(*arguments).stdout.split())
     assert "60 jobs of b: the policy has no leaf queue of that name (unknown-queue)." in said
 
 

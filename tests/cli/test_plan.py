@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.command import in_process
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ["examples/cluster.yaml", "--policy", "examples/policy.yaml"]
 NOW = ["--now", "2027-01-31T09:30:00Z"]
@@ -30,7 +32,11 @@ spec:
 """
 
 
-def fairtide(*arguments, stdin="", **environment):
+def fairtide(*arguments, stdin=""):
+    return in_process(*arguments, stdin=stdin, cwd=ROOT)
+
+
+def process(*arguments, stdin="", **environment):
     return subprocess.run(
         [*FAIRTIDE, *map(str, arguments)],
         input=stdin,
@@ -84,7 +90,7 @@ def test_the_example_places_preempts_and_explains():
 
 
 def test_the_docs_show_what_the_example_prints():
-    done = fairtide("plan", *EXAMPLE, *NOW)
+    done = process("plan", *EXAMPLE, *NOW)
     assert (done.returncode, done.stderr) == (0, "")
     assert "Preempted" in done.stdout
     assert done.stdout in (ROOT / "docs" / "plan.md").read_text()
@@ -122,7 +128,7 @@ def test_long_lists_are_summarised_unless_all_is_asked_for():
 
 
 def test_options_can_be_set_in_the_environment():
-    done = fairtide(
+    done = process(
         "plan",
         "examples/cluster.yaml",
         FAIRTIDE_OUTPUT="JSON",
@@ -136,7 +142,7 @@ def test_options_can_be_set_in_the_environment():
 
 
 def test_notes_stay_out_of_the_json():
-    done = fairtide("plan", "-", "-o", "json", stdin="kind: Deployment")
+    done = process("plan", "-", "-o", "json", stdin="kind: Deployment")
     assert json.loads(done.stdout)["placed"] == []
     assert "only pods are read" in done.stderr
 
@@ -169,8 +175,8 @@ def test_a_closed_pipe_is_no_error_to_report(output):
 
 
 def test_a_command_imports_only_what_it_runs():
-    assert "fairtide.engine" not in fairtide("--help", PYTHONPROFILEIMPORTTIME="1").stderr
-    imported = fairtide("plan", *EXAMPLE, PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "fairtide.engine" not in process("--help", PYTHONPROFILEIMPORTTIME="1").stderr
+    imported = process("plan", *EXAMPLE, PYTHONPROFILEIMPORTTIME="1").stderr
     assert "fairtide.engine" in imported
     assert not [name for name in ("confluent_kafka", "fastavro", "redis") if name in imported]
 

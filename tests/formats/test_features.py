@@ -13,8 +13,8 @@ from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.model.matching import wants_node
 from fairtide.model.quantity import BATCH_RESOURCES
+from support.command import in_process
 from support.kube import foreign_pod, node, pod
-from support.pools import fairtide
 
 RESTART = {"name": "c", "restartPolicyRules": [{"action": "RestartAllContainers"}]}
 MOUNT = {"name": "c", "volumeMounts": [{"name": "v", "bindMountOptions": ["noexec"]}]}
@@ -109,7 +109,7 @@ def test_a_plan_follows_both_rules(tmp_path):
         pod("half", annotations={"gpu-fraction": "0.5"}),
     ]
     (tmp_path / "all.yaml").write_text("\n---\n".join(map(json.dumps, objects)))
-    lines = fairtide("plan", tmp_path / "all.yaml").stdout.splitlines()
+    lines = in_process("plan", tmp_path / "all.yaml").stdout.splitlines()
     assert [line for line in lines if "restarter" in line and "newer" in line]
     assert [line for line in lines if "half" in line and "unsupported-constraint" in line]
 

@@ -3,8 +3,9 @@
 import json
 
 from fairtide.log.topics import Topic
+from support.command import in_process
 from support.kube import LEASES, Deployment, bound, node, pod, terminating
-from support.pools import eventually, fairtide
+from support.pools import eventually
 
 
 def test_a_second_pool_stops_unless_it_has_a_name_of_its_own(
@@ -58,6 +59,6 @@ def test_nothing_is_evicted_until_the_pool_has_its_policy(deployment, cluster):
 def test_plan_reads_the_pods_of_the_name_that_it_is_given(tmp_path):
     items = [node("n"), pod("usual"), pod("named", schedulerName="other")]
     (tmp_path / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
-    planned = fairtide("plan", tmp_path / "all.json", "--scheduler-name=other")
+    planned = in_process("plan", tmp_path / "all.json", "--scheduler-name=other")
     assert "default/named" in planned.stdout
     assert "`schedulerName: other`, left to another scheduler: default/usual" in planned.stderr

@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,7 +65,7 @@ def filled(kind):
 @given(data=st.data())
 def test_a_compiled_writer_gives_the_bytes_of_fastavro(kind, data):
     schema, buffer = own_schema(kind).parsed, BytesIO()
-    record, fields = data.draw(arbitrary(schema, schema["__named_schemas"]))
+    record, fields = data.draw(records_of(kind))
     fastavro.schemaless_writer(buffer, schema, fields)
     assert compile_writer(schema_definition(kind), b"", {})(record) == buffer.getvalue()
 
@@ -72,6 +73,13 @@ def test_a_compiled_writer_gives_the_bytes_of_fastavro(kind, data):
 def test_a_number_past_64_bits_is_not_written():
     with pytest.raises(OverflowError):
         encode(replace(NODE, version=2**63))
+
+
+@cache
+def records_of(kind):
+    """Building and validating a strategy costs more than drawing from it."""
+    schema = own_schema(kind).parsed
+    return arbitrary(schema, schema["__named_schemas"])
 
 
 def arbitrary(schema, named):

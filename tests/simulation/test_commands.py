@@ -1,12 +1,15 @@
 import csv
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support.command import in_process
 
 FAIRTIDE = Path(sys.executable).with_name("fairtide")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trace"
@@ -19,6 +22,10 @@ def folder(tmp_path):
 
 
 def fairtide(folder, *words):
+    return in_process(*words, cwd=folder)
+
+
+def process(folder, *words):
     return subprocess.run(
         [FAIRTIDE, *words], cwd=folder, capture_output=True, text=True, check=False
     )
@@ -26,7 +33,7 @@ def fairtide(folder, *words):
 
 def test_the_example_runs_and_says_why_one_job_cannot(folder):
     more = ("--policy", "policy.yaml", "--usage", "usage.csv", "--runs", "runs.csv")
-    result = fairtide(folder, "simulate", *TRACE, *more)
+    result = process(folder, "simulate", *TRACE, *more)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("6 of 7 jobs finished")
     assert "too-big never ran: no node could hold it" in result.stdout
@@ -39,7 +46,7 @@ def test_the_example_runs_and_says_why_one_job_cannot(folder):
 
 def test_a_log_changes_no_figure_and_replays(folder):
     plain = fairtide(folder, "simulate", *TRACE, "--output", "json")
-    logged = fairtide(folder, "simulate", *TRACE, "--output", "json", "--log", "log")
+    logged = process(folder, "simulate", *TRACE, "--output", "json", "--log", "log")
     assert json.loads(plain.stdout) == json.loads(logged.stdout)
     assert "needs --usage and `reclaim" in plain.stderr
     assert fairtide(folder, "replay", "--log", "log").returncode == 0
@@ -81,8 +88,24 @@ def test_users_text_stays_text_in_the_page_and_the_runs(folder):
     assert (folder / "runs.csv").read_text().splitlines()[1].startswith("'=1+1,")
 
 
-def test_the_demo_preempts_replays_and_prints_commands_that_work(tmp_path):
-    output = fairtide(tmp_path, "demo", "--dir", "my demo").stdout
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Where the demo was run, and what it printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    done = process(folder, "demo", "--dir", "my demo")
+    assert done.returncode == 0, done.stderr
+    return folder, done.stdout
+
+
+def test_the_views_manuals_example_is_what_the_demo_shows(demo):
+    manual = (Path(__file__).parents[2] / "docs/views.md").read_text()
+    command, _, shown = manual.split("```console\n$ fairtide ")[1].split("```")[0].partition("\n")
+    arguments = [each.replace(".build/demo", "my demo") for each in shlex.split(command)]
+    assert fairtide(demo[0], *arguments).stdout.split() == shown.split()
+
+
+def test_the_demo_preempts_replays_and_prints_commands_that_work(demo):
+    folder, output = demo
     assert re.search(r"^(\d+) of \1 jobs finished", output, re.MULTILINE)
     for expected in ("fair-share", "reservation", "all identical"):
         assert expected in output
@@ -90,5 +113,5 @@ def test_the_demo_preempts_replays_and_prints_commands_that_work(tmp_path):
     assert len(commands) >= 2
     assert " serve --log " in commands.pop()  # it runs until stopped; tests/web starts it
     for command in commands:
-        subprocess.run(command, shell=True, cwd=tmp_path, check=True)
-    assert fairtide(tmp_path, "demo", "--dir", "my demo").returncode == 2
+        subprocess.run(command, shell=True, cwd=folder, check=True)
+    assert fairtide(folder, "demo", "--dir", "my demo").returncode == 2

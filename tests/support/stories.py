@@ -7,6 +7,7 @@ from fairtide.model.events import NodeEvent, Outcome, OutcomeEvent, Phase, PodEv
 from fairtide.model.policy import parse_policy
 from fairtide.model.shape import Shape
 from fairtide.processors.scheduler import Scheduler
+from support.command import in_process
 from support.pools import fairtide, send, settle
 
 START_MS = 1_800_000_000_000  # 2027-01-15T08:00:00Z
@@ -65,6 +66,7 @@ class Story:
 
 
 def answer_of(*arguments):
-    result = fairtide(*arguments, "--output", "json")
+    run = in_process if "--log" in arguments else fairtide
+    result = run(*arguments, "--output", "json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)

@@ -1,11 +1,9 @@
 import csv
 import json
-import shlex
 import socket
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -161,12 +159,3 @@ def test_the_queue_of_a_malformed_label_is_found_by_that_label(run, tmp_path):
     status, said, _ = run("queues", "a..b", "--log", tmp_path)
     assert status == 0
     assert "(invalid) a..b 1 invalid-annotation default/pod" in " ".join(said.split())
-
-
-def test_the_manuals_example_is_what_the_demo_shows(run, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/views.md").read_text()
-    command, _, shown = manual.split("```console\n$ fairtide ")[1].split("```")[0].partition("\n")
-    status, _, complaint = run("demo", "--dir", tmp_path / "demo")
-    assert status == 0, complaint
-    arguments = [each.replace(".build", str(tmp_path)) for each in shlex.split(command)]
-    assert run(*arguments)[1].split() == shown.split()

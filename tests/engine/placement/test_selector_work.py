@@ -81,7 +81,7 @@ def _pods(case, jobs, gangs):
 def _calls(case, jobs, gangs):
     """The jobs arrive; later those that still wait are due a hold, while one pod is leaving."""
     (_, play), pods = _cluster(jobs), list(_pods(case, jobs, gangs))
-    with cProfile.Profile() as profile:
+    with cProfile.Profile(subcalls=False) as profile:
         play(pods)
         play([replace(pods[0], version=2, terminating_ms=NOW_MS + 12 * 60_000)], minutes=11)
     return sum(entry.callcount for entry in profile.getstats())
