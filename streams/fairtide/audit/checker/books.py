@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fairtide.audit.checker.amounts import BATCH, Amounts, add, amounts
+from fairtide.audit.checker.runs import Past, Run
 from fairtide.audit.checker.versions import Versions
-from fairtide.model.events import Mode, NodeEvent, PodEvent
+from fairtide.model.changes import Hold
+from fairtide.model.events import BudgetEvent, Mode, NodeEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.rows import PodState
 from fairtide.model.state import Success
@@ -34,6 +36,8 @@ class Pod:
         self.placement = ""  # the id of the decision that placed it
         self.ending = ""  # the id of the one that preempted or withdrew it
         self.after: frozenset[str] = frozenset()
+        self.age_ms = event.created_ms or event.time_ms
+        self.run, self.past = Run(), Past()
         self.describe(event)
 
     def describe(self, event: PodEvent) -> None:
@@ -48,6 +52,7 @@ class Pod:
         self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
         self.gang = gang_of(event)
         self.unit = f"gang:{self.gang}" if self.gang else self.id
+        self.owner = event.owner and f"{event.cluster}/{event.owner}"  # a pod's id, if it is one
 
     @property
     def bound_to(self) -> str:
@@ -87,7 +92,12 @@ class Books:
         self.figures: dict[str, Amounts] = {}
         self.namespaces: dict[str, dict[str, str]] = {}
         self.groups: dict[str, int] = {}
+        self.budgets: dict[tuple[str, str], dict[str, BudgetEvent]] = {}  # by cluster, namespace
+        self.holds: dict[str, Hold] = {}  # by unit
+        self.held: dict[str, tuple[Hold, Amounts | None]] = {}  # by node; None keeps all of it
         self.pods: dict[str, Pod] = {}
+        self.owned: dict[str, dict[str, Pod]] = {}  # Fairtide's pods on nodes, by owner
+        self.preempted: set[Pod] = set()
         self.waiting: set[str] = set()
         self.touched: set[str] = set()  # pod ids, since reasons were last checked
         self.loads: dict[str, Load] = {}
@@ -103,6 +113,30 @@ class Books:
         self.policy = policy
         self.limits = {name: amounts(queue.limit) for name, queue in policy.queues.items()}
         self.min_held = amounts(policy.nodes.min_held_by_others)
+        self.queues_limit_time = any(
+            queue.default_time_limit_hours or queue.max_time_limit_hours
+            for queue in policy.queues.values()
+        )
+
+    def set_holds(self, records: Iterable[Hold]) -> None:
+        """It makes new tables, so that the old ones stay as they were."""
+        self.holds, self.held = dict(self.holds), {}
+        for record in records:
+            self.holds[record.unit] = record
+            if record.ended:
+                del self.holds[record.unit]
+        for hold in self.holds.values():
+            kept = dict(zip(hold.nodes, map(amounts, hold.amounts), strict=False))
+            self.held.update((node_id, (hold, kept.get(node_id))) for node_id in hold.nodes)
+
+    def set_budget(self, budget_id: str, budget: BudgetEvent | None) -> None:
+        cluster, namespace, _ = budget_id.split("/", 2)
+        budgets = self.budgets.setdefault((cluster, namespace), {})
+        budgets.pop(budget_id, None)
+        if budget:
+            budgets[budget_id] = budget
+        elif not budgets:
+            del self.budgets[cluster, namespace]
 
     def set_node(self, node_id: str, node: NodeEvent | None) -> None:
         if old := self.nodes.pop(node_id, None):
@@ -138,6 +172,7 @@ class Books:
         """The pod holds no room any more, so nobody waits for it to go."""
         self.move(pod, PodState.WAITING, "")
         pod.placement = pod.ending = ""
+        pod.run = Run()
         for claimant in self._awaiting.pop(pod.id, ()):
             claimant.after -= {pod.id}
             self._awaited.pop(claimant.unit, None)
@@ -156,6 +191,10 @@ class Books:
                 gang.active[pod.id] = pod
         if pod.node:
             self.loads[pod.node].pods[pod.id] = pod
+            if pod.owner and not pod.shape.foreign:
+                self.owned.setdefault(pod.owner, {})[pod.id] = pod
+            if pod.state is PodState.PREEMPTED:
+                self.preempted.add(pod)
             for term in pod.shape.pod_anti_affinity:
                 self.wary.setdefault(term.topology_key, {}).setdefault(pod.node, {})[pod.id] = pod
         if pod.state is PodState.CLAIMING:
@@ -178,6 +217,9 @@ class Books:
             self._awaited.pop(pod.unit, None)
         if pod.node:
             del self.loads[pod.node].pods[pod.id]
+            if pod.owner and not pod.shape.foreign:
+                _drop(self.owned, pod.owner, pod.id)
+            self.preempted.discard(pod)
             if not self.loads[pod.node].pods:
                 del self.loads[pod.node]
             for key in {term.topology_key for term in pod.shape.pod_anti_affinity}:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fairtide.audit.checker import constraints, gangs, room
+from fairtide.audit.checker import constraints, gangs, holds, room, time_limits, victims
 from fairtide.audit.checker.books import ACTIVE, Pod
 from fairtide.audit.checker.keeper import Keeper
 from fairtide.audit.checker.reasons import Reasons
-from fairtide.model.changes import Change, Decision, Figure, Kind, Ready
+from fairtide.model.changes import Change, Decision, Figure, Hold, Kind, Ready
 from fairtide.model.events import Event, Mode, SyncEvent
-from fairtide.model.reasons import Cause
+from fairtide.model.reasons import Cause, Ending
 from fairtide.model.rows import PodState, Report, Row
 from fairtide.model.state import StateRecord
 
@@ -42,6 +42,7 @@ class Checker:
         self._keeper = Keeper()
         self.books = self._keeper.books
         self.reasons = Reasons()
+        self._alarms = time_limits.Alarms()
         for record in snapshot:
             self._keeper.restore(record)
         for pod_id in self.books.waiting:
@@ -71,11 +72,12 @@ class Checker:
             found += (
                 (2, f"job {job} has ended, but is taken again") for job in self._keeper.revived_jobs
             )
-        decided: _Decided = []
         if changes:
             found += _id_problems(number, changes)
-            found += self._apply(changes, decided)
-            found += self._judge(decided)
+            found += self._change_problems(changes, first_release=revision == 1)
+        self._alarms.follow(self.books)
+        if self.books.mode is Mode.RUNNING and report.ended != Ending.CATCHING_UP:
+            found += ((8, text) for text in self._alarms.overruns(self.books))
         found += self._reason_problems(rows, report, refresh)
         return [Violation(number, *finding) for finding in dict.fromkeys(found)]
 
@@ -88,7 +90,46 @@ class Checker:
         if report.pods_waiting != (count := len(self.books.waiting)):
             yield 6, f"{count} pods wait, but the report counts {report.pods_waiting}"
 
-    def _apply(self, changes: Sequence[Change], decided: _Decided) -> Iterator[_Finding]:
+    def _change_problems(
+        self, changes: Sequence[Change], *, first_release: bool
+    ) -> Iterator[_Finding]:
+        books = self.books
+        decisions = [change for change in changes if isinstance(change, Decision)]
+        placed_on = {f"{d.cluster}/{d.node}" for d in decisions if d.kind is Kind.PLACED}
+        records = [change for change in changes if isinstance(change, Hold)]
+        held = holds.HeldRoom(books, records, placed_on)
+        stops = [(d, books.pods.get(d.pod_id)) for d in decisions if d.kind is not Kind.PLACED]
+        # What a pod's run was, its stop forgets.
+        due = {pod for _, pod in stops if pod and time_limits.is_due(books, pod)}
+        guests = {pod for _, pod in stops if pod and pod.run.guest}
+        for decision, pod in stops:
+            if pod and decision.reason == Cause.FAIR_SHARE:
+                yield from ((4, text) for text in victims.protection_problems(books, pod))
+        decided: _Decided = []
+        yield from self._apply(changes, decided, counts_losses=not first_release)
+        if records:
+            books.set_holds(records)
+        yield from self._judge(decided)
+        placed = {pod.id: pod for d, pod in decided if d.kind is Kind.PLACED and pod.node}
+        if not first_release:
+            yield from self._stop_problems(decided, placed, due)
+            yield from ((9, text) for text in held.problems(decided, placed, guests))
+        held.close(list(placed.values()))
+
+    def _stop_problems(
+        self, decided: _Decided, placed: dict[str, Pod], due: set[Pod]
+    ) -> Iterator[_Finding]:
+        books = self.books
+        timed_out = [pod for decision, pod in decided if decision.reason == Cause.TIMED_OUT]
+        claimed = [(d, pod) for d, pod in decided if d.claimant or d.despite_budget]
+        yield from ((8, text) for text in time_limits.stop_problems(books, timed_out, due))
+        yield from ((4, text) for text in victims.budget_problems(books, claimed))
+        for owner in (*timed_out, *(pod for _, pod in claimed)):
+            yield from ((4, text) for text in victims.orphan_problems(books, owner, placed))
+
+    def _apply(
+        self, changes: Sequence[Change], decided: _Decided, *, counts_losses: bool
+    ) -> Iterator[_Finding]:
         for change in changes:
             if isinstance(change, Decision):
                 pod = self.books.pods.get(change.pod_id)
@@ -97,7 +138,7 @@ class Checker:
                 elif finding := _out_of_turn(change, pod):
                     yield finding
                 else:
-                    self._keeper.apply_decision(pod, change)
+                    self._keeper.apply_decision(pod, change, counts_losses=counts_losses)
                     decided.append((change, pod))
             elif isinstance(change, Ready):
                 yield from self._apply_ready(change)
@@ -110,7 +151,7 @@ class Checker:
             yield 2, f"placement {ready.decision} is called ready, but waited for nothing"
         else:
             yield from self._early(pod, self.books.awaited(pod))
-            self.books.move(pod, PodState.RUNNING, pod.node)
+            self._keeper.apply_ready(pod)
 
     def _early(self, pod: Pod, awaited: Iterable[str]) -> Iterator[_Finding]:
         for victim in map(self.books.pods.get, sorted(awaited)):
@@ -165,6 +206,8 @@ class Checker:
             yield 1, f"{pod.name} is placed while scheduling is paused"
         if pod.shape.blockers:
             yield 7, f"{pod.name} is placed in spite of {pod.shape.blockers[0].reason}"
+        for text in time_limits.placement_problems(books, pod):
+            yield 8, f"{pod.name} {text}"
 
     def _preemption_problems(
         self, decision: Decision, victim: Pod, placed: dict[str, Pod]

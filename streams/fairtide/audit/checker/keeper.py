@@ -1,16 +1,19 @@
 """Keeping the books: what each event, change and snapshot record does to them."""
 
-import math
 from collections.abc import Iterable
-from fractions import Fraction
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from fairtide.audit.checker.amounts import amounts
 from fairtide.audit.checker.books import Books, Gang, Pod, gang_of
-from fairtide.model.changes import Decision, Figure, Kind
+from fairtide.audit.checker.heirs import Heirs
+from fairtide.audit.checker.runs import SECOND_MS, Past, Run, turned_back, whole
+from fairtide.audit.checker.time_limits import limit_seconds
+from fairtide.model.changes import Decision, Figure, Hold, Kind
 from fairtide.model.events import (
+    CALLED_OFF,
+    BudgetEvent,
     ControlEvent,
     Event,
     GroupEvent,
@@ -25,28 +28,37 @@ from fairtide.model.events import (
     SyncEvent,
 )
 from fairtide.model.policy import parse_policy_document
+from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
 from fairtide.model.rows import PodState
 from fairtide.model.state import (
     Arrival,
     ClockState,
     GangRecord,
     Legacy,
+    Memory,
     PodRecord,
     StateRecord,
     Success,
     Tombstone,
 )
 
-_Object = NodeEvent | NamespaceEvent | GroupEvent | PodEvent
+_Object = NodeEvent | NamespaceEvent | GroupEvent | BudgetEvent | PodEvent
 
 
 def _identity(event: _Object) -> tuple[ObjectKind, str]:
     if isinstance(event, PodEvent):
         return ObjectKind.POD, f"{event.cluster}/{event.uid}"
-    if isinstance(event, GroupEvent):
-        return ObjectKind.GROUP, f"{event.cluster}/{event.namespace}/{event.name}"
+    if isinstance(event, GroupEvent | BudgetEvent):
+        kind = ObjectKind.GROUP if isinstance(event, GroupEvent) else ObjectKind.BUDGET
+        return kind, f"{event.cluster}/{event.namespace}/{event.name}"
     kind = ObjectKind.NODE if isinstance(event, NodeEvent) else ObjectKind.NAMESPACE
     return kind, f"{event.cluster}/{event.name}"
+
+
+def _past(memory: Memory | None) -> Past:
+    if memory is None:
+        return Past()
+    return Past(memory.longest_lost_seconds, memory.was_guest, memory.timed_out)
 
 
 class Keeper:
@@ -60,18 +72,29 @@ class Keeper:
         # When each owner last lost a pod to preemption, by `cluster/namespace/owner`, oldest first.
         self._preempted_ms: dict[str, int] = {}
         self._interrupted_gangs: set[str] = set()
+        self._heirs = Heirs()
 
     def fold_round(self, now_ms: int, events: Iterable[Event]) -> None:
         if now_ms < self.books.now_ms:
-            self.books.versions.turn_back(now_ms)
-            self._preempted_ms = {key: min(ms, now_ms) for key, ms in self._preempted_ms.items()}
+            self._turn_back(self.books.now_ms, now_ms)
         self.books.now_ms, self.revived_jobs = now_ms, []
         self.books.versions.forget_ended(now_ms - self._tombstone_ms)
         self._forget_preemptions(now_ms - self._tombstone_ms)
+        self._heirs.forget(now_ms - self._tombstone_ms)
         for event in events:
             self._fold(event)
+        self._heirs.hand_down(self.books.waiting)
         while self._thinned_gangs:
             self._drop_if_over(self._thinned_gangs.pop())
+
+    def _turn_back(self, from_ms: int, to_ms: int) -> None:
+        self.books.versions.turn_back(to_ms)
+        self._preempted_ms = {key: min(ms, to_ms) for key, ms in self._preempted_ms.items()}
+        self._heirs.turn_back(from_ms, to_ms)
+        for pod in self.books.pods.values():
+            pod.age_ms = turned_back(pod.age_ms, from_ms, to_ms)
+            pod.run.turn_back(from_ms, to_ms)
+            self.books.touched.add(pod.id)
 
     def _drop_if_over(self, gang_id: str, newcomer: PodEvent | None = None) -> None:
         """A name that is used again after all its pods are gone is a new gang's.
@@ -101,7 +124,7 @@ class Keeper:
             self._interrupted_gangs.clear()
 
     def _tombstone_life_ms(self) -> int:
-        return math.ceil(Fraction(str(self.books.policy.events.tombstone_minutes)) * 60_000)
+        return whole(self.books.policy.events.tombstone_minutes, 60_000)
 
     def _fold(self, event: Event) -> None:
         """Usage and zones are left out: they reach placements only through published figures."""
@@ -114,7 +137,9 @@ class Keeper:
         elif isinstance(event, PolicyEvent):
             if not 0 < event.version < self._policy_version:
                 self._policy_version = event.version
-                self.books.set_policy(parse_policy_document(event.document))
+                if (policy := parse_policy_document(event.document)) != self.books.policy:
+                    self._heirs.hand_down(self.books.waiting)
+                    self.books.set_policy(policy)
                 self._tombstone_ms = self._tombstone_life_ms()
         elif isinstance(event, ControlEvent) and not 0 < event.version < self._control_version:
             self._control_version, self.books.mode = event.version, event.mode
@@ -123,6 +148,8 @@ class Keeper:
         books = self.books
         kind, object_id = _identity(event)
         ends = event.ended if isinstance(event, PodEvent) else event.deleted
+        if isinstance(event, PodEvent) and not ends and (pod := books.pods.get(object_id)):
+            pod.age_ms = min(pod.age_ms, event.created_ms or event.time_ms)
         if not books.versions.counts(kind, object_id, event, ends=ends):
             return
         if ends:
@@ -146,6 +173,8 @@ class Keeper:
             books.set_node(object_id, event)
         elif isinstance(event, GroupEvent):
             books.groups[object_id] = event.minimum
+        elif isinstance(event, BudgetEvent):
+            books.set_budget(object_id, event)
         else:
             books.namespaces[object_id] = event.labels
 
@@ -169,6 +198,8 @@ class Keeper:
             self.books.set_node(object_id, None)
         elif kind is ObjectKind.GROUP:
             self.books.groups.pop(object_id, None)
+        elif kind is ObjectKind.BUDGET:
+            self.books.set_budget(object_id, None)
         elif kind is ObjectKind.NAMESPACE:
             self.books.namespaces.pop(object_id, None)
 
@@ -182,6 +213,7 @@ class Keeper:
         else:
             self._forget_success(pod_id)
             pod = Pod(event)
+            self._heirs.note_new(pod)
             if not self._predates_a_success(pod):
                 self._drop_if_over(pod.gang, event)
         books.put_in(pod)
@@ -194,8 +226,11 @@ class Keeper:
         elif not (pod.is_job and pod.bound_to == was_bound_to):
             if pod.node != pod.bound_to:
                 books.vacate(pod)
+                pod.run.limit_seconds = limit_seconds(books, pod)
             if pod.state is not PodState.PREEMPTED:
                 self._run(pod, pod.bound_to)
+        if pod.bound_to and pod.node and event.started_ms and not (pod.is_job and pod.placement):
+            pod.run.started_ms = event.started_ms
 
     def _predates_a_success(self, pod: Pod) -> bool:
         """Then it was a member before the gang was over, however late its event comes."""
@@ -230,40 +265,72 @@ class Keeper:
             self._thinned_gangs.add(gang_id)
 
     def _fold_outcome(self, event: OutcomeEvent) -> None:
-        pod = self.books.pods.get(f"{event.cluster}/{event.uid}")
+        pod_id = f"{event.cluster}/{event.uid}"
+        pod, stopped = self.books.pods.get(pod_id), event.outcome is Outcome.STOPPED
+        answers = pod is None or event.decision == pod.ending
+        if stopped and answers and self._heirs.is_of_a_timeout(pod_id):
+            self._heirs.cancel(pod_id)  # its workload is suspended, and will start afresh
         if pod is None:
             return
         if event.decision == pod.placement:
             landed = event.outcome is Outcome.BOUND and not pod.is_job
-            if landed and pod.state is PodState.WITHDRAWN:
+            if landed and pod.state not in (PodState.CLAIMING, PodState.PREEMPTED):
                 self._run(pod, pod.node)
         elif event.decision == pod.ending:
-            if event.outcome is Outcome.STOPPED and (pod.is_job or not pod.bound_to):
+            if stopped and (pod.is_job or not pod.bound_to):
+                self._heirs.cancel(pod_id)
                 self.books.vacate(pod)
             elif event.outcome is Outcome.KEPT and pod.state is PodState.PREEMPTED:
-                self._run(pod, pod.node)
+                self._keep(pod, immune=not event.detail.startswith(CALLED_OFF))
 
-    def _run(self, pod: Pod, node_id: str) -> None:
+    def _keep(self, pod: Pod, *, immune: bool) -> None:
+        books = self.books
+        if immune:
+            immunity_ms = whole(books.policy.preemption.skip_kept_victim_seconds, SECOND_MS)
+            pod.run.immune_until_ms = books.now_ms + immunity_ms
+        self._heirs.cancel(pod.id)
+        pod.past = pod.past._replace(timed_out=False)
+        self._run(pod, pod.node, starts=bool(pod.bound_to))
+
+    def _run(self, pod: Pod, node_id: str, *, starts: bool = True) -> None:
         self.books.move(pod, PodState.RUNNING, node_id)
         pod.ending = ""
+        if starts and pod.run.started_ms is None:
+            pod.run.started_ms = self.books.now_ms
 
-    def apply_decision(self, pod: Pod, decision: Decision) -> None:
+    def apply_ready(self, pod: Pod) -> None:
+        self._run(pod, pod.node, starts=pod.is_job)
+
+    def apply_decision(self, pod: Pod, decision: Decision, *, counts_losses: bool) -> None:
         books = self.books
+        if decision.kind is not Kind.PLACED and decision.reason not in PLACEMENT_FAILURES:
+            self._remember(pod, decision.reason, counts_losses=counts_losses)
         if decision.kind is Kind.PLACED:
             pod.placement = decision.id
             victims = (books.pods.get(victim.id) for victim in decision.after)
             pod.after = frozenset(victim.id for victim in victims if victim and victim.node)
             state = PodState.RUNNING if decision.ready else PodState.CLAIMING
             books.move(pod, state, f"{decision.cluster}/{decision.node}")
+            started_ms = books.now_ms if decision.ready and pod.is_job else None
+            pod.run = Run(limit_seconds(books, pod), started_ms, guest=decision.guest)
         elif decision.pending:
             preempted = decision.kind is Kind.PREEMPTED
             books.move(pod, PodState.PREEMPTED if preempted else PodState.WITHDRAWN, pod.node)
-            pod.ending = decision.id
+            pod.ending, pod.run.stopped_ms = decision.id, books.now_ms
             if preempted and (event := pod.event).owner and not pod.is_job:
                 owner = f"{event.cluster}/{event.namespace}/{event.owner}"
                 self._note_preemption(owner, books.now_ms)
+                self._heirs.leave(pod, books.now_ms)
         else:
             books.vacate(pod)
+
+    def _remember(self, pod: Pod, cause: str, *, counts_losses: bool) -> None:
+        past, started_ms = pod.past, pod.run.started_ms
+        lost_seconds = past.longest_lost_seconds
+        if counts_losses and started_ms is not None and cause != Cause.TIMED_OUT:
+            lost_seconds = max(lost_seconds, (self.books.now_ms - started_ms) // SECOND_MS)
+        was_guest = past.was_guest or cause == Cause.GUEST
+        pod.past = Past(lost_seconds, was_guest, past.timed_out or cause == Cause.TIMED_OUT)
 
     def apply_figure(self, figure: Figure) -> None:
         self.books.figures[f"{figure.cluster}/{figure.node}"] = amounts(figure.reclaimable or {})
@@ -273,6 +340,15 @@ class Keeper:
             pod = Pod(record.event)
             pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
             pod.placement, pod.ending = record.placement, record.ending
+            pod.age_ms, pod.past = record.age_ms, _past(record.memory)
+            pod.run = Run(
+                limit_seconds=record.time_limit_seconds,
+                started_ms=record.started_ms,
+                stopped_ms=record.since_ms,
+                immune_until_ms=record.immune_until_ms,
+                waited_seconds=record.waited_seconds,
+                guest=record.guest,
+            )
             self.books.versions.note_live(ObjectKind.POD, pod.id, record.event)
             self.books.put_in(pod)
         elif isinstance(record, Tombstone):
@@ -284,6 +360,9 @@ class Keeper:
             syncs[key] = replace(syncs[key], time_ms=record.time_ms)
         elif isinstance(record, Legacy):
             self._note_preemption(record.heir.rpartition("/")[0], record.since_ms)
+            self._heirs.restore(record, _past(record.memory))
+        elif isinstance(record, Hold):
+            self.books.set_holds([record])
         elif isinstance(record, GangRecord):
             for success in record.succeeded:
                 self._set_success(record.id, success)

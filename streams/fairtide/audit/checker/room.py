@@ -1,5 +1,6 @@
 """Guarantee 1: a placement fits its node, whichever of the leaving pods go first."""
 
+import math
 from collections.abc import Iterator
 
 from fairtide.audit.checker.amounts import BATCH, Amounts, amounts, spell, total_of
@@ -12,6 +13,14 @@ def capacity(books: Books, node_id: str) -> Amounts:
         figure = books.figures.get(node_id, {})
         room.update({name: figure.get(name, 0) for name in BATCH})
     return room
+
+
+def left_beside(books: Books, node_id: str, resource: str, pods: list[Pod]) -> float:
+    """What the node has free if it holds only these pods."""
+    room = capacity(books, node_id).get(resource, math.inf if resource == "pods" else 0)
+    ours = total_of(resource, (pod.requests for pod in pods if not pod.shape.foreign))
+    others = total_of(resource, (pod.requests for pod in pods if pod.shape.foreign))
+    return room - ours - max(others, books.min_held.get(resource, 0))
 
 
 def _taken(books: Books, node_id: str, resource: str, gone: frozenset[str]) -> int:
