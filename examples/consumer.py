@@ -32,7 +32,10 @@ with (
         for stop in whole.stops:
             if stop.job:  # a cluster's pods are its bridge's business
                 print(f"round {whole.number}: stop {stop.pod} ({stop.reason})", flush=True)
-                pool.report_stopped(stop)
+                if stop.reason == fairtide.Cause.TIMED_OUT:  # it would never start again
+                    pool.report_end(stop.uid, failed=True)
+                else:
+                    pool.report_stopped(stop)
         for start in whole.starts:
             if start.job:
                 print(f"round {whole.number}: start {start.pod} on {start.node}", flush=True)

@@ -30,7 +30,7 @@ _NAMED = 5
 _POLICY_REASONS = frozenset(
     {
         *(Wait.QUEUE_LIMIT, Wait.CLASS_CAP, Wait.SLACK_LIMIT, Wait.STATIC_RESERVATION),
-        *(Wait.UNKNOWN_QUEUE, Wait.NOT_ADMITTED),
+        *(Wait.UNKNOWN_QUEUE, Wait.NOT_ADMITTED, Wait.TIME_LIMIT),
     }
 )
 
@@ -165,7 +165,7 @@ class Teller:
         facts: dict[str, Any] = {"node": node, "decision": decision.id}
         if decision.kind is Kind.PLACED:
             facts["victims"] = victims = tuple(victim.pod for victim in decision.after)
-            detail = f"on {node}"
+            detail = f"on {node}" + ", as a guest in held room" * decision.guest
             if not decision.ready:
                 leaving = some_of(victims, _NAMED) or "the victims of its gang"
                 detail += f", once room is freed by {leaving}"
@@ -175,14 +175,19 @@ class Teller:
             if decision.claimant:
                 facts["claimant"] = decision.claimant.pod
                 detail += f"; for {decision.claimant.pod}"
+            detail += ", despite its disruption budget" * decision.despite_budget
         self._waiting = None
         self._add(decision.kind.value, SCHEDULER, detail, **facts)
 
     def _see_hold(self, hold: Hold) -> None:
-        if hold.nodes:
-            self._add("hold", SCHEDULER, f"kept for {hold.name}: {some_of(hold.nodes, _NAMED)}")
-        else:
+        if hold.ended:
             self._add("hold ended", SCHEDULER, hold.ended)
+            return
+        places = [f"on {some_of(hold.nodes, _NAMED)}"] * bool(hold.nodes)
+        places += [f"under the limit of {some_of(hold.limits, _NAMED)}"] * bool(hold.limits)
+        detail = f"room is kept for {hold.name} {', and '.join(places)}"
+        detail += "; it has waited long enough to pass its entitlement" * hold.overdue
+        self._add("hold", SCHEDULER, detail)
 
     def _see_wait(self, line: LineRow) -> None:
         by, detail = SCHEDULER, _explained(Wait, line.reason) + _aside(line.detail)
@@ -212,6 +217,12 @@ def _explained(names: type[Explained], reason: str) -> str:
     return next((f"{reason}: {name.sentence}" for name in names if name == reason), reason)
 
 
+def _span(seconds: int) -> str:
+    """Exactly, as in `1h30m`."""
+    counts = seconds // 86_400, seconds // 3_600 % 24, seconds // 60 % 60, seconds % 60
+    return "".join(f"{count}{unit}" for count, unit in zip(counts, "dhms", strict=True) if count)
+
+
 def _asks(event: PodEvent) -> str:
     shape = event.shape
     assert shape is not None
@@ -220,5 +231,7 @@ def _asks(event: PodEvent) -> str:
     parts += [f"class {shape.priority_class}"] * bool(shape.priority_class)
     parts += [f"gang {event.gang.name}"] if event.gang else []
     parts += [" ".join(f"{name}={amount}" for name, amount in shape.requests.items())]
+    spans = ("time limit", shape.time_limit_seconds), ("deadline", shape.deadline_seconds)
+    parts += [f"{name} {_span(seconds)}" for name, seconds in spans if seconds]
     parts += [blocker.reason for blocker in shape.blockers]
     return ", ".join(filter(None, parts))

@@ -25,6 +25,7 @@ from fairtide.model.events import (
     PolicyEvent,
 )
 from fairtide.model.policy import MINUTE_MS, to_ms
+from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.processors.replica import Replica
 from fairtide.processors.step import State
@@ -78,7 +79,9 @@ def _victims(core: Core, events: Iterable[Event], now_ms: int) -> dict[str, Deci
         changed = [c for c in result.changes if isinstance(c, Decision | Ready)]
         for change in changed:
             if isinstance(change, Decision) and change.kind is not Kind.PLACED:
-                if change.kind is Kind.PREEMPTED and change.pod_id in exposed:
+                # No policy changes the limit of a run that is going.
+                taken = change.kind is Kind.PREEMPTED and change.reason != Cause.TIMED_OUT
+                if taken and change.pod_id in exposed:
                     victims[change.pod_id] = change
                 exposed.discard(change.pod_id)
         if not (answers := list(_answers(ledger, (change.pod_id for change in changed)))):

@@ -1,9 +1,10 @@
 """The names that `import fairtide` offers."""
 
 from fairtide.log.contract import LogError, Unavailable
-from fairtide.model.changes import Decision, Kind, Ready
+from fairtide.model.changes import Decision, Hold, Kind, Ready
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import (
+    BudgetEvent,
     ControlEvent,
     Event,
     GangSpec,
@@ -23,17 +24,21 @@ from fairtide.model.events import (
     UsageEvent,
     Zone,
 )
-from fairtide.model.shape import Shape, Taint, Toleration
+from fairtide.model.reasons import Cause
+from fairtide.model.shape import Requirement, Shape, Taint, Toleration
 from fairtide.sdk.pool import Pool, connect, open_folder
 from fairtide.sdk.subscription import Round
 
 __all__ = [
+    "BudgetEvent",
+    "Cause",
     "ControlEvent",
     "Decision",
     "Event",
     "FairtideError",
     "GangSpec",
     "GroupEvent",
+    "Hold",
     "InputError",
     "Kind",
     "LogError",
@@ -49,6 +54,7 @@ __all__ = [
     "PolicyEvent",
     "Pool",
     "Ready",
+    "Requirement",
     "Round",
     "Shape",
     "SyncEvent",

@@ -1,14 +1,16 @@
 """A connection to one pool."""
 
+import math
 import uuid
 from collections.abc import Generator, Iterable, Mapping
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
 
-from fairtide.formats.times import wall_clock_ms
+from fairtide.formats.times import parse_time_limit, wall_clock_ms
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.folder.log import FolderLog
@@ -20,6 +22,7 @@ from fairtide.model.events import (
     DEFAULT_CLUSTER,
     DEFAULT_QUEUE,
     NO_CLUSTER,
+    BudgetEvent,
     Event,
     GangSpec,
     NodeEvent,
@@ -31,7 +34,7 @@ from fairtide.model.events import (
 )
 from fairtide.model.limits import MAX_GANG_SIZE
 from fairtide.model.policy import parse_policy
-from fairtide.model.shape import Shape, Taint
+from fairtide.model.shape import Requirement, Shape, Taint
 from fairtide.sdk.outbox import Outbox
 from fairtide.sdk.subscription import Round, subscribe
 
@@ -148,14 +151,18 @@ class Pool:
         queue: str = DEFAULT_QUEUE,
         namespace: str = "default",
         uid: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        time_limit: str | timedelta | None = None,
     ) -> str:
         """Submit a job, and return its uid. Pass a `Shape` for a priority or constraints.
+
+        A run that passes `time_limit`, such as "90m" or "2-12:00:00", is stopped for good.
 
         With a `uid` of your own, submitting again after an error can't make a second job. A uid
         that has ended stays ended for the policy's `events.tombstone_minutes`, and a submit within
         that time is rejected.
         """
-        job = self._job(name, requests, queue, namespace, uid)
+        job = self._job(name, _shape(requests, time_limit), queue, namespace, uid, labels)
         self.emit([job])
         return job.uid
 
@@ -169,6 +176,8 @@ class Pool:
         queue: str = DEFAULT_QUEUE,
         namespace: str = "default",
         uid: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        time_limit: str | timedelta | None = None,
     ) -> list[str]:
         """Submit jobs NAME-0, NAME-1... that start together, and return their uids, UID-0...
 
@@ -178,7 +187,7 @@ class Pool:
             raise InputError(
                 f"gang {name!r}: its size must be 1 to {MAX_GANG_SIZE:,}, and at least its minimum"
             )
-        job = self._job(name, requests, queue, namespace, uid)
+        job = self._job(name, _shape(requests, time_limit), queue, namespace, uid, labels)
         gang = GangSpec(name, size, minimum)
         members = [
             replace(job, uid=f"{job.uid}-{index}", name=f"{name}-{index}", gang=gang)
@@ -187,13 +196,35 @@ class Pool:
         self.emit(members)
         return [member.uid for member in members]
 
+    def set_budget(
+        self,
+        name: str,
+        labels: Mapping[str, str],
+        disruptions_allowed: int,
+        *,
+        namespace: str = "default",
+    ) -> None:
+        """Of the namespace's running jobs with these labels, preempt at most so many at a time.
+
+        A victim counts until it is reported stopped, so lower the number before you report it.
+        """
+        selector = tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+        budget = self._budget(name, namespace)
+        self.emit([replace(budget, selector=selector, disruptions_allowed=disruptions_allowed)])
+
+    def remove_budget(self, name: str, *, namespace: str = "default") -> None:
+        self.emit([replace(self._budget(name, namespace), deleted=True)])
+
     def report_end(self, uid: str, *, failed: bool = False) -> None:
         """A job has ended, or is no longer wanted. Its room is free from then on."""
         phase = Phase.FAILED if failed else Phase.SUCCEEDED
         self.emit([PodEvent(source=self.source, time_ms=wall_clock_ms(), uid=uid, phase=phase)])
 
     def report_stopped(self, decision: Decision) -> None:
-        """Answer one of a round's `stops`: the pod holds no room any more, and waits again."""
+        """Answer one of a round's `stops`: the pod holds no room any more, and waits again.
+
+        One whose `reason` is `Cause.TIMED_OUT` would wait for ever, so `report_end` it instead.
+        """
         self.answer(decision, Outcome.STOPPED)
 
     def answer(self, decision: Decision, outcome: Outcome, detail: str = "") -> None:
@@ -209,10 +240,24 @@ class Pool:
         )
         self.emit([answer])
 
+    def _budget(self, name: str, namespace: str) -> BudgetEvent:
+        return BudgetEvent(
+            source=self.source,
+            time_ms=wall_clock_ms(),
+            cluster=NO_CLUSTER,
+            namespace=namespace,
+            name=name,
+        )
+
     def _job(
-        self, name: str, requests: Resources | Shape, queue: str, namespace: str, uid: str | None
+        self,
+        name: str,
+        shape: Shape,
+        queue: str,
+        namespace: str,
+        uid: str | None,
+        labels: Mapping[str, str] | None,
     ) -> PodEvent:
-        shape = requests if isinstance(requests, Shape) else Shape(requests=_quantities(requests))
         return PodEvent(
             source=self.source,
             time_ms=wall_clock_ms(),
@@ -220,8 +265,21 @@ class Pool:
             namespace=namespace,
             name=name,
             queue=queue,
+            labels=dict(labels or {}),
             shape=shape,
         )
+
+
+def _shape(requests: Resources | Shape, time_limit: str | timedelta | None) -> Shape:
+    shape = requests if isinstance(requests, Shape) else Shape(requests=_quantities(requests))
+    if time_limit is None:
+        return shape
+    if isinstance(time_limit, timedelta):
+        time_limit = f"{math.ceil(time_limit.total_seconds())}s"
+    try:
+        return replace(shape, time_limit_seconds=parse_time_limit(str(time_limit)))
+    except InputError as error:
+        raise InputError(f"time_limit: {error}") from None
 
 
 def _quantities(resources: Resources) -> dict[str, str]:

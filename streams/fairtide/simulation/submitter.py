@@ -173,7 +173,7 @@ class Submitter:
             job=event.cluster == NO_CLUSTER, cluster=cluster, node=node, queue=event.queue,
             priority=0,
         )  # fmt: skip
-        unbound = replace(event, node="", node_cluster="", started_ms=0, phase=Phase.PENDING)
+        unbound = replace(event, node="", node_cluster="", started_ms=0)
         member.pod = replace(member.pod, event=unbound)
         if run_ms is not None:
             end_ms = max(self.now_ms, (event.started_ms or self.now_ms) + run_ms)

@@ -138,12 +138,13 @@ def job_figures(jobs: Sequence[JobRecord]) -> JobFigures:
         finished=len(delays_ms),
         timed_out=sum(job.timed_out for job in jobs),
         never_started=len(jobs) - len(waits_ms),
-        wait=_distribution(waits_ms),
-        delay=_distribution(delays_ms),
+        wait=distribution(waits_ms),
+        delay=distribution(delays_ms),
     )
 
 
-def _distribution(durations_ms: list[int]) -> Waits | None:
+def distribution(durations_ms: list[int]) -> Waits | None:
+    """None if there are none."""
     if not durations_ms:
         return None
     ordered = sorted(durations_ms)

@@ -2,19 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from fairtide.audit.what_if.recording import Recording
 from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.model.reasons import PLACEMENT_FAILURES
-from fairtide.simulation.history import History, JobRecord, RunOutcome, Stop
-from fairtide.simulation.summary import Waits, job_figures
+from fairtide.simulation.history import History, RunOutcome, Stop
+from fairtide.simulation.summary import Waits, distribution
 
 
 class Figures(Struct, frozen=True, kw_only=True):
     wait: Waits | None
+    delay: Waits | None
     never_started: int
+    timed_out: int
     share: float | None
     preemptions: int
 
@@ -44,18 +47,30 @@ class Comparison(Struct, frozen=True, kw_only=True):
     queues: dict[str, Pair]
 
 
+class _Fate(NamedTuple):
+    """Of one job. What hasn't happened counts until it is cancelled or the comparison ends."""
+
+    name: str
+    wait_ms: int
+    delay_ms: int
+
+
 class _Side:
     def __init__(self, history: History, recording: Recording, end_ms: int, until_ms: int) -> None:
         self.starts = {job.name: job.start_ms for job in history.jobs}
-        self.jobs: defaultdict[str, list[JobRecord]] = defaultdict(list)
+        self.jobs: defaultdict[str, list[_Fate]] = defaultdict(list)
+        last_starts: dict[str, int] = {}
+        for run in history.runs:
+            if run.outcome is not RunOutcome.PREEMPTED:
+                last_starts[run.job] = max(run.start_ms, last_starts.get(run.job, 0))
         for job in recording.jobs:
             if not any(pod.event.node for pod in job.pods):  # else its wait lies before the log
                 submit_ms = min(pod.event.time_ms for pod in job.pods)
-                start_ms = self.starts.get(job.name)
-                if start_ms is None:
-                    start_ms = max(pod.cancel_ms or end_ms for pod in job.pods)
-                record = JobRecord(job.name, job.queue, submit_ms, 0, start_ms=start_ms)
-                self.jobs[job.queue].append(record)
+                never_ms = max(pod.cancel_ms or end_ms for pod in job.pods)
+                starts_ms = self.starts.get(job.name), last_starts.get(job.name)
+                spans_ms = ((never_ms if ms is None else ms) - submit_ms for ms in starts_ms)
+                self.jobs[job.queue].append(_Fate(job.name, *spans_ms))
+        self._timed_out = Counter(job.queue for job in history.jobs if job.timed_out)
         self._victims = Counter(
             run.queue
             for run in history.runs
@@ -74,8 +89,10 @@ class _Side:
     def figures(self, queues: Sequence[str], resource: str) -> Figures:
         jobs = [job for queue in queues for job in self.jobs[queue]]
         return Figures(
-            wait=job_figures(jobs).wait,
+            wait=distribution([job.wait_ms for job in jobs]),
+            delay=distribution([job.delay_ms for job in jobs]),
             never_started=sum(self.starts.get(job.name) is None for job in jobs),
+            timed_out=sum(self._timed_out[queue] for queue in queues),
             share=self.shares(queues).get(resource),
             preemptions=sum(self._victims[queue] for queue in queues),
         )

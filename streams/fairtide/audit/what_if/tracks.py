@@ -50,6 +50,7 @@ class _Track:
     longest_ms: int = 0  # of its runs
     end_ms: int | None = None
     finished: bool = False
+    timed_out: bool = False
 
 
 class _Run(NamedTuple):
@@ -102,7 +103,10 @@ class Tracks:
                     self._follow(stay, pod, causes.get(pod.id, ""))
         for pod in own:
             if pod.id not in self._stays and pod.state is not PodState.ENDED:
-                stay = self._stays[pod.id] = _Stay(self._replaced_by(pod) or self._new_track(pod))
+                track = self._replaced_by(pod)
+                if track is None and _is_spent(pod):
+                    continue
+                stay = self._stays[pod.id] = _Stay(track or self._new_track(pod))
                 stay.track.team.live += 1
                 self._follow(stay, pod, "")
 
@@ -118,7 +122,7 @@ class Tracks:
             pods = tuple(
                 workload.Pod(_with_gang(track), known[track])
                 if track in known
-                else workload.Pod(_with_gang(track), estimates.of(track), track.end_ms)
+                else workload.Pod(_with_gang(track), estimates.of(track), _cancel_ms(track))
                 for track in team.tracks
             )
             team.record.submit_ms = min(pod.event.time_ms for pod in pods)
@@ -162,7 +166,7 @@ class Tracks:
         return replace(
             unversioned(pod.event, self._now_ms),
             uid=uid,
-            phase=Phase.PENDING,
+            phase=Phase.RUNNING,  # so that a disruption budget covers it once it has started
             node="",
             node_cluster="",
             created_ms=pod.age_ms or min(self._now_ms, 1),
@@ -184,6 +188,7 @@ class Tracks:
             self._start(stay, _Run(key, self._now_ms, pod.profile.shape.requests))
         stay.preempted = pod.state is PodState.PREEMPTED
         if stay.preempted and pod.event.terminating_ms:
+            track.timed_out = cause == Cause.TIMED_OUT
             self._vacate(stay, pod)
 
     def _start(self, stay: _Stay, run: _Run) -> None:
@@ -200,6 +205,8 @@ class Tracks:
         if run is None or track.began_ms is None:
             return
         stay.run = None
+        if cause == Cause.TIMED_OUT:
+            outcome, track.timed_out, job.timed_out = RunOutcome.TIMED_OUT, True, True
         track.longest_ms = max(track.longest_ms, self._now_ms - min(track.began_ms, run.since_ms))
         self._history.allocated[job.queue].add(self._now_ms, run.requests, -1)
         times = run.since_ms, self._now_ms
@@ -233,7 +240,9 @@ class Tracks:
         vacancies = self._vacancies.get(_role(pod))
         while vacancies:
             since_ms, track = vacancies.popleft()
-            if self._now_ms - since_ms <= _REPLACED_WITHIN_MS:
+            # A workload that is resumed after it timed out is new work.
+            resumed = track.timed_out and not _is_spent(pod)
+            if self._now_ms - since_ms <= _REPLACED_WITHIN_MS and not resumed:
                 track.pod_id, track.end_ms = pod.id, None
                 return track
         return None
@@ -242,6 +251,16 @@ class Tracks:
 def _role(pod: ReadOnlyPod) -> object:
     event = pod.event
     return event.cluster, event.namespace, event.owner or event.name, pod.profile.shape.key
+
+
+def _is_spent(pod: ReadOnlyPod) -> bool:
+    """It waits for ever, since it or the pod that it replaces has timed out."""
+    return pod.node is None and pod.memory is not None and pod.memory.timed_out
+
+
+def _cancel_ms(track: _Track) -> int | None:
+    """The end that follows a time-out is no wish of its owner's."""
+    return None if track.timed_out else track.end_ms
 
 
 def _is_lockstep(team: _Team) -> bool:
@@ -277,9 +296,12 @@ class _Estimates:
             self._by_queue[track.team.record.queue].append(known[track])
 
     def of(self, track: _Track) -> int | None:
-        """The median of the longer runs in its queue, or else in the pool; failing both, none."""
+        """The median of the longer runs in its queue, or else in the pool; failing both, none.
+
+        A run that timed out gets twice its length instead: with no limit, it must still end.
+        """
         for times_ms in (self._by_queue[track.team.record.queue], self._all):
             first = bisect_right(times_ms, track.longest_ms)
             if first < len(times_ms):
                 return times_ms[(first + len(times_ms)) // 2]
-        return None
+        return 2 * track.longest_ms if track.timed_out else None

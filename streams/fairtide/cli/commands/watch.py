@@ -122,6 +122,7 @@ class _Table:
 
 def _detail(decision: Decision) -> str:
     if decision.kind is not Kind.PLACED:
-        return decision.reason + (f", for {decision.claimant.pod}" if decision.claimant else "")
+        claimant = f", for {decision.claimant.pod}" if decision.claimant else ""
+        return decision.reason + claimant + ", despite its budget" * decision.despite_budget
     waits = "" if decision.ready else ", once room is freed"
-    return human_quantities(decision.requests) + waits
+    return human_quantities(decision.requests) + ", as a guest" * decision.guest + waits

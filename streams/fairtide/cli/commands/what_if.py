@@ -33,6 +33,7 @@ from fairtide.model.reasons import Wait
 from fairtide.simulation.history import Stop
 
 _QUEUES_NAMED = 5
+_IF_ANY = ("timed out", "unstarted")
 
 
 class Baseline(StrEnum):
@@ -89,32 +90,34 @@ def what_if(
 def _print_table(comparison: Comparison) -> None:
     pairs = [*comparison.queues.items()]
     pairs += [("all queues", comparison.total)] * (len(pairs) > 1)
-    header = ["queue", "jobs", "mean wait", "p95 wait", "share", "preempted", "unstarted"]
-    if not (comparison.total.baseline.never_started or comparison.total.what_if.never_started):
-        header.pop()
+    totals = _cells(comparison.total.baseline), _cells(comparison.total.what_if)
+    shown = [n for n in totals[0] if n not in _IF_ANY or any(side[n] != "0" for side in totals)]
     cells = [(_cells(pair.baseline), _cells(pair.what_if)) for _, pair in pairs]
-    widths = [max(map(len, column)) for column in zip(*(after for _, after in cells), strict=True)]
+    widths = {column: max(len(after[column]) for _, after in cells) for column in shown}
     resources = {pair.resource for _, pair in pairs if pair.resource}
+    header = ["queue", "jobs", *shown]
     if len(resources) == 1:
-        header[4] = f"{short_resource(*resources)} share"
+        header[header.index("share")] = f"{short_resource(*resources)} share"
     rows = []
     for (name, pair), (before, after) in zip(pairs, cells, strict=True):
-        row = [f"{a} -> {b:>{width}}" for a, b, width in zip(before, after, widths, strict=True)]
+        row = {each: f"{before[each]} -> {after[each]:>{widths[each]}}" for each in shown}
         if len(resources) > 1:
-            row[2] = f"{short_resource(pair.resource)} {row[2]}"
-        rows.append([name, f"{pair.jobs:,}", *row][: len(header)])
+            row["share"] = f"{short_resource(pair.resource)} {row['share']}"
+        rows.append([name, f"{pair.jobs:,}", *row.values()])
     print_table(header, rows, title="Queues", figures=header[1:])
 
 
-def _cells(figures: Figures) -> list[str]:
-    wait = figures.wait
-    waits = map(human_duration, (wait.mean_seconds, wait.p95_seconds)) if wait else ["-", "-"]
-    return [
-        *waits,
-        percent(figures.share),
-        f"{figures.preemptions:,}",
-        f"{figures.never_started:,}",
-    ]
+def _cells(figures: Figures) -> dict[str, str]:
+    wait, delay = figures.wait, figures.delay
+    return {
+        "mean wait": human_duration(wait.mean_seconds) if wait else "-",
+        "p95 wait": human_duration(wait.p95_seconds) if wait else "-",
+        "mean delay": human_duration(delay.mean_seconds) if delay else "-",
+        "share": percent(figures.share),
+        "preempted": f"{figures.preemptions:,}",
+        "timed out": f"{figures.timed_out:,}",
+        "unstarted": f"{figures.never_started:,}",
+    }
 
 
 def _change_seconds(pair: Pair) -> float:
