@@ -48,15 +48,20 @@ FAMILIES = {
     "fair_share": Family(_QUEUE, "Weight over the weights of active queues, down the tree."),
     "adjusted_fair_share": Family(_QUEUE, "The fair share, capped by demand."),
     "actual_share": Family(_QUEUE, "The dominant share of capacity that the queue holds."),
+    "recent_share": Family(_QUEUE, "The actual share over time, the latest counting most."),
+    "weight_factor": Family(_QUEUE, "What recent use multiplies the queue's weights by."),
     "queue_entitlement": Family(_BOTH, "What the queue was entitled to in the last round."),
     "queue_allocated": Family(_BOTH, "What the queue holds."),
     "considered_jobs": Family(_QUEUE, "Pods that the last round considered."),
     "queue_pods_waiting": Family(_QUEUE, "Pods that wait in the queue."),
     "queue_pods_waiting_by_reason": Family(("queue", "reason"), "The same, by why they wait."),
     "queue_longest_wait_seconds": Family(_QUEUE, "The longest wait of a pod that still waits."),
+    "queue_holds": Family(_QUEUE, "The queue's pods and gangs for which room is held."),
     "scheduled_jobs_total": Family(_CLASS, "Pods placed."),
     "preempted_jobs_total": Family(_CLASS, "Pods preempted."),
     "revocations_total": Family(_QUEUE, "Revocable pods preempted for lack of reclaimed room."),
+    "timed_out_jobs_total": Family(_QUEUE, "Pods stopped at their time limits."),
+    "guest_jobs_total": Family(_QUEUE, "Pods placed as guests in held room."),
 }
 
 Series = tuple[str, tuple[str, ...], float]  # a family's name, label values, and a value
@@ -116,6 +121,9 @@ def _queue(label: str, row: QueueRow, share: ShareRow, resources: list[str]) -> 
     yield "fair_share", (label,), share.fair_share
     yield "adjusted_fair_share", (label,), share.adjusted_fair_share
     yield "actual_share", (label,), share.actual_share
+    yield "recent_share", (label,), share.recent_share
+    if label != OTHER:  # factors don't add up
+        yield "weight_factor", (label,), share.weight_factor
     for resource in resources:
         yield "queue_entitlement", (label, resource), _number(share.entitlement, resource)
         yield "queue_allocated", (label, resource), _number(row.allocated, resource)
@@ -127,7 +135,9 @@ def _queue(label: str, row: QueueRow, share: ShareRow, resources: list[str]) -> 
         yield "queue_longest_wait_seconds", (label,), 0
         yield "scheduled_jobs_total", (label, ""), 0
         yield "preempted_jobs_total", (label, ""), 0
-        yield "revocations_total", (label,), 0
+        for family in ("revocations_total", "timed_out_jobs_total", "guest_jobs_total"):
+            yield family, (label,), 0
+        yield "queue_holds", (label,), 0
 
 
 def _counts(state: PoolState) -> Iterator[Series]:
@@ -136,6 +146,12 @@ def _counts(state: PoolState) -> Iterator[Series]:
         yield "preempted_jobs_total", labels, state.preempted[labels]
     for label, count in state.revoked.items():
         yield "revocations_total", (label,), count
+    for label, count in state.timed_out.items():
+        yield "timed_out_jobs_total", (label,), count
+    for label, count in state.guests.items():
+        yield "guest_jobs_total", (label,), count
+    for queue in state.holders:
+        yield "queue_holds", (state.label(queue),), 1
 
 
 def _longest_waits(state: PoolState, now_ms: int) -> Iterator[Series]:

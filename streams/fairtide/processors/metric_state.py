@@ -41,7 +41,10 @@ class PoolState:
         }
         self.scheduled: Counter[tuple[str, str]] = Counter()  # by queue and class
         self.preempted: Counter[tuple[str, str]] = Counter()
-        self.revoked: Counter[str] = Counter()
+        self.revoked: Counter[str] = Counter()  # by queue
+        self.timed_out: Counter[str] = Counter()
+        self.guests: Counter[str] = Counter()
+        self.holders = [hold.queue for hold in ledger.holds.values()]
         self._ledger = ledger
         self._labels = labels
 
@@ -51,6 +54,7 @@ class PoolState:
         twin.queues, twin.shares = self.queues.copy(), self.shares.copy()
         twin.scheduled, twin.preempted = self.scheduled.copy(), self.preempted.copy()
         twin.waiting, twin.revoked = self.waiting.copy(), self.revoked.copy()
+        twin.timed_out, twin.guests = self.timed_out.copy(), self.guests.copy()
         return twin
 
     def label(self, queue: str) -> str:
@@ -67,6 +71,7 @@ class PoolState:
 
     def take_rows(self, record: RoundRecord, rows: Sequence[Row]) -> None:
         self.record, self.paused = record, self._ledger.mode is Mode.PAUSED
+        self.holders = [hold.queue for hold in self._ledger.holds.values()]
         fold_rows(self.queues, QueueRow, rows, refresh=record.refresh)
         fold_rows(self.shares, ShareRow, rows, refresh=record.refresh)
         for row in rows:
@@ -79,15 +84,17 @@ class PoolState:
 
     def count(self, decisions: Iterable[Decision]) -> None:
         """Count a round's decisions, once its rows are taken."""
-        alike = Counter([(d.kind, d.queue, d.priority_class, d.reason) for d in decisions])
+        alike = Counter([(d.kind, d.queue, d.priority_class, d.reason, d.guest) for d in decisions])
         classes = self._ledger.policy.priority_classes
-        for (kind, queue, priority_class, reason), count in alike.items():
+        for (kind, queue, priority_class, reason, guest), count in alike.items():
             key = (self.label(queue), self._labels.priority_class(priority_class, classes))
             if kind is Kind.PLACED:
                 self.scheduled[key] += count
+                self.guests[key[0]] += count * guest
             elif kind is Kind.PREEMPTED:
                 self.preempted[key] += count
                 self.revoked[key[0]] += count * (reason in _REVOCATIONS)
+                self.timed_out[key[0]] += count * (reason == Cause.TIMED_OUT)
 
     def _name_series(self, record: RoundRecord) -> None:
         listed = self._ledger.policy.queues
@@ -99,7 +106,7 @@ class PoolState:
                 for key in [key for key in counts if key[0] in gone]:
                     del counts[key]
             for name in gone:
-                del self.revoked[name]
+                del self.revoked[name], self.timed_out[name], self.guests[name]
         # The first are granted first, so a node's inventions can't crowd them out.
         usual = (CPU, MEMORY, *BATCH_RESOURCES, *self._ledger.policy.nodes.accelerators)
         capacity = record.report.capacity

@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError
 from fairtide.log.topics import Topic
-from fairtide.model.changes import Decision
+from fairtide.model.changes import Decision, Hold
 from fairtide.model.reasons import Cause
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import Row
@@ -31,6 +31,7 @@ from fairtide.processors.step import Step
 
 CYCLE_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _WAIT_BUCKETS_S = (0.1, 1, 5, 15, 60, 300, 900, 3_600, 14_400, 43_200, 86_400, 604_800)
+_HOLD_ENDINGS = ("started", "gone", "outranked", "hopeless", "timed-out")
 _PHASES = ("fold", "decide", "encode", "commit")
 
 logger = logging.getLogger("fairtide")
@@ -118,6 +119,9 @@ class Metrics(Collector):
         state.count(decisions)
         for reason, count in Tally([each.reason for each in decisions if each.reason]).items():
             totals.stops[reason].inc(count)
+        for change in step.changes:
+            if type(change) is Hold and change.ended:
+                totals.count_ended_hold(change.ended)
         totals.rounds.inc()
         totals.placed.inc(record.report.pods_placed)
         totals.preempted.inc(record.report.pods_preempted)
@@ -152,6 +156,9 @@ class _Totals:
         self.rejects = counter("rejects", "Input events rejected.").labels(pool)
         stops = counter("stops", "Preemptions and withdrawn placements.", "reason")
         self.stops = {cause.value: stops.labels(pool, cause.value) for cause in Cause}
+        self._pool, self._holds = pool, counter("holds_ended", "Holds that ended.", "reason")
+        for reason in _HOLD_ENDINGS:
+            self._holds.labels(pool, reason)
         phases = counter("round_phase_seconds", "Time spent in a phase of rounds.", "phase")
         self.phases = {phase: phases.labels(pool, phase) for phase in _PHASES}
         self.schedule = histogram(
@@ -161,3 +168,6 @@ class _Totals:
             "reconcile_cycle", "The time to bring the ledger up to date.", cycle_buckets_s
         )
         self.wait = histogram("wait", "How long placed pods had waited.", _WAIT_BUCKETS_S)
+
+    def count_ended_hold(self, reason: str) -> None:
+        self._holds.labels(self._pool, reason).inc()
