@@ -16,6 +16,7 @@ from fairtide.model.changes import Decision, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import Outcome, Phase
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodRow, QueueRow, ShareRow
+from fairtide.model.shape import Requirement
 from support import scenario_words as words
 from support.scenario_events import (
     duration_ms,
@@ -110,6 +111,13 @@ class Commands:
     def do_group(self, name):
         minimum = int(self._options.pop("min"))
         self._send(events.GroupEvent(time_ms=0, cluster="", name=name, minimum=minimum))
+
+    def do_budget(self, name):
+        options = self._options
+        tests = [Requirement(k, "In", (v,)) for k, v in pairs(options.pop("select", "")).items()]
+        about = {"cluster": options.pop("cluster", ""), "name": name, "selector": tuple(tests)}
+        allowed = int(options.pop("allows"))
+        self._send(events.BudgetEvent(time_ms=0, disruptions_allowed=allowed, **about))
 
     def do_sync(self, cluster, *kinds):
         version, ahead = versions(self._options), self._options.pop("ahead", "0s")

@@ -107,6 +107,8 @@ def _shape(options):
         pod_anti_affinity=_terms(options, "apart", PodTerm),
         spread=_terms(options, "spread", Spread),
         blockers=tuple(map(Blocker, _each(options, "blocked"))),
+        time_limit_seconds=duration_ms(options.pop("limit", "0s")) // 1_000,
+        deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,
     )
 
 

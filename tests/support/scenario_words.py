@@ -35,10 +35,11 @@ def _decision(decision):
     if decision.kind is Kind.PLACED:
         after = ", ".join(sorted(last_part(victim.id) for victim in decision.after))
         when = "" if decision.ready else f" after {after}" if after else " with its gang"
-        return f"place {decision.uid} on {decision.node}{when}"
+        return f"place {decision.uid} on {decision.node}{when}{' as a guest' * decision.guest}"
     verb = "preempt" if decision.kind is Kind.PREEMPTED else "withdraw"
     claimant = f" for {last_part(decision.claimant.id)}" if decision.claimant else ""
-    return f"{verb} {decision.uid}{claimant}: {decision.reason}"
+    despite = " despite its budget" * decision.despite_budget
+    return f"{verb} {decision.uid}{claimant}: {decision.reason}{despite}"
 
 
 def change(item):
@@ -49,7 +50,8 @@ def change(item):
     if isinstance(item, Hold):
         if item.ended:
             return f"end hold for {last_part(item.name)}: {item.ended}"
-        return f"hold {', '.join(map(last_part, item.nodes))} for {last_part(item.name)}"
+        kept = [*map(last_part, item.nodes), *(f"limit of {name}" for name in item.limits)]
+        return f"hold {', '.join(kept)} for {last_part(item.name)}{' overdue' * item.overdue}"
     if isinstance(item, SearchMark):
         return "search ends" if item.finished else f"search goes on after {item.searched}"
     if isinstance(item, Figure):

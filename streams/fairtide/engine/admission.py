@@ -6,6 +6,8 @@ from itertools import islice
 
 from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
+from fairtide.engine.fairness.limits import bounds_on_one_unit, passed_alone
+from fairtide.engine.fairness.parts import Parts
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
@@ -28,7 +30,11 @@ class Candidates:
         self.reviewed: set[Line] = set()  # by `review`, for the caller to clear
         self.demand = Demand({}, {})
         self.backlogs: dict[tuple[Queue, int], Backlog] = {}  # by leaf and rank
+        self.parts = Parts(ledger, fits)
         self._ledger, self._fits = ledger, fits
+        self._bounds: tuple[object, ...] = ()
+        self._bounds_at: tuple[int, int] | None = None
+        self._most_pods = 0  # in one round
         self._lines_at = self._reshaped_at = -1
         self._known: dict[Line, LineUnit] = {}  # that some node could hold
         self._demanded: dict[Line, int] = {}  # how many of its pods `demand` counts
@@ -47,13 +53,21 @@ class Candidates:
         """Catch up with the ledger."""
         waiting, reshaped_at = self._ledger.pods.waiting, self._ledger.nodes.reshaped.end
         changed = waiting.changed.since(self._lines_at)
-        if changed is None or reshaped_at != self._reshaped_at:
+        if self._bounds_have_changed() or changed is None or reshaped_at != self._reshaped_at:
             changed = [*self._known, *self.set_aside, *waiting.lines.values()]
         self._lines_at, self._reshaped_at = waiting.changed.end, reshaped_at
         for line in dict.fromkeys(changed):
             self._review_line(line)
         for gang in [g for g in self._gangs if self._judged.get(g) != g.revision]:
             self._review_gang(gang)
+
+    def _bounds_have_changed(self) -> bool:
+        ledger, before = self._ledger, (self._bounds, self._most_pods)
+        revisions = (ledger.pods.queues.revision, ledger.nodes.types.revision)
+        if self._bounds_at != revisions:
+            self._bounds_at, self._bounds = revisions, bounds_on_one_unit(ledger)
+            self._most_pods = ledger.policy.round.max_jobs_per_round
+        return before != (self._bounds, self._most_pods)
 
     def unreviewed(self) -> list[Line]:
         """The lines that have changed since `review`, in this round."""
@@ -65,8 +79,8 @@ class Candidates:
         self.set_aside.pop(line, None)
         known = self._known.get(line)
         unit = self._admit(line, known) if line.entries else None
-        self._count_demand(line, len(line.entries) if unit else 0)
         if either := unit or known:
+            self._count_demand(either, len(line.entries) if unit else 0)
             for table in (self._known, self._home(either)):
                 if unit:
                     table[line] = unit
@@ -81,7 +95,11 @@ class Candidates:
             return None
         fit, cluster = unit.fit if unit else self._fits.of(oldest(line)), line.key.cluster
         if fit.could_fit():
-            return unit or LineUnit(line, fit)
+            unit = unit or LineUnit(line, fit)
+            if self._bounds and unit.rewind() and (verdict := passed_alone(self._ledger, unit)):
+                self.set_aside[line] = verdict
+                return None
+            return unit
         is_closed = self._ledger.clusters.is_closed(cluster)
         self.set_aside[line] = (
             Blocked(Wait.CLUSTER_NOT_READY, cluster) if is_closed else _NEVER_FITS
@@ -105,7 +123,8 @@ class Candidates:
         if backlog is not None and not backlog.units:
             del self.backlogs[unit.queue, unit.rank]
 
-    def _count_demand(self, line: Line, count: int) -> None:
+    def _count_demand(self, unit: LineUnit, count: int) -> None:
+        (line,) = unit.lines
         more = count - self._demanded.pop(line, 0)
         if count:
             self._demanded[line] = count
@@ -117,6 +136,8 @@ class Candidates:
                 totals[name] += amount * more
             if not totals[PODS]:
                 del by_leaf[leaf]
+            if not profile.revocable:
+                self.parts.note_waiting(unit.fit, leaf, more)
 
     def _review_gang(self, gang: Gang) -> None:
         lines = self._gangs[gang]
@@ -128,8 +149,8 @@ class Candidates:
         self._judged[gang] = gang.revision
         problem = gang.problem or self._gang_problem(gang, lines)
         self.reviewed.update(lines)
-        for line in lines:
-            self._count_demand(line, 0 if problem else len(line.entries))
+        for line, unit in lines.items():
+            self._count_demand(unit, 0 if problem else len(line.entries))
             if problem:
                 self.set_aside[line] = problem
             else:
@@ -142,6 +163,10 @@ class Candidates:
             return Blocked(Wait.GANG_INCOMPLETE, f"{ready} of {missing} can start")
         if missing > 0 and not self._could_fit(gang, lines):
             return Blocked(Wait.NEVER_FITS, f"the gang needs room for {missing} pods together")
+        if missing > 0 and (self._bounds or missing > self._most_pods):
+            units = [each for unit in self.gang_units(gang) for each in (unit, unit.fallback)]
+            verdicts = [passed_alone(self._ledger, unit) for unit in units if unit]
+            return verdicts[0] if all(verdicts) else None
         return None
 
     def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:
@@ -163,10 +188,14 @@ class Candidates:
 
     def units(self) -> list[Unit]:
         """For the unplaced pods outside backlogs. Those handed out earlier start over."""
-        units: list[Unit] = [unit for unit in self._singles.values() if unit.rewind()]
+        units = self.single_units()
         for gang in self._startable:
             units += self.gang_units(gang)
         return units
+
+    def single_units(self) -> list[Unit]:
+        """Those of them that are in no gang."""
+        return [unit for unit in self._singles.values() if unit.rewind()]
 
     def gang_units(self, gang: Gang) -> Iterable[Unit]:
         """The members that take the gang to its minimum or, once it is there, the others singly."""
@@ -186,22 +215,26 @@ class Candidates:
         if len(pods) < missing:
             return
         if len(lines) == 1:
-            unit = Unit(pods, list(lines), whole=True)
+            unit = Unit(pods, list(lines), lines[next(iter(lines))].fit, whole=True)
             held = gang.unit in self._ledger.pods.holds
             if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
-                unit.alike = lines[unit.lines[0]].fit
+                unit.alike = unit.fit
             yield unit
             return
         by_age = sorted(pods, key=lambda pod: pod.seniority)
         smallest = sorted(by_age, key=lambda pod: pod.profile.size)[:missing]
-        unit = Unit(by_age[:missing], list(lines), whole=True)
+        unit = self._of_unlike(by_age[:missing], lines)
         if set(smallest) != set(unit.pods):
-            fallback = Unit(smallest, unit.lines, whole=True)
+            fallback = self._of_unlike(smallest, lines)
             if fallback.revocable and not unit.revocable:
                 yield fallback  # its turn comes with the revocable units
             else:
                 unit.fallback = fallback
         yield unit
+
+    def _of_unlike(self, pods: list[Pod], lines: Iterable[Line]) -> Unit:
+        largest = max(pods, key=lambda pod: pod.profile.size)
+        return Unit(pods, list(lines), self._fits.of(largest), whole=True)
 
 
 def _unplaced(line: Line, most: int) -> Iterator[Pod]:

@@ -1,17 +1,18 @@
 """Allocation: the passes over the waiting units in which a round assumes and evicts."""
 
-from bisect import insort
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
+from fairtide.engine.backlog import Extremes
 from fairtide.engine.backlog_turns import BacklogTurns
 from fairtide.engine.commit import commit
-from fairtide.engine.fairness.costs import Costs
-from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
+from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.holds.guests import Guests
 from fairtide.engine.holds.holds import Holds
 from fairtide.engine.packing import Packer
 from fairtide.engine.parking import Parking
@@ -35,6 +36,7 @@ from fairtide.model.events import Mode
 from fairtide.model.reasons import Wait
 
 _PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
+_ROOMLESS = (Wait.NO_NODE_FITS, Wait.DISRUPTION_BUDGET)
 
 Levels = defaultdict[tuple[int, bool], list[Unit]]  # by rank, and whether they repair a gang
 
@@ -48,11 +50,11 @@ class Allocation:
         fits: FitIndex,
         candidates: Candidates,
         verdicts: Verdicts,
-        shares: tuple[Costs, Entitlements],
+        shares: Shares,
         recorder: Recorder,
         republish: Callable[[], None],
     ) -> None:
-        costs, entitlements = shares
+        costs, entitlements = shares.costs, shares.entitlements
         self.considered: defaultdict[Queue, int] = defaultdict(int)
         self.hit_round_limit = False
         self.searches = searches = SearchLimit(ledger)
@@ -66,20 +68,24 @@ class Allocation:
             ledger,
             transaction,
             costs,
-            PreemptionRules(ledger.policy, costs, entitlements),
+            PreemptionRules(ledger, shares, transaction),
             shortcuts=fits.shortcuts,
         )
         self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
-        self._attempts = Attempts(
-            ledger, transaction, limits, searches, packer, self._preemptor, recorder
-        )
         self._holds = Holds(
             ledger, recorder, packer, limits, entitlements, candidates.demand.ordinary
         )
+        backfill = self._holds.backfill
+        self._attempts = Attempts(
+            ledger, transaction, limits, searches, packer, self._preemptor, backfill, recorder
+        )
+        self._newcomers = victims.grounds.newcomers
         may_evict = ledger.mode is Mode.RUNNING
-        parking = Parking(packer, limits, victims if may_evict else None, self._holds, recorder)
+        self._parking = parking = Parking(
+            packer, limits, victims if may_evict else None, self._holds, recorder
+        )
         self._backlogs = BacklogTurns(
-            candidates, verdicts, parking, self._preemptor if may_evict else None, self.considered
+            candidates, verdicts, parking, self.considered, self._note_parked
         )
         self._promises: list[Plan] = []
         self._worth_another_pass = False
@@ -90,7 +96,10 @@ class Allocation:
         units = self._candidates.units()
         if self._ledger.pods.holds:
             self._holds.review({unit.id: unit for unit in units if unit.kind is None})
-        if self._passes(units, revocable=False) and not self.searches.reached:
+        any_revocable = self._passes(units, revocable=False)
+        if self._ledger.pods.holds and not self.searches.reached:
+            self._lend()
+        if any_revocable and not self.searches.reached:
             self._republish()
             self._passes(self._candidates.units(), revocable=True)
             recorded = len(self._recorder.changes)
@@ -119,19 +128,33 @@ class Allocation:
             self._unfinished |= revocable and others
             units = self._candidates.units()
 
+    def _order(self, units: list[Unit]) -> Order:
+        return Order(self._ledger, units, self._costs, self._entitlements)
+
+    def _lend(self) -> None:
+        """Place guests, from the pods that found neither room nor victims."""
+        guests = Guests(self._ledger, self._packer, self._limits, self.victims.budgets)
+        if guests.nodes:
+            in_backlogs = self._backlogs.with_room(
+                lambda e: any(map(guests.has_room_for, e.smallest))
+            )
+            units, refused = (
+                [*self._candidates.single_units(), *in_backlogs],
+                self._verdicts.refused,
+            )
+            roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in _ROOMLESS)
+            guests.place(roomless, self._order)
+
     def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""
         level, others, backlogs = to_do.pop(), False, self._backlogs
-        root = self._ledger.pods.queues.root
-        order = Order(root, levels.pop(level), self._costs, self._entitlements)
+        order = self._order(levels.pop(level))
         fills, roomless = self._fits.shortcuts and not revocable, self._attempts.roomless
         while (unit := order.top.next_unit) is not None:
             if fills and unit.kind and roomless[unit.kind] > 1 and self._fill(order):
                 continue
-            if fills and backlogs.may_park:
-                if backlogs.take_turn(unit, order):
-                    continue
-                backlogs.tell_preemptor()
+            if fills and backlogs.may_park and backlogs.take_turn(unit, order):
+                continue
             for follower in self._try(unit, order):
                 if (follower.rank, False) == level:
                     order.add(follower)
@@ -143,7 +166,7 @@ class Allocation:
                     others = self._unfinished = True
             if self.searches.reached:
                 break
-        backlogs.end_level(again=self._worth_another_pass)
+        backlogs.end_level()
         return others
 
     def _fill(self, order: Order) -> bool:
@@ -195,11 +218,25 @@ class Allocation:
     def _refuse(self, unit: Unit, verdict: Blocked) -> None:
         for line in unit.lines:
             self._verdicts.refused[line] = verdict
-        if verdict is NO_NODE_FITS:
-            if not (unit.gang and self._attempts.gang_has_changed(unit)):
-                self._holds.consider(unit)
+        newcomers = self._newcomers
+        if not newcomers.has_waited(unit) and newcomers.could_be_in(unit.queue):
+            self._recorder.wake_at(unit.seniority[0] + newcomers.wait_ms)
+        if unit.gang and self._attempts.gang_has_changed(unit):
+            return
+        if verdict.reason in _ROOMLESS:
+            self._holds.consider(unit)
+        elif verdict.reason is Wait.QUEUE_LIMIT:
+            self._holds.consider_limit(unit)
         elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
             self.hit_round_limit = self._unfinished = True
+
+    def _note_parked(self, extremes: Extremes) -> None:
+        """Ask for the round that `_refuse` would."""
+        newcomers = self._newcomers
+        if newcomers.could_be_in(extremes.smallest[0].queue):
+            ages_ms = extremes.ages_ms
+            if (index := bisect_right(ages_ms, newcomers.submitted_by_ms)) < len(ages_ms):
+                self._recorder.wake_at(ages_ms[index] + newcomers.wait_ms)
 
     def _keep(self, unit: Unit, plan: Plan) -> None:
         self._transaction.keep(plan)
@@ -253,7 +290,7 @@ class Allocation:
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._verdicts.refused
-        for unit in [*self._candidates.units(), *self._backlogs.with_room()]:
+        for unit in [*self._candidates.units(), *self._backlogs.with_room(self._parking.has_room)]:
             self._ledger.pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)

@@ -1,8 +1,9 @@
-"""One unit's attempt: its limits, then free room, then room that is coming free, then victims."""
+"""One unit's attempt: its limits, free room, room that is coming free, backfill, then victims."""
 
 from collections.abc import Sequence
 
 from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.reclaim.capacity import is_low, reclaimable, withdrawal_cause
@@ -35,13 +36,14 @@ class Attempts:
         searches: SearchLimit,
         packer: Packer,
         preemptor: Preemptor,
+        backfill: Backfill,
         recorder: Recorder,
     ) -> None:
         self.promised_gangs: set[Gang] = set()
         self.promised_selections: set[Selection[Pod]] = set()
         self._ledger, self._transaction, self._limits = ledger, transaction, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
-        self._searches = searches
+        self._searches, self._backfill = searches, backfill
         self._may_evict = ledger.mode is Mode.RUNNING
         self.roomless = Roomless()
         self._one_cluster = len(packer.fits.domains("")) == 1
@@ -55,7 +57,8 @@ class Attempts:
             and (unit.gang is None or (self._one_cluster and not self.gang_has_changed(unit)))
             and not (unit.revocable or self._limits.check(unit))
         ):
-            return self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
+            plan = self._backfill.plan(unit, ANYWHERE) if unit.limit_seconds else None
+            return plan or self._preempt(unit, ANYWHERE, True) or NO_NODE_FITS
         outcome = self._attempt(unit)
         if isinstance(outcome, Blocked) and unit.fallback is not None:
             second = self._attempt(unit.fallback)
@@ -76,7 +79,9 @@ class Attempts:
         if unit.alike is None and (unsearched := self._searches.check(unit)):
             return unsearched
         domains = self._packer.domains(unit)
-        outcome = None if excess else self._in_room(unit, domains)
+        outcome = (
+            None if excess else self._in_room(unit, domains) or self._backfill.plan(unit, domains)
+        )
         outcome = outcome or self._preempt(unit, domains, excess is None)
         return outcome or (excess.verdict if excess else NO_NODE_FITS)
 

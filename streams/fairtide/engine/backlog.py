@@ -1,6 +1,6 @@
 """Backlogs: a leaf's waiting lines of one rank whose pods need nothing but room."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from fairtide.engine.placement.eligibility import has_room
@@ -17,6 +17,7 @@ class Extremes:
     """The units by which all of these can be judged."""
 
     def __init__(self, units: Collection[Unit]) -> None:
+        self._claimants: dict[object, Unit] | None = None
         fronts: dict[object, list[Unit]] = {}
         for unit in sorted(units, key=lambda unit: unit.pods[0].profile.size):
             assert unit.kind is not None
@@ -32,9 +33,26 @@ class Extremes:
         self.smallest = smallest = [unit for front in fronts.values() for unit in front]
         shared = set(smallest[0].request).intersection(*[unit.request for unit in smallest])
         self.least: Amounts = {r: min([unit.request[r] for unit in smallest]) for r in shared}
-        claimants = (unit for unit in smallest if unit.may_preempt)
-        self.boldest = min(claimants, key=lambda unit: unit.restrained, default=None)
         self._units = units
+
+    @cached_property
+    def ages_ms(self) -> list[int]:
+        """When each was submitted, from the earliest."""
+        return sorted([unit.seniority[0] for unit in self._units])
+
+    @cached_property
+    def shortest_limit_seconds(self) -> int:
+        """Of those that have one, or 0."""
+        return min(filter(None, [unit.limit_seconds for unit in self._units]), default=0)
+
+    def claimants(self, kind_of: Callable[[Unit], object]) -> Collection[Unit]:
+        """The oldest of each kind, of those that may preempt."""
+        if self._claimants is None:
+            self._claimants = {}
+            for unit in sorted(self._units, key=lambda unit: unit.seniority):
+                if unit.may_preempt:
+                    self._claimants.setdefault(kind_of(unit), unit)
+        return self._claimants.values()
 
     @cached_property
     def most(self) -> Amounts:
@@ -56,19 +74,19 @@ class Backlog:
     def forget(self) -> None:
         """Its lines have changed."""
         self.verdict = None
-        self.__dict__.pop("extremes", None)
         self.forget_order()
 
     def forget_order(self) -> None:
         """A round has moved its units on to younger pods."""
         self.__dict__.pop("first", None)
+        self.__dict__.pop("extremes", None)
 
     @cached_property
     def first(self) -> LineUnit:
-        """The oldest. None of the backlog's pods may be assumed."""
+        """The first in turn. None of the backlog's pods may be assumed."""
         for unit in self.units.values():
             unit.rewind()
-        return min(self.units.values(), key=lambda unit: unit.seniority)
+        return min(self.units.values(), key=lambda unit: unit.turn)
 
     @cached_property
     def extremes(self) -> Extremes:

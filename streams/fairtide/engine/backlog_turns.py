@@ -1,18 +1,16 @@
 """When backlogs are parked, and when their lines join the order.
 
-A backlog stands in the order as its oldest unit. At that unit's turn it is parked whole, if nothing
+A backlog stands in the order as its first unit. At that unit's turn it is parked whole, if nothing
 else could come between its lines, or if nothing that is left has a chance. Otherwise it is opened.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fairtide.engine.admission import Candidates
-from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.backlog import Backlog, Extremes
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.parking import Parking
-from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.units import Unit
 from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger.state.profiles import Blocked
@@ -23,27 +21,26 @@ FEWEST_PARKED = 4
 
 
 class BacklogTurns:
-    """For one round. Without a `preemptor`, nothing may be preempted."""
+    """For one round."""
 
     def __init__(
         self,
         candidates: Candidates,
         verdicts: Verdicts,
         parking: Parking,
-        preemptor: Preemptor | None,
         considered: defaultdict[Queue, int],
+        on_parked: Callable[[Extremes], None],
     ) -> None:
         self.closed: dict[Unit, Backlog] = {}  # of this pass, by the unit that stands for each
         self._backlogs = candidates.backlogs.values()
         self._verdicts, self._parking = verdicts, parking
-        self._preemptor, self._considered = preemptor, considered
+        self._considered, self._on_parked = considered, on_parked
         self._opened = {each for each in self._backlogs if len(each.units) < FEWEST_PARKED}
         self.may_park = len(self._opened) < len(self._backlogs)
-        self._roomless: list[Unit] = []  # the smallest of those parked for lack of room
         self._turns = self._next_look = 0
 
     def units(self) -> Iterator[Unit]:
-        """For a pass: the oldest of each closed backlog, and the unplaced of the others."""
+        """For a pass: the first of each closed backlog, and the unplaced of the others."""
         for backlog in self._backlogs:
             if backlog in self._opened:
                 yield from [unit for unit in backlog.units.values() if unit.rewind()]
@@ -55,10 +52,10 @@ class BacklogTurns:
         """Whether any backlog has an unplaced pod."""
         return any(unit.rewind() for each in self._backlogs for unit in each.units.values())
 
-    def with_room(self) -> Iterator[Unit]:
+    def with_room(self, has_room: Callable[[Extremes], bool]) -> Iterator[Unit]:
         """The unplaced units, leaving out the backlogs of which none has room."""
         for backlog in self._backlogs:
-            if backlog in self._opened or self._parking.has_room(backlog.extremes):
+            if backlog in self._opened or has_room(backlog.extremes):
                 yield from self._open(backlog)
 
     def take_turn(self, unit: Unit, order: Order) -> bool:
@@ -109,19 +106,8 @@ class BacklogTurns:
         else:
             self._verdicts.refused.update({unit.lines[0]: verdict for unit in units})
         self._considered[units[0].queue] += len(backlog.units if backlog else units)
-        if verdict is NO_NODE_FITS:
-            self._roomless += extremes.smallest
+        self._on_parked(extremes)
 
-    def tell_preemptor(self) -> None:
-        """Parked units count as having failed, which spares later ones their search."""
-        for unit in self._roomless if self._preemptor else ():
-            assert self._preemptor is not None
-            self._preemptor.note_victimless(unit)
-        self._roomless.clear()
-
-    def end_level(self, *, again: bool) -> None:
-        """Only a further pass tries other units of this rank."""
-        if again:
-            self.tell_preemptor()
-        self._roomless.clear()
+    def end_level(self) -> None:
+        """All units of a rank have had their turn."""
         self._turns = self._next_look = 0

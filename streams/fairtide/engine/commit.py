@@ -28,7 +28,14 @@ def commit(transaction: Transaction, fits: FitIndex, recorder: Recorder, round_n
     for each in list(transaction.evicted.values()):
         on_its_node = (pod for pod in each.plan.pods if pod.node is each.node)
         claimant = next(on_its_node, each.plan.pods[0])
-        recorder.stop(each.pod, each.node, each.cause, plan_ids[each.plan], claimant)
+        recorder.stop(
+            each.pod,
+            each.node,
+            each.cause,
+            plan_ids[each.plan],
+            claimant,
+            despite_budget=each.despite_budget,
+        )
     recorder.place(zip(transaction.placed, plan_id_of_each, strict=True), after, unready)
 
 

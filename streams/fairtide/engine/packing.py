@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from fairtide.engine.gang_domains import ANYWHERE, RankedDomains, domains_for
 from fairtide.engine.placement.eligibility import copies_in
-from fairtide.engine.placement.filter import Standing
+from fairtide.engine.placement.filter import Standing, room_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.transaction import Plan, Transaction
-from fairtide.engine.units import LineUnit, Unit
+from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
 from fairtide.model.changes import Hold
 
@@ -27,7 +27,7 @@ _PROFILE = attrgetter("profile")
 
 def standing_of(unit: Unit) -> Standing:
     """For the node filter."""
-    return Standing((unit.id,), unit.rank)
+    return Standing((unit.id, *unit.borrows), unit.rank)
 
 
 class Packer:
@@ -40,12 +40,12 @@ class Packer:
         self._holds = holds
 
     def is_withheld(self, node: Node, unit: Unit) -> bool:
-        """Whether another unit's hold keeps this one off the node."""
+        """Whether another unit's hold binds this one on the node."""
         return bool(node.held_for) and self.fits.filter.is_withheld(node, standing_of(unit))
 
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
-        fit = unit.fit if isinstance(unit, LineUnit) else self.fits.of(pod)
+        fit = unit.fit if len(unit.lines) == 1 else self.fits.of(pod)
         is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
         if is_plain and (best := fit.now.first()) and not best.held_for:
             return best
@@ -71,7 +71,7 @@ class Packer:
     def needs(self, unit: Unit) -> dict[Fit, int]:
         """How many of the unit's pods make each request."""
         if len(unit.lines) == 1:
-            return {self.fits.of(unit.pods[0]): len(unit.pods)}
+            return {unit.fit: len(unit.pods)}
         samples = dict(zip(map(_PROFILE, unit.pods), unit.pods, strict=True))
         needs: Counter[Fit] = Counter()
         for profile, count in Counter(map(_PROFILE, unit.pods)).items():
@@ -93,7 +93,7 @@ class Packer:
             vacancies = None
         taken, lacking = vacancies.taken if vacancies else (), self.search.until_loosened
         holder = unit.id if unit.id in self._holds else ""
-        ask = (domains.label, vacancies, soon, unit.rank, holder, *needs.items())
+        ask = (domains.label, vacancies, soon, unit.rank, holder, unit.borrows, *needs.items())
         if ask in lacking:
             return
         # The first is nearly always the one, so the rest are ranked only after its trial.
@@ -112,10 +112,12 @@ class Packer:
         else:
             nodes = fit.now.nodes()
         for node in nodes:
-            if not (node.held_for and self.is_withheld(node, unit)):
-                missing -= copies_in(node.soon if soon else node.free, fit.items)
-                if missing <= 0:
-                    return True
+            room: Mapping[str, int] = node.soon if soon else node.free
+            if node.held_for and self.is_withheld(node, unit):
+                room = room_beyond_hold(node)
+            missing -= copies_in(room, fit.items)
+            if missing <= 0:
+                return True
         return False
 
     def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:

@@ -35,19 +35,36 @@ class Parking:
 
     def verdict(self, extremes: Extremes) -> Blocked | None:
         """What each of the units would get if it were tried now. None if any must be tried."""
-        limits, claimant, least = self._limits, extremes.boldest, extremes.least
+        limits, unit, least = self._limits, extremes.smallest[0], extremes.least
         if limits.caps or limits.round.pods_surely_allowed() < 1:
             return None
-        verdict, leaf = NO_NODE_FITS, extremes.smallest[0].queue
-        if limits.bind_queues and (excess := limits.excess(leaf, extremes.most, extremes.most)):
-            if excess != limits.excess(leaf, least, least):
+        excess = None
+        if limits.bind_queues:
+            if any(limits.holds_over(unit)):
+                if any(queue.reservation for queue in unit.queue.path[1:]):
+                    return None  # it may let some of them past the hold
+                if kept := limits.kept_from(unit, extremes.most):
+                    return kept if kept == limits.kept_from(unit, least) else None
+            excess = limits.excess(unit.queue, extremes.most, extremes.most)
+            if excess and excess != limits.excess(unit.queue, least, least):
                 return None
-            verdict = excess.verdict
-        elif self.has_room(extremes) or not self._holds.are_ruled_out(extremes.smallest):
+        if not excess and (self.has_room(extremes) or self._may_backfill(extremes)):
             return None
-        if self._victims and claimant and self._victims.exist_for(claimant, least):
+        if not self._holds.are_ruled_out(extremes, excess) or self._have_victims(extremes):
             return None
-        return verdict
+        return excess.verdict if excess else NO_NODE_FITS
+
+    def _may_backfill(self, extremes: Extremes) -> bool:
+        longest_seconds = self._holds.backfill.longest_seconds
+        return bool(
+            longest_seconds and 0 < extremes.shortest_limit_seconds <= longest_seconds
+        ) and any(unit.fit.now.first() for unit in extremes.smallest)
+
+    def _have_victims(self, extremes: Extremes) -> bool:
+        if (victims := self._victims) is None:
+            return False
+        claimants = extremes.claimants(victims.grounds.claimant_kind)
+        return any(victims.exist_for(unit, extremes.least) for unit in claimants)
 
     def has_room(self, extremes: Extremes) -> bool:
         """Whether any of the units has room, now or soon."""

@@ -97,6 +97,7 @@ class Recorder:
                 ready=not victims and pod.gang not in unready,
                 after=victims,
                 score=score,
+                guest=pod.guest,
             )
             number += 1
             self.changes.append(decision)
@@ -104,7 +105,14 @@ class Recorder:
             apply(pod, decision)
 
     def stop(
-        self, pod: Pod, node: Node, cause: Cause, plan: str = "", claimant: Pod | None = None
+        self,
+        pod: Pod,
+        node: Node,
+        cause: Cause,
+        plan: str = "",
+        claimant: Pod | None = None,
+        *,
+        despite_budget: bool = False,
     ) -> None:
         """Decide that a pod is preempted, or that its placement is withdrawn."""
         policy = self._ledger.policy
@@ -132,6 +140,7 @@ class Recorder:
             claimant=reference(claimant) if claimant else None,
             pending=pending,
             backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
+            despite_budget=despite_budget,
         )
         self.changes.append(decision)
         (self.preempted if preempts else self.withdrawn).append(pod)

@@ -7,7 +7,8 @@ from fairtide.engine.admission import Candidates
 from fairtide.engine.allocate import Allocation
 from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.fairness.costs import Costs
-from fairtide.engine.fairness.entitlement import Divider, Entitlements
+from fairtide.engine.fairness.entitlement import Divider
+from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.placement.reference import ReferenceFits
 from fairtide.engine.preemption.work import Work
@@ -17,6 +18,7 @@ from fairtide.engine.recorder import Recorder
 from fairtide.engine.search_limit import SEARCH_LIMIT, end_search
 from fairtide.engine.timeouts.gangs import next_release_ms, release_broken_gangs
 from fairtide.engine.timeouts.placements import keep_up, let_start
+from fairtide.engine.timeouts.runs import stop_overrunning
 from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Pod
@@ -24,7 +26,6 @@ from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.changes import Change
 from fairtide.model.events import Mode
 from fairtide.model.policy import MINUTE_MS, to_ms
-from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Ending, Wait
 from fairtide.model.rows import Report, Row
 from fairtide.report.reporter import Proceedings, Reporter
@@ -64,7 +65,7 @@ class _Caches:
         self.verdicts = Verdicts(self.candidates)
         self.quiet: _QuietRound | None = None
 
-    def shares(self) -> tuple[Amounts, Costs, Entitlements]:
+    def shares(self) -> Shares:
         """Capacity, costs and entitlements as they now stand."""
         self.candidates.review()
         tree, types = self._ledger.pods.queues, self._ledger.nodes.types
@@ -74,10 +75,9 @@ class _Caches:
             self._revisions = (tree.revision, types.revision)
             self._capacity = dict(sorted(types.capacity.items()))
             self._costs = Costs(self._ledger.policy, self._capacity, tree.all)
-        return (
-            self._capacity,
-            self._costs,
-            self._divider.divide(self._capacity, self.candidates.demand),
+        entitlements = self._divider.divide(self._capacity, self.candidates.demand)
+        return Shares(
+            self._capacity, self._costs, entitlements, self.candidates.parts, self._divider
         )
 
 
@@ -131,21 +131,24 @@ class Engine:
         ledger.settle()
         if not may_evict:
             return cleared
+        stop_overrunning(ledger, recorder)
+        ledger.settle()
         release_broken_gangs(ledger, recorder)
         ledger.settle()
         times_ms = revocation_times_ms(ledger)
         if overdue := sorted(id_ for id_ in times_ms if times_ms[id_] <= ledger.now_ms):
-            _, costs, entitlements = caches.shares()
+            shares = caches.shares()
             for id_ in overdue:
-                work = Work(costs, ledger.now_ms)
-                revoke(ledger, ledger.nodes.by_id[id_], entitlements, work, recorder)
+                work = Work(shares.costs, ledger.now_ms)
+                revoke(ledger, ledger.nodes.by_id[id_], shares.entitlements, work, recorder)
             ledger.settle()
             caches.publisher.review(recorder)
         return cleared
 
     def _inputs(self, *, fold_only: bool) -> object:
         ledger = self._ledger
-        return ledger.puts, ledger.clock.progress_round, ledger.mode, fold_only
+        step_end_ms = ledger.pods.queues.recent_uses.step_end_ms(ledger.now_ms)
+        return ledger.puts, ledger.clock.progress_round, ledger.mode, step_end_ms, fold_only
 
     def _repeat(self, recorder: Recorder, *, fold_only: bool) -> Proceedings | None:
         """The last round's outcome, if nothing has happened that could change it."""
@@ -168,7 +171,7 @@ class Engine:
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
         candidates, verdicts = caches.candidates, caches.verdicts
-        capacity, costs, entitlements = caches.shares()
+        shares = caches.shares()
         republish = partial(caches.publisher.review, recorder)
         allocation = None
         if fold_only:
@@ -183,7 +186,7 @@ class Engine:
                 caches.fits,
                 candidates,
                 verdicts,
-                (costs, entitlements),
+                shares,
                 recorder,
                 republish,
             )
@@ -213,15 +216,13 @@ class Engine:
             ending = Ending.IDLE
         considered = allocation.considered if allocation else {}
         decided = (recorder.placed, recorder.preempted, recorder.withdrawn)
-        parts = entitlements.by_resource
+        capacity, allotments = shares.capacity, shares.entitlements.by_resource
         proceedings = Proceedings(
-            capacity, parts, verdicts.by_line, looked_at, considered, *decided, ending
+            capacity, allotments, verdicts.by_line, looked_at, considered, *decided, ending
         )
         caches.quiet = None
         # The order of victims shifts with time, so a search that had any is made again.
-        if not (
-            recorder.changes or recorder.retries or (allocation and allocation.victims.found_any)
-        ):
+        if not (recorder.changes or recorder.retries or (allocation and allocation.victims.found)):
             inputs, again = (
                 self._inputs(fold_only=fold_only),
                 proceedings._replace(changed_lines=()),
@@ -236,6 +237,9 @@ class Engine:
             self._caches.publisher.next_deadline_ms,
             *ledger.clusters.silent_at_ms.values(),
         ]
+        recent_uses = ledger.pods.queues.recent_uses
+        if not self._caches.candidates.is_empty and recent_uses.may_move_weights():
+            times_ms.append(recent_uses.step_end_ms(ledger.now_ms))
         if may_evict:
             times_ms.append(next_release_ms(ledger))
             for id_, time_ms in revocation_times_ms(ledger).items():

@@ -1,6 +1,6 @@
 """The transaction: what a round has assumed and evicted so far. All of it can be undone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -53,6 +53,7 @@ class Eviction(Struct, eq=False):
     cause: Cause
     plan: Plan
     displaces: Plan | None  # the pod was only assumed in this round, so it will count as neither
+    despite_budget: bool = False
 
     @property
     def stops_work(self) -> bool:
@@ -198,8 +199,21 @@ class Transaction:
 
 
 def goes_with(pod: Pod) -> list[Pod]:
-    """The pod and, if its gang has no member to spare, the rest of the gang."""
-    gang = pod.gang
-    if gang is None or gang.missing < 0:
+    """The pod, the rest of its gang if that has no member to spare, and the pods that they own."""
+    if pod.gang is None and not pod.owned:
         return [pod]
-    return sorted(gang.active, key=lambda member: member.seniority, reverse=True)
+    going: dict[Pod, None] = {}
+    lost: Counter[Gang] = Counter()
+    found = [pod]
+    for each in found:  # which grows
+        if each in going:
+            continue
+        going[each] = None
+        if (gang := each.gang) is not None:
+            lost[gang] += 1
+            if lost[gang] == max(1, 1 - gang.missing):  # the first that it can't spare
+                found += gang.active
+        found += [owned for owned in each.owned or () if owned.node and owned.presence is STAYING]
+    # Owners last, so that they are the first to be offered a reprieve.
+    youngest_first = sorted(going, key=lambda member: member.seniority, reverse=True)
+    return sorted(youngest_first, key=lambda member: bool(member.owned))

@@ -16,18 +16,25 @@ def total_request(pods: list[Pod]) -> Amounts:
     return total
 
 
+def _turn(seniority: Entry, handicap_ms: int) -> Entry:
+    """Sorts a queue's units of one rank."""
+    return (seniority[0] + handicap_ms, *seniority[1:]) if handicap_ms else seniority
+
+
 class Unit:
     """Pods that start together or not at all."""
 
     __slots__ = (
-        "alike", "fallback", "gang", "kind", "lines", "may_preempt", "pods", "queue", "rank",
-        "request", "restrained", "revocable", "seniority", "whole",
+        "accelerators", "alike", "borrows", "fallback", "fit", "gang", "kind", "limit_seconds",
+        "lines", "may_preempt", "pods", "queue", "rank", "request", "restrained", "revocable",
+        "seniority", "turn", "whole",
     )  # fmt: skip
 
-    def __init__(self, pods: list[Pod], lines: list[Line], *, whole: bool) -> None:
+    def __init__(self, pods: list[Pod], lines: list[Line], fit: Fit, *, whole: bool) -> None:
         key = lines[0].key
         self.pods = pods
         self.lines = lines  # that share its verdict
+        self.fit = fit  # of its largest pod
         self.queue = key.queue
         self.gang: Gang | None = pods[0].gang
         self.whole = whole  # it takes its gang to the minimum
@@ -35,21 +42,27 @@ class Unit:
         # Units of one kind have the same nodes open to them, whatever their queues.
         self.kind: Fit | None = None
         self.alike: Fit | None = None  # the kind of each pod, also of a gang that is so simple
+        self.borrows: tuple[str, ...] = ()  # the holds whose room it is being tried in
         self.seniority: Entry = pods[0].seniority
-        self.request = key.profile.request
+        self.request, self.accelerators = key.profile.request, key.profile.accelerators
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
         self.restrained = key.restrained
         self.may_preempt = not (key.patient or key.profile.shape.never_preempts)
+        self.limit_seconds = lines[0].limit_seconds
         if whole and self.gang is not None:
             self.seniority = (self.gang.age_ms, *min([pod.seniority for pod in pods])[1:])
             if len(lines) == 1:
                 self.request = {name: len(pods) * amount for name, amount in key.profile.items}
             else:
                 self._take_in_unlike_members()
+        self.turn = _turn(self.seniority, max([line.handicap_ms for line in lines]))
 
     def _take_in_unlike_members(self) -> None:
         profiles = {pod.profile for pod in self.pods}
         self.request = total_request(self.pods)
+        self.accelerators = tuple(sorted({r for each in profiles for r in each.accelerators}))
+        limits_seconds = [line.limit_seconds for line in self.lines]
+        self.limit_seconds = max(limits_seconds) if all(limits_seconds) else 0
         self.rank = min(profile.rank for profile in profiles)
         self.revocable = any(profile.revocable for profile in profiles)
         self.restrained = any(line.key.restrained for line in self.lines)
@@ -81,18 +94,17 @@ class Unit:
 class LineUnit(Unit):
     """Each pod of a line in turn, from the oldest. It lasts as long as its line."""
 
-    __slots__ = ("_entries", "_index", "fit")
+    __slots__ = ("_entries", "_index", "_line")
 
     def __init__(self, line: Line, fit: Fit) -> None:
-        super().__init__([oldest(line)], [line], whole=False)
-        self.fit = fit
-        self._entries, self._index = line.entries, 0
+        super().__init__([oldest(line)], [line], fit, whole=False)
+        self._line, self._entries, self._index = line, line.entries, 0
         particular = self.gang or line.key.held_as or minds_neighbours(oldest(line))
         self.kind = self.alike = None if particular else fit
 
     def rewind(self) -> bool:
         """Become the line's oldest pod that this round hasn't assumed. False if there is none."""
-        self._index = -1
+        self._index, self.limit_seconds = -1, self._line.limit_seconds
         return self.advance()
 
     def advance(self) -> bool:
@@ -102,6 +114,8 @@ class LineUnit(Unit):
             entry = entries[index]
             if entry[-1].node is None:
                 self._index, self.pods, self.seniority = index, [entry[-1]], entry
+                handicap_ms = self._line.handicap_ms
+                self.turn = _turn(entry, handicap_ms) if handicap_ms else entry
                 return True
             index += 1
         return False

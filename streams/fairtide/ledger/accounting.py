@@ -7,7 +7,7 @@ back. Neither touches a row. `lifecycle.py` makes a placement part of the pod's 
 from fairtide.ledger.index.topology import locate, note_move
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import LEAVING, STAYING, Node, Pod, Presence
-from fairtide.ledger.state.queues import QueueTree
+from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.model.events import UsageEvent
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 
@@ -26,6 +26,8 @@ def assume(nodes: NodeTable, pod: Pod, node: Node) -> None:
             soon[name] -= amount
         nodes.changed.note(node)
         queue.charge(profile, 1)
+        if pod.guest:
+            queue.charge_guest(profile, 1)
         if pod.gang is not None:
             pod.gang.active.add(pod)
     if pod.selections or pod.terms or profile.shape.host_ports:
@@ -75,6 +77,15 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
                 soon[name] += amount * release
 
 
+def set_guest(nodes: NodeTable, pod: Pod, *, guest: bool) -> None:
+    """Make a pod a guest, or an ordinary one."""
+    if pod.guest != guest:
+        pod.guest = guest
+        if pod.node and pod.queue and pod.presence is STAYING:
+            pod.queue.charge_guest(pod.profile, 1 if guest else -1)
+            nodes.changed.note(pod.node)
+
+
 def _count_foreign(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
     add_amounts(node.foreign, pod.profile.request, sign)
     add_amounts(node.foreign_staying, pod.profile.request, sign)
@@ -91,6 +102,8 @@ def _count_as_neighbour(pod: Pod, node: Node, *, present: bool) -> None:
 def _charge(pod: Pod, sign: int) -> None:
     if pod.queue is not None:
         pod.queue.charge(pod.profile, sign)
+        if pod.guest:
+            pod.queue.charge_guest(pod.profile, sign)
     if pod.gang is not None:
         (pod.gang.active.add if sign > 0 else pod.gang.active.remove)(pod)
 

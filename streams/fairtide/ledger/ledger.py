@@ -22,6 +22,7 @@ from fairtide.model.events import (
     NamespaceEvent,
     NodeEvent,
     ObjectKind,
+    Outcome,
     OutcomeEvent,
     Phase,
     PodEvent,
@@ -47,7 +48,10 @@ class Ledger(Tables):
         self.pulse = pulse
         if now_ms < self.now_ms - MAX_SKEW_MS:
             self._rebuild(rewound(self.dump(), self.now_ms, now_ms))
+        before_ms = self.now_ms
         self.clock.advance(number, now_ms)
+        if self.pods.queues.recent_uses.advance(before_ms, self.now_ms):
+            self.pods.queues.weigh()
         forgotten_ms = self.now_ms - to_ms(self.policy.events.tombstone_minutes, MINUTE_MS)
         self.versions.expire(forgotten_ms)
         self.pods.replacements.expire(forgotten_ms)
@@ -62,8 +66,11 @@ class Ledger(Tables):
         if isinstance(event, PodEvent):
             self._fold_pod(event, accepted)
         elif isinstance(event, OutcomeEvent):
-            if pod := self.pods.by_id.get(object_id(event.cluster, event.uid)):
+            pod_id = object_id(event.cluster, event.uid)
+            if pod := self.pods.by_id.get(pod_id):
                 self.lifecycle.hear(pod, event)
+            if event.outcome is Outcome.STOPPED:
+                self.pods.replacements.release_timed_out(pod_id)
         elif isinstance(event, SyncEvent):
             self._fold_sync(event)
         elif isinstance(event, PolicyEvent):
@@ -98,6 +105,7 @@ class Ledger(Tables):
             return
         self.clock.note_progress()
         self.pods.hand_down()
+        self.pods.queues.recent_uses.configure(policy.fair_share, self.now_ms)
         # These sections bear on every node's room and every pod's size, so they rebuild the tables.
         if (policy.nodes, policy.reclaim) == (self.policy.nodes, self.policy.reclaim):
             self.policy = policy

@@ -14,6 +14,9 @@ withdrawn          outcome `stopped`                waiting, unless it was seen 
 any                succeeded, failed or deleted     ended
 """
 
+from msgspec.structs import replace
+
+from fairtide.ledger.accounting import set_guest
 from fairtide.ledger.pod_table import PodTable
 from fairtide.ledger.state.clock import Clock
 from fairtide.ledger.state.node_table import NodeTable
@@ -39,9 +42,17 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.policy import SECOND_MS, Policy, backoff_ms, to_ms
-from fairtide.model.reasons import PLACEMENT_FAILURES
+from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
 from fairtide.model.rows import PodState
 from fairtide.model.state import Memory
+
+_NO_MEMORY = Memory(preemptions=0, round=0, until_ms=0)
+
+
+def _fix_time_limit(pod: Pod) -> None:
+    """For the whole run, so that no edit undoes a backfill, and no new policy stops old work."""
+    if pod.queue is not None:
+        pod.time_limit_seconds = pod.queue.time_limits.enforced_seconds(pod.profile.shape)
 
 
 class Lifecycle:
@@ -111,6 +122,8 @@ class Lifecycle:
         assert pod.node is not None
         self._pods.replacements.cancel(pod.id)
         pod.ending = ""
+        if pod.memory is not None and pod.memory.timed_out:
+            pod.memory = replace(pod.memory, timed_out=False)
         if bound:
             self._run(pod, pod.node)
         else:
@@ -133,11 +146,7 @@ class Lifecycle:
             pod.failures += 1
             self._back_off(pod, decision)
         else:
-            pod.memory = Memory(
-                preemptions=pod.memory.preemptions + 1 if pod.memory else 1,
-                round=decision.round,
-                until_ms=decision.backoff_until_ms,
-            )
+            pod.memory = self._remember(pod, decision)
         if not decision.pending:
             self._release(pod)
             return
@@ -151,6 +160,18 @@ class Lifecycle:
         if pod.event.owner and not pod.is_job:
             self._pods.replacements.bequeath(pod, self._clock.now_ms)
 
+    def _remember(self, pod: Pod, decision: Decision) -> Memory:
+        earlier, timed_out = pod.memory or _NO_MEMORY, decision.reason == Cause.TIMED_OUT
+        lost_ms = 0 if timed_out or pod.started_ms is None else self._clock.now_ms - pod.started_ms
+        return Memory(
+            preemptions=earlier.preemptions + 1,
+            round=decision.round,
+            until_ms=decision.backoff_until_ms,
+            longest_lost_seconds=max(earlier.longest_lost_seconds, lost_ms // SECOND_MS),
+            was_guest=earlier.was_guest or decision.reason == Cause.GUEST,
+            timed_out=timed_out,
+        )
+
     def _back_off(self, pod: Pod, decision: Decision) -> None:
         if pod.failures > 1 and any(each.presence is STUCK for each in pod.after or ()):
             # Yet more victims might be as slow. It stays ready to take the room of these.
@@ -163,6 +184,10 @@ class Lifecycle:
     def place(self, pod: Pod, decision: Decision) -> None:
         """Make a placement the state of a waiting pod that is assumed on its node."""
         pod.placement, pod.plan = decision.id, decision.plan
+        if pod.line is None or pod.line.limit_seconds:
+            _fix_time_limit(pod)
+        if decision.guest:
+            set_guest(self._nodes, pod, guest=True)
         if decision.ready:
             self.start(pod)
         else:
@@ -190,6 +215,8 @@ class Lifecycle:
 
     def _run(self, pod: Pod, node: Node) -> None:
         self._stop_waiting_for_victims(pod)
+        if pod.node is None:
+            _fix_time_limit(pod)
         self._pods.move(pod, node)
         pod.ending, pod.failed = "", False
         if pod.started_ms is None:
@@ -206,7 +233,8 @@ class Lifecycle:
         self._pods.move(pod, None)
         pod.claimants = pod.started_ms = None
         pod.placement = pod.plan = pod.ending = ""
-        pod.failed, pod.immune_until_ms = False, 0
+        pod.failed = pod.guest = False
+        pod.immune_until_ms = pod.time_limit_seconds = pod.waited_seconds = 0
         self._enter(pod, WAITING)
 
     def _stop_waiting_for_victims(self, pod: Pod) -> None:

@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 from fairtide.ledger.accounting import assume, forget, set_presence
 from fairtide.ledger.containers.agenda import Agenda
+from fairtide.ledger.index.owners import OwnerIndex
 from fairtide.ledger.index.running import RunningIndex
 from fairtide.ledger.index.selectors import SelectorIndex
 from fairtide.ledger.index.waiting import WaitingIndex
@@ -26,7 +27,8 @@ from fairtide.ledger.state.objects import (
     Pod,
 )
 from fairtide.ledger.state.profiles import Blocked, Profile
-from fairtide.ledger.state.queues import Queue, QueueTree
+from fairtide.ledger.state.queue_tree import QueueTree
+from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.replacements import Replacements
 from fairtide.model.changes import Hold
 from fairtide.model.events import NamespaceEvent, PodEvent
@@ -35,6 +37,11 @@ from fairtide.model.reasons import Wait
 
 _TERMINATING = Blocked(Wait.TERMINATING)
 _BACKING_OFF = Blocked(Wait.BACKING_OFF)
+_TIMED_OUT = Blocked(Wait.TIMED_OUT)
+
+
+def _first_after(now_ms: int, *times_ms: int) -> int | None:
+    return min((time_ms for time_ms in times_ms if time_ms > now_ms), default=None)
 
 
 def _deadlines_ms(policy: Policy) -> list[int]:
@@ -60,8 +67,11 @@ class PodTable:
         self.selectors = SelectorIndex(self.by_id, namespaces, self.touch)
         self.budget = Budget(policy)
         self.holds: dict[str, Hold] = {}  # by unit
-        self.waiting = WaitingIndex()
+        self.limit_holds: dict[str, Hold] = {}  # by the name of the queue whose limit it is
+        self.waiting = WaitingIndex(policy.order)
         self.running = RunningIndex()
+        self.overrunning: set[Pod] = set()  # those that stay, though past their time limits
+        self._owners = OwnerIndex(self.by_id)
         self.touched: dict[str, Pod] = {}  # by this round, ended ones too
         self._policy = policy
         self._clock = clock
@@ -78,12 +88,14 @@ class PodTable:
         """Take a new policy, and file again only the pods that it bears on."""
         self.settle()
         before, self._policy = self._policy, policy
-        for leaf in self.queues.configure(policy):
+        self.waiting.order = policy.order
+        changed = self.queues.configure(policy)
+        for leaf in changed if policy.order == before.order else self.queues.leaves.values():
             self.waiting.readmit(leaf)
-        if _deadlines_ms(policy) != _deadlines_ms(before):
+        if (policy.preemption, policy.binding) != (before.preemption, before.binding):
             self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
             for pod in self.by_id.values():
-                if pod.node and pod.shown_state is not RUNNING:
+                if pod.node and (pod.memory or pod.shown_state is not RUNNING):
                     self.touch(pod)
         old, new = before.priority_classes, policy.priority_classes
         if classes := {name for name in {**old, **new} if old.get(name) != new.get(name)}:
@@ -117,8 +129,8 @@ class PodTable:
         self.budget.count(event, 1)
         self.budget.count(old, -1)
         if profile is pod.profile and (
-            (old.queue, old.gang, old.namespace, old.labels)
-            == (event.queue, event.gang, event.namespace, event.labels)
+            (old.queue, old.gang, old.namespace, old.labels, old.owner)
+            == (event.queue, event.gang, event.namespace, event.labels, event.owner)
         ):
             pod.event = event
             self.touch(pod)
@@ -165,6 +177,8 @@ class PodTable:
             if pod.event.gang is not None:
                 self.gangs.join(pod, is_new=is_new)
         self.selectors.add(pod)
+        if pod.event.owner or self._owners.owned:
+            self._owners.add(pod)
         self.touch(pod)
 
     def _unlink(self, pod: Pod) -> None:
@@ -178,6 +192,8 @@ class PodTable:
         self._awaiting_progress.discard(pod)
         del self.by_id[pod.id]
         self.selectors.remove(pod)
+        if self._owners.owned:
+            self._owners.remove(pod)
         if pod.gang is not None:
             pod.gang.members.remove(pod)
             pod.gang = None
@@ -187,6 +203,8 @@ class PodTable:
             self.waiting.remove(pod)
         elif pod.is_ranked:
             self.running.remove(pod)
+            if self.overrunning:
+                self.overrunning.discard(pod)
 
     @property
     def next_deadline_ms(self) -> int | None:
@@ -265,6 +283,11 @@ class PodTable:
                 self.touch(claimant)
         if presence is STAYING and pod.queue is not None:
             self.running.add(pod, pod.queue, node.id)
+            if pod.time_limit_seconds or pod.memory or pod.waited_seconds:
+                if 0 < pod.times_out_ms <= now_ms:
+                    self.overrunning.add(pod)
+                protected_ms = pod.protected_until_ms(self._policy.preemption)
+                return _first_after(now_ms, due_ms, pod.times_out_ms, protected_ms)
         return due_ms if due_ms > now_ms else None
 
     def _settle_waiting(self, pod: Pod, queue: Queue) -> int | None:
@@ -272,24 +295,24 @@ class PodTable:
         backing_off = now_ms < pod.retry_ms
         restrained = memory is not None and self._clock.restrains(memory)
         pause = _TERMINATING if event.terminating_ms else _BACKING_OFF if backing_off else None
+        if memory is not None and memory.timed_out:
+            pause = _TIMED_OUT
         held_as = pod.id if pod.id in self.holds else ""
         self.waiting.add(
             pod,
             (
                 queue, pod.profile, event.cluster, event.namespace,
                 pod.gang.id if pod.gang else "", pod.selections,
-                restrained, now_ms < pod.patient_until_ms, pause, held_as,
+                restrained, now_ms < pod.patient_until_ms,
+                memory is not None and memory.was_guest, pause, held_as,
             ),
         )  # fmt: skip
         until_ms = memory.until_ms if memory else 0
         if restrained and until_ms <= now_ms:
             self._awaiting_progress.add(pod)
-        due_ms = None
         if until_ms or pod.retry_ms or pod.patient_until_ms:
-            for time_ms in (pod.retry_ms, pod.patient_until_ms, until_ms):
-                if now_ms < time_ms and (due_ms is None or time_ms < due_ms):
-                    due_ms = time_ms
-        return due_ms
+            return _first_after(now_ms, pod.retry_ms, pod.patient_until_ms, until_ms)
+        return None
 
     def _set_deadline(self, pod: Pod, due_ms: int | None) -> None:
         self._deadlines.move(pod, pod.due_ms, due_ms)

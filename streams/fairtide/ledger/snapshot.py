@@ -23,6 +23,7 @@ from fairtide.model.state import (
     GangRecord,
     Legacy,
     PodRecord,
+    RecentUse,
     StateRecord,
     Tombstone,
 )
@@ -71,6 +72,7 @@ def after_pods(ledger: Tables) -> Iterator[StateRecord]:
     yield from pods.replacements.dump()
     yield from pods.gangs.dump()
     yield from (pods.holds[unit] for unit in sorted(pods.holds))
+    yield from pods.queues.recent_uses.dump()
     if ledger.search_mark is not None:
         yield ledger.search_mark
 
@@ -93,8 +95,11 @@ def restore(ledger: Tables, records: Iterable[StateRecord]) -> None:
             _restore_gang(ledger, record)
         elif isinstance(record, Hold | Figure | Overload | SearchMark):
             ledger.apply(record)
+        elif isinstance(record, RecentUse):
+            ledger.pods.queues.recent_uses.by_queue[record.queue] = record
         else:
             ledger.put(KIND_OF_EVENT[type(record)], id_of(record), record)
+    ledger.pods.queues.weigh()
     by_id = ledger.pods.by_id
     for record in claimants:
         claimant = by_id[object_id(record.event.cluster, record.event.uid)]

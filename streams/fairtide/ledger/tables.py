@@ -1,11 +1,12 @@
 """The ledger's tables, and how objects and recorded changes enter them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import msgspec
 
-from fairtide.ledger.accounting import attribute_usage
+from fairtide.ledger.accounting import attribute_usage, set_guest
 from fairtide.ledger.admission import Admission
 from fairtide.ledger.index.topology import locate
 from fairtide.ledger.inputs.clusters import Clusters
@@ -32,7 +33,8 @@ from fairtide.model.events import (
     UsageEvent,
     object_id,
 )
-from fairtide.model.policy import Policy
+from fairtide.model.policy import HOUR_MS, SECOND_MS, Policy, to_ms
+from fairtide.model.quantity import parse_amounts
 
 _Dated = TypeVar("_Dated", PodEvent, UsageEvent)
 
@@ -121,6 +123,8 @@ class Tables:
                 self.apply(change)
             self.settle()
         self.pods.gangs.end_round(self.now_ms)
+        types = self.nodes.types
+        self.pods.queues.measure(types.capacity, types.revision, self.now_ms)
         self.pods.touched, self.pods.queues.touched = {}, set()
         self.pods.waiting.changed.trim(len(self.pods.waiting.lines) + 64)
         self.nodes.end_round()
@@ -185,17 +189,34 @@ class Tables:
                     self.nodes.reshape(node)
 
     def _apply_hold(self, hold: Hold) -> None:
-        previous = self.pods.holds.pop(hold.unit, None)
-        for unit, node_ids in (("", previous.nodes if previous else ()), (hold.unit, hold.nodes)):
-            for node in map(self.nodes.get, node_ids):
-                node.held_for = unit
-                self.nodes.touch(node)
-        if hold.nodes:
-            self.pods.holds[hold.unit] = hold
+        pods = self.pods
+        if previous := pods.holds.pop(hold.unit, None):
+            for name in previous.limits:
+                del pods.limit_holds[name]
+            for node_id in set(previous.nodes).difference(hold.nodes):
+                self._release_node(self.nodes.get(node_id))
+        for node_id, amounts in zip_longest(hold.nodes, hold.amounts):
+            node = self.nodes.get(node_id)
+            node.held_for, node.held = hold.unit, amounts and parse_amounts(amounts)
+            self.nodes.touch(node)
+        if not hold.ended:
+            pods.holds[hold.unit] = hold
+            pods.limit_holds.update(dict.fromkeys(hold.limits, hold))
+        most_ms = to_ms(self.policy.holds.max_protection_hours, HOUR_MS)
         for pod in self.pods_of_unit(hold.unit):
             if hold.ended == "timed-out":
                 pod.hold_lapsed_round = self.round
-            self.pods.touch(pod)
+            elif hold.ended == "started" and hold.overdue:
+                pod.waited_seconds = max(0, min(self.now_ms - pod.age_ms, most_ms)) // SECOND_MS
+            pods.touch(pod)
+
+    def _release_node(self, node: Node) -> None:
+        node.held_for, node.held = "", None
+        self.nodes.touch(node)
+        for pod in node.pods:
+            if pod.guest:
+                set_guest(self.nodes, pod, guest=False)
+                self.pods.touch(pod)
 
     def pods_of_unit(self, unit: str) -> Iterable[Pod]:
         """The pod, or the gang's members, that a hold is for."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from fairtide.model.errors import quoted
 from fairtide.model.events import NodeEvent
-from fairtide.model.shape import NodeTerm, Requirement, Shape, Taint, Toleration
+from fairtide.model.shape import NodeAffinity, NodeTerm, Requirement, Shape, Taint, Toleration
 
 SOFT_EFFECT = "PreferNoSchedule"
 CORDON = Taint("node.kubernetes.io/unschedulable")
@@ -13,6 +13,7 @@ CORDON = Taint("node.kubernetes.io/unschedulable")
 _SET_OPERATORS = frozenset({"In", "NotIn", "Exists", "DoesNotExist"})
 _NODE_OPERATORS = _SET_OPERATORS | {"Gt", "Lt"}
 _NAME_FIELD = "metadata.name"
+_HOSTNAME = "kubernetes.io/hostname"
 _INTEGER = re.compile(r"[-+]?\d{1,19}", re.ASCII)
 
 
@@ -59,6 +60,20 @@ def wants_node(shape: Shape, node: NodeEvent) -> bool:
     return shape.node_selector.items() <= node.labels.items() and all(
         any(_term_selects(term, node) for term in affinity.terms)
         for affinity in shape.node_affinity
+    )
+
+
+def without_node_names(shape: Shape) -> Shape:
+    """The shape as if it weren't pinned to nodes, or kept off them, by name."""
+    affinities = []
+    for affinity in shape.node_affinity:
+        terms = [term for term in affinity.terms if term.labels or term.fields]
+        tests = [tuple(test for test in term.labels if test.key != _HOSTNAME) for term in terms]
+        if all(tests):  # otherwise a term is left that any node passes
+            affinities.append(NodeAffinity(tuple(map(NodeTerm, tests))))
+    selector = {key: value for key, value in shape.node_selector.items() if key != _HOSTNAME}
+    return Shape(
+        node_selector=selector, node_affinity=tuple(affinities), tolerations=shape.tolerations
     )
 
 

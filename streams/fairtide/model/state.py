@@ -114,7 +114,7 @@ class GangRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RecentUse(msgspec.Struct, frozen=True, kw_only=True):
-    """A queue's dominant share over time. Shares are in millionths of the pool."""
+    """A queue's dominant share over time. Shares are in billionths of the pool."""
 
     queue: str
     recent: int  # decayed, up to the start of the step that the ledger is in

@@ -16,7 +16,7 @@ from fairtide.model.quantity import (
     format_amount,
     format_amounts,
 )
-from fairtide.model.reasons import Wait
+from fairtide.model.reasons import ALONE, Wait
 from fairtide.model.rows import QueueRow, Waiters
 from fairtide.report.node_rows import STATE_NAMES, at_priorities, by_priority
 
@@ -31,6 +31,7 @@ _COULD_RUN = frozenset(
         Wait.STATIC_RESERVATION,
         Wait.ROUND_LIMIT,
         Wait.EVICTION_RATE,
+        Wait.DISRUPTION_BUDGET,
         Wait.PAUSED,
         Wait.CATCHING_UP,
     }
@@ -76,7 +77,7 @@ def leaf_row(
 ) -> QueueRow:
     """A leaf, with no round yet."""
     allocated: dict[int, Amounts] = {}
-    for (priority, _), totals in leaf.by_class().items():
+    for (priority, *_), totals in leaf.by_class().items():
         if priority in allocated:
             add_amounts(allocated[priority], totals)
         else:
@@ -107,7 +108,7 @@ def _waiting(
         reason, count = verdicts[line].reason, len(line.entries)
         counts[reason] += count
         oldest[reason] += line.entries[:_EXAMPLES]
-        if reason in _COULD_RUN:
+        if reason in _COULD_RUN and not verdicts[line].detail.endswith(ALONE):
             for name, amount in line.key.profile.items:
                 demand[name] += amount * count
     waiters = [

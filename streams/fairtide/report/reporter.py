@@ -10,8 +10,9 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import WAITING, Pod, tally
 from fairtide.ledger.state.profiles import Blocked
-from fairtide.ledger.state.queues import Queue, QueueTree
-from fairtide.ledger.state.shares import Parts
+from fairtide.ledger.state.queue_tree import QueueTree
+from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.shares import Allotment
 from fairtide.model.quantity import PODS, Amounts, add_amounts, format_amounts
 from fairtide.model.reasons import Ending
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, Report, Row, ShareRow
@@ -26,7 +27,7 @@ class Proceedings(NamedTuple):
     """What a round knew and did."""
 
     capacity: Amounts
-    entitlements: dict[str, Parts]  # by resource
+    entitlements: dict[str, Allotment]  # by resource
     verdicts: dict[Line, Blocked]  # for every line that is left
     changed_lines: Collection[Line]  # whose verdict may differ from the last round's, or be gone
     considered: Mapping[Queue, int]

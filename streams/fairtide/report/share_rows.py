@@ -3,8 +3,10 @@
 from functools import lru_cache
 
 from fairtide.ledger.state.objects import WAITING
-from fairtide.ledger.state.queues import Queue, QueueTree
-from fairtide.ledger.state.shares import FINE, Parts
+from fairtide.ledger.state.queue_tree import QueueTree
+from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.recent_use import UNBENT, WHOLE_POOL
+from fairtide.ledger.state.shares import FINE, Allotment
 from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, format_ratio
 from fairtide.model.rows import ShareRow
 
@@ -16,6 +18,10 @@ def _rounded(share: float) -> float:
     return round(share, _SHARE_DIGITS) + 0.0  # never -0.0, which the cache would take for 0.0
 
 
+def _factor(queue: Queue) -> float:
+    return 1.0 if queue.weight_factor is UNBENT else float(queue.weight_factor)
+
+
 def _fair_shares(tree: QueueTree) -> dict[Queue, float]:
     """Each active queue's weight over its active siblings', down the tree."""
     active = {
@@ -24,21 +30,21 @@ def _fair_shares(tree: QueueTree) -> dict[Queue, float]:
         if leaf.allocated[PODS] or leaf.pod_counts[WAITING]
         for queue in leaf.path
     }
-    shares = {tree.root: 1.0}
+    shares, weights = {tree.root: 1.0}, {q: q.policy.weight * _factor(q) for q in active}
     for parent in (tree.root, *tree.all):
         if parent.children and parent in shares:
             children = [child for child in parent.children if child in active]
             # Summed in the order of the names, so every machine rounds alike.
             total = 0.0
             for child in children:
-                total += child.policy.weight
+                total += weights[child]
             for child in children:
-                shares[child] = shares[parent] * child.policy.weight / total if total else 0.0
+                shares[child] = shares[parent] * weights[child] / total if total else 0.0
     return shares
 
 
 def share_rows(
-    tree: QueueTree, entitlements: dict[str, Parts], capacity: Amounts, *, brief: bool
+    tree: QueueTree, entitlements: dict[str, Allotment], capacity: Amounts, *, brief: bool
 ) -> dict[str, ShareRow]:
     """By name, in the tree's order, with no round yet."""
     fair_shares, rows = _fair_shares(tree), {}
@@ -69,5 +75,7 @@ def share_rows(
             fair_share=_rounded(fair_shares.get(queue, 0.0)),
             adjusted_fair_share=_rounded(adjusted),
             actual_share=_rounded(actual),
+            recent_share=0.0 if brief else _rounded(queue.recent_share / WHOLE_POOL),
+            weight_factor=_factor(queue),
         )
     return rows

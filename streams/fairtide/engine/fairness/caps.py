@@ -11,8 +11,6 @@ from fairtide.model.policy import RoundPolicy, exact
 from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Wait
 
-_ALONE = ", which it passes alone, so it can never start"
-
 
 class Cap(Protocol):
     """One rule."""
@@ -50,12 +48,13 @@ class ClassCap:
     def __init__(self, capacity: Amounts) -> None:
         self._capacity = capacity
 
-    def check(self, unit: Unit) -> Blocked | None:
+    def check(self, unit: Unit, *, alone: bool = False) -> Blocked | None:
         classes = {pod.profile.shape.priority_class: pod.profile.class_policy for pod in unit.pods}
         for name, policy in sorted(classes.items()):
             if fractions := policy.max_fraction_per_queue:
                 pods = [pod for pod in unit.pods if pod.profile.shape.priority_class == name]
-                held = [totals for key, totals in unit.queue.by_class().items() if key[1] == name]
+                by_class = {} if alone else unit.queue.by_class()
+                held = [totals for key, totals in by_class.items() if key[1] == name]
                 if passed := _passed_fraction(fractions, self._capacity, held, total_request(pods)):
                     return Blocked(Wait.CLASS_CAP, f"{name} may hold {passed}")
         return None
@@ -66,19 +65,25 @@ class RoundCap:
 
     def __init__(self, policy: RoundPolicy, capacity: Amounts, transaction: Transaction) -> None:
         self._most, self._fractions = policy.max_jobs_per_round, policy.max_fraction_per_round
-        self._capacity, self._transaction = capacity, transaction
+        self._policy, self._capacity, self._transaction = policy, capacity, transaction
 
     def pods_surely_allowed(self) -> int:
         """How many more pods, whatever they are, stay within it."""
         return 0 if self._fractions else self._most - len(self._transaction.placed)
 
     def check(self, unit: Unit) -> Blocked | None:
-        most, fractions = self._most, self._fractions
-        if len(self._transaction.placed) + len(unit.pods) > most:
-            return Blocked(Wait.ROUND_LIMIT, f"{most} pods" + _ALONE * (len(unit.pods) > most))
-        if fractions:
-            placed = self._transaction.placed_by_leaf.values()
-            if passed := _passed_fraction(fractions, self._capacity, placed, unit.request):
-                alone = bool(_passed_fraction(fractions, self._capacity, (), unit.request))
-                return Blocked(Wait.ROUND_LIMIT, passed + _ALONE * alone)
-        return None
+        transaction = self._transaction
+        placed = transaction.placed_by_leaf.values()
+        return round_refusal(self._policy, self._capacity, unit, len(transaction.placed), placed)
+
+
+def round_refusal(
+    policy: RoundPolicy, capacity: Amounts, unit: Unit, count: int, placed: Collection[Amounts]
+) -> Blocked | None:
+    """Why the unit can't join a round that has placed so many pods, of such amounts."""
+    if count + len(unit.pods) > policy.max_jobs_per_round:
+        return Blocked(Wait.ROUND_LIMIT, f"{policy.max_jobs_per_round} pods")
+    fractions = policy.max_fraction_per_round
+    if fractions and (passed := _passed_fraction(fractions, capacity, placed, unit.request)):
+        return Blocked(Wait.ROUND_LIMIT, passed)
+    return None

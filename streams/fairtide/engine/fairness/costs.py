@@ -36,7 +36,8 @@ class Costs:
         scales = as_integers(exact(policy.scarcity.get(r, 1.0)) / capacity[r] for r in names)
         self._all_scales = [(r, scale) for r, scale in zip(names, scales, strict=True) if scale]
         self._scales = [each for each in self._all_scales if each[0] not in BATCH_RESOURCES]
-        weights = as_integers(exact(queue.policy.weight) for queue in queues)
+        weights = as_integers(exact(queue.policy.weight) * queue.weight_factor for queue in queues)
+        self.weights = dict(zip(queues, weights, strict=True))  # as recent use bends them
         self._per_weight = dict(zip(queues, inverses(weights), strict=True))
 
     def share(self, held: Mapping[str, int], *, revocable: bool = False) -> int:

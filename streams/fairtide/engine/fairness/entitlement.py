@@ -1,16 +1,17 @@
 """Entitlement: each queue's part of each resource, divided down the queue tree."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from fairtide.engine.fairness.costs import NOTHING, as_integers, inverses
 from fairtide.engine.fairness.division import Division
 from fairtide.ledger.state.profiles import is_revocable_rank
-from fairtide.ledger.state.queues import Queue, QueueTree
-from fairtide.ledger.state.shares import FINE, ZERO, Parts, Ratio
+from fairtide.ledger.state.queue_tree import QueueTree
+from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.shares import FINE, ZERO, Allotment, Ratio
 from fairtide.model.policy import exact
-from fairtide.model.quantity import BATCH_RESOURCES, CPU, PODS, Amounts
+from fairtide.model.quantity import BATCH_RESOURCES, CPU, PODS, Amounts, add_amounts
 
 
 class Demand(NamedTuple):
@@ -38,10 +39,11 @@ class _Family:
         self.positions = [child.position for child in children]
         self.weights = as_integers(
             exact(child.policy.resource_weights.get(weighed, child.policy.weight))
+            * child.weight_factor
             for child in children
         )
         self.per_weight = inverses(self.weights)
-        self.reserved = [child.reservation.get(resource, 0) * FINE for child in children]
+        self.reserved = [child.summed_reservation.get(resource, 0) * FINE for child in children]
         self.has_limits = any(resource in child.limit for child in children)
 
 
@@ -55,7 +57,7 @@ class _Resource:
         self._shaped = [q for q in reversed(tree.all) if q.children or q.limit or q.policy.static]
         self._inputs: object = None
 
-    def parts(self, capacity: int, demand: Demand, *, any_revocable: bool) -> Parts:
+    def parts(self, capacity: int, demand: Demand, *, any_revocable: bool) -> Allotment:
         """`any_revocable` says whether a revocable pod holds or waits for anything."""
         name, queues = self._name, self._queues
         needs = [0 if queue.children else queue.allocated[name] * FINE for queue in queues]
@@ -67,6 +69,10 @@ class _Resource:
             self._inputs = (capacity, needs, slack_needs)
             self._parts = self._divide(capacity, needs, slack_needs)
         return self._parts
+
+    def in_part(self, capacity: int, needs: list[int], elsewhere: list[int]) -> Allotment:
+        """Among some nodes. What a queue holds on others counts against reservations and limits."""
+        return self._divide(capacity, [n * FINE for n in needs], {}, [e * FINE for e in elsewhere])
 
     def _split_off_slack(self, needs: list[int], demand: Demand) -> dict[Queue, int]:
         """Each leaf's slack need or, of a batch resource, what waits. `needs` keeps the rest."""
@@ -83,7 +89,13 @@ class _Resource:
                 slack_needs[leaf] = need
         return slack_needs
 
-    def _sum_up(self, needs: list[int], more: Mapping[Queue, int]) -> list[int]:
+    def _limit(self, queue: Queue, elsewhere: Sequence[int]) -> int:
+        limit = queue.limit[self._name] * FINE
+        return max(limit - elsewhere[queue.position], 0) if elsewhere else limit
+
+    def _sum_up(
+        self, needs: list[int], more: Mapping[Queue, int], elsewhere: Sequence[int] = ()
+    ) -> list[int]:
         """A figure of the leaves for every queue, none above its limit."""
         totals, name = list(needs), self._name
         for leaf, amount in more.items():
@@ -91,14 +103,20 @@ class _Resource:
         for queue in self._shaped:
             total = totals[queue.position] + sum([totals[c.position] for c in queue.children])
             if name in queue.limit:
-                total = min(total, queue.limit[name] * FINE)
-            if queue.policy.static and not self._is_batch:
+                total = min(total, self._limit(queue, elsewhere))
+            if queue.policy.static and not (self._is_batch or elsewhere):
                 total = max(total, queue.reservation.get(name, 0) * FINE)
             totals[queue.position] = total
         return totals
 
-    def _divide(self, capacity: int, needs: list[int], slack_needs: dict[Queue, int]) -> Parts:
-        wants, entitlement = self._sum_up(needs, slack_needs), [ZERO] * len(needs)
+    def _divide(
+        self,
+        capacity: int,
+        needs: list[int],
+        slack_needs: dict[Queue, int],
+        elsewhere: Sequence[int] = (),
+    ) -> Allotment:
+        wants, entitlement = self._sum_up(needs, slack_needs, elsewhere), [ZERO] * len(needs)
         held = self._sum_up(needs, {}) if self._is_batch else []
         for family in self._families:
             parent, positions = family.parent, family.positions
@@ -108,19 +126,29 @@ class _Resource:
             if held:
                 allocated = [held[position] for position in positions]
                 (division.grant if division.covers(allocated) else division.fill)(allocated)
-            elif any(family.reserved):
-                division.grant(list(map(min, goals, family.reserved)))
+            elif any(reserved := family.reserved):
+                if elsewhere:
+                    pairs = zip(reserved, positions, strict=True)
+                    reserved = [max(amount - elsewhere[at], 0) for amount, at in pairs]
+                division.grant(list(map(min, goals, reserved)))
             division.fill(goals)
             if family.has_limits:
-                division.fill([c.limit.get(self._name, capacity) * FINE for c in parent.children])
+                division.fill(
+                    [
+                        self._limit(child, elsewhere)
+                        if self._name in child.limit
+                        else capacity * FINE
+                        for child in parent.children
+                    ]
+                )
             else:
                 division.share_out()
             unit = division.denominator * FINE
             for position, level in zip(positions, division.levels, strict=True):
                 entitlement[position] = (level, unit)
         if self._is_batch:
-            return Parts(entitlement, wants, dict(zip(self._queues, entitlement, strict=True)))
-        return Parts(entitlement, wants, _slack(entitlement, needs, slack_needs))
+            return Allotment(entitlement, wants, dict(zip(self._queues, entitlement, strict=True)))
+        return Allotment(entitlement, wants, _slack(entitlement, needs, slack_needs))
 
 
 def _slack(
@@ -157,11 +185,30 @@ class Divider:
             }
         )
 
+    def divide_part(
+        self,
+        capacity: Amounts,
+        held: Mapping[Queue, Amounts],
+        waiting: Mapping[Queue, Amounts],
+        elsewhere: Mapping[Queue, Amounts],
+    ) -> "Entitlements":
+        """The same for some of the nodes, from what leaves hold, wait for and hold elsewhere."""
+        by_resource = {}
+        for name in capacity.keys() & self._resources.keys():
+            needs, away = [0] * len(self._tree.all), [0] * len(self._tree.all)
+            for leaf, amounts in (*held.items(), *waiting.items()):
+                needs[leaf.position] += amounts.get(name, 0)
+            for leaf, amounts in elsewhere.items():
+                for queue in leaf.path:
+                    away[queue.position] += amounts.get(name, 0)
+            by_resource[name] = self._resources[name].in_part(capacity[name], needs, away)
+        return Entitlements(by_resource)
+
 
 class Entitlements:
     """What a round started from. A pod count is no part of it."""
 
-    def __init__(self, by_resource: dict[str, Parts]) -> None:
+    def __init__(self, by_resource: dict[str, Allotment]) -> None:
         self.by_resource = by_resource
 
     def of(self, queue: Queue, resource: str) -> Ratio:
@@ -181,16 +228,27 @@ class Entitlements:
                     return True
         return False
 
-    def within_reservation(self, queue: Queue, extra: Amounts = NOTHING) -> bool:
-        """Whether the queue has a reservation, and with `extra` would stay within it."""
-        reservation, allocated = queue.reservation, queue.allocated
-        if not reservation:
-            return False
-        held = {r: allocated.get(r, 0) + extra.get(r, 0) for r in (*allocated, *extra)}
-        for resource, reserved in reservation.items():
-            if held.pop(resource, 0) > reserved:
-                return False
-        return not self.exceeded(queue, held)
+    def within_reservation(
+        self,
+        queue: Queue,
+        extra: Amounts = NOTHING,
+        accelerators: Iterable[str] = (),
+        *,
+        summed: bool = False,
+    ) -> bool:
+        """Whether the queue has a reservation, and with `extra` would stay within it.
+
+        For pods that ask for an accelerator that it reserves, only its pods that do so count.
+        """
+        reservation = queue.summed_reservation if summed else queue.reservation
+        for accelerator in ("", *filter(reservation.get, accelerators)) if reservation else ():
+            held = dict(queue.held(accelerator))
+            add_amounts(held, extra)
+            if all(
+                held.pop(name, 0) <= reserved for name, reserved in reservation.items()
+            ) and not self.exceeded(queue, held):
+                return True
+        return False
 
     def within_slack(self, leaf: Queue, extra: Amounts = NOTHING) -> bool:
         """Whether the leaf's revocable pods, with `extra`, stay within its slack entitlement."""

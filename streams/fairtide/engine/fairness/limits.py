@@ -1,9 +1,9 @@
 """All limits on what a queue may take: caps, its own `limit`, and others' static reservations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fairtide.engine.fairness.caps import Cap, ClassCap, RoundCap, SlackCap
+from fairtide.engine.fairness.caps import Cap, ClassCap, RoundCap, SlackCap, round_refusal
 from fairtide.engine.fairness.costs import NOTHING
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.fairness.static_reservations import StaticReservations
@@ -12,8 +12,9 @@ from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.ledger.state.queues import Queue
-from fairtide.model.quantity import Amounts, format_amount
-from fairtide.model.reasons import Wait
+from fairtide.model.changes import Hold
+from fairtide.model.quantity import Amounts, format_amount, parse_amounts
+from fairtide.model.reasons import ALONE, Wait
 
 
 class Excess(NamedTuple):
@@ -31,6 +32,33 @@ class Excess(NamedTuple):
         return Blocked(Wait.QUEUE_LIMIT, f"{self.queue.name} may hold {limit} of {self.resource}")
 
 
+def passed_alone(ledger: Ledger, unit: Unit) -> Blocked | None:
+    """The limit or cap that the unit would pass even in an empty pool."""
+    policy, capacity = ledger.policy, ledger.nodes.types.capacity
+    verdicts = (
+        Excess(queue, name).verdict
+        for queue in reversed(unit.queue.path)
+        for name, limit in queue.limit.items()
+        if unit.request.get(name, 0) > limit
+    )
+    verdict = (
+        ClassCap(capacity).check(unit, alone=True)
+        or round_refusal(policy.round, capacity, unit, 0, ())
+        or next(verdicts, None)
+    )
+    return verdict and Blocked(verdict.reason, verdict.detail + ALONE)
+
+
+def bounds_on_one_unit(ledger: Ledger) -> tuple[object, ...]:
+    """All that `passed_alone` rests on. Empty if no single pod could pass any."""
+    policy = ledger.policy
+    limits = {name: queue.limit for name, queue in policy.queues.items() if queue.limit}
+    fractions = [each.max_fraction_per_queue for each in policy.priority_classes.values()]
+    if any(fractions := [*fractions, policy.round.max_fraction_per_round]):
+        return limits, fractions, dict(ledger.nodes.types.capacity)
+    return (limits,) if limits else ()
+
+
 class Limits:
     """For one round. It holds only the rules that the policy uses, so the others cost nothing."""
 
@@ -46,7 +74,8 @@ class Limits:
         self._statics = StaticReservations(ledger, entitlements) if tree.toward_statics else None
         self._any_quota = tree.has_limits or self._statics is not None
         self.bind_queues = self._any_quota or bool(self.caps)
-        self._transaction = transaction
+        self._transaction, self._entitlements = transaction, entitlements
+        self._holds, self._limit_holds = ledger.pods.holds, ledger.pods.limit_holds
 
     def check(self, unit: Unit) -> Blocked | Excess | None:
         """The first limit that the unit would pass."""
@@ -56,7 +85,38 @@ class Limits:
         for cap in self._all_caps:
             if refusal := cap.check(unit):
                 return refusal
-        return self.excess(unit.queue, unit.request, unit.request)
+        # Or two units with holds could each wait for what the other keeps.
+        is_bound = self._limit_holds and unit.id not in self._holds
+        kept = self.kept_from(unit, unit.request) if is_bound else None
+        return kept or self.excess(unit.queue, unit.request, unit.request)
+
+    def holds_over(self, unit: Unit) -> Iterator[tuple[Queue, Hold]]:
+        """The holds on limits that bind units of this queue and rank."""
+        for queue in reversed(unit.queue.path) if self._limit_holds else ():
+            if (hold := self._limit_holds.get(queue.name)) and hold.priority >= unit.rank:
+                yield queue, hold
+
+    def kept_from(self, unit: Unit, request: Amounts) -> Blocked | None:
+        """Why the request waits, if it would take what a hold keeps under a limit."""
+        for queue, hold in self.holds_over(unit):
+            kept = parse_amounts(hold.request)
+            for name, limit in queue.limit.items():
+                if (
+                    name in request
+                    and name in kept
+                    and queue.allocated[name] + kept[name] + request[name] > limit
+                    and not self._is_reserved_below(queue, unit)
+                ):
+                    detail = Excess(queue, name).verdict.detail
+                    kept_for = f"{hold.request[name]} are held for {hold.name}"
+                    return Blocked(Wait.QUEUE_LIMIT, f"{detail}, of which {kept_for}")
+        return None
+
+    def _is_reserved_below(self, queue: Queue, unit: Unit) -> bool:
+        return any(
+            self._entitlements.within_reservation(below, unit.request, unit.accelerators)
+            for below in unit.queue.path[len(queue.path) :]
+        )
 
     def excess(self, leaf: Queue, resources: Iterable[str], extra: Amounts) -> Excess | None:
         """The first limit or static reservation that the leaf, holding `extra` too, would break."""

@@ -9,6 +9,7 @@ from typing import Any
 from fairtide.engine.fairness.costs import NOTHING, Costs
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
 from fairtide.ledger.state.queues import Queue
 
 
@@ -29,8 +30,9 @@ class Order:
     """Hands out units. After one is tried, `move_on`; then `refresh` other leaves that changed."""
 
     def __init__(
-        self, root: Queue, units: list[Unit], costs: Costs, entitlements: Entitlements
+        self, ledger: Ledger, units: list[Unit], costs: Costs, entitlements: Entitlements
     ) -> None:
+        root, self._accelerators = ledger.pods.queues.root, ledger.policy.nodes.accelerators
         self._costs = costs
         self._entitlements = entitlements
         self.top = _Branch(root, None)  # its `next_unit` goes next
@@ -38,20 +40,20 @@ class Order:
         self._serial = count()
         for unit in units:
             branch = branches.get(unit.queue) or self._branch(unit.queue)
-            branch.heap.append((unit.seniority, unit))
+            branch.heap.append((unit.turn, unit))
         for leaf in {unit.queue for unit in units}:
             heapify(branches[leaf].heap)
             self.refresh(leaf)
 
     def add(self, unit: Unit) -> None:
         """Put a unit in its leaf."""
-        heappush(self._branch(unit.queue).heap, (unit.seniority, unit))
+        heappush(self._branch(unit.queue).heap, (unit.turn, unit))
         self.refresh(unit.queue)
 
     def add_behind(self, first: Unit, units: list[Unit]) -> None:
-        """Put units in the leaf of `first`, which is older than them all."""
+        """Put units in the leaf of `first`, whose turn comes before theirs."""
         heap = self._branches[first.queue].heap
-        heap += [(unit.seniority, unit) for unit in units]
+        heap += [(unit.turn, unit) for unit in units]
         heapify(heap)
 
     def units_by_leaf(self) -> Iterator[list[Unit]]:
@@ -68,9 +70,11 @@ class Order:
         while (parent := branch.parent) is not None:
             queue, heap = branch.queue, parent.heap
             # A smaller or larger unit may be favoured where this one isn't, or the reverse.
-            if queue.reservation and self._entitlements.within_reservation(queue):
+            if queue.summed_reservation and self._entitlements.within_reservation(
+                queue, NOTHING, self._accelerators, summed=True
+            ):
                 return False
-            if any(rival[:3] <= heap[0][:3] for rival in heap[1:3]):
+            if any(rival[:4] <= heap[0][:4] for rival in heap[1:3]):
                 return False
             branch = parent
         return True
@@ -80,7 +84,7 @@ class Order:
         branch = self._branches[unit.queue]
         heap = branch.heap
         if assumed and unit.advance():
-            heapreplace(heap, (unit.seniority, unit))
+            heapreplace(heap, (unit.turn, unit))
         else:
             heappop(heap)
         following = branch.next_unit = heap[0][1] if heap else None
@@ -90,11 +94,11 @@ class Order:
             if following is None:
                 branch.entry = None
                 heappop(heap)
-            elif assumed or following.revocable or branch.queue.reservation:
+            elif assumed or following.revocable or branch.queue.summed_reservation:
                 branch.entry = self._entry(branch, following)
                 heapreplace(heap, branch.entry)
             else:  # it costs what it did
-                branch.entry = (*heap[0][:3], following.seniority, next(self._serial), branch)
+                branch.entry = (*heap[0][:4], following.turn, next(self._serial), branch)
                 heapreplace(heap, branch.entry)
             while heap and heap[0] is not heap[0][-1].entry:
                 heappop(heap)
@@ -125,14 +129,16 @@ class Order:
         queue, revocable = branch.queue, unit.revocable
         if revocable:
             favoured = self._entitlements.within_slack(unit.queue, unit.request)
-        elif queue.reservation:
-            favoured = self._entitlements.within_reservation(queue, unit.request)
+        elif queue.summed_reservation:
+            favoured = self._entitlements.within_reservation(
+                queue, unit.request, unit.accelerators, summed=True
+            )
         else:
             favoured = False
         cost, share = self._costs.cost(queue, NOTHING, revocable), 0
         if cost is inf:  # queues of weight 0 take turns by their shares
             share = self._costs.share(queue.allocated, revocable=revocable)
-        return not favoured, cost, share, unit.seniority, next(self._serial), branch
+        return not favoured, cost, share, queue.recent_use, unit.turn, next(self._serial), branch
 
     def _branch(self, queue: Queue) -> _Branch:
         branch = self._branches.get(queue)

@@ -1,1 +1,1 @@
-"""Keeping nodes for a unit that has waited long."""
+"""Keeping room for a unit that has waited long, and lending it meanwhile."""

@@ -17,15 +17,18 @@ from fairtide.ledger.state.objects import Node, Pod, domain_of
 from fairtide.ledger.state.selections import Selection
 from fairtide.model.quantity import Amounts, add_amounts
 
+Seating = list[tuple[str, Amounts]]  # by node id, what the unit would take there
 
-def nodes_to_hold(packer: Packer, unit: Unit) -> list[str]:
+
+def nodes_to_hold(packer: Packer, unit: Unit) -> Seating:
     """The nodes closest to holding the unit, in any one of its domains, if any could."""
     domains = packer.domains(unit)
     label = domains.label if isinstance(domains, RankedDomains) else ""
     if packer.fits.shortcuts and _lacks_seats(packer, unit, label):
         return []
-    options = (nearest(packer, unit, within) for within in domains)
-    return min(filter(None, options), default=(0, []))[1]
+    options = filter(None, (nearest(packer, unit, within) for within in domains))
+    nearest_option = min(options, key=lambda each: (each[0], each[1][0][0]), default=None)
+    return nearest_option[1] if nearest_option else []
 
 
 def _lacks_seats(packer: Packer, unit: Unit, label: str) -> bool:
@@ -63,7 +66,7 @@ def _most_seats(
     return max(seats.values(), default=0)
 
 
-def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, list[str]] | None:
+def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, Seating] | None:
     """The nodes closest to holding the unit, after how far they are from it."""
     members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
     taken: defaultdict[Node, Amounts] = defaultdict(dict)
@@ -74,11 +77,11 @@ def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, list[str]]
             total = None
             break
         total += shortfall
-    node_ids = sorted({pod.node.id for pod in members if pod.node})
+    seating = sorted((node.id, amounts) for node, amounts in taken.items() if amounts)
     for pod in members:
         if pod.node is not None:
             forget(packer.fits.table, pod)
-    return None if total is None else (total, node_ids)
+    return None if total is None else (total, seating)
 
 
 def _seat(

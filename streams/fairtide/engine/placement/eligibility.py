@@ -60,12 +60,12 @@ def node_constraints(shape: Shape) -> object:
 class Eligibility:
     """The nodes open to all shapes with the same constraints, kept current from the journal."""
 
-    __slots__ = ("__weakref__", "_cluster", "_nodes", "_position", "_shape", "_table")
+    __slots__ = ("__weakref__", "_nodes", "_position", "_table", "cluster", "shape")
 
     def __init__(
         self, table: NodeTable, shape: Shape, cluster: str, candidates: Iterable[Node]
     ) -> None:
-        self._table, self._shape, self._cluster = table, shape, cluster
+        self._table, self.shape, self.cluster = table, shape, cluster
         self._nodes: set[Node] = set()
         self._position = table.reshaped.end
         self._judge(candidates)
@@ -84,11 +84,11 @@ class Eligibility:
 
     def among(self, nodes: set[Node]) -> "Eligibility":
         """Only some of them, until a node is reshaped."""
-        return Eligibility(self._table, self._shape, self._cluster, nodes & self.nodes)
+        return Eligibility(self._table, self.shape, self.cluster, nodes & self.nodes)
 
     def _judge(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if static_exclusion(self._shape, self._cluster, node) is None:
+            if static_exclusion(self.shape, self.cluster, node) is None:
                 self._nodes.add(node)
             else:
                 self._nodes.discard(node)

@@ -9,13 +9,14 @@ from fairtide.engine.placement.host_ports import port_rivals
 from fairtide.engine.placement.spread import Spreading
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.changes import Hold
+from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Exclusion
 
 
 class Standing(NamedTuple):
     """All that holds ask about a unit."""
 
-    ids: Container[str]  # by which its own hold may name it
+    ids: Container[str]  # of the holds whose room it may use: its own, and any that it borrows
     rank: int
 
 
@@ -24,6 +25,13 @@ class Drained(NamedTuple):
 
     room: Mapping[str, int]
     stays: Callable[[Pod], bool]  # whether a rival would still be there
+
+
+def room_beyond_hold(node: Node) -> Amounts:
+    """What is free on a held node, less what the hold keeps."""
+    if node.held is None:
+        return {}
+    return {name: free - node.held.get(name, 0) for name, free in node.free.items()}
 
 
 class NodeFilter:
@@ -51,12 +59,17 @@ class NodeFilter:
             exclusion = Exclusion.POD_AFFINITY
         elif _any_stays(self.affinity.rivals(pod, node), soon, stays):
             exclusion = Exclusion.POD_ANTI_AFFINITY
-        elif node.held_for and self.is_withheld(node, standing):
+        elif (
+            node.held_for
+            and self.is_withheld(node, standing)
+            # A node has one hold, so it has no room to spare for another.
+            and (drained or not has_room(room_beyond_hold(node), pod.profile.items))
+        ):
             exclusion = Exclusion.HELD
         return exclusion
 
     def is_withheld(self, node: Node, standing: Standing) -> bool:
-        """Whether the hold on a held node is another's, and keeps the unit off."""
+        """Whether the hold on a held node is another's, and binds the unit."""
         holder = node.held_for
         return holder not in standing.ids and self.holds[holder].priority >= standing.rank
 

@@ -23,6 +23,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
 from fairtide.ledger.state.selections import Domain, Selection
+from fairtide.model.matching import without_node_names
 from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
@@ -114,14 +115,14 @@ class Fit:
             ("domains", label), lambda: sorted(+self.copies_when_empty(label))
         )
 
-    def part(self, label: str, domain: Domain) -> "Fit":
+    def narrowed(self, label: str, domain: Domain) -> "Fit":
         """The same for one domain, until a node is reshaped."""
 
         def narrow() -> Fit:
             eligibility = self.eligibility.among(self._index.domains(label)[domain])
             return Fit(self._index, eligibility, self.items, self.tolerations)
 
-        return self.until_reshaped(("part", label, domain), narrow)
+        return self.until_reshaped(("narrowed", label, domain), narrow)
 
     def vacancies(self, selection: Selection[Pod], topology_key: str, rule: object) -> Vacancies:
         """One for each `rule` by which the selection's pods take a domain. The caller syncs it."""
@@ -176,6 +177,10 @@ class FitIndex:
             fit = self._shared.get(key) or self._fit_type(self, *key, profile.shape.tolerations)
             by_cluster[cluster] = self._shared[key] = fit
         return fit
+
+    def unpinned(self, eligibility: Eligibility) -> Eligibility:
+        """The same, but for its tests of nodes' names."""
+        return self._eligibility(without_node_names(eligibility.shape), eligibility.cluster)
 
     def clusters_for(self, pod: Pod) -> list[str]:
         """Its own or, for a job, all that have nodes."""

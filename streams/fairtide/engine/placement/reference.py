@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 class _ScannedEligibility(Eligibility):
     @property
     def nodes(self) -> set[Node]:
-        shape, cluster = self._shape, self._cluster
+        shape, cluster = self.shape, self.cluster
         return {n for n in self._table.by_id.values() if not static_exclusion(shape, cluster, n)}
 
 

@@ -75,7 +75,7 @@ class NodeSearch:
             nodes = (node for node in tightest if domain_of(node, key) in zones)
             if node := self._first(nodes, pod, standing, soon):
                 return node
-            parts = [fit.part(key, zone) for zone in zones]
+            parts = [fit.narrowed(key, zone) for zone in zones]
         found = {n for part in parts for n in self._contenders(part, pod, standing, within, soon)}
         return next(fit.now.nodes(found) if len(found) > 1 else iter(found), None)
 

@@ -7,14 +7,14 @@ from operator import itemgetter
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import relieve
-from fairtide.engine.preemption.rules import Ground
+from fairtide.engine.preemption.rules import GUEST, Ground
 from fairtide.engine.preemption.victims import Bracket, Victims
 from fairtide.engine.transaction import Plan, Transaction, goes_with
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import LEAVING, STAYING, Gang, Node, Pod, minds_neighbours
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.quantity import Amounts, add_amounts
-from fairtide.model.reasons import Exclusion
+from fairtide.model.reasons import Cause, Exclusion
 
 # Nodes that have room, and on which only pods elsewhere are in the way: this many are tried.
 _ROOMY_NODES = 64
@@ -43,28 +43,33 @@ class Claim:
         self._pending: Amounts = dict(unit.request)  # what is still to be assumed
         self._assumed = 0
 
-    def run(self) -> Plan | None:
-        """A plan that is assumed in the transaction, with victims that may yet be spared."""
+    def run(self, guests: Iterable[Pod], *, known_full: bool) -> Plan | None:
+        """A plan that is assumed in the transaction, with victims that may yet be spared.
+
+        `known_full` says that the unit is one pod, is within its limits, and has no room.
+        """
+        if known_full:
+            if node := self._make_room(pod := self._unit.pods[0]):
+                self._transaction.place(self._plan, pod, node)
+                return self._plan
+            return None
+        for guest in guests:
+            self._evict(guest, GUEST)
         if self._make_quota() and self._packer.pack(self._unit, self._plan, self._choose):
             return self._plan
         self._transaction.undo(self._plan)
         return None
 
-    def run_for_room(self) -> Plan | None:
-        """As `run`, for a single pod that is within its limits and is known to have no room."""
-        pod = self._unit.pods[0]
-        node = self._make_room(pod)
-        if node is None:
-            return None
-        self._transaction.place(self._plan, pod, node)
-        return self._plan
+    def _brackets(self, pending: Amounts) -> Iterable[Bracket]:
+        """A unit that may not preempt only gets its own room back from guests."""
+        return self._victims.brackets(self._unit, pending) if self._unit.may_preempt else ()
 
     def _make_quota(self) -> bool:
         unit = self._unit
         while excess := self._limits.excess(unit.queue, unit.request, unit.request):
             brackets = [
                 bracket
-                for bracket in self._victims.brackets(unit, unit.request)
+                for bracket in self._brackets(unit.request)
                 if excess.queue is None or excess.queue in bracket.leaf.path
             ]
             holders = (
@@ -105,7 +110,7 @@ class Claim:
 
         With it come the rank reached and, if the first victim seen there will do alone, that one.
         """
-        brackets = self._victims.brackets(self._unit, self._pending)
+        brackets = self._brackets(self._pending)
         fit, items = self._unit.kind or self._packer.fits.of(pod), pod.profile.items
         minds, rank = minds_neighbours(pod), None
         eligible, within = fit.eligibility.nodes, self._within
@@ -124,12 +129,13 @@ class Claim:
         for victim, rank in self._victims.walk(brackets):
             gang = victim.gang
             if gang is None or gang.missing < 0:
-                alone = gang is None and not minds and victim.node not in lacks
+                alone = not (gang or minds or victim.owned) and victim.node not in lacks
                 if node := relieved(victim):
                     yield node, rank, victim if alone else None
             elif gang not in gangs_seen:
                 gangs_seen.add(gang)
-                for node in dict.fromkeys(filter(None, map(relieved, goes_with(victim)))):
+                members = (pod for pod in goes_with(victim) if pod.gang is gang)
+                for node in dict.fromkeys(filter(None, map(relieved, members))):
                     yield node, rank, None
         if minds and rank is not None:
             roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
@@ -188,7 +194,7 @@ class Claim:
             (victims.bracket(self._unit, self._pending, *key), pods) for key, pods in lanes.items()
         )
         ranked = [
-            ((bracket.order, victims.work.lost(pod)), pod)
+            ((bracket.rank, bool(pod.owned), bracket.order, victims.work.lost(pod)), pod)
             for bracket, pods in brackets
             if bracket is not None
             for pod in pods
@@ -206,23 +212,29 @@ class Claim:
         self._transaction.undo_evictions(self._plan, keep=before)
         return False
 
-    def _evict(self, victim: Pod) -> bool:
-        """Evict a pod, with its gang if need be, provided that there are grounds against each."""
-        if victim.gang is not None and victim.gang is self._unit.gang:
-            return False
-        if victim.queue is None or victim.presence is not STAYING:
+    def _evict(self, victim: Pod, given: Ground | None = None) -> bool:
+        """Evict a pod and those that go with it, provided that there are grounds against each."""
+        unit, victims = self._unit, self._victims
+        if victim.queue is None or victim.node is None or victim.presence is not STAYING:
             return False
         grounds: dict[tuple[Queue, int], Ground | None] = {}
-        causes = []
+        causes: dict[Pod, Cause] = {}
         for pod in goes_with(victim):
+            if (pod.gang and pod.gang is unit.gang) or (pod.owned and pod.owned & {*unit.pods}):
+                return False
             assert pod.queue is not None
             key = (pod.queue, pod.profile.rank)
             if key not in grounds:
-                grounds[key] = self._victims.grounds.against(self._unit, self._pending, *key)
+                grounds[key] = given or victims.grounds.against(unit, self._pending, *key)
             ground = grounds[key]
-            if ground is None or not self._victims.may_go(pod, ground):
+            if ground is None or not victims.may_go(pod, ground):
                 return False
-            causes.append((pod, ground.cause))
-        for pod, cause in causes:
+            causes[pod] = ground.cause
+        budgets = victims.budgets
+        if budgets.exist and not all(budgets.allow(causes, each) for each in {*causes.values()}):
+            return False
+        for pod, cause in causes.items():
             self._transaction.evict(self._plan, pod, cause)
+            if budgets.exist:
+                budgets.note(pod)
         return True

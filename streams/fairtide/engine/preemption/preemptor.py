@@ -1,13 +1,13 @@
 """Preemption: the best plan for a unit that doesn't fit, or none."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from fairtide.engine.fairness.costs import Cost
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.eligibility import Items, has_room
-from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.claim import Claim
 from fairtide.engine.preemption.reprieve import Reprieve
 from fairtide.engine.preemption.victims import Victims
@@ -15,7 +15,9 @@ from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
+from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.profiles import Blocked
+from fairtide.model.reasons import Cause, Wait
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
@@ -42,8 +44,11 @@ class Preemptor:
             limits,
             transaction,
         )
-        self._searches = searches
+        self._ledger, self._searches = ledger, searches
         self._failed: defaultdict[object, list[_Failure]] = defaultdict(list)
+        # Having no victim at all says as much of larger units, but only until a plan is kept.
+        self._victimless: list[tuple[list[_Failure], _Failure]] = []
+        self._victimless_at = 0
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
@@ -51,53 +56,99 @@ class Preemptor:
         self, unit: Unit, domains: Sequence[Within], *, only_for_room: bool
     ) -> Plan | Blocked | None:
         """A plan that is assumed in the transaction, and none of whose victims can be spared."""
-        if not (unit.may_preempt and domains):
+        if not domains:
             return None
         if not only_for_room or unit.alike is None:
-            return self._plan(unit, domains)
-        if (failure := self._new_failure(unit, unit.alike)) is None:
+            return self._plan(unit, domains, known_full=False)
+        if self._victimless and self._victimless_at != len(self._transaction.kept):
+            for failed, failure in self._victimless:
+                failed.remove(failure)
+            self._victimless.clear()
+        if not unit.may_preempt or (note := self._new_failure(unit)) is None:
             return None
-        plan: Plan | Blocked | None
-        known_full = unit.kind is not None and self._packer.fits.shortcuts
-        if known_full and not self._searches.may_bind:
-            plan = self._claim(unit, None, known_full=True)
-        else:
-            plan = self._plan(unit, domains, known_full=known_full)
-        if plan is None and domains is ANYWHERE:
-            failure[0].append(failure[1])
+        shortcuts, found = self._packer.fits.shortcuts, self._victims.found
+        plan = self._plan(unit, domains, known_full=shortcuts and unit.kind is not None)
+        had_victims = self._victims.found > found
+        if plan is None and domains is ANYWHERE and (had_victims or shortcuts):
+            note[0].append(note[1])
+            if not had_victims:
+                self._victimless.append(note)
+                self._victimless_at = len(self._transaction.kept)
         return plan
 
-    def note_victimless(self, unit: Unit) -> None:
-        """As `plan`, for a pod that lacks only room, and is known to have no victim."""
-        if unit.may_preempt and unit.kind and (failure := self._new_failure(unit, unit.kind)):
-            failure[0].append(failure[1])
-
-    def _new_failure(self, unit: Unit, fit: Fit) -> tuple[list[_Failure], _Failure] | None:
+    def _new_failure(self, unit: Unit) -> tuple[list[_Failure], _Failure] | None:
         """Where a unit has failed, a larger one of a sibling that costs no less would fail too.
 
         None for such a unit. Otherwise, the list to note its own failure in, and the note.
         """
         queue, profile, count = unit.queue, unit.pods[0].profile, len(unit.pods)
-        family = queue if queue.reservation else queue.parent
-        failed = self._failed[family, unit.rank, unit.restrained, fit.eligibility]
-        cost = self._victims.costs.cost(queue, unit.request, unit.revocable)
+        rules = self._victims.grounds
+        is_newcomer = rules.newcomers.has_waited(unit) and rules.newcomers.could_be_in(queue)
+        # These have grounds that a sibling lacks.
+        on_its_own = queue.reservation or is_newcomer or rules.mode != "all"
+        family = queue if on_its_own else queue.parent
+        failed = self._failed[family, is_newcomer, unit.rank, rules.claimant_kind(unit)]
+        cost = rules.cost(queue, unit.request, unit.revocable)
         for least_cost, least_count, items in failed:
             if cost >= least_cost and count >= least_count and has_room(profile.request, items):
                 return None
         return failed, (cost, count, profile.items)
 
     def _plan(
-        self, unit: Unit, domains: Sequence[Within], *, known_full: bool = False
+        self, unit: Unit, domains: Sequence[Within], *, known_full: bool
     ) -> Plan | Blocked | None:
-        if not self._victims.exist_for(unit, unit.request):
+        guests = [] if unit.alike else self._guests_of(unit)
+        if not (guests or (known_full and not self._searches.may_bind)) and not (
+            unit.may_preempt and self._victims.exist_for(unit, unit.request)
+        ):
             return None  # before a gang is assumed on trial for nothing
         if unsearched := self._searches.check(unit):
             return unsearched
+        search = partial(self._search, unit, domains, guests, known_full=known_full)
+        refusals = self._victims.budgets.refusals
+        if (plan := search()) or self._victims.budgets.refusals == refusals:
+            return plan
+        return self._past_budgets(search)
+
+    def _guests_of(self, unit: Unit) -> list[Pod]:
+        """From the youngest, who so are the last to be offered a reprieve."""
+        hold = self._ledger.pods.holds.get(unit.id)
+        nodes = map(self._ledger.nodes.by_id.__getitem__, hold.nodes if hold else ())
+        guests = [pod for node in nodes for pod in node.pods if pod.guest]
+        return sorted(guests, key=lambda pod: (pod.work_since_ms, pod.seniority), reverse=True)
+
+    def _past_budgets(self, search: Callable[[], Plan | None]) -> Plan | Blocked | None:
+        """A reservation's plan in spite of them, if the policy allows; or the one in the way."""
+        budgets, rules = self._victims.budgets, self._victims.grounds
+        plan = None
+        if self._ledger.policy.preemption.reservations_override_budgets:
+            budgets.waived_for, rules.prefers_reservation = (Cause.RESERVATION,), True
+            plan = search()
+            budgets.waived_for, rules.prefers_reservation = (), False
+        if plan is not None:
+            for each in self._transaction.in_force(plan):
+                each.despite_budget = each.cause is Cause.RESERVATION and bool(
+                    budgets.passed_by(each)
+                )
+            return plan
+        budgets.waived_for = tuple(Cause)
+        plan, budgets.waived_for = search(), ()
+        if plan is None:
+            return None
+        name = min(
+            filter(None, map(budgets.passed_by, self._transaction.in_force(plan))), default=""
+        )
+        self._transaction.undo(plan)
+        return Blocked(Wait.DISRUPTION_BUDGET, name) if name else None
+
+    def _search(
+        self, unit: Unit, domains: Sequence[Within], guests: list[Pod], *, known_full: bool
+    ) -> Plan | None:
         if len(domains) == 1:
-            return self._claim(unit, domains[0], known_full=known_full)
+            return self._claim(unit, domains[0], guests, known_full=known_full)
         harms: list[tuple[tuple[int, int, int], int]] = []
         for index, within in enumerate(domains):
-            if plan := self._claim(unit, within):
+            if plan := self._claim(unit, within, guests):
                 victims = [eviction.pod for eviction in self._transaction.in_force(plan)]
                 self._transaction.undo(plan)
                 top_rank = max((pod.profile.rank for pod in victims), default=-(2**40))
@@ -105,11 +156,13 @@ class Preemptor:
                 harms.append(((top_rank, work, len(victims)), index))
                 if len(harms) == _DOMAINS_COMPARED:
                     break
-        return self._claim(unit, domains[min(harms)[1]]) if harms else None
+        return self._claim(unit, domains[min(harms)[1]], guests) if harms else None
 
-    def _claim(self, unit: Unit, within: Within, *, known_full: bool = False) -> Plan | None:
+    def _claim(
+        self, unit: Unit, within: Within, guests: list[Pod], *, known_full: bool = False
+    ) -> Plan | None:
         claim = Claim(unit, within, self._packer, self._victims, self._limits, self._transaction)
-        plan = claim.run_for_room() if known_full else claim.run()
+        plan = claim.run(guests, known_full=known_full)
         if plan is not None and not (known_full and len(plan.evictions) == 1):
             self.reprieve.spare_own(plan.evictions)
         return plan

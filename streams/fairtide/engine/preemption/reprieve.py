@@ -12,8 +12,16 @@ from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 def spare(
     transaction: Transaction, evictions: Iterable[Eviction], restore: Callable[[Eviction], bool]
 ) -> None:
-    """Offer `restore` the victims, the last taken first. No gang is left below its minimum."""
+    """Offer `restore` the victims: owners, then the others, the last taken first.
+
+    No gang is left below its minimum, and no pod without its owner.
+    """
+
+    def offer(eviction: Eviction) -> bool:
+        return eviction.pod.owner not in transaction.evicted and restore(eviction)
+
     evictions = [each for each in evictions if transaction.evicted.get(each.pod) is each]
+    evictions.sort(key=lambda each: (bool(each.pod.owned), not (each.pod.owned and each.pod.owner)))
     by_gang: dict[Gang, list[Eviction]] = {}
     for eviction in evictions:
         if eviction.pod.gang is not None:
@@ -21,9 +29,9 @@ def spare(
     for eviction in reversed(evictions):
         gang = eviction.pod.gang
         if gang is None:
-            restore(eviction)
+            offer(eviction)
         elif members := by_gang.pop(gang, None):
-            restored = [each for each in reversed(members) if restore(each)]
+            restored = [each for each in reversed(members) if offer(each)]
             if len(restored) < len(members) and gang.missing > 0:
                 for each in restored:
                     transaction.redo(each)

@@ -4,13 +4,19 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from fairtide.engine.fairness.costs import NOTHING, Cost, Costs
+from fairtide.engine.fairness.costs import NOTHING, Cost
 from fairtide.engine.fairness.entitlement import Entitlements
+from fairtide.engine.fairness.parts import Part
+from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.preemption.newcomers import Newcomers
+from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
 from fairtide.ledger.state.profiles import is_revocable_rank
 from fairtide.ledger.state.queues import Queue
-from fairtide.model.policy import Policy, exact
-from fairtide.model.quantity import Amounts
+from fairtide.ledger.state.shares import Ratio
+from fairtide.model.policy import exact
+from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.reasons import Cause
 
 
@@ -19,21 +25,27 @@ class Ground(NamedTuple):
 
     cause: Cause
     spares_long_runs: bool = False
+    spares_users_of: tuple[str, ...] = ()  # accelerators, of which their queue is within its own
 
 
+GUEST = Ground(Cause.GUEST)
 _YIELDED = Ground(Cause.YIELDED)
 _PRIORITY = Ground(Cause.PRIORITY)
 _RESERVATION = Ground(Cause.RESERVATION)
 _FAIR_SHARE = Ground(Cause.FAIR_SHARE)
 _FAIR_SHARE_OF_RECENT = Ground(Cause.FAIR_SHARE, spares_long_runs=True)
 
+# How claimants see queues: whether they are revocable, and their part of the pool.
+View = tuple[bool, Part | None]
+
 
 class Standing(Struct, gc=False):
-    """How a queue stands as a source of victims."""
+    """How a queue stands as a source of victims. Its guests don't count."""
 
     charges: int  # the queue's, when this was worked out
     cost: Cost
     is_safe: bool  # it is within its reservation
+    safe_accelerators: tuple[str, ...]  # for whose users it is
     is_above: bool  # its protected share
     is_far_above: bool  # enough for long runs to lose their protection too
 
@@ -41,65 +53,124 @@ class Standing(Struct, gc=False):
 class PreemptionRules:
     """Judged on what queues hold at the moment, so the answer changes with each victim."""
 
-    def __init__(self, policy: Policy, costs: Costs, entitlements: Entitlements) -> None:
-        self._mode = policy.preemption.mode
-        self._costs = costs
-        self._entitlements = entitlements
+    def __init__(self, ledger: Ledger, shares: Shares, transaction: Transaction) -> None:
+        policy = ledger.policy
+        self.mode = policy.preemption.mode
+        self.newcomers = Newcomers(ledger, shares.costs)
+        self.prefers_reservation = False  # to priority, where a claimant has both grounds
+        self._shares, self._transaction = shares, transaction
+        self._entitlements, self._accelerators = shares.entitlements, policy.nodes.accelerators
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
-        self._standings: tuple[dict[Queue, Standing], ...] = ({}, {})
+        self._standings: dict[tuple[Queue, View], Standing] = {}
+        self._in_parts: dict[Part, Entitlements] = {}
+
+    def view(self, unit: Unit) -> View:
+        """How the unit sees queues."""
+        return (True, None) if unit.revocable else (False, self._shares.parts.of(unit.fit))
+
+    def claimant_kind(self, unit: Unit) -> object:
+        """Among units of one kind, queue, rank and age, a larger one has no more grounds."""
+        return unit.restrained, unit.fit.eligibility, unit.accelerators, self.view(unit)
 
     def reach(self, unit: Unit) -> int | None:
         """The highest rank that the unit could have grounds against; None for any."""
-        if unit.restrained or self._mode != "all":
+        if unit.restrained or self.mode != "all":
             return unit.rank - 1
-        for queue in () if unit.revocable else unit.queue.path:
-            if queue.reservation:
-                return None
-        return unit.rank
+        return None if has_reservation(unit) else unit.rank
 
-    def standing(self, queue: Queue, batch: bool) -> Standing:
-        """With `batch`, as revocable claimants see it."""
-        standing = self._standings[batch].get(queue)
+    def cost(self, queue: Queue, extra: Amounts, batch: bool) -> Cost:
+        """Always of the whole pool, so that two queues never each see the other as ahead."""
+        if queue.guests:
+            extra = dict(extra)
+            add_amounts(extra, queue.guests[""], -1)
+        return self._shares.costs.cost(queue, extra, batch)
+
+    def standing(self, queue: Queue, view: View) -> Standing:
+        """As things are now."""
+        standing = self._standings.get((queue, view))
         if standing is None or standing.charges != queue.charges:
-            exceeded, held = self._entitlements.exceeded, queue.allocated
-            is_above = exceeded(queue, held, self._protected, batch=batch)
-            standing = self._standings[batch][queue] = Standing(
+            within = self._entitlements.within_reservation
+            is_above = self._is_above(queue, view, self._protected)
+            standing = self._standings[queue, view] = Standing(
                 queue.charges,
-                self._costs.cost(queue, NOTHING, batch),
-                bool(queue.reservation) and self._entitlements.within_reservation(queue),
+                self.cost(queue, NOTHING, view[0]),
+                bool(queue.reservation) and within(queue),
+                tuple([r for r in queue.reservation if self._is_safe_for(queue, r)]),
                 is_above,
-                is_above and exceeded(queue, held, self._long_run, batch=batch),
+                is_above and self._is_above(queue, view, self._long_run),
             )
         return standing
+
+    def _is_safe_for(self, queue: Queue, resource: str) -> bool:
+        within = self._entitlements.within_reservation
+        return resource in self._accelerators and within(queue, NOTHING, (resource,))
+
+    def _is_above(self, queue: Queue, view: View, times: Ratio) -> bool:
+        batch, part = view
+        if self._entitlements.exceeded(queue, queue.held(), times, batch=batch):
+            return True
+        if part is None:
+            return False
+        if part not in self._in_parts:
+            parts, divider = self._shares.parts, self._shares.divider
+            self._in_parts[part] = parts.entitlements(part, divider, self._transaction)
+        return self._in_parts[part].exceeded(queue, part.held_by(queue), times)
 
     def against(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Ground | None:
         """The unit's grounds against a leaf's pods of one rank, with `pending` still to assume."""
         if is_revocable_rank(rank) != unit.revocable:
             return None if unit.revocable else _YIELDED
         if leaf is unit.queue:
-            return _PRIORITY if rank < unit.rank and self._mode != "none" else None
-        if self._mode != "all":
+            return _PRIORITY if rank < unit.rank and self.mode != "none" else None
+        if self.mode != "all":
             return None
-        depth = 0
+        depth, view = 0, self.view(unit)
         while leaf.path[depth] is unit.queue.path[depth]:
             depth += 1
+        spared: tuple[str, ...] = ()
         for queue in leaf.path[depth:]:
-            if queue.reservation and self.standing(queue, unit.revocable).is_safe:
-                return None
-        if rank < unit.rank:
-            return _PRIORITY
-        return None if unit.restrained else self._by_share(unit, pending, leaf, rank, depth)
+            if queue.reservation:
+                if (standing := self.standing(queue, view)).is_safe:
+                    return None
+                spared += standing.safe_accelerators
+        ground = None
+        if not unit.restrained and (rank >= unit.rank or self.prefers_reservation):
+            ground = self._by_share(unit, pending, leaf, rank, depth, view)
+        if rank < unit.rank and ground is not _RESERVATION:
+            ground = _PRIORITY
+        return ground._replace(spares_users_of=spared) if ground and spared else ground
 
     def _by_share(
-        self, unit: Unit, pending: Amounts, leaf: Queue, rank: int, depth: int
+        self, unit: Unit, pending: Amounts, leaf: Queue, rank: int, depth: int, view: View
     ) -> Ground | None:
-        mine, batch = unit.queue.path[depth], unit.revocable
-        side, own = self.standing(leaf.path[depth], batch), self.standing(leaf, batch)
+        mine = unit.queue.path[depth]
+        side, own = self.standing(leaf.path[depth], view), self.standing(leaf, view)
         if not (side.is_above and own.is_above):
             return None
-        if mine.reservation and not batch and self._entitlements.within_reservation(mine, pending):
+        if mine.summed_reservation and not unit.revocable and self._reclaims(unit, pending, depth):
             return _RESERVATION
-        if rank > unit.rank or self._costs.cost(mine, pending, revocable=batch) >= side.cost:
+        if rank > unit.rank or self.cost(mine, pending, unit.revocable) >= side.cost:
             return None
-        return _FAIR_SHARE if side.is_far_above and own.is_far_above else _FAIR_SHARE_OF_RECENT
+        if side.is_far_above and own.is_far_above:
+            return _FAIR_SHARE
+        newcomers = self.newcomers
+        is_newcomer = newcomers.has_waited(unit) and newcomers.is_modest(mine, pending)
+        return _FAIR_SHARE if is_newcomer and not unit.revocable else _FAIR_SHARE_OF_RECENT
+
+    def _reclaims(self, unit: Unit, pending: Amounts, depth: int) -> bool:
+        """The queues that name a reservation are judged: of each resource, the highest."""
+        named: set[str] = set()
+        for queue in unit.queue.path[depth:]:
+            if not named.issuperset(queue.reservation):
+                if self._entitlements.within_reservation(queue, pending, unit.accelerators):
+                    return True
+                named.update(queue.reservation)
+        return False
+
+
+def has_reservation(unit: Unit) -> bool:
+    """Whether the unit could be taking one back."""
+    if unit.revocable or not unit.queue.path[0].summed_reservation:
+        return False
+    return any(queue.reservation for queue in unit.queue.path)

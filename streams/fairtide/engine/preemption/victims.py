@@ -10,7 +10,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from fairtide.engine.fairness.costs import Cost, Costs
-from fairtide.engine.preemption.rules import Ground, PreemptionRules
+from fairtide.engine.preemption.budgets import Budgets
+from fairtide.engine.preemption.rules import Ground, PreemptionRules, View
 from fairtide.engine.preemption.work import Work
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
@@ -24,6 +25,8 @@ from fairtide.model.reasons import Cause
 
 # Minus the work lost, then the pod's entry in its lane: the greatest goes first.
 Candidate = tuple[int, Entry]
+_ENTRY, _POD = itemgetter(1), itemgetter(-1)
+_FAIR_SHARE = Cause.FAIR_SHARE
 
 
 class Bracket(NamedTuple):
@@ -78,6 +81,9 @@ class Victims:
     ) -> None:
         self._skips = shortcuts
         self.grounds = grounds
+        self.budgets = Budgets(ledger, transaction)
+        self.spares_protected_runs = True  # but not when asked what stands in a unit's way
+        self._policy = ledger.policy.preemption
         self.work = Work(costs, ledger.now_ms)
         self._now_ms = ledger.now_ms
         self._long_run_ms = to_ms(ledger.policy.preemption.long_run_hours, HOUR_MS)
@@ -86,14 +92,13 @@ class Victims:
         self._taken: defaultdict[int, set[Pod]] = defaultdict(set)  # by kept plans, by rank
         self._counts: dict[int, int] = {}  # of the running pods, by rank
         self._victims_seen = 0
-        self.found_any = False
+        self.found = 0  # how often a search has met one
         self._lanes_of = ledger.pods.running.lanes_of
         self._transaction = transaction
-        self.costs = costs
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
         self._plans_seen = 0
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # assumed in this round, by rank
-        self._by_costs: dict[tuple[int, bool, bool], _CostRanking] = {}
+        self._by_costs: dict[tuple[int, View, bool], _CostRanking] = {}
 
     def _catch_up(self) -> None:
         """Plans were kept, so queues hold other amounts and their pods may be displaced."""
@@ -138,58 +143,52 @@ class Victims:
         """All that the unit has grounds against, in order. Undo a trial before taking the next."""
         if self._plans_seen < len(self._transaction.kept):
             self._catch_up()
-        reach = self.grounds.reach(unit)
+        reach, view = self.grounds.reach(unit), self.grounds.view(unit)
         for rank in self._ranks:
             if reach is not None and rank > reach:
                 return
             # A unit that would cost as much as a whole branch has grounds only within its own.
             top, least = unit.queue.path[0], math.inf
-            if rank == unit.rank and not top.reservation:
-                least = -self.costs.cost(top, pending, revocable=unit.revocable)
-            for costs, _, leaf in self._by_cost(rank, unit.revocable, only_above=rank >= unit.rank):
+            if rank == unit.rank and reach is not None:
+                least = -self.grounds.cost(top, pending, unit.revocable)
+            for costs, _, leaf in self._by_cost(rank, view, only_above=rank >= unit.rank):
                 if costs[0] < least or leaf.path[0] is top:
                     if ground := self.grounds.against(unit, pending, leaf, rank):
                         yield Bracket((rank, costs), leaf, ground)
                 elif not top.children:
                     break
 
-    def _by_cost(self, rank: int, batch: bool, *, only_above: bool) -> list[_Ranked]:
+    def _by_cost(self, rank: int, view: View, *, only_above: bool) -> list[_Ranked]:
         """The leaves with pods of a rank, from the costliest."""
-        key, journal = (rank, batch, only_above), self._transaction.charged
+        key, journal = (rank, view, only_above), self._transaction.charged
         ranking = self._by_costs.get(key)
         if ranking is None:
             ranking = self._by_costs[key] = _CostRanking()
             changed = {*self._leaves_by_rank.get(rank, ()), *self._fresh.get(rank, ())}
         else:
             branches = {leaf.path[0] for leaf in journal[ranking.position :]}
-            changed = {leaf for top in branches for leaf in self._leaves_under(top)}
+            changed = {leaf for top in branches for leaf in top.leaves()}
         ranking.position = len(journal)
         running, fresh = self._leaves_by_rank.get(rank, ()), self._fresh.get(rank, ())
         for leaf in changed:
             if entry := ranking.entries.pop(leaf, None):
                 ranking.order.remove(entry)
             if (leaf in running or leaf in fresh) and (
-                not only_above or self.grounds.standing(leaf, batch).is_above
+                not only_above or self.grounds.standing(leaf, view).is_above
             ):
-                entry = ranking.entries[leaf] = (self._minus_costs(leaf, batch), leaf.name, leaf)
+                entry = ranking.entries[leaf] = (self._minus_costs(leaf, view), leaf.name, leaf)
                 insort(ranking.order, entry)
         return ranking.order
 
-    def _leaves_under(self, queue: Queue) -> Iterator[Queue]:
-        if not queue.children:
-            yield queue
-        for child in queue.children:
-            yield from self._leaves_under(child)
-
-    def _minus_costs(self, leaf: Queue, batch: bool) -> list[Cost]:
-        return [-self.grounds.standing(queue, batch).cost for queue in leaf.path]
+    def _minus_costs(self, leaf: Queue, view: View) -> list[Cost]:
+        return [-self.grounds.standing(queue, view).cost for queue in leaf.path]
 
     def bracket(self, unit: Unit, pending: Amounts, leaf: Queue, rank: int) -> Bracket | None:
         """One bracket, if the unit has grounds against it at the moment."""
         ground = self.grounds.against(unit, pending, leaf, rank)
         if ground is None:
             return None
-        return Bracket((rank, self._minus_costs(leaf, unit.revocable)), leaf, ground)
+        return Bracket((rank, self._minus_costs(leaf, self.grounds.view(unit))), leaf, ground)
 
     def may_go(self, pod: Pod, ground: Ground) -> bool:
         """Whether nothing about the pod itself protects it."""
@@ -197,40 +196,60 @@ class Victims:
             return False
         if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
             return False
+        if ground.spares_users_of and set(ground.spares_users_of) & {*pod.profile.accelerators}:
+            return False
         if plan := self._transaction.placed.get(pod):
             return plan.kept and not plan.locked
         if pod.immune_until_ms > self._now_ms:
             return False
-        return not ground.spares_long_runs or self._now_ms - pod.work_since_ms <= self._long_run_ms
+        if ground.cause is _FAIR_SHARE and self.spares_protected_runs:
+            if ground.spares_long_runs and self._now_ms - pod.work_since_ms > self._long_run_ms:
+                return False
+            if (pod.memory or pod.waited_seconds) and self._now_ms < pod.protected_until_ms(
+                self._policy
+            ):
+                return False
+        return True
 
     def walk(self, brackets: Iterable[Bracket]) -> Iterator[tuple[Pod, int]]:
-        """The brackets' pods that may go, each with its rank."""
-        for _, group in groupby(brackets, key=itemgetter(0)):
+        """The brackets' pods that may go, each with its rank. Of a rank, owners come last."""
+        owners: list[tuple[Pod, int]] = []
+        budgets = self.budgets
+        for (rank, _), group in groupby(brackets, key=itemgetter(0)):
+            if owners and owners[0][1] != rank:
+                yield from owners
+                owners = []
             equals = list(group)
-            rank = equals[0].rank
-            if len(equals) == 1 and equals[0].leaf not in self._fresh.get(rank, ()):
-                ground = equals[0].ground
-                for _, entry in self._ranked(equals[0]):
-                    if self.may_go(entry[-1], ground):
-                        self.found_any = True
-                        yield entry[-1], rank
-                continue
             ground_of = {bracket.leaf: bracket.ground for bracket in equals}
-            fresh = (reversed(self._fresh.get(rank, {}).get(b.leaf, ())) for b in equals)
-            rankings = [self._ranked(bracket) for bracket in equals]
-            running = rankings[0] if len(equals) == 1 else heapq.merge(*rankings, reverse=True)
-            for pod in chain(*fresh, (entry[-1] for _, entry in running)):
-                assert pod.queue is not None
-                if self.may_go(pod, ground_of[pod.queue]):
-                    self.found_any = True
-                    yield pod, rank
+            for pod in self._pods_of(equals, rank):
+                ground = ground_of[pod.queue]  # type: ignore[index]
+                if self.may_go(pod, ground):
+                    self.found += 1
+                    if budgets.exist and not budgets.allow((pod,), ground.cause):
+                        continue
+                    if pod.owned:
+                        owners.append((pod, rank))
+                    else:
+                        yield pod, rank
+        yield from owners
+
+    def _pods_of(self, equals: list[Bracket], rank: int) -> Iterable[Pod]:
+        rankings = [self._ranked(bracket) for bracket in equals]
+        merged = rankings[0] if len(equals) == 1 else heapq.merge(*rankings, reverse=True)
+        running = map(_POD, map(_ENTRY, merged))
+        if (fresh := self._fresh.get(rank)) is None:
+            return running
+        return chain(*[reversed(fresh.get(bracket.leaf, ())) for bracket in equals], running)
 
     def exist_for(self, unit: Unit, pending: Amounts) -> bool:
-        """Whether the unit has grounds against any pod that may go."""
-        return any(self.walk(self.brackets(unit, pending)))
+        """Whether the unit has grounds against any pod that may go, budgets aside."""
+        found = self.found
+        next(self.walk(self.brackets(unit, pending)), None)
+        return self.found > found
 
     def _ranked(self, bracket: Bracket) -> Iterator[Candidate]:
-        key = (bracket.leaf, bracket.rank, bracket.ground.spares_long_runs)
+        recent_only = bracket.ground.spares_long_runs and self.spares_protected_runs
+        key = (bracket.leaf, bracket.rank, recent_only)
         ranking = self._rankings.get(key)
         if ranking is None:
             ranking = self._rankings[key] = _Ranking(self._merge_lanes(*key))

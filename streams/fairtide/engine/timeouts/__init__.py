@@ -1,1 +1,1 @@
-"""Placements and gangs that have run out of time."""
+"""Placements, gangs and runs that have run out of time."""

@@ -8,6 +8,7 @@ from fairtide.ledger.containers.journal import Journal
 from fairtide.ledger.state.lines import Line, LineKey
 from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.queues import Queue
+from fairtide.model.policy import OrderPolicy
 
 
 def oldest(line: Line) -> Pod:
@@ -24,7 +25,8 @@ def _owners(line: Line) -> tuple[Queue | str, ...]:
 class WaitingIndex:
     """A pod's own `line` changes at once; the lines' entries change at `sort`."""
 
-    def __init__(self) -> None:
+    def __init__(self, order: OrderPolicy) -> None:
+        self.order = order
         self.lines: dict[LineKey, Line] = {}
         self.lines_of: dict[Queue | str, set[Line]] = {}  # by leaf, and by gang id
         self.changed: Journal[Line] = Journal()  # in its pods, or in why none can start
@@ -35,7 +37,7 @@ class WaitingIndex:
         """Enter a pod that is in no index. The key is a plain tuple of a `LineKey`."""
         line = self.lines.get(key)
         if line is None:
-            line = Line(LineKey(*key))
+            line = Line(LineKey(*key), self.order)
             self.lines[line.key] = line
             for owner in _owners(line):
                 self.lines_of.setdefault(owner, set()).add(line)
@@ -65,9 +67,9 @@ class WaitingIndex:
         self._joining.clear()
 
     def readmit(self, leaf: Queue) -> None:
-        """The policy may now admit or refuse other lines of this leaf."""
+        """The policy may now admit, refuse or order the lines of this leaf otherwise."""
         for line in self.lines_of.get(leaf, ()):
-            line.blocked = line.key.blocked
+            line.admit(self.order)
             self.changed.note(line)
 
     def _close(self, line: Line) -> None:

@@ -6,6 +6,8 @@ from fairtide.ledger.containers.entries import Entry
 from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.selections import Selection
+from fairtide.ledger.state.time_limits import handicap_ms
+from fairtide.model.policy import OrderPolicy
 from fairtide.model.shape import digest_of
 
 
@@ -20,6 +22,7 @@ class LineKey(NamedTuple):
     selections: tuple[Selection[Any], ...]
     restrained: bool  # it was preempted, and so takes only victims of lower priority
     patient: bool  # its last victims are slow to go, so it takes no more for now
+    was_guest: bool
     pause: Blocked | None
     held_as: str  # a pod with a hold stands in a line of its own
 
@@ -31,6 +34,7 @@ class LineKey(NamedTuple):
             queue.problem
             or profile.blocked
             or queue.refusal(self.namespace, profile.shape.priority_class, profile.priority)
+            or queue.time_limits.refusal(profile.shape)
             or self.pause
         )
 
@@ -38,13 +42,20 @@ class LineKey(NamedTuple):
 class Line:
     """Never empty between rounds."""
 
-    __slots__ = ("_id", "blocked", "entries", "key")
+    __slots__ = ("_id", "blocked", "entries", "handicap_ms", "key", "limit_seconds")
 
-    def __init__(self, key: LineKey) -> None:
+    def __init__(self, key: LineKey, order: OrderPolicy) -> None:
         self.key = key
         self.entries: list[Entry] = []  # by seniority
-        self.blocked = key.blocked
         self._id = ""
+        self.admit(order)
+
+    def admit(self, order: OrderPolicy) -> None:
+        """Work out what the policy says of its pods."""
+        key = self.key
+        self.blocked = key.blocked
+        self.limit_seconds = key.queue.time_limits.expected_seconds(key.profile.shape)
+        self.handicap_ms = handicap_ms(order, self.limit_seconds)
 
     @property
     def id(self) -> str:
@@ -63,6 +74,7 @@ class Line:
                     key.patient,
                     key.pause,
                     key.held_as,
+                    *[True] * key.was_guest,  # so that other lines keep the ids in stored rows
                 )
             )
         return self._id

@@ -12,8 +12,10 @@ from fairtide.ledger.state.node_types import Share
 from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.selections import Domain, Selection, Terms
+from fairtide.ledger.state.time_limits import shorter
 from fairtide.model.events import NO_CLUSTER, GroupEvent, NodeEvent, PodEvent
 from fairtide.model.node_labels import is_outside
+from fairtide.model.policy import SECOND_MS, PreemptionPolicy, to_ms
 from fairtide.model.quantity import PODS, Amounts
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
@@ -41,9 +43,9 @@ class Pod:
     __slots__ = (  # noqa: RUF023
         "id", "event", "state", "since_ms", "age_ms", "node", "started_ms", "placement", "plan",
         "ending", "after", "failed", "failures", "retry_ms", "immune_until_ms", "hold_lapsed_round",
-        "patient_until_ms", "memory",
+        "patient_until_ms", "memory", "guest", "time_limit_seconds", "waited_seconds",
         "profile", "presence", "queue", "gang", "terms", "selections", "claimants",
-        "line", "is_ranked", "entry", "due_ms", "counted",
+        "line", "is_ranked", "entry", "due_ms", "counted", "owner", "owned",
     )  # fmt: skip
 
     def __init__(self, id_: str, event: PodEvent, profile: Profile, now_ms: int) -> None:
@@ -65,6 +67,9 @@ class Pod:
         self.patient_until_ms = 0
         self.hold_lapsed_round = 0
         self.memory: Memory | None = None
+        self.guest = False
+        self.time_limit_seconds = 0
+        self.waited_seconds = 0
 
         self.profile = profile
         self.presence = STAYING
@@ -78,6 +83,8 @@ class Pod:
         self.entry: Entry | None = None
         self.due_ms: int | None = None
         self.counted: PodState | None = None
+        self.owner: Pod | None = None  # its controller, if that is a pod
+        self.owned: set[Pod] | None = None  # Fairtide's pods whose controller it is
 
     @property
     def title(self) -> str:
@@ -98,6 +105,28 @@ class Pod:
     def work_since_ms(self) -> int:
         """When the work that preempting it would lose began."""
         return self.since_ms if self.started_ms is None else self.started_ms
+
+    @property
+    def times_out_ms(self) -> int:
+        """When its run is to be stopped, or 0."""
+        if self.started_ms is None or not self.time_limit_seconds:
+            return 0
+        return self.started_ms + self.time_limit_seconds * SECOND_MS
+
+    def ends_by_ms(self, now_ms: int) -> int | None:
+        """When its limits say that its run is over. One that hasn't begun is taken to begin now."""
+        if self.line is not None:  # it is only assumed
+            limit_seconds = self.line.limit_seconds
+        else:
+            limit_seconds = shorter(self.time_limit_seconds, self.profile.shape.deadline_seconds)
+        start_ms = now_ms if self.started_ms is None else self.started_ms
+        return start_ms + limit_seconds * SECOND_MS if limit_seconds else None
+
+    def protected_until_ms(self, policy: PreemptionPolicy) -> int:
+        """Until when its run is safe from fair share."""
+        lost_ms = self.memory.longest_lost_seconds * SECOND_MS if self.memory else 0
+        for_lost_ms = to_ms(policy.lost_run_protection_factor, lost_ms)
+        return self.work_since_ms + max(for_lost_ms, self.waited_seconds * SECOND_MS)
 
     def leave_by_ms(self, max_grace_ms: int) -> int:
         """When it should be gone, since it was told to go. A deletion's grace period counts."""
@@ -135,6 +164,9 @@ class Pod:
             patient_until_ms=self.patient_until_ms,
             hold_lapsed_round=self.hold_lapsed_round,
             memory=self.memory,
+            guest=self.guest,
+            time_limit_seconds=self.time_limit_seconds,
+            waited_seconds=self.waited_seconds,
         )
 
     def restore(self, record: PodRecord) -> None:
@@ -148,6 +180,8 @@ class Pod:
             record.hold_lapsed_round,
         )
         self.patient_until_ms, self.memory = record.patient_until_ms, record.memory
+        self.guest, self.time_limit_seconds = record.guest, record.time_limit_seconds
+        self.waited_seconds = record.waited_seconds
 
 
 class Node:
@@ -155,8 +189,8 @@ class Node:
 
     __slots__ = (
         "allocatable", "cluster", "empty_room", "event", "foreign", "foreign_staying", "free",
-        "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods", "port_users",
-        "promised", "ready", "share", "soon", "usage_by_queue",
+        "held", "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods",
+        "port_users", "promised", "ready", "share", "soon", "usage_by_queue",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -177,6 +211,7 @@ class Node:
         self.port_users: set[Pod] = set()
         self.promised: set[Pod] = set()  # those of `pods` that only keep room during a round
         self.held_for = ""  # a hold's unit
+        self.held: Amounts | None = None  # what that hold keeps; None for the whole node
         self.share: Share | None = None  # what its type has counted for it
         self.usage_by_queue: dict[str, Amounts] = {}
 

@@ -47,6 +47,7 @@ class Profile:
 
     __slots__ = (
         "__weakref__",
+        "accelerators",
         "blocked",
         "class_key",
         "class_policy",
@@ -77,7 +78,8 @@ class Profile:
         listed_priority = self.class_policy.priority
         self.priority = shape.priority if listed_priority is None else listed_priority
         self.rank = self.priority - _REVOCABLE_HANDICAP * self.revocable
-        self.class_key = (self.priority, shape.priority_class)
+        self.accelerators = tuple(r for r in self.request if r in policy.nodes.accelerators)
+        self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
         self.blocked = _blocked(shape)
 

@@ -52,6 +52,11 @@ class Replacements:
             if not self._by_owner[owner]:
                 del self._by_owner[owner]
 
+    def release_timed_out(self, pod_id: str) -> None:
+        """The pod's workload stays suspended, so pods that its owner resumes start afresh."""
+        if (legacy := self._by_pod.get(pod_id)) and legacy.memory.timed_out:
+            self.cancel(pod_id)
+
     def are_due(self, gang_id: str, owner: str) -> bool:
         """Whether an owner in the gang's namespace has yet to replace a preempted pod."""
         cluster, namespace, _ = gang_id.split("/", 2)

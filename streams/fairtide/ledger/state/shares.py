@@ -10,7 +10,7 @@ ZERO: Ratio = (0, 1)
 FINE = 100_000
 
 
-class Parts(NamedTuple):
+class Allotment(NamedTuple):
     """One resource. The lists are by queues' positions."""
 
     entitlement: list[Ratio]

@@ -1,0 +1,78 @@
+"""Guests: single pods that run in held room, until they alone are in the holder's way."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import attrgetter
+
+from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.fairness.order import Order
+from fairtide.engine.packing import Packer
+from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.placement.filter import room_beyond_hold
+from fairtide.engine.preemption.budgets import Budgets
+from fairtide.engine.transaction import Plan
+from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.accounting import set_guest
+from fairtide.ledger.state.objects import Node
+from fairtide.model.events import Mode
+
+
+class Guests:
+    """For the end of a round, when every unit has tried free room and victims."""
+
+    def __init__(self, ledger: Ledger, packer: Packer, limits: Limits, budgets: Budgets) -> None:
+        self._ledger, self._packer, self._limits, self._budgets = ledger, packer, limits, budgets
+        self._holds, self._mode = ledger.pods.holds, ledger.policy.preemption.mode
+        self.nodes: set[Node] = set()  # that may have guests
+        if ledger.policy.holds.guests and self._mode != "none" and ledger.mode is Mode.RUNNING:
+            by_id = ledger.nodes.by_id
+            self.nodes = {by_id[id_] for hold in self._holds.values() for id_ in hold.nodes}
+
+    def has_room_for(self, unit: Unit) -> bool:
+        """Whether any node, held or not, has room for such a pod."""
+        return unit.fit.now.first() is not None
+
+    def place(self, units: Iterable[Unit], order_of: Callable[[list[Unit]], Order]) -> None:
+        """Assume what fits, in the usual order."""
+        by_rank = attrgetter("rank")
+        willing = sorted(filter(self._may_be_guest, units), key=by_rank, reverse=True)
+        for _, equals in groupby(willing, key=by_rank):
+            order = order_of(list(equals))
+            while (unit := order.top.next_unit) is not None:
+                self._ledger.pulse()
+                order.move_on(unit, assumed=self._is_passed_over(unit) or self._assume(unit))
+
+    def _may_be_guest(self, unit: Unit) -> bool:
+        """A pod that minds its neighbours could be in the way of more than the holder."""
+        key = unit.lines[0].key
+        return (
+            unit.kind is not None
+            and not (unit.revocable or key.was_guest)
+            and key.profile.class_policy.preemptible
+            and self.has_room_for(unit)
+        )
+
+    def _is_passed_over(self, unit: Unit) -> bool:
+        """It has just got a hold of its own, or a budget could keep it from being stopped."""
+        return unit.id in self._holds or bool(self._budgets.selecting(unit.pods[0]))
+
+    def _assume(self, unit: Unit) -> bool:
+        pod, transaction = unit.pods[0], self._packer.transaction
+        if self._limits.check(unit):
+            return False
+        unit.borrows = tuple(
+            id_
+            for id_, hold in self._holds.items()
+            if self._mode == "all" or hold.queue == unit.queue.label
+        )
+        node, unit.borrows = self._packer.choose(unit, pod, self.nodes, soon=False), ()
+        if node is None:
+            return False
+        # Room that has come free since its turn is no loan.
+        is_lent = self._packer.is_withheld(node, unit)
+        is_lent = is_lent and not has_room(room_beyond_hold(node), pod.profile.items)
+        transaction.place(plan := Plan(), pod, node)
+        transaction.keep(plan)
+        set_guest(self._ledger.nodes, pod, guest=is_lent)
+        return True
