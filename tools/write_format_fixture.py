@@ -78,6 +78,7 @@ def write_log(log):
         event(events.NamespaceEvent, name="default", labels={"team": "vision"}, **east),
         pod("serve", "speech", {"cpu": "8"}, owner="deployment", node="e1", **east),
         event(events.SyncEvent, kind=events.ObjectKind.POD, **east),
+        event(events.BudgetEvent, name="all", selector=(), disruptions_allowed=1, **east),
         event(events.GroupEvent, cluster="", name="train", minimum=2),
         *(pod(f"train-{n}", "vision", {"cpu": "3"}, gang=gang) for n in (0, 1)),
     )

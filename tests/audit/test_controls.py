@@ -69,6 +69,12 @@ def test_what_would_be_preempted_anyway_is_left_out(story):
     assert preview(story, *others, queues={"a": {}, "b": {"weight": 3}}) == [("a", "fair-share")]
 
 
+def test_a_run_that_times_out_is_no_victim_of_a_policy(story):
+    story.play(story.node(), story.pod("limited", limit_s=3_000), story.pod("endless"))
+    strict = {"default": {"max_time_limit_hours": 0.01}}
+    assert preview(story, queues=strict, reclaim={"grace_minutes": 60}) == []
+
+
 def test_a_pause_or_a_rate_limit_hides_nothing(story):
     crowd(story, cluster="east")
     kinds = (ObjectKind.NODE, ObjectKind.POD)

@@ -98,6 +98,30 @@ def test_a_gangs_hold_is_part_of_each_members_life(story):
     )
 
 
+def test_a_hold_under_a_limit_names_the_queue(story):
+    policy = story.policy(queues={"default": {"limit": {"cpu": "3"}}})
+    story.play(policy, story.node(cpu="8"), story.pod("old", "2"))
+    story.play(story.pod("large", "3"), then_s=700)
+    story.play()
+    (hold,) = [step for step in steps(story, "large") if step.what.startswith("hold")]
+    assert (hold.what, "under the limit of default" in hold.detail) == ("hold", True)
+
+
+def test_a_guest_and_its_time_limit_are_told(story):
+    story.play(story.node(), story.pod("old", "3"))
+    story.play(story.pod("large", "4"), then_s=700)
+    story.play()
+    story.play(story.pod("guest", limit_s=5_400), then_s=5_400)
+    story.play(story.answer(*story.play()))
+    submitted, placed, *rest = steps(story, "guest")
+    assert ("time limit 1h30m" in submitted.detail, "as a guest" in placed.detail) == (True, True)
+    assert [(step.what, step.reason) for step in rest] == [
+        ("preempted", "timed-out"),
+        ("stopped", ""),
+        ("waiting", "timed-out"),
+    ]
+
+
 def test_rejected_late_and_repeated_events_are_told_as_such(story):
     story.play(story.pod("odd", foreign=True))
     assert [(step.what, "foreign" in step.detail) for step in steps(story, "odd")] == [

@@ -13,7 +13,15 @@ from fairtide.cli.commands.simulate import read_trace, run_workload
 from fairtide.formats.policy_file import read_policy
 from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import FairtideError
-from fairtide.model.events import GangSpec, GroupEvent, ObjectKind, Outcome, Phase, SyncEvent
+from fairtide.model.events import (
+    BudgetEvent,
+    GangSpec,
+    GroupEvent,
+    ObjectKind,
+    Outcome,
+    Phase,
+    SyncEvent,
+)
 from fairtide.model.policy import HOUR_MS, parse_policy
 from fairtide.model.shape import Blocker
 from fairtide.processors.scheduler import Scheduler
@@ -79,6 +87,7 @@ def test_its_own_policy_reproduces_a_log(busy):
         pair = answer["queues"][name]
         assert pair["baseline"] == pair["what_if"]
         assert pair["baseline"]["wait"]["mean_seconds"] == queue.jobs.wait.mean_seconds
+        assert pair["baseline"]["delay"]["mean_seconds"] == queue.jobs.delay.mean_seconds
         assert pair["baseline"]["preemptions"] == queue.preemptions
 
 
@@ -122,6 +131,47 @@ def test_recorded_usage_and_a_lost_node_are_reproduced():
     assert sorted((run.start_ms, run.end_ms) for run in history.runs) == sorted(
         (run.start_ms, run.end_ms) for run in original.runs
     )
+
+
+def test_a_run_that_timed_out_needs_longer_than_its_limit(story):
+    policy = story.policy(queues={"default": {"default_time_limit_hours": 1}})
+    story.play(policy, story.node(), story.pod("own", limit_s=3_600), story.pod("x"), then_s=3_600)
+    story.play(*(story.end(stop.uid, phase=Phase.FAILED) for stop in story.play(then_s=0)))
+    same, recording, _ = what_if(story.log)
+    assert (same.total.baseline, same.total.baseline.timed_out) == (same.total.what_if, 2)
+    assert (run_times_s(recording), same.estimated_pods) == ({"own": 7_200, "x": 7_200}, 2)
+    _, _, history = what_if(story.log, queues={"default": {}})
+    assert [(run.job, run.outcome) for run in history.runs] == [
+        ("0:default/own", "timed-out"),
+        ("1:default/x", "finished"),
+    ]
+
+
+def test_only_a_workload_that_is_resumed_after_its_time_out_is_new_work(story):
+    def pod(name):
+        return story.pod(name, limit_s=600, owner="job", **EAST)
+
+    bridged(story)
+    story.play(story.answer(*story.play(pod("first"), then_s=0), Outcome.BOUND), then_s=600)
+    (stop,) = story.play(then_s=0)
+    story.play(story.end("first", deleted=True, **EAST))
+    assert story.play(pod("barred")) == []
+    story.play(story.end("barred", deleted=True, **EAST), story.answer(stop))
+    story.play(story.answer(*story.play(pod("resumed"), then_s=0), Outcome.BOUND))
+    story.play(story.end("resumed", **EAST))
+    comparison, recording, _ = what_if(story.log)
+    assert run_times_s(recording) == {"first": 1_200, "resumed": 60}
+    assert (comparison.jobs_moved, comparison.total.what_if.timed_out) == (0, 1)
+
+
+def test_a_budget_protects_a_clusters_pods_in_the_simulation_too(story):
+    bridged(story)
+    story.play(story.event(BudgetEvent, name="all", selector=(), **EAST), story.pod("web", **EAST))
+    story.play(story.pod("web", node="n1", phase=Phase.RUNNING, **EAST))
+    assert story.play(story.pod("urgent", "4", priority=9, **EAST)) == []
+    story.play(story.answer(*story.play(story.end("web", **EAST), then_s=0), Outcome.BOUND))
+    comparison, _, _ = what_if(story.log)
+    assert comparison.total.what_if.preemptions == 0
 
 
 def test_pods_that_never_finished_get_the_median_of_longer_runs(story):

@@ -123,6 +123,29 @@ def test_placements_and_preemptions_count_by_queue_and_class(process):
     assert 0 < process["reconcile_cycle_seconds_sum"] < process["schedule_cycle_seconds_sum"]
 
 
+def test_holds_guests_and_time_outs_count(process):
+    process.take(node("n", cpu="4"), pod("old", "a", cpu="3"))
+    process.take(pod("large", "a", cpu="4"))
+    process.now_ms += 11 * MINUTE_MS
+    process.take()
+    process.take(pod("guest", "a", time_limit_seconds=60))
+    assert (process["queue_holds"], process["guest_jobs_total"]) == ({"a": 1}, {"a": 1})
+    process.now_ms += MINUTE_MS
+    process.take()
+    assert (process["timed_out_jobs_total"], process["stops_total"]["timed-out"]) == ({"a": 1}, 1)
+    process.take(end("guest"), end("old"))
+    assert (process["queue_holds"], process["holds_ended_total"]["started"]) == ({"a": 0}, 1)
+
+
+def test_recent_use_lowers_a_heavy_queues_weight(process):
+    history = policy(fair_share={"history_weight": 1}, queues={"a": {}, "b": {}})
+    process.take(history, node("n", cpu="4"), pod("heavy", "a", cpu="4"))
+    process.now_ms += 24 * HOUR_MS
+    process.take(pod("light", "b", cpu="4"))
+    assert process["recent_share"] == {"a": pytest.approx(0.5, abs=0.01), "b": 0}
+    assert process["weight_factor"]["a"] < process["weight_factor"]["b"]
+
+
 def test_waits_grow_without_rounds_and_are_counted_at_placement(process):
     process.take(node("n", cpu="1"), pod("first", "a"), pod("second", "a"))
     process.now_ms += 90_000

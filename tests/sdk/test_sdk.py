@@ -1,16 +1,19 @@
 import subprocess
 import sys
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import fairtide
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
 from support.memory_log import MemoryLog
 from support.pools import Run, job, node, settle
+from support.stories import Story
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,6 +65,41 @@ def test_a_claimant_starts_only_after_its_victim_has_stopped(client, scheduler):
     assert list(client.rounds(ready.number, follow=False)) == [ready]  # without seeing the claim
     client.report_end(urgent)
     assert names(next_round().starts) == ["low-0", "low-1"]
+
+
+@pytest.mark.parametrize("time_limit", ["90m", "01:30:00", timedelta(hours=1.5)])
+def test_a_job_that_timed_out_never_starts_again_even_if_only_reported_stopped(
+    log, client, time_limit
+):
+    story = Story(log, wall_clock_ms())
+    client.add_node("n", {"cpu": 4})
+    client.submit_job("slow", {"cpu": 4}, time_limit=time_limit)
+    story.play(then_s=5_399)
+    assert story.play(then_s=1) == []
+    (stop,) = story.play()
+    assert (stop.reason, stop.pending) == (fairtide.Cause.TIMED_OUT, True)
+    client.report_stopped(stop)
+    assert story.play() == []
+    client.submit_job("next", {"cpu": 4})
+    assert names(story.play()) == ["next"]
+
+
+@pytest.mark.parametrize("time_limit", [90, "soon", "", timedelta(), timedelta(hours=-1)])
+def test_no_time_limit_is_guessed(client, time_limit):
+    with pytest.raises(fairtide.InputError, match=r"time_limit: .*90m"):
+        client.submit_gang("g", 2, {"cpu": 1}, time_limit=time_limit)
+
+
+def test_a_budget_keeps_its_jobs_until_it_is_removed(log, client):
+    story = Story(log, wall_clock_ms())
+    client.add_node("n", {"cpu": 4})
+    client.set_budget("serving", {"app": "web"}, 0)
+    client.submit_job("web", {"cpu": 4}, labels={"app": "web"})
+    story.play()
+    client.submit_job("urgent", fairtide.Shape(requests={"cpu": "4"}, priority=9))
+    assert story.play() == []
+    client.remove_budget("serving")
+    assert names(story.play()) == ["web", "urgent"]
 
 
 def test_resuming_from_any_round_repeats_and_skips_nothing(client, scheduler):

@@ -27,9 +27,9 @@ def node(name="n", cpu=4, at=0, **fields):
     return NodeEvent(time_ms=at * 1000, name=name, allocatable=allocatable, **fields)
 
 
-def job(name, submit, run, cpu=4, *, queue="a", pods=1, priority=0, revocable=False, series=""):
+def job(name, submit, run, cpu=4, *, queue="a", pods=1, revocable=False, series="", **shape):
     requests = {BATCH_CPU: str(cpu * 1000)} if revocable else {"cpu": str(cpu)}
-    shape = Shape(requests=requests, priority=priority)
+    shape = Shape(requests=requests, **shape)
     return TraceJob(name, queue, submit * 1000, run * 1000, pods, shape, series)
 
 
@@ -73,6 +73,22 @@ def test_a_gang_stops_and_starts_together():
     assert runs(history)[:4] == 2 * [("gang", 0, 30, "preempted")] + 2 * [
         ("gang", 40, 140, "finished")
     ]
+
+
+def test_a_job_that_passes_its_limit_is_over_and_one_that_meets_it_finishes():
+    jobs = [
+        job("gang", 0, 100, 2, pods=2, time_limit_seconds=60),
+        job("exact", 1, 90, time_limit_seconds=90),
+    ]
+    history = trace(jobs)
+    assert runs(history) == [("exact", 60, 150, "finished")] + 2 * [("gang", 0, 60, "timed-out")]
+    summary = summarise(history)
+    assert (summary.stop, summary.jobs.finished, summary.jobs.timed_out) == (Stop.DONE, 1, 1)
+    assert (summary.preempted.runs, summary.timed_out.resource_seconds) == (0, {"cpu": 240})
+    assert summary.jobs.delay.mean_seconds == 59
+    assert "1 job timed out, losing cpu 0.1 h (40.0%)." in render_report(history, summary)
+    logged, unlogged = both_ways(jobs, MemoryLog())
+    assert logged == unlogged
 
 
 def test_a_job_is_under_share_if_its_queue_held_too_little_when_it_came():

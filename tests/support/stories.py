@@ -27,8 +27,10 @@ class Story:
     def node(self, name="n1", cpu="4", **fields):
         return self.event(NodeEvent, name=name, allocatable={"cpu": cpu}, **fields)
 
-    def pod(self, name, cpu="1", priority=0, foreign=False, **fields):
-        shape = Shape(requests={"cpu": cpu}, priority=priority, foreign=foreign)
+    def pod(self, name, cpu="1", priority=0, foreign=False, limit_s=0, **fields):
+        shape = Shape(
+            requests={"cpu": cpu}, priority=priority, foreign=foreign, time_limit_seconds=limit_s
+        )
         return self.event(PodEvent, **{"uid": name, "name": name, "shape": shape, **fields})
 
     def end(self, uid, **fields):

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from fairtide.core import ReadOnlyPod
+from fairtide.formats.times import format_time_limit
 from fairtide.formats.words import some_of
 from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
 from fairtide.model.events import (
@@ -217,12 +218,6 @@ def _explained(names: type[Explained], reason: str) -> str:
     return next((f"{reason}: {name.sentence}" for name in names if name == reason), reason)
 
 
-def _span(seconds: int) -> str:
-    """Exactly, as in `1h30m`."""
-    counts = seconds // 86_400, seconds // 3_600 % 24, seconds // 60 % 60, seconds % 60
-    return "".join(f"{count}{unit}" for count, unit in zip(counts, "dhms", strict=True) if count)
-
-
 def _asks(event: PodEvent) -> str:
     shape = event.shape
     assert shape is not None
@@ -232,6 +227,6 @@ def _asks(event: PodEvent) -> str:
     parts += [f"gang {event.gang.name}"] if event.gang else []
     parts += [" ".join(f"{name}={amount}" for name, amount in shape.requests.items())]
     spans = ("time limit", shape.time_limit_seconds), ("deadline", shape.deadline_seconds)
-    parts += [f"{name} {_span(seconds)}" for name, seconds in spans if seconds]
+    parts += [f"{name} {format_time_limit(seconds)}" for name, seconds in spans if seconds]
     parts += [blocker.reason for blocker in shape.blockers]
     return ", ".join(filter(None, parts))
