@@ -50,7 +50,7 @@ def test_a_round_after_a_quiet_one_tries_nothing(tries):
     assert len(tries(scenario)) == before > 0
 
 
-def test_a_parked_backlog_counts_as_having_failed_its_searches():
+def test_a_parked_backlog_hides_no_other_queues_claimant():
     _, printed = play(
         "policy {preemption: {mode: within-queue}}",
         "node n1 cpu=8",
@@ -59,7 +59,7 @@ def test_a_parked_backlog_counts_as_having_failed_its_searches():
         "pod large queue=b cpu=8",
         "round",
     )
-    assert "waiting a1: no-node-fits" in printed
+    assert {"waiting a1: no-node-fits", "preempt low for large: priority"} <= set(printed)
 
 
 def test_a_parked_backlog_says_when_the_free_room_is_promised():
@@ -82,5 +82,6 @@ def test_a_parked_backlog_changes_its_reason():
         "round",
         "round",
     )
-    scenario.run("policy {queues: {a: {limit: {cpu: 1}}, b: {}}, preemption: {mode: none}}")
+    scenario.run("policy {queues: {a: {limit: {cpu: 8}}, b: {}}, preemption: {mode: none}}")
+    scenario.run("pod own queue=a cpu=6 on=n1")
     assert scenario.run("round") == [f"waiting a{cpu}: queue-limit" for cpu in range(3, 8)]

@@ -12,7 +12,7 @@ MOST = 5
 
 @pytest.fixture
 def ledger(monkeypatch):
-    monkeypatch.setattr("fairtide.ledger.state.queues.MAX_QUEUES", MOST)
+    monkeypatch.setattr("fairtide.ledger.state.queue_tree.MAX_QUEUES", MOST)
     ledger = Ledger()
     ledger.begin_round(1, 1)
     return ledger

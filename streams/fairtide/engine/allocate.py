@@ -230,13 +230,16 @@ class Allocation:
         elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
             self.hit_round_limit = self._unfinished = True
 
-    def _note_parked(self, extremes: Extremes) -> None:
-        """Ask for the round that `_refuse` would."""
+    def _note_parked(self, extremes: Extremes, verdict: Blocked) -> None:
+        """Ask for the rounds that `_refuse` would."""
         newcomers = self._newcomers
         if newcomers.could_be_in(extremes.smallest[0].queue):
-            ages_ms = extremes.ages_ms
-            if (index := bisect_right(ages_ms, newcomers.submitted_by_ms)) < len(ages_ms):
-                self._recorder.wake_at(ages_ms[index] + newcomers.wait_ms)
+            units = extremes.by_age
+            waited = bisect_right(units, newcomers.submitted_by_ms, key=lambda u: u.seniority[0])
+            if waited < len(units):
+                self._recorder.wake_at(units[waited].seniority[0] + newcomers.wait_ms)
+        if verdict is NO_NODE_FITS:
+            self._holds.note_ruled_out(extremes)
 
     def _keep(self, unit: Unit, plan: Plan) -> None:
         self._transaction.keep(plan)

@@ -36,9 +36,9 @@ class Extremes:
         self._units = units
 
     @cached_property
-    def ages_ms(self) -> list[int]:
-        """When each was submitted, from the earliest."""
-        return sorted([unit.seniority[0] for unit in self._units])
+    def by_age(self) -> list[Unit]:
+        """From the oldest."""
+        return sorted(self._units, key=lambda unit: unit.seniority)
 
     @cached_property
     def shortest_limit_seconds(self) -> int:
@@ -49,7 +49,7 @@ class Extremes:
         """The oldest of each kind, of those that may preempt."""
         if self._claimants is None:
             self._claimants = {}
-            for unit in sorted(self._units, key=lambda unit: unit.seniority):
+            for unit in self.by_age:
                 if unit.may_preempt:
                     self._claimants.setdefault(kind_of(unit), unit)
         return self._claimants.values()

@@ -29,7 +29,7 @@ class BacklogTurns:
         verdicts: Verdicts,
         parking: Parking,
         considered: defaultdict[Queue, int],
-        on_parked: Callable[[Extremes], None],
+        on_parked: Callable[[Extremes, Blocked], None],
     ) -> None:
         self.closed: dict[Unit, Backlog] = {}  # of this pass, by the unit that stands for each
         self._backlogs = candidates.backlogs.values()
@@ -106,7 +106,7 @@ class BacklogTurns:
         else:
             self._verdicts.refused.update({unit.lines[0]: verdict for unit in units})
         self._considered[units[0].queue] += len(backlog.units if backlog else units)
-        self._on_parked(extremes)
+        self._on_parked(extremes, verdict)
 
     def end_level(self) -> None:
         """All units of a rank have had their turn."""

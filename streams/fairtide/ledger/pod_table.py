@@ -92,7 +92,8 @@ class PodTable:
         changed = self.queues.configure(policy)
         for leaf in changed if policy.order == before.order else self.queues.leaves.values():
             self.waiting.readmit(leaf)
-        if (policy.preemption, policy.binding) != (before.preemption, before.binding):
+        factors = {each.preemption.lost_run_protection_factor for each in (policy, before)}
+        if len(factors) > 1 or _deadlines_ms(policy) != _deadlines_ms(before):
             self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
             for pod in self.by_id.values():
                 if pod.node and (pod.memory or pod.shown_state is not RUNNING):

@@ -22,6 +22,8 @@ from fairtide.model.changes import Hold
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, to_ms
 from fairtide.model.quantity import Amounts, add_amounts, format_amounts
 
+_NEVER = 2**63
+
 
 class Holds:
     """For one round."""
@@ -164,9 +166,25 @@ class Holds:
         unit = extremes.smallest[0]
         if excess is not None:
             return not self._is_open(excess, unit)
-        return unit.rank <= self._rank_to_beat or not (
-            any(map(self._sees_slivers, extremes.smallest))
-            or self._exceeded(unit.queue, extremes.most)
+        if unit.rank <= self._rank_to_beat:
+            return True
+        if any(map(self._sees_slivers, extremes.smallest)):
+            return False
+        oldest = self._oldest_oversized(extremes)
+        return oldest is None or self._ledger.now_ms < self._due_ms(oldest, overdue=True)
+
+    def note_ruled_out(self, extremes: Extremes) -> None:
+        """Ask for the round that `consider` would, for pods that found no node."""
+        if extremes.smallest[0].rank > self._rank_to_beat and (
+            oldest := self._oldest_oversized(extremes)
+        ):
+            self._is_due(oldest, overdue=True)
+
+    def _oldest_oversized(self, extremes: Extremes) -> Unit | None:
+        queue = extremes.smallest[0].queue
+        units = extremes.by_age if self._exceeded(queue, extremes.most) else ()
+        return next(
+            (u for u in units if self._exceeded(queue, u.request) and self._may_hold(u)), None
         )
 
     def _may_hold(self, unit: Unit) -> bool:
@@ -178,17 +196,19 @@ class Holds:
     def _is_entitled(self, unit: Unit) -> bool:
         return not self._exceeded(unit.queue, unit.queue.held()) and self._entitlement.covers(unit)
 
+    def _due_ms(self, unit: Unit, *, overdue: bool) -> int:
+        if overdue and not all(queue.policy.weight for queue in unit.queue.path):
+            return _NEVER  # such a queue gets only what nobody else wants
+        submitted_ms: int = unit.seniority[0]
+        wait_ms = to_ms(self._policy.wait_minutes, MINUTE_MS)
+        return submitted_ms + max(wait_ms, to_ms(self._policy.overdue_hours, HOUR_MS) * overdue)
+
     def _is_due(self, unit: Unit, *, overdue: bool) -> bool:
         """Whether it has waited long enough. If not, a round is due when it has."""
-        wait_ms = to_ms(self._policy.wait_minutes, MINUTE_MS)
-        if overdue:
-            if not all(queue.policy.weight for queue in unit.queue.path):
-                return False  # such a queue gets only what nobody else wants
-            wait_ms = max(wait_ms, to_ms(self._policy.overdue_hours, HOUR_MS))
-        if self._ledger.now_ms < (due_ms := unit.seniority[0] + wait_ms):
+        due_ms = self._due_ms(unit, overdue=overdue)
+        if self._ledger.now_ms < due_ms < _NEVER:
             self._recorder.wake_at(due_ms)
-            return False
-        return True
+        return due_ms <= self._ledger.now_ms
 
     def _sees_slivers(self, unit: Unit) -> bool:
         """Where nothing of use to a unit is free, nothing can be taken from under it either."""
