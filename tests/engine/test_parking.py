@@ -85,3 +85,16 @@ def test_a_parked_backlog_changes_its_reason():
     scenario.run("policy {queues: {a: {limit: {cpu: 8}}, b: {}}, preemption: {mode: none}}")
     scenario.run("pod own queue=a cpu=6 on=n1")
     assert scenario.run("round") == [f"waiting a{cpu}: queue-limit" for cpu in range(3, 8)]
+
+
+def test_a_parked_line_is_not_counted_as_placed_by_the_search_limit():
+    _, printed = play(
+        "policy {round: {max_nodes_searched: 4}}",
+        "node n1 cpu=3",
+        *(f"pod low{i} cpu=1 on=n1 priority=-5" for i in range(3)),
+        *(f"pod a{i} cpu=1 priority=1" for i in range(4)),
+        *(f"pod b{i} cpu=1 namespace=x{i} priority=1" for i in range(1, 5)),
+        *(f"pod s{i} cpu=1 port={i}" for i in range(1, 8)),
+        "round",
+    )
+    assert any(line.startswith("search goes on after") for line in printed)

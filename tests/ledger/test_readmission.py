@@ -1,6 +1,6 @@
 """A change of policy, made in place or not, reaches all that a rebuild would."""
 
-from fairtide.ledger.state import queues
+from fairtide.ledger.state import queue_tree
 from support.scenario_commands import Commands
 
 
@@ -44,7 +44,7 @@ def test_a_queue_stays_for_a_pod_that_came_earlier_in_the_round():
 
 
 def test_a_queue_that_becomes_listed_no_longer_counts_as_refused(monkeypatch):
-    monkeypatch.setattr(queues, "MAX_QUEUES", 2)
+    monkeypatch.setattr(queue_tree, "MAX_QUEUES", 2)
     printed = play(
         "policy {queues: {a: {}}}",
         "pod b queue=b cpu=1",

@@ -97,6 +97,7 @@ class Allocation:
         if self._ledger.pods.holds:
             self._holds.review({unit.id: unit for unit in units if unit.kind is None})
         any_revocable = self._passes(units, revocable=False)
+        self._holds.grant_overdue()
         if self._ledger.pods.holds and not self.searches.reached:
             self._lend()
         if any_revocable and not self.searches.reached:
@@ -122,7 +123,7 @@ class Allocation:
             to_do = sorted(levels)
             while to_do and not self.searches.reached:
                 others |= self._level(levels, to_do, revocable=revocable)
-            # Each further pass follows one that locked a plan, so they come to an end.
+            # Each further pass follows one that locked a plan or ended a hold, so they end.
             if self.searches.reached or not self._worth_another_pass:
                 return others
             self._unfinished |= revocable and others
@@ -185,6 +186,8 @@ class Allocation:
                     break
             assume(nodes, pod, node)
             assumed.append(pod)
+            if self.searches.may_bind:
+                self.searches.note_placed(unit)
             order.move_on(unit, assumed=True)
         if assumed:
             counts = tally(assumed)
@@ -223,15 +226,21 @@ class Allocation:
             self._recorder.wake_at(unit.seniority[0] + newcomers.wait_ms)
         if unit.gang and self._attempts.gang_has_changed(unit):
             return
+        changes = len(self._recorder.changes)
         if verdict.reason in _ROOMLESS:
+            self._worth_another_pass |= self._holds.give_way_to(unit)
             self._holds.consider(unit)
         elif verdict.reason is Wait.QUEUE_LIMIT:
             self._holds.consider_limit(unit)
         elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
             self.hit_round_limit = self._unfinished = True
+        if len(self._recorder.changes) > changes:  # a hold may have ended, and its guests with it
+            self._preemptor.forget_failures()
 
     def _note_parked(self, extremes: Extremes, verdict: Blocked) -> None:
-        """Ask for the rounds that `_refuse` would."""
+        """Take the notes that trying each would."""
+        for unit in extremes.by_age if self.searches.any_placed else ():
+            self.searches.note_refused(unit)
         newcomers = self._newcomers
         if newcomers.could_be_in(extremes.smallest[0].queue):
             units = extremes.by_age
@@ -257,6 +266,8 @@ class Allocation:
             # It waits again at once, or its gang's waiting members are no longer tied to a place.
             gang = eviction.pod.gang
             self._unfinished |= not eviction.stops_work or bool(gang and gang.id in waiting)
+        if plan.evictions:
+            self._holds.room_was_freed()
         if plan.locked:
             self._worth_another_pass = True
             if not (unit.kind and plan.is_swap):

@@ -21,15 +21,13 @@ class Extremes:
         fronts: dict[object, list[Unit]] = {}
         for unit in sorted(units, key=lambda unit: unit.pods[0].profile.size):
             assert unit.kind is not None
-            front = fronts.setdefault(
-                (unit.kind.eligibility, unit.restrained, unit.may_preempt), []
-            )
+            front = fronts.setdefault((unit.kind.eligibility, unit.accelerators), [])
             for other in front[-_COMPARED:]:
                 if has_room(unit.request, other.pods[0].profile.items):
                     break
             else:
                 front.append(unit)
-        # Each unit asks for as much as one of these, which is like it in all else.
+        # Each unit asks for as much as one of these, which has the same nodes and accelerators.
         self.smallest = smallest = [unit for front in fronts.values() for unit in front]
         shared = set(smallest[0].request).intersection(*[unit.request for unit in smallest])
         self.least: Amounts = {r: min([unit.request[r] for unit in smallest]) for r in shared}

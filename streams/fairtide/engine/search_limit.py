@@ -57,6 +57,11 @@ class SearchLimit:
         if self._turns:
             self._placed.add(_key(unit))
 
+    @property
+    def any_placed(self) -> bool:
+        """If not, `note_refused` does nothing."""
+        return bool(self._placed)
+
     def note_refused(self, unit: Unit) -> None:
         """The unit waits, even if others of its line were placed."""
         if self._placed:

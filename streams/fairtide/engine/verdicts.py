@@ -2,6 +2,7 @@
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.backlog import Backlog
+from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.profiles import Blocked
 
@@ -27,17 +28,16 @@ class Verdicts:
             if verdict is None or verdict != backlog.verdict:
                 lines.update(backlog.units)
                 backlog.verdict = verdict
-        given = {line: verdict for line in lines if (verdict := self._given(line))}
-        unheld = None
+        given = {line.key: verdict for line in lines if (verdict := self._given(line))}
         for line in lines:
             if not line.entries:
                 self.by_line.pop(line, None)
                 continue
-            verdict = given.get(line) or line.blocked
+            verdict = given.get(line.key) or line.blocked
             if verdict is None:
                 # A pod whose hold began or ended has changed lines, but not reasons.
-                unheld = unheld or {old.key._replace(held_as=""): v for old, v in given.items()}
-                verdict = unheld.get(line.key._replace(held_as=""), otherwise)
+                held_as = "" if line.key.held_as else oldest(line).id
+                verdict = given.get(line.key._replace(held_as=held_as), otherwise)
             self.by_line[line] = verdict
         self.refused, self.parked, candidates.reviewed = {}, {}, set()
         return lines

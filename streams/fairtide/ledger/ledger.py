@@ -108,6 +108,8 @@ class Ledger(Tables):
         self.pods.queues.recent_uses.configure(policy.fair_share, self.now_ms)
         # These sections bear on every node's room and every pod's size, so they rebuild the tables.
         if (policy.nodes, policy.reclaim) == (self.policy.nodes, self.policy.reclaim):
+            self.pods.settle()
+            self.settle_nodes()  # or a leaf that is dropped and named again would owe its usage
             self.policy = policy
             for part in (self.pods, self.pods.budget, self.lifecycle, self.clusters):
                 part.configure(policy)

@@ -85,8 +85,7 @@ class PodTable:
         self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
 
     def configure(self, policy: Policy) -> None:
-        """Take a new policy, and file again only the pods that it bears on."""
-        self.settle()
+        """Take a new policy, and file again only the pods that it bears on. `settle` first."""
         before, self._policy = self._policy, policy
         self.waiting.order = policy.order
         changed = self.queues.configure(policy)
@@ -276,7 +275,8 @@ class PodTable:
             due_ms = pod.leave_by_ms(self._max_grace_ms) + self._eviction_ms
             presence = LEAVING if now_ms < due_ms else STUCK
         elif state is PLACED:
-            due_ms = pod.since_ms + self.bind_deadline_ms
+            overdue_ms = pod.since_ms + self.bind_deadline_ms
+            due_ms = due_ms if now_ms < due_ms < overdue_ms else overdue_ms
         if presence is not pod.presence:
             set_presence(self._nodes, pod, presence)
         if pod.claimants and presence is not LEAVING:

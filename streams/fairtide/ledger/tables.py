@@ -111,6 +111,10 @@ class Tables:
         """Bring lines, lanes, gangs and totals up to date with what was folded and applied."""
         self.pods.settle()
         self.pods.gangs.settle(self.groups)
+        self.settle_nodes()
+
+    def settle_nodes(self) -> None:
+        """Bring the nodes, and the usage that they add to queues, up to date."""
         for node in self.nodes.settle():
             if self.usage or node.usage_by_queue:
                 attribute_usage(node, self.usage.get(node.id), self.pods.queues)

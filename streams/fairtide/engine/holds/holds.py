@@ -12,7 +12,7 @@ from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.holds.entitlement import HoldEntitlement
 from fairtide.engine.holds.nodes import Seating, nearest, nodes_to_hold
 from fairtide.engine.packing import Packer
-from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.placement.eligibility import Eligibility, has_room
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -42,7 +42,10 @@ class Holds:
         self._holds, self._policy = ledger.pods.holds, ledger.policy.holds
         self._limits, self._exceeded = limits, entitlements.exceeded
         self._entitlement = HoldEntitlement(ledger.pods.running, packer, entitlements, wanting)
+        self._entitlements = entitlements
         self._sliverless: set[object] = set()
+        self._reserved: set[tuple[Eligibility, Queue]] = set()  # where reserved units wait
+        self._overdue: dict[str, Unit] = {}
         self._count_holds()
 
     def _on_nodes(self) -> list[Hold]:
@@ -56,12 +59,18 @@ class Holds:
     def _record(self, hold: Hold) -> None:
         self._recorder.record(hold := replace(hold, round=self._ledger.round))
         self.backfill.note(hold)
-        self._sliverless.clear()
+        self.room_was_freed()
         self._count_holds()
+
+    def room_was_freed(self) -> None:
+        """Units that saw no free room may see some now."""
+        self._sliverless.clear()
 
     def end(self, unit_id: str, why: str) -> None:
         """End a hold."""
-        hold = self._holds[unit_id]
+        hold, by_id = self._holds[unit_id], self._ledger.nodes.by_id
+        pods = (pod for node_id in hold.nodes for pod in by_id[node_id].pods)
+        self._packer.transaction.charged += [pod.queue for pod in pods if pod.guest and pod.queue]
         self._record(replace(hold, nodes=(), amounts=(), limits=(), request={}, ended=why))
 
     def review(self, units: Mapping[str, Unit]) -> None:
@@ -123,6 +132,28 @@ class Holds:
             has_room(node.own_room_soon, tuple((node.held or {}).items())) for node in nodes
         )
 
+    def give_way_to(self, unit: Unit) -> bool:
+        """End the overdue holds that a unit within its reservation could use. True if any."""
+        if not self._is_reserved(unit):
+            return False
+        self._reserved.add((unit.fit.eligibility, unit.queue))
+        eligible, by_id = unit.fit.eligibility.nodes, self._ledger.nodes.by_id
+        in_the_way = sorted(
+            hold.unit
+            for hold in self._holds.values()
+            if hold.overdue and hold.queue != unit.queue.label
+            if not eligible.isdisjoint(map(by_id.__getitem__, hold.nodes))
+        )
+        for holder in in_the_way:
+            self.end(holder, "outranked")
+        return bool(in_the_way)
+
+    def _is_reserved(self, unit: Unit) -> bool:
+        if unit.revocable or not unit.queue.path[0].summed_reservation:
+            return False
+        within = self._entitlements.within_reservation
+        return any(within(queue, unit.request, unit.accelerators) for queue in unit.queue.path)
+
     def consider(self, unit: Unit) -> None:
         """Give a hold on nodes to a unit that has just found none, if it is due one."""
         if unit.rank <= self._rank_to_beat or not self._may_hold(unit):
@@ -133,8 +164,23 @@ class Holds:
         if not (self._sees_slivers(unit) or self._exceeded(unit.queue, unit.request)):
             return
         overdue = not self._is_entitled(unit)
-        if self._is_due(unit, overdue=overdue) and (seating := nodes_to_hold(self._packer, unit)):
-            self._grant_nodes(unit, seating, overdue=overdue)
+        if not self._is_due(unit, overdue=overdue):
+            return
+        if overdue or (hold and hold.overdue):
+            self._overdue.setdefault(unit.id, unit)
+        elif seating := nodes_to_hold(self._packer, unit):
+            self._grant_nodes(unit, seating, overdue=False)
+
+    def grant_overdue(self) -> None:
+        """Once all have had their turn, and not on nodes that another's reservation waits for."""
+        for unit_id, unit in self._overdue.items():
+            still_waits = unit.id == unit_id and not any(pod.node for pod in unit.pods)
+            if unit.rank > self._rank_to_beat and still_waits:
+                seating = nodes_to_hold(self._packer, unit)
+                nodes = [self._ledger.nodes.by_id[node_id] for node_id, _ in seating]
+                wanted = (each.nodes for each, leaf in self._reserved if leaf is not unit.queue)
+                if seating and all(each.isdisjoint(nodes) for each in wanted):
+                    self._grant_nodes(unit, seating, overdue=True)
 
     def consider_limit(self, unit: Unit) -> None:
         """The same for a unit that has just found no room under a limit."""
@@ -166,6 +212,8 @@ class Holds:
         unit = extremes.smallest[0]
         if excess is not None:
             return not self._is_open(excess, unit)
+        if any(map(self._is_reserved, extremes.smallest)):
+            return False
         if unit.rank <= self._rank_to_beat:
             return True
         if any(map(self._sees_slivers, extremes.smallest)):

@@ -98,7 +98,7 @@ class Claim:
     def _make_room(self, pod: Pod) -> Node | None:
         for node, rank, sole_victim in self._promising_nodes(pod):
             before = len(self._plan.evictions)
-            if sole_victim is not None and self._packer.fits.shortcuts and self._evict(sole_victim):
+            if sole_victim is not None and self._evict(sole_victim):
                 return node
             if self._clear(node, pod, rank):
                 return node

@@ -172,10 +172,15 @@ class Preemptor:
         """Whether the transaction passes the cap on evictions a minute."""
         return self._budget is not None and self._transaction.stopped_count > max(self._budget, 0)
 
+    def forget_failures(self) -> None:
+        """A search that failed may succeed now."""
+        self._failed.clear()
+        self._victimless.clear()
+
     def note(self, plan: Plan) -> None:
         """A plan was kept."""
         if plan.locked:
-            self._failed.clear()
+            self.forget_failures()
         if plan.evictions and not plan.is_swap:
             self._spare_around(plan)
 
