@@ -50,8 +50,9 @@ def test_an_example_is_accepted_or_refused_as_its_comment_says(example):
         assert parse_policy_text(text) != Policy()
 
 
-def test_the_worked_example_plays_as_shown():
-    (example,) = examples(ROUNDS, "text")
+@pytest.mark.parametrize("page", ["rounds.md", "holds.md"])
+def test_the_worked_example_plays_as_shown(page):
+    (example,) = examples((ROOT / "docs" / page).read_text(), "text")
     assert failures(example) == []
 
 
