@@ -98,6 +98,12 @@ def test_a_limit_counts_a_held_request_as_used(newcomer, lawful):
     assert not found if lawful else "takes cpu under the limit of p that is held for" in found
 
 
+def test_a_hold_on_a_limit_does_not_bind_another_holder():
+    hold = held("big", nodes=(), limits=("default",), request={"cpu": "3"})
+    play = holding(policy(queues={"default": {"limit": {"cpu": 4}}}), pod("a", "2"), hold=hold)
+    assert play([], [held("a")]) == play([], [held("a", ended="started"), placed("a")]) == ""
+
+
 def test_a_node_and_a_limit_each_have_one_hold():
     first, second = replace(HOLD, limits=("p",)), held("a", limits=("p",))
     assert holding(hold=first)([], [replace(first, ended="outranked"), second]) == ""

@@ -82,6 +82,13 @@ def test_a_run_that_was_kept_is_due_again_once_it_is_no_longer_immune():
     assert play(time_ms=661_000) == OVERRUN.format(60)
 
 
+def test_so_is_one_that_would_take_an_immune_pod_with_it():
+    play = started(running("a", shape=MINUTE), running("b", owner="a"))
+    assert play([], [preempted("b", None, reason="revoked")]) == ""
+    assert play([outcome("b", "2-0", Outcome.KEPT)]) == play(time_ms=599_999) == ""
+    assert play(time_ms=600_000) == OVERRUN.format(60)
+
+
 @pytest.mark.parametrize(("minimum", "found"), [(2, ""), (1, f"default/b {EARLY}")])
 def test_a_gang_goes_with_a_member_only_if_it_has_none_to_spare(minimum, found):
     gang = GangSpec("g", 2, minimum)

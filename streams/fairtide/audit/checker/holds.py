@@ -23,20 +23,39 @@ class _Stay(NamedTuple):
     """A pod on a held node as a round began."""
 
     pod: Pod
-    end_ms: float  # by its limit or deadline
-    guest: bool
+    end_ms: float  # by its limit or deadline; a guest can be stopped at once
 
 
 def _span_ms(pod: Pod) -> float:
     return least(pod.run.limit_seconds, pod.shape.deadline_seconds) * SECOND_MS or math.inf
 
 
-def _is_bound_by(books: Books, pod: Pod, hold: Hold) -> bool:
+def is_bound_by(books: Books, pod: Pod, hold: Hold) -> bool:
     if hold.unit in (pod.id, pod.unit):
         return False
     its_class = books.policy.priority_classes.get(pod.shape.priority_class)
     listed = its_class.priority if its_class else None
     return pod.revocable or (pod.shape.priority if listed is None else listed) <= hold.priority
+
+
+def guest_objections(books: Books, pod: Pod, holds: list[Hold]) -> list[str]:
+    """Why the pod may be the guest of none of these holds."""
+    mode = books.policy.preemption.mode
+    its_class = books.policy.priority_classes.get(pod.shape.priority_class)
+    own_queue = any(hold.queue == pod.event.queue for hold in holds)
+    lends = mode == "all" or (mode == "within-queue" and own_queue)
+    objections = {
+        "its node has no hold": not holds,
+        "it is in a gang": pod.gang,
+        "it is revocable": pod.revocable,
+        "it isn't preemptible": its_class and not its_class.preemptible,
+        "it is under a disruption budget": budgets_selecting(books, pod),
+        "it was stopped as one before": pod.past.was_guest,
+        "evictions are paused": books.mode is not Mode.RUNNING,
+        "the policy allows no guests": not books.policy.holds.guests,
+        f"the policy's preemption mode is {mode}": not lends,
+    }
+    return [why for why, applies in objections.items() if applies]
 
 
 def _double_holds(books: Books) -> Iterator[str]:
@@ -66,8 +85,9 @@ class HeldRoom:
         self._start_ms: dict[str, float] = {}
 
     def _stay(self, pod: Pod) -> _Stay:
-        start_ms = self._books.now_ms if pod.run.started_ms is None else pod.run.started_ms
-        return _Stay(pod, start_ms + _span_ms(pod), pod.run.guest)
+        now_ms, run = self._books.now_ms, pod.run
+        start_ms = now_ms if run.started_ms is None else run.started_ms
+        return _Stay(pod, now_ms if run.guest else start_ms + _span_ms(pod))
 
     def _stood(self, hold: Hold) -> bool:
         return hold.unit not in self._ended
@@ -85,7 +105,8 @@ class HeldRoom:
             yield from _double_holds(self._books)
         for decision, pod in decided:
             if decision.guest and pod.id in placed:
-                yield from self._guest_problems(pod)
+                for why in guest_objections(self._books, pod, self._holds_of(pod.node)):
+                    yield f"{pod.name} is a guest, but {why}"
             elif decision.reason == Cause.GUEST:
                 claimant = placed.get(decision.claimant.id) if decision.claimant else None
                 if pod not in guests:
@@ -96,25 +117,6 @@ class HeldRoom:
                     yield f"{pod.name} is stopped as a guest for {claimant.name}, not the holder"
         if self._holds:
             yield from self._room_problems(list(placed.values()))
-
-    def _guest_problems(self, pod: Pod) -> Iterator[str]:
-        books = self._books
-        holds, mode = self._holds_of(pod.node), books.policy.preemption.mode
-        its_class = books.policy.priority_classes.get(pod.shape.priority_class)
-        own_queue = any(hold.queue == pod.event.queue for hold in holds)
-        objections = {
-            "its node has no hold": not holds,
-            "it is in a gang": pod.gang,
-            "it is revocable": pod.revocable,
-            "it isn't preemptible": its_class and not its_class.preemptible,
-            "it is under a disruption budget": budgets_selecting(books, pod),
-            "it was stopped as one before": pod.past.was_guest,
-            "evictions are paused": books.mode is not Mode.RUNNING,
-            "the policy allows no guests": not books.policy.holds.guests,
-            f"the policy's preemption mode is {mode}": mode == "none"
-            or (mode == "within-queue" and not own_queue),
-        }
-        yield from (f"{pod.name} is a guest, but {why}" for why, so in objections.items() if so)
 
     def _is_host(self, claimant: Pod, node_id: str) -> bool:
         return any(hold.unit in (claimant.id, claimant.unit) for hold in self._holds_of(node_id))
@@ -144,7 +146,7 @@ class HeldRoom:
         bound = [
             pod
             for pod in placed
-            if _is_bound_by(books, pod, hold) and not pod.run.guest
+            if is_bound_by(books, pod, hold) and not pod.run.guest
             if not self._is_backfill(hold, spans_ms.get(pod.gang) or _span_ms(pod))
         ]
         # The others may have come later, and taken what these had left.
@@ -188,9 +190,8 @@ class HeldRoom:
         return clear_ms
 
     def _gone_ms(self, stay: _Stay) -> float:
-        if stay.end_ms < math.inf:
-            return stay.end_ms
-        return math.inf if stay.pod.state in ACTIVE and not stay.guest else self._books.now_ms
+        leaves = stay.end_ms == math.inf and stay.pod.state not in ACTIVE
+        return self._books.now_ms if leaves else stay.end_ms
 
     def _limit_problems(self, hold: Hold, queue: str, placed: list[Pod]) -> Iterator[str]:
         books, request = self._books, amounts(hold.request)
@@ -199,10 +200,13 @@ class HeldRoom:
         for pod in under:
             for each in pod.queues:
                 add(fresh.setdefault(each, {}), pod.requests)
+        # Holders don't wait for one another.
+        holders = {*self._holds, *(record.unit for record in self._records)}
         bound = [
             pod
             for pod in under
-            if _is_bound_by(books, pod, hold) and not self._is_reserved(pod, queue, fresh)
+            if is_bound_by(books, pod, hold) and holders.isdisjoint((pod.id, pod.unit))
+            if not self._is_reserved(pod, queue, fresh)
         ]
         for resource, limit in books.limits.get(queue, {}).items() if bound else ():
             used = books.allocated[queue].get(resource, 0) - fresh[queue].get(resource, 0)

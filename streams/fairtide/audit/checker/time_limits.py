@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator
 
 from fairtide.audit.checker import gangs
-from fairtide.audit.checker.books import Books, Pod
+from fairtide.audit.checker.books import ACTIVE, Books, Pod
 from fairtide.audit.checker.runs import HOUR_SECONDS, whole
 from fairtide.model.events import Mode
 from fairtide.model.rows import PodState
@@ -103,9 +103,31 @@ class Alarms:
 
     def overruns(self, books: Books) -> Iterator[str]:
         """After a round that could have stopped them."""
+        put_off, excused = [], set[Pod]()
         while self._heap and self._heap[0][0] <= books.now_ms:
-            due_ms, pod_id = heapq.heappop(self._heap)
-            if self._set_ms.get(pod_id) == due_ms:
+            due_ms, pod_id = alarm = heapq.heappop(self._heap)
+            if self._set_ms.get(pod_id) != due_ms:
+                continue
+            pod = books.pods[pod_id]
+            company = set() if pod in excused else _company(books, pod)
+            if pod in excused or any(each.run.immune_until_ms > books.now_ms for each in company):
+                excused |= company
+                put_off.append(alarm)
+            else:
                 del self._set_ms[pod_id]
-                pod = books.pods[pod_id]
                 yield f"{pod.name} runs on past its time limit of {pod.run.limit_seconds} s"
+        for alarm in put_off:
+            heapq.heappush(self._heap, alarm)
+
+
+def _company(books: Books, pod: Pod) -> set[Pod]:
+    """The pods that might have to stop with it. While one of them is immune, none is stopped."""
+    company, found, gang_ids = set(), [pod], {""}
+    while found:
+        if (each := found.pop()) not in company and each.state in ACTIVE:
+            company.add(each)
+            found += books.owned.get(each.id, {}).values()
+            if each.gang not in gang_ids:
+                gang_ids.add(each.gang)
+                found += books.gangs[each.gang].active.values()
+    return company
