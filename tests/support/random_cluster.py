@@ -55,7 +55,16 @@ FEATURES = {
     "churn": 0.3,
     "operator": 0.2,
     "resources": 0.4,
+    "time-limits": 0.3,
+    "budgets": 0.2,
+    "owners": 0.15,
+    "parts": 0.2,
+    "gpus": 0.2,
+    "holds": 0.35,
+    "history": 0.1,
+    "impatience": 0.3,  # the policy's hours are minutes
 }
+LIMITS_S = (20, 120, 600, 600, 3600, 6 * 3600)
 WAITS_S = (0, 1, 1, 5, 30, 130, 310, 700, 5 * 3600)
 
 
@@ -92,11 +101,21 @@ class Redeliver(NamedTuple):
     index: int
 
 
+class Budget(NamedTuple):
+    """A disruption budget, whose controller keeps its figure up to date from now on."""
+
+    cluster: str
+    name: str
+    app: str  # the label of the pods that it selects; empty for all of the namespace
+    min_available: int | None  # None deletes it
+
+
 class Conduct(NamedTuple):
     """How the first few decisions about a pod are answered."""
 
     bind: str = "prompt"  # or slow, fails, silent, elsewhere
     evict: str = "prompt"  # or slow, blocked, stuck
+    suspends: bool = False  # on a timeout its workload is suspended, and later resumed
 
 
 @dataclass
@@ -121,6 +140,15 @@ def large_case(seed):
     return _Maker(seed).large_case()
 
 
+def unrelated_pod(case, number):
+    """A tiny pod, in the queue of the case's first, that takes no victim."""
+    actions = (action for step in case.steps for action in step.actions)
+    pods = (each for each in actions if isinstance(each, PodEvent) and not each.shape.foreign)
+    where = next(({"cluster": pod.cluster, "queue": pod.queue} for pod in pods), {})
+    name, shape = f"tiny{number}", Shape(requests={"cpu": "1m"}, never_preempts=True)
+    return PodEvent(time_ms=0, uid=name, name=name, shape=shape, **where)
+
+
 class _Maker:
     def __init__(self, seed):
         self.seed = seed
@@ -136,6 +164,8 @@ class _Maker:
         if "bridge" in self.on:
             self.clusters = self.pick([[BRIDGED], [BRIDGED], [BRIDGED, "east"]])
         self.nodes, self.pods, self.conduct = [], [], {}
+        if "gpus" in self.on:
+            self.on.add("tree")
 
     def chance(self, probability, feature=None):
         return (feature is None or feature in self.on) and self.random.random() < probability
@@ -150,7 +180,9 @@ class _Maker:
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
         early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
-        steps = [Step(0, first + early)]
+        steps = [Step(0, first + early + self.budgets())]
+        if "holds" in self.on:
+            steps += self.starvation()
         for _ in range(self.between(1, 5)):
             actions = self.arrivals(self.between(0, 3))
             for _ in range(self.between(0, 2)):
@@ -167,13 +199,37 @@ class _Maker:
         first = [self.policy(), *(self.new_node() for _ in range(self.between(70, 100)))]
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
-        steps = [Step(0, first + self.early_birds())]
+        steps = [Step(0, first + self.early_birds() + self.budgets())]
         for _ in range(4):
             actions = self.arrivals(self.between(0, 50))
             for _ in range(self.between(0, 40)):
                 actions += self.happening()
             steps.append(Step(self.pick(WAITS_S), actions))
         return Case(self.seed, steps, self.conduct)
+
+    def starvation(self):
+        """A large unit waits until it is due a hold, and then small pods come for its room."""
+        pod, size = self.template(), self.pick([1, 1, 2, 3])
+        most = max(int(node.allocatable["cpu"]) for node in self.nodes)
+        requests = {"cpu": str(self.between(2, most) if size > 1 else most)}
+        shape = replace(pod.shape, requests=requests, never_preempts=self.chance(0.4))
+        gang = GangSpec(f"g{len(self.pods)}", size) if size > 1 else None
+        early = list(self.pods)
+        large = [self.named(replace(pod, shape=shape, gang=gang)) for _ in range(size)]
+        steps = [Step(self.pick([1, 30]), [*large, Finish(self.pick(early).uid, Phase.SUCCEEDED)])]
+        for wait_s in (self.pick([700, 700, 5 * 3600]), self.pick([5, 130])):
+            small = [self.template(small=True) for _ in range(self.between(1, 2))]
+            steps.append(Step(wait_s, [*map(self.named, small)]))
+        ends = [Finish(each.uid, Phase.SUCCEEDED) for each in early if self.chance(0.8)]
+        return [*steps, Step(self.pick([5, 130, 700]), ends)]
+
+    def budgets(self):
+        return [self.budget() for _ in range(self.between(1, 2))] if "budgets" in self.on else []
+
+    def budget(self):
+        home = BRIDGED if self.pick(self.clusters) == BRIDGED else ""
+        app = self.pick(["x", "y", ""])
+        return Budget(home, f"keep-{app or 'all'}", app, self.pick([None, 0, 1, 1, 2, 9]))
 
     def oddity(self):
         pod = self.pick(self.pods)
@@ -187,6 +243,7 @@ class _Maker:
                 Edit(pod.uid, {"shape": replace(pod.shape, blockers=(), priority=3)}),
                 Edit(pod.uid, {"terminating_ms": START_MS}),
                 Edit(pod.uid, {"gang": None}),
+                Edit(pod.uid, {"shape": replace(pod.shape, time_limit_seconds=5)}),
             ]
         )
 
@@ -210,6 +267,8 @@ class _Maker:
             ]
         if "revocable" in self.on:
             options += [lambda: [self.usage(node)]] * 3
+        if "budgets" in self.on:
+            options.append(lambda: [self.budget()])
         if "bridge" in self.on:
             options.append(lambda: [Relist(pod.uid)])
         return self.pick(options)()
@@ -223,7 +282,10 @@ class _Maker:
             "holds": {"wait_minutes": self.pick([10, 10, 1]), "max_holds": self.pick([4, 4, 1, 0])},
             "events": {"cluster_silent_after_seconds": self.pick([1e7, 1e7, 1e7, 120])},
         }
-        if "tree" in self.on or "limits" in self.on:
+        self.set_times(data)
+        if self.chance(0.5, "budgets"):
+            data["preemption"]["reservations_override_budgets"] = True
+        if self.on & {"tree", "limits"} or self.chance(0.5, "time-limits"):
             paths = [queue.split(".") for queue in self.queues]
             names = {".".join(path[: end + 1]) for path in paths for end in range(len(path))}
             data["queues"] = {name: self.queue_policy(name) for name in sorted(names)}
@@ -248,6 +310,36 @@ class _Maker:
             data["reclaim"] = {"enabled": True, "cpu_threshold_percent": 90}
         return PolicyEvent(time_ms=0, document=parse_policy(data).document())
 
+    def set_times(self, data):
+        if self.chance(0.15):
+            data["holds"]["guests"] = False
+        if "impatience" in self.on:
+            data["holds"] |= {
+                "overdue_hours": self.pick([0, 0.1]),
+                "max_protection_hours": self.pick([0.05, 24]),
+                "timeout_hours": self.pick([0.5, 24]),
+            }
+            data["preemption"] |= {
+                "long_run_hours": 0.01,
+                "long_run_protected_fraction": self.pick([1.25, 3]),
+                "newcomer_wait_hours": self.pick([0.02, 1]),
+                "newcomer_fraction_of_fair_share": self.pick([0.8, 1]),
+                "lost_run_protection_factor": self.pick([2, 0, 1.5]),
+            }
+        if self.chance(0.3, "time-limits"):
+            data["order"] = {
+                "max_counted_hours": 0.1,
+                "no_limit_counts_as_hours": self.pick([0, 1]),
+            }
+        if "history" in self.on:
+            # Use that halves several times a step converges within a few rounds.
+            step_minutes = self.pick([2, 10, 60])
+            data["fair_share"] = {
+                "history_weight": self.pick([0, 0.5, 1, 4]),
+                "step_minutes": step_minutes,
+                "half_life_hours": round(step_minutes / self.pick([120, 300]), 4),
+            }
+
     def queue_policy(self, name):
         queue = {}
         if "tree" in self.on:
@@ -258,12 +350,20 @@ class _Maker:
                 if self.chance(0.5, "revocable"):
                     queue["reservation"]["memory"] = "4Gi"
                     queue["slack_limit_percent"] = 50
+            if self.chance(0.6, "gpus"):
+                queue.setdefault("reservation", {})[GPU] = self.between(1, 2)
+            if name not in self.queues and self.chance(0.5):
+                queue.pop("reservation", None)  # it has the sum of its children's
             if self.chance(0.1):
                 queue["resource_weights"] = {"cpu": self.pick([0, 3])}
         if self.chance(0.5, "limits"):
             queue["limit"] = {
                 "cpu": queue.get("reservation", {}).get("cpu", 1) + self.between(0, 5)
             }
+        if self.chance(0.3, "time-limits"):
+            queue["default_time_limit_hours"] = self.pick([0.05, 0.5])
+        if self.chance(0.3, "time-limits"):
+            queue["max_time_limit_hours"] = self.pick([0.5, 2])
         if name in self.queues and self.chance(0.1, "classes"):
             queue["priority_classes"] = ["firm"]
         return queue
@@ -278,8 +378,8 @@ class _Maker:
         room = {"cpu": str(self.between(2, 6))}
         if "resources" in self.on or "revocable" in self.on:
             room["memory"] = f"{self.pick([4, 8, 8])}Gi"
-        if self.chance(0.5, "resources"):
-            room[GPU] = str(self.between(1, 2))
+        if self.chance(0.5, "resources") or self.chance(0.8, "gpus"):
+            room[GPU] = str(self.between(1, 3 if "gpus" in self.on else 2))
         if self.chance(0.2, "resources"):
             room["pods"] = str(self.between(2, 4))
         if self.chance(0.6, "revocable"):
@@ -290,6 +390,9 @@ class _Maker:
         taints = ()
         if self.chance(0.3, "node-rules"):
             taints = (Taint("special", "yes", self.pick(["NoSchedule", "PreferNoSchedule"])),)
+        if "parts" in self.on:
+            labels["model"] = ("new", "old")[len(self.nodes) % 2]
+            taints += (Taint("old"),) * (labels["model"] == "old" and self.chance(0.5))
         return NodeEvent(
             time_ms=0,
             cluster=cluster,
@@ -330,6 +433,8 @@ class _Maker:
         for _ in range(count):
             if self.chance(0.35, "gangs"):
                 events += self.gang()
+            elif self.chance(0.35, "owners"):
+                events += self.family()
             elif self.chance(0.25, "foreign"):
                 events.append(self.bound_pod())
             elif self.pods and not self.pods[-1].node and self.chance(0.3):
@@ -346,9 +451,11 @@ class _Maker:
                 self.pick(["prompt", "prompt", "slow", "fails", "silent", "elsewhere"]),
                 self.pick(["prompt", "slow", "slow", "blocked", "stuck"]),
             )
+        if self.chance(0.3, "time-limits"):
+            self.conduct[uid] = self.conduct.get(uid, Conduct())._replace(suspends=True)
         return self.pods[-1]
 
-    def template(self):
+    def template(self, small=False):
         self.job = self.pick("jkl")
         home = BRIDGED if self.pick(self.clusters) == BRIDGED else ""
         return PodEvent(
@@ -358,8 +465,8 @@ class _Maker:
             name="?",
             namespace="other" if self.chance(0.15, "pod-rules") else "default",
             queue="stray" if self.chance(0.02) else self.pick(self.queues),
-            shape=self.shape(),
-            labels=self.labels() if "pod-rules" in self.on else {},
+            shape=self.shape(small),
+            labels=self.labels() if self.on & {"pod-rules", "budgets"} else {},
             owner=f"owner{len(self.pods)}" if home and self.chance(0.7) else "",
         )
 
@@ -376,6 +483,15 @@ class _Maker:
         else:
             where = {"cluster": "", "node_cluster": node.cluster, "owner": ""}
         return self.named(replace(pod, shape=shape, node=node.name, phase=Phase.RUNNING, **where))
+
+    def family(self):
+        """A driver and its executors. Some are of another queue or class, or own pods in turn."""
+        pods = [self.named(self.template(small=True))]
+        for _ in range(self.between(1, 3)):
+            like = self.template(small=True) if self.chance(0.2) else pods[0]
+            owner = self.pick(pods) if self.chance(0.2) else pods[0]
+            pods.append(self.named(replace(like, cluster=owner.cluster, owner=owner.uid)))
+        return pods
 
     def gang(self):
         pod, size = self.template(), self.between(2, 4)
@@ -405,13 +521,13 @@ class _Maker:
         requests = {"cpu": self.pick(["1", "1", "2", "500m"] + ["2", "3", "5"] * (not small))}
         if self.chance(0.6, "resources") or self.chance(0.6, "revocable"):
             requests["memory"] = f"{self.pick([1, 2, 4])}Gi"
-        if self.chance(0.25, "resources"):
+        if self.chance(0.25, "resources") or self.chance(0.6, "gpus"):
             requests[GPU] = "1"
         return requests
 
-    def shape(self):
+    def shape(self, small):
         parts = {
-            "requests": self.requests(),
+            "requests": self.requests(small),
             "priority": self.pick(self.priorities),
             "never_preempts": self.chance(0.05),
         }
@@ -421,6 +537,14 @@ class _Maker:
             parts["blockers"] = (Blocker("scheduling-gated"),)
         if "node-rules" in self.on:
             parts |= self.node_rules()
+        if self.chance(0.5, "parts"):
+            parts["node_selector"] = {"model": self.pick(["new", "new", "old"])}
+        if self.chance(0.4, "parts"):
+            parts["tolerations"] = (*parts.get("tolerations", ()), Toleration("old", "Exists"))
+        if self.chance(0.7, "time-limits"):
+            parts["time_limit_seconds"] = self.pick(LIMITS_S[:4] if small else LIMITS_S)
+        if self.chance(0.2, "time-limits"):
+            parts["deadline_seconds"] = self.pick(LIMITS_S)
         if self.chance(0.6, "pod-rules"):
             parts |= self.pod_rule()
         return Shape(**parts)

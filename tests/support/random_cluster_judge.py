@@ -6,11 +6,11 @@ Both try a move in the checker's books, look at the result, and take the move ba
 from contextlib import contextmanager
 from fractions import Fraction
 
-from fairtide.audit.checker import constraints, gangs, room
+from fairtide.audit.checker import constraints, gangs, holds, room
 from fairtide.audit.checker.amounts import amounts, total_of
 from fairtide.audit.checker.books import ACTIVE, LEAVING
 from fairtide.audit.checker.matching import selects, untolerated, wants_node
-from fairtide.model.changes import Decision, Kind
+from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
 
@@ -151,7 +151,38 @@ def _leaves_static_reservations(books, pod, capacity):
     return True
 
 
+def leaves_held_amounts(books, pod, hold, states=ACTIVE):
+    """Whether the pod leaves, on its node, what the hold keeps from it."""
+    if pod.node not in hold.nodes or not holds.is_bound_by(books, pod, hold):
+        return True
+    kept = amounts(hold.amounts[hold.nodes.index(pod.node)])
+    staying = [other for other in books.pods_on(pod.node) if other.state in states]
+    return all(
+        room.left_beside(books, pod.node, name, staying) >= kept.get(name, 0)
+        for name in pod.requests
+    )
+
+
+def _leaves_held_limits(books, pod, hold):
+    request = amounts(hold.request)
+    return not holds.is_bound_by(books, pod, hold) or all(
+        books.allocated[queue][name] + request.get(name, 0) <= limit
+        for queue in hold.limits
+        if queue in pod.queues
+        for name, limit in books.limits.get(queue, {}).items()
+        if name in pod.requests
+    )
+
+
 def _groups_to_spare(books, victims):
+    """Those that could stay without the others, unless the owner of one of them goes."""
+    ids = {pod.id for pod, _ in victims}
+    for group in _units_to_spare(books, victims):
+        if not any(pod.owner in ids - {each.id for each, _ in group} for pod, _ in group):
+            yield group
+
+
+def _units_to_spare(books, victims):
     """Each victim that may run without the others, and each gang's victims together."""
     by_gang = {}
     for pod, node_id in victims:
@@ -164,7 +195,8 @@ def _groups_to_spare(books, victims):
     yield from (members for members in by_gang.values() if len(members) > 1)
 
 
-def needless_victims(books, changes, report):
+def needless_victims(books, changes, report, earlier_holds=()):
+    records = [change for change in changes if isinstance(change, Hold) and not change.ended]
     decisions = [change for change in changes if isinstance(change, Decision)]
     victims = [
         (books.pods[decision.pod_id], f"{decision.cluster}/{decision.node}")
@@ -180,10 +212,25 @@ def needless_victims(books, changes, report):
                 _at_ease(books, pod)
                 and _within_caps(books, pod, capacity)
                 and _leaves_static_reservations(books, pod, capacity)
+                and all(
+                    leaves_held_amounts(books, pod, hold) and _leaves_held_limits(books, pod, hold)
+                    for hold in (*earlier_holds, *records)
+                )
                 for pod in placed
             ):
                 return [pod.name for pod, _ in group]
     return []
+
+
+def _is_welcome(books, pod, hold):
+    """As a guest. None is that has a hold itself, or that a rule on neighbours may be about."""
+    shapes = (other.shape for other in books.pods.values())
+    return not (
+        holds.guest_objections(books, pod, [hold])
+        or pod.id in books.holds
+        or pod.shape.host_ports
+        or any(shape.pod_affinity or shape.pod_anti_affinity or shape.spread for shape in shapes)
+    )
 
 
 def _fits_free_room(books, pod):
@@ -197,6 +244,10 @@ def _fits_free_room(books, pod):
         )
         and not any(constraints.node_objections(books, pod, node))
         and _at_ease(books, pod)
+        and all(
+            leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING) or _is_welcome(books, pod, hold)
+            for hold in books.holds.values()
+        )
     )
 
 
@@ -234,9 +285,10 @@ def _unit_and_domains(books, pod, node_ids):
     return unit[:lacking], [[n for n in node_ids if place(n) == where] for where in sorted(places)]
 
 
-def overlooked_room(checker, held_nodes):
+def overlooked_room(checker):
+    """A unit that waits though it fits: in free room, beside held amounts, or as a guest."""
     books = checker.books
-    node_ids = sorted(books.nodes.keys() - held_nodes)
+    node_ids = sorted(books.nodes)
     for pod_id in sorted(books.waiting):
         if checker.reasons.of(pod_id) in (Wait.NO_NODE_FITS, Wait.NEVER_FITS):
             unit, domains = _unit_and_domains(books, books.pods[pod_id], node_ids)

@@ -1,5 +1,6 @@
 """Runs a random case on the real ledger and engine, and holds each round against the properties."""
 
+import math
 from collections import Counter
 from random import Random
 from unittest.mock import patch
@@ -11,12 +12,14 @@ from fairtide.core import SnapshotDraft
 from fairtide.engine import Engine, backlog_turns
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
-from fairtide.model.changes import Decision, Hold, Kind, SearchMark
+from fairtide.model.changes import Decision, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
-from support.random_cluster import START_MS
+from fairtide.model.state import PodRecord
+from support.random_cluster import START_MS, Delete, unrelated_pod
 from support.random_cluster_judge import needless_victims, overlooked_room
+from support.random_cluster_tally import Tally
 from support.random_cluster_world import World
 
 PROPERTIES = (
@@ -33,6 +36,7 @@ _FOLD_ORDER = ("policy", "control", "nodes", "pods", "jobs", "usage")
 _ROUNDS_BETWEEN_STEPS = 8
 _ROUNDS_TO_SETTLE = 200
 _ROUNDS_WITHOUT_DECISIONS = 30
+_HALVINGS_TO_CONVERGE = 21  # recent use is kept in millionths
 _YEAR_MS = 365 * 24 * 3_600_000
 
 
@@ -44,6 +48,11 @@ class BrokenPropertyError(AssertionError):
 
 def _without_outcomes(events):
     return [event for event in events if not isinstance(event, OutcomeEvent)]
+
+
+def _without_time_limit(record):
+    """A run keeps the limit that it had when it was first seen, whatever comes later."""
+    return replace(record, time_limit_seconds=0) if isinstance(record, PodRecord) else record
 
 
 def _begin(ledger, number, now_ms, events):
@@ -84,8 +93,9 @@ def _require_equal(name, what, ours, theirs):
 
 
 class Run:
-    def __init__(self, case, properties=PROPERTIES):
-        self.case, self.properties = case, properties
+    def __init__(self, case, properties=PROPERTIES, unrelated_ends=0):
+        self.case, self.properties, self.unrelated_ends = case, properties, unrelated_ends
+        self.recurring = set()  # the causes of preemption, if some followed each unrelated end
         self.world = World(case.conduct)
         self.ledger, self.standby, self.checker = Ledger(), Ledger(), Checker()
         self.engine = Engine(self.ledger)
@@ -94,9 +104,10 @@ class Run:
         self.snapshot = list(self.ledger.dump())
         self.draft = SnapshotDraft(self.ledger, framed)
         self.deadline_ms = None
-        self.holds, self.rows = {}, {}
+        self.rows = {}
         self.history = []  # per round: its time, events and result
-        self.exercised = Counter()
+        self.tally = Tally(self.checker.books)
+        self.exercised = self.tally.seen
 
     def play(self):
         # Few of these backlogs are long enough for the engine to find parking worth its while.
@@ -116,26 +127,51 @@ class Run:
             self._shuffle()
         if "settles" in self.properties:
             self._settle()
+            self._end_unrelated_pods()
+        if {"settles", "goes-idle"} <= set(self.properties):
+            self._sleep()
         return self
 
     def _next_ms(self):
         return min(filter(None, (self.deadline_ms, self.world.next_ms)), default=None)
 
+    def _steps_to_converge(self):
+        """While recent use bends weights, each step is due a round, until it moves no more."""
+        rules = self.checker.books.policy.fair_share
+        halvings_a_step = rules.step_minutes / 60 / rules.half_life_hours
+        return 2 + math.ceil(_HALVINGS_TO_CONVERGE / halvings_a_step) if rules.history_weight else 0
+
     def _settle(self):
         self.world.calm = True
-        quiet = 0
+        quiet, most_quiet = 0, _ROUNDS_WITHOUT_DECISIONS + self._steps_to_converge()
         for _ in range(_ROUNDS_TO_SETTLE):
             next_ms = self._next_ms()
-            if next_ms is None or quiet == _ROUNDS_WITHOUT_DECISIONS:
+            if next_ms is None or quiet == most_quiet:
                 break
             decided = any(isinstance(each, Decision) for each in self._round(next_ms).changes)
             quiet = 0 if decided else quiet + (self.ledger.search_mark is None)
         else:
             raise BrokenPropertyError("settles", f"still deciding after {_ROUNDS_TO_SETTLE} rounds")
-        if "goes-idle" not in self.properties:
-            return
-        if next_ms is not None:
+        if "goes-idle" in self.properties and next_ms is not None:
             raise BrokenPropertyError("goes-idle", f"a round is due after {quiet} that did nothing")
+
+    def _end_unrelated_pods(self):
+        """Each end lifts the restraint on victims, whose back-offs have passed by then."""
+        causes = []
+        for number in range(self.unrelated_ends):
+            first, tiny = len(self.history), unrelated_pod(self.case, number)
+            for actions in ([tiny], [], [Delete(tiny.uid, 0)]):
+                self._round(self.world.now_ms + 1000, actions)
+            self._settle()
+            changes = (each for _, _, result in self.history[first:] for each in result.changes)
+            victims = (each for each in changes if isinstance(each, Decision) and each.claimant)
+            causes.append({each.reason for each in victims if each.uid != tiny.uid})
+            if not causes[-1]:
+                return
+            self.exercised[f"preempted again after {number + 1} unrelated ends"] += 1
+        self.recurring = set().union(*causes[len(causes) // 2 :])
+
+    def _sleep(self):
         later = self._round(self.world.now_ms + _YEAR_MS).changes
         if changes := [each for each in later if not isinstance(each, SearchMark)]:
             raise BrokenPropertyError(
@@ -155,7 +191,6 @@ class Run:
         self.deadline_ms = result.next_deadline_ms
         if self.deadline_ms is not None and self.deadline_ms <= now_ms:
             raise BrokenPropertyError("settles", "its deadline isn't in the future")
-        self._note(result)
         self._judge(number, now_ms, events, result)
         if "reference" in self.properties:
             _begin(self.plain, number, now_ms, events)
@@ -172,37 +207,19 @@ class Run:
         self.world.answer(result.changes)
         return result
 
-    def _note(self, result):
-        seen = self.exercised
-        seen["rounds"] += 1
-        for change in result.changes:
-            if isinstance(change, Decision):
-                seen[f"{change.kind} {change.reason}".strip()] += 1
-                seen[f"{change.kind} in a gang"] += bool(change.gang)
-                if change.kind is Kind.PLACED:
-                    seen["placed after victims"] += not change.ready
-                    seen["placed in a bridged cluster"] += not change.job
-            elif isinstance(change, Hold):
-                self.holds[change.unit] = change.nodes
-                seen[f"hold {change.ended}".strip()] += 1
-            else:
-                seen[type(change).__name__.lower()] += 1
-        for row in result.rows:
-            if isinstance(row, LineRow) and not row.deleted:
-                seen[f"waits {row.reason}"] += 1
-
     def _judge(self, number, now_ms, events, result):
         checker, decided = self.checker, (result.changes, result.rows, result.report)
+        holds = [*checker.books.holds.values()]
         if violations := checker.check(number, now_ms, events, *decided):
             raise BrokenPropertyError("guarantees", "; ".join(map(str, violations)))
+        self.tally.note(result, holds)
         if "minimal" in self.properties and (
-            spared := needless_victims(checker.books, result.changes, result.report)
+            spared := needless_victims(checker.books, result.changes, result.report, holds)
         ):
             raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
-        if "work-conserving" in self.properties and not self._will_look_again(now_ms, result):
-            held = set().union(*self.holds.values())
-            if fit := overlooked_room(checker, held):
-                raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
+        judged = "work-conserving" in self.properties and not self._will_look_again(now_ms, result)
+        if judged and (fit := overlooked_room(checker)):
+            raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
 
     def _will_look_again(self, now_ms, result):
         """What a round's own last steps make possible may wait for one that is due at once.
@@ -267,5 +284,5 @@ class Run:
         for order in (events, shuffled):
             ledger = _begin(Ledger(), 1, START_MS, order)
             ledger.finish_round([])
-            dumps.append(list(ledger.dump()))
+            dumps.append([*map(_without_time_limit, ledger.dump())])
         _require_equal("any-order", "shuffled input gives another ledger", *dumps)

@@ -3,6 +3,7 @@
 import json
 import traceback
 from dataclasses import replace as with_changes
+from functools import partial
 
 import msgspec
 from msgspec.structs import fields, replace
@@ -18,15 +19,18 @@ _NOISE = {"time_ms", "version", "created_ms", "started_ms", "round", "score", "p
 _ROUNDS_SHOWN = 16
 
 
-def _attempt(case, properties):
+def _attempt(case, properties, unrelated_ends):
     """The run, the kind of its failure, and that in words."""
-    run = Run(case, properties)
+    run = Run(case, properties, unrelated_ends)
     try:
         run.play()
     except BrokenPropertyError as error:
         return run, error.name, str(error)
     except Exception as error:  # noqa: BLE001 (a crash is shrunk like any other failure)
         return run, type(error).__name__, traceback.format_exc(limit=-4)
+    if run.recurring:
+        causes = ", ".join(sorted(run.recurring))
+        return run, causes, f"it preempts after each unrelated end: {causes}"
     return run, "", ""
 
 
@@ -94,13 +98,13 @@ def _smaller(case):
     yield from (with_step(index, Step(1, step.actions)) for index, step in steps if step.wait_s > 1)
 
 
-def _shrunk(case, properties, kind):
+def _shrunk(case, attempt, kind):
     """Each pass goes on from where the last success was, until a whole pass finds nothing."""
     start = 0
     while True:
         candidates = list(_smaller(case))
         for index in [*range(start, len(candidates)), *range(min(start, len(candidates)))]:
-            if _attempt(candidates[index], properties)[1] == kind:
+            if attempt(candidates[index])[1] == kind:
                 case, start = candidates[index], index
                 break
         else:
@@ -131,10 +135,11 @@ def _story(run):
             yield f"  > {_brief(change, _NOISE | {'uid', 'job', 'cluster', 'queue', 'priority'})}"
 
 
-def explain(seed, properties=PROPERTIES):
+def explain(seed, properties=PROPERTIES, unrelated_ends=0):
     """The smallest form of this seed's failure, round by round. Empty if it doesn't fail."""
     case = random_case(seed)
-    if not (kind := _attempt(case, properties)[1]):
+    attempt = partial(_attempt, properties=properties, unrelated_ends=unrelated_ends)
+    if not (kind := attempt(case)[1]):
         return ""
-    run, _, words = _attempt(_shrunk(case, properties, kind), properties)
+    run, _, words = attempt(_shrunk(case, attempt, kind))
     return "\n".join([f"seed {seed}, shrunk:", *_story(run), words])

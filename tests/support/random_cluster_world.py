@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from fairtide.model.changes import Decision, Kind, Ready
 from fairtide.model.events import (
+    BudgetEvent,
     NodeEvent,
     ObjectKind,
     Outcome,
@@ -16,9 +17,12 @@ from fairtide.model.events import (
     PodEvent,
     SyncEvent,
 )
+from fairtide.model.reasons import Cause
+from fairtide.model.shape import Requirement
 from support.random_cluster import (
     BRIDGED,
     START_MS,
+    Budget,
     Conduct,
     Delete,
     Edit,
@@ -29,6 +33,7 @@ from support.random_cluster import (
 
 _TROUBLES_PER_POD = 2
 _DELAYS_S = {"slow": 40, "stuck": 400}
+_SUSPENDED_S = 50
 
 
 class World:
@@ -42,6 +47,7 @@ class World:
         self._pods, self._nodes = {}, {}
         self._placements = {}  # by uid: the decision that stands
         self._running = set()
+        self._budgets = {}  # by cluster and name, with the figure last sent
         self._list_versions = {ObjectKind.NODE: 1, ObjectKind.POD: 1}
 
     @property
@@ -56,6 +62,7 @@ class World:
             act(*arguments)
         for action in actions:
             self._act(action)
+        self._review_budgets()
         if actions and self._nodes:
             self._outbox += [
                 SyncEvent(time_ms=now_ms, cluster=BRIDGED, kind=kind, version=version)
@@ -78,6 +85,29 @@ class World:
                 if change.pending:
                     manner = self._manner(change.uid, "evict")
                     self._later(_DELAYS_S.get(manner, 1), self._stop, change, manner)
+
+    def _review_budgets(self):
+        for key, (budget, sent) in list(self._budgets.items()):
+            healthy = sum(
+                (pod.cluster, pod.namespace) == (budget.cluster, "default")
+                and budget.app in ("", pod.labels.get("app"))
+                for pod in self._pods.values()
+                if pod.uid in self._running and not pod.terminating_ms
+            )
+            allowed = max(0, healthy - (budget.min_available or 0))
+            if allowed != sent:
+                self._budgets[key] = (budget, allowed)
+                event = BudgetEvent(
+                    time_ms=0,
+                    cluster=budget.cluster,
+                    name=budget.name,
+                    selector=(Requirement("app", "In", (budget.app,)),) * bool(budget.app),
+                    disruptions_allowed=allowed,
+                    deleted=budget.min_available is None,
+                )
+                self._send(event)
+            if budget.min_available is None:
+                del self._budgets[key]
 
     def _later(self, delay_s, act, *arguments):
         entry = (self.now_ms + delay_s * 1000, next(self._serial), act, arguments)
@@ -109,6 +139,8 @@ class World:
     def _act(self, action):
         if isinstance(action, PodEvent):
             self._send(action, created_ms=self.now_ms - 1000 + len(self._outbox))
+        elif isinstance(action, Budget):
+            self._budgets[action.cluster, action.name] = (action, None)
         elif isinstance(action, Redeliver):
             self._outbox += self._sent[action.index % max(1, len(self._sent)) :][:1]
         elif not isinstance(action, Finish | Delete | Relist | Edit):
@@ -137,7 +169,11 @@ class World:
         else:
             self._send(pod, deleted=True)
         if recreate and pod.owner and not pod.terminating_ms:
-            heir = f"{uid.partition('r')[0]}r{next(self._serial)}"
+            self._recreate(pod)
+
+    def _recreate(self, pod):
+        if pod.owner.startswith("owner") or pod.owner in self._pods:  # a controller, or a live pod
+            heir = f"{pod.uid.partition('r')[0]}r{next(self._serial)}"
             fresh = {"node": "", "phase": Phase.PENDING, "started_ms": 0, "created_ms": self.now_ms}
             self._send(pod, uid=heir, name=heir, **fresh)
 
@@ -161,6 +197,14 @@ class World:
         else:
             self._report(placement, Outcome.BOUND)
         self._send(pod, node=node, phase=Phase.RUNNING, started_ms=self.now_ms)
+        if pod.shape.deadline_seconds:
+            self._later(pod.shape.deadline_seconds, self._act, Finish(pod.uid, Phase.FAILED))
+
+    def _suspends(self, decision):
+        return (
+            decision.reason == Cause.TIMED_OUT
+            and self._conduct.get(decision.uid, Conduct()).suspends
+        )
 
     def _stop(self, decision, manner):
         pod = self._pods.get(decision.uid)
@@ -168,6 +212,10 @@ class World:
             return
         if manner == "blocked" and decision.kind is Kind.PREEMPTED:
             self._report(decision, Outcome.KEPT)
+        elif pod.cluster and pod.node and self._suspends(decision):
+            self._delete(pod.uid, len(pod.uid) % 2 * 10)
+            self._report(decision, Outcome.STOPPED)
+            self._later(_SUSPENDED_S, self._recreate, replace(pod, terminating_ms=0))
         elif pod.cluster and pod.node:
             self._delete(pod.uid, len(pod.uid) % 2 * 10, recreate=True)
         else:
