@@ -155,6 +155,8 @@ class Ledger(Tables):
         deleted_first = event.terminating_ms or (pod is not None and pod.event.terminating_ms)
         succeeded = event.phase is Phase.SUCCEEDED and not deleted_first
         evicted = pod is not None and pod.state is PREEMPTED and not (succeeded or pod.is_job)
+        if succeeded and is_news:  # it finished after all, so its owner's next pod is new work
+            self.pods.replacements.release_timed_out(id_)
         succeeded_in = None
         if is_news and not evicted:
             self.clock.note_progress()

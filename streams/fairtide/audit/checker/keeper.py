@@ -246,6 +246,8 @@ class Keeper:
         counts = is_first_word and not (foreign or deleted_first)
         if event.phase is Phase.SUCCEEDED and counts:
             gang_id = pod.gang if pod else gang_of(event)
+            if self._heirs.is_of_a_timeout(pod_id):
+                self._heirs.cancel(pod_id)
         owner = (pod.event if pod else event).owner
         if not gang_id and (gang_id := self._gang_of_success.get(pod_id, "")):
             owner = self.books.gangs[gang_id].succeeded[pod_id].owner
