@@ -163,7 +163,7 @@ class KubeScheduler(Server):
 
 
 class JobController(Server):
-    """The part of kube-controller-manager that runs Jobs, and keeps disruption budgets current."""
+    """The part of kube-controller-manager that runs Jobs and CronJobs, and counts budgets."""
 
     name = "kube-controller-manager"
     ready_line = b"Caches are synced"
@@ -174,7 +174,7 @@ class JobController(Server):
 
     def prepare(self) -> list[str]:
         shutil.copy(self._kubeconfig, self.config)
-        controllers = "--controllers=job-controller,disruption-controller"
+        controllers = "--controllers=job-controller,cronjob-controller,disruption-controller"
         flags = [controllers, "--leader-elect=false", "--secure-port=0"]
         return [program(self.name), f"--kubeconfig={self.config}", *flags]
 

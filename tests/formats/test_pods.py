@@ -438,3 +438,22 @@ def test_a_malformed_time_limit_makes_the_pod_wait(metadata, words):
     ((reason, detail),) = blockers(read(metadata=metadata))
     assert reason == "invalid-annotation"
     assert words in detail
+
+
+def test_on_a_cluster_a_jobs_pod_waits_until_its_jobs_limit_is_known():
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "u", "controller": True}
+    given = {"metadata": {"ownerReferences": [owner]}, "origin": Origin(bridged=True)}
+
+    def job(suspend=False, **metadata):
+        metadata = {"name": "j", "namespace": "ml", "uid": "u"} | metadata
+        return [{"kind": "Job", "metadata": metadata, "spec": {"suspend": suspend}}]
+
+    for known in ([], job(uid="earlier")):
+        assert blockers(read(**given, known=known)) == [
+            ("scheduling-gated", "its Job j hasn't been seen")
+        ]
+    assert blockers(read(**given, known=job(suspend=True)))[0][1] == "its Job j is suspended"
+    ((_, detail),) = blockers(read(**given, known=job(annotations={LIMIT: "soon"})))
+    assert detail.startswith(f"on Job j, {LIMIT}: 'soon' is not a time limit")
+    assert not blockers(read(**given, known=job()))
+    assert not blockers(read(**given, nodeName="n"))

@@ -1,4 +1,4 @@
-"""Preempted Jobs, under the real controllers of Jobs and of disruption budgets."""
+"""Preempted and timed-out Jobs, under the real controllers of Jobs and of disruption budgets."""
 
 import time
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from control_plane import JobController
+from fairtide.model.events import Mode
 from support.kube import (
     PODS,
     Deployment,
@@ -30,6 +31,8 @@ from support.pools import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
+CRON_JOBS = "/apis/batch/v1/namespaces/default/cronjobs"
+LIMIT = "fairtide.io/time-limit"
 MARK = "fairtide.io/suspended-by"
 FINALIZER = "batch.kubernetes.io/job-tracking"
 
@@ -55,7 +58,8 @@ def live(shared, cluster):
         restart(shared, cluster).wait_to_work()
     eventually(lambda: shared.mirrors(cluster))
     yield shared
-    cluster.request("DELETE", JOBS, {"propagationPolicy": "Background"})
+    for each in (CRON_JOBS, JOBS):
+        cluster.request("DELETE", each, {"propagationPolicy": "Background"})
     eventually(lambda: clear(cluster) or not pods(cluster))
 
 
@@ -141,11 +145,12 @@ def runs_again(cluster, old, count=None):
     return new
 
 
-def budget(cluster, **spec):
+def budget(live, cluster, **spec):
     selector = {"matchLabels": {"app": "train"}}
     made = thing("policy/v1", "PodDisruptionBudget", "train", "default")
     cluster.create(made | {"spec": {"selector": selector, **spec}})
     eventually(lambda: budget_status(cluster).get("disruptionsAllowed"))
+    eventually(lambda: live.budgets.get("train"))
 
 
 def budget_status(cluster):
@@ -197,7 +202,7 @@ def test_a_preempted_job_counts_nothing_and_returns_ahead_of_younger_pods(
 @pytest.mark.parametrize("size", [6, 1])
 def test_a_bridge_may_be_killed_after_each_step(live, cluster, size):
     old = start(live, cluster, size, node("n", cpu=size), job(size))
-    budget(cluster, minAvailable=0)
+    budget(live, cluster, minAvailable=0)
     add_younger_pod(cluster)
     live.last_bridge.kill()
     cluster.create(urgent(size))
@@ -438,15 +443,100 @@ def test_a_revoked_job_counts_nothing(live, cluster):
 def test_suspending_spends_a_budget_as_evicting_does(live, cluster, controller):
     jobs = [job(1, name, gang=False) for name in ("one", "two")]
     start(live, cluster, 2, node("a", cpu=1), node("b", cpu=1), *jobs)
-    budget(cluster, minAvailable=1)
+    budget(live, cluster, minAvailable=1)
     with controller.frozen():  # so nothing but the bridge updates the budget
         cluster.create(urgent(1, "first"))
         waits(cluster, "first", "AwaitingVictims")
+        eventually(lambda: live.budgets == {"train": 0})
+        live.misjudge_budgets()
         cluster.create(urgent(1, "second"))
         eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("second")])
         assert sorted(is_suspended(cluster, name) for name in ("one", "two")) == [False, True]
     eventually(lambda: terminating(cluster) and not budget_status(cluster).get("disruptedPods"))
     assert len(terminating(cluster)) == 1
+
+
+def limited(made, limit):
+    made["metadata"]["annotations"] = {LIMIT: limit}
+    return made
+
+
+def resume(cluster, limit):
+    change = {"metadata": {"annotations": {LIMIT: limit}}, "spec": {"suspend": False}}
+    cluster.request("PATCH", f"{JOBS}/train", change)
+
+
+def time_limits(live):
+    return [each.time_limit_seconds for each in live.ledger.pods.by_id.values()]
+
+
+def test_a_job_past_its_limit_stays_suspended_until_its_owner_resumes_it(live, cluster):
+    guard = {"selector": {"matchLabels": {"app": "train"}}, "minAvailable": 2}
+    cluster.create(thing("policy/v1", "PodDisruptionBudget", "train", "default", spec=guard))
+    made = limited(job(2, podFailurePolicy=FAILS_BUT_FOR_DISRUPTIONS), "3s")
+    old = start(live, cluster, 2, node("n", cpu=2), made)
+    assert "limit of 3s" in eventually(lambda: events(cluster, min(old)).get("TimedOut"))
+    assert "until you set spec.suspend to false" in events(cluster, "train", JOBS)["TimedOut"]
+    stop(cluster, old, 143)
+    cluster.create(pod("next", 2))
+    eventually(lambda: bound(cluster) == {"next": "n"})
+    remove(cluster, "next")
+    eventually(lambda: "startTime" not in read(cluster)["status"])
+    assert is_suspended(cluster)
+    resume(cluster, "1h")
+    new = runs_again(cluster, old)
+    eventually(lambda: time_limits(live) == [3_600] * 2)
+    exit_with(cluster, 0, new)
+    eventually(lambda: "completionTime" in read(cluster)["status"])
+
+
+def test_a_bridge_may_be_killed_after_each_step_of_a_timeout(live, cluster):
+    live.control(Mode.EVICTIONS_PAUSED)
+    old = start(live, cluster, 2, node("n", cpu=2), limited(job(2, gang=False), "1s"))
+    live.last_bridge.kill()
+    live.control(Mode.RUNNING)
+    for step in ("DisruptionTarget", '"kind": "Job"', "last-timeout"):
+        assert restart(live, cluster, dies_after=step).process.wait(90) == -9
+    stop(cluster, old)
+    assert "TimedOut" in events(cluster, "train", JOBS)
+    resume(cluster, "1s")  # its new pods are like the old, and the ledger has had no answer
+    eventually(lambda: len(pods(cluster)) == 2)
+    restart(live, cluster).wait_to_work()
+    runs_again(cluster, old)
+
+
+def test_a_pod_that_succeeds_before_it_is_stopped_holds_up_no_other(live, cluster):
+    made = limited(job(1, gang=False), "1s")
+    made["spec"]["completions"] = 2
+    live.control(Mode.EVICTIONS_PAUSED)
+    old = start(live, cluster, 1, node("n", cpu=1), made)
+    live.last_bridge.kill()
+    live.control(Mode.RUNNING)
+    eventually(lambda: ("preempted", "n", "timed-out") in live.decisions(*old))
+    exit_with(cluster, 0, old)
+    eventually(lambda: len(pods(cluster)) == 2)
+    restart(live, cluster)
+    eventually(lambda: len(bound(cluster)) == 2)
+
+
+@pytest.mark.parametrize("concurrency", ["Allow", "Forbid"])
+def test_a_cron_job_goes_on_after_a_run_times_out(live, cluster, concurrency):
+    # Its controller starts at most one run a minute, so the first is made here.
+    made = job(1, gang=False, owner="batch/v1/CronJob")
+    spec = {"schedule": "@every 1s", "suspend": True, "concurrencyPolicy": concurrency}
+    spec["jobTemplate"] = {"spec": made["spec"]}
+    (cron_job,) = cluster.create(thing("batch/v1", "CronJob", "top", "default", spec=spec))
+    made["metadata"]["ownerReferences"][0]["uid"] = cron_job["metadata"]["uid"]
+    made["metadata"]["labels"] = {"kueue.x-k8s.io/max-exec-time-seconds": "1"}
+    _, run = cluster.create(node("n", cpu=1), made)
+    active = {key: run["metadata"][key] for key in ("namespace", "name", "uid")}
+    patch(cluster, cron_job, {"status": {"active": [active]}}, "/status")
+    old = eventually(lambda: terminating(cluster))
+    assert "limit of 1s" in events(cluster, "train", JOBS)["TimedOut"]
+    assert is_suspended(cluster) == (concurrency == "Allow")
+    stop(cluster, old, 143)
+    patch(cluster, cron_job, {"spec": {"suspend": False}})
+    eventually(lambda: any(name.startswith("top-") for name in bound(cluster)))
 
 
 def test_the_guides_jobs_run_and_are_valid_in_a_cron_job(live, cluster):

@@ -1,10 +1,10 @@
-"""Two releases in one cluster, and a release whose pool has come back empty."""
+"""Two releases in one cluster, an upgrade, and a release whose pool has come back empty."""
 
 import json
 
 from fairtide.log.topics import Topic
 from support.command import in_process
-from support.kube import LEASES, Deployment, bound, node, pod, terminating
+from support.kube import LEASES, Deployment, bound, node, pod, terminating, thing
 from support.pools import eventually
 
 
@@ -54,6 +54,29 @@ def test_nothing_is_evicted_until_the_pool_has_its_policy(deployment, cluster):
     assert not terminating(cluster)
     deployment.set_policy()
     eventually(lambda: terminating(cluster) == {"victim"})
+
+
+def test_what_an_old_leader_could_not_read_reaches_the_new_one(
+    old_release, cluster, kafka, pool, tmp_path
+):
+    budget = thing("policy/v1", "PodDisruptionBudget", "db", "default", spec={"minAvailable": 1})
+    limited = pod("limited", annotations={"fairtide.io/time-limit": "1h"})
+    cluster.create(node("n"), budget, limited, pod("plain"))
+    with Deployment(kafka, pool, tmp_path, old_release.program) as live:
+        bridge = live.bridge(cluster.bridge_config).wait_to_work()
+        eventually(lambda: bound(cluster) == {"plain": "n"})
+        assert not live.budgets
+        live.leader.process.terminate()
+        live.leader.process.wait()
+        live.scheduler()
+        bridge.wait_to_say("in step", times=2)
+        eventually(lambda: bound(cluster) == {"plain": "n", "limited": "n"})
+        assert live.budgets == {"db": 0}
+        assert ("main", "budget") in live.ledger.versions.syncs
+        limits = {
+            each.event.name: each.time_limit_seconds for each in live.ledger.pods.by_id.values()
+        }
+        assert limits == {"plain": 0, "limited": 3_600}
 
 
 def test_plan_reads_the_pods_of_the_name_that_it_is_given(tmp_path):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from control_plane import RefusedError
+from control_plane import RefusedError, collection_path, render_chart
 from fairtide.log.topics import Topic
 from fairtide.model.events import Mode, NodeEvent, OutcomeEvent, PodEvent, UsageEvent
 from support.kube import (
@@ -67,6 +67,13 @@ def budget(cluster, app, *, allowed, **spec):
     counts = {"currentHealthy": 2, "desiredHealthy": 2 - allowed, "expectedPods": 2}
     status = {"observedGeneration": 1, "disruptionsAllowed": allowed, **counts}
     patch(cluster, made, {"status": status}, "/status")
+
+
+def misjudged_budget(live, cluster, app, *, allowed, **spec):
+    """One that only the bridge's own checks keep."""
+    budget(cluster, app, allowed=allowed, **spec)
+    eventually(lambda: live.budgets == {app: allowed})
+    live.misjudge_budgets()
 
 
 def shielded(live):
@@ -167,12 +174,92 @@ def test_a_gang_is_evicted_whole_and_a_gang_binds_only_once_all_its_victims_are_
     eventually(lambda: bound(cluster).keys() == {"new-0", "new-1", "later"})
 
 
+def test_victims_are_chosen_within_the_budgets_that_the_ledger_follows(live, cluster):
+    run_all(cluster, node("n"), pod("served", 4, labels={"app": "served"}))
+    made = thing("policy/v1", "PodDisruptionBudget", "served", "default")
+    budget(cluster, "served", allowed=1)
+    eventually(lambda: live.budgets == {"served": 1})
+    patch(cluster, made, {"spec": {"maxUnavailable": 2}})  # its status now lags
+    eventually(lambda: live.budgets == {"served": 0})
+    cluster.create(pod("held-up", 4, priorityClassName="urgent"))
+    assert "(disruption-budget: default/served)" in waits(cluster, "held-up", "Unschedulable")
+    assert not live.decisions("held-up")
+    patch(cluster, made, {"status": {"observedGeneration": 2}}, "/status")
+    eventually(lambda: terminating(cluster) == {"served"})
+    cluster.request("DELETE", f"{collection_path(made)}/served")
+    eventually(lambda: not live.budgets)
+
+
+def test_a_budget_is_overridden_only_with_the_right_to_delete(live, cluster):
+    preemption = {"reservations_override_budgets": True, "skip_kept_victim_seconds": 1}
+    queues = {"owner": {"reservation": {"cpu": 4}}, "default": {}}
+    live.set_policy(preemption=preemption, queues=queues, binding=QUICK_RETRIES)
+    run_all(cluster, node("n"), pod("squatter", 4, labels={"app": "squatter"}))
+    budget(cluster, "squatter", allowed=0)
+    eventually(lambda: live.budgets == {"squatter": 0})
+    eventually(lambda: all(p.event.phase == "running" for p in live.ledger.pods.by_id.values()))
+    start = live.log.span(Topic.PODS).end
+    cluster.create(pod("entitled", 4, queue="owner"))
+    eventually(lambda: ("withdrawn", "n", "victims-stayed") in live.decisions("entitled"))
+    kept = next(each for each in live.sent(Topic.PODS, start) if isinstance(each, OutcomeEvent))
+    assert (kept.outcome, "bridge.overrideBudgets" in kept.detail) == ("kept", True)
+    assert not terminating(cluster)
+    assert not condition(cluster, "squatter", "DisruptionTarget")
+
+    role = next(each for each in render_chart("live") if each["kind"] == "ClusterRole")
+    rules = cluster.request("GET", f"{collection_path(role)}/{role['metadata']['name']}")["rules"]
+    deleting = {"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]}
+    patch(cluster, role, {"rules": [*rules, deleting]})
+    try:
+        note = eventually(lambda: events(cluster, "squatter").get("Preempted"))
+    finally:
+        patch(cluster, role, {"rules": rules})
+    assert "(reservation), in spite of a disruption budget" in note
+    assert pods(cluster)["squatter"]["metadata"]["deletionGracePeriodSeconds"] == 30
+    assert condition(cluster, "squatter", "DisruptionTarget")
+    remove(cluster, "squatter")
+    eventually(lambda: bound(cluster) == {"entitled": "n"})
+
+
+def test_a_pod_past_its_limit_is_evicted_once_its_budget_allows(live, cluster):
+    live.set_policy(preemption={"mode": "none", "skip_kept_victim_seconds": 1})
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "x", "uid": "x"}
+    limited = {"labels": {"app": "late"}, "annotations": {"fairtide.io/time-limit": "2s"}}
+    owned, replacement = (pod(name, **limited) for name in ("late", "late-again"))
+    for each in (owned, replacement):
+        each["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    budget(cluster, "late", allowed=0)
+    run_all(cluster, node("n"), owned, pod("bare", annotations=limited["annotations"]))
+    refusal = eventually(lambda: events(cluster, "late").get("FailedTimeout"))
+    assert "limit of 2s, but" in refusal
+    assert "disruption budget" in refusal
+    eventually(lambda: terminating(cluster) == {"bare"})
+    cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/late")
+    assert "time limit of 2s" in eventually(lambda: events(cluster, "late").get("TimedOut"))
+    assert terminating(cluster) == {"bare", "late"}
+    cluster.create(replacement)
+    assert "Delete this pod" in waits(cluster, "late-again", "TimedOut")
+    assert "(timed-out" in eventually(lambda: events(cluster, "late-again").get("FailedScheduling"))
+
+
+def test_a_guest_is_told_when_it_is_placed_and_when_it_is_stopped(live, cluster):
+    live.set_policy(holds={"wait_minutes": 0})
+    run_all(cluster, node("n"), pod("in-the-way", 2))
+    cluster.create(pod("holder", 4))
+    eventually(lambda: live.ledger.pods.holds)
+    run_all(cluster, pod("visitor", 2))
+    assert "as a guest" in eventually(lambda: events(cluster, "visitor").get("Scheduled"))
+    remove(cluster, "in-the-way")
+    note = eventually(lambda: events(cluster, "visitor").get("Preempted"))
+    assert note.startswith("Preempted on n for default/holder: it ran in held room")
+
+
 def test_a_disruption_budget_is_honoured_and_the_claimant_is_planned_again(live, cluster):
     run_all(cluster, node("n1"), pod("spare", 4, priorityClassName=None, labels={"app": "spare"}))
     patch(cluster, node("n1"), {"spec": {"unschedulable": True}})
     guarded, beside = pod("guarded", 2, labels={"app": "db"}), pod("beside", 2)
     run_all(cluster, node("n2"), guarded, beside)
-    budget(cluster, "db", allowed=0)
+    misjudged_budget(live, cluster, "db", allowed=0)
     cluster.create(pod("planned-twice", 4, priorityClassName="urgent"))
     eventually(lambda: ("withdrawn", "n2", "victims-stayed") in live.decisions("planned-twice"))
     assert not terminating(cluster)  # not even the victim that no budget guards
@@ -189,7 +276,7 @@ def test_a_budget_that_allows_one_of_two_victims_costs_neither(live, cluster):
     run_all(
         cluster, node("n"), *(pod(f"web-{index}", 2, labels={"app": "web"}) for index in (0, 1))
     )
-    budget(cluster, "web", allowed=1)
+    misjudged_budget(live, cluster, "web", allowed=1)
     eventually(lambda: all(p.event.phase == "running" for p in live.ledger.pods.by_id.values()))
     cluster.create(pod("greedy", 4, priorityClassName="urgent"))
     eventually(lambda: ("withdrawn", "n", "victims-stayed") in live.decisions("greedy"))
@@ -217,7 +304,7 @@ def test_unready_pods_take_from_a_budget_only_where_the_api_server_says_so(
     eventually(lambda: bound(cluster).keys() == names)
     for name in names:
         patch(cluster, pod(name), {"status": {"phase": "Running"}}, "/status")
-    budget(cluster, "sick", allowed=allowed, unhealthyPodEvictionPolicy=rule)
+    misjudged_budget(live, cluster, "sick", allowed=allowed, unhealthyPodEvictionPolicy=rule)
     made = thing("policy/v1", "PodDisruptionBudget", "sick", "default")
     patch(cluster, made, {"status": {"currentHealthy": healthy}}, "/status")
     eventually(lambda: [p.event.phase for p in live.ledger.pods.by_id.values()] == ["running"] * 2)

@@ -91,6 +91,22 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
 
 
 @pytest.mark.parametrize(
+    ("settings", "granted"),
+    [
+        ([], False),
+        (["policy.preemption.reservations_override_budgets=true"], True),
+        (["policy=null", "bridge.overrideBudgets=true"], True),
+        (["bridge.dryRun.enabled=true", "bridge.overrideBudgets=true"], False),
+    ],
+)
+def test_the_chart_lets_the_bridge_delete_pods_only_to_override_budgets(settings, granted):
+    _, rules = rights("any", *settings)
+    assert [rule["resources"] for rule in rules if "delete" in rule["verbs"]] == [
+        ["pods"]
+    ] * granted
+
+
+@pytest.mark.parametrize(
     ("settings", "required"),
     [([], True), (["policy=null"], False), (["policy=null", "scheduler.replicas=0"], True)],
 )

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from http.client import HTTPConnection
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from control_plane import RefusedError, collection_path
 from fairtide.log.codec import Codec
 from fairtide.log.kafka.log import KafkaLog
@@ -17,7 +19,7 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.rounds import RoundReader
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision
-from fairtide.model.events import ControlEvent
+from fairtide.model.events import ControlEvent, ObjectKind
 from fairtide.model.quantity import parse_amounts
 from fairtide.processors.replica import Replica
 from fairtide.sdk import Pool
@@ -128,9 +130,9 @@ def waits(cluster, name, reason):
     return condition(cluster, name)["message"]
 
 
-def events(cluster, name):
-    """The note of each of the pod's Events, by reason."""
-    uid = cluster.request("GET", f"{PODS}/{name}")["metadata"]["uid"]
+def events(cluster, name, among=PODS):
+    """The note of each of the object's Events, by reason."""
+    uid = cluster.request("GET", f"{among}/{name}")["metadata"]["uid"]
     found = cluster.request("GET", f"/api/v1/events?fieldSelector=involvedObject.uid={uid}")
     return {each["reason"]: each["message"] for each in found["items"]}
 
@@ -231,20 +233,25 @@ class BridgeProcess:
 class Deployment(ExitStack):
     """A pool with its scheduler, and any bridges. On a clean exit, `fairtide replay` judges it."""
 
-    def __init__(self, kafka, pool, folder):
+    def __init__(self, kafka, pool, folder, program=FAIRTIDE):
         super().__init__()
+        self._program = program
         self.where = ["--brokers", kafka.brokers, "--pool", pool]
         self._kafka, self._pool, self._folder, self._bridges = kafka, pool, folder, 0
 
     def __enter__(self):
         self.push(self._replay)
-        self.enter_context(Run(self._kafka.brokers, self._pool, self._folder / "run.log"))
+        self.leader = self.scheduler(self._program)
         self.log = KafkaLog(KafkaSettings(self._kafka.brokers, self._pool))
         self.client = self.enter_context(Pool(self.log))
         self._replica = self.enter_context(closing(Replica(self.log)))
         self._rounds = self.enter_context(closing(RoundReader(self.log)))
         self._decisions = []
         return self
+
+    def scheduler(self, program=FAIRTIDE):
+        where = (self._kafka.brokers, self._pool, self._folder / "run.log")
+        return self.enter_context(Run(*where, program=program))
 
     def _replay(self, failure, *_):
         if failure is None:
@@ -274,6 +281,18 @@ class Deployment(ExitStack):
     def control(self, mode):
         self.client.emit([ControlEvent(time_ms=1, mode=mode)])
         self.catch_up(Topic.CONTROL)
+
+    @property
+    def budgets(self):
+        """How many evictions each allows, as the ledger has it."""
+        known = self.ledger.objects[ObjectKind.BUDGET].values()
+        return {each.name: each.disruptions_allowed for each in known}
+
+    def misjudge_budgets(self):
+        """Has the ledger think that they allow anything, as it may just after they've changed."""
+        known = self.ledger.objects[ObjectKind.BUDGET].values()
+        self.client.emit([replace(each, disruptions_allowed=99) for each in known])
+        self.catch_up(Topic.PODS)
 
     def decisions(self, name):
         """Those about one pod, as (kind, node, cause). No input may have been rejected."""

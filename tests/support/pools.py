@@ -64,14 +64,14 @@ def eventually(condition, timeout_s=90):
 class Run:
     """A `fairtide run` process, once it has said `until`. Keywords are librdkafka properties."""
 
-    def __init__(self, brokers, pool, log_file, *, until="leading", **properties):
+    def __init__(self, brokers, pool, log_file, *, until="leading", program=FAIRTIDE, **properties):
         self._log_file = log_file
         self._until = until
         variables = {
             f"FAIRTIDE_KAFKA_{name.upper()}": str(value) for name, value in properties.items()
         }
         with log_file.open("w") as stderr:
-            command = [FAIRTIDE, "run", "--brokers", brokers, "--pool", pool, "--http", "0"]
+            command = [program, "run", "--brokers", brokers, "--pool", pool, "--http", "0"]
             self.process = subprocess.Popen(command, stderr=stderr, env=os.environ | variables)
 
     def __enter__(self):

@@ -48,6 +48,8 @@ bridge:
   managedNodes: "" # a label selector, such as pool=batch; empty means every node
   metricsIntervalSeconds: 60 # between reads of the metrics API; 0 is never
   reclaim: false # grant the right to write nodes' capacity even if `policy` doesn't enable reclaim
+  # Grant the right to delete pods even if `policy` doesn't set reservations_override_budgets.
+  overrideBudgets: false
   # With only the right to read, treat the present scheduler's pods as Fairtide's.
   dryRun:
     enabled: false

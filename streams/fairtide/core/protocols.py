@@ -91,6 +91,10 @@ class ReadOnlyPod(Protocol):
     @property
     def memory(self) -> Memory | None: ...
     @property
+    def guest(self) -> bool: ...
+    @property
+    def time_limit_seconds(self) -> int: ...
+    @property
     def title(self) -> str:
         """`namespace/name`."""
 

@@ -44,7 +44,7 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
     queue, gang, limit_seconds = DEFAULT_QUEUE, None, 0
     if not foreign:
         queue, gang = _queue(metadata, demands), _gang(pod, references, demands)
-        limit_seconds = _time_limit_seconds(metadata, references, demands)
+        limit_seconds = _time_limit_seconds(pod, origin, references, demands)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
             demands += references.volume_demands(pod)
@@ -95,17 +95,23 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
     return queue
 
 
-def _time_limit_seconds(metadata: Metadata, references: References, demands: _Demands) -> int:
+def _time_limit_seconds(pod: Pod, origin: Origin, references: References, demands: _Demands) -> int:
     """The lesser of its own and its Job's."""
-    of_job = references.job_time_limit(metadata)
-    if isinstance(of_job, Blocker):
-        demands.append(of_job)
-        of_job = 0
+    metadata, owner = pod.metadata, pod.metadata.owner
+    own = of_job = 0
     try:
         own = time_limit_seconds(metadata)
     except InputError as error:
         demands.append(Blocker(Wait.INVALID, str(error)))
-        own = 0
+    if owner and owner.is_job:
+        job = references.job_of(metadata.namespace, owner)
+        of_job = job.time_limit_seconds if job else 0
+        if job and job.problem:
+            demands.append(Blocker(Wait.INVALID, job.problem))
+        # The watch of Jobs may be behind, and a write that resumes one may change its limit too.
+        if origin.bridged and not pod.spec.node_name and (job is None or job.suspended):
+            state = "is suspended" if job else "hasn't been seen"
+            demands.append(Blocker(Wait.GATED, f"its Job {owner.name} {state}"))
     return min(own, of_job) or own or of_job
 
 

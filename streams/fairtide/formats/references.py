@@ -89,16 +89,31 @@ def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
             yield f"{pod.metadata.name}-{volume.name}", True
 
 
-class _Job(NamedTuple):
+class _JobSpec(Fields):
+    suspend: bool = False
+
+
+class _Job(Fields):
+    metadata: Metadata
+    spec: _JobSpec = field(default_factory=_JobSpec)
+
+
+class JobTerms(NamedTuple):
+    """What a Job means for its pods."""
+
     uid: str
-    time_limit: int | Blocker  # seconds, or what is wrong with it
+    suspended: bool
+    time_limit_seconds: int
+    problem: str = ""  # with that limit
 
 
-def _read_job(metadata: Metadata) -> _Job:
+def _job_terms(raw: Object) -> JobTerms:
+    job = read_fields(raw, _Job)
+    uid, suspended = job.metadata.uid, job.spec.suspend
     try:
-        return _Job(metadata.uid, time_limit_seconds(metadata))
+        return JobTerms(uid, suspended, time_limit_seconds(job.metadata))
     except InputError as error:
-        return _Job(metadata.uid, Blocker(Wait.INVALID, f"on Job {metadata.name}, {error}"))
+        return JobTerms(uid, suspended, 0, f"on Job {job.metadata.name}, {error}")
 
 
 class References:
@@ -114,7 +129,7 @@ class References:
         }
         self.groups: dict[tuple[str, str], Group] = {}
         self.pod_uids: dict[tuple[str, str], str] = {}  # in files, where a uid may be left out
-        self._jobs: dict[tuple[str, str], _Job] = {}
+        self.jobs: dict[tuple[str, str], JobTerms] = {}
         self._claims: dict[tuple[str, str], _Claim] = {}
         self._volumes: dict[str, tuple[NodeAffinity | Blocker, ...]] = {}
 
@@ -128,7 +143,7 @@ class References:
         elif kind == "PersistentVolumeClaim":
             self._claims[metadata.namespace, metadata.name] = read_fields(raw, _Claim)
         elif kind == "Job":
-            self._jobs[metadata.namespace, metadata.name] = _read_job(metadata)
+            self.jobs[metadata.namespace, metadata.name] = _job_terms(raw)
         else:
             self.groups[metadata.namespace, metadata.name] = read_group(raw)
 
@@ -139,7 +154,7 @@ class References:
         elif kind == "PersistentVolumeClaim":
             self._claims.pop((namespace, name), None)
         elif kind == "Job":
-            self._jobs.pop((namespace, name), None)
+            self.jobs.pop((namespace, name), None)
         else:
             self.groups.pop((namespace, name), None)
 
@@ -161,13 +176,10 @@ class References:
         by_name = f"{metadata.namespace}.{owner.name}"
         return by_name if uid == "" else owner.uid or uid or by_name
 
-    def job_time_limit(self, metadata: Metadata) -> int | Blocker:
-        """The seconds that the pod's Job allows it, or 0, or what is wrong with that limit."""
-        owner = metadata.owner
-        job = self._jobs.get((metadata.namespace, owner.name)) if owner and owner.is_job else None
-        if job is None or owner is None or (job.uid and owner.uid and job.uid != owner.uid):
-            return 0
-        return job.time_limit
+    def job_of(self, namespace: str, owner: Owner) -> JobTerms | None:
+        """The Job that a pod names, if it has been seen. Another may have had its name."""
+        job = self.jobs.get((namespace, owner.name))
+        return None if job and job.uid and owner.uid and job.uid != owner.uid else job
 
     def volume_demands(self, pod: Pod) -> Iterator[NodeAffinity | Blocker]:
         """Where the pod's volumes let it run, and why they make it wait."""

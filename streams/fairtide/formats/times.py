@@ -113,6 +113,15 @@ def parse_time_limit(text: str) -> int:
     return seconds
 
 
+def format_time_limit(seconds: int) -> str:
+    """As `parse_time_limit` reads it, such as `1h30m`."""
+    parts = []
+    for letter, unit in zip("dhms", _UNIT_SECONDS, strict=True):
+        count, seconds = divmod(seconds, unit)
+        parts += [f"{count}{letter}"] if count else []
+    return "".join(parts)
+
+
 def _why_no_limit(spelt: str) -> str:
     if _NO_LIMIT.fullmatch(spelt):
         return "is no time limit (to set none, leave it out)"

@@ -48,11 +48,17 @@ class ApiError(FairtideError):
         return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
 
     @property
+    def lacks_right(self) -> bool:
+        """Whether the bridge's role, and no admission rule, is the cause."""
+        return self.status == HTTPStatus.FORBIDDEN and bool(_NO_RIGHT.search(str(self)))
+
+    @property
     def transient(self) -> bool:
         """Whether the same request may succeed later."""
         # A server that has just started denies every right until it has read the roles.
-        lacks_right = self.status == HTTPStatus.FORBIDDEN and bool(_NO_RIGHT.search(str(self)))
-        return (self.busy or lacks_right or self.status in (0, 401, 408)) and not self.by_budget
+        return (
+            self.busy or self.lacks_right or self.status in (0, 401, 408)
+        ) and not self.by_budget
 
 
 def refusal(status: int, body: Any) -> ApiError:
@@ -96,6 +102,10 @@ class Api:
         async with self._open("PATCH", path, query, body, kind) as response:
             patched: Object = msgspec.json.decode(await response.read())
             return patched
+
+    async def delete(self, path: str, options: Object) -> None:
+        async with self._open("DELETE", path, None, options) as response:
+            await response.read()
 
     @asynccontextmanager
     async def watch(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[list[Object]]]:

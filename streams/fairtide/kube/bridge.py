@@ -23,7 +23,14 @@ from fairtide.kube.lease import Lease
 from fairtide.kube.metrics import BridgeMetrics
 from fairtide.kube.orders import OrderReader, Update
 from fairtide.kube.permissions import check_access
-from fairtide.kube.session import CLAIM, TICK_SECONDS, Session, Superseded, heartbeat_seconds
+from fairtide.kube.session import (
+    CLAIM,
+    TICK_SECONDS,
+    Session,
+    Superseded,
+    Upgraded,
+    heartbeat_seconds,
+)
 from fairtide.kube.settings import Settings
 from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
@@ -152,6 +159,8 @@ class Bridge:
                 await self._work_one_term()
             except* Rewound as found:
                 logger.warning("the cluster was restored: %s", _first_explained(found))
+            except* Upgraded:
+                logger.info("a newer release leads the pool, so everything is sent again")
             except* Superseded:
                 await self._stand_by()
 

@@ -7,6 +7,8 @@ from fairtide.kube.orders import Order, Standing, Update
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.rows import PodState
 
+_MOST_TIMEOUTS = 10_000  # owners remembered; those that are no Jobs are never acquitted
+
 
 class DesiredState:
     """The event loop's copy of what the order reader has found."""
@@ -23,12 +25,17 @@ class DesiredState:
         self._done: set[str] = set()  # pods whose present order needs nothing more
         self._lines: dict[str, set[str]] = {}
         self._plans: dict[str, set[str]] = {}
+        self._timeouts: dict[str, dict[str, str]] = {}  # decisions, by owner's and pod's uid
 
     def take(self, update: Update) -> set[str]:
         """Returns the pods whose order, or reason to wait, has changed."""
         changed = {uid for uid, order in update.orders.items() if order != self.orders.get(uid)}
         for uid in changed:
             self._replace(uid, update.orders[uid])
+        for owner, uid, decision in update.timeouts:
+            self._timeouts.setdefault(owner, {})[uid] = decision
+        while len(self._timeouts) > _MOST_TIMEOUTS:
+            del self._timeouts[next(iter(self._timeouts))]
         before, self.standing = self.standing.verdicts, update.standing
         for line, verdict in self.standing.verdicts.items():
             if verdict is not before.get(line):
@@ -49,6 +56,18 @@ class DesiredState:
 
     def answer(self, uid: str, order: Order, outcome: Outcome, detail: str = "") -> None:
         self.finish(uid, order)
+        self._send(uid, order.decision, outcome, detail)
+
+    def acquit(self, owners: set[str]) -> None:
+        """These have been suspended for good, so their next pods are to start afresh.
+
+        The orders stay owed until their pods go.
+        """
+        for owner in sorted(self._timeouts.keys() & owners):
+            for uid, decision in self._timeouts.pop(owner).items():
+                self._send(uid, decision, Outcome.STOPPED, "its Job is suspended")
+
+    def _send(self, uid: str, decision: str, outcome: Outcome, detail: str) -> None:
         self._count(outcome)
         self._producer.send(
             OutcomeEvent(
@@ -56,7 +75,7 @@ class DesiredState:
                 time_ms=now_ms(),
                 cluster=self._cluster,
                 uid=uid,
-                decision=order.decision,
+                decision=decision,
                 outcome=outcome,
                 detail=detail,
             )

@@ -12,6 +12,7 @@ from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
 from fairtide.kube.pods import OwnPod, PodTable
 from fairtide.kube.suspender import Suspender
+from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
 from fairtide.kube.work import Complaint, WorkQueue, logger
 from fairtide.model.events import CALLED_OFF, Outcome, Phase
@@ -19,6 +20,10 @@ from fairtide.model.rows import PodState
 
 _PLANS_AT_ONCE = 8
 _RECHECK_SECONDS = 5
+_MAY_NOT_DELETE = (
+    "overriding a disruption budget takes the right to delete pods, which the bridge lacks "
+    "(in the chart, set bridge.overrideBudgets)"
+)
 
 _Victims = dict[OwnPod, Order]
 _Refusals = dict[str, str]  # why, by pod uid
@@ -34,6 +39,7 @@ class Evictor:
         pods: PodTable,
         notices: Notices,
         suspender: Suspender,
+        timeouts: Timeouts,
         tracking: Tracking,
         gate: asyncio.Event,
         *,
@@ -45,6 +51,7 @@ class Evictor:
         self._pods = pods
         self._notices = notices
         self._suspender = suspender
+        self._timeouts = timeouts
         self._tracking = tracking
         self._require_policy = require_policy
         self._complain = Complaint("evict")
@@ -119,30 +126,33 @@ class Evictor:
         """Takes from `victims` those that it has dealt with."""
         unfinished = await self._unfinished_jobs(victims)
         jobs = {job.ref: job for job in unfinished if job.is_top_owner}
-        for pod in list(victims):
-            # Its controller is about to delete it, whoever suspended the Job.
-            if pod.job in jobs and jobs[pod.job].is_suspended:
-                self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
+        for job in jobs.values():
+            # Its controller is about to delete its pods, whoever suspended it.
+            if await self._time_out(job, victims) or job.is_suspended:
+                self._leave_to(job, victims)
         if self._call_off(victims):
             return {}
         if last := self._last_workers(unfinished, victims):
             return dict.fromkeys(last, "its Job would be marked complete without it")
-        uids = {pod.uid for pod in victims}
+        # A Job that was suspended here would be resumed, which one that has timed out must not be.
+        uids = {pod.uid for pod, order in victims.items() if not order.timed_out}
         emptied = {
             ref: job
             for ref, job in jobs.items()
             if not job.is_suspended and self._staying(ref) <= uids
+            if any(pod.job == ref for pod in victims)
             if await self._suspender.can_suspend(job)
         }
-        budgets = await read_budgets(self._api, self._pods, victims)
+        within = [pod for pod, order in victims.items() if not order.despite_budget]
+        budgets = await read_budgets(self._api, self._pods, within)
         paid = {pod for each in budgets for pod in each.paid if pod.job in emptied}
         refusals = {
             pod.uid: f"the plan would break disruption budget {each.title}"
             for each in budgets
             for pod in each.excess
         }
-        for pod in victims:
-            if pod not in paid and (refusal := await self._evict(pod, rehearse=True)):
+        for pod, order in victims.items():
+            if pod not in paid and (refusal := await self._remove(pod, order, rehearse=True)):
                 refusals[pod.uid] = refusal
         if refusals or self._call_off(victims):
             return refusals
@@ -156,6 +166,19 @@ class Evictor:
             await self._suspend(job, victims)
         return await self._evict_all(victims)
 
+    async def _time_out(self, job: Job, victims: _Victims) -> bool:
+        """Whether one of the Job's pods has timed out, and nothing is left to do about it."""
+        if not any(pod.job == job.ref and order.timed_out for pod, order in victims.items()):
+            return False
+        its_victims = self._victims(sorted(self._staying(job.ref)))
+        late = {pod: order for pod, order in its_victims.items() if order.timed_out}
+        return self._call_off(late) or await self._timeouts.end(job, late)
+
+    def _leave_to(self, job: Job, victims: _Victims) -> None:
+        """The orders stay owed until the pods go, since someone may resume the Job first."""
+        for pod in [pod for pod in victims if pod.job == job.ref]:
+            self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
+
     async def _unfinished_jobs(self, victims: _Victims) -> list[Job]:
         refs = dict.fromkeys(pod.job for pod in victims if pod.job)
         jobs = [await Job.fetch(self._api, ref) for ref in refs]
@@ -165,7 +188,11 @@ class Evictor:
         """A victim of each Job that would be left with no pod, and would make no other."""
         last = []
         for job in jobs:
-            uids = {pod.uid for pod in victims if pod.job == job.ref}
+            uids = {
+                pod.uid
+                for pod, order in victims.items()
+                if pod.job == job.ref and not order.timed_out
+            }
             if uids and job.is_work_queue and self._has_success(job):
                 others = self._staying(job.ref) - uids
                 if all(map(self._is_dealt_with, others)):
@@ -211,23 +238,45 @@ class Evictor:
         pods = [pod for pod in victims if pod.job == job.ref]
         await self._suspender.suspend(job, pods)
         for pod in pods:
-            # The order stays owed until the pod goes, since someone may resume the Job first.
-            order = victims.pop(pod)
-            self._recheck(order.plan, after_s=_RECHECK_SECONDS)
-            self._notices.evicted(pod, order)
+            self._notices.evicted(pod, victims[pod])
+        self._leave_to(job, victims)
 
     async def _evict_all(self, victims: _Victims) -> _Refusals:
-        for pod, order in list(victims.items()):
+        # A deletion takes from a budget too, so first come the evictions that rely on it.
+        for pod, order in sorted(victims.items(), key=lambda each: each[1].despite_budget):
             if not self._call_off({pod: order}):
-                if refusal := await self._evict(pod, rehearse=False):
+                if refusal := await self._remove(pod, order, rehearse=False):
                     return {pod.uid: refusal}
                 self._desired.finish(pod.uid, order)  # the watch reports when it is gone
                 self._notices.evicted(pod, order)
             del victims[pod]
         return {}
 
-    async def _evict(self, pod: OwnPod, *, rehearse: bool) -> str:
+    async def _remove(self, pod: OwnPod, order: Order, *, rehearse: bool) -> str:
         """Returns why it is refused, if it is."""
+        remove = self._delete if order.despite_budget else self._evict
+        return await remove(pod, rehearse=rehearse)
+
+    async def _delete(self, pod: OwnPod, *, rehearse: bool) -> str:
+        """As gracefully as an eviction, but no budget is asked."""
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if rehearse else []}
+        try:
+            if not rehearse:
+                latest = OwnPod.of(await self._api.get(pod.path))  # its Job's finalizer may be off
+                if latest.uid == pod.uid:
+                    await self._suspender.mark_disrupted([latest], "preempting despite a budget")
+            await self._api.delete(pod.path, options)
+        except ApiError as error:
+            if error.lacks_right:
+                self._complain(_MAY_NOT_DELETE)
+                return _MAY_NOT_DELETE
+            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            logger.info("a deletion was refused: %s", error)
+            return f"the API server refused its deletion: status {error.status}"
+        return ""
+
+    async def _evict(self, pod: OwnPod, *, rehearse: bool) -> str:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -248,3 +297,5 @@ class Evictor:
     def _keep(self, pod: OwnPod, order: Order, why: str) -> None:
         logger.info("pod %s/%s is not evicted: %s", pod.namespace, pod.name, why)
         self._desired.answer(pod.uid, order, Outcome.KEPT, why)
+        if order.timed_out and not why.startswith(CALLED_OFF):
+            self._notices.overruns(pod, order, why)

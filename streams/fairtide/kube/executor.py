@@ -15,6 +15,7 @@ from fairtide.kube.orders import Order, Standing
 from fairtide.kube.pods import OwnPod
 from fairtide.kube.settings import Settings
 from fairtide.kube.suspender import Suspender
+from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
 from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
@@ -46,6 +47,9 @@ class DryRunExecutor:
     def see_standing(self, before: Standing) -> None:
         """Nothing is advertised."""
 
+    def see_timed_out_job(self, raw: Object) -> None:
+        """No Job is changed."""
+
     async def run(self) -> None:
         """Nothing is queued."""
 
@@ -68,12 +72,14 @@ class Executor:
         binder: Binder = Binder(api, desired, pods, mirror.nodes, advertiser, notices, gate)
         self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name)
         tracking = Tracking(api, desired, pods, gate)
+        self._timeouts = Timeouts(api, desired, mirror, self._suspender, notices, gate)
         evictor = Evictor(
             api,
             desired,
             pods,
             notices,
             self._suspender,
+            self._timeouts,
             tracking,
             gate,
             require_policy=settings.require_policy,
@@ -83,6 +89,7 @@ class Executor:
             binder.queue,
             evictor.queue,
             tracking.queue,
+            self._timeouts.queue,
             advertiser.queue,
             notices.statuses,
             notices.events,
@@ -90,7 +97,12 @@ class Executor:
         self.see_pod = tracking.see_pod
         self.see_node = advertiser.see_node
         self.see_topology = advertiser.see_topology
-        self.see_standing = advertiser.see_standing
+        self.see_timed_out_job = self._timeouts.see_job
+        self._advertiser = advertiser
+
+    def see_standing(self, before: Standing) -> None:
+        self._advertiser.see_standing(before)
+        self._timeouts.see_ledger()
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         for actor in self._actors:

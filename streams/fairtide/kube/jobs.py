@@ -11,6 +11,7 @@ JOBS = "/apis/batch/v1/jobs"
 # The controller counts a pod's end, as a success or a failure, only while the pod has this.
 TRACKING_FINALIZER = "batch.kubernetes.io/job-tracking"
 DISRUPTION_TARGET = "DisruptionTarget"
+LAST_TIMEOUT = "fairtide.io/last-timeout"  # says which pod passed what limit, and when
 
 _JOB, _CRON_JOB = ("batch/v1", "Job"), ("batch/v1", "CronJob")
 _CONTROLLER = "kubernetes.io/job-controller"
@@ -100,6 +101,16 @@ class Job:
         return bool(self._spec.get("suspend"))
 
     @property
+    def is_out_of_time(self) -> bool:
+        """Whether its own deadline has been cut to the least, so that its controller fails it."""
+        return self._spec.get("activeDeadlineSeconds") == 1
+
+    @property
+    def has_stale_start(self) -> bool:
+        """Whether it is suspended, and still has the `startTime` of its last run."""
+        return self.is_suspended and "startTime" in self._status and not self.is_over
+
+    @property
     def suspenders(self) -> set[str]:
         """The field managers that last set `spec.suspend`."""
         entries = self.metadata.get("managedFields", ())
@@ -127,15 +138,33 @@ class Job:
             return 0
         return int(min(parallelism, self._spec.get("completions", parallelism) - succeeded))
 
+    async def blocks_next_run(self, api: Api) -> bool:
+        """Whether its CronJob forbids concurrent runs. A suspended one counts as active."""
+        owner = _controller(self.metadata)
+        if owner is None:
+            return False
+        try:
+            path = f"/apis/batch/v1/namespaces/{self.ref.namespace}/cronjobs/{owner['name']}"
+            return bool((await api.get(path))["spec"].get("concurrencyPolicy") == "Forbid")
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+
+    async def clear_start(self, api: Api) -> "Job":
+        """Kubernetes 1.32.0 to 1.34.1 refuse the controller's own reset of this on resuming.
+
+        With it they refuse every later status of the Job.
+        """
+        cleared = {"metadata": self.preconditions, "status": {"startTime": None}}
+        return Job(await api.patch(f"{self.ref.path}/status", cleared))
+
     async def set_suspended(
         self, api: Api, suspended: bool, labels: Object, query: dict[str, str]
     ) -> None:
         """Sets the labels in the same write, which fails if the Job has changed meanwhile."""
         path, preconditions = self.ref.path, self.preconditions
-        if not suspended and "startTime" in self._status and not self.is_over:
-            # Kubernetes 1.32.0 to 1.34.1 refuse the controller's own reset of this on resuming,
-            # and with it every later status of the Job.
-            cleared = {"metadata": preconditions, "status": {"startTime": None}}
-            preconditions = Job(await api.patch(f"{path}/status", cleared)).preconditions
+        if not suspended and self.has_stale_start:
+            preconditions = (await self.clear_start(api)).preconditions
         change = {"metadata": {**preconditions, "labels": labels}, "spec": {"suspend": suspended}}
         await api.patch(path, change, query=query)

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from fairtide.formats.budgets import budget_event
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import topology_event
@@ -14,6 +15,7 @@ from fairtide.kube import resources
 from fairtide.kube.api import Api
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
+from fairtide.kube.job_table import JobTable
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.pods import PodTable
 from fairtide.kube.resender import Resender
@@ -33,6 +35,8 @@ class Listener(Protocol):
     def node_changed(self, name: str, raw: Object | None) -> None: ...
 
     def topology_changed(self, name: str, raw: Object | None) -> None: ...
+
+    def timed_out_job_changed(self, raw: Object) -> None: ...
 
     def health_changed(self) -> None: ...
 
@@ -66,6 +70,7 @@ class Mirror:
             settings.adoption,
             listener.pod_changed,
         )
+        self.jobs = JobTable(self._references, listener.timed_out_job_changed, self.pods.read_again)
         self.holdings = Holdings(self.pods.events)
         self.resender = Resender(producer, origin)
         self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
@@ -117,7 +122,10 @@ class Mirror:
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
         }
+        budgets = self._events(ObjectKind.BUDGET, budget_event)
         await asyncio.gather(
+            self._sync(ObjectKind.BUDGET, {resources.BUDGETS: budgets}),
+            self._start({resources.JOBS: self.jobs}),
             self._sync(ObjectKind.GROUP, groups),
             self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
             # Usage gets no marker, which would shut out other senders of it. It expires instead.

@@ -22,6 +22,7 @@ from fairtide.model.changes import Decision, Figure, Kind
 from fairtide.model.events import ObjectKind, SyncEvent
 from fairtide.model.latest_rows import fold_rows
 from fairtide.model.policy import Policy
+from fairtide.model.reasons import Cause
 from fairtide.model.rounds import Reject
 from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState, QueueRow, Row, ShareRow
 from fairtide.processors.replica import Replica
@@ -43,11 +44,29 @@ class Order(NamedTuple):
     preemption: Decision | None = None  # unknown if the log has been trimmed past it
     needed: bool = True  # preempted: false once no claimant waits for it
     by_default_policy: bool = False  # preempted: before the pool was sent any policy
+    guest: bool = False  # placed: in held room
+    time_limit_seconds: int = 0  # of this run
+
+    @property
+    def timed_out(self) -> bool:
+        return self.preemption is not None and self.preemption.reason == Cause.TIMED_OUT
+
+    @property
+    def despite_budget(self) -> bool:
+        return self.preemption is not None and self.preemption.despite_budget
 
     @property
     def plan(self) -> str:
         """Shared by the victims that go together or not at all."""
         return (self.preemption and self.preemption.plan) or self.decision
+
+
+class Timeout(NamedTuple):
+    """A decision that a pod has run past its limit. Its owner's next pod would inherit that."""
+
+    owner: str  # its uid
+    pod: str  # its uid
+    decision: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,7 @@ class Standing:
     figures: dict[str, Figure] = field(default_factory=dict)  # by node name
     verdicts: dict[str, LineRow] = field(default_factory=dict)  # by line
     current: bool = False  # false while Kafka can't be read
+    engine_revision: int = 0  # of the leader that decided that round
 
 
 class Update(NamedTuple):
@@ -67,6 +87,7 @@ class Update(NamedTuple):
     orders: dict[str, Order | None]
     standing: Standing
     rejected: Sequence[StateEvent] = ()  # of the whole pool
+    timeouts: Sequence[Timeout] = ()  # also of pods that have ended since
 
 
 class OrderReader:
@@ -83,6 +104,7 @@ class OrderReader:
         self._earlier: dict[int, dict[str, Decision]] = {}  # preemptions, by round and pod id
         self._verdicts: dict[str, LineRow] = {}
         self._rejects: list[Reject] = []
+        self._timeouts: list[Timeout] = []
         self._standing = Standing()
 
     def run(self, stop: threading.Event) -> None:
@@ -115,8 +137,10 @@ class OrderReader:
             {each.node: each for each in ledger.figures.values() if each.cluster == cluster},
             dict(self._verdicts),
             current=True,
+            engine_revision=replica.state.last.engine_revision if replica.state.last else 0,
         )
-        self._deliver(Update(orders, self._standing, rejected))
+        timeouts, self._timeouts = self._timeouts, []
+        self._deliver(Update(orders, self._standing, rejected, timeouts))
 
     def _note(self, whole: WholeRound, ledger: LedgerView) -> None:
         wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
@@ -128,10 +152,16 @@ class OrderReader:
         if whole.record.report.pods_preempted:
             preemptions = dict(self._preemptions(whole))
             self._victims |= preemptions
+            for id_, decision in preemptions.items():
+                self._note_timeout(ledger.pods.get(id_), decision)
             if _has_policy(ledger):
                 self._by_default_policy -= preemptions.keys()
             else:
                 self._by_default_policy |= preemptions.keys()
+
+    def _note_timeout(self, pod: ReadOnlyPod | None, decision: Decision | None) -> None:
+        if pod and pod.event.owner and decision and decision.reason == Cause.TIMED_OUT:
+            self._timeouts.append(Timeout(pod.event.owner, pod.event.uid, decision.id))
 
     def _preemptions(self, whole: WholeRound) -> Iterable[tuple[str, Decision]]:
         for each in (change for change in whole.changes() if isinstance(change, Decision)):
@@ -163,9 +193,15 @@ class OrderReader:
         if pod.node is None:
             return Order(*heading, line=pod.line.id if pod.line else "")
         if pod.state is not PodState.PREEMPTED:
-            return Order(*heading, pod.node.name, pod.ending or pod.placement)
+            return Order(
+                *heading,
+                pod.node.name,
+                pod.ending or pod.placement,
+                guest=pod.guest,
+            )
         if pod.id not in self._victims:
             self._victims[pod.id] = self._look_up(pod)
+            self._note_timeout(pod, self._victims[pod.id])
         preemption = self._victims[pod.id]
         needed = bool(pod.claimants) or (preemption is not None and preemption.claimant is None)
         return Order(
@@ -175,6 +211,7 @@ class OrderReader:
             preemption=preemption,
             needed=needed,
             by_default_policy=pod.id in self._by_default_policy,
+            time_limit_seconds=pod.time_limit_seconds,
         )
 
     def _look_up(self, pod: ReadOnlyPod) -> Decision | None:

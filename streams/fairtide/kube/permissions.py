@@ -1,6 +1,6 @@
 """What the bridge must be allowed, checked once at its start. The chart's role grants just this.
 
-Reclaim needs more, but may never be on. The server names those rights when it refuses a figure.
+Reclaim and overriding budgets need more, but may never be on. Those rights are named when missed.
 """
 
 import asyncio
@@ -22,12 +22,11 @@ _TO_ACT = (
     ("create", Resource("pods/binding")),
     ("create", Resource("pods/eviction")),
     ("patch", Resource("pods/status")),
-    ("list", Resource("poddisruptionbudgets", "policy")),
     ("patch", Resource("poddisruptionbudgets/status", "policy")),
     ("get", Resource("jobs", "batch")),
-    ("list", Resource("jobs", "batch")),
     ("patch", Resource("jobs", "batch")),
     ("patch", Resource("jobs/status", "batch")),
+    ("get", Resource("cronjobs", "batch")),
     ("create", Resource("events", "events.k8s.io")),
 )
 _LEASES = Resource("leases", "coordination.k8s.io")

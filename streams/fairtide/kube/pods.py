@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object, Origin
@@ -96,7 +97,7 @@ def _limits_memory(spec: Object) -> bool:
 
 
 class _Referrer(NamedTuple):
-    raw: Object
+    raw: bytes  # as JSON, which takes a fraction of the memory
     version: int
     names: tuple[str, ...]
 
@@ -124,7 +125,7 @@ class PodTable:
         self._references = references
         self._adoption = adoption
         self._changed = changed
-        self._referrers: dict[str, _Referrer] = {}  # waiting pods that name a claim or a group
+        self._referrers: dict[str, _Referrer] = {}  # waiting pods that name a claim, group or Job
         self._referrers_of: dict[str, set[str]] = {}
         self._of_job: dict[JobRef, set[str]] = {}
 
@@ -183,10 +184,10 @@ class PodTable:
             send_state(self._producer, self.events[uid], version)
 
     def read_again(self, name: str) -> None:
-        """The claim or group `namespace/name` has changed. Of equal versions, the later wins."""
+        """The claim, group or Job of that name has changed. Of equal versions, the later wins."""
         for uid in list(self._referrers_of.get(name, ())):
             raw, version, _ = self._referrers[uid]
-            self.put(raw, version)
+            self.put(msgspec.json.decode(raw), version)
 
     def _read(self, raw: Object, own: bool) -> PodEvent:
         try:
@@ -211,7 +212,8 @@ class PodTable:
 
     def _note_names(self, raw: Object, event: PodEvent, version: int) -> None:
         if names := tuple({f"{event.namespace}/{name}" for name in _names(raw, event.gang)}):
-            self._referrers[event.uid] = _Referrer(raw, version, names)
+            raw["metadata"].pop("managedFields", None)
+            self._referrers[event.uid] = _Referrer(msgspec.json.encode(raw), version, names)
             for name in names:
                 self._referrers_of.setdefault(name, set()).add(event.uid)
 
@@ -232,6 +234,8 @@ class PodTable:
 def _names(raw: Object, gang: GangSpec | None) -> Iterator[str]:
     if gang:
         yield gang.name
+    if job := job_of(raw["metadata"]):
+        yield job.name
     for volume in raw["spec"].get("volumes", ()):
         if claim := volume.get("persistentVolumeClaim"):
             yield claim["claimName"]

@@ -13,7 +13,7 @@ from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
-from fairtide.model.events import KIND_OF_EVENT, GroupEvent, ObjectKind, PodEvent
+from fairtide.model.events import KIND_OF_EVENT, BudgetEvent, GroupEvent, ObjectKind, PodEvent
 from fairtide.model.rounds import Reject
 
 _MOST_AT_ONCE = 500  # of each kind
@@ -70,4 +70,6 @@ class Resender:
 def _key(event: StateEvent) -> str:
     if isinstance(event, PodEvent):
         return event.uid
-    return f"{event.namespace}/{event.name}" if isinstance(event, GroupEvent) else event.name
+    if isinstance(event, GroupEvent | BudgetEvent):
+        return f"{event.namespace}/{event.name}"
+    return event.name

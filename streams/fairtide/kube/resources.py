@@ -8,10 +8,16 @@ from fairtide.kube.api import Api, ApiError
 
 @dataclass(frozen=True)
 class Resource:
-    """One with a group is optional: a cluster may lack it, or gain it later."""
+    """A kind of object."""
 
     plural: str
     group: str = ""
+    version: str = ""  # of one that every cluster has
+
+    @property
+    def optional(self) -> bool:
+        """Whether a cluster may lack it, or gain it later."""
+        return bool(self.group) and not self.version
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -20,6 +26,8 @@ class Resource:
         """The path that lists all its objects, in the server's preferred version, if it has any."""
         if not self.group:
             return f"/api/v1/{self.plural}"
+        if self.version:
+            return f"/apis/{self.group}/{self.version}/{self.plural}"
         try:
             for version in (await api.get(f"/apis/{self.group}"))["versions"]:
                 base = f"/apis/{version['groupVersion']}"
@@ -36,6 +44,8 @@ PODS = Resource("pods")
 NAMESPACES = Resource("namespaces")
 VOLUMES = Resource("persistentvolumes")
 CLAIMS = Resource("persistentvolumeclaims")
+JOBS = Resource("jobs", "batch", "v1")
+BUDGETS = Resource("poddisruptionbudgets", "policy", "v1")
 POD_GROUPS = (
     Resource("podgroups", "scheduling.x-k8s.io"),
     Resource("podgroups", "scheduling.k8s.io"),
@@ -45,4 +55,7 @@ KOORDINATOR_METRICS = Resource("nodemetrics", "slo.koordinator.sh")
 NODE_METRICS = Resource("nodes", "metrics.k8s.io")
 POD_METRICS = Resource("pods", "metrics.k8s.io")
 
-WATCHED = (NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, *POD_GROUPS, TOPOLOGIES, KOORDINATOR_METRICS)
+WATCHED = (
+    *(NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, JOBS, BUDGETS),
+    *(*POD_GROUPS, TOPOLOGIES, KOORDINATOR_METRICS),
+)

@@ -1,4 +1,4 @@
-"""One epoch of a bridge's work: from its first list until another bridge or a restore ends it."""
+"""One epoch of a bridge's work: from its first list until a rival, restore or upgrade ends it."""
 
 import asyncio
 import time
@@ -27,6 +27,10 @@ _MAX_HEARTBEAT_SECONDS = 15.0
 
 class Superseded(Exception):  # noqa: N818
     """Another bridge has claimed the cluster since this one did."""
+
+
+class Upgraded(Exception):  # noqa: N818
+    """A newer release leads the pool. The last may have rejected or misread what it didn't know."""
 
 
 def heartbeat_seconds(standing: Standing) -> float:
@@ -86,6 +90,9 @@ class Session:
     def topology_changed(self, name: str, raw: Object | None) -> None:
         self._executor.see_topology(name, raw)
 
+    def timed_out_job_changed(self, raw: Object) -> None:
+        self._executor.see_timed_out_job(raw)
+
     def health_changed(self) -> None:
         if not self._mirror.healthy:
             self._awaited = []
@@ -108,8 +115,11 @@ class Session:
         return own is not None and latest is not None and version_of(latest) > version_of(own)
 
     async def _beat(self) -> None:
-        beaten_at = time.monotonic()
+        beaten_at, revision = time.monotonic(), self._desired.standing.engine_revision
         while not self._is_superseded():
+            if 0 < revision < self._desired.standing.engine_revision:
+                raise Upgraded
+            revision = self._desired.standing.engine_revision
             await asyncio.sleep(TICK_SECONDS)
             if time.monotonic() - beaten_at >= heartbeat_seconds(self._desired.standing):
                 beaten_at = time.monotonic()

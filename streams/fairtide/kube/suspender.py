@@ -64,18 +64,19 @@ class Suspender:
         return True
 
     async def suspend(self, job: Job, pods: Iterable[OwnPod]) -> None:
-        for pod in pods:
-            if not pod.disrupted:
-                await self._mark_disrupted(pod)
+        await self.mark_disrupted(pods, "preempting by suspending its Job")
         try:
             await job.set_suspended(self._api, True, {SUSPENDED_BY: self._name}, _WRITE)
         finally:  # the write may have landed without an answer
             self._suspended.add(job.ref)
 
-    async def _mark_disrupted(self, pod: OwnPod) -> None:
-        condition = disruption(f"{self._name}: preempting by suspending its Job")
-        patch = {"metadata": pod.preconditions, "status": {"conditions": [condition]}}
-        await self._api.patch(f"{pod.path}/status", patch, STRATEGIC_PATCH)
+    async def mark_disrupted(self, pods: Iterable[OwnPod], why: str) -> None:
+        """As an eviction would, for pods that go by other means."""
+        for pod in pods:
+            if not pod.disrupted:
+                status = {"conditions": [disruption(f"{self._name}: {why}")]}
+                patch = {"metadata": pod.preconditions, "status": status}
+                await self._api.patch(f"{pod.path}/status", patch, STRATEGIC_PATCH)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -162,6 +163,8 @@ class Suspender:
             counted_at + _NEXT_POD_SECONDS, began_at + _ALL_PODS_SECONDS
         ):
             await asyncio.sleep(_POLL_SECONDS)
+            if self._mirror.jobs.is_suspended(job.ref.namespace, job.ref.name):
+                continue  # its pods can't be placed until the watch shows it resumed
             present = sum(not pod.terminating for pod in self._pods.of_job(job.ref))
             if present > count:
                 count, counted_at = present, time.monotonic()

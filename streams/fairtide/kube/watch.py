@@ -64,7 +64,7 @@ class Watcher:
                 self._set_health(False)
                 if error.status != HTTPStatus.GONE:
                     self._complain(f"{error}; trying again")
-                if self._resource.group:
+                if self._resource.optional:
                     self.settled.set()
                 await asyncio.sleep(backoff_seconds(self._failures))
                 self._failures += 1
