@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 import pytest
 
 from control_plane import KubeScheduler
-from fairtide.engine.placement.explain import explain_pod
+from fairtide.engine.explain.nodes import explain_pod
 from fairtide.formats.metadata import Origin
 from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References

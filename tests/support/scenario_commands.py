@@ -9,7 +9,8 @@ from pathlib import Path
 import yaml
 from msgspec.structs import replace
 
-from fairtide.engine.placement.explain import explain_pod
+from fairtide.engine.explain.explainer import Explainer
+from fairtide.engine.explain.nodes import explain_pod
 from fairtide.formats.manifests import read_manifests
 from fairtide.model import events
 from fairtide.model.changes import Decision, Kind, SearchMark
@@ -235,6 +236,23 @@ class Commands:
             for name, row in rows.items()
             for field in fields
         ]
+
+    def do_outlook(self):
+        survey, printed = Explainer(self.pool.ledger).survey(), []
+        for pod_id, place in survey.places.items():
+            start_ms = survey.starts_ms.get(pod_id)
+            by = f", by {words.elapsed(start_ms - START_MS)}" if start_ms else ""
+            printed.append(f"{words.last_part(pod_id)} is {place.number} of {place.of}{by}")
+        return printed
+
+    def do_obstacles(self, uid):
+        pod_id, printed = events.object_id(self._pods[uid].cluster, uid), []
+        for each in Explainer(self.pool.ledger).obstacles(pod_id):
+            until = each.until_ms and f"until {words.elapsed(each.until_ms - START_MS)}"
+            no_guest = each.no_guest and f"no guest: {each.no_guest}"
+            about = filter(None, (words.last_part(each.name), each.detail, until, no_guest))
+            printed.append(f"{uid} meets {each.rule}: {', '.join(about)}")
+        return printed
 
     def do_explain(self, uid):
         found = explain_pod(self.pool.ledger, events.object_id(self._pods[uid].cluster, uid))

@@ -80,7 +80,7 @@ def test_every_reason_and_exclusion_has_a_remedy(cluster):
             out = ExcludedNodes(reason=exclusion, detail="{x}", sentence="", nodes=1)
             count = NodeCount(round=1, time_ms=1, fitting=0, excluded=(out,))
             line = LineRow(round=1, id="", reason=wait)
-            answer = explanation(Facts(known.stamp, known.pod, line, None, count, None))
+            answer = explanation(Facts(known.stamp, known.pod, line, None, count, None, None, None))
             assert wait.sentence in answer.sentence
             assert answer.remedy.startswith("It can start ")
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fairtide.log.contract import LogError
 from fairtide.model.rows import PodState
-from fairtide.views import node_counts, tabulator
+from fairtide.views import allowance, node_counts, prospects, tabulator
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, NotReady
 from fairtide.views.store import Key
@@ -23,7 +23,8 @@ def views(redis, pool, monkeypatch):
     # No budget of time, so that a busy machine changes nothing.
     for module, name in [(node_counts, "_REFRESH_SHARE"), (node_counts, "_FIRST_COUNT_SHARE")]:
         monkeypatch.setattr(module, name, 1e9)
-    for module in (node_counts, tabulator):
+    monkeypatch.setattr(prospects, "_SHARE", 1e9)
+    for module in (allowance, tabulator):
         monkeypatch.setattr(module, "_LONGEST_TURN_S", 1e3)
     return Views(redis.url, pool)
 

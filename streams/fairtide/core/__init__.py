@@ -9,7 +9,9 @@ from fairtide.core.protocols import ReadOnlyPod
 from fairtide.core.view import LedgerView
 from fairtide.core.witness import Changed, Witness
 from fairtide.engine import ENGINE_REVISION, RoundResult
-from fairtide.engine.placement.explain import Excluded, PodExplanation
+from fairtide.engine.explain.explainer import Survey
+from fairtide.engine.explain.nodes import Excluded, PodExplanation
+from fairtide.engine.explain.obstacles import Obstacle, Rule
 from fairtide.engine.reclaim.capacity import Arithmetic
 from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
 from fairtide.ledger.state.clock import MAX_SKEW_MS
@@ -22,11 +24,14 @@ __all__ = [
     "Core",
     "Excluded",
     "LedgerView",
+    "Obstacle",
     "PodExplanation",
     "Pulse",
     "ReadOnlyPod",
     "RoundResult",
+    "Rule",
     "SnapshotDraft",
+    "Survey",
     "Witness",
     "no_pulse",
     "pulsing",

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from fairtide.model.events import PodEvent
+from fairtide.model.policy import PreemptionPolicy
 from fairtide.model.quantity import Quantities
 from fairtide.model.rows import PodState
 from fairtide.model.shape import Shape
@@ -17,6 +18,8 @@ class ReadOnlyNode(Protocol):
     def cluster(self) -> str: ...
     @property
     def name(self) -> str: ...
+    @property
+    def held_for(self) -> str: ...
 
 
 class ReadOnlyQueue(Protocol):
@@ -94,6 +97,13 @@ class ReadOnlyPod(Protocol):
     def guest(self) -> bool: ...
     @property
     def time_limit_seconds(self) -> int: ...
+    @property
+    def immune_until_ms(self) -> int: ...
+    @property
+    def work_since_ms(self) -> int: ...
+    @property
+    def times_out_ms(self) -> int: ...
+    def protected_until_ms(self, policy: PreemptionPolicy) -> int: ...
     @property
     def title(self) -> str:
         """`namespace/name`."""

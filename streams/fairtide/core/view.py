@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from fairtide.core.protocols import ReadOnlyPod
-from fairtide.engine.placement.explain import PodExplanation, explain_pod
+from fairtide.engine.explain.explainer import Explainer, Survey
+from fairtide.engine.explain.nodes import PodExplanation, explain_pod
+from fairtide.engine.explain.obstacles import Obstacle
 from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
@@ -39,6 +41,7 @@ class LedgerView:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._explainer = Explainer(ledger)
 
     @property
     def round(self) -> int:
@@ -126,6 +129,14 @@ class LedgerView:
     def explain(self, pod_id: str) -> PodExplanation:
         """Judge every node for a waiting pod, taken alone."""
         return explain_pod(self._ledger, pod_id)
+
+    def survey(self) -> Survey:
+        """Places in line and start estimates. Ask between rounds, and from one thread at a time."""
+        return self._explainer.survey()
+
+    def obstacles(self, pod_id: str) -> tuple[Obstacle, ...]:
+        """The rules without which a waiting pod's line or gang would start. Ask as for `survey`."""
+        return self._explainer.obstacles(pod_id)
 
     def explanation_key(self, pod_id: str) -> Hashable:
         """Until the next round, waiting pods with equal keys have the same explanation."""

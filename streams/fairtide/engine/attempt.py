@@ -44,7 +44,7 @@ class Attempts:
         self._ledger, self._transaction, self._limits = ledger, transaction, limits
         self._packer, self._preemptor, self._recorder = packer, preemptor, recorder
         self._searches, self._backfill = searches, backfill
-        self._may_evict = ledger.mode is Mode.RUNNING
+        self.may_evict = ledger.mode is Mode.RUNNING
         self.roomless = Roomless()
         self._one_cluster = len(packer.fits.domains("")) == 1
 
@@ -134,7 +134,7 @@ class Attempts:
     def _preempt(
         self, unit: Unit, domains: Sequence[Within], for_room: bool
     ) -> Plan | Blocked | None:
-        if not self._may_evict:
+        if not self.may_evict:
             return None
         plan = self._preemptor.plan(unit, domains, only_for_room=for_room)
         if isinstance(plan, Plan) and self._preemptor.over_budget:

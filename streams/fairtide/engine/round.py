@@ -53,7 +53,7 @@ class _QuietRound(NamedTuple):
     proceedings: Proceedings
 
 
-class _Caches:
+class Caches:
     """All that the engine keeps about one set of the ledger's tables."""
 
     def __init__(self, ledger: Ledger, *, reference: bool) -> None:
@@ -91,7 +91,7 @@ class Engine:
     def __init__(self, ledger: Ledger, *, brief: bool = False, reference: bool = False) -> None:
         self._ledger = ledger
         self._reference = reference
-        self._caches = _Caches(ledger, reference=reference)
+        self._caches = Caches(ledger, reference=reference)
         self._reporter = Reporter(brief=brief)
 
     def decide(self, *, refresh: bool = False, fold_only: bool = False) -> RoundResult:
@@ -103,7 +103,7 @@ class Engine:
         ledger = self._ledger
         # A policy for nodes, or a clock turned back, makes new tables.
         if self._reference or self._caches.fits.table is not ledger.nodes:
-            self._caches = _Caches(ledger, reference=self._reference)
+            self._caches = Caches(ledger, reference=self._reference)
         if refresh:
             self._reporter = Reporter(brief=self._reporter.brief)
         recorder = Recorder(ledger)

@@ -10,6 +10,7 @@ history = simulation.finish()
 
 from collections import deque
 
+from fairtide.core import LedgerView
 from fairtide.log.contract import Log
 from fairtide.model.events import NodeEvent
 from fairtide.model.latest_rows import fold_rows
@@ -68,6 +69,11 @@ class Simulation:
     def now_ms(self) -> int:
         """The simulated time."""
         return self._submitter.now_ms
+
+    @property
+    def ledger(self) -> LedgerView:
+        """As the last round left it."""
+        return self._runner.ledger
 
     @property
     def jobs_ended(self) -> int:

@@ -56,6 +56,8 @@ class Board:
             fair_share=share.fair_share,
             adjusted_fair_share=share.adjusted_fair_share,
             actual_share=share.actual_share,
+            recent_share=share.recent_share,
+            weight_factor=share.weight_factor,
         )
 
     def queue_views(self) -> list[QueueView]:

@@ -19,7 +19,14 @@ from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
 from fairtide.views.history import Frame, closing_frame, goes_back, thinned
 from fairtide.views.meter import Meter
-from fairtide.views.pods import count_nodes, ended_view, pod_view, setbacks_in
+from fairtide.views.pods import (
+    count_nodes,
+    ended_view,
+    obstacles_of,
+    outlook_of,
+    pod_view,
+    setbacks_in,
+)
 from fairtide.views.query import (
     MAX_POINTS,
     MAX_ROUNDS,
@@ -228,6 +235,8 @@ class LogQuery(Answers):
                 line=board.lines.get(pod.line),
                 queue=board.queue_view(live.queue.name) if live and live.queue else None,
                 nodes=count_nodes(ledger, pod.id) if pod.line else None,
+                outlook=outlook_of(ledger.survey(), pod.id) if pod.line else None,
+                obstacles=obstacles_of(ledger, pod.id) if pod.line else None,
                 setback=None if untroubled else self._setback(pod.id),
             )
 

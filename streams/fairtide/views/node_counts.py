@@ -1,14 +1,12 @@
 """Counts of excluded nodes for all waiting pods, kept as fresh as a share of the CPU allows."""
 
-import time
-
 from fairtide.core import LedgerView
+from fairtide.views.allowance import Allowance
 from fairtide.views.pods import count_nodes
 from fairtide.views.query import NodeCount
 
-_REFRESH_SHARE = 0.1  # of the time that has passed
+_REFRESH_SHARE = 0.05  # of the time that has passed
 _FIRST_COUNT_SHARE = 0.5
-_LONGEST_TURN_S = 0.25
 
 
 class NodeCounts:
@@ -18,8 +16,7 @@ class NodeCounts:
         self._pod_ids: dict[str, str] = {}  # one for each fit
         self._round = 0
         self._stale: list[str] = []  # the most wanted last
-        self._spare_s = _LONGEST_TURN_S
-        self._turn_at = time.monotonic()
+        self._allowance = Allowance()
 
     def refresh(self, ledger: LedgerView) -> dict[str, NodeCount | None]:
         """Count for the pods that have no count, then redo the oldest. Returns what changed."""
@@ -27,17 +24,14 @@ class NodeCounts:
         if ledger.round != self._round:
             changed = dict.fromkeys(self._list_lines(ledger))
         share = _REFRESH_SHARE if len(self.by_fit) == len(self._pod_ids) else _FIRST_COUNT_SHARE
-        now = time.monotonic()
-        self._spare_s = min(self._spare_s + (now - self._turn_at) * share, _LONGEST_TURN_S)
-        self._turn_at = now
         alike: dict[object, NodeCount] = {}
-        while self._stale and self._spare_s > time.monotonic() - now:
-            fit = self._stale.pop()
-            pod_id = self._pod_ids[fit]
-            if (key := ledger.explanation_key(pod_id)) not in alike:
-                alike[key] = count_nodes(ledger, pod_id)
-            changed[fit] = self.by_fit[fit] = alike[key]
-        self._spare_s -= time.monotonic() - now
+        with self._allowance.turn(share):
+            while self._stale and self._allowance.is_left:
+                fit = self._stale.pop()
+                pod_id = self._pod_ids[fit]
+                if (key := ledger.explanation_key(pod_id)) not in alike:
+                    alike[key] = count_nodes(ledger, pod_id)
+                changed[fit] = self.by_fit[fit] = alike[key]
         return changed
 
     def _list_lines(self, ledger: LedgerView) -> set[str]:

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtide.core import LedgerView, ReadOnlyPod
-from fairtide.model.changes import Change, Decision, Kind
+from fairtide.core import LedgerView, ReadOnlyPod, Survey
+from fairtide.model.changes import Change, Decision, Hold, Kind
 from fairtide.model.events import object_id
+from fairtide.model.quantity import (
+    PODS,
+    Amounts,
+    Quantities,
+    add_amounts,
+    format_amounts,
+    parse_amounts,
+)
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import PodRow
-from fairtide.views.query import ExcludedNodes, NodeCount, PodView, Setback
+from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
 
 _NAMED_VICTIMS = 5
 
@@ -15,6 +23,8 @@ _NAMED_VICTIMS = 5
 def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
     hold = ledger.holds.get(pod.gang.unit if pod.gang else pod.id)
     fit, restrained, patient = ledger.waiting(pod.id) if pod.line else ("", False, False)
+    host = ledger.holds.get(pod.node.held_for) if pod.guest and pod.node else None
+    protected_ms = pod.protected_until_ms(ledger.policy.preemption) if pod.node else 0
     return PodView(
         id=pod.id,
         pod=pod.title,
@@ -33,7 +43,22 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
         patient_until_ms=pod.patient_until_ms if patient else 0,
         never_preempts=bool(pod.event.shape and pod.event.shape.never_preempts),
         held_nodes=len(hold.nodes) if hold else 0,
+        held_on_nodes=_held_on_nodes(hold) if hold else {},
+        held_limits=hold.limits if hold else (),
+        held_under_limits={r: q for r, q in hold.request.items() if r != PODS} if hold else {},
+        guest_of=host.name if host else "",
+        times_out_ms=pod.times_out_ms if pod.node else 0,
+        protected_until_ms=protected_ms if protected_ms > pod.work_since_ms else 0,
+        kept_until_ms=pod.immune_until_ms if pod.node else 0,
     )
+
+
+def _held_on_nodes(hold: Hold) -> Quantities:
+    total: Amounts = {}
+    for amounts in hold.amounts:
+        add_amounts(total, parse_amounts(amounts))
+    total.pop(PODS, None)
+    return format_amounts(total)
 
 
 def ended_view(row: PodRow) -> PodView:
@@ -55,6 +80,23 @@ def count_nodes(ledger: LedgerView, pod_id: str) -> NodeCount:
     return NodeCount(
         round=ledger.round, time_ms=ledger.now_ms, fitting=judged.fitting_nodes, excluded=excluded
     )
+
+
+def outlook_of(survey: Survey, pod_id: str) -> Outlook | None:
+    if (place := survey.places.get(pod_id)) is None:
+        return None
+    return Outlook(
+        round=survey.round,
+        time_ms=survey.time_ms,
+        place=place.number,
+        waiting=place.of,
+        start_by_ms=survey.starts_ms.get(pod_id),
+    )
+
+
+def obstacles_of(ledger: LedgerView, pod_id: str) -> Obstacles | None:
+    found = ledger.obstacles(pod_id)
+    return Obstacles(round=ledger.round, time_ms=ledger.now_ms, found=found) if found else None
 
 
 def setbacks_in(record: RoundRecord, changes: Sequence[Change]) -> Iterator[tuple[str, Setback]]:

@@ -19,6 +19,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from fairtide.core import Obstacle
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import ControlEvent
 from fairtide.model.policy import Policy
@@ -98,6 +99,8 @@ class QueueView(Struct, frozen=True, kw_only=True):
     fair_share: float = 0.0
     adjusted_fair_share: float = 0.0
     actual_share: float = 0.0
+    recent_share: float = 0.0  # its dominant share over time, decayed
+    weight_factor: float = 1.0  # by which that bends its weight
 
 
 class Queues(Answer, frozen=True, kw_only=True):
@@ -181,7 +184,14 @@ class PodView(Struct, frozen=True, kw_only=True):
     restrained_until_ms: int = 0  # once preempted, it takes no equal's room before then
     patient_until_ms: int = 0  # its last victims were slow to go, so it takes none before then
     never_preempts: bool = False
-    held_nodes: int = 0  # kept for it, or for its gang
+    held_nodes: int = 0  # that keep room for it, or for its gang
+    held_on_nodes: Quantities = {}  # in all
+    held_limits: tuple[str, ...] = ()  # the queues whose limits keep room for it
+    held_under_limits: Quantities = {}  # under each
+    guest_of: str = ""  # namespace/name of the pod or gang in whose held room it runs
+    times_out_ms: int = 0  # when its run reaches its time limit
+    protected_until_ms: int = 0  # fair share doesn't preempt its run before then
+    kept_until_ms: int = 0  # its eviction was refused, and isn't tried again before then
 
 
 class Pods(Answer, frozen=True, kw_only=True):
@@ -206,6 +216,24 @@ class NodeCount(Struct, frozen=True, kw_only=True):
     excluded: tuple[ExcludedNodes, ...]  # the commonest first
 
 
+class Outlook(Struct, frozen=True, kw_only=True):
+    """Where a waiting pod stands, as of this round, which may be earlier."""
+
+    round: int
+    time_ms: int
+    place: int  # from 1, in the order that its queue is tried; a gang counts once
+    waiting: int  # how many places that line has
+    start_by_ms: int | None = None  # if time limits give a time, and no new work goes ahead
+
+
+class Obstacles(Struct, frozen=True, kw_only=True):
+    """The rules that keep a pod waiting, as of this round, which may be earlier."""
+
+    round: int
+    time_ms: int
+    found: tuple[Obstacle, ...]
+
+
 class Setback(Struct, frozen=True, kw_only=True):
     """A pod's latest preemption, or withdrawn placement."""
 
@@ -224,7 +252,10 @@ class Explanation(Answer, frozen=True, kw_only=True):
     reason: str = ""  # a `Wait` while it waits, a `Cause` while it is being stopped
     detail: str = ""  # such as the limit
     remedy: str = ""  # what would let it start
-    notes: tuple[str, ...] = ()  # more sentences: its last preemption, its queue's standing
+    estimate: str = ""  # `outlook`, in words
+    notes: tuple[str, ...] = ()  # more sentences: obstacles, its last preemption, its queue
+    outlook: Outlook | None = None  # while it waits, if more room would start it
+    obstacles: Obstacles | None = None  # if there are any
     nodes: NodeCount | None = None  # while it waits, once they have been counted
     setback: Setback | None = None
 

@@ -21,6 +21,8 @@ from fairtide.views.query import (
     Nodes,
     NotFound,
     NotReady,
+    Obstacles,
+    Outlook,
     Overview,
     Pods,
     PodView,
@@ -159,11 +161,13 @@ class RedisQuery(Answers):
     def _read_facts(self, pod: PodView) -> Facts:
         """The pod names the other fields, so it is read with them, until it names the same."""
         for _ in range(_ATTEMPTS):
-            head, (stored, line, queues, count, setback) = self._read(
+            head, (stored, line, queues, count, outlook, obstacles, setback) = self._read(
                 ("HGET", Key.PODS, pod.id),
                 ("HGET", Key.LINES, pod.line),
                 ("HMGET", Key.QUEUES, pod.queue + OWN_PODS_SUFFIX, pod.queue),
                 ("HGET", Key.COUNTS, pod.fit),
+                ("HGET", Key.OUTLOOKS, pod.id),
+                ("HGET", Key.OBSTACLES, pod.line),
                 ("HGET", Key.SETBACKS, pod.id),
             )
             latest = _one(stored, PodView)
@@ -176,6 +180,8 @@ class RedisQuery(Answers):
                     line=_one(line, LineRow),
                     queue=next(iter(_all(queues, QueueView)), None),
                     nodes=_one(count, NodeCount),
+                    outlook=_one(outlook, Outlook),
+                    obstacles=_one(obstacles, Obstacles),
                     setback=_one(setback, Setback),
                 )
             pod = latest

@@ -46,6 +46,8 @@ class Key(StrEnum):
     SETBACKS = "setbacks"
     LINES = "lines"
     COUNTS = "counts"  # by `PodView.fit`
+    OUTLOOKS = "outlooks"  # by pod
+    OBSTACLES = "obstacles"  # by line
     NODES = "nodes"
     TYPES = "types"
     QUEUES = "queues"

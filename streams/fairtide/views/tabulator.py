@@ -23,6 +23,7 @@ from fairtide.views.history import Frame, closing_frame, goes_back
 from fairtide.views.meter import Meter
 from fairtide.views.node_counts import NodeCounts
 from fairtide.views.pods import ended_view, pod_view, setbacks_in
+from fairtide.views.prospects import LineObstacles, Outlooks
 from fairtide.views.publisher import Update
 from fairtide.views.query import MAX_ROUNDS, PodView
 from fairtide.views.starts import (
@@ -68,6 +69,8 @@ class Tabulator:
             )
         self._replica = replica_for(log, resume)
         self._board, self._counts, self._update = Board(), NodeCounts(), Update()
+        self._outlooks, self._obstacles = Outlooks(), LineObstacles()
+        self._protection = self._replica.state.ledger.policy.preemption  # as pods in Redis have it
         accounts = [decode(each, type=Account) for each in stored(Key.ACCOUNTS).values()]
         self._meter = Meter(
             log,
@@ -134,6 +137,8 @@ class Tabulator:
             Key.TYPES: board.types,
             Key.LINES: board.lines,
             Key.COUNTS: self._counts.by_fit,
+            Key.OUTLOOKS: self._outlooks.by_pod,
+            Key.OBSTACLES: self._obstacles.by_line,
         }
         for key, values in kept.items():
             for field, value in values.items():
@@ -185,9 +190,14 @@ class Tabulator:
         if self.current:
             self._queues |= queues
             for line in lines:
-                update.put(Key.LINES, line, self._board.lines.get(line))
+                self._put_line(line)
             view = round_view(whole.envelope, record)
             update.put(Key.ROUNDS, str(record.number % MAX_ROUNDS), view)
+
+    def _put_line(self, line: str) -> None:
+        self._update.put(Key.LINES, line, row := self._board.lines.get(line))
+        if row is None:
+            self._obstacles.forget(line, self._update)
 
     def _drop_frames_from(self, time_ms: int) -> None:
         for slot, frame in {**self._stored(Key.FRAMES), **self._update.fields[Key.FRAMES]}.items():
@@ -201,6 +211,8 @@ class Tabulator:
             self._ended[row.id] = ended_view(row)
         if self.current:
             self._pods.add(row.id)
+            if row.state is not PodState.WAITING:
+                self._outlooks.forget(row.id, self._update)
         if len(self._ended) > ENDED_PODS_KEPT:
             oldest, _ = self._ended.popitem(last=False)
             self._forget_setback(oldest)
@@ -244,16 +256,23 @@ class Tabulator:
             self._positions = positions
 
     def _put_views(self) -> None:
-        update, board = self._update, self._board
+        update, board, ledger = self._update, self._board, self._replica.state.ledger
+        if self._protection != ledger.policy.preemption:
+            self._protection = ledger.policy.preemption
+            self._pods.update(pod.id for pod in ledger.pods.values() if pod.node and pod.memory)
         for name in self._queues:
             update.put(Key.QUEUES, name, board.queue_view(name))
         for pod_id in self._pods:
             self._put_pod(update, pod_id)
+            if (pod := ledger.pods.get(pod_id)) and pod.line:
+                self._obstacles.note(pod.line.id, pod_id)
         for id_ in self._types.keys() | board.types.keys():
             if self._types.get(id_) is not board.types.get(id_):
                 update.put(Key.TYPES, id_, board.types.get(id_))
-        for fit, count in self._counts.refresh(self._replica.state.ledger).items():
+        for fit, count in self._counts.refresh(ledger).items():
             update.put(Key.COUNTS, fit, count)
+        self._outlooks.refresh(ledger, update)
+        self._obstacles.refresh(ledger, update)
         self._queues, self._pods, self._types = set(), set(), dict(board.types)
 
     def _put_pod(self, update: Update, pod_id: str) -> None:

@@ -12,21 +12,26 @@ from fairtide.views.query import (
     Gap,
     GapCause,
     NodeCount,
+    Obstacles,
+    Outlook,
     PodView,
     QueueView,
     Setback,
     Stamp,
 )
+from fairtide.views.waiting_words import obstacle_sentences, outlook_sentence
 
 
 class Facts(NamedTuple):
-    """All of one round, apart from the count of nodes."""
+    """All of one round, apart from those that name their own."""
 
     stamp: Stamp
     pod: PodView
     line: LineRow | None
     queue: QueueView | None
     nodes: NodeCount | None
+    outlook: Outlook | None
+    obstacles: Obstacles | None
     setback: Setback | None
 
 
@@ -80,16 +85,21 @@ _NODE_REMEDIES = {
     Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
 }
 _ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
+_HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
 
 
 def explanation(facts: Facts) -> Explanation:
     pod, setback = facts.pod, facts.setback
     reason = detail = remedy = ""
+    outlook = obstacles = None
     notes = [f"It {_setback_clause(setback)}."] if setback else []
     if pod.state is PodState.WAITING and facts.line:
         reason, detail = facts.line.reason, facts.line.detail
         sentence, remedy = _why_it_waits(pod, Wait(reason), detail, facts.nodes)
-        notes += _waiting_notes(facts, Wait(reason))
+        outlook = facts.outlook
+        obstacles = facts.obstacles if reason in _HIDE_RULES else None
+        in_its_way = obstacle_sentences(facts.stamp, pod, obstacles) if obstacles else ()
+        notes = [*in_its_way, *notes, *_waiting_notes(facts, Wait(reason))]
     elif pod.state in {PodState.PREEMPTED, PodState.WITHDRAWN} and setback:
         sentence, reason, notes = _setback_clause(setback), setback.reason, []
         remedy = "once it has stopped: a job waits again with its age, and a controller replaces "
@@ -98,6 +108,7 @@ def explanation(facts: Facts) -> Explanation:
             remedy = "again once its bridge or submitter confirms that this placement is void"
     else:
         sentence = _doing(pod)
+        notes += _run_notes(pod, facts.stamp.time_ms)
         if pod.state is PodState.CLAIMING:
             remedy = f"once {', '.join(pod.after) or 'the victims of its gang'} stop"
             remedy += "s" if len(pod.after) == 1 else ""
@@ -108,7 +119,10 @@ def explanation(facts: Facts) -> Explanation:
         reason=reason,
         detail=detail,
         remedy=f"It can start {remedy}." if remedy else "",
+        estimate=outlook_sentence(facts.stamp, pod, outlook) if outlook else "",
         notes=tuple(notes),
+        outlook=outlook,
+        obstacles=obstacles,
         nodes=facts.nodes,
         setback=setback,
     )
@@ -162,9 +176,8 @@ def _why_it_waits(
 
 def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     pod, queue = facts.pod, facts.queue
-    if pod.held_nodes:
-        nodes = "1 node is" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes are"
-        yield f"It has waited long, so {nodes} held for it against work of no higher priority."
+    if held := " and ".join(_held_for(pod)):
+        yield f"It has waited long, so a hold keeps {held} from work of no higher priority."
     if not pod.never_preempts:
         yield from _restraints(pod, facts.stamp.time_ms)
     elif wait is Wait.NO_NODE_FITS:
@@ -172,9 +185,34 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
         names = [name for name in pod.requests if name in queue.entitlement]
         if names:
-            held = _listed({name: queue.allocated.get(name, "0") for name in names})
+            holding = _listed({name: queue.allocated.get(name, "0") for name in names})
             due = _listed({name: queue.entitlement[name] for name in names})
-            yield f"Its queue, {queue.name}, holds {held}; it is entitled to {due}."
+            yield f"Its queue, {queue.name}, holds {holding}; it is entitled to {due}."
+
+
+def _held_for(pod: PodView) -> Iterator[str]:
+    if pod.held_nodes:
+        nodes = "1 node" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes"
+        yield f"{_listed(pod.held_on_nodes)} on {nodes}" if pod.held_on_nodes else nodes
+    if pod.held_limits:
+        limits = "limit" if len(pod.held_limits) == 1 else "limits"
+        amounts = _listed(pod.held_under_limits) or "room"
+        yield f"{amounts} under the {limits} of {', '.join(pod.held_limits)}"
+
+
+def _run_notes(pod: PodView, now_ms: int) -> Iterator[str]:
+    if pod.guest_of:
+        yield (
+            f"It is a guest in room that is held for {pod.guest_of}, and is stopped once only "
+            "guests are in that holder's way."
+        )
+    if pod.times_out_ms:
+        yield f"It times out at {format_moment(pod.times_out_ms)}."
+    if pod.protected_until_ms > now_ms:
+        yield f"It is protected from fair share until {format_moment(pod.protected_until_ms)}."
+    if pod.kept_until_ms > now_ms:
+        until = format_moment(pod.kept_until_ms)
+        yield f"Its eviction was refused, and isn't tried again until {until}."
 
 
 def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:

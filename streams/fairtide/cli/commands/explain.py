@@ -27,14 +27,14 @@ def explain(
     at: AtOption = "",
     output: OutputOption = Format.TABLE,
 ) -> None:
-    """Say why a pod waits or was preempted, and what would let it start."""
+    """Say why a pod waits or was preempted, and when it should start."""
     with where.open(at) as query:
         show(query.explain(pod), output, _print_explanation)
 
 
 def _print_explanation(answer: Explanation) -> None:
     say()
-    for sentence in filter(None, (answer.sentence, answer.remedy, *answer.notes)):
+    for sentence in filter(None, (answer.sentence, answer.remedy, answer.estimate, *answer.notes)):
         _say_wrapped(sentence)
     if answer.pod.state is PodState.ENDED:
         if answer.stamp.age_ms is None:  # it is of a log

@@ -40,8 +40,8 @@ def print_queues(answer: Queues, most: int | None = None) -> None:
     if not answer.queues:
         say("There are no queues: the policy lists none, and no pod names one.")
         return
-    columns = ("queue", "weight", "pods", "resource", *_AMOUNTS)
-    rows, figures = list(_tree_rows(answer)), ("weight", "pods", *_AMOUNTS)
+    columns = ("queue", "weight", "recent", "pods", "resource", *_AMOUNTS)
+    rows, figures = list(_tree_rows(answer)), ("weight", "recent", "pods", *_AMOUNTS)
     print_table(columns, rows, title="Queues", figures=figures, most=most)
     if waiting := [
         (each.name, f"{waiters.count:,}", waiters.reason, ", ".join(waiters.examples))
@@ -59,10 +59,12 @@ def _tree_rows(answer: Queues) -> Iterator[tuple[str, ...]]:
         depth = depths[queue.name] = depths.get(queue.parent, -1) + 1
         name = queue.name.removeprefix(f"{queue.parent}.") if depth else queue.name
         placed = sum(queue.pods.values()) - queue.pods.get(PodState.WAITING, 0)
-        first = ("  " * depth + name, f"{queue.weight:g}", f"{placed:,}")
+        factor = f" x{queue.weight_factor:.3g}" if queue.weight_factor != 1 else ""
+        weight, recent = f"{queue.weight:g}{factor}", f"{queue.recent_share:.0%}"
+        first = ("  " * depth + name, weight, recent, f"{placed:,}")
         for amounts in _amounts(queue) or [("-",) * (1 + len(_AMOUNTS))]:
             yield *first, *amounts
-            first = ("", "", "")
+            first = ("", "", "", "")
 
 
 def _amounts(queue: QueueView) -> list[tuple[str, ...]]:

@@ -8,7 +8,7 @@ import msgspec
 
 from fairtide.core import Arithmetic, Core, Excluded, LedgerView, PodExplanation
 from fairtide.formats.times import format_time
-from fairtide.model.changes import Decision, Hold, Kind
+from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event, NamedEvent, PodEvent, PolicyEvent, object_id
 from fairtide.model.policy import Policy
@@ -45,6 +45,7 @@ class Placed(msgspec.Struct, kw_only=True):
     score: int
     ready: bool
     after: list[str]
+    guest: bool  # it runs in held room
 
 
 class Preempted(msgspec.Struct, kw_only=True):
@@ -71,6 +72,8 @@ class Waiting(msgspec.Struct, kw_only=True):
     excluded: tuple[Excluded, ...]
     fitting_nodes: int
     matching_node_types: tuple[str, ...]
+    place: int | None  # in its queue's line, if more room would start it
+    start_by: str | None  # if time limits give a time
 
 
 class Queue(msgspec.Struct, kw_only=True):
@@ -133,12 +136,15 @@ class NodeType(msgspec.Struct, kw_only=True):
 
 
 class Held(msgspec.Struct, kw_only=True):
-    """Nodes that would be kept for a pod or gang that has waited long."""
+    """Room that would be kept for a pod or gang that has waited long."""
 
     name: str
     queue: str
     priority: int
     nodes: list[str]
+    amounts: tuple[Quantities, ...]  # on each node
+    limits: tuple[str, ...]  # the queues whose limits count `request` as used
+    request: Quantities
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -179,8 +185,7 @@ def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: i
         waiting=list(_waiting(ledger, rows)),
         holds=[
             _entry(Held, hold, nodes=[node.partition("/")[2] for node in hold.nodes])
-            for hold in result.changes
-            if isinstance(hold, Hold) and hold.nodes
+            for hold in ledger.holds.values()
         ],
         queues=[_queue(row, shares.get(row.name)) for row in queues],
         nodes=[_node(ledger, row) for row in nodes],
@@ -208,11 +213,13 @@ def _entry(kind: type[_EntryT], source: object, **given: object) -> _EntryT:
 def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
     lines = {row.id: row for row in _rows(rows, LineRow)}
     explained: dict[str, PodExplanation] = {}
+    survey = ledger.survey()
     pods = (row for row in _rows(rows, PodRow) if row.state is PodState.WAITING)
     for pod in sorted(pods, key=lambda row: row.pod):
         shape = ledger.pods[pod.id].event.shape
         if pod.line not in explained:
             explained[pod.line] = ledger.explain(pod.id)
+        place, start_ms = survey.places.get(pod.id), survey.starts_ms.get(pod.id)
         yield _entry(
             Waiting,
             explained[pod.line],
@@ -221,6 +228,8 @@ def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
             reason=lines[pod.line].reason,
             detail=lines[pod.line].detail,
             requests=shape.requests if shape else {},
+            place=place.number if place else None,
+            start_by=None if start_ms is None else format_time(start_ms),
         )
 
 

@@ -1,7 +1,7 @@
 """A plan, printed for a person."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from fairtide.cli.render.output import (
@@ -13,7 +13,7 @@ from fairtide.cli.render.output import (
     say,
     short_resource,
 )
-from fairtide.cli.render.plan_result import Node, Placed, Plan, Preempted, Queue, Waiting
+from fairtide.cli.render.plan_result import Held, Node, Placed, Plan, Preempted, Queue, Waiting
 from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, PODS, Quantities
 from fairtide.model.reasons import Wait
@@ -33,11 +33,9 @@ def print_plan(plan: Plan, *, node: str | None, everything: bool) -> None:
     _print_placed(plan.placed, most)
     _print_preempted(plan.preempted, most)
     _print_waiting(plan.waiting, most)
+    held = [(hold.name, hold.queue, *row) for hold in plan.holds for row in _held(hold, most)]
     _print_some(
-        "Nodes held for work that has waited long",
-        ("FOR", "QUEUE", "NODES"),
-        [(hold.name, hold.queue, _names(hold.nodes, most)) for hold in plan.holds],
-        most,
+        "Held for work that has waited long", ("FOR", "QUEUE", "WHERE", "KEEPS"), held, most
     )
     _print_queues(plan.queues, most)
     reclaiming = [each for each in plan.nodes if each.reclaim and node in (None, each.name)]
@@ -70,14 +68,29 @@ def _print_totals(label: str, keys: Sequence[str], most: int | None) -> None:
 def _print_placed(placed: list[Placed], most: int | None) -> None:
     columns = ["POD", "QUEUE", "NODE", "REQUESTS"]
     rows = [[each.pod, each.queue, each.node, human_quantities(each.requests)] for each in placed]
-    if any(not each.ready for each in placed[:most]):
+    if any(each.guest or not each.ready for each in placed[:most]):
         columns.append("STARTS")
         for row, each in zip(rows, placed, strict=True):
             waits_for = _names(each.after, most, 1) or "its gang's victims"
-            row.append("now" if each.ready else f"after {waits_for}")
+            starts = "now" if each.ready else f"after {waits_for}"
+            row.append(starts + ", as a guest" * each.guest)
     _print_some("Placed", columns, rows, most)
     if len(placed) > _LISTED_ROWS:
         _print_totals("queue", [each.queue for each in placed], most)
+
+
+def _held(hold: Held, most: int | None) -> Iterator[tuple[str, str]]:
+    by_amounts: dict[str, list[str]] = {}
+    for node, amounts in zip(hold.nodes, hold.amounts, strict=True):
+        by_amounts.setdefault(_without_pods(amounts), []).append(node)
+    for amounts_text, nodes in by_amounts.items():
+        yield _names(nodes, most), amounts_text + " on each" * (len(nodes) > 1)
+    for queue in hold.limits:
+        yield f"limit of {queue}", _without_pods(hold.request)
+
+
+def _without_pods(quantities: Quantities) -> str:
+    return human_quantities({name: each for name, each in quantities.items() if name != PODS})
 
 
 def _print_preempted(preempted: list[Preempted], most: int | None) -> None:
@@ -106,11 +119,17 @@ def _print_waiting(waiting: list[Waiting], most: int | None) -> None:
     alike: dict[tuple[object, ...], list[Waiting]] = {}
     for pod in waiting:
         alike.setdefault((pod.queue, pod.reason, pod.detail, pod.excluded), []).append(pod)
+    groups = sorted(alike.values(), key=len, reverse=True)
+    columns = ["PODS", "QUEUE", "REASON", "WHY"]
     rows = [
-        (_names([pod.pod for pod in pods], most, 1), pods[0].queue, pods[0].reason, _why(pods[0]))
-        for pods in sorted(alike.values(), key=len, reverse=True)
+        [_names([pod.pod for pod in pods], most, 1), pods[0].queue, pods[0].reason, _why(pods[0])]
+        for pods in groups
     ]
-    _print_some("Waiting", ("PODS", "QUEUE", "REASON", "WHY"), rows, most)
+    if any(pod.start_by for pod in waiting):
+        columns.insert(3, "FIRST STARTS BY")
+        for row, pods in zip(rows, groups, strict=True):
+            row.insert(3, min(filter(None, (pod.start_by for pod in pods)), default="-"))
+    _print_some("Waiting", columns, rows, most)
     if len(rows) > _LISTED_ROWS:
         _print_totals("reason", [each.reason for each in waiting], most)
 

@@ -75,7 +75,7 @@ class Limits:
         self._any_quota = tree.has_limits or self._statics is not None
         self.bind_queues = self._any_quota or bool(self.caps)
         self._transaction, self._entitlements = transaction, entitlements
-        self._holds, self._limit_holds = ledger.pods.holds, ledger.pods.limit_holds
+        self._holds, self.limit_holds = ledger.pods.holds, ledger.pods.limit_holds
 
     def check(self, unit: Unit) -> Blocked | Excess | None:
         """The first limit that the unit would pass."""
@@ -86,14 +86,14 @@ class Limits:
             if refusal := cap.check(unit):
                 return refusal
         # Or two units with holds could each wait for what the other keeps.
-        is_bound = self._limit_holds and unit.id not in self._holds
+        is_bound = self.limit_holds and unit.id not in self._holds
         kept = self.kept_from(unit, unit.request) if is_bound else None
         return kept or self.excess(unit.queue, unit.request, unit.request)
 
     def holds_over(self, unit: Unit) -> Iterator[tuple[Queue, Hold]]:
         """The holds on limits that bind units of this queue and rank."""
-        for queue in reversed(unit.queue.path) if self._limit_holds else ():
-            if (hold := self._limit_holds.get(queue.name)) and hold.priority >= unit.rank:
+        for queue in reversed(unit.queue.path) if self.limit_holds else ():
+            if (hold := self.limit_holds.get(queue.name)) and hold.priority >= unit.rank:
                 yield queue, hold
 
     def kept_from(self, unit: Unit, request: Amounts) -> Blocked | None:

@@ -15,7 +15,20 @@ from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.accounting import set_guest
 from fairtide.ledger.state.objects import Node
+from fairtide.model.changes import Hold
 from fairtide.model.events import Mode
+
+
+def _why_not_its_kind(unit: Unit) -> str:
+    """A pod that minds its neighbours could be in the way of more than the holder."""
+    key = unit.lines[0].key
+    if unit.kind is None:
+        return "it is in a gang" if unit.gang else "affinity, spread or a host port bears on it"
+    if unit.revocable:
+        return "it is revocable"
+    if key.was_guest:
+        return "it has been stopped as a guest before"
+    return "" if key.profile.class_policy.preemptible else "its priority class isn't preemptible"
 
 
 class Guests:
@@ -25,9 +38,28 @@ class Guests:
         self._ledger, self._packer, self._limits, self._budgets = ledger, packer, limits, budgets
         self._holds, self._mode = ledger.pods.holds, ledger.policy.preemption.mode
         self.nodes: set[Node] = set()  # that may have guests
-        if ledger.policy.holds.guests and self._mode != "none" and ledger.mode is Mode.RUNNING:
+        if not self._why_none():
             by_id = ledger.nodes.by_id
             self.nodes = {by_id[id_] for hold in self._holds.values() for id_ in hold.nodes}
+
+    def refusal(self, unit: Unit, hold: Hold) -> str:
+        """Why the unit can't be a guest in the hold's room, if it can't."""
+        return (
+            self._why_none()
+            or self._why_passed_over(unit)
+            or _why_not_its_kind(unit)
+            or ("" if self._lends_to(hold, unit) else "preemption.mode is within-queue")
+        )
+
+    def _why_none(self) -> str:
+        if not self._ledger.policy.holds.guests:
+            return "holds.guests is off"
+        if self._mode == "none":
+            return "preemption.mode is none"
+        return "" if self._ledger.mode is Mode.RUNNING else "evictions are paused"
+
+    def _lends_to(self, hold: Hold, unit: Unit) -> bool:
+        return self._mode == "all" or hold.queue == unit.queue.label
 
     def has_room_for(self, unit: Unit) -> bool:
         """Whether any node, held or not, has room for such a pod."""
@@ -41,31 +73,23 @@ class Guests:
             order = order_of(list(equals))
             while (unit := order.top.next_unit) is not None:
                 self._ledger.pulse()
-                order.move_on(unit, assumed=self._is_passed_over(unit) or self._assume(unit))
+                is_passed_over = bool(self._why_passed_over(unit))
+                order.move_on(unit, assumed=is_passed_over or self._assume(unit))
 
     def _may_be_guest(self, unit: Unit) -> bool:
-        """A pod that minds its neighbours could be in the way of more than the holder."""
-        key = unit.lines[0].key
-        return (
-            unit.kind is not None
-            and not (unit.revocable or key.was_guest)
-            and key.profile.class_policy.preemptible
-            and self.has_room_for(unit)
-        )
+        return not _why_not_its_kind(unit) and self.has_room_for(unit)
 
-    def _is_passed_over(self, unit: Unit) -> bool:
+    def _why_passed_over(self, unit: Unit) -> str:
         """It has just got a hold of its own, or a budget could keep it from being stopped."""
-        return unit.id in self._holds or bool(self._budgets.selecting(unit.pods[0]))
+        if unit.id in self._holds:
+            return "it has a hold of its own"
+        return "a disruption budget covers it" if self._budgets.selecting(unit.pods[0]) else ""
 
     def _assume(self, unit: Unit) -> bool:
         pod, transaction = unit.pods[0], self._packer.transaction
         if self._limits.check(unit):
             return False
-        unit.borrows = tuple(
-            id_
-            for id_, hold in self._holds.items()
-            if self._mode == "all" or hold.queue == unit.queue.label
-        )
+        unit.borrows = tuple(id_ for id_, hold in self._holds.items() if self._lends_to(hold, unit))
         node, unit.borrows = self._packer.choose(unit, pod, self.nodes, soon=False), ()
         if node is None:
             return False

@@ -200,7 +200,7 @@ class Victims:
             return False
         if plan := self._transaction.placed.get(pod):
             return plan.kept and not plan.locked
-        if pod.immune_until_ms > self._now_ms:
+        if pod.immune_until_ms > self._now_ms and self.spares_protected_runs:
             return False
         if ground.cause is _FAIR_SHARE and self.spares_protected_runs:
             if ground.spares_long_runs and self._now_ms - pod.work_since_ms > self._long_run_ms:

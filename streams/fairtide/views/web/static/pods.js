@@ -4,7 +4,7 @@ import { Problem, recall } from "./api.js";
 import { h } from "./dom.js";
 import { counted, duration, listed, number, sentence, time } from "./format.js";
 import * as parts from "./parts.js";
-import { here } from "./route.js";
+import { here, to } from "./route.js";
 
 const LISTED = 50;
 const STATES = ["any", "waiting", "running", "preempted", "ended"];
@@ -48,12 +48,13 @@ function matches({ pods, near, more, stamp }, text, state, chosen) {
   ];
 }
 
-function explained({ stamp, pod, sentence: why, reason, remedy, notes, nodes, setback }, name) {
+function explained({ stamp, pod, sentence: why, reason, remedy, estimate, outlook, notes, nodes, setback }, name) {
   return [
     h("div.heading", badge(pod.state), reason && h("code", reason),
       navigator.clipboard && h("button", { "data-copy": here({ pod: name }) }, "Copy link")),
     h("h2.verdict", why),
     remedy && h("p.remedy", remedy),
+    estimate && h("p", estimate),
     notes.map((note) => h("p", note)),
     nodes && excluded(nodes, stamp),
     h("h3", "The pod"),
@@ -64,6 +65,10 @@ function explained({ stamp, pod, sentence: why, reason, remedy, notes, nodes, se
       ["Gang", pod.gang],
       ["Node", pod.node && parts.nodeLink(pod.node)],
       [`${sentence(pod.state)} since`, `${time(pod.since_ms)} (${ageOf(pod, stamp)})`],
+      ["Place in line", outlook && `${number(outlook.place)} of ${number(outlook.waiting)}`],
+      ["Should start by", outlook?.start_by_ms != null && time(outlook.start_by_ms)],
+      ["Times out", pod.times_out_ms > 0 && time(pod.times_out_ms)],
+      ["Guest of", pod.guest_of && h("a", { href: to("pods", { text: pod.guest_of }) }, pod.guest_of)],
       ["Waits for", pod.after.length > 0 && parts.spaced(pod.after.map(parts.podLink))],
       ["Gave way to", setback?.claimant && parts.podLink(setback.claimant)],
       ["Id", h("code", pod.id)],

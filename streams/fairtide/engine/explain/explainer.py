@@ -1,0 +1,71 @@
+"""The way into this package, with caches that follow the ledger from round to round."""
+
+from functools import partial
+from typing import NamedTuple
+
+from fairtide.engine.explain.forecast import Forecast
+from fairtide.engine.explain.obstacles import Obstacle, Obstacles
+from fairtide.engine.explain.places import Place, places
+from fairtide.engine.explain.trial import Trial
+from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.round import Caches
+from fairtide.engine.units import LineUnit, Unit
+from fairtide.ledger import Ledger
+from fairtide.ledger.index.waiting import oldest
+from fairtide.ledger.state.lines import Line
+
+
+class Survey(NamedTuple):
+    """Of the waiting pods that could run, by id. It holds nothing of the ledger's."""
+
+    round: int
+    time_ms: int
+    places: dict[str, Place]
+    starts_ms: dict[str, int]  # by when each should start, where time limits say
+
+
+class Explainer:
+    """Ask only between rounds. Its caches are its own, so the engine's never see a question."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._caches: Caches | None = None
+        self._shares: tuple[int, Shares] | None = None  # and their round
+        self._survey: Survey | None = None
+
+    def survey(self) -> Survey:
+        """Worked out at most once a round."""
+        ledger = self._ledger
+        if self._survey is None or self._survey.round != ledger.round:
+            caches, shares = self._catch_up()
+            found = places(caches.candidates)
+            starts_ms = Forecast(ledger, caches.fits, caches.candidates, shares).starts_ms(found)
+            self._survey = Survey(ledger.round, ledger.now_ms, found, starts_ms)
+        return self._survey
+
+    def obstacles(self, pod_id: str) -> tuple[Obstacle, ...]:
+        """Of a waiting pod's gang, or of the first pod of its line, which a round tries first."""
+        ledger, (caches, shares) = self._ledger, self._catch_up()
+        line = ledger.pods.by_id[pod_id].line
+        if line is None or (unit := _unit_of(line, caches)) is None:
+            return ()
+        return Obstacles(ledger, unit, partial(Trial, ledger, caches.fits, shares)).find()
+
+    def _catch_up(self) -> tuple[Caches, Shares]:
+        ledger, nodes = self._ledger, self._ledger.nodes
+        nodes.changed.trim(len(nodes.by_id) + 64)  # trials add to it, and no round may ever come
+        if self._caches is None or self._caches.fits.table is not nodes:
+            self._caches, self._shares = Caches(ledger, reference=False), None
+        if self._shares is None or self._shares[0] != ledger.round:
+            self._shares = ledger.round, self._caches.shares()
+            self._caches.candidates.reviewed.clear()
+        return self._caches, self._shares[1]
+
+
+def _unit_of(line: Line, caches: Caches) -> Unit | None:
+    if line in caches.candidates.set_aside:
+        return None
+    if (gang := oldest(line).gang) is None:
+        return LineUnit(line, caches.fits.of(oldest(line)))
+    units = [unit for unit in caches.candidates.gang_units(gang) if line in unit.lines]
+    return units[-1] if units else None
