@@ -35,8 +35,8 @@ def render_report(history: History, summary: Summary) -> str:
         page.unfinished,
         page.utilisation,
         page.allocation,
+        page.queues,
         page.waits,
-        page.delays,
         page.preemptions,
         page.entitlement,  # last, since it grows with the queues
     )
@@ -122,17 +122,16 @@ class _Page:
         yield "</div>"
 
     def waits(self) -> Iterable[str]:
-        yield "<h2>Waits</h2><p>A job's wait runs from its submission to its first start.</p>"
+        yield "<h2>Waits</h2><p>A job's wait runs from its submission to its first start. "
+        yield "Its delay runs to the start of the run that finished, and so includes lost runs.</p>"
         waiting = Trace(
             "pods waiting", self._means(self._history.waiting_pods), _COLOURS[1], "area"
         )
         yield from self._counts(waiting)
-        yield _table(tables.queue_grid(self._summary))
+        yield _table(tables.wait_grid(self._summary))
 
-    def delays(self) -> Iterable[str]:
-        yield "<h2>Delays</h2><p>A job's delay runs from its submission to the start of the run "
-        yield "that finished, so it includes the runs that were preempted.</p>"
-        yield _table(tables.delay_grid(self._summary))
+    def queues(self) -> Iterable[str]:
+        yield "<h2>Queues</h2>" + _table(tables.queue_grid(self._summary))
         if self._summary.jobs.timed_out:
             yield f"<p>{escape(tables.time_outs(self._summary))}</p>"
 

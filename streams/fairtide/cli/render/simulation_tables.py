@@ -45,8 +45,8 @@ class Explanation(NamedTuple):
 def print_summary(summary: Summary) -> None:
     """Print the outcome, the tables, and why any job is left."""
     say(headline(summary))
-    for grid in (utilisation_grid(summary), queue_grid(summary), preemption_grid(summary)):
-        if grid.rows:
+    for make in (utilisation_grid, queue_grid, wait_grid, preemption_grid):
+        if (grid := make(summary)).rows:
             print_table(grid.header, grid.rows, title=grid.title, figures=grid.header[1:])
     if not summary.preempted.runs:
         say()
@@ -110,31 +110,29 @@ def utilisation_grid(summary: Summary) -> Grid:
 
 
 def queue_grid(summary: Summary) -> Grid:
-    """One row for each queue, and one for all."""
-    header = ["Queue", "Finished", "Share", "Fair share", "Mean wait", "p50", "p95", "Mean delay"]
+    """One row for each queue."""
+    header = ["Queue", "Finished", "Share", "Fair share", "Timed out"]
     rows = [
         [
             name,
             _finished(queue.jobs),
             f"{percent(queue.share)} {short_resource(queue.dominant_resource)}".strip(),
             percent(queue.fair_share),
-            *_waits(queue.jobs),
+            f"{queue.jobs.timed_out:,}",
         ]
         for name, queue in summary.queues.items()
     ]
-    if len(rows) > 1:
-        rows.append(["all queues", _finished(summary.jobs), "", "", *_waits(summary.jobs)])
-    return Grid("Queues", header, rows)
+    width = len(header) - (not summary.jobs.timed_out)
+    return Grid("Queues", header[:width], [row[:width] for row in rows])
 
 
-def delay_grid(summary: Summary) -> Grid:
+def wait_grid(summary: Summary) -> Grid:
     """One row for each queue, and one for all."""
     figures = [(name, queue.jobs) for name, queue in summary.queues.items()]
     figures += [("all queues", summary.jobs)] * (len(figures) > 1)
-    header = ["Queue", "Mean delay", "p50", "p95", "Worst", "Timed out"]
-    rows = [[name, *_durations(jobs.delay), f"{jobs.timed_out:,}"] for name, jobs in figures]
-    width = len(header) - (not summary.jobs.timed_out)
-    return Grid("Delays", header[:width], [row[:width] for row in rows])
+    header = ["Queue", "Mean wait", "p50", "p95", "Mean delay", "p95", "Worst"]
+    rows = [[name, *_waits(jobs.wait), *_delays(jobs.delay)] for name, jobs in figures]
+    return Grid("Waits for the first start, and delays until the run that finished", header, rows)
 
 
 def preemption_grid(summary: Summary) -> Grid:
@@ -198,12 +196,13 @@ def _finished(jobs: JobFigures) -> str:
     return f"{jobs.finished:,}" + (f" of {jobs.submitted:,}" if unfinished else "")
 
 
-def _waits(jobs: JobFigures) -> list[str]:
-    return _durations(jobs.wait)[:3] + _durations(jobs.delay)[:1]
+def _waits(wait: Waits | None) -> list[str]:
+    if wait is None:
+        return ["-"] * 3
+    return list(map(human_duration, (wait.mean_seconds, wait.p50_seconds, wait.p95_seconds)))
 
 
-def _durations(waits: Waits | None) -> list[str]:
-    if waits is None:
-        return ["-"] * 4
-    seconds = waits.mean_seconds, waits.p50_seconds, waits.p95_seconds, waits.max_seconds
-    return list(map(human_duration, seconds))
+def _delays(delay: Waits | None) -> list[str]:
+    if delay is None:
+        return ["-"] * 3
+    return list(map(human_duration, (delay.mean_seconds, delay.p95_seconds, delay.max_seconds)))
