@@ -5,11 +5,12 @@ from contextlib import closing
 import pytest
 
 from fairtide.engine import ENGINE_REVISION
+from fairtide.log.codec import Codec
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Figure
-from fairtide.model.events import PodEvent
+from fairtide.model.events import ObjectKind, PodEvent, SyncEvent
 from fairtide.model.policy import MAX_QUEUES
 from fairtide.model.shape import Shape
 from support.daemons import Daemons
@@ -30,6 +31,18 @@ from support.upgrade import (
 def checks(verdict):
     assert verdict["verified"]
     return [(each["engine_revision"], each["check"]) for each in verdict["stretches"]]
+
+
+def rejected_from_bridges(log, rounds):
+    """Each event, with the engine revision that rejected it."""
+    codec = Codec(log)
+    return [
+        (whole.record.engine_revision, codec.decode(record.value))
+        for whole in rounds
+        for reject in whole.rejects()
+        if reject.topic == Topic.PODS
+        for record in log.read(Topic.PODS, reject.offset, reject.offset + 1)
+    ]
 
 
 def test_a_pool_under_load_is_upgraded_without_losing_a_decision(
@@ -92,7 +105,14 @@ def test_a_pool_under_load_is_upgraded_without_losing_a_decision(
         assert "ahead-last" in {each.cluster for each in rounds.changes(Figure) if each.reclaimable}
         assert standby.said.count(": leading") == 1
         verdict, counts = live.judge()
-    assert verdict.rejects == malformed + 1  # and the job that the new leader would not run again
+
+        # Of all that the new bridge sent, only the marker of its list of budgets was rejected.
+        markers = rejected_from_bridges(log, rounds)
+        assert {(revision, type(event), event.kind) for revision, event in markers} == {
+            (old_release.engine_revision, SyncEvent, ObjectKind.BUDGET)
+        }
+    # And the job that the new leader would not run again.
+    assert verdict.rejects == malformed + len(markers) + 1
     assert counts["preempted"]
 
     output_of(FAIRTIDE, "export", *where, tmp_path / "export")

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+import fairtide
 from fairtide.log.codec import Codec
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
@@ -40,17 +41,49 @@ def documented_programs(release, brokers, pool):
     ]
 
 
-@pytest.mark.parametrize("producers_sdk", ["today's", "its own"])
-def test_its_examples_run(old_release, producers_sdk, daemons, kafka, pool):
+@pytest.mark.parametrize("sdk", ["today's", "its own"])
+def test_its_examples_run(old_release, sdk, daemons, kafka, pool):
     examples = old_release.source / "examples"
     assert {each.name for each in examples.glob("*.py")} == {"producer.py", "consumer.py"}
-    python = sys.executable if producers_sdk == "today's" else old_release.python
+    python = sys.executable if sdk == "today's" else old_release.python
     output_of(python, examples / "producer.py", kafka.brokers, pool)
-    said = output_of(sys.executable, examples / "consumer.py", kafka.brokers, pool, "--jobs", 5)
+    said = output_of(python, examples / "consumer.py", kafka.brokers, pool, "--jobs", 5)
     assert sorted(re.findall(r"start default/(\S+) on gpu-[12]", said)) == [
         "notebook",
         *(f"pretrain-{index}" for index in range(4)),
     ]
+
+
+def test_its_consumer_stops_a_job_that_timed_out_and_ends_at_a_hold(
+    old_release, daemons, kafka, pool
+):
+    script = f"""
+import fairtide
+with fairtide.connect({kafka.brokers!r}, {pool!r}) as pool:
+    for whole in pool.rounds(start=1):
+        for each in whole.decisions:
+            print(each.uid, each.reason or "starts", flush=True)
+        for stop in whole.stops:
+            pool.report_stopped(stop)
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with (
+        fairtide.connect(kafka.brokers, pool) as client,
+        subprocess.Popen([old_release.python, "-P", "-c", script], **pipes) as consumer,
+    ):
+        try:
+            client.add_node("n", {"cpu": 4})
+            client.submit_job("slow", {"cpu": 4}, uid="slow", time_limit="1s")
+            heard = [consumer.stdout.readline() for _ in range(2)]
+            client.submit_job("next", {"cpu": 3}, uid="next")
+            heard.append(consumer.stdout.readline())
+            assert heard == ["slow starts\n", "slow timed-out\n", "next starts\n"]
+            client.set_policy({"holds": {"wait_minutes": 0}})
+            client.submit_job("large", {"cpu": 4})
+            said = consumer.communicate(timeout=60)[0]
+        finally:
+            consumer.kill()
+    assert "this Hold has fields that this release doesn't know" in said
 
 
 def test_the_programs_in_its_docs_run_on_todays_sdk(old_release, daemons, kafka, pool, tmp_path):
