@@ -129,6 +129,8 @@ class Engine:
         caches.publisher.review(recorder)
         cleared = keep_up(ledger, recorder)
         ledger.settle()
+        if recorder.withdrawn:  # they counted against what can be reclaimed
+            caches.publisher.review(recorder)
         if not may_evict:
             return cleared
         stop_overrunning(ledger, recorder)

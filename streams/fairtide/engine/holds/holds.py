@@ -180,7 +180,10 @@ class Holds:
                 nodes = [self._ledger.nodes.by_id[node_id] for node_id, _ in seating]
                 wanted = (each.nodes for each, leaf in self._reserved if leaf is not unit.queue)
                 if seating and all(each.isdisjoint(nodes) for each in wanted):
+                    holders = set(self._holds)
                     self._grant_nodes(unit, seating, overdue=True)
+                    if not holders.issubset(self._holds):  # their room was kept at the others' turn
+                        self._recorder.retry_soon()
 
     def consider_limit(self, unit: Unit) -> None:
         """The same for a unit that has just found no room under a limit."""
