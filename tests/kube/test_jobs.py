@@ -341,9 +341,9 @@ def test_a_refusal_midway_has_the_remaining_pods_counted_again(live, cluster):
         eventually(
             lambda: not succeeds(cluster, "POST", f"{PODS}/probe/eviction?dryRun=All", probe)
         )
-        cluster.create(urgent(3))
-        eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("urgent")])
-        remove(cluster, "urgent")
+        cluster.create(urgent(3, "refused"))
+        eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("refused")])
+        remove(cluster, "refused")
         assert terminating(cluster) == {first}
         for name in old - {first}:
             eventually(lambda name=name: pods(cluster)[name]["metadata"].get("finalizers"))
@@ -357,10 +357,10 @@ def test_the_last_pod_of_a_job_that_would_replace_none_is_kept(live, cluster):
     del made["spec"]["completions"]
     done, *workers = start(live, cluster, 3, node("n", cpu=3), made)
     exit_with(cluster, 0, [done])
-    cluster.create(urgent(3))
-    eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("urgent")])
+    cluster.create(urgent(3, "too-large"))
+    eventually(lambda: "victims-stayed" in [each[2] for each in live.decisions("too-large")])
     assert not terminating(cluster)
-    remove(cluster, "urgent")
+    remove(cluster, "too-large")
     cluster.create(urgent(2, "smaller"))
     (victim,) = eventually(lambda: terminating(cluster))
     stop(cluster, {victim})
