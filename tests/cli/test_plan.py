@@ -191,3 +191,59 @@ def test_a_limit_on_a_resource_that_no_node_has_is_noted(tmp_path):
     done = fairtide("plan", "examples/cluster.yaml", "--policy", str(policy), *NOW)
     assert "queues.default.limit names nvidia.com/gpus, which no node has" in done.stderr
     assert "names cpu" not in done.stderr
+
+
+def _pod(name, queue, cpu, created, **spec):
+    metadata = {
+        "name": name,
+        "labels": {"fairtide.io/queue": queue},
+        "creationTimestamp": f"2027-01-31T{created}:00Z",
+    }
+    containers = [{"resources": {"requests": {"cpu": cpu}}}]
+    status = {"phase": "Running", "startTime": metadata["creationTimestamp"]}
+    return {
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"schedulerName": "fairtide", "containers": containers, **spec},
+        "status": status if "nodeName" in spec else {},
+    }
+
+
+def test_holds_show_what_they_keep_with_their_guests_and_estimates(tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("queues: {a: {}, b: {limit: {cpu: 2}}}\npreemption: {mode: within-queue}")
+    objects = [
+        {
+            "kind": "Node",
+            "metadata": {"name": "n1"},
+            "status": {"allocatable": {"cpu": 8, "pods": 9}},
+        },
+        {
+            "kind": "Node",
+            "metadata": {"name": "n2"},
+            "status": {"allocatable": {"cpu": 1, "pods": 9}},
+        },
+        {
+            "kind": "Node",
+            "metadata": {"name": "n3"},
+            "spec": {"taints": [{"key": "other", "effect": "NoSchedule"}]},
+            "status": {"allocatable": {"cpu": 8, "pods": 9}},
+        },
+        _pod("a-runs", "a", 1, "09:00", nodeName="n1", activeDeadlineSeconds=3600),
+        _pod("b-runs", "b", 1, "09:00", nodeName="n2"),
+        _pod("a-big", "a", 8, "04:00"),
+        _pod("b-big", "b", 2, "09:00"),
+        _pod("a-small", "a", 1, "09:29"),
+    ]
+    arguments = ("plan", "-", "--policy", policy, *NOW)
+    stdin = json.dumps({"kind": "List", "items": objects})
+    tables = " ".join(fairtide(*arguments, stdin=stdin).stdout.split())
+    assert "default/a-small a n1 cpu=1 now, as a guest" in tables
+    assert "default/a-big a n1 cpu=8" in tables
+    assert "default/b-big b limit of b cpu=2" in tables
+    assert "default/a-big a no-node-fits 2027-01-31T10:00:00Z" in tables
+    waiting = json.loads(fairtide(*arguments, "-o", "json", stdin=stdin).stdout)["waiting"]
+    assert [(pod["place"], pod["start_by"]) for pod in waiting] == [
+        (1, "2027-01-31T10:00:00Z"),
+        (1, None),
+    ]

@@ -17,6 +17,7 @@ from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import Outcome, OutcomeEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
 from fairtide.model.quantity import parse_amounts, units_per_whole
+from fairtide.model.shape import HostPort
 from fairtide.processors.scheduler import Scheduler
 from fairtide.views.publisher import Publisher
 from fairtide.views.query import NotReady
@@ -37,6 +38,20 @@ def policy(**keys):
 
 def queued(name, queue, cpu="1", priority=0, **fields):
     return replace(job(name, cpu, priority), time_ms=START_MS, queue=queue, **fields)
+
+
+def limited(name, queue, cpu, hours, **fields):
+    event = queued(name, queue, cpu, **fields)
+    return replace(event, shape=replace(event.shape, time_limit_seconds=hours * 3_600))
+
+
+def hold_and_lend(cluster):
+    """A node is held for `big`, behind `first`. `lent` is a guest there, and `ported` can't be."""
+    cluster.round(node("n", "4"), limited("first", "lab", "1", 2), after_ms=0)
+    cluster.round(limited("big", "lab", "4", 3), after_ms=HOUR_MS)
+    ported = limited("ported", "lab", "1", 6)
+    ported = replace(ported, shape=replace(ported.shape, host_ports=(HostPort(port=80),)))
+    cluster.round(limited("lent", "lab", "1", 5), ported, after_ms=0)
 
 
 class Cluster:

@@ -45,7 +45,7 @@ def run(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("queues", "x 1 1 cpu - - "),
+        ("queues", "x 1 0% 1 cpu - - "),
         ("nodes", "default/n"),
         ("nodes n", "reclaimable batch-cpu=3 batch-memory=6.5Gi"),
         ("rounds", "nothing-more-fits"),
@@ -159,3 +159,15 @@ def test_the_queue_of_a_malformed_label_is_found_by_that_label(run, tmp_path):
     status, said, _ = run("queues", "a..b", "--log", tmp_path)
     assert status == 0
     assert "(invalid) a..b 1 invalid-annotation default/pod" in " ".join(said.split())
+
+
+def test_queues_show_recent_use_and_a_weight_that_it_bends(run, tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        cluster = Cluster(log)
+        cluster.round(policy(fair_share={"history_weight": 1}), node("n"), queued("a", "a", "4"))
+        cluster.round(queued("b", "b", "4"), after_ms=24 * 3_600_000)
+    heavy, _ = json.loads(run("queues", "--log", tmp_path, "-o", "json")[1])["queues"]
+    assert heavy["recent_share"] == pytest.approx(0.5, abs=0.01)
+    assert heavy["weight_factor"] < 1
+    table = " ".join(run("queues", "--log", tmp_path)[1].split())
+    assert f"a 1 x{heavy['weight_factor']:.3g} 50% " in table

@@ -15,7 +15,7 @@ from fairtide.views.store import Key
 from servers import Redis
 from support.memory_log import MemoryLog
 from support.pools import end, node
-from support.views import Cluster, Views, flat, queued, usage_from_decisions
+from support.views import Cluster, Views, flat, hold_and_lend, limited, queued, usage_from_decisions
 
 
 @pytest.fixture
@@ -50,6 +50,33 @@ def test_redis_answers_as_the_log_does(views):
     assert views.refills == 1
     assert {pod.state for pod in pods} >= {PodState.WAITING, PodState.RUNNING, PodState.ENDED}
     assert views.tables[Key.SETBACKS]
+
+
+def test_estimates_and_obstacles_come_and_go_as_in_the_log(views):
+    hold_and_lend(views.cluster)
+    for events in ([limited("next", "lab", "4", 1)], [end("first")], [end("big"), end("next")]):
+        views.step()
+        past = LogQuery(views.cluster.log)
+        for pod in past.search().pods:
+            assert unstamped(views.query.explain(pod.id)) == unstamped(past.explain(pod.id))
+        assert views.contents()[1][Key.OUTLOOKS]
+        views.cluster.round(*events)
+    views.cluster.round(end("ported"), end("lent"))
+    views.step()
+    assert views.contents()[1][Key.OUTLOOKS] == views.contents()[1][Key.OBSTACLES] == {}
+
+
+def test_without_time_to_spare_an_outlook_says_how_old_it_is(views, monkeypatch):
+    hold_and_lend(views.cluster)
+    views.step()
+    monkeypatch.setattr(allowance.Allowance, "is_left", False)
+    views.cluster.round(limited("next", "lab", "4", 1), after_ms=60_000)
+    views.step()
+    answer = views.query.explain("ported")
+    assert answer.outlook.round == answer.obstacles.round == answer.stamp.round - 1
+    assert answer.estimate.startswith("As of 2023-11-14T23:13:20Z, it should start by")
+    assert answer.notes[0].startswith("As of 2023-11-14T23:13:20Z, it would fit in room")
+    assert views.query.explain("next").outlook is None
 
 
 @pytest.mark.parametrize("lost", [list(Key), [Key.PODS]], ids=["all", "one key"])

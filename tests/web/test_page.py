@@ -4,7 +4,9 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
+from fairtide.log.folder.log import FolderLog
 from fairtide.views.web import Archive, serve_web
+from support.views import Cluster, hold_and_lend
 from support.web import chromium
 
 expect.set_options(timeout=60_000)
@@ -39,6 +41,18 @@ def page(browser):
 
 def explanation(page):
     return page.get_by_role("article", name="Explanation")
+
+
+def test_a_pod_shows_its_estimate_its_obstacle_or_its_host(page, tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        hold_and_lend(Cluster(log))
+    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=ported&at=3")
+        expect(explanation(page)).to_contain_text("would fit in room that is held for default/big")
+        expect(explanation(page)).to_contain_text("Place in line2 of 2")
+        expect(explanation(page)).to_contain_text("Should start by2023-11-15 03:13:20")
+        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=lent&at=3")
+        expect(explanation(page)).to_contain_text("Guest ofdefault/big")
 
 
 def test_a_waiting_pod_is_found_by_keyboard_and_its_link_can_be_shared(page, site):

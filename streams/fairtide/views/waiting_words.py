@@ -52,7 +52,7 @@ def _sentence(obstacle: Obstacle, who: str, now_ms: int) -> str:
     elif obstacle.until_ms is None:
         why = "that is a long run, which is protected while its queue isn't far above its share"
     else:
-        why = f"that is a long run, which is protected until {until}, when this wait is long too"
+        why = f"that is a long run, which it can take only from {until}, after a longer wait"
     return f"{who} could start by preempting {name}, but {why}."
 
 

@@ -51,7 +51,7 @@ def plan(
     """Show what one round would place, preempt and leave waiting. Nothing is changed.
 
     \b
-    kubectl get nodes,pods,namespaces,pv,pvc -A -o json | fairtide plan -
+    kubectl get nodes,pods,namespaces,pv,pvc,pdb -A -o json | fairtide plan -
     """
     if [str(path) for path in (*files, policy_file)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
