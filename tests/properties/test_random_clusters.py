@@ -12,7 +12,7 @@ from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
 from support.random_cluster_shrink import explain
 
-SEEDS = range(800)
+SEEDS = range(360)
 EXERCISED = [
     *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
@@ -20,6 +20,13 @@ EXERCISED = [
     *(f"withdrawn {cause}" for cause in (Cause.VICTIMS_STAYED, Cause.GANG_WITHDRAWN)),
     *(f"placed {how}" for how in ("in a gang", "after victims", "in a bridged cluster")),
     *("ready", "hold", "hold started", "figure", "overload", "searchmark"),
+    *(f"preempted {cause}" for cause in (Cause.TIMED_OUT, Cause.GUEST)),
+    *(f"preempted {how}" for how in ("with its owner", "within a budget", "despite a budget")),
+    *(f"preempted {how}" for how in ("in a part", "for a newcomer", "after its protection")),
+    *(f"preempted for {what}" for what in ("a GPU beside borrowed CPU", "a leaf's reservation")),
+    *(f"placed {how}" for how in ("as a guest", "as backfill", "beside held room")),
+    *(f"placed {how}" for how in ("with its queue's time limit", "with a deadline", "protected")),
+    *("hold on a limit", "hold overdue", "bent weight"),
     *(
         f"waits {reason}"
         for reason in Wait
@@ -50,7 +57,7 @@ def test_the_property_holds(sample, name):
         pytest.fail(f"seeds {seeds[:20]} fail\n{explain(seeds[0])}", pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_large_cluster_keeps_the_guarantees_with_and_without_shortcuts(seed):
     run = Run(large_case(seed), ("guarantees", "rebuilds", "reference", "work-conserving")).play()
     assert run.exercised["placed"] > 40

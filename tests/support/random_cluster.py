@@ -36,6 +36,7 @@ from fairtide.model.shape import (
     Taint,
     Toleration,
 )
+from support.random_cluster_openings import OPENINGS
 
 START_MS = 1_800_000_000_000
 BRIDGED = "live"
@@ -60,7 +61,7 @@ FEATURES = {
     "owners": 0.15,
     "parts": 0.2,
     "gpus": 0.2,
-    "holds": 0.35,
+    "holds": 0.25,
     "history": 0.1,
     "impatience": 0.3,  # the policy's hours are minutes
 }
@@ -166,11 +167,17 @@ class _Maker:
         self.nodes, self.pods, self.conduct = [], [], {}
         if "gpus" in self.on:
             self.on.add("tree")
+        self.opening = None
 
     def chance(self, probability, feature=None):
         return (feature is None or feature in self.on) and self.random.random() < probability
 
     def case(self):
+        if self.chance(0.25):
+            self.opening = self.pick(OPENINGS)(self)
+            self.on = {name for name in sorted(self.on) if self.chance(0.5)}
+            self.on.update(self.opening.features)
+            self.queues, self.clusters = ["a", "b"], self.clusters[:1]
         first = [self.policy(), *(self.new_node() for _ in range(self.between(1, 4)))]
         if "pod-rules" in self.on:
             first += [
@@ -179,8 +186,12 @@ class _Maker:
             ]
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
-        early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
-        steps = [Step(0, first + early + self.budgets())]
+        if self.opening:
+            steps = [Step(*step) for step in self.opening.steps(self.nodes)]
+        else:
+            early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
+            steps = [Step(0, early)]
+        steps[0].actions = first + steps[0].actions + self.budgets()
         if "holds" in self.on:
             steps += self.starvation()
         for _ in range(self.between(1, 5)):
@@ -220,8 +231,14 @@ class _Maker:
         for wait_s in (self.pick([700, 700, 5 * 3600]), self.pick([5, 130])):
             small = [self.template(small=True) for _ in range(self.between(1, 2))]
             steps.append(Step(wait_s, [*map(self.named, small)]))
-        ends = [Finish(each.uid, Phase.SUCCEEDED) for each in early if self.chance(0.8)]
-        return [*steps, Step(self.pick([5, 130, 700]), ends)]
+        return [*steps, Step(self.pick([5, 130, 700]), self.ends(early))]
+
+    def ends(self, pods):
+        return [Finish(pod.uid, Phase.SUCCEEDED) for pod in pods if self.chance(0.85)]
+
+    def plain_pod(self, queue, requests, **shape):
+        shape = Shape(requests=requests, **shape)
+        return self.named(replace(self.template(), queue=queue, shape=shape))
 
     def budgets(self):
         return [self.budget() for _ in range(self.between(1, 2))] if "budgets" in self.on else []
@@ -308,6 +325,8 @@ class _Maker:
             data["scarcity"] = {self.pick(["memory", GPU]): self.pick([0, 2])}
         if self.chance(0.7, "revocable"):
             data["reclaim"] = {"enabled": True, "cpu_threshold_percent": 90}
+        if self.opening:
+            self.opening.amend(data)
         return PolicyEvent(time_ms=0, document=parse_policy(data).document())
 
     def set_times(self, data):
@@ -391,7 +410,7 @@ class _Maker:
         if self.chance(0.3, "node-rules"):
             taints = (Taint("special", "yes", self.pick(["NoSchedule", "PreferNoSchedule"])),)
         if "parts" in self.on:
-            labels["model"] = ("new", "old")[len(self.nodes) % 2]
+            labels["model"] = ("new", "old")[int(name[1:]) % 2]
             taints += (Taint("old"),) * (labels["model"] == "old" and self.chance(0.5))
         return NodeEvent(
             time_ms=0,

@@ -233,7 +233,7 @@ def _is_welcome(books, pod, hold):
     )
 
 
-def _fits_free_room(books, pod):
+def _fits_free_room(books, pod, lends):
     node, load = books.nodes[pod.node], books.loads[pod.node]
     space = {"pods": len(load.pods), **room.capacity(books, pod.node)}
     return (
@@ -245,20 +245,21 @@ def _fits_free_room(books, pod):
         and not any(constraints.node_objections(books, pod, node))
         and _at_ease(books, pod)
         and all(
-            leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING) or _is_welcome(books, pod, hold)
+            leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING)
+            or (lends and _is_welcome(books, pod, hold))
             for hold in books.holds.values()
         )
     )
 
 
-def _first_fit(books, pods, node_ids):
+def _first_fit(books, pods, node_ids, lends):
     """Nodes for all of the pods, which are alike, so that the first choice is as good as any."""
     if not pods:
         return []
     for node_id in node_ids:
         with _running(books, [(pods[0], node_id)]):
-            if _fits_free_room(books, pods[0]):
-                rest = _first_fit(books, pods[1:], node_ids)
+            if _fits_free_room(books, pods[0], lends):
+                rest = _first_fit(books, pods[1:], node_ids, lends)
                 return None if rest is None else [node_id, *rest]
     return None
 
@@ -285,14 +286,20 @@ def _unit_and_domains(books, pod, node_ids):
     return unit[:lacking], [[n for n in node_ids if place(n) == where] for where in sorted(places)]
 
 
-def overlooked_room(checker):
+def overlooked_room(checker, changes=()):
     """A unit that waits though it fits: in free room, beside held amounts, or as a guest."""
     books = checker.books
     node_ids = sorted(books.nodes)
+    # Guests come last, when others may have used or held a limit, or been promised the room.
+    lends = Wait.AWAITING_ROOM not in map(checker.reasons.of, books.waiting) and not any(
+        change.limits if isinstance(change, Hold) else change.kind is Kind.PLACED
+        for change in changes
+        if isinstance(change, Hold | Decision)
+    )
     for pod_id in sorted(books.waiting):
         if checker.reasons.of(pod_id) in (Wait.NO_NODE_FITS, Wait.NEVER_FITS):
             unit, domains = _unit_and_domains(books, books.pods[pod_id], node_ids)
             for domain in domains:
-                if found := _first_fit(books, unit, domain):
+                if found := _first_fit(books, unit, domain, lends):
                     return f"{books.pods[pod_id].name} on {', '.join(found)}"
     return ""

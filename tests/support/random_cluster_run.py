@@ -12,7 +12,7 @@ from fairtide.core import SnapshotDraft
 from fairtide.engine import Engine, backlog_turns
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
-from fairtide.model.changes import Decision, Kind, SearchMark
+from fairtide.model.changes import Decision, Hold, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
@@ -218,19 +218,20 @@ class Run:
         ):
             raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
         judged = "work-conserving" in self.properties and not self._will_look_again(now_ms, result)
-        if judged and (fit := overlooked_room(checker)):
+        if judged and (fit := overlooked_room(checker, result.changes)):
             raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
 
     def _will_look_again(self, now_ms, result):
         """What a round's own last steps make possible may wait for one that is due at once.
 
         That round is judged in turn. Its occasions: a revocable pod was placed, a gang lost
-        members, a claimant lost its place, or the search reached its bound.
+        members, a claimant lost its place, a hold was outranked, or the search reached its bound.
         """
         books = self.checker.books
         retry_ms = now_ms + books.policy.round.retry_seconds * 1000
         due = result.next_deadline_ms is not None and result.next_deadline_ms <= retry_ms
-        if due and self.ledger.search_mark:
+        ends = (each.ended for each in result.changes if isinstance(each, Hold))
+        if due and (self.ledger.search_mark or "outranked" in ends):
             return True
         return due and any(
             books.pods[each.pod_id].revocable
