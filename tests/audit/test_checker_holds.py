@@ -20,7 +20,7 @@ from support.forged_rounds import (
 )
 
 HOLD = held("big", amounts=({"cpu": "3"},))
-TAKEN = "of cpu on c/n, where 3000m is held for default/big (guarantee 9)"
+TAKEN = "of cpu on c/n, where 3000m is held for default/big (guarantee 4)"
 PAIR = GangSpec("g", size=2)
 
 
@@ -142,7 +142,7 @@ def test_a_node_and_a_limit_each_have_one_hold():
 )
 def test_who_may_be_a_guest(events, why):
     found = holding()(events, [placed("a", guest=True)])
-    assert found == (why and f"default/a is a guest, but {why} (guarantee 9)")
+    assert found == (why and f"default/a is a guest, but {why} (guarantee 4)")
 
 
 def test_a_guest_needs_a_hold():

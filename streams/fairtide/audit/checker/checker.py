@@ -113,7 +113,7 @@ class Checker:
         placed = {pod.id: pod for d, pod in decided if d.kind is Kind.PLACED and pod.node}
         if not first_release:
             yield from self._stop_problems(decided, placed, due)
-            yield from ((9, text) for text in held.problems(decided, placed, guests))
+            yield from ((4, text) for text in held.problems(decided, placed, guests))
         held.close(list(placed.values()))
 
     def _stop_problems(

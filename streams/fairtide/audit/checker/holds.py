@@ -1,4 +1,4 @@
-"""Guarantee 9: held room goes only to its holder, to higher priority, to backfill and to guests.
+"""Guarantee 4: held room goes only to its holder, to higher priority, to backfill and to guests.
 
 A round's records don't say which came first, a placement or a hold. So a placement is judged
 against the holds that stood all through its round.
