@@ -124,6 +124,16 @@ LAWFUL = {
         [node(), pod("a", "3"), *(running(name, gang=GangSpec("g", 2, 1)) for name in "vw")],
         [preempted("v", "a"), placed("a", after=["v"])],
     ),
+    "a scattered gang grows beside a member whose node is gone": (
+        [
+            node(),
+            node(cluster="d"),
+            running("r", on="gone", gang=GangSpec("g", 3, 1)),
+            pod("s", node="n", node_cluster="d", gang=GangSpec("g", 3, 1)),
+            pod("a", gang=GangSpec("g", 3, 1)),
+        ],
+        [placed("a")],
+    ),
     "a revocation needs no claimant": (
         [node(), running("v")],
         [preempted("v", None, reason="revoked")],

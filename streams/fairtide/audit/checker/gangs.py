@@ -33,6 +33,9 @@ def start_problems(books: Books, gang: Gang, placed: list[Pod]) -> Iterator[str]
     known = (place for place in earlier if place and place[1] is not None)
     first = next(known, None)
     apart = first is not None and first not in places and not any(p in places for p in known)
+    if apart and not label:  # a member's cluster is known even when its node no longer is
+        homes = (pod.node.partition("/")[0] for pod in gang.active.values() if pod.id not in new)
+        apart = not any((cluster, "") in places for cluster in homes)
     if len(places) > 1 or apart:
         yield f"is split across clusters or values of {label}" if label else "spans clusters"
     elif any(place and place[1] is None for place in places):
