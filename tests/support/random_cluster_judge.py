@@ -271,6 +271,8 @@ def _unit_and_domains(books, pod, node_ids):
     gang, label = books.gangs[pod.gang], pod.event.gang.uniform_label
     if (minimum := gangs.minimum_of(books, pod)) is None:
         return [], []
+    if not pod.revocable and any(member.revocable for member in gang.active.values()):
+        return [], []  # it may wait so as not to have them revoked again
     lacking = max(1, minimum - gang.strength)
     unit = [books.pods[member] for member in sorted(gang.members & books.waiting)]
     alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)

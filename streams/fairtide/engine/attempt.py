@@ -63,7 +63,7 @@ class Attempts:
         if isinstance(outcome, Blocked) and unit.fallback is not None:
             second = self._attempt(unit.fallback)
             outcome = second if isinstance(second, Plan) else outcome
-        if isinstance(outcome, Plan) and unit.revocable and self._eats_its_own_room(outcome):
+        if isinstance(outcome, Plan) and self._undoes_itself(unit, outcome):
             self._transaction.undo(outcome)
             return NO_NODE_FITS
         return outcome
@@ -146,10 +146,19 @@ class Attempts:
             return _EVICTION_RATE
         return plan
 
-    def _eats_its_own_room(self, plan: Plan) -> bool:
+    def _undoes_itself(self, unit: Unit, plan: Plan) -> bool:
+        """Whether the plan leads to the revocation of the unit, or again to that of its gang."""
+        if unit.revocable:
+            return self._eats_reclaimable_room(plan.pods)
+        if unit.gang is None or not unit.restrained:
+            return False
+        shared = {mate.node for mate in unit.gang.active if mate.profile.revocable}
+        return self._eats_reclaimable_room([pod for pod in plan.pods if pod.node in shared])
+
+    def _eats_reclaimable_room(self, pods: list[Pod]) -> bool:
         """Whether pods that count against reclaim would leave too little for the revocable ones."""
         ledger = self._ledger
-        for node in {pod.node for pod in plan.pods if not is_low(pod)}:
+        for node in {pod.node for pod in pods if not is_low(pod)}:
             if node is not None and not withdrawal_cause(ledger, node):
                 for name, amount in reclaimable(ledger, node).node.items():
                     if node.allocatable.get(name, 0) - node.free[name] > amount:
