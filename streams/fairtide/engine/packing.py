@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from fairtide.engine.gang_domains import ANYWHERE, RankedDomains, domains_for
 from fairtide.engine.placement.eligibility import copies_in
-from fairtide.engine.placement.filter import Standing, room_beyond_hold
+from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.transaction import Plan, Transaction
@@ -112,13 +112,16 @@ class Packer:
         else:
             nodes = fit.now.nodes()
         for node in nodes:
-            room: Mapping[str, int] = node.soon if soon else node.free
-            if node.held_for and self.is_withheld(node, unit):
-                room = room_beyond_hold(node)
-            missing -= copies_in(room, fit.items)
+            missing -= self.copies_on(node, unit, fit, soon=soon)
             if missing <= 0:
                 return True
         return False
+
+    def copies_on(self, node: Node, unit: Unit, fit: Fit, *, soon: bool) -> int:
+        """For how many such pods of the unit the node has room."""
+        if node.held_for and self.is_withheld(node, unit):
+            return copies_beyond_hold(node, fit.items)
+        return copies_in(node.soon if soon else node.free, fit.items)
 
     def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:
         """Assume each pod where `choose` says. On failure the plan is as it was."""

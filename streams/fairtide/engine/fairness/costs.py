@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.policy import Policy, exact
 from fairtide.model.quantity import BATCH_RESOURCES, Amounts
 
@@ -49,13 +49,19 @@ class Costs:
                 most = share
         return most
 
-    def cost(self, queue: Queue, extra: Amounts = NOTHING, revocable: bool = False) -> Cost:
-        """The queue's cost if it held `extra` too."""
+    def cost(
+        self,
+        queue: Queue,
+        extra: Amounts = NOTHING,
+        revocable: bool = False,
+        held: Totals | None = None,
+    ) -> Cost:
+        """The queue's cost if it held `extra` too, beside `held` or else its allocation."""
         per_weight = self._per_weight[queue]
         if not per_weight:
             return math.inf
         # Not through `share`, since this is the commonest call of a round.
-        most, held = 0, queue.allocated
+        most, held = 0, queue.allocated if held is None else held
         for name, scale in self._all_scales if revocable else self._scales:
             share = (held[name] + extra[name] if name in extra else held[name]) * scale
             if share > most:

@@ -7,8 +7,7 @@ from operator import attrgetter
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.packing import Packer
-from fairtide.engine.placement.eligibility import has_room
-from fairtide.engine.placement.filter import room_beyond_hold
+from fairtide.engine.placement.filter import copies_beyond_hold
 from fairtide.engine.preemption.budgets import Budgets
 from fairtide.engine.transaction import Plan
 from fairtide.engine.units import Unit
@@ -95,7 +94,7 @@ class Guests:
             return False
         # Room that has come free since its turn is no loan.
         is_lent = self._packer.is_withheld(node, unit)
-        is_lent = is_lent and not has_room(room_beyond_hold(node), pod.profile.items)
+        is_lent = is_lent and not copies_beyond_hold(node, pod.profile.items)
         transaction.place(plan := Plan(), pod, node)
         transaction.keep(plan)
         set_guest(self._ledger.nodes, pod, guest=is_lent)

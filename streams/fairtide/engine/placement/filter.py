@@ -4,12 +4,11 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from fairtide.engine.placement.affinity import Affinity, any_counts
-from fairtide.engine.placement.eligibility import has_room
+from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.placement.host_ports import port_rivals
 from fairtide.engine.placement.spread import Spreading
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.changes import Hold
-from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Exclusion
 
 
@@ -27,11 +26,12 @@ class Drained(NamedTuple):
     stays: Callable[[Pod], bool]  # whether a rival would still be there
 
 
-def room_beyond_hold(node: Node) -> Amounts:
-    """What is free on a held node, less what the hold keeps."""
-    if node.held is None:
-        return {}
-    return {name: free - node.held.get(name, 0) for name, free in node.free.items()}
+def copies_beyond_hold(node: Node, items: Items) -> int:
+    """How many times a request fits in what is free on a held node, less what the hold keeps."""
+    free, held = node.free, node.held
+    if held is None:
+        return 0
+    return max(0, min([(free[name] - held.get(name, 0)) // amount for name, amount in items]))
 
 
 class NodeFilter:
@@ -63,7 +63,7 @@ class NodeFilter:
             node.held_for
             and self.is_withheld(node, standing)
             # A node has one hold, so it has no room to spare for another.
-            and (drained or not has_room(room_beyond_hold(node), pod.profile.items))
+            and (drained or not copies_beyond_hold(node, pod.profile.items))
         ):
             exclusion = Exclusion.HELD
         return exclusion

@@ -9,13 +9,14 @@ from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.preemption.claim import Claim
+from fairtide.engine.preemption.outlook import could_free_enough
 from fairtide.engine.preemption.reprieve import Reprieve
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
+from fairtide.ledger.state.objects import Pod, minds_neighbours
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.reasons import Cause, Wait
 
@@ -59,7 +60,7 @@ class Preemptor:
         if not domains:
             return None
         if not only_for_room or unit.alike is None:
-            return self._plan(unit, domains, known_full=False)
+            return self._plan(unit, domains, for_room=only_for_room)
         if self._victimless and self._victimless_at != len(self._transaction.kept):
             for failed, failure in self._victimless:
                 failed.remove(failure)
@@ -67,7 +68,7 @@ class Preemptor:
         if not unit.may_preempt or (note := self._new_failure(unit)) is None:
             return None
         shortcuts, found = self._packer.fits.shortcuts, self._victims.found
-        plan = self._plan(unit, domains, known_full=shortcuts and unit.kind is not None)
+        plan = self._plan(unit, domains, for_room=True)
         had_victims = self._victims.found > found
         if plan is None and domains is ANYWHERE and (had_victims or shortcuts):
             note[0].append(note[1])
@@ -95,20 +96,34 @@ class Preemptor:
         return failed, (cost, count, profile.items)
 
     def _plan(
-        self, unit: Unit, domains: Sequence[Within], *, known_full: bool
+        self, unit: Unit, domains: Sequence[Within], *, for_room: bool
     ) -> Plan | Blocked | None:
-        guests = [] if unit.alike else self._guests_of(unit)
-        if not (guests or (known_full and not self._searches.may_bind)) and not (
-            unit.may_preempt and self._victims.exist_for(unit, unit.request)
-        ):
+        known_full = for_room and unit.kind is not None and self._packer.fits.shortcuts
+        guests, victims = [] if unit.alike else self._guests_of(unit), self._victims
+        # Unless searches are counted, the quick forms of one find out as much by themselves.
+        is_bounded = for_room and self._can_bound(unit, guests)
+        is_quick = (known_full or is_bounded) and not self._searches.may_bind
+        if not (guests or is_quick or (unit.may_preempt and victims.exist_for(unit, unit.request))):
             return None  # before a gang is assumed on trial for nothing
         if unsearched := self._searches.check(unit):
             return unsearched
+        if is_bounded and not could_free_enough(self._packer, victims, unit, guests):
+            return None
         search = partial(self._search, unit, domains, guests, known_full=known_full)
         refusals = self._victims.budgets.refusals
         if (plan := search()) or self._victims.budgets.refusals == refusals:
             return plan
         return self._past_budgets(search)
+
+    def _can_bound(self, unit: Unit, guests: list[Pod]) -> bool:
+        """Whether `could_free_enough` applies, and could save a trial."""
+        return (
+            self._packer.fits.shortcuts
+            and len(unit.lines) == 1
+            and (len(unit.pods) > 1 or bool(guests))
+            and not (self._victims.budgets.exist or minds_neighbours(unit.pods[0]))
+            and not any(guest.owned for guest in guests)
+        )
 
     def _guests_of(self, unit: Unit) -> list[Pod]:
         """From the youngest, who so are the last to be offered a reprieve."""

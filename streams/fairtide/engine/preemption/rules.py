@@ -16,7 +16,7 @@ from fairtide.ledger.state.profiles import is_revocable_rank
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.shares import Ratio
 from fairtide.model.policy import exact
-from fairtide.model.quantity import Amounts, add_amounts
+from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Cause
 
 
@@ -58,7 +58,7 @@ class PreemptionRules:
         self.mode = policy.preemption.mode
         self.newcomers = Newcomers(ledger, shares.costs)
         self.prefers_reservation = False  # to priority, where a claimant has both grounds
-        self._shares, self._transaction = shares, transaction
+        self._shares, self._costs, self._transaction = shares, shares.costs, transaction
         self._entitlements, self._accelerators = shares.entitlements, policy.nodes.accelerators
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
@@ -81,22 +81,19 @@ class PreemptionRules:
 
     def cost(self, queue: Queue, extra: Amounts, batch: bool) -> Cost:
         """Always of the whole pool, so that two queues never each see the other as ahead."""
-        if queue.guests:
-            extra = dict(extra)
-            add_amounts(extra, queue.guests[""], -1)
-        return self._shares.costs.cost(queue, extra, batch)
+        return self._costs.cost(queue, extra, batch, queue.held() if queue.guests else None)
 
     def standing(self, queue: Queue, view: View) -> Standing:
         """As things are now."""
         standing = self._standings.get((queue, view))
         if standing is None or standing.charges != queue.charges:
-            within = self._entitlements.within_reservation
+            within, reserved = self._entitlements.within_reservation, queue.reservation
             is_above = self._is_above(queue, view, self._protected)
             standing = self._standings[queue, view] = Standing(
                 queue.charges,
                 self.cost(queue, NOTHING, view[0]),
-                bool(queue.reservation) and within(queue),
-                tuple([r for r in queue.reservation if self._is_safe_for(queue, r)]),
+                bool(reserved) and within(queue),
+                tuple([r for r in reserved if self._is_safe_for(queue, r)]) if reserved else (),
                 is_above,
                 is_above and self._is_above(queue, view, self._long_run),
             )

@@ -1,7 +1,7 @@
 """A queue, and what it holds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.recent_use import UNBENT
@@ -22,10 +22,10 @@ class Queue:
     """A leaf, which pods name, or a parent, whose totals are its children's."""
 
     __slots__ = (
-        "_by_class", "_unclassed", "allocated", "charges", "children", "guests", "label", "limit",
-        "name", "parent", "path", "pod_counts", "policy", "position", "problem", "recent_share",
-        "recent_use", "reservation", "revocable", "summed_reservation", "time_limits", "usage",
-        "weight_factor",
+        "_by_class", "_held", "_unclassed", "allocated", "charges", "children", "guests", "label",
+        "limit", "name", "parent", "path", "pod_counts", "policy", "position", "problem",
+        "recent_share", "recent_use", "reservation", "revocable", "summed_reservation",
+        "time_limits", "usage", "weight_factor",
     )  # fmt: skip
 
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
@@ -39,6 +39,7 @@ class Queue:
         self.allocated: Totals = defaultdict(int)
         self.charges = 0  # rises with each change to `allocated`
         self.guests: dict[str, Amounts] = {}  # their part of it, by `accelerator` as in `held`
+        self._held: dict[str, tuple[int, Totals]] = {}  # each with `charges` as it then was
         self.summed_reservation = self.reservation  # with its children's, where it names none
         self.recent_share = 0  # out of `WHOLE_POOL`
         self.recent_use = 0.0  # that divided by its weight
@@ -90,17 +91,20 @@ class Queue:
             if not self.guests[accelerator]:
                 del self.guests[accelerator]
 
-    def held(self, accelerator: str = "") -> Mapping[str, int]:
+    def held(self, accelerator: str = "") -> Totals:
         """What its pods other than guests hold, or only those that ask for an accelerator."""
         if not (accelerator or self.guests):
             return self.allocated
-        held: Amounts = {} if accelerator else dict(self.allocated)
-        for leaf in self.leaves() if accelerator else ():
-            for (_, _, accelerators), totals in leaf.by_class().items():
-                if accelerator in accelerators:
-                    add_amounts(held, totals)
-        add_amounts(held, self.guests.get(accelerator, {}), -1)
-        return held
+        known = self._held.get(accelerator)
+        if known is None or known[0] != self.charges:
+            held = defaultdict(int, {} if accelerator else self.allocated)
+            for leaf in self.leaves() if accelerator else ():
+                for (_, _, accelerators), totals in leaf.by_class().items():
+                    if accelerator in accelerators:
+                        add_amounts(held, totals)
+            add_amounts(held, self.guests.get(accelerator, {}), -1)
+            known = self._held[accelerator] = (self.charges, held)
+        return known[1]
 
     def leaves(self) -> Iterator["Queue"]:
         """Itself, or those below it."""
