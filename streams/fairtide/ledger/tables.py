@@ -201,7 +201,7 @@ class Tables:
                 self._release_node(self.nodes.get(node_id))
         for node_id, amounts in zip_longest(hold.nodes, hold.amounts):
             node = self.nodes.get(node_id)
-            node.held_for, node.held = hold.unit, amounts and parse_amounts(amounts)
+            node.held_for, node.held = hold.unit, parse_amounts(amounts) if amounts else None
             self.nodes.touch(node)
         if not hold.ended:
             pods.holds[hold.unit] = hold

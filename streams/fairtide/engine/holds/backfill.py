@@ -51,6 +51,8 @@ class Backfill:
     def note(self, hold: Hold) -> None:
         """The hold goes on, has changed, or has ended."""
         ledger = self._ledger
+        if not ledger.pods.waiting.has_had_limits:
+            return
         until_ms = free_by_ms(ledger, hold) or ledger.now_ms
         self._windows_seconds[hold.unit] = (until_ms - ledger.now_ms) // SECOND_MS
         self.longest_seconds = max(self._windows_seconds.values())

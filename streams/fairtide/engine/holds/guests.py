@@ -8,6 +8,7 @@ from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.filter import copies_beyond_hold
+from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.budgets import Budgets
 from fairtide.engine.transaction import Plan
 from fairtide.engine.units import Unit
@@ -37,6 +38,7 @@ class Guests:
         self._ledger, self._packer, self._limits, self._budgets = ledger, packer, limits, budgets
         self._holds, self._mode = ledger.pods.holds, ledger.policy.preemption.mode
         self.nodes: set[Node] = set()  # that may have guests
+        self._has_room: dict[Fit, bool] = {}
         if not self._why_none():
             by_id = ledger.nodes.by_id
             self.nodes = {by_id[id_] for hold in self._holds.values() for id_ in hold.nodes}
@@ -61,8 +63,10 @@ class Guests:
         return self._mode == "all" or hold.queue == unit.queue.label
 
     def has_room_for(self, unit: Unit) -> bool:
-        """Whether any node, held or not, has room for such a pod."""
-        return unit.fit.now.first() is not None
+        """Whether any held node had room for such a pod, before guests took any."""
+        if (fit := unit.fit) not in self._has_room:
+            self._has_room[fit] = next(fit.now.nodes(self.nodes), None) is not None
+        return self._has_room[fit]
 
     def place(self, units: Iterable[Unit], order_of: Callable[[list[Unit]], Order]) -> None:
         """Assume what fits, in the usual order."""
@@ -76,7 +80,7 @@ class Guests:
                 order.move_on(unit, assumed=is_passed_over or self._assume(unit))
 
     def _may_be_guest(self, unit: Unit) -> bool:
-        return not _why_not_its_kind(unit) and self.has_room_for(unit)
+        return self.has_room_for(unit) and not _why_not_its_kind(unit)
 
     def _why_passed_over(self, unit: Unit) -> str:
         """It has just got a hold of its own, or a budget could keep it from being stopped."""

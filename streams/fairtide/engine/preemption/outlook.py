@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from operator import itemgetter
 
 from fairtide.engine.packing import Packer
-from fairtide.engine.placement.eligibility import copies_in
+from fairtide.engine.placement.eligibility import copies_in, has_room, relieve
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import Node, Pod
+from fairtide.model.quantity import Amounts
 
 
 def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iterable[Pod]) -> bool:
@@ -16,22 +18,22 @@ def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iter
     eligible, items = fit.eligibility.nodes, fit.items
     for node in {*fit.now.nodes(), *(fit.soon.nodes() if packer.fits.any_leaving() else ())}:
         missing -= packer.copies_on(node, unit, fit, soon=True)
-    rooms: dict[Node, dict[str, int] | None] = {}
-    copies: dict[Node, int] = {}
+    # On each node, what one more pod lacks; None where the unit can't preempt.
+    lacks: dict[Node, Amounts | None] = {}
     others = victims.walk(victims.brackets(unit, unit.request)) if unit.may_preempt else ()
-    for pod in chain(guests, (pod for pod, _ in others)):
-        if missing <= 0:
-            return True
+    for pod in chain(guests, map(itemgetter(0), others)) if missing > 0 else ():
         node = pod.node
         assert node is not None
-        if node not in rooms:
-            usable = node in eligible and not packer.is_withheld(node, unit)
-            rooms[node] = {name: node.soon[name] for name, _ in items} if usable else None
-            copies[node] = copies_in(node.soon, items) if usable else 0
-        if (room := rooms[node]) is not None:
-            request = pod.profile.request
-            for name in room:
-                room[name] += request.get(name, 0)
-            now = copies_in(room, items)
-            missing, copies[node] = missing - now + copies[node], now
+        if node not in lacks:
+            lacks[node] = None
+            if node in eligible and not (node.held_for and packer.is_withheld(node, unit)):
+                soon = node.soon
+                wanted = copies_in(soon, items) + 1 if has_room(soon, items) else 1
+                lacks[node] = {name: wanted * amount - soon[name] for name, amount in items}
+        if (lack := lacks[node]) is not None and relieve(lack, pod):
+            while max(lack.values()) <= 0:
+                if (missing := missing - 1) == 0:
+                    return True
+                for name, amount in items:
+                    lack[name] += amount
     return missing <= 0

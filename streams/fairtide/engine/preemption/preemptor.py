@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from fairtide.engine.fairness.costs import Cost
+from fairtide.engine.fairness.costs import NOTHING, Cost
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.eligibility import Items, has_room
@@ -18,12 +19,18 @@ from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Pod, minds_neighbours
 from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.queues import Queue
 from fairtide.model.reasons import Cause, Wait
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
 
-_Failure = tuple[Cost, int, Items]  # the queue's cost with it, its number of pods, their request
+
+class _Failure(NamedTuple):
+    queue: Queue
+    pods: int
+    items: Items  # of each
+    costs: tuple[Cost, Cost]  # the queue's, without the unit and with it
 
 
 class Preemptor:
@@ -89,11 +96,19 @@ class Preemptor:
         on_its_own = queue.reservation or is_newcomer or rules.mode != "all"
         family = queue if on_its_own else queue.parent
         failed = self._failed[family, is_newcomer, unit.rank, rules.claimant_kind(unit)]
-        cost = rules.cost(queue, unit.request, unit.revocable)
-        for least_cost, least_count, items in failed:
-            if cost >= least_cost and count >= least_count and has_room(profile.request, items):
-                return None
-        return failed, (cost, count, profile.items)
+        costs = None
+        for its_queue, its_count, items, (now, then) in failed:
+            if count >= its_count and has_room(profile.request, items):
+                if its_queue is queue:
+                    return None
+                costs = costs or self._costs_of(unit)
+                if costs[0] >= now and costs[1] >= then:
+                    return None
+        return failed, _Failure(queue, count, profile.items, costs or self._costs_of(unit))
+
+    def _costs_of(self, unit: Unit) -> tuple[Cost, Cost]:
+        cost, queue = self._victims.grounds.cost, unit.queue
+        return cost(queue, NOTHING, unit.revocable), cost(queue, unit.request, unit.revocable)
 
     def _plan(
         self, unit: Unit, domains: Sequence[Within], *, for_room: bool

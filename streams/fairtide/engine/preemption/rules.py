@@ -1,5 +1,7 @@
 """Whom a claimant may preempt, and on what grounds."""
 
+from collections.abc import Iterable
+from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,15 +10,17 @@ from fairtide.engine.fairness.costs import NOTHING, Cost
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.fairness.parts import Part
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.newcomers import Newcomers
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.profiles import is_revocable_rank
+from fairtide.ledger.state.objects import Pod
+from fairtide.ledger.state.profiles import Profile, is_revocable_rank
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.shares import Ratio
 from fairtide.model.policy import exact
-from fairtide.model.quantity import Amounts
+from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.reasons import Cause
 
 
@@ -26,6 +30,7 @@ class Ground(NamedTuple):
     cause: Cause
     spares_long_runs: bool = False
     spares_users_of: tuple[str, ...] = ()  # accelerators, of which their queue is within its own
+    floor: tuple[Queue, Cost] | None = None  # their side, and the cost that it must keep
 
 
 GUEST = Ground(Cause.GUEST)
@@ -37,6 +42,7 @@ _FAIR_SHARE_OF_RECENT = Ground(Cause.FAIR_SHARE, spares_long_runs=True)
 
 # How claimants see queues: whether they are revocable, and their part of the pool.
 View = tuple[bool, Part | None]
+_OF_BATCH: View = (True, None)
 
 
 class Standing(Struct, gc=False):
@@ -62,12 +68,19 @@ class PreemptionRules:
         self._entitlements, self._accelerators = shares.entitlements, policy.nodes.accelerators
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
+        self._level = exact(policy.preemption.nearly_level_fraction).as_integer_ratio()
         self._standings: dict[tuple[Queue, View], Standing] = {}
+        self._costs_without: dict[tuple[Queue, Profile], tuple[int, Cost]] = {}  # with `charges`
+        self._views: dict[Fit, View] = {}
         self._in_parts: dict[Part, Entitlements] = {}
 
     def view(self, unit: Unit) -> View:
         """How the unit sees queues."""
-        return (True, None) if unit.revocable else (False, self._shares.parts.of(unit.fit))
+        if unit.revocable:
+            return _OF_BATCH
+        if (view := self._views.get(unit.fit)) is None:
+            view = self._views[unit.fit] = (False, self._shares.parts.of(unit.fit))
+        return view
 
     def claimant_kind(self, unit: Unit) -> object:
         """Among units of one kind, queue, rank and age, a larger one has no more grounds."""
@@ -147,13 +160,38 @@ class PreemptionRules:
             return None
         if mine.summed_reservation and not unit.revocable and self._reclaims(unit, pending, depth):
             return _RESERVATION
-        if rank > unit.rank or self.cost(mine, pending, unit.revocable) >= side.cost:
+        if rank > unit.rank or (cost := self.cost(mine, pending, unit.revocable)) >= side.cost:
             return None
-        if side.is_far_above and own.is_far_above:
-            return _FAIR_SHARE
         newcomers = self.newcomers
-        is_newcomer = newcomers.has_waited(unit) and newcomers.is_modest(mine, pending)
-        return _FAIR_SHARE if is_newcomer and not unit.revocable else _FAIR_SHARE_OF_RECENT
+        takes_long_runs = (side.is_far_above and own.is_far_above) or (
+            not unit.revocable and newcomers.has_waited(unit) and newcomers.is_modest(mine, pending)
+        )
+        ground = _FAIR_SHARE if takes_long_runs else _FAIR_SHARE_OF_RECENT
+        level, now = self._level, self.standing(mine, view).cost
+        # Sides that are nearly level would only swap places, and lose a large run each time.
+        if not unit.revocable and side.cost is not inf and now * level[1] > side.cost * level[0]:
+            return Ground(ground.cause, ground.spares_long_runs, floor=(leaf.path[depth], cost))
+        return ground
+
+    def keeps_floor(self, ground: Ground, pods: Iterable[Pod]) -> bool:
+        """Whether the victims' side, without these pods, isn't behind the claimant's."""
+        if ground.floor is None:
+            return True
+        side, least = ground.floor
+        less: Amounts = {}
+        for pod in pods:
+            if pod.queue and side in pod.queue.path and not pod.guest:
+                add_amounts(less, pod.profile.request, -1)
+        return self.cost(side, less, False) >= least
+
+    def keeps_floor_without(self, floor: tuple[Queue, Cost], pod: Pod) -> bool:
+        """The same for one pod of that side. Most are alike."""
+        side, least = floor
+        known = self._costs_without.get((side, pod.profile))
+        if known is None or known[0] != side.charges:
+            cost = self.cost(side, dict(pod.profile.negated_items), False)
+            known = self._costs_without[side, pod.profile] = (side.charges, cost)
+        return pod.guest or known[1] >= least
 
     def _reclaims(self, unit: Unit, pending: Amounts, depth: int) -> bool:
         """The queues that name a reservation are judged: of each resource, the highest."""

@@ -198,6 +198,8 @@ class Victims:
             return False
         if ground.spares_users_of and set(ground.spares_users_of) & {*pod.profile.accelerators}:
             return False
+        if ground.floor and not self.grounds.keeps_floor_without(ground.floor, pod):
+            return False
         if plan := self._transaction.placed.get(pod):
             return plan.kept and not plan.locked
         if pod.immune_until_ms > self._now_ms and self.spares_protected_runs:

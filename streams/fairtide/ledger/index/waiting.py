@@ -27,6 +27,7 @@ class WaitingIndex:
 
     def __init__(self, order: OrderPolicy) -> None:
         self.order = order
+        self.has_had_limits = False  # until then, nothing could backfill
         self.lines: dict[LineKey, Line] = {}
         self.lines_of: dict[Queue | str, set[Line]] = {}  # by leaf, and by gang id
         self.changed: Journal[Line] = Journal()  # in its pods, or in why none can start
@@ -39,6 +40,7 @@ class WaitingIndex:
         if line is None:
             line = Line(LineKey(*key), self.order)
             self.lines[line.key] = line
+            self.has_had_limits |= bool(line.limit_seconds)
             for owner in _owners(line):
                 self.lines_of.setdefault(owner, set()).add(line)
         event = pod.event
@@ -70,6 +72,7 @@ class WaitingIndex:
         """The policy may now admit, refuse or order the lines of this leaf otherwise."""
         for line in self.lines_of.get(leaf, ()):
             line.admit(self.order)
+            self.has_had_limits |= bool(line.limit_seconds)
             self.changed.note(line)
 
     def _close(self, line: Line) -> None:
