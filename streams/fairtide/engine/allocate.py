@@ -19,7 +19,7 @@ from fairtide.engine.parking import Parking
 from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.preemption.preemptor import Preemptor
-from fairtide.engine.preemption.rules import PreemptionRules
+from fairtide.engine.preemption.rules import PreemptionRules, turnover_ends_ms
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.reclaim.capacity import is_low
 from fairtide.engine.recorder import Recorder
@@ -299,6 +299,9 @@ class Allocation:
         if transaction.placed and self._unfinished:
             self._recorder.retry_soon()
         self._holds.ask_for_deadlines()
+        any_waits = self._verdicts.refused or self._verdicts.parked
+        if any_waits and self.victims.grounds.has_turnover and self._ledger.pods.queues.all[1:]:
+            self._recorder.wake_at(turnover_ends_ms(self._ledger))
         self.searches.mark(self._recorder, placed=bool(transaction.placed))
 
     def _explain_promised_room(self) -> None:

@@ -151,6 +151,7 @@ class PreemptionPolicy(Section, frozen=True):
     max_grace_seconds: Duration = 3_600.0
     skip_kept_victim_seconds: Duration = 600.0
     nearly_level_fraction: Annotated[float, Meta(ge=0, le=1)] = 0.8
+    turnover_minutes: Duration = 10.0
     newcomer_wait_hours: Duration = 1.0
     newcomer_fraction_of_fair_share: Number = 0.8
     lost_run_protection_factor: Annotated[float, Meta(ge=0, le=1_000)] = 2.0

@@ -29,6 +29,7 @@ class ClockState(msgspec.Struct, frozen=True, kw_only=True):
     time_ms: int
     progress_round: int  # the last in which a pod finished, or nodes or policy changed
     evictions: tuple[Evictions, ...] = ()  # of the last minute
+    finished_ms: int | None = None  # when a pod last finished
 
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):

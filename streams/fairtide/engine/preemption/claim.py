@@ -230,8 +230,6 @@ class Claim:
             if ground is None or not victims.may_go(pod, ground):
                 return False
             causes[pod] = ground.cause
-        if not all(each and victims.grounds.keeps_floor(each, causes) for each in grounds.values()):
-            return False
         budgets = victims.budgets
         if budgets.exist and not all(budgets.allow(causes, each) for each in {*causes.values()}):
             return False

@@ -1,6 +1,5 @@
 """Whom a claimant may preempt, and on what grounds."""
 
-from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
@@ -15,12 +14,11 @@ from fairtide.engine.preemption.newcomers import Newcomers
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Pod
-from fairtide.ledger.state.profiles import Profile, is_revocable_rank
+from fairtide.ledger.state.profiles import is_revocable_rank
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.shares import Ratio
-from fairtide.model.policy import exact
-from fairtide.model.quantity import Amounts, add_amounts
+from fairtide.model.policy import MINUTE_MS, exact, to_ms
+from fairtide.model.quantity import Amounts
 from fairtide.model.reasons import Cause
 
 
@@ -30,7 +28,6 @@ class Ground(NamedTuple):
     cause: Cause
     spares_long_runs: bool = False
     spares_users_of: tuple[str, ...] = ()  # accelerators, of which their queue is within its own
-    floor: tuple[Queue, Cost] | None = None  # their side, and the cost that it must keep
 
 
 GUEST = Ground(Cause.GUEST)
@@ -56,6 +53,14 @@ class Standing(Struct, gc=False):
     is_far_above: bool  # enough for long runs to lose their protection too
 
 
+def turnover_ends_ms(ledger: Ledger) -> int:
+    """Until when the pool counts as one in which pods keep finishing."""
+    finished_ms, policy = ledger.clock.finished_ms, ledger.policy.preemption
+    if finished_ms is None or policy.mode != "all":
+        return 0
+    return finished_ms + to_ms(policy.turnover_minutes, MINUTE_MS)
+
+
 class PreemptionRules:
     """Judged on what queues hold at the moment, so the answer changes with each victim."""
 
@@ -68,9 +73,9 @@ class PreemptionRules:
         self._entitlements, self._accelerators = shares.entitlements, policy.nodes.accelerators
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
+        self.has_turnover = ledger.now_ms < turnover_ends_ms(ledger)
         self._level = exact(policy.preemption.nearly_level_fraction).as_integer_ratio()
         self._standings: dict[tuple[Queue, View], Standing] = {}
-        self._costs_without: dict[tuple[Queue, Profile], tuple[int, Cost]] = {}  # with `charges`
         self._views: dict[Fit, View] = {}
         self._in_parts: dict[Part, Entitlements] = {}
 
@@ -95,6 +100,14 @@ class PreemptionRules:
     def cost(self, queue: Queue, extra: Amounts, batch: bool) -> Cost:
         """Always of the whole pool, so that two queues never each see the other as ahead."""
         return self._costs.cost(queue, extra, batch, queue.held() if queue.guests else None)
+
+    def cost_to_pass(self, side: Queue, pending: Amounts, view: View) -> Cost:
+        """A claimant on this side takes nothing for fair share from one that costs no more."""
+        cost = self.cost(side, pending, view[0])
+        numerator, denominator = self._level
+        if self.has_turnover and numerator and cost is not inf:
+            return max(cost, (self.standing(side, view).cost * denominator - 1) // numerator)
+        return cost
 
     def standing(self, queue: Queue, view: View) -> Standing:
         """As things are now."""
@@ -160,38 +173,20 @@ class PreemptionRules:
             return None
         if mine.summed_reservation and not unit.revocable and self._reclaims(unit, pending, depth):
             return _RESERVATION
-        if rank > unit.rank or (cost := self.cost(mine, pending, unit.revocable)) >= side.cost:
+        if rank > unit.rank or self.cost(mine, pending, unit.revocable) >= side.cost:
+            return None
+        if self.has_turnover and self._are_nearly_level(self.standing(mine, view), side):
             return None
         newcomers = self.newcomers
         takes_long_runs = (side.is_far_above and own.is_far_above) or (
             not unit.revocable and newcomers.has_waited(unit) and newcomers.is_modest(mine, pending)
         )
-        ground = _FAIR_SHARE if takes_long_runs else _FAIR_SHARE_OF_RECENT
-        level, now = self._level, self.standing(mine, view).cost
-        # Sides that are nearly level would only swap places, and lose a large run each time.
-        if not unit.revocable and side.cost is not inf and now * level[1] > side.cost * level[0]:
-            return Ground(ground.cause, ground.spares_long_runs, floor=(leaf.path[depth], cost))
-        return ground
+        return _FAIR_SHARE if takes_long_runs else _FAIR_SHARE_OF_RECENT
 
-    def keeps_floor(self, ground: Ground, pods: Iterable[Pod]) -> bool:
-        """Whether the victims' side, without these pods, isn't behind the claimant's."""
-        if ground.floor is None:
-            return True
-        side, least = ground.floor
-        less: Amounts = {}
-        for pod in pods:
-            if pod.queue and side in pod.queue.path and not pod.guest:
-                add_amounts(less, pod.profile.request, -1)
-        return self.cost(side, less, False) >= least
-
-    def keeps_floor_without(self, floor: tuple[Queue, Cost], pod: Pod) -> bool:
-        """The same for one pod of that side. Most are alike."""
-        side, least = floor
-        known = self._costs_without.get((side, pod.profile))
-        if known is None or known[0] != side.charges:
-            cost = self.cost(side, dict(pod.profile.negated_items), False)
-            known = self._costs_without[side, pod.profile] = (side.charges, cost)
-        return pod.guest or known[1] >= least
+    def _are_nearly_level(self, mine: Standing, theirs: Standing) -> bool:
+        """Then the order evens them out as pods end, and loses no work."""
+        numerator, denominator = self._level
+        return theirs.cost is not inf and mine.cost * denominator > theirs.cost * numerator
 
     def _reclaims(self, unit: Unit, pending: Amounts, depth: int) -> bool:
         """The queues that name a reservation are judged: of each resource, the highest."""

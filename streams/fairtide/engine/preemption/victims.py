@@ -150,7 +150,7 @@ class Victims:
             # A unit that would cost as much as a whole branch has grounds only within its own.
             top, least = unit.queue.path[0], math.inf
             if rank == unit.rank and reach is not None:
-                least = -self.grounds.cost(top, pending, unit.revocable)
+                least = -self.grounds.cost_to_pass(top, pending, view)
             for costs, _, leaf in self._by_cost(rank, view, only_above=rank >= unit.rank):
                 if costs[0] < least or leaf.path[0] is top:
                     if ground := self.grounds.against(unit, pending, leaf, rank):
@@ -197,8 +197,6 @@ class Victims:
         if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
             return False
         if ground.spares_users_of and set(ground.spares_users_of) & {*pod.profile.accelerators}:
-            return False
-        if ground.floor and not self.grounds.keeps_floor_without(ground.floor, pod):
             return False
         if plan := self._transaction.placed.get(pod):
             return plan.kept and not plan.locked

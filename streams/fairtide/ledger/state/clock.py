@@ -17,6 +17,7 @@ class Clock:
     round: int = 0
     now_ms: int = 0
     progress_round: int = 0
+    finished_ms: int | None = None  # when a pod last did
     evictions: deque[Evictions] = field(default_factory=deque)  # of the last minute
 
     def advance(self, number: int, now_ms: int) -> None:
@@ -50,9 +51,10 @@ class Clock:
             time_ms=self.now_ms,
             progress_round=self.progress_round,
             evictions=tuple(self.evictions),
+            finished_ms=self.finished_ms,
         )
 
     def restore(self, state: ClockState) -> None:
         """Take a snapshot's state."""
-        self.round, self.now_ms = state.round, state.time_ms
+        self.round, self.now_ms, self.finished_ms = state.round, state.time_ms, state.finished_ms
         self.progress_round, self.evictions = state.progress_round, deque(state.evictions)
