@@ -43,6 +43,9 @@ def web(name, **fields):
         ([budget(0), budget(0, deleted=True)], {}, ""),
         ([budget(1, version=2), budget(0, version=1)], {}, ""),
         ([budget(1), budget(1, "all")], {}, "several disruption budgets cover it"),
+        ([budget(0, exempt=("v",))], {}, ""),
+        ([budget(0, exempt=("w",))], {}, PAST),
+        ([budget(0, exempt=("v",)), budget(1, "all")], {}, "several disruption budgets cover it"),
         ([budget(0), OVERRIDE], {"reason": "reservation"}, PAST),
         ([budget(0), OVERRIDE], {"reason": "reservation", "despite_budget": True}, ""),
         ([budget(0), OVERRIDE], {"despite_budget": True}, "not for a reservation"),
@@ -61,6 +64,7 @@ def test_a_victim_is_within_its_budget(events, how, words):
         ([], 299_999, f"default/w {PAST}"),
         ([], 300_000, ""),
         ([web("v", terminating_ms=9)], 0, ""),
+        ([budget(1, exempt=("v",))], 0, ""),
     ],
 )
 def test_a_victim_uses_its_budget_until_it_terminates_or_is_given_up(events, time_ms, found):

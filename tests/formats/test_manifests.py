@@ -232,6 +232,30 @@ def test_a_budget_without_a_status_is_counted_from_the_pods(read, spec, allowed)
         assert f"and {allowed} may be evicted" in note
 
 
+@pytest.mark.parametrize(
+    ("spec", "counts", "exempt"),
+    [
+        ({"minAvailable": 3}, None, True),
+        ({"minAvailable": 4}, None, False),
+        ({"minAvailable": 0}, None, False),
+        ({"minAvailable": 4, "unhealthyPodEvictionPolicy": "AlwaysAllow"}, None, True),
+        ({"minAvailable": 4}, {"currentHealthy": 4, "desiredHealthy": 4}, True),
+        ({"minAvailable": 3}, {"currentHealthy": 2, "desiredHealthy": 3}, False),
+    ],
+)
+def test_a_budget_exempts_the_unready_pods_that_it_lets_go(read, spec, counts, exempt):
+    event, _ = read_budget(read, spec, status=counts and {"observedGeneration": 1, **counts})
+    assert event.exempt == ("default.p3",) * exempt
+
+
+def test_a_budget_says_that_it_does_not_shield_a_pod_without_a_phase(read):
+    bound = POD | {"spec": POD["spec"] | {"nodeName": "n"}}
+    spec = {"selector": {}, "minAvailable": 1}
+    budget = {"kind": "PodDisruptionBudget", "metadata": {"name": "all"}, "spec": spec}
+    (note,) = read(json.dumps([bound, budget])).notes
+    assert "doesn't shield the 1 on nodes without `status.phase: Running`" in note
+
+
 @pytest.mark.parametrize(("generation", "allowed"), [(2, 7), (3, 0)])
 def test_a_budgets_status_counts_unless_it_lags(read, generation, allowed):
     status = {"disruptionsAllowed": 7, "observedGeneration": 2}
@@ -247,6 +271,7 @@ def test_a_budgets_status_counts_unless_it_lags(read, generation, allowed):
         ({"minAvailble": 1}, "spec.minAvailble: unknown field"),
         ({"minAvailable": "150%"}, "spec.minAvailable: '150%' is not a count"),
         ({"minAvailable": 1, "maxUnavailable": 1}, "not both"),
+        ({"unhealthyPodEvictionPolicy": "Always"}, "'Always' is not AlwaysAllow or"),
     ],
 )
 def test_a_malformed_budget_is_refused(read, spec, words):

@@ -450,7 +450,7 @@ def test_on_a_cluster_a_jobs_pod_waits_until_its_jobs_limit_is_known():
 
     for known in ([], job(uid="earlier")):
         assert blockers(read(**given, known=known)) == [
-            ("scheduling-gated", "its Job j hasn't been seen")
+            ("scheduling-gated", "its Job j is gone, or hasn't been seen yet")
         ]
     assert blockers(read(**given, known=job(suspend=True)))[0][1] == "its Job j is suspended"
     ((_, detail),) = blockers(read(**given, known=job(annotations={LIMIT: "soon"})))

@@ -56,27 +56,31 @@ def test_nothing_is_evicted_until_the_pool_has_its_policy(deployment, cluster):
     eventually(lambda: terminating(cluster) == {"victim"})
 
 
-def test_what_an_old_leader_could_not_read_reaches_the_new_one(
+def test_what_an_old_leader_could_not_read_is_kept_for_the_new_one(
     old_release, cluster, kafka, pool, tmp_path
 ):
     budget = thing("policy/v1", "PodDisruptionBudget", "db", "default", spec={"minAvailable": 1})
-    limited = pod("limited", annotations={"fairtide.io/time-limit": "1h"})
-    cluster.create(node("n"), budget, limited, pod("plain"))
+    limit = {"fairtide.io/time-limit": "1h"}
+    early = [pod("limited", annotations=limit), pod("deadline", activeDeadlineSeconds=600)]
+    cluster.create(node("n"), budget, *early, pod("large", 8, annotations=limit))
     with Deployment(kafka, pool, tmp_path, old_release.program) as live:
+        live.set_policy()  # so that a round shows which release leads
         bridge = live.bridge(cluster.bridge_config).wait_to_work()
-        eventually(lambda: bound(cluster) == {"plain": "n"})
+        eventually(lambda: bound(cluster) == {"limited": "n", "deadline": "n"})
+        assert len(live.decisions("limited")) == 1  # and nothing was rejected
         assert not live.budgets
         live.leader.process.terminate()
         live.leader.process.wait()
         live.scheduler()
         bridge.wait_to_say("in step", times=2)
-        eventually(lambda: bound(cluster) == {"plain": "n", "limited": "n"})
+        cluster.create(node("m", 8))
+        eventually(lambda: bound(cluster) == {"limited": "n", "deadline": "n", "large": "m"})
         assert live.budgets == {"db": 0}
         assert ("main", "budget") in live.ledger.versions.syncs
         limits = {
             each.event.name: each.time_limit_seconds for each in live.ledger.pods.by_id.values()
         }
-        assert limits == {"plain": 0, "limited": 3_600}
+        assert limits == {"limited": 0, "deadline": 0, "large": 3_600}
 
 
 def test_plan_reads_the_pods_of_the_name_that_it_is_given(tmp_path):

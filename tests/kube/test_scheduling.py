@@ -304,14 +304,46 @@ def test_unready_pods_take_from_a_budget_only_where_the_api_server_says_so(
     eventually(lambda: bound(cluster).keys() == names)
     for name in names:
         patch(cluster, pod(name), {"status": {"phase": "Running"}}, "/status")
-    misjudged_budget(live, cluster, "sick", allowed=allowed, unhealthyPodEvictionPolicy=rule)
+    eventually(lambda: [p.event.phase for p in live.ledger.pods.by_id.values()] == ["running"] * 2)
+    budget(cluster, "sick", allowed=allowed, unhealthyPodEvictionPolicy=rule)
+    eventually(lambda: live.exempt == names)
     made = thing("policy/v1", "PodDisruptionBudget", "sick", "default")
     patch(cluster, made, {"status": {"currentHealthy": healthy}}, "/status")
-    eventually(lambda: [p.event.phase for p in live.ledger.pods.by_id.values()] == ["running"] * 2)
+    eventually(lambda: live.exempt == (names if evicted else set()))
+    live.misjudge_budgets()
     claimant = f"claimant-{allowed}-{healthy}"
     cluster.create(pod(claimant, 4, priorityClassName="urgent"))
     eventually(lambda: terminating(cluster) == names or len(live.decisions(claimant)) > 1)
     assert terminating(cluster) == (names if evicted else set())
+
+
+def test_a_budget_shields_a_pod_only_while_it_is_ready(live, cluster):
+    def set_ready(status):
+        conditions = [{"type": "Ready", "status": status}]
+        patch(cluster, pod("ailing"), {"status": {"conditions": conditions}}, "/status")
+
+    run_all(cluster, node("n"), pod("ailing", 4, labels={"app": "ailing"}))
+    budget(cluster, "ailing", allowed=0, unhealthyPodEvictionPolicy="AlwaysAllow")
+    set_ready("False")
+    eventually(lambda: live.exempt == {"ailing"})
+    set_ready("True")
+    eventually(lambda: not live.exempt)
+    cluster.create(pod("heir", 4, priorityClassName="urgent"))
+    assert "(disruption-budget: default/ailing)" in waits(cluster, "heir", "Unschedulable")
+    set_ready("False")
+    eventually(lambda: terminating(cluster) == {"ailing"})
+    eventually(lambda: not live.exempt)
+
+
+def test_a_pod_whose_job_is_gone_waits_only_until_it_is_orphaned(live, cluster):
+    made = pod("orphan")
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "gone", "uid": "u"}
+    made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    cluster.create(node("n"), made, pod("later"))
+    eventually(lambda: bound(cluster) == {"later": "n"})
+    assert not live.decisions("orphan")
+    patch(cluster, made, {"metadata": {"ownerReferences": None}})  # as the garbage collector does
+    eventually(lambda: "orphan" in bound(cluster))
 
 
 def node_metric(name, system_cpu):

@@ -288,6 +288,13 @@ class Deployment(ExitStack):
         known = self.ledger.objects[ObjectKind.BUDGET].values()
         return {each.name: each.disruptions_allowed for each in known}
 
+    @property
+    def exempt(self):
+        """The names of the pods that their budgets let go for nothing, as the ledger has it."""
+        ledger = self.ledger
+        uids = {uid for each in ledger.objects[ObjectKind.BUDGET].values() for uid in each.exempt}
+        return {each.event.name for each in ledger.pods.by_id.values() if each.event.uid in uids}
+
     def misjudge_budgets(self):
         """Has the ledger think that they allow anything, as it may just after they've changed."""
         known = self.ledger.objects[ObjectKind.BUDGET].values()

@@ -117,6 +117,7 @@ class Commands:
         options = self._options
         tests = [Requirement(k, "In", (v,)) for k, v in pairs(options.pop("select", "")).items()]
         about = {"cluster": options.pop("cluster", ""), "name": name, "selector": tuple(tests)}
+        about["exempt"] = tuple(filter(None, options.pop("exempt", "").split(",")))
         allowed = int(options.pop("allows"))
         self._send(events.BudgetEvent(time_ms=0, disruptions_allowed=allowed, **about))
 

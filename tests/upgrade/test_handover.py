@@ -10,7 +10,7 @@ from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Figure
-from fairtide.model.events import ObjectKind, PodEvent, SyncEvent
+from fairtide.model.events import PodEvent
 from fairtide.model.policy import MAX_QUEUES
 from fairtide.model.shape import Shape
 from support.daemons import Daemons
@@ -106,13 +106,9 @@ def test_a_pool_under_load_is_upgraded_without_losing_a_decision(
         assert standby.said.count(": leading") == 1
         verdict, counts = live.judge()
 
-        # Of all that the new bridge sent, only the marker of its list of budgets was rejected.
-        markers = rejected_from_bridges(log, rounds)
-        assert {(revision, type(event), event.kind) for revision, event in markers} == {
-            (old_release.engine_revision, SyncEvent, ObjectKind.BUDGET)
-        }
+        assert not rejected_from_bridges(log, rounds)
     # And the job that the new leader would not run again.
-    assert verdict.rejects == malformed + len(markers) + 1
+    assert verdict.rejects == malformed + 1
     assert counts["preempted"]
 
     output_of(FAIRTIDE, "export", *where, tmp_path / "export")

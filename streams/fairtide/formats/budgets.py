@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from heapq import nsmallest
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -13,9 +14,11 @@ from fairtide.formats.metadata import Metadata, Object, Origin, header
 from fairtide.formats.pod_spec import Pod
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import NO_CLUSTER, BudgetEvent
+from fairtide.model.limits import MAX_EXEMPT_PODS
 from fairtide.model.matching import selects
 
 _COUNT_OR_PERCENT = re.compile(r"(\d{1,10})(%?)")
+_ALWAYS, _IF_HEALTHY = "AlwaysAllow", "IfHealthyBudget"
 _Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
@@ -25,11 +28,16 @@ class _Spec(Fields):
     max_unavailable: str | int | None = None
     unhealthy_pod_eviction_policy: str = ""
 
+    def lets_unready_go(self, healthy: int, needed: int) -> bool:
+        return self.unhealthy_pod_eviction_policy == _ALWAYS or healthy >= needed > 0
+
 
 class _Status(Fields):
     disruptions_allowed: _Int32 | None = None
     observed_generation: int | None = None
     expected_pods: int | None = None
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _Metadata(Metadata):
@@ -72,6 +80,17 @@ def budget_event(raw: Object, origin: Origin, now_ms: int) -> BudgetEvent:
         raise InputError(f"spec.selector: it is past Fairtide's limits: {error}") from None
 
 
+def lets_unready_go(raw: Object) -> bool:
+    """Whether the API server evicts its unready pods for nothing, as it does even if it lags."""
+    budget = read_fields(raw, _Budget)
+    return budget.spec.lets_unready_go(budget.status.current_healthy, budget.status.desired_healthy)
+
+
+def exempting(event: BudgetEvent, uids: Iterable[str]) -> BudgetEvent:
+    """Pods past the limit count against the budget, until others have gone."""
+    return msgspec.structs.replace(event, exempt=tuple(nsmallest(MAX_EXEMPT_PODS, uids)))
+
+
 class Counted(NamedTuple):
     """A budget from a file, and what its author would want to be told."""
 
@@ -79,14 +98,23 @@ class Counted(NamedTuple):
     note: str = ""
 
 
-def counted_budget(raw: Object, origin: Origin, now_ms: int, pods: Iterable[Object]) -> Counted:
+def counted_budget(raw: Object, origin: Origin, now_ms: int, pods: Iterable[Pod]) -> Counted:
     """One without a status gets what the disruption controller would work out from these pods."""
     event, budget = budget_event(raw, origin, now_ms), read_fields(raw, _Budget)
+    spec, selected = budget.spec, list(_selected(event, pods))
+    unready = [
+        pod.metadata.uid or f"{pod.metadata.namespace}.{pod.metadata.name}"
+        for pod in selected
+        if pod.spec.scheduler_name == origin.scheduler_name and _runs_unready(pod)
+    ]
     if not budget.is_uncounted:
-        return Counted(event)
+        return Counted(exempting(event, unready) if lets_unready_go(raw) else event)
     for path in unknown_fields(raw["spec"], _Spec, "spec"):
         raise InputError(f"{path}: unknown field")
-    spec, selected = budget.spec, list(_selected(event, pods))
+    if (rule := spec.unhealthy_pod_eviction_policy) not in ("", _ALWAYS, _IF_HEALTHY):
+        raise InputError(
+            f"spec.unhealthyPodEvictionPolicy: {quoted(rule)} is not {_ALWAYS} or {_IF_HEALTHY}"
+        )
     healthy, total = sum(map(_is_healthy, selected)), len(selected)
     if spec.max_unavailable is not None:
         if spec.min_available is not None:
@@ -102,6 +130,11 @@ def counted_budget(raw: Object, origin: Origin, now_ms: int, pods: Iterable[Obje
         f"the pods given: it selects {total:,}, of which {healthy:,} are ready and {allowed:,} "
         "may be evicted"
     )
+    if unready and spec.lets_unready_go(healthy, needed):
+        event = exempting(event, unready)
+        note += f", besides {len(event.exempt):,} running but not ready"
+    if phaseless := sum(bool(pod.spec.node_name and not pod.status.phase) for pod in selected):
+        note += f"; it doesn't shield the {phaseless:,} on nodes without `status.phase: Running`"
     if spec.max_unavailable is not None or "%" in str(spec.min_available):
         note += (
             "; on a cluster, maxUnavailable and percentages allow nothing for a Job's or bare pods"
@@ -109,9 +142,8 @@ def counted_budget(raw: Object, origin: Origin, now_ms: int, pods: Iterable[Obje
     return Counted(msgspec.structs.replace(event, disruptions_allowed=allowed), note)
 
 
-def _selected(budget: BudgetEvent, pods: Iterable[Object]) -> Iterator[Pod]:
-    for raw in pods if budget.selector is not None else ():
-        pod = read_fields(raw, Pod)
+def _selected(budget: BudgetEvent, pods: Iterable[Pod]) -> Iterator[Pod]:
+    for pod in pods if budget.selector is not None else ():
         if (
             pod.metadata.namespace == budget.namespace
             and pod.status.phase.lower() not in ("succeeded", "failed")
@@ -125,6 +157,11 @@ def _is_healthy(pod: Pod) -> bool:
     ready = [each.status.lower() for each in pod.status.conditions if each.type == "Ready"]
     running = pod.status.phase.lower() == "running"
     return not pod.metadata.deletion_timestamp and (ready == ["true"] if ready else running)
+
+
+def _runs_unready(pod: Pod) -> bool:
+    running = pod.status.phase.lower() == "running"
+    return running and not pod.metadata.deletion_timestamp and not _is_healthy(pod)
 
 
 def _scaled(written: str | int, total: int, path: str) -> int:

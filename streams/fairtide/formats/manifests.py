@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from fairtide.formats.budgets import Counted, counted_budget
 from fairtide.formats.documents import file_name
+from fairtide.formats.fields import read_fields
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import DEFAULT_NAMESPACE, SCHEDULER_NAME, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
+from fairtide.formats.pod_spec import Pod
 from fairtide.formats.pods import pod_event
 from fairtide.formats.references import References
 from fairtide.formats.words import some_of
@@ -155,11 +158,15 @@ def _pods_by_namespace(used: list[Found]) -> dict[str, list[Found]]:
 def _budgets(
     used: list[Found], pods: dict[str, list[Found]], origin: Origin, now_ms: int
 ) -> Iterator[Counted]:
+    @cache
+    def pods_of(namespace: str) -> list[Pod]:
+        return [read_fields(pod.raw, Pod) for pod in pods.get(namespace, ())]
+
     for each in used:
         if each.kind == "PodDisruptionBudget":
-            near = pods.get(each.metadata("namespace") or DEFAULT_NAMESPACE, ())
+            near = pods_of(each.metadata("namespace") or DEFAULT_NAMESPACE)
             try:
-                yield counted_budget(each.raw, origin, now_ms, (pod.raw for pod in near))
+                yield counted_budget(each.raw, origin, now_ms, near)
             except InputError as error:
                 raise each.error(error) from None
 

@@ -21,6 +21,7 @@ class Origin:
     epoch: int = 0
     bridged: bool = False
     jobs: bool = False  # Fairtide's pods become jobs, which live in no cluster
+    for_first_release: bool = False  # 0.1.0 leads, which knows no time limits or budgets
     source: str = ""
     scheduler_name: str = SCHEDULER_NAME  # that of Fairtide's pods
 

@@ -44,7 +44,10 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
     queue, gang, limit_seconds = DEFAULT_QUEUE, None, 0
     if not foreign:
         queue, gang = _queue(metadata, demands), _gang(pod, references, demands)
-        limit_seconds = _time_limit_seconds(pod, origin, references, demands)
+        if origin.for_first_release:
+            spec.active_deadline_seconds = 0
+        else:
+            limit_seconds = _time_limit_seconds(pod, origin, references, demands)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
             demands += references.volume_demands(pod)
@@ -110,7 +113,7 @@ def _time_limit_seconds(pod: Pod, origin: Origin, references: References, demand
             demands.append(Blocker(Wait.INVALID, job.problem))
         # The watch of Jobs may be behind, and a write that resumes one may change its limit too.
         if origin.bridged and not pod.spec.node_name and (job is None or job.suspended):
-            state = "is suspended" if job else "hasn't been seen"
+            state = "is suspended" if job else "is gone, or hasn't been seen yet"
             demands.append(Blocker(Wait.GATED, f"its Job {owner.name} {state}"))
     return min(own, of_job) or own or of_job
 

@@ -160,7 +160,7 @@ class Bridge:
             except* Rewound as found:
                 logger.warning("the cluster was restored: %s", _first_explained(found))
             except* Upgraded:
-                logger.info("a newer release leads the pool, so everything is sent again")
+                logger.info("another release leads the pool, so everything is sent again")
             except* Superseded:
                 await self._stand_by()
 
@@ -196,6 +196,7 @@ class Bridge:
             cluster=cluster,
             epoch=self._epoch,
             bridged=True,
+            for_first_release=self._desired.standing.first_release_leads,
             source=self._source,
             scheduler_name=self._settings.scheduler_name,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from fairtide.formats.budgets import lets_unready_go
 from fairtide.formats.constraints import label_selector
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api
@@ -18,8 +19,7 @@ class Budget:
         self._metadata, spec, self._status = raw["metadata"], raw["spec"], raw["status"]
         self.title = "{namespace}/{name}".format(**self._metadata)
         self._allowed: int = max(0, self._status.get("disruptionsAllowed", 0))
-        is_met = self._status.get("currentHealthy", 0) >= self._status.get("desiredHealthy", 0) > 0
-        unready_go_free = is_met or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        unready_go_free = lets_unready_go(raw)
         selector = label_selector(spec.get("selector"), "spec.selector")
         covered = [
             pod

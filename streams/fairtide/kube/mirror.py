@@ -6,13 +6,13 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from fairtide.formats.budgets import budget_event
 from fairtide.formats.groups import group_event, namespace_event
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
 from fairtide.kube import resources
 from fairtide.kube.api import Api
+from fairtide.kube.budget_table import BudgetTable
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
 from fairtide.kube.job_table import JobTable
@@ -72,7 +72,9 @@ class Mirror:
         )
         self.jobs = JobTable(self._references, listener.timed_out_job_changed, self.pods.read_again)
         self.holdings = Holdings(self.pods.events)
+        self._budgets = BudgetTable(origin, producer, self.pods)
         self.resender = Resender(producer, origin)
+        self.resender.follow(ObjectKind.BUDGET, self._budgets.events)
         self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
         self.resender.follow(ObjectKind.POD, self.pods.events)
 
@@ -103,8 +105,10 @@ class Mirror:
             await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
             await self._producer.drain(down_to=0)
             await self._sync_the_rest()
-            pods = ObservedTable(self.pods, self.holdings.recount)
+            pods = ObservedTable(self.pods, self._pod_changed)
             await self._sync(ObjectKind.POD, {resources.PODS: pods})
+            self._budgets.refresh()  # in the marker's batch, so before any victim is chosen
+            self._tasks.create_task(self._budgets.run())
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
                 poller = UsagePoller(self._api, self._producer, self._origin, self._usage)
@@ -122,9 +126,8 @@ class Mirror:
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
         }
-        budgets = self._events(ObjectKind.BUDGET, budget_event)
         await asyncio.gather(
-            self._sync(ObjectKind.BUDGET, {resources.BUDGETS: budgets}),
+            self._sync_budgets(),
             self._start({resources.JOBS: self.jobs}),
             self._sync(ObjectKind.GROUP, groups),
             self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
@@ -132,6 +135,10 @@ class Mirror:
             self._start({resources.KOORDINATOR_METRICS: self._usage}),
             self._start(volumes),
         )
+
+    async def _sync_budgets(self) -> None:
+        if not self._origin.for_first_release:
+            await self._sync(ObjectKind.BUDGET, {resources.BUDGETS: self._budgets})
 
     async def _start(self, tables: dict[Resource, Table]) -> list[Watcher]:
         for resource, table in tables.items():
@@ -169,6 +176,10 @@ class Mirror:
 
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)
+
+    def _pod_changed(self, uid: str) -> None:
+        self.holdings.recount(uid)
+        self._budgets.see_pod(uid)
 
     def _node_changed(self, name: str, raw: Object | None) -> None:
         self.pods.reveal(name)

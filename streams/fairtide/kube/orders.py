@@ -80,6 +80,10 @@ class Standing:
     current: bool = False  # false while Kafka can't be read
     engine_revision: int = 0  # of the leader that decided that round
 
+    @property
+    def first_release_leads(self) -> bool:
+        return self.engine_revision == 1
+
 
 class Update(NamedTuple):
     """The orders that changed, by pod uid, with None for one that has ended."""

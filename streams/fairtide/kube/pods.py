@@ -212,7 +212,7 @@ class PodTable:
 
     def _note_names(self, raw: Object, event: PodEvent, version: int) -> None:
         if names := tuple({f"{event.namespace}/{name}" for name in _names(raw, event.gang)}):
-            raw["metadata"].pop("managedFields", None)
+            _drop_bulk(raw)
             self._referrers[event.uid] = _Referrer(msgspec.json.encode(raw), version, names)
             for name in names:
                 self._referrers_of.setdefault(name, set()).add(event.uid)
@@ -229,6 +229,14 @@ class PodTable:
                 self._referrers_of[name].remove(uid)
                 if not self._referrers_of[name]:
                     del self._referrers_of[name]
+
+
+def _drop_bulk(raw: Object) -> None:
+    """Every waiting pod of a Job is kept, and nothing reads these parts of it."""
+    raw["metadata"].pop("managedFields", None)
+    for container in (*raw["spec"]["containers"], *raw["spec"].get("initContainers", ())):
+        for key in ("env", "envFrom", "command", "args"):
+            container.pop(key, None)
 
 
 def _names(raw: Object, gang: GangSpec | None) -> Iterator[str]:

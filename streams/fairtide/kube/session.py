@@ -30,7 +30,7 @@ class Superseded(Exception):  # noqa: N818
 
 
 class Upgraded(Exception):  # noqa: N818
-    """A newer release leads the pool. The last may have rejected or misread what it didn't know."""
+    """Another release leads the pool than the one for which the cluster was listed."""
 
 
 def heartbeat_seconds(standing: Standing) -> float:
@@ -55,6 +55,7 @@ class Session:
     ) -> None:
         self.gate = asyncio.Event()
         self._desired = desired
+        self._origin = origin
         self._mirror = Mirror(api, producer, settings, origin, self)
         self._executor = (
             DryRunExecutor(desired)
@@ -117,9 +118,12 @@ class Session:
     async def _beat(self) -> None:
         beaten_at, revision = time.monotonic(), self._desired.standing.engine_revision
         while not self._is_superseded():
-            if 0 < revision < self._desired.standing.engine_revision:
+            standing = self._desired.standing
+            # Before a pool's first round, nothing tells which release leads it.
+            misjudged = standing.first_release_leads != self._origin.for_first_release
+            if misjudged or 0 < revision < standing.engine_revision:
                 raise Upgraded
-            revision = self._desired.standing.engine_revision
+            revision = standing.engine_revision
             await asyncio.sleep(TICK_SECONDS)
             if time.monotonic() - beaten_at >= heartbeat_seconds(self._desired.standing):
                 beaten_at = time.monotonic()

@@ -21,7 +21,7 @@ _DIGEST_OF_FINGERPRINT = {
     "f8701f44af7d01f0": "cca76ba5456b2e068f5aaf8802700522",  # ControlEvent
     "0de7142d84799ee8": "bafe7e2231ef2e45fb2bf2e681e7bcfc",  # Shape
     # Since engine revision 2
-    "1ddb1e6d39613663": "6099cfb418f87f1e7e3192fb845fce90",  # BudgetEvent
+    "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
     "181fe5c17b847d46": "6ea486273398e1f7e13263ff8be4050f",  # SyncEvent
     "5519256d4a51ce95": "9d832836b3fa5a9b46aaa6699ecb119e",  # Shape
 }

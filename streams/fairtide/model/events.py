@@ -9,6 +9,7 @@ from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import (
     FEW,
     MANY,
+    MAX_EXEMPT_PODS,
     MAX_GANG_SIZE,
     Count,
     Labels,
@@ -136,6 +137,8 @@ class BudgetEvent(ObjectEvent, frozen=True, kw_only=True):
     name: Name
     selector: Selector | None = None  # absent, it selects no pod; empty, all of its namespace
     disruptions_allowed: Count = 0
+    # The uids of pods that go without taking from it, as unready ones may.
+    exempt: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_EXEMPT_PODS)] = ()
 
 
 class Phase(StrEnum):

@@ -9,6 +9,7 @@ MAX_RESOURCES = 64
 MAX_LABELS = 1_024
 MAX_TERMS = 64
 MAX_VALUES = 5_000
+MAX_EXEMPT_PODS = 1_000  # of one disruption budget
 MAX_GANG_SIZE = 50_000
 MAX_QUEUE_DEPTH = 8
 MAX_RUN_SECONDS = 2**31 - 1  # as Kubernetes bounds a pod's deadline: 68 years

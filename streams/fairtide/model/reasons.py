@@ -41,7 +41,7 @@ class Wait(Explained):
     PAUSED = "paused", "an operator has paused scheduling"
     CATCHING_UP = "catching-up", "the scheduler is still reading a backlog of events"
     TERMINATING = "terminating", "it is being deleted"
-    GATED = "scheduling-gated", "it has scheduling gates"
+    GATED = "scheduling-gated", "a scheduling gate or its Job holds it back"
     UNBOUND_VOLUME = "unbound-volume", "a volume claim of it isn't bound"
     INVALID = "invalid-annotation", "a label or annotation of it is malformed"
     UNSUPPORTED = "unsupported-constraint", "it has a constraint that Fairtide doesn't understand"

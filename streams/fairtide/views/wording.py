@@ -63,7 +63,7 @@ _REMEDIES = {
     Wait.PAUSED: "once an operator resumes scheduling",
     Wait.CATCHING_UP: "once the scheduler has read the backlog",
     Wait.TERMINATING: "only if it is created anew",
-    Wait.GATED: "once its scheduling gates are removed",
+    Wait.GATED: "once it has no scheduling gate, and its Job, if any, is there and not suspended",
     Wait.UNBOUND_VOLUME: "once that claim is bound",
     Wait.INVALID: "once that is corrected",
     Wait.UNSUPPORTED: "only without that constraint, or under another scheduler",

@@ -20,7 +20,8 @@ def budgets_selecting(books: Books, pod: Pod) -> list[BudgetEvent]:
 
 def budgets_covering(books: Books, pod: Pod) -> list[BudgetEvent]:
     runs = pod.run.started_ms is not None and (pod.is_job or pod.event.phase is Phase.RUNNING)
-    return budgets_selecting(books, pod) if runs else []
+    budgets = budgets_selecting(books, pod) if runs else []
+    return [] if len(budgets) == 1 and pod.event.uid in budgets[0].exempt else budgets
 
 
 def _title(budget: BudgetEvent) -> str:

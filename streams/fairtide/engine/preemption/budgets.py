@@ -21,6 +21,7 @@ class Budgets:
         self.refusals = 0
         self._ledger, self._transaction = ledger, transaction
         self._selecting: dict[Pod, list[str]] = {}
+        self._exempt: dict[str, frozenset[str]] = {}
         self._taken: defaultdict[str, set[Pod]] = defaultdict(set)  # some may have been put back
 
     @cached_property
@@ -54,9 +55,16 @@ class Budgets:
         return self._selecting[pod]
 
     def _covering(self, pod: Pod) -> list[str]:
-        """The API server evicts a pod that is still pending whatever its budget says."""
+        """The API server evicts a pending pod whatever its budgets say, and so an exempt one
+        unless it has several."""
         runs = pod.started_ms is not None and (pod.is_job or pod.event.phase is Phase.RUNNING)
-        return self.selecting(pod) if runs else []
+        ids = self.selecting(pod) if runs else []
+        return [] if len(ids) == 1 and self._exempts(ids[0], pod) else ids
+
+    def _exempts(self, id_: str, pod: Pod) -> bool:
+        if id_ not in self._exempt:
+            self._exempt[id_] = frozenset(self._ledger.budgets[id_].exempt)
+        return pod.event.uid in self._exempt[id_]
 
     def _has_left(self, id_: str, count: int) -> bool:
         allowed = self._ledger.budgets[id_].disruptions_allowed - self._owed[id_] - count
