@@ -81,9 +81,7 @@ class Allocation:
         )
         self._newcomers = victims.grounds.newcomers
         may_evict = ledger.mode is Mode.RUNNING
-        self._parking = parking = Parking(
-            packer, limits, victims if may_evict else None, self._holds, recorder
-        )
+        parking = Parking(packer, limits, victims if may_evict else None, self._holds, recorder)
         self._backlogs = BacklogTurns(
             candidates, verdicts, parking, self.considered, self._note_parked
         )
@@ -135,16 +133,22 @@ class Allocation:
     def _lend(self) -> None:
         """Place guests, from the pods that found neither room nor victims."""
         guests = Guests(self._ledger, self._packer, self._limits, self.victims.budgets)
-        if guests.nodes:
-            in_backlogs = self._backlogs.with_room(
-                lambda e: any(map(guests.has_room_for, e.smallest))
-            )
-            units, refused = (
-                [*self._candidates.single_units(), *in_backlogs],
-                self._verdicts.refused,
-            )
-            roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in _ROOMLESS)
-            guests.place(roomless, self._order)
+        if not guests.nodes:
+            return
+        backlogs, refused = self._backlogs, self._verdicts.refused
+        units, closed = self._candidates.single_units(), {}
+        for backlog in self._candidates.backlogs.values():
+            verdict = self._verdicts.parked.get(backlog)
+            if verdict is None:
+                units += backlogs.open(backlog)
+            elif verdict is NO_NODE_FITS and guests.could_take(backlog.extremes):
+                # Under a reservation, even a unit that fails bears on the order.
+                if backlog.first.queue.path[0].summed_reservation:
+                    units += backlogs.open(backlog)
+                else:
+                    closed[backlog.first] = backlog
+        roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in _ROOMLESS)
+        guests.place(roomless, closed, backlogs.open, self._order)
 
     def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""
@@ -307,7 +311,7 @@ class Allocation:
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._verdicts.refused
-        for unit in [*self._candidates.units(), *self._backlogs.with_room(self._parking.has_room)]:
+        for unit in [*self._candidates.units(), *self._backlogs.with_room()]:
             self._ledger.pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
                 trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)

@@ -52,11 +52,11 @@ class BacklogTurns:
         """Whether any backlog has an unplaced pod."""
         return any(unit.rewind() for each in self._backlogs for unit in each.units.values())
 
-    def with_room(self, has_room: Callable[[Extremes], bool]) -> Iterator[Unit]:
+    def with_room(self) -> Iterator[Unit]:
         """The unplaced units, leaving out the backlogs of which none has room."""
         for backlog in self._backlogs:
-            if backlog in self._opened or has_room(backlog.extremes):
-                yield from self._open(backlog)
+            if backlog in self._opened or self._parking.has_room(backlog.extremes):
+                yield from self.open(backlog)
 
     def take_turn(self, unit: Unit, order: Order) -> bool:
         """Park or open what can be, at a unit's turn. False if the unit is to be tried now."""
@@ -73,11 +73,12 @@ class BacklogTurns:
             if self._park_the_rest(order):
                 return True
         if backlog:
-            order.add_behind(unit, [each for each in self._open(backlog) if each is not unit])
+            order.add_behind(unit, [each for each in self.open(backlog) if each is not unit])
             del self.closed[unit]
         return backlog is not None
 
-    def _open(self, backlog: Backlog) -> list[Unit]:
+    def open(self, backlog: Backlog) -> list[Unit]:
+        """Its unplaced units, each of which has its own verdict from now on."""
         self._opened.add(backlog)
         backlog.forget_order()
         if verdict := self._verdicts.parked.pop(backlog, None):

@@ -1,9 +1,10 @@
 """Guests: single pods that run in held room, until they alone are in the holder's way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from operator import attrgetter
 
+from fairtide.engine.backlog import Backlog, Extremes
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.packing import Packer
@@ -38,7 +39,7 @@ class Guests:
         self._ledger, self._packer, self._limits, self._budgets = ledger, packer, limits, budgets
         self._holds, self._mode = ledger.pods.holds, ledger.policy.preemption.mode
         self.nodes: set[Node] = set()  # that may have guests
-        self._has_room: dict[Fit, bool] = {}
+        self._roomless: set[Fit] = set()
         if not self._why_none():
             by_id = ledger.nodes.by_id
             self.nodes = {by_id[id_] for hold in self._holds.values() for id_ in hold.nodes}
@@ -62,25 +63,41 @@ class Guests:
     def _lends_to(self, hold: Hold, unit: Unit) -> bool:
         return self._mode == "all" or hold.queue == unit.queue.label
 
-    def has_room_for(self, unit: Unit) -> bool:
-        """Whether any held node had room for such a pod, before guests took any."""
-        if (fit := unit.fit) not in self._has_room:
-            self._has_room[fit] = next(fit.now.nodes(self.nodes), None) is not None
-        return self._has_room[fit]
+    def _has_room(self, unit: Unit) -> bool:
+        """Whether any held node has room for such a pod. Room only shrinks meanwhile."""
+        fit = unit.fit
+        if fit not in self._roomless and next(fit.now.nodes(self.nodes), None) is None:
+            self._roomless.add(fit)
+        return fit not in self._roomless
 
-    def place(self, units: Iterable[Unit], order_of: Callable[[list[Unit]], Order]) -> None:
-        """Assume what fits, in the usual order."""
-        by_rank = attrgetter("rank")
-        willing = sorted(filter(self._may_be_guest, units), key=by_rank, reverse=True)
+    def could_take(self, extremes: Extremes) -> bool:
+        """Whether there is room for any of these."""
+        return any(map(self._has_room, extremes.smallest))
+
+    def place(
+        self,
+        units: Iterable[Unit],
+        closed: Mapping[Unit, Backlog],
+        units_of: Callable[[Backlog], Iterable[Unit]],
+        order_of: Callable[[list[Unit]], Order],
+    ) -> None:
+        """Assume what fits, in the usual order. A `closed` backlog is opened at its first's turn."""
+        by_rank, closed = attrgetter("rank"), dict(closed)
+        willing = sorted([*filter(self._may_be_guest, units), *closed], key=by_rank, reverse=True)
         for _, equals in groupby(willing, key=by_rank):
             order = order_of(list(equals))
             while (unit := order.top.next_unit) is not None:
                 self._ledger.pulse()
-                is_passed_over = bool(self._why_passed_over(unit))
-                order.move_on(unit, assumed=is_passed_over or self._assume(unit))
+                if (backlog := closed.pop(unit, None)) and self.could_take(backlog.extremes):
+                    others = (each for each in units_of(backlog) if each is not unit)
+                    order.add_behind(unit, list(filter(self._may_be_guest, others)))
+                goes_on = self._may_be_guest(unit) and (
+                    bool(self._why_passed_over(unit)) or self._assume(unit)
+                )
+                order.move_on(unit, assumed=goes_on)
 
     def _may_be_guest(self, unit: Unit) -> bool:
-        return self.has_room_for(unit) and not _why_not_its_kind(unit)
+        return self._has_room(unit) and not _why_not_its_kind(unit)
 
     def _why_passed_over(self, unit: Unit) -> str:
         """It has just got a hold of its own, or a budget could keep it from being stopped."""
