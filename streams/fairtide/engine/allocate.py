@@ -1,19 +1,22 @@
 """Allocation: the passes over the waiting units in which a round assumes and evicts."""
 
-from bisect import bisect_right, insort
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
-from fairtide.engine.backlog import Extremes
 from fairtide.engine.backlog_turns import BacklogTurns
 from fairtide.engine.commit import commit
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.holds.entitlement import HoldEntitlement
+from fairtide.engine.holds.grants import HoldGrants
 from fairtide.engine.holds.guests import Guests
-from fairtide.engine.holds.holds import Holds
+from fairtide.engine.holds.register import HoldRegister
+from fairtide.engine.holds.review import HoldReview
+from fairtide.engine.holds.starvation import Starvation
 from fairtide.engine.packing import Packer
 from fairtide.engine.parking import Parking
 from fairtide.engine.placement.eligibility import has_room
@@ -23,7 +26,8 @@ from fairtide.engine.preemption.rules import PreemptionRules, turnover_ends_ms
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.reclaim.capacity import is_low
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.search_limit import PASSED_OVER, SearchLimit
+from fairtide.engine.refusals import ROOMLESS, Refusals
+from fairtide.engine.search_limit import SearchLimit
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.engine.verdicts import Verdicts
@@ -36,7 +40,6 @@ from fairtide.model.events import Mode
 from fairtide.model.reasons import Wait
 
 _PROMISED = Blocked(Wait.AWAITING_ROOM, "the free room is promised to a pod ahead of it")
-_ROOMLESS = (Wait.NO_NODE_FITS, Wait.DISRUPTION_BUDGET)
 
 Levels = defaultdict[tuple[int, bool], list[Unit]]  # by rank, and whether they repair a gang
 
@@ -56,7 +59,6 @@ class Allocation:
     ) -> None:
         costs, entitlements = shares.costs, shares.entitlements
         self.considered: defaultdict[Queue, int] = defaultdict(int)
-        self.hit_round_limit = False
         self.searches = searches = SearchLimit(ledger)
         self._ledger, self._fits, self._recorder = ledger, fits, recorder
         self._candidates, self._verdicts = candidates, verdicts
@@ -72,18 +74,24 @@ class Allocation:
             shortcuts=fits.shortcuts,
         )
         self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
-        self._holds = Holds(
-            ledger, recorder, packer, limits, entitlements, candidates.demand.ordinary
+        self._starvation = Starvation(packer, entitlements)
+        self._holds = holds = HoldRegister(ledger, recorder, packer, self._starvation)
+        entitled = HoldEntitlement(
+            ledger.pods.running, packer, entitlements, candidates.demand.ordinary
         )
-        backfill = self._holds.backfill
-        self._attempts = Attempts(
-            ledger, transaction, limits, searches, packer, self._preemptor, backfill, recorder
+        self._hold_review = HoldReview(ledger, recorder, packer, limits, holds, entitled)
+        self._hold_grants = grants = HoldGrants(ledger, recorder, packer, limits, holds, entitled)
+        self._attempts = attempts = Attempts(
+            ledger, transaction, limits, searches, packer, self._preemptor, holds.backfill, recorder
         )
-        self._newcomers = victims.grounds.newcomers
-        may_evict = ledger.mode is Mode.RUNNING
-        parking = Parking(packer, limits, victims if may_evict else None, self._holds, recorder)
+        newcomers = victims.grounds.newcomers
+        self.refusals = refusals = Refusals(
+            verdicts, attempts, self._preemptor, newcomers, grants, limits, searches, recorder
+        )
+        evictable = victims if ledger.mode is Mode.RUNNING else None
+        parking = Parking(packer, limits, evictable, grants, holds.backfill, recorder)
         self._backlogs = BacklogTurns(
-            candidates, verdicts, parking, self.considered, self._note_parked
+            candidates, verdicts, parking, self.considered, refusals.note_parked
         )
         self._promises: list[Plan] = []
         self._worth_another_pass = False
@@ -93,9 +101,10 @@ class Allocation:
         """Plan the round's placements and preemptions: ordinary pods, then revocable ones."""
         units = self._candidates.units()
         if self._ledger.pods.holds:
-            self._holds.review({unit.id: unit for unit in units if unit.kind is None})
+            self._hold_review.run({unit.id: unit for unit in units if unit.kind is None})
         any_revocable = self._passes(units, revocable=False)
-        self._holds.grant_overdue()
+        self._hold_review.end_doubtful()
+        self._hold_grants.grant_overdue()
         if self._ledger.pods.holds and not self.searches.reached:
             self._lend()
         if any_revocable and not self.searches.reached:
@@ -147,7 +156,7 @@ class Allocation:
                     units += backlogs.open(backlog)
                 else:
                     closed[backlog.first] = backlog
-        roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in _ROOMLESS)
+        roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in ROOMLESS)
         guests.place(roomless, closed, backlogs.open, self._order)
 
     def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
@@ -206,8 +215,7 @@ class Allocation:
         self.considered[unit.queue] += len(unit.pods)
         outcome = self._attempts.attempt(unit)
         if not isinstance(outcome, Plan):
-            self._refuse(unit, outcome)
-            self.searches.note_refused(unit)
+            self._worth_another_pass |= self.refusals.note(unit, outcome)
             order.move_on(unit, assumed=False)
             return ()
         if not outcome.promise:
@@ -221,38 +229,6 @@ class Allocation:
         if unit.whole and unit.gang is not None and not outcome.promise:
             return self._candidates.gang_units(unit.gang)
         return ()
-
-    def _refuse(self, unit: Unit, verdict: Blocked) -> None:
-        for line in unit.lines:
-            self._verdicts.refused[line] = verdict
-        newcomers = self._newcomers
-        if not newcomers.has_waited(unit) and newcomers.could_be_in(unit.queue):
-            self._recorder.wake_at(unit.seniority[0] + newcomers.wait_ms)
-        if unit.gang and self._attempts.gang_has_changed(unit):
-            return
-        changes = len(self._recorder.changes)
-        if verdict.reason in _ROOMLESS:
-            self._worth_another_pass |= self._holds.give_way_to(unit)
-            self._holds.consider(unit)
-        elif verdict.reason is Wait.QUEUE_LIMIT:
-            self._holds.consider_limit(unit)
-        elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
-            self.hit_round_limit = self._unfinished = True
-        if len(self._recorder.changes) > changes:  # a hold may have ended, and its guests with it
-            self._preemptor.forget_failures()
-
-    def _note_parked(self, extremes: Extremes, verdict: Blocked) -> None:
-        """Take the notes that trying each would."""
-        for unit in extremes.by_age if self.searches.any_placed else ():
-            self.searches.note_refused(unit)
-        newcomers = self._newcomers
-        if newcomers.could_be_in(extremes.smallest[0].queue):
-            units = extremes.by_age
-            waited = bisect_right(units, newcomers.submitted_by_ms, key=lambda u: u.seniority[0])
-            if waited < len(units):
-                self._recorder.wake_at(units[waited].seniority[0] + newcomers.wait_ms)
-        if verdict is NO_NODE_FITS:
-            self._holds.note_ruled_out(extremes)
 
     def _keep(self, unit: Unit, plan: Plan) -> None:
         self._transaction.keep(plan)
@@ -271,7 +247,7 @@ class Allocation:
             gang = eviction.pod.gang
             self._unfinished |= not eviction.stops_work or bool(gang and gang.id in waiting)
         if plan.evictions:
-            self._holds.room_was_freed()
+            self._starvation.room_was_freed()
         if plan.locked:
             self._worth_another_pass = True
             if not (unit.kind and plan.is_swap):
@@ -300,9 +276,9 @@ class Allocation:
             self._preemptor.reprieve.spare_with_gangs(list(transaction.evicted.values()))
         if self._promises:
             self._explain_promised_room()
-        if transaction.placed and self._unfinished:
+        if transaction.placed and (self._unfinished or self.refusals.hit_round_limit):
             self._recorder.retry_soon()
-        self._holds.ask_for_deadlines()
+        self._hold_review.ask_for_deadlines()
         any_waits = self._verdicts.refused or self._verdicts.parked
         if any_waits and self.victims.grounds.has_turnover and self._ledger.pods.queues.all[1:]:
             self._recorder.wake_at(turnover_ends_ms(self._ledger))

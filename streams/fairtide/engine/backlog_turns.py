@@ -1,7 +1,8 @@
 """When backlogs are parked, and when their lines join the order.
 
 A backlog stands in the order as its first unit. At that unit's turn it is parked whole, if nothing
-else could come between its lines, or if nothing that is left has a chance. Otherwise it is opened.
+that has a chance could come between its lines, or if nothing that is left has one. Otherwise it is
+opened.
 """
 
 from collections import defaultdict
@@ -61,16 +62,17 @@ class BacklogTurns:
     def take_turn(self, unit: Unit, order: Order) -> bool:
         """Park or open what can be, at a unit's turn. False if the unit is to be tried now."""
         backlog = self.closed.get(unit)
-        verdict = backlog and self._parking.verdict(backlog.extremes)
-        if backlog and verdict and order.goes_alone(unit.queue):
-            self._park([unit], backlog.extremes, verdict)
-            order.move_on(unit, assumed=False)
+        abreast = order.abreast(unit.queue) if backlog else None
+        if abreast and self.closed.keys() >= {*abreast} and self._park_all([[u] for u in abreast]):
+            for each in abreast:
+                order.drop(each.queue)
             return True
         # Looking at all that is left costs about as much as trying it, so do so ever more rarely.
         self._turns += 1
-        if (verdict or not backlog) and self._turns > self._next_look:
+        if self._turns > self._next_look:
             self._next_look = 2 * self._turns
-            if self._park_the_rest(order):
+            if self._park_all(list(order.units_by_leaf())):
+                order.top.next_unit = None
                 return True
         if backlog:
             order.add_behind(unit, [each for each in self.open(backlog) if each is not unit])
@@ -85,8 +87,8 @@ class BacklogTurns:
             self._verdicts.refused.update(dict.fromkeys(backlog.units, verdict))
         return [unit for unit in backlog.units.values() if unit.rewind()]
 
-    def _park_the_rest(self, order: Order) -> bool:
-        judged, by_leaf = [], list(order.units_by_leaf())
+    def _park_all(self, by_leaf: list[list[Unit]]) -> bool:
+        judged = []
         if not all(unit.kind for units in by_leaf for unit in units):
             return False
         # The longest last, since an open backlog's extremes have to be worked out.
@@ -98,7 +100,6 @@ class BacklogTurns:
             judged.append((units, extremes, verdict))
         for each in judged:
             self._park(*each)
-        order.top.next_unit = None
         return True
 
     def _park(self, units: list[Unit], extremes: Extremes, verdict: Blocked) -> None:

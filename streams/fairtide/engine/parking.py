@@ -8,7 +8,8 @@ afresh whenever a backlog's turn comes, so nothing has to wake one.
 from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.backlog import Extremes
 from fairtide.engine.fairness.limits import Limits
-from fairtide.engine.holds.holds import Holds
+from fairtide.engine.holds.backfill import Backfill
+from fairtide.engine.holds.grants import HoldGrants
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.preemption.victims import Victims
@@ -25,11 +26,12 @@ class Parking:
         packer: Packer,
         limits: Limits,
         victims: Victims | None,
-        holds: Holds,
+        holds: HoldGrants,
+        backfill: Backfill,
         recorder: Recorder,
     ) -> None:
         self._packer, self._limits, self._victims = packer, limits, victims
-        self._holds, self._recorder = holds, recorder
+        self._holds, self._backfill, self._recorder = holds, backfill, recorder
         self._roomless: dict[object, list[Items]] = {}  # by eligible nodes and rank
         self._roomless_at: object = None
 
@@ -55,7 +57,7 @@ class Parking:
         return excess.verdict if excess else NO_NODE_FITS
 
     def _may_backfill(self, extremes: Extremes) -> bool:
-        longest_seconds = self._holds.backfill.longest_seconds
+        longest_seconds = self._backfill.longest_seconds
         return bool(
             longest_seconds and 0 < extremes.shortest_limit_seconds <= longest_seconds
         ) and any(unit.fit.now.first() for unit in extremes.smallest)

@@ -194,7 +194,9 @@ class Engine:
             )
             allocation.run()
             otherwise = SEARCH_LIMIT if allocation.searches.reached else NO_NODE_FITS
-            ending = Ending.ROUND_LIMIT if allocation.hit_round_limit else Ending.NOTHING_FITS
+            ending = (
+                Ending.ROUND_LIMIT if allocation.refusals.hit_round_limit else Ending.NOTHING_FITS
+            )
         let_start(ledger, cleared, recorder)
         if allocation is None:
             end_search(ledger, recorder)

@@ -7,6 +7,8 @@ from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 from fairtide.model.quantity import Amounts, add_amounts
 
+_NOTHING: Amounts = {}
+
 
 def total_request(pods: list[Pod]) -> Amounts:
     """What the pods ask for together."""
@@ -27,7 +29,7 @@ class Unit:
     __slots__ = (
         "accelerators", "alike", "borrows", "fallback", "fit", "gang", "kind", "limit_seconds",
         "lines", "may_preempt", "pods", "queue", "rank", "request", "restrained", "revocable",
-        "seniority", "turn", "whole",
+        "seniority", "turn", "unaccelerated", "whole",
     )  # fmt: skip
 
     def __init__(self, pods: list[Pod], lines: list[Line], fit: Fit, *, whole: bool) -> None:
@@ -45,6 +47,7 @@ class Unit:
         self.borrows: tuple[str, ...] = ()  # the holds whose room it is being tried in
         self.seniority: Entry = pods[0].seniority
         self.request, self.accelerators = key.profile.request, key.profile.accelerators
+        self.unaccelerated = _NOTHING  # what a gang's members without any ask for
         self.rank, self.revocable = key.profile.rank, key.profile.revocable
         self.restrained = key.restrained
         self.may_preempt = not (key.patient or key.profile.shape.never_preempts)
@@ -61,6 +64,7 @@ class Unit:
         profiles = {pod.profile for pod in self.pods}
         self.request = total_request(self.pods)
         self.accelerators = tuple(sorted({r for each in profiles for r in each.accelerators}))
+        self.unaccelerated = total_request([p for p in self.pods if not p.profile.accelerators])
         limits_seconds = [line.limit_seconds for line in self.lines]
         self.limit_seconds = max(limits_seconds) if all(limits_seconds) else 0
         self.rank = min(profile.rank for profile in profiles)

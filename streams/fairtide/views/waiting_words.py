@@ -10,6 +10,7 @@ _PROTECTIONS = {
     Rule.PREEMPTED_BEFORE: "that run is protected until {until}, having been preempted before",
     Rule.WAITED_LONG: "that run is protected until {until}, having waited long to start",
     Rule.EVICTION_REFUSED: "that eviction was refused, and isn't tried again until {until}",
+    Rule.NEARLY_LEVEL: "the two queues are nearly level, and are left to even out as pods end",
     Rule.PREEMPTION_MODE: "preemption.mode forbids that; `{detail}` would allow it",
     Rule.EVICTIONS_PAUSED: "an operator has paused evictions",
 }

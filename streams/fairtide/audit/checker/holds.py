@@ -103,12 +103,16 @@ class HeldRoom:
         """`guests` has the stopped pods that were guests."""
         if self._records:
             yield from _double_holds(self._books)
+        owners = {pod.event.owner for each, pod in decided if each.reason == Cause.GUEST}
+        any_owner = any(guest.event.uid in owners for guest in guests)
         for decision, pod in decided:
             if decision.guest and pod.id in placed:
                 for why in guest_objections(self._books, pod, self._holds_of(pod.node)):
                     yield f"{pod.name} is a guest, but {why}"
             elif decision.reason == Cause.GUEST:
                 claimant = placed.get(decision.claimant.id) if decision.claimant else None
+                if pod not in guests and (pod.event.owner or pod.gang) and any_owner:
+                    continue  # it goes with a guest that has come to own it
                 if pod not in guests:
                     yield f"{pod.name} is stopped as a guest, but is none"
                 elif claimant and not self._is_host(

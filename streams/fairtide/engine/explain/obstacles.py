@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from fairtide.engine.explain.trial import Start, Trial
 from fairtide.engine.holds.backfill import free_by_ms
+from fairtide.engine.preemption.rules import turnover_ends_ms
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Pod
@@ -25,6 +26,7 @@ class Rule(StrEnum):
     PREEMPTED_BEFORE = "preempted-before"
     WAITED_LONG = "waited-long"  # the run began with an overdue hold
     EVICTION_REFUSED = "eviction-refused"
+    NEARLY_LEVEL = "nearly-level"
     PREEMPTION_MODE = "preemption-mode"
     EVICTIONS_PAUSED = "evictions-paused"
 
@@ -51,7 +53,7 @@ class Obstacles:
         """Nothing for a unit that the next round can start as things are."""
         if self._ledger.mode is Mode.PAUSED:
             return ()
-        found = (*self._holds(), *self._protected_runs(), *self._modes())
+        found = (*self._holds(), *self._protected_runs(), *self._level_sides(), *self._modes())
         return () if not found or self._new_trial().run(self._unit) else found
 
     def _holds(self) -> Iterator[Obstacle]:
@@ -117,6 +119,12 @@ class Obstacles:
         submitted_ms: int = self._unit.seniority[0]
         trial.rules.newcomers.submitted_by_ms = submitted_ms
         return submitted_ms + trial.rules.newcomers.wait_ms if trial.run(self._unit) else None
+
+    def _level_sides(self) -> Iterator[Obstacle]:
+        if self._ledger.now_ms < turnover_ends_ms(self._ledger):
+            trial = self._new_trial()
+            trial.rules.has_turnover = False
+            yield from self._if_it_preempts(trial, Rule.NEARLY_LEVEL)
 
     def _modes(self) -> Iterator[Obstacle]:
         if self._ledger.mode is not Mode.RUNNING:

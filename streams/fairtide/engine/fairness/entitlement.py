@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairtide.engine.fairness.costs import NOTHING, as_integers, inverses
 from fairtide.engine.fairness.division import Division
+from fairtide.engine.units import Unit
 from fairtide.ledger.state.profiles import is_revocable_rank
 from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.ledger.state.queues import Queue
@@ -234,21 +235,30 @@ class Entitlements:
         extra: Amounts = NOTHING,
         accelerators: Iterable[str] = (),
         *,
+        aside: Amounts = NOTHING,
         summed: bool = False,
     ) -> bool:
         """Whether the queue has a reservation, and with `extra` would stay within it.
 
-        For pods that ask for an accelerator that it reserves, only its pods that do so count.
+        For pods that ask for an accelerator that it reserves, only its pods that do so count:
+        `aside` is the part of `extra` that is for others.
         """
         reservation = queue.summed_reservation if summed else queue.reservation
         for accelerator in ("", *filter(reservation.get, accelerators)) if reservation else ():
             held = dict(queue.held(accelerator))
             add_amounts(held, extra)
+            add_amounts(held, aside if accelerator else NOTHING, -1)
             if all(
                 held.pop(name, 0) <= reserved for name, reserved in reservation.items()
             ) and not self.exceeded(queue, held):
                 return True
         return False
+
+    def reserves(self, queue: Queue, unit: Unit, pending: Amounts, *, summed: bool = False) -> bool:
+        """Whether the queue stays within its reservation with what is `pending` of a unit."""
+        return self.within_reservation(
+            queue, pending, unit.accelerators, aside=unit.unaccelerated, summed=summed
+        )
 
     def within_slack(self, leaf: Queue, extra: Amounts = NOTHING) -> bool:
         """Whether the leaf's revocable pods, with `extra`, stay within its slack entitlement."""

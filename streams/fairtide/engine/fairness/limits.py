@@ -114,7 +114,7 @@ class Limits:
 
     def _is_reserved_below(self, queue: Queue, unit: Unit) -> bool:
         return any(
-            self._entitlements.within_reservation(below, unit.request, unit.accelerators)
+            self._entitlements.reserves(below, unit, unit.request)
             for below in unit.queue.path[len(queue.path) :]
         )
 

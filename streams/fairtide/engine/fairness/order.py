@@ -62,22 +62,38 @@ class Order:
             if branch.heap and not queue.children:
                 yield [entry[-1] for entry in branch.heap]
 
-    def goes_alone(self, leaf: Queue) -> bool:
-        """Whether the next unit is its leaf's only one, and any others there would follow it."""
-        branch = self._branches[leaf]
-        if len(branch.heap) > 1:
-            return False
+    def abreast(self, leaf: Queue) -> list[Unit] | None:
+        """The next unit, and those whose leaves' turns could come among its leaf's, if it had more.
+
+        None unless each is the only unit of its leaf.
+        """
+        branch: _Branch = self._branches[leaf]
+        level = [branch]
         while (parent := branch.parent) is not None:
-            queue, heap = branch.queue, parent.heap
-            # A smaller or larger unit may be favoured where this one isn't, or the reverse.
-            if queue.summed_reservation and self._entitlements.within_reservation(
-                queue, NOTHING, self._accelerators, summed=True
-            ):
-                return False
+            heap = parent.heap
             if any(rival[:4] <= heap[0][:4] for rival in heap[1:3]):
-                return False
+                tied = (entry for entry in heap if entry[:4] == heap[0][:4])
+                level += [e[-1] for e in tied if e is e[-1].entry and e[-1] is not branch]
+            # A smaller or larger unit may be favoured where this one isn't, or the reverse.
+            if self._could_be_favoured(branch.queue):
+                return None
             branch = parent
-        return True
+        if any(
+            len(b.heap) > 1 or b.queue.children or self._could_be_favoured(b.queue) for b in level
+        ):
+            return None
+        return [branch.heap[0][-1] for branch in level]
+
+    def _could_be_favoured(self, queue: Queue) -> bool:
+        within = self._entitlements.within_reservation
+        return bool(queue.summed_reservation) and within(
+            queue, NOTHING, self._accelerators, summed=True
+        )
+
+    def drop(self, leaf: Queue) -> None:
+        """Take out all of a leaf's units."""
+        self._branches[leaf].heap.clear()
+        self.refresh(leaf)
 
     def move_on(self, unit: Unit, *, assumed: bool) -> None:
         """The next unit has been tried. If it was assumed, the next pod of its line follows it."""
@@ -130,9 +146,7 @@ class Order:
         if revocable:
             favoured = self._entitlements.within_slack(unit.queue, unit.request)
         elif queue.summed_reservation:
-            favoured = self._entitlements.within_reservation(
-                queue, unit.request, unit.accelerators, summed=True
-            )
+            favoured = self._entitlements.reserves(queue, unit, unit.request, summed=True)
         else:
             favoured = False
         cost, share = self._costs.cost(queue, NOTHING, revocable), 0

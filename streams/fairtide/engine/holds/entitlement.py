@@ -51,7 +51,27 @@ class HoldEntitlement:
         """Whether the round has since served all for whose sake a queue was denied."""
         return not all(map(self._others_are_short, self._outweighed))
 
-    def covers(self, unit: Unit) -> bool:
+    def allows_new(self, unit: Unit) -> bool:
+        """Whether it may get a hold."""
+        is_above = self._entitlements.exceeded(unit.queue, unit.queue.held())
+        return self._has_own_claim(unit) or (not is_above and self._covers(unit))
+
+    def allows(self, unit: Unit) -> bool:
+        """Whether it may keep one."""
+        return self._has_own_claim(unit) or self._covers(unit)
+
+    def is_reserved(self, unit: Unit) -> bool:
+        """Whether it would be within a reservation."""
+        if unit.revocable or not unit.queue.path[0].summed_reservation:
+            return False
+        return any(self._entitlements.reserves(q, unit, unit.request) for q in unit.queue.path)
+
+    def _has_own_claim(self, unit: Unit) -> bool:
+        """Borrowed CPU voids no claim to reserved GPUs."""
+        reserves = self._entitlements.reserves
+        return bool(unit.accelerators) and reserves(unit.queue, unit, unit.request)
+
+    def _covers(self, unit: Unit) -> bool:
         """Whether it would be within its queue's entitlement, had no younger pod gone first.
 
         If no other queue is short, it is enough that the unit alone is within the entitlement.

@@ -81,7 +81,7 @@ class Guests:
         units_of: Callable[[Backlog], Iterable[Unit]],
         order_of: Callable[[list[Unit]], Order],
     ) -> None:
-        """Assume what fits, in the usual order. A `closed` backlog is opened at its first's turn."""
+        """Assume what fits, in the usual order. A `closed` backlog is opened at its turn."""
         by_rank, closed = attrgetter("rank"), dict(closed)
         willing = sorted([*filter(self._may_be_guest, units), *closed], key=by_rank, reverse=True)
         for _, equals in groupby(willing, key=by_rank):
@@ -100,9 +100,11 @@ class Guests:
         return self._has_room(unit) and not _why_not_its_kind(unit)
 
     def _why_passed_over(self, unit: Unit) -> str:
-        """It has just got a hold of its own, or a budget could keep it from being stopped."""
+        """It has just got a hold of its own, or it might be hard to stop."""
         if unit.id in self._holds:
             return "it has a hold of its own"
+        if unit.pods[0].owned:
+            return "it owns other pods"
         return "a disruption budget covers it" if self._budgets.selecting(unit.pods[0]) else ""
 
     def _assume(self, unit: Unit) -> bool:

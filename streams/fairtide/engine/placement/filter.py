@@ -7,8 +7,8 @@ from fairtide.engine.placement.affinity import Affinity, any_counts
 from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.placement.host_ports import port_rivals
 from fairtide.engine.placement.spread import Spreading
-from fairtide.ledger.state.objects import Node, Pod
-from fairtide.model.changes import Hold
+from fairtide.ledger import Ledger
+from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
 from fairtide.model.reasons import Exclusion
 
 
@@ -37,8 +37,8 @@ def copies_beyond_hold(node: Node, items: Items) -> int:
 class NodeFilter:
     """Placing, preempting, holding and explaining all judge a node here."""
 
-    def __init__(self, holds: Mapping[str, Hold], affinity: Affinity, spread: Spreading) -> None:
-        self.holds = holds
+    def __init__(self, ledger: Ledger, affinity: Affinity, spread: Spreading) -> None:
+        self.holds, self._pods_of_unit = ledger.pods.holds, ledger.pods_of_unit
         self.affinity = affinity
         self.spread = spread
 
@@ -63,10 +63,16 @@ class NodeFilter:
             node.held_for
             and self.is_withheld(node, standing)
             # A node has one hold, so it has no room to spare for another.
-            and (drained or not copies_beyond_hold(node, pod.profile.items))
+            and (drained or not self.fits_beyond_hold(pod, node))
         ):
             exclusion = Exclusion.HELD
         return exclusion
+
+    def fits_beyond_hold(self, pod: Pod, node: Node) -> bool:
+        """Whether it leaves the held amounts free, and can't be in the holder's way otherwise."""
+        return bool(copies_beyond_hold(node, pod.profile.items)) and not (
+            minds_neighbours(pod) and any(map(minds_neighbours, self._pods_of_unit(node.held_for)))
+        )
 
     def is_withheld(self, node: Node, standing: Standing) -> bool:
         """Whether the hold on a held node is another's, and binds the unit."""

@@ -153,7 +153,7 @@ class FitIndex:
 
     def __init__(self, ledger: Ledger) -> None:
         self.table = table = ledger.nodes
-        self.filter = NodeFilter(ledger.pods.holds, Affinity(), Spreading(table))
+        self.filter = NodeFilter(ledger, Affinity(), Spreading(table))
         self.accelerators = ledger.policy.nodes.accelerators
         self.now = FreeRoomIndex(table, self.accelerators, soon=False)
         self.soon = FreeRoomIndex(table, self.accelerators, soon=True)

@@ -168,8 +168,10 @@ class Preemptor:
         name = min(
             filter(None, map(budgets.passed_by, self._transaction.in_force(plan))), default=""
         )
+        if not name:  # those that passed a budget have been spared
+            return plan
         self._transaction.undo(plan)
-        return Blocked(Wait.DISRUPTION_BUDGET, name) if name else None
+        return Blocked(Wait.DISRUPTION_BUDGET, name)
 
     def _search(
         self, unit: Unit, domains: Sequence[Within], guests: list[Pod], *, known_full: bool

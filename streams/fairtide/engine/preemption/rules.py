@@ -193,7 +193,7 @@ class PreemptionRules:
         named: set[str] = set()
         for queue in unit.queue.path[depth:]:
             if not named.issuperset(queue.reservation):
-                if self._entitlements.within_reservation(queue, pending, unit.accelerators):
+                if self._entitlements.reserves(queue, unit, pending):
                     return True
                 named.update(queue.reservation)
         return False

@@ -300,7 +300,9 @@ class Gang:
         self.minimum = spec.minimum or spec.size or (group.minimum if group else None)
         self._credit = self._count_successes(spec.size or self.minimum or 0)
         self.problem = None
-        if disagreement := _disagreement(members):
+        if not self.active and any(pod.memory and pod.memory.timed_out for pod in self.members):
+            self.problem = Blocked(Wait.TIMED_OUT)  # or its spare members would start it again
+        elif disagreement := _disagreement(members):
             self.problem = Blocked(Wait.GANG_MISMATCH, disagreement)
         elif self.minimum is None:
             self.problem = Blocked(Wait.GANG_GROUP_MISSING, self.title)

@@ -161,13 +161,16 @@ class QueueTree:
             total = sum(exact(child.policy.weight) for child in parent.children) or 1
             due |= {c: due[parent] * exact(c.policy.weight) / total for c in parent.children}
         for queue in self.all:
-            use = uses.by_queue.get(queue.name)
-            queue.recent_share = use.recent if use else 0
-            queue.recent_use = queue.recent_share / (queue.policy.weight or 1)
+            self._show_use(queue)
             factor = uses.factor(queue.recent_share, due[queue]) if queue in due else UNBENT
             if factor is not queue.weight_factor and factor != queue.weight_factor:
                 queue.weight_factor = factor
                 self.revision += 1
+
+    def _show_use(self, queue: Queue) -> None:
+        use, weight = self.recent_uses.by_queue.get(queue.name), queue.policy.weight or 1
+        queue.recent_share = use.recent if use else 0
+        queue.recent_use = (use.recent / weight, use.accrued / weight) if use else (0.0, 0.0)
 
     def measure(self, capacity: Amounts, capacity_revision: int, now_ms: int) -> None:
         """Note the dominant shares that a round leaves."""
@@ -183,6 +186,7 @@ class QueueTree:
                 if name not in BATCH_RESOURCES:
                     share = max(share, allocated[name] * WHOLE_POOL // total)
             uses.note(queue.name, min(share, WHOLE_POOL), now_ms)
+            self._show_use(queue)
 
     def _parent(self, name: str, parents: dict[str, Queue]) -> Queue:
         if name not in parents:

@@ -42,7 +42,7 @@ class Queue:
         self._held: dict[str, tuple[int, Totals]] = {}  # each with `charges` as it then was
         self.summed_reservation = self.reservation  # with its children's, where it names none
         self.recent_share = 0  # out of `WHOLE_POOL`
-        self.recent_use = 0.0  # that divided by its weight
+        self.recent_use = (0.0, 0.0)  # that, and its use in this step, divided by its weight
         self.weight_factor = UNBENT
         # Leaves only:
         self.time_limits = TimeLimits()
