@@ -233,6 +233,15 @@ def _is_welcome(books, pod, hold):
     )
 
 
+def _is_harmless(books, pod, hold):
+    """Whether the pod surely can't clash with the holder on a held node."""
+    holders = [each.shape for each in books.pods.values() if hold.unit in (each.id, each.unit)]
+    return pod.node not in hold.nodes or not (
+        pod.shape.pod_anti_affinity
+        or any(each.pod_anti_affinity or each.spread or each.host_ports for each in holders)
+    )
+
+
 def _fits_free_room(books, pod, lends):
     node, load = books.nodes[pod.node], books.loads[pod.node]
     space = {"pods": len(load.pods), **room.capacity(books, pod.node)}
@@ -245,7 +254,10 @@ def _fits_free_room(books, pod, lends):
         and not any(constraints.node_objections(books, pod, node))
         and _at_ease(books, pod)
         and all(
-            leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING)
+            (
+                leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING)
+                and _is_harmless(books, pod, hold)
+            )
             or (lends and _is_welcome(books, pod, hold))
             for hold in books.holds.values()
         )

@@ -16,7 +16,7 @@ from fairtide.model.changes import Decision, Hold, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
-from fairtide.model.state import PodRecord
+from fairtide.model.state import ClockState, PodRecord
 from support.random_cluster import START_MS, Delete, unrelated_pod
 from support.random_cluster_judge import needless_victims, overlooked_room
 from support.random_cluster_tally import Tally
@@ -50,8 +50,10 @@ def _without_outcomes(events):
     return [event for event in events if not isinstance(event, OutcomeEvent)]
 
 
-def _without_time_limit(record):
-    """A run keeps the limit that it had when it was first seen, whatever comes later."""
+def _without_history(record):
+    """A run's limit, and whether an end was news, depend on the order of events by design."""
+    if isinstance(record, ClockState):
+        return replace(record, finished_ms=None)
     return replace(record, time_limit_seconds=0) if isinstance(record, PodRecord) else record
 
 
@@ -285,5 +287,5 @@ class Run:
         for order in (events, shuffled):
             ledger = _begin(Ledger(), 1, START_MS, order)
             ledger.finish_round([])
-            dumps.append([*map(_without_time_limit, ledger.dump())])
+            dumps.append([*map(_without_history, ledger.dump())])
         _require_equal("any-order", "shuffled input gives another ledger", *dumps)

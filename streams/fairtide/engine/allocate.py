@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
+from fairtide.engine.backlog import Backlog
 from fairtide.engine.backlog_turns import BacklogTurns
 from fairtide.engine.commit import commit
 from fairtide.engine.fairness.limits import Limits
@@ -145,7 +146,8 @@ class Allocation:
         if not guests.nodes:
             return
         backlogs, refused = self._backlogs, self._verdicts.refused
-        units, closed = self._candidates.single_units(), {}
+        units = self._candidates.single_units()
+        closed: dict[Unit, Backlog] = {}
         for backlog in self._candidates.backlogs.values():
             verdict = self._verdicts.parked.get(backlog)
             if verdict is None:

@@ -40,6 +40,8 @@ class Parking:
         limits, unit, least = self._limits, extremes.smallest[0], extremes.least
         if limits.caps or limits.round.pods_surely_allowed() < 1:
             return None
+        if self._holds.may_have_new_holder(unit.queue):
+            return None
         excess = None
         if limits.bind_queues:
             if any(limits.holds_over(unit)):

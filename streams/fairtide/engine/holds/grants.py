@@ -115,6 +115,10 @@ class HoldGrants:
         has_slivers = room > 0 or 0 < room + taken < request[resource]
         return has_slivers and (rival is None or rival.priority < unit.rank)
 
+    def may_have_new_holder(self, leaf: Queue) -> bool:
+        """One that got its hold in this round still stands in a line with others."""
+        return leaf.label in self._register.changed_in
+
     def are_ruled_out(self, extremes: Extremes, excess: Excess | None) -> bool:
         """Whether no hold is considered for any of these pods of one leaf and rank."""
         unit = extremes.smallest[0]

@@ -25,6 +25,7 @@ class HoldRegister:
         self.backfill, self.starvation = Backfill(ledger, packer), starvation
         self._ledger, self._recorder, self._packer = ledger, recorder, packer
         self._holds, self._policy = ledger.pods.holds, ledger.policy.holds
+        self.changed_in: set[str] = set()  # the queues whose holds this round has changed
         self._count_holds()
 
     def on_nodes(self) -> list[Hold]:
@@ -40,6 +41,7 @@ class HoldRegister:
         """Begin, change or end a hold."""
         self._recorder.record(hold := replace(hold, round=self._ledger.round))
         self.backfill.note(hold)
+        self.changed_in.add(hold.queue)
         self.starvation.room_was_freed()
         self._count_holds()
 

@@ -71,7 +71,8 @@ class NodeFilter:
     def fits_beyond_hold(self, pod: Pod, node: Node) -> bool:
         """Whether it leaves the held amounts free, and can't be in the holder's way otherwise."""
         return bool(copies_beyond_hold(node, pod.profile.items)) and not (
-            minds_neighbours(pod) and any(map(minds_neighbours, self._pods_of_unit(node.held_for)))
+            minds_neighbours(pod)
+            and any(_could_clash(pod, member) for member in self._pods_of_unit(node.held_for))
         )
 
     def is_withheld(self, node: Node, standing: Standing) -> bool:
@@ -82,6 +83,18 @@ class NodeFilter:
     def rivals(self, pod: Pod, node: Node) -> set[Pod]:
         """The pods, leaving or not, that can't run while this one runs on the node."""
         return {*port_rivals(pod, node), *self.affinity.rivals(pod, node)} - {pod}
+
+
+def _could_clash(pod: Pod, holder: Pod) -> bool:
+    """Whether the pod, on a node, could keep the holder off it by more than its request."""
+    if pod.profile.shape.host_ports and holder.profile.shape.host_ports:
+        return True
+    shunned = [term.selection for term in pod.terms.apart] if pod.terms else []
+    terms = holder.terms
+    counted = [term[0] for term in (*terms.apart, *terms.spread)] if terms else []
+    return any(each in holder.selections for each in shunned) or any(
+        each in pod.selections for each in counted
+    )
 
 
 def _any_stays(rivals: Iterable[Pod], soon: bool, stays: Callable[[Pod], bool] | None) -> bool:
