@@ -75,7 +75,7 @@ class Allocation:
             shortcuts=fits.shortcuts,
         )
         self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
-        self._starvation = Starvation(packer, entitlements)
+        self._starvation = Starvation(ledger, packer, entitlements)
         self._holds = holds = HoldRegister(ledger, recorder, packer, self._starvation)
         entitled = HoldEntitlement(
             ledger.pods.running, packer, entitlements, candidates.demand.ordinary

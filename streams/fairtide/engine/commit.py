@@ -14,6 +14,7 @@ After = dict[Pod, dict[Pod, None]]  # for each placed pod that must wait, the po
 
 def commit(transaction: Transaction, fits: FitIndex, recorder: Recorder, round_number: int) -> None:
     """Record the evictions, then the placements."""
+    transaction.restore_order()
     after = _overlaps(transaction, fits)
     numbers, prefix = count(), f"{round_number}-p"
     plan_ids: defaultdict[Plan, str] = defaultdict(lambda: f"{prefix}{next(numbers)}")

@@ -76,6 +76,7 @@ class Transaction:
         self.kept: list[Plan] = []  # a journal too
         self.victims: list[Pod] = []  # and one of those that a kept plan took, or gave back
         self._nodes = nodes
+        self._is_reordered = False
 
     def place(self, plan: Plan, pod: Pod, node: Node) -> None:
         """Assume a waiting pod."""
@@ -151,6 +152,7 @@ class Transaction:
         self._forget(eviction)
         if eviction.displaces is not None:
             self._assume(eviction.displaces, eviction.pod, eviction.node)
+            self._is_reordered = True
         elif eviction.stops_work:
             self.stopped_count -= 1
             set_presence(self._nodes, eviction.pod, STAYING)
@@ -164,6 +166,18 @@ class Transaction:
         del self.evicted[pod], self.evicted_on[eviction.node][pod]
         if pod.gang is not None:
             del self.evicted_from[pod.gang][pod]
+
+    def restore_order(self) -> None:
+        """Put the assumed pods in the order of their plans, as if no trial had displaced any."""
+        if self._is_reordered:
+            placed = self.placed
+            self.placed = {
+                p: plan for plan in self.kept for p in plan.pods if placed.get(p) is plan
+            }
+            self.placed_on.clear()
+            for pod in self.placed:
+                assert pod.node is not None
+                self.placed_on[pod.node][pod] = None
 
     def in_force(self, plan: Plan) -> list[Eviction]:
         """The plan's evictions that haven't been taken back."""

@@ -186,6 +186,7 @@ class HoldPolicy(Section, frozen=True):
     max_holds: Annotated[int, Meta(ge=0, le=1_000)] = 4
     timeout_hours: Deadline = 24.0
     overdue_hours: Duration = 4.0
+    overtaken_hours: Duration = 24.0
     max_protection_hours: Duration = 24.0
     guests: bool = True
 

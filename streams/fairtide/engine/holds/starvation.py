@@ -6,14 +6,17 @@ from fairtide.engine.backlog import Extremes
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.packing import Packer
 from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
+from fairtide.model.policy import HOUR_MS, to_ms
 from fairtide.model.quantity import CPU
 
 
 class Starvation:
     """For one round."""
 
-    def __init__(self, packer: Packer, entitlements: Entitlements) -> None:
+    def __init__(self, ledger: Ledger, packer: Packer, entitlements: Entitlements) -> None:
         self._packer, self._exceeded = packer, entitlements.exceeded
+        self._old_by_ms = ledger.now_ms - to_ms(ledger.policy.holds.overtaken_hours, HOUR_MS)
         self._sliverless: set[object] = set()
         # By the accelerators asked for: the least that a pod placed in this round took of those.
         self._least_placed: dict[tuple[str, ...], float] = {}
@@ -35,7 +38,11 @@ class Starvation:
         return False
 
     def starves_unseen(self, unit: Unit) -> bool:
-        """Whether it alone passes the entitlement, or smaller pods went before it."""
+        """Whether it alone passes the entitlement, or is old and smaller pods went before it."""
+        if self._exceeded(unit.queue, unit.request):
+            return True
+        if unit.seniority[0] > self._old_by_ms:
+            return False
         transaction, resource = self._packer.transaction, (*unit.accelerators, CPU)[0]
         for plan in transaction.kept[self._plans_seen :]:
             for profile in {pod.profile for pod in plan.pods}:
@@ -44,9 +51,9 @@ class Starvation:
                 self._least_placed[key] = min(amount, self._least_placed.get(key, math.inf))
         self._plans_seen = len(transaction.kept)
         least = self._least_placed.get(unit.accelerators, math.inf)
-        return least < unit.request.get(resource, 0) or self._exceeded(unit.queue, unit.request)
+        return least < unit.request.get(resource, 0)
 
     def could_starve_unseen(self, extremes: Extremes) -> bool:
         """False only if none of these does."""
-        queue = extremes.smallest[0].queue
-        return bool(self._packer.transaction.kept) or self._exceeded(queue, extremes.most)
+        oldest = extremes.by_age[0]
+        return oldest.seniority[0] <= self._old_by_ms or self._exceeded(oldest.queue, extremes.most)
