@@ -154,7 +154,7 @@ def test_only_a_workload_that_is_resumed_after_its_time_out_is_new_work(story):
     bridged(story)
     story.play(story.answer(*story.play(pod("first"), then_s=0), Outcome.BOUND), then_s=600)
     (stop,) = story.play(then_s=0)
-    story.play(story.end("first", deleted=True, **EAST))
+    story.play(story.end("first", phase=Phase.FAILED, **EAST))
     assert story.play(pod("barred")) == []
     story.play(story.end("barred", deleted=True, **EAST), story.answer(stop))
     story.play(story.answer(*story.play(pod("resumed"), then_s=0), Outcome.BOUND))

@@ -20,6 +20,7 @@ from fairtide.ledger.accounting import set_presence
 from fairtide.ledger.state.objects import LEAVING
 from fairtide.model.changes import Hold
 from fairtide.model.events import GangSpec, NamespaceEvent, NodeEvent, PodEvent
+from fairtide.model.quantity import format_amounts
 from fairtide.model.shape import PodTerm, Requirement, Shape, Spread, Taint
 from support.random_cluster import START_MS
 from support.random_cluster_world import World
@@ -42,13 +43,14 @@ def _ledger(seed):
     return ledger
 
 
-def _unit(job, random):
+def _unit(job, random, fits):
     pods = [pod for pod in job if pod.node is None]
     gang = job[0].gang
     if not pods or (gang and len({pod.node.cluster for pod in job if pod.node}) > 1):
         return None
     pods = pods[: random.choice([2, 6, 6]) if gang and not gang.active else 1]
-    return Unit(pods, list(dict.fromkeys(pod.line for pod in pods)), whole=gang is not None)
+    fit = fits.of(max(pods, key=lambda pod: pod.profile.size))
+    return Unit(pods, list(dict.fromkeys(pod.line for pod in pods)), fit, whole=gang is not None)
 
 
 def answers(seed, fits_type):
@@ -69,14 +71,17 @@ def answers(seed, fits_type):
                 set_presence(ledger.nodes, pod, LEAVING)
         elif draw < 0.14 and holds:
             ledger.apply(replace(holds[min(holds)], nodes=(), ended="timed-out"))
-        elif (unit := _unit(job, random)) is None:
+        elif (unit := _unit(job, random, packer.fits)) is None:
             continue
         elif draw < 0.4 and unit.id not in holds:
-            yield unit.id, (node_ids := nodes_to_hold(packer, unit))
+            yield unit.id, (seating := dict(nodes_to_hold(packer, unit)))
+            node_ids, amounts = tuple(seating), tuple(map(format_amounts, seating.values()))
             is_free = not any(ledger.nodes.by_id[id_].held_for for id_ in node_ids)
             if node_ids and is_free and draw < 0.25:
                 whose = {"unit": unit.id, "name": unit.title, "queue": "a", "priority": unit.rank}
-                ledger.apply(Hold(round=1, since_ms=START_MS, nodes=(*node_ids,), **whose))
+                ledger.apply(
+                    Hold(round=1, since_ms=START_MS, nodes=node_ids, amounts=amounts, **whose)
+                )
         else:
             plan = packer.fit_in_room(unit, packer.domains(unit), soon=random.random() < 0.4)
             yield unit.id, plan and [(pod.id, pod.node.id) for pod in plan.pods]
@@ -105,7 +110,7 @@ class _Racks:
 
     def unit(self, name):
         (pod,) = [pod for pod in self.ledger.pods.by_id.values() if pod.event.name == name]
-        return Unit([pod], [pod.line], whole=pod.gang is not None)
+        return Unit([pod], [pod.line], self.packer.fits.of(pod), whole=pod.gang is not None)
 
     def place(self, name):
         unit = self.unit(name)
@@ -166,5 +171,5 @@ def test_held_racks_are_closed_only_to_others_of_no_higher_rank(racks, second):
 def test_held_nodes_can_be_held_only_at_a_higher_rank(racks):
     pool = racks(1, _pod("holder"), _pod("other"), _pod("urgent", priority=1))
     pool.hold_all("holder")
-    held = [nodes_to_hold(pool.packer, pool.unit(name)) for name in ("other", "urgent")]
+    held = [[*dict(nodes_to_hold(pool.packer, pool.unit(name)))] for name in ("other", "urgent")]
     assert held == [[], ["default/n1"]]

@@ -39,7 +39,7 @@ def play_small(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(90))
 def test_a_small_cluster_agrees_with_the_reference_mode(seed, monkeypatch):
-    assert play_small(seed, monkeypatch).exercised["rounds"] >= 5
+    assert len(play_small(seed, monkeypatch).history) >= 5
 
 
 @pytest.mark.parametrize("seed", range(2))
