@@ -70,7 +70,7 @@ def answers(seed, fits_type):
             for pod in placed:
                 set_presence(ledger.nodes, pod, LEAVING)
         elif draw < 0.14 and holds:
-            ledger.apply(replace(holds[min(holds)], nodes=(), ended="timed-out"))
+            ledger.apply(replace(holds[min(holds)], nodes=(), amounts=(), ended="timed-out"))
         elif (unit := _unit(job, random, packer.fits)) is None:
             continue
         elif draw < 0.4 and unit.id not in holds:

@@ -180,6 +180,10 @@ class Candidates:
                 startable[domain] = startable.get(domain, 0) + min(count, copies)
         return max(startable.values(), default=0) >= gang.missing
 
+    def runnable(self) -> Iterator[Unit]:
+        """A unit of each line that could run."""
+        return map(self._known.__getitem__, self._demanded)
+
     def lines(self) -> Iterator[Line]:
         """Those that could run, outside backlogs."""
         yield from self._singles

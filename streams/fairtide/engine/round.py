@@ -77,7 +77,12 @@ class Caches:
             self._costs = Costs(self._ledger.policy, self._capacity, tree.all)
         entitlements = self._divider.divide(self._capacity, self.candidates.demand)
         return Shares(
-            self._capacity, self._costs, entitlements, self.candidates.parts, self._divider
+            self._capacity,
+            self._costs,
+            entitlements,
+            self.candidates.parts,
+            self._divider,
+            self.candidates.runnable,
         )
 
 

@@ -1,10 +1,12 @@
 """All that a round knows of how the pool is shared."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fairtide.engine.fairness.costs import Costs
 from fairtide.engine.fairness.entitlement import Divider, Entitlements
 from fairtide.engine.fairness.parts import Parts
+from fairtide.engine.units import Unit
 from fairtide.model.quantity import Amounts
 
 
@@ -16,3 +18,4 @@ class Shares(NamedTuple):
     entitlements: Entitlements
     parts: Parts
     divider: Divider
+    waiting: Callable[[], Iterable[Unit]]  # one for each line that could run

@@ -76,6 +76,7 @@ class PreemptionRules:
         self.has_turnover = ledger.now_ms < turnover_ends_ms(ledger)
         self._level = exact(policy.preemption.nearly_level_fraction).as_integer_ratio()
         self._standings: dict[tuple[Queue, View], Standing] = {}
+        self._outranked: dict[object, bool] = {}
         self._views: dict[Fit, View] = {}
         self._in_parts: dict[Part, Entitlements] = {}
 
@@ -145,7 +146,8 @@ class PreemptionRules:
         if is_revocable_rank(rank) != unit.revocable:
             return None if unit.revocable else _YIELDED
         if leaf is unit.queue:
-            return _PRIORITY if rank < unit.rank and self.mode != "none" else None
+            is_lower = rank < unit.rank and self.mode != "none"
+            return _PRIORITY if is_lower and not self._is_futile(unit, pending) else None
         if self.mode != "all":
             return None
         depth, view = 0, self.view(unit)
@@ -163,6 +165,29 @@ class PreemptionRules:
         if rank < unit.rank and ground is not _RESERVATION:
             ground = _PRIORITY
         return ground._replace(spares_users_of=spared) if ground and spared else ground
+
+    def _is_futile(self, unit: Unit, pending: Amounts) -> bool:
+        """Whether it would trade pods that the reservation protects for one that gets preempted.
+
+        They would take the reservation back, and it would all begin again.
+        """
+        leaf = unit.queue
+        if not (
+            leaf.reservation and self.mode == "all" and self.standing(leaf, self.view(unit)).is_safe
+        ):
+            return False
+        request = unit.request if unit.whole else pending
+        if all(request.get(name, 0) <= amount for name, amount in leaf.reservation.items()):
+            return False
+        key = (leaf, unit.rank, eligibility := unit.fit.eligibility)
+        if key not in self._outranked:
+            rivals = {
+                other.fit.eligibility
+                for other in self._shares.waiting()
+                if other.rank > unit.rank and other.queue is not leaf and other.may_preempt
+            }
+            self._outranked[key] = any(not eligibility.nodes.isdisjoint(r.nodes) for r in rivals)
+        return self._outranked[key]
 
     def _by_share(
         self, unit: Unit, pending: Amounts, leaf: Queue, rank: int, depth: int, view: View
