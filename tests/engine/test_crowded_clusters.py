@@ -13,7 +13,7 @@ from support.random_cluster import Case, Step, _Maker
 from support.random_cluster_run import Run
 
 # Each fails if one condition of a shortcut is left out.
-SEEDS = (74, 114, 173, 192)
+SEEDS = (74, 114, 173, 192, 294, 1317)
 
 
 class CrowdedMaker(_Maker):

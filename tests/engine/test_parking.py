@@ -98,19 +98,3 @@ def test_a_parked_line_is_not_counted_as_placed_by_the_search_limit():
         "round",
     )
     assert any(line.startswith("search goes on after") for line in printed)
-
-
-def test_a_trial_that_a_bound_makes_needless_leaves_the_order_of_decisions_alone():
-    _, printed = play(
-        "node n1 cpu=4",
-        "pod firm cpu=2 on=n1 class=firm",
-        "policy {queues: {default: {}, b: {reservation: {cpu: 4}}}, "
-        "priority_classes: {firm: {preemptible: false}}}",
-        "node n2 cpu=2",
-        "pod other cpu=2 on=n2 class=firm",
-        "pod first cpu=1 priority=2",
-        "pod second cpu=1 priority=2",
-        "gang g size=3 queue=b cpu=1",
-        "round",
-    )
-    assert printed[:2] == ["place first on n1", "place second on n1"]

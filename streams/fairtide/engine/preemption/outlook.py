@@ -13,7 +13,7 @@ from fairtide.model.quantity import Amounts
 
 
 def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iterable[Pod]) -> bool:
-    """For a unit of alike pods. Grounds only shrink with each victim, so count all that may go."""
+    """For a unit of alike pods. Grounds shrink with each victim, so count all that may go now."""
     fit, missing = unit.fit, len(unit.pods)
     eligible, items = fit.eligibility.nodes, fit.items
     for node in {*fit.now.nodes(), *(fit.soon.nodes() if packer.fits.any_leaving() else ())}:
@@ -23,6 +23,8 @@ def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iter
     others = victims.walk(victims.brackets(unit, unit.request)) if unit.may_preempt else ()
     for pod in chain(guests, map(itemgetter(0), others)) if missing > 0 else ():
         node = pod.node
+        if pod.queue and pod.queue.path[0] is unit.queue.path[0] and not pod.guest:
+            return True  # taking it lowers the cost of the unit's own side, which gives new grounds
         assert node is not None
         if node not in lacks:
             lacks[node] = None
