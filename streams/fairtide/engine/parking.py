@@ -68,7 +68,10 @@ class Parking:
         if (victims := self._victims) is None:
             return False
         claimants = extremes.claimants(victims.grounds.claimant_kind)
-        return any(victims.exist_for(unit, extremes.least) for unit in claimants)
+        return any(
+            not victims.are_out_of_reach(unit) and victims.exist_for(unit, extremes.least)
+            for unit in claimants
+        )
 
     def has_room(self, extremes: Extremes) -> bool:
         """Whether any of the units has room, now or soon."""

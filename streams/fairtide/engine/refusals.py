@@ -48,12 +48,10 @@ class Refusals:
         if unit.gang and self._attempts.gang_has_changed(unit):
             return False
         changes, gave_way = len(self._recorder.changes), False
-        if verdict.reason is Wait.DISRUPTION_BUDGET and self._limits.check(unit):
-            self._holds.consider_limit(unit)
-        elif verdict.reason in ROOMLESS:
+        if verdict is NO_NODE_FITS or (verdict.reason in ROOMLESS and not self._limits.check(unit)):
             gave_way = self._holds.give_way_to(unit)
             self._holds.consider(unit)
-        elif verdict.reason is Wait.QUEUE_LIMIT:
+        elif verdict.reason in (Wait.QUEUE_LIMIT, Wait.DISRUPTION_BUDGET):
             self._holds.consider_limit(unit)
         elif verdict.reason is Wait.ROUND_LIMIT and verdict is not PASSED_OVER:
             self.hit_round_limit = True

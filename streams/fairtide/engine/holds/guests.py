@@ -8,7 +8,9 @@ from fairtide.engine.backlog import Backlog, Extremes
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.packing import Packer
+from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.filter import copies_beyond_hold
+from fairtide.engine.placement.finder import FEW_NODES
 from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.budgets import Budgets
 from fairtide.engine.transaction import Plan
@@ -66,9 +68,14 @@ class Guests:
     def _has_room(self, unit: Unit) -> bool:
         """Whether any held node has room for such a pod. Room only shrinks meanwhile."""
         fit = unit.fit
-        if fit not in self._roomless and next(fit.now.nodes(self.nodes), None) is None:
-            self._roomless.add(fit)
-        return fit not in self._roomless
+        if fit in self._roomless:
+            return False
+        # A finder is slow to set up, but passes over many full nodes at once.
+        for node in self.nodes if len(self.nodes) <= FEW_NODES else fit.now.nodes(self.nodes):
+            if has_room(node.free, fit.items) and node in fit.eligibility.nodes:
+                return True
+        self._roomless.add(fit)
+        return False
 
     def could_take(self, extremes: Extremes) -> bool:
         """Whether there is room for any of these."""
@@ -97,7 +104,7 @@ class Guests:
                 order.move_on(unit, assumed=goes_on)
 
     def _may_be_guest(self, unit: Unit) -> bool:
-        return self._has_room(unit) and not _why_not_its_kind(unit)
+        return unit.kind is not None and self._has_room(unit) and not _why_not_its_kind(unit)
 
     def _why_passed_over(self, unit: Unit) -> str:
         """It has just got a hold of its own, or it might be hard to stop."""

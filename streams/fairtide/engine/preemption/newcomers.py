@@ -60,7 +60,9 @@ class Newcomers:
 
     def _has_rival(self, queue: Queue) -> bool:
         assert queue.parent is not None
-        return any(other is not queue and _is_active(other) for other in queue.parent.children)
+        return self._active_weight(queue.parent) > self._weights[queue] or any(
+            other is not queue and _is_active(other) for other in queue.parent.children
+        )
 
     def _active_weight(self, parent: Queue) -> int:
         if parent not in self._active_weights:

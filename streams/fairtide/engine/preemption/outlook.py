@@ -20,7 +20,9 @@ def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iter
         missing -= packer.copies_on(node, unit, fit, soon=True)
     # On each node, what one more pod lacks; None where the unit can't preempt.
     lacks: dict[Node, Amounts | None] = {}
-    others = victims.walk(victims.brackets(unit, unit.request)) if unit.may_preempt else ()
+    others = (
+        () if victims.are_out_of_reach(unit) else victims.walk(victims.brackets(unit, unit.request))
+    )
     for pod in chain(guests, map(itemgetter(0), others)) if missing > 0 else ():
         node = pod.node
         if pod.queue and pod.queue.path[0] is unit.queue.path[0] and not pod.guest:

@@ -54,9 +54,6 @@ class Preemptor:
         )
         self._ledger, self._searches = ledger, searches
         self._failed: defaultdict[object, list[_Failure]] = defaultdict(list)
-        # Having no victim at all says as much of larger units, but only until a plan is kept.
-        self._victimless: list[tuple[list[_Failure], _Failure]] = []
-        self._victimless_at = 0
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
@@ -64,24 +61,17 @@ class Preemptor:
         self, unit: Unit, domains: Sequence[Within], *, only_for_room: bool
     ) -> Plan | Blocked | None:
         """A plan that is assumed in the transaction, and none of whose victims can be spared."""
-        if not domains:
+        victims = self._victims
+        if not domains or (unit.alike and victims.are_out_of_reach(unit)):
             return None
         if not only_for_room or unit.alike is None:
             return self._plan(unit, domains, for_room=only_for_room)
-        if self._victimless and self._victimless_at != len(self._transaction.kept):
-            for failed, failure in self._victimless:
-                failed.remove(failure)
-            self._victimless.clear()
-        if not unit.may_preempt or (note := self._new_failure(unit)) is None:
+        if (note := self._new_failure(unit)) is None:
             return None
-        shortcuts, found = self._packer.fits.shortcuts, self._victims.found
+        found = victims.found
         plan = self._plan(unit, domains, for_room=True)
-        had_victims = self._victims.found > found
-        if plan is None and domains is ANYWHERE and (had_victims or shortcuts):
+        if plan is None and domains is ANYWHERE and victims.found > found:
             note[0].append(note[1])
-            if not had_victims:
-                self._victimless.append(note)
-                self._victimless_at = len(self._transaction.kept)
         return plan
 
     def _new_failure(self, unit: Unit) -> tuple[list[_Failure], _Failure] | None:
@@ -115,10 +105,12 @@ class Preemptor:
     ) -> Plan | Blocked | None:
         known_full = for_room and unit.kind is not None and self._packer.fits.shortcuts
         guests, victims = [] if unit.alike else self._guests_of(unit), self._victims
+        if not guests and victims.are_out_of_reach(unit):
+            return None
         # Unless searches are counted, the quick forms of one find out as much by themselves.
         is_bounded = for_room and self._can_bound(unit, guests)
         is_quick = (known_full or is_bounded) and not self._searches.may_bind
-        if not (guests or is_quick or (unit.may_preempt and victims.exist_for(unit, unit.request))):
+        if not (guests or is_quick or victims.exist_for(unit, unit.request)):
             return None  # before a gang is assumed on trial for nothing
         if unsearched := self._searches.check(unit):
             return unsearched
@@ -207,7 +199,6 @@ class Preemptor:
     def forget_failures(self) -> None:
         """A search that failed may succeed now."""
         self._failed.clear()
-        self._victimless.clear()
 
     def note(self, plan: Plan) -> None:
         """A plan was kept."""

@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from fairtide.engine.fairness.costs import Cost, Costs
+from fairtide.engine.fairness.costs import NOTHING, Cost, Costs
 from fairtide.engine.preemption.budgets import Budgets
 from fairtide.engine.preemption.rules import Ground, PreemptionRules, View
 from fairtide.engine.preemption.work import Work
@@ -97,6 +97,8 @@ class Victims:
         self._transaction = transaction
         self._rankings: dict[tuple[Queue, int, bool], _Ranking] = {}
         self._plans_seen = 0
+        self._groundless: dict[object, bool] = {}
+        self._groundless_at = 0  # in the transaction's journal of charges
         self._fresh: dict[int, dict[Queue, list[Pod]]] = {}  # assumed in this round, by rank
         self._by_costs: dict[tuple[int, View, bool], _CostRanking] = {}
 
@@ -240,6 +242,19 @@ class Victims:
         if (fresh := self._fresh.get(rank)) is None:
             return running
         return chain(*[reversed(fresh.get(bracket.leaf, ())) for bracket in equals], running)
+
+    def are_out_of_reach(self, unit: Unit) -> bool:
+        """A quick test: true only if the unit has grounds against nobody, whatever its size."""
+        if not unit.may_preempt:
+            return True
+        if not self._skips or unit.queue.path[0].summed_reservation:
+            return False
+        if self._groundless_at != (position := len(self._transaction.charged)):
+            self._groundless_at, self._groundless = position, {}
+        key = (unit.queue, unit.rank, unit.restrained, self.grounds.view(unit))
+        if (known := self._groundless.get(key)) is None:
+            known = self._groundless[key] = next(self.brackets(unit, NOTHING), None) is None
+        return known
 
     def exist_for(self, unit: Unit, pending: Amounts) -> bool:
         """Whether the unit has grounds against any pod that may go, budgets aside."""
