@@ -519,9 +519,8 @@ def test_a_pod_that_succeeds_before_it_is_stopped_holds_up_no_other(live, cluste
     eventually(lambda: len(bound(cluster)) == 2)
 
 
-@pytest.mark.parametrize("concurrency", ["Allow", "Forbid"])
-def test_a_cron_job_goes_on_after_a_run_times_out(live, cluster, concurrency):
-    # Its controller starts at most one run a minute, so the first is made here.
+def cron_run(cluster, concurrency):
+    """A CronJob and its run of one second. Its controller starts at most one run a minute."""
     made = job(1, gang=False, owner="batch/v1/CronJob")
     spec = {"schedule": "@every 1s", "suspend": True, "concurrencyPolicy": concurrency}
     spec["jobTemplate"] = {"spec": made["spec"]}
@@ -531,12 +530,32 @@ def test_a_cron_job_goes_on_after_a_run_times_out(live, cluster, concurrency):
     _, run = cluster.create(node("n", cpu=1), made)
     active = {key: run["metadata"][key] for key in ("namespace", "name", "uid")}
     patch(cluster, cron_job, {"status": {"active": [active]}}, "/status")
+    return cron_job
+
+
+@pytest.mark.parametrize("concurrency", ["Allow", "Forbid"])
+def test_a_cron_job_goes_on_after_a_run_times_out(live, cluster, concurrency):
+    cron_job = cron_run(cluster, concurrency)
     old = eventually(lambda: terminating(cluster))
     assert "limit of 1s" in events(cluster, "train", JOBS)["TimedOut"]
     assert is_suspended(cluster) == (concurrency == "Allow")
     stop(cluster, old, 143)
     patch(cluster, cron_job, {"spec": {"suspend": False}})
     eventually(lambda: any(name.startswith("top-") for name in bound(cluster)))
+
+
+def test_a_run_that_times_out_while_it_is_preempted_holds_up_no_other(live, cluster, controller):
+    live.control(Mode.EVICTIONS_PAUSED)
+    cron_run(cluster, "Forbid")
+    old = set(eventually(lambda: bound(cluster)))
+    with controller.frozen():
+        preempted = {"metadata": {"labels": {MARK: "fairtide"}}, "spec": {"suspend": True}}
+        cluster.request("PATCH", f"{JOBS}/train?fieldManager=fairtide-bridge", preempted)
+        restart(live, cluster).wait_to_work()
+        live.control(Mode.RUNNING)
+        eventually(lambda: "annotations" in read(cluster)["metadata"])
+    stop(cluster, old, 143)
+    eventually(lambda: "DeadlineExceeded" in str(read(cluster)["status"]))
 
 
 def test_the_guides_jobs_run_and_are_valid_in_a_cron_job(live, cluster):

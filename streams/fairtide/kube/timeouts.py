@@ -51,18 +51,20 @@ class Timeouts:
             return False
         annotated = LAST_TIMEOUT in job.metadata.get("annotations", ())
         is_to_resume = SUSPENDED_BY in job.metadata.get("labels", ())
-        if annotated and (job.is_suspended or job.is_out_of_time) and not is_to_resume:
+        stays_suspended = job.is_suspended and not is_to_resume
+        if annotated and (stays_suspended or job.is_out_of_time):
             return True
         pod, order = next(iter(victims.items()))
         # Read after the Job: its owner may have resumed it already, while the watch is behind.
         latest = OwnPod.of(await self._api.get(pod.path))
         if latest.uid != pod.uid or latest.terminating:
             return True
-        fails = not job.is_suspended and await job.blocks_next_run(self._api)
+        fails = not stays_suspended and await job.blocks_next_run(self._api)
         cause = f"Pod {pod.name} {overrun(order)}"
         metadata = {
             **job.preconditions,
-            "labels": {SUSPENDED_BY: None},
+            # A deadline counts only once a Job that is suspended for a preemption is resumed.
+            "labels": {} if fails else {SUSPENDED_BY: None},
             "annotations": {LAST_TIMEOUT: f"{cause} at {format_time(order.since_ms)}"},
         }
         spec = {"activeDeadlineSeconds": 1} if fails else {"suspend": True}
