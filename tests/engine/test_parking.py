@@ -43,6 +43,21 @@ def test_backlogs_with_no_chance_are_not_tried(tries):
     assert tries(scenario) == []
 
 
+def test_backlogs_level_with_a_gang_are_parked_once_it_has_had_its_turn(tries):
+    scenario, printed = play(
+        "node n1 cpu=64",
+        *(f"pod own-{queue} queue={queue} cpu=20 on=n1" for queue in "ab"),
+        "pod own-c queue=c cpu=24 on=n1",
+        *backlog("a", [30]),
+        *(f"gang {queue}30-gang queue={queue} size=2 cpu=30" for queue in "ac"),
+        *backlog("a", range(31, 60)),
+        *backlog("b", range(30, 60)),
+        "round",
+    )
+    assert sum(line.endswith(": no-node-fits") for line in printed) == 64
+    assert len(tries(scenario)) < 8
+
+
 def test_a_round_after_a_quiet_one_tries_nothing(tries):
     scenario, _ = play("node n1 cpu=2", "pod p cpu=1 on=n1", "gang g size=2 cpu=1", "round")
     before = len(tries(scenario))

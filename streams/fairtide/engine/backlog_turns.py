@@ -2,11 +2,11 @@
 
 A backlog stands in the order as its first unit. At that unit's turn it is parked whole, if nothing
 that has a chance could come between its lines, or if nothing that is left has one. Otherwise it is
-opened.
+opened, and what remains of it may be parked later on the same terms.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.backlog import Backlog, Extremes
@@ -19,6 +19,19 @@ from fairtide.ledger.state.queues import Queue
 
 # Judging fewer lines together costs more than trying each.
 FEWEST_PARKED = 4
+
+
+class _EverRarer:
+    """Judging open backlogs costs about as much as trying them, so gaps between looks double."""
+
+    def __init__(self) -> None:
+        self._turns = self._next_look = 0
+
+    def is_due(self) -> bool:
+        self._turns += 1
+        if is_due := self._turns > self._next_look:
+            self._next_look = 2 * self._turns
+        return is_due
 
 
 class BacklogTurns:
@@ -38,7 +51,7 @@ class BacklogTurns:
         self._considered, self._on_parked = considered, on_parked
         self._opened = {each for each in self._backlogs if len(each.units) < FEWEST_PARKED}
         self.may_park = len(self._opened) < len(self._backlogs)
-        self._turns = self._next_look = 0
+        self._looks_abreast, self._looks_at_all = _EverRarer(), _EverRarer()
 
     def units(self) -> Iterator[Unit]:
         """For a pass: the first of each closed backlog, and the unplaced of the others."""
@@ -62,18 +75,17 @@ class BacklogTurns:
     def take_turn(self, unit: Unit, order: Order) -> bool:
         """Park or open what can be, at a unit's turn. False if the unit is to be tried now."""
         backlog = self.closed.get(unit)
-        abreast = order.abreast(unit.queue) if backlog else None
-        if abreast and self.closed.keys() >= {*abreast} and self._park_all([[u] for u in abreast]):
-            for each in abreast:
-                order.drop(each.queue)
+        looks = self._looks_abreast.is_due()
+        abreast = order.abreast(unit.queue) if backlog or looks else []
+        looks = looks or all(order.only_unit_in(leaf) in self.closed for leaf in abreast)
+        if abreast and looks and self._park_all(map(order.units_in, abreast)):
+            for leaf in abreast:
+                order.drop(leaf)
+            self._looks_abreast = _EverRarer()
             return True
-        # Looking at all that is left costs about as much as trying it, so do so ever more rarely.
-        self._turns += 1
-        if self._turns > self._next_look:
-            self._next_look = 2 * self._turns
-            if self._park_all(list(order.units_by_leaf())):
-                order.top.next_unit = None
-                return True
+        if self._looks_at_all.is_due() and self._park_all(map(order.units_in, order.leaves())):
+            order.top.next_unit = None
+            return True
         if backlog:
             order.add_behind(unit, [each for each in self.open(backlog) if each is not unit])
             del self.closed[unit]
@@ -87,8 +99,8 @@ class BacklogTurns:
             self._verdicts.refused.update(dict.fromkeys(backlog.units, verdict))
         return [unit for unit in backlog.units.values() if unit.rewind()]
 
-    def _park_all(self, by_leaf: list[list[Unit]]) -> bool:
-        judged = []
+    def _park_all(self, leaves: Iterable[list[Unit]]) -> bool:
+        by_leaf, judged = list(leaves), []
         if not all(unit.kind for units in by_leaf for unit in units):
             return False
         # The longest last, since an open backlog's extremes have to be worked out.
@@ -112,4 +124,4 @@ class BacklogTurns:
 
     def end_level(self) -> None:
         """All units of a rank have had their turn."""
-        self._turns = self._next_look = 0
+        self._looks_abreast, self._looks_at_all = _EverRarer(), _EverRarer()

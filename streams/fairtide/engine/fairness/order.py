@@ -1,6 +1,5 @@
 """The order of units of equal rank: down the queue tree, to the child that is furthest behind."""
 
-from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from math import inf
@@ -56,17 +55,21 @@ class Order:
         heap += [(unit.turn, unit) for unit in units]
         heapify(heap)
 
-    def units_by_leaf(self) -> Iterator[list[Unit]]:
-        """All that are left."""
-        for queue, branch in self._branches.items():
-            if branch.heap and not queue.children:
-                yield [entry[-1] for entry in branch.heap]
+    def leaves(self) -> list[Queue]:
+        """Those that have units left."""
+        return [queue for queue, each in self._branches.items() if each.heap and not queue.children]
 
-    def abreast(self, leaf: Queue) -> list[Unit] | None:
-        """The next unit, and those whose leaves' turns could come among its leaf's, if it had more.
+    def units_in(self, leaf: Queue) -> list[Unit]:
+        """Those that are left, starting with the next."""
+        return [entry[-1] for entry in self._branches[leaf].heap]
 
-        None unless each is the only unit of its leaf.
-        """
+    def only_unit_in(self, leaf: Queue) -> Unit | None:
+        """None if it has several."""
+        branch = self._branches[leaf]
+        return branch.next_unit if len(branch.heap) == 1 else None
+
+    def abreast(self, leaf: Queue) -> list[Queue]:
+        """The next leaf, and those whose turns could come among its own. Empty if unsure."""
         branch: _Branch = self._branches[leaf]
         level = [branch]
         while (parent := branch.parent) is not None:
@@ -76,13 +79,11 @@ class Order:
                 level += [e[-1] for e in tied if e is e[-1].entry and e[-1] is not branch]
             # A smaller or larger unit may be favoured where this one isn't, or the reverse.
             if self._could_be_favoured(branch.queue):
-                return None
+                return []
             branch = parent
-        if any(
-            len(b.heap) > 1 or b.queue.children or self._could_be_favoured(b.queue) for b in level
-        ):
-            return None
-        return [branch.heap[0][-1] for branch in level]
+        if any(each.queue.children or self._could_be_favoured(each.queue) for each in level):
+            return []
+        return [each.queue for each in level]
 
     def _could_be_favoured(self, queue: Queue) -> bool:
         within = self._entitlements.within_reservation
