@@ -1,6 +1,7 @@
 """The world around a random cluster's scheduler: its submitters, its bridge and its controllers."""
 
 import heapq
+import zlib
 from collections import Counter
 from itertools import count
 
@@ -47,7 +48,7 @@ class World:
         self._pods, self._nodes = {}, {}
         self._placements = {}  # by uid: the decision that stands
         self._running = set()
-        self._budgets = {}  # by cluster and name, with the figure last sent
+        self._budgets = {}  # by cluster and name, with the figures last sent
         self._list_versions = {ObjectKind.NODE: 1, ObjectKind.POD: 1}
 
     @property
@@ -88,21 +89,24 @@ class World:
 
     def _review_budgets(self):
         for key, (budget, sent) in list(self._budgets.items()):
-            healthy = sum(
-                (pod.cluster, pod.namespace) == (budget.cluster, "default")
-                and budget.app in ("", pod.labels.get("app"))
+            running = sorted(
+                pod.uid
                 for pod in self._pods.values()
+                if (pod.cluster, pod.namespace) == (budget.cluster, "default")
+                if budget.app in ("", pod.labels.get("app"))
                 if pod.uid in self._running and not pod.terminating_ms
             )
-            allowed = max(0, healthy - (budget.min_available or 0))
-            if allowed != sent:
-                self._budgets[key] = (budget, allowed)
+            unready = tuple(uid for uid in running if zlib.crc32(uid.encode()) % 5 == 0)
+            allowed = max(0, len(running) - len(unready) - (budget.min_available or 0))
+            if (allowed, unready) != sent:
+                self._budgets[key] = (budget, (allowed, unready))
                 event = BudgetEvent(
                     time_ms=0,
                     cluster=budget.cluster,
                     name=budget.name,
                     selector=(Requirement("app", "In", (budget.app,)),) * bool(budget.app),
                     disruptions_allowed=allowed,
+                    exempt=unready,
                     deleted=budget.min_available is None,
                 )
                 self._send(event)
