@@ -223,11 +223,12 @@ def needless_victims(books, changes, report, earlier_holds=()):
 
 
 def _is_welcome(books, pod, hold):
-    """As a guest. None is that has a hold itself, or that a rule on neighbours may be about."""
+    """As a guest. None is that has a hold, owns pods, or that a rule on neighbours may be about."""
     shapes = (other.shape for other in books.pods.values())
     return not (
         holds.guest_objections(books, pod, [hold])
         or pod.id in books.holds
+        or any(other.owner == pod.id for other in books.pods.values())
         or pod.shape.host_ports
         or any(shape.pod_affinity or shape.pod_anti_affinity or shape.spread for shape in shapes)
     )

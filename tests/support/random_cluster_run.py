@@ -227,13 +227,13 @@ class Run:
         """What a round's own last steps make possible may wait for one that is due at once.
 
         That round is judged in turn. Its occasions: a revocable pod was placed, a gang lost
-        members, a claimant lost its place, a hold was outranked, or the search reached its bound.
+        members, a claimant lost its place, a hold ended early, or the search reached its bound.
         """
         books = self.checker.books
         retry_ms = now_ms + books.policy.round.retry_seconds * 1000
         due = result.next_deadline_ms is not None and result.next_deadline_ms <= retry_ms
-        ends = (each.ended for each in result.changes if isinstance(each, Hold))
-        if due and (self.ledger.search_mark or "outranked" in ends):
+        ends = {each.ended for each in result.changes if isinstance(each, Hold)}
+        if due and (self.ledger.search_mark or ends & {"outranked", "hopeless", "timed-out"}):
             return True
         return due and any(
             books.pods[each.pod_id].revocable

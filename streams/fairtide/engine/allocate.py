@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
@@ -105,7 +105,7 @@ class Allocation:
             self._hold_review.run({unit.id: unit for unit in units if unit.kind is None})
         any_revocable = self._passes(units, revocable=False)
         self._hold_review.end_doubtful()
-        self._hold_grants.grant_overdue()
+        self._hold_grants.grant_overdue(self._unplaced() if self.searches.has_left_out else ())
         if self._ledger.pods.holds and not self.searches.reached:
             self._lend()
         if any_revocable and not self.searches.reached:
@@ -137,6 +137,11 @@ class Allocation:
             self._unfinished |= revocable and others
             units = self._candidates.units()
 
+    def _unplaced(self) -> Iterator[Unit]:
+        yield from self._candidates.units()
+        for backlog in self._candidates.backlogs.values():
+            yield from [unit for unit in backlog.units.values() if unit.rewind()]
+
     def _order(self, units: list[Unit]) -> Order:
         return Order(self._ledger, units, self._costs, self._entitlements)
 
@@ -160,6 +165,8 @@ class Allocation:
                     closed[backlog.first] = backlog
         roomless = (u for u in units if refused.get(u.lines[0], _PROMISED).reason in ROOMLESS)
         guests.place(roomless, closed, backlogs.open, self._order)
+        if any(map(guests.could_take_former_holder, self._hold_review.reviewed)):
+            self._recorder.retry_soon()
 
     def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""

@@ -62,6 +62,11 @@ class SearchLimit:
         """If not, `note_refused` does nothing."""
         return bool(self._placed)
 
+    @property
+    def has_left_out(self) -> bool:
+        """Whether any unit was passed over, or has had no turn."""
+        return self.reached or not all(self._turns.values())
+
     def note_refused(self, unit: Unit) -> None:
         """The unit waits, even if others of its line were placed."""
         if self._placed:

@@ -1,5 +1,7 @@
 """Who gets a hold, on nodes or under a limit: a unit that smaller work would pass for ever."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from fairtide.engine.backlog import Extremes
@@ -52,8 +54,11 @@ class HoldGrants:
         elif seating := nodes_to_hold(self._packer, unit):
             self._grant_nodes(unit, seating, overdue=False)
 
-    def grant_overdue(self) -> None:
-        """Once all have had their turn, and not on nodes that another's reservation waits for."""
+    def grant_overdue(self, untried: Iterable[Unit]) -> None:
+        """At the round's end, and not on nodes that another's reservation waits for."""
+        for unit in untried if self._overdue else ():
+            if self._entitlement.is_reserved(unit) and not self._limits.check(unit):
+                self._reserved.add((unit.fit.eligibility, unit.queue))
         for unit_id, unit in self._overdue.items():
             still_waits = unit.id == unit_id and not any(pod.node for pod in unit.pods)
             if unit.rank > self._register.rank_to_beat and still_waits:

@@ -81,6 +81,11 @@ class Guests:
         """Whether there is room for any of these."""
         return any(map(self._has_room, extremes.smallest))
 
+    def could_take_former_holder(self, unit: Unit) -> bool:
+        """Its hold has just ended, so it can be a guest only from the next round on."""
+        waits_alone = not (unit.gang or unit.pods[0].node or unit.id in self._holds)
+        return waits_alone and self._has_room(unit)
+
     def place(
         self,
         units: Iterable[Unit],

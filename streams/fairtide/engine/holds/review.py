@@ -34,11 +34,13 @@ class HoldReview:
         self._ledger, self._recorder, self._packer = ledger, recorder, packer
         self._holds, self._policy = ledger.pods.holds, ledger.policy.holds
         self._limits, self._register, self._entitlement = limits, register, entitlement
+        self.reviewed: list[Unit] = []  # the holders at the round's start
         self._doubtful: dict[str, Unit] = {}  # holders that aren't entitled, and have guests
 
     def run(self, units: Mapping[str, Unit]) -> None:
         """End the holds that have no more use. `units` has those that could run, by id."""
         places = self._policy.max_holds
+        self.reviewed = [units[unit_id] for unit_id in self._holds if unit_id in units]
         for unit_id, hold in sorted(self._holds.items()):
             unit, places = units.get(unit_id), places - bool(hold.nodes)
             is_extra = places < 0 if hold.nodes else not self._policy.max_holds
