@@ -105,7 +105,7 @@ class Preemptor:
     ) -> Plan | Blocked | None:
         known_full = for_room and unit.kind is not None and self._packer.fits.shortcuts
         guests, victims = [] if unit.alike else self._guests_of(unit), self._victims
-        if not guests and victims.are_out_of_reach(unit):
+        if not (guests or unit.alike) and victims.are_out_of_reach(unit):
             return None
         # Unless searches are counted, the quick forms of one find out as much by themselves.
         is_bounded = for_room and self._can_bound(unit, guests)
