@@ -54,6 +54,7 @@ class Preemptor:
         )
         self._ledger, self._searches = ledger, searches
         self._failed: defaultdict[object, list[_Failure]] = defaultdict(list)
+        self._last_winner: Unit | None = None
         cap = ledger.policy.preemption.max_evictions_per_minute
         self._budget = cap and cap - sum(each.count for each in ledger.clock.evictions)
 
@@ -62,7 +63,9 @@ class Preemptor:
     ) -> Plan | Blocked | None:
         """A plan that is assumed in the transaction, and none of whose victims can be spared."""
         victims = self._victims
-        if not domains or (unit.alike and victims.are_out_of_reach(unit)):
+        # The quick test would only repeat the search's first step for a line that keeps winning.
+        is_winning = unit is self._last_winner and unit.may_preempt
+        if not domains or (unit.alike and not is_winning and victims.are_out_of_reach(unit)):
             return None
         if not only_for_room or unit.alike is None:
             return self._plan(unit, domains, for_room=only_for_room)
@@ -70,6 +73,7 @@ class Preemptor:
             return None
         found = victims.found
         plan = self._plan(unit, domains, for_room=True)
+        self._last_winner = unit if isinstance(plan, Plan) else None
         if plan is None and domains is ANYWHERE and victims.found > found:
             note[0].append(note[1])
         return plan
