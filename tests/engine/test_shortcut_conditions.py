@@ -273,3 +273,18 @@ def test_one_members_anti_affinity_costs_the_others_no_seat():
         "round",
     )
     assert holds(printed) == ["hold n1, n3 for g"]
+
+
+def test_what_found_no_room_rules_out_nothing_once_a_hold_has_ended():
+    printed = play(
+        "policy {queues: {owner: {reservation: {cpu: 1}}, a: {}, b: {}}, holds: {guests: false}}",
+        "node n1 cpu=8",
+        "pod service queue=a cpu=4 on=n1",
+        "pod hero queue=b cpu=8 age=4h",
+        "round",
+        "pod own queue=owner cpu=1",
+        "pod other queue=a cpu=2",
+        "round",
+        "show queue a considered",
+    )
+    assert printed == ["a considered: 1"]

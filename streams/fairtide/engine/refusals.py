@@ -57,6 +57,7 @@ class Refusals:
             self.hit_round_limit = True
         if len(self._recorder.changes) > changes:  # a hold may have ended, and its guests with it
             self._preemptor.forget_failures()
+            self._attempts.roomless.forget()
         return gave_way
 
     def note_parked(self, extremes: Extremes, verdict: Blocked) -> None:
