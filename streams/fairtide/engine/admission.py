@@ -197,8 +197,14 @@ class Candidates:
             units += self.gang_units(gang)
         return units
 
+    def all_units(self) -> Iterator[Unit]:
+        """Those, and the unplaced of every backlog."""
+        yield from self.units()
+        for backlog in self.backlogs.values():
+            yield from backlog.unplaced()
+
     def single_units(self) -> list[Unit]:
-        """Those of them that are in no gang."""
+        """Those of `units` that are in no gang."""
         return [unit for unit in self._singles.values() if unit.rewind()]
 
     def gang_units(self, gang: Gang) -> Iterable[Unit]:

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
@@ -105,7 +105,8 @@ class Allocation:
             self._hold_review.run({unit.id: unit for unit in units if unit.kind is None})
         any_revocable = self._passes(units, revocable=False)
         self._hold_review.end_doubtful()
-        self._hold_grants.grant_overdue(self._unplaced() if self.searches.has_left_out else ())
+        untried = self._candidates.all_units() if self.searches.has_left_out else ()
+        self._hold_grants.grant_overdue(untried)
         if self._ledger.pods.holds and not self.searches.reached:
             self._lend()
         if any_revocable and not self.searches.reached:
@@ -136,11 +137,6 @@ class Allocation:
                 return others
             self._unfinished |= revocable and others
             units = self._candidates.units()
-
-    def _unplaced(self) -> Iterator[Unit]:
-        yield from self._candidates.units()
-        for backlog in self._candidates.backlogs.values():
-            yield from [unit for unit in backlog.units.values() if unit.rewind()]
 
     def _order(self, units: list[Unit]) -> Order:
         return Order(self._ledger, units, self._costs, self._entitlements)

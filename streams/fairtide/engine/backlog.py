@@ -79,6 +79,10 @@ class Backlog:
         self.__dict__.pop("first", None)
         self.__dict__.pop("extremes", None)
 
+    def unplaced(self) -> list[Unit]:
+        """Each line that this round hasn't wholly assumed, as its oldest such pod."""
+        return [unit for unit in self.units.values() if unit.rewind()]
+
     @cached_property
     def first(self) -> LineUnit:
         """The first in turn. None of the backlog's pods may be assumed."""

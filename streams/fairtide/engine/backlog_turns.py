@@ -57,7 +57,7 @@ class BacklogTurns:
         """For a pass: the first of each closed backlog, and the unplaced of the others."""
         for backlog in self._backlogs:
             if backlog in self._opened:
-                yield from [unit for unit in backlog.units.values() if unit.rewind()]
+                yield from backlog.unplaced()
             else:
                 self.closed[backlog.first] = backlog
                 yield backlog.first
@@ -97,7 +97,7 @@ class BacklogTurns:
         backlog.forget_order()
         if verdict := self._verdicts.parked.pop(backlog, None):
             self._verdicts.refused.update(dict.fromkeys(backlog.units, verdict))
-        return [unit for unit in backlog.units.values() if unit.rewind()]
+        return backlog.unplaced()
 
     def _park_all(self, leaves: Iterable[list[Unit]]) -> bool:
         by_leaf, judged = list(leaves), []

@@ -1,6 +1,6 @@
 """The ledger's tables, and how objects and recorded changes enter them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -221,6 +221,12 @@ class Tables:
             if pod.guest:
                 set_guest(self.nodes, pod, guest=False)
                 self.pods.touch(pod)
+
+    def guests_of(self, unit_id: str) -> Iterator[Pod]:
+        """The guests on the nodes of a unit's hold, if it has one."""
+        hold = self.pods.holds.get(unit_id)
+        for node_id in hold.nodes if hold else ():
+            yield from (pod for pod in self.nodes.by_id[node_id].pods if pod.guest)
 
     def pods_of_unit(self, unit: str) -> Iterable[Pod]:
         """The pod, or the gang's members, that a hold is for."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from heapq import heapify, heappop, heappush
 
 from fairtide.engine.admission import Candidates
-from fairtide.engine.explain.places import Place, waiting_units
+from fairtide.engine.explain.places import Place
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.fairness.shares import Shares
@@ -62,7 +62,7 @@ class Forecast:
         if not (places and ledger.mode is Mode.RUNNING and self._list_ends()):
             return {}
         self._places = places
-        units = [unit for unit in waiting_units(self._candidates) if not unit.revocable]
+        units = [unit for unit in self._candidates.all_units() if not unit.revocable]
         promises = [self._promise(unit) for unit in units if unit.id in ledger.pods.holds]
         self._enter(self._front(units))
         try:
@@ -183,9 +183,7 @@ class Forecast:
         return plan is not None
 
     def _assume(self, unit: Unit, roomless: Roomless) -> Plan | None:
-        hold, by_id = self._ledger.pods.holds.get(unit.id), self._ledger.nodes.by_id
-        nodes = hold.nodes if hold else ()
-        guests = [pod for node_id in nodes for pod in by_id[node_id].pods if pod.guest]
+        guests = list(self._ledger.guests_of(unit.id))
         for guest in guests:
             self._end(guest)
         plan = None

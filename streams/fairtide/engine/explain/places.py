@@ -19,17 +19,11 @@ class Place(NamedTuple):
     of: int
 
 
-def waiting_units(candidates: Candidates) -> list[Unit]:
-    """Each gang that could start, and each line as its oldest pod."""
-    parked = (unit for backlog in candidates.backlogs.values() for unit in backlog.units.values())
-    return [*candidates.units(), *(unit for unit in parked if unit.rewind())]
-
-
 def places(candidates: Candidates) -> dict[str, Place]:
     """By pod id. A gang that has yet to reach its minimum has one for all its members."""
     by_leaf: defaultdict[Queue, list[tuple[object, list[Pod]]]] = defaultdict(list)
     gangs: set[str] = set()  # one may be tried twice, with other members
-    for unit in waiting_units(candidates):
+    for unit in candidates.all_units():
         level, turns = (-unit.rank, not unit.repairs), by_leaf[unit.queue]
         if not unit.whole:
             turns += [((*level, *turn), pods) for turn, pods in _turns(unit)]

@@ -47,9 +47,8 @@ class HoldRegister:
 
     def end(self, unit_id: str, why: str) -> None:
         """End a hold."""
-        hold, by_id = self._holds[unit_id], self._ledger.nodes.by_id
-        pods = (pod for node_id in hold.nodes for pod in by_id[node_id].pods)
-        self._packer.transaction.charged += [pod.queue for pod in pods if pod.guest and pod.queue]
+        hold, guests = self._holds[unit_id], self._ledger.guests_of(unit_id)
+        self._packer.transaction.charged += [pod.queue for pod in guests if pod.queue]
         self.record(replace(hold, nodes=(), amounts=(), limits=(), request={}, ended=why))
 
     def hold_of(self, unit: Unit, *, overdue: bool) -> Hold:

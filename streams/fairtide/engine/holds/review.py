@@ -77,8 +77,7 @@ class HoldReview:
             self._recorder.wake_at(self._lapse_ms(hold))
 
     def _has_guests(self, hold: Hold) -> bool:
-        by_id = self._ledger.nodes.by_id
-        return any(pod.guest for node_id in hold.nodes for pod in by_id[node_id].pods)
+        return any(self._ledger.guests_of(hold.unit))
 
     def _lapse_ms(self, hold: Hold) -> int:
         return hold.since_ms + to_ms(self._policy.timeout_hours, HOUR_MS)

@@ -138,9 +138,7 @@ class Preemptor:
 
     def _guests_of(self, unit: Unit) -> list[Pod]:
         """From the youngest, who so are the last to be offered a reprieve."""
-        hold = self._ledger.pods.holds.get(unit.id)
-        nodes = map(self._ledger.nodes.by_id.__getitem__, hold.nodes if hold else ())
-        guests = [pod for node in nodes for pod in node.pods if pod.guest]
+        guests = self._ledger.guests_of(unit.id)
         return sorted(guests, key=lambda pod: (pod.work_since_ms, pod.seniority), reverse=True)
 
     def _past_budgets(self, search: Callable[[], Plan | None]) -> Plan | Blocked | None:
