@@ -4,16 +4,12 @@ reference mode, so the cases here are those that random clusters rarely reach.""
 import pytest
 
 from fairtide.engine.attempt import Attempts
-from support.scenario_commands import Commands
+from support.scenario_commands import Commands, backlog
 
 
 def play(*commands):
     scenario = Commands()
     return scenario, [line for command in commands for line in scenario.run(command)]
-
-
-def backlog(queue, cpus, more=""):
-    return [f"pod {queue}{cpu} queue={queue} cpu={cpu} {more}" for cpu in cpus]
 
 
 @pytest.fixture

@@ -5,17 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from support.scenario_commands import Commands
-
-
-def play(*commands):
-    """What the last command prints."""
-    scenario = Commands()
-    return [scenario.run(command) for command in commands][-1]
-
-
-def backlog(queue, cpus, more=""):
-    return [f"pod {queue}{cpu} queue={queue} cpu={cpu} {more}" for cpu in cpus]
+from support.scenario_commands import backlog, play
 
 
 def holds(printed):

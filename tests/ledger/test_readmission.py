@@ -1,13 +1,7 @@
 """A change of policy, made in place or not, reaches all that a rebuild would."""
 
 from fairtide.ledger.state import queue_tree
-from support.scenario_commands import Commands
-
-
-def play(*commands):
-    """What the last command prints."""
-    scenario = Commands()
-    return [scenario.run(command) for command in commands][-1]
+from support.scenario_commands import play
 
 
 def test_a_parent_refuses_the_pods_that_wait_in_its_children():

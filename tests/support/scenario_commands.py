@@ -260,3 +260,13 @@ class Commands:
         counts = [f"{each.nodes} {each.reason} {each.detail}".strip() for each in found.excluded]
         counts += [f"{found.fitting_nodes} fitting"] if found.fitting_nodes else []
         return [f"nodes for {uid}: {each}" for each in counts]
+
+
+def play(*commands):
+    """What the last command prints."""
+    scenario = Commands()
+    return [scenario.run(command) for command in commands][-1]
+
+
+def backlog(queue, cpus, more=""):
+    return [f"pod {queue}{cpu} queue={queue} cpu={cpu} {more}" for cpu in cpus]
