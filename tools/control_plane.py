@@ -163,19 +163,28 @@ class KubeScheduler(Server):
 
 
 class JobController(Server):
-    """The part of kube-controller-manager that runs Jobs and CronJobs, and counts budgets."""
+    """The part of kube-controller-manager that runs Jobs and CronJobs, and counts budgets.
+
+    With `for_operators`, it also runs StatefulSets and Deployments, and collects garbage. The
+    collector looks for new kinds only every 30 s, so install them first.
+    """
 
     name = "kube-controller-manager"
     ready_line = b"Caches are synced"
 
-    def __init__(self, folder: Path, kubeconfig: Path) -> None:
+    def __init__(self, folder: Path, kubeconfig: Path, *, for_operators: bool = False) -> None:
         super().__init__(folder, free_ports(1))
         self._kubeconfig = kubeconfig
+        self._for_operators = for_operators
 
     def prepare(self) -> list[str]:
         shutil.copy(self._kubeconfig, self.config)
         controllers = "--controllers=job-controller,cronjob-controller,disruption-controller"
         flags = [controllers, "--leader-elect=false", "--secure-port=0"]
+        if self._for_operators:
+            more = ("statefulset", "deployment", "replicaset", "garbage-collector")
+            flags[0] += "".join(f",{each}-controller" for each in more)
+            flags += ["--kube-api-qps=500", "--kube-api-burst=500"]
         return [program(self.name), f"--kubeconfig={self.config}", *flags]
 
     @contextmanager
