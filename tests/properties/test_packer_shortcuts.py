@@ -56,7 +56,7 @@ def _unit(job, random, fits):
 def answers(seed, fits_type):
     ledger, random = _ledger(seed), Random(seed)
     transaction, holds = Transaction(ledger.nodes), ledger.pods.holds
-    packer = Packer(fits_type(ledger), transaction, holds)
+    packer = Packer(fits_type(ledger), transaction, ledger)
     jobs = {}
     for pod in ledger.pods.by_id.values():
         jobs.setdefault(pod.event.labels["job"], []).append(pod)
@@ -106,7 +106,7 @@ class _Racks:
         for pod in pods:
             ledger.fold(pod)
         ledger.settle()
-        self.packer = Packer(fits_type(ledger), Transaction(ledger.nodes), ledger.pods.holds)
+        self.packer = Packer(fits_type(ledger), Transaction(ledger.nodes), ledger)
 
     def unit(self, name):
         (pod,) = [pod for pod in self.ledger.pods.by_id.values() if pod.event.name == name]

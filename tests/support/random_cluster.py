@@ -63,6 +63,7 @@ FEATURES = {
     "gpus": 0.2,
     "holds": 0.25,
     "history": 0.1,
+    "workloads": 0.25,
     "impatience": 0.3,  # the policy's hours are minutes
 }
 LIMITS_S = (20, 120, 600, 600, 3600, 6 * 3600)
@@ -162,6 +163,8 @@ class _Maker:
         )
         self.priorities = self.pick([[0], [0], [0, 1], [0, 1, 2]])
         self.clusters = ["east", "west"][: self.pick([1, 1, 1, 2])]
+        if self.chance(0.7, "workloads"):
+            self.on.add("bridge")
         if "bridge" in self.on:
             self.clusters = self.pick([[BRIDGED], [BRIDGED], [BRIDGED, "east"]])
         self.nodes, self.pods, self.conduct = [], [], {}
@@ -259,7 +262,8 @@ class _Maker:
                 Edit(pod.uid, {"shape": replace(pod.shape, requests=self.requests())}),
                 Edit(pod.uid, {"shape": replace(pod.shape, blockers=(), priority=3)}),
                 Edit(pod.uid, {"terminating_ms": START_MS}),
-                Edit(pod.uid, {"gang": None}),
+                Edit(pod.uid, {"gang_run": ""} if pod.shape.placeholder else {"gang": None}),
+                Edit(pod.uid, {"gang_run": ""}),
                 Edit(pod.uid, {"shape": replace(pod.shape, time_limit_seconds=5)}),
             ]
         )
@@ -297,6 +301,7 @@ class _Maker:
             "preemption": {"mode": self.pick(["all"] * 8 + ["within-queue", "none"])},
             "round": {"protected_fraction_of_fair_share": self.pick([1, 1, 1, 0, 0.5, 1.5])},
             "holds": {"wait_minutes": self.pick([10, 10, 1]), "max_holds": self.pick([4, 4, 1, 0])},
+            "gangs": {"max_search_steps": self.pick([10_000, 10_000, 2])},
             "events": {"cluster_silent_after_seconds": self.pick([1e7, 1e7, 1e7, 120])},
         }
         self.set_times(data)
@@ -450,7 +455,9 @@ class _Maker:
     def arrivals(self, count):
         events = []
         for _ in range(count):
-            if self.chance(0.35, "gangs"):
+            if self.chance(0.3, "workloads"):
+                events += self.pick([self.workload, self.workload, self.runs, self.nominee])()
+            elif self.chance(0.35, "gangs"):
                 events += self.gang()
             elif self.chance(0.35, "owners"):
                 events += self.family()
@@ -532,6 +539,31 @@ class _Maker:
                 member = replace(member, queue=self.pick(self.queues))
             events.append(self.named(member))
         return events
+
+    def workload(self):
+        """A leader and workers. Those that come only once it runs have placeholders."""
+        pod, workers, name = self.template(small=True), self.between(1, 3), f"g{len(self.pods)}"
+        staged, least = bool(pod.cluster) and self.chance(0.7), self.between(1, workers)
+        pod = replace(pod, gang=GangSpec(name, uniform_label=self.pick(["", "", "zone"])))
+        roles = {"leader": 1, "worker": least} if self.chance(0.7) else {}
+        where = {"cluster": pod.cluster, "namespace": pod.namespace}
+        group = GroupEvent(time_ms=0, name=name, minimum=1 + least, roles=roles, **where)
+        leader = replace(pod.shape, role="leader", requests=self.requests(small=True))
+        worker = replace(pod.shape, role="worker", placeholder=staged)
+        members = [replace(pod, shape=worker, owner="" if staged else pod.owner)] * workers
+        members.insert(self.between(0, workers), replace(pod, shape=leader))
+        return [group, *map(self.named, members)]
+
+    def runs(self):
+        """Two owners' pods of one gang name."""
+        pod = replace(self.template(small=True), gang=GangSpec(f"g{len(self.pods)}", 2))
+        owners = [f"owner{len(self.pods)}{each}" for each in "aabb"]
+        return [self.named(replace(pod, owner=owner, gang_run=owner)) for owner in owners]
+
+    def nominee(self):
+        node, pod = self.pick(self.nodes), self.template()
+        where = {"cluster": node.cluster, "nominated_node": node.name, "owner": ""}
+        return [self.named(replace(pod, shape=replace(pod.shape, foreign=True), **where))]
 
     def requests(self, small=False):
         if self.chance(0.4, "revocable"):

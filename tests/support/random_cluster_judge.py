@@ -98,6 +98,7 @@ def _at_ease(books, pod):
     node = books.nodes[pod.node]
     return (
         not any(room.overfills(books, pod))
+        and not any(room.takes_nominated_room(books, pod, {}))
         and not any(constraints.neighbour_objections(books, pod, node))
         and all(
             _affinity_holds(books, pod, states) and _spread_holds(books, pod, states)
@@ -190,7 +191,10 @@ def _units_to_spare(books, victims):
             yield [(pod, node_id)]
             continue
         by_gang.setdefault(pod.gang, []).append((pod, node_id))
-        if books.gangs[pod.gang].strength + 1 >= (gangs.minimum_of(books, pod) or 0):
+        gang = books.gangs[pod.gang]
+        others = [each for each, _ in victims if each.gang == pod.gang]
+        is_whole = not any(gangs.absentees(books, gang, others, [pod]))
+        if is_whole and gang.strength + 1 >= (gangs.minimum_of(books, pod) or 0):
             yield [(pod, node_id)]
     yield from (members for members in by_gang.values() if len(members) > 1)
 
@@ -243,12 +247,19 @@ def _is_harmless(books, pod, hold):
     )
 
 
+def _nominated(books, node_id, name):
+    here = (n for n in books.nominees if f"{n.event.cluster}/{n.event.nominated_node}" == node_id)
+    return total_of(name, (nominee.requests for nominee in here))
+
+
 def _fits_free_room(books, pod, lends):
     node, load = books.nodes[pod.node], books.loads[pod.node]
     space = {"pods": len(load.pods), **room.capacity(books, pod.node)}
     return (
         all(
-            load.ours[name] + max(load.others.get(name, 0), books.min_held.get(name, 0))
+            load.ours[name]
+            + _nominated(books, pod.node, name)
+            + max(load.others.get(name, 0), books.min_held.get(name, 0))
             <= space.get(name, 0)
             for name in pod.requests
         )
@@ -289,7 +300,7 @@ def _unit_and_domains(books, pod, node_ids):
     lacking = max(1, minimum - gang.strength)
     unit = [books.pods[member] for member in sorted(gang.members & books.waiting)]
     alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)
-    if not alike or len(unit) < lacking:
+    if not alike or len(unit) < lacking or pod.shape.role:
         return [], []
 
     def place(node_id):

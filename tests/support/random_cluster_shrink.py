@@ -73,7 +73,8 @@ def _plainer(action):
         yield from _with_one_default(action, {"labels", "taints", "cordoned"})
         yield from (replace(action, allocatable=x) for x in _with_one_key_less(action.allocatable))
     elif isinstance(action, PodEvent):
-        yield from _with_one_default(action, {"labels", "gang", "owner"})
+        gang = () if action.shape.placeholder else ("gang",)
+        yield from _with_one_default(action, {"labels", "owner", *gang})
         shape = action.shape
         shapes = [replace(shape, requests=less) for less in _with_one_key_less(shape.requests)]
         shapes = [less for less in shapes if less.requests]

@@ -182,6 +182,8 @@ class World:
             self._send(pod, uid=heir, name=heir, **fresh)
 
     def _start(self, placement):
+        if (pod := self._pods.get(placement.uid)) and pod.shape.placeholder:
+            return
         manner = self._manner(placement.uid, "bind")
         if placement.job and manner != "fails":
             self._running.add(placement.uid)
@@ -203,6 +205,26 @@ class World:
         self._send(pod, node=node, phase=Phase.RUNNING, started_ms=self.now_ms)
         if pod.shape.deadline_seconds:
             self._later(pod.shape.deadline_seconds, self._act, Finish(pod.uid, Phase.FAILED))
+        if pod.gang:
+            self._stage(pod)
+
+    def _stage(self, bound):
+        """A leader's workers come once it runs, and a placeholder goes as each of them is bound."""
+        mates = [pod for pod in self._pods.values() if pod.gang == bound.gang]
+        placeholders = [pod for pod in mates if pod.shape.placeholder]
+        if placeholders and bound.shape.role == "worker":
+            self._delete(placeholders[-1].uid, 0)
+        elif placeholders and not any(pod.uid.startswith("w") for pod in mates):
+            for pod in placeholders:
+                self._later(zlib.crc32(pod.uid.encode()) % 3 * 20, self._create_for, pod, bound)
+
+    def _create_for(self, placeholder, leader):
+        uid, shape = f"w{placeholder.uid}", replace(placeholder.shape, placeholder=False)
+        if zlib.crc32(uid.encode()) % 4 == 0:  # a sidecar that nobody knew of
+            shape = replace(shape, requests=shape.requests | {"cpu": "2100m"})
+        fresh = {"uid": uid, "name": uid, "created_ms": self.now_ms, "owner": leader.owner}
+        if uid not in self._pods:
+            self._send(placeholder, shape=shape, **fresh)
 
     def _suspends(self, decision):
         return (

@@ -110,8 +110,10 @@ class Commands:
             self.do_pod(f"{name}{member}")
 
     def do_group(self, name):
-        minimum = int(self._options.pop("min"))
-        self._send(events.GroupEvent(time_ms=0, cluster="", name=name, minimum=minimum))
+        options = self._options
+        roles = {role: int(least) for role, least in pairs(options.pop("roles", "")).items()}
+        about = {"cluster": options.pop("cluster", ""), "minimum": int(options.pop("min"))}
+        self._send(events.GroupEvent(time_ms=0, name=name, roles=roles, **about))
 
     def do_budget(self, name):
         options = self._options

@@ -109,6 +109,8 @@ def _shape(options):
         blockers=tuple(map(Blocker, _each(options, "blocked"))),
         time_limit_seconds=duration_ms(options.pop("limit", "0s")) // 1_000,
         deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,
+        role=options.pop("role", ""),
+        placeholder=_flag(options, "placeholder"),
     )
 
 
@@ -137,6 +139,8 @@ def pod_event(uid, options, now_ms, created_ms):
         owner=options.pop("owner", ""),
         numa_zones=tuple(map(int, _each(options, "numa"))),
         gang=_gang(options),
+        gang_run=options.pop("run", ""),
+        nominated_node=options.pop("nominated", ""),
         **versions(options),
         shape=_shape(options),
     )

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
 from fairtide.engine.fairness.limits import bounds_on_one_unit, passed_alone
 from fairtide.engine.fairness.parts import Parts
+from fairtide.engine.gangs.members import choose_members, too_few, unplaced
+from fairtide.engine.gangs.placeholders import AWAITING_HANDOVER, set_aside_in
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
@@ -30,6 +31,7 @@ class Candidates:
         self.reviewed: set[Line] = set()  # by `review`, for the caller to clear
         self.demand = Demand({}, {})
         self.backlogs: dict[tuple[Queue, int], Backlog] = {}  # by leaf and rank
+        self.handovers: dict[Gang, list[Line]] = {}  # whose pods take placeholders' places
         self.parts = Parts(ledger, fits)
         self._ledger, self._fits = ledger, fits
         self._bounds: tuple[object, ...] = ()
@@ -141,7 +143,7 @@ class Candidates:
 
     def _review_gang(self, gang: Gang) -> None:
         lines = self._gangs[gang]
-        for table in (self._judged, self._startable, self._unstarted):
+        for table in (self._judged, self._startable, self._unstarted, self.handovers):
             table.pop(gang, None)
         if not lines:
             del self._gangs[gang]
@@ -149,18 +151,22 @@ class Candidates:
         self._judged[gang] = gang.revision
         problem = gang.problem or self._gang_problem(gang, lines)
         self.reviewed.update(lines)
+        idle = dict.fromkeys(lines, problem) if problem else {}
+        if not problem and gang.missing <= 0:
+            idle = set_aside_in(gang, lines)
+            if heirs := [line for line, verdict in idle.items() if verdict is AWAITING_HANDOVER]:
+                self.handovers[gang] = heirs
         for line, unit in lines.items():
-            self._count_demand(unit, 0 if problem else len(line.entries))
-            if problem:
-                self.set_aside[line] = problem
+            self._count_demand(unit, 0 if line in idle else len(line.entries))
+            if line in idle:
+                self.set_aside[line] = idle[line]
             else:
                 self.set_aside.pop(line, None)
                 self._startable[gang] = None
 
     def _gang_problem(self, gang: Gang, lines: dict[Line, LineUnit]) -> Blocked | None:
-        missing, ready = gang.missing, sum([len(line.entries) for line in lines])
-        if ready < missing:
-            return Blocked(Wait.GANG_INCOMPLETE, f"{ready} of {missing} can start")
+        if (missing := gang.missing) > 0 and (incomplete := too_few(gang, lines)):
+            return incomplete
         if missing > 0 and not self._could_fit(gang, lines):
             return Blocked(Wait.NEVER_FITS, f"the gang needs room for {missing} pods together")
         if missing > 0 and (self._bounds or missing > self._most_pods):
@@ -219,12 +225,17 @@ class Candidates:
     def _form_gang_units(self, gang: Gang) -> Iterator[Unit]:
         lines, missing = self._gangs[gang], gang.missing
         if missing <= 0:
-            yield from filter(LineUnit.rewind, lines.values())
+            for line, spare in lines.items():
+                is_idle = line in self.set_aside or line.key.profile.shape.placeholder
+                if not is_idle and spare.rewind():
+                    yield spare
             return
-        pods = [pod for line in lines for pod in _unplaced(line, missing)]
+        pods = [pod for line in lines for pod in unplaced(line, missing)]
         if len(pods) < missing:
             return
         if len(lines) == 1:
+            if gang.quorum and not choose_members(gang, pods):
+                return
             unit = Unit(pods, list(lines), lines[next(iter(lines))].fit, whole=True)
             held = gang.unit in self._ledger.pods.holds
             if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
@@ -232,8 +243,10 @@ class Candidates:
             yield unit
             return
         by_age = sorted(pods, key=lambda pod: pod.seniority)
-        smallest = sorted(by_age, key=lambda pod: pod.profile.size)[:missing]
-        unit = self._of_unlike(by_age[:missing], lines)
+        smallest = choose_members(gang, sorted(by_age, key=lambda pod: pod.profile.size))
+        if not smallest:
+            return
+        unit = self._of_unlike(choose_members(gang, by_age), lines)
         if set(smallest) != set(unit.pods):
             fallback = self._of_unlike(smallest, lines)
             if fallback.revocable and not unit.revocable:
@@ -245,8 +258,3 @@ class Candidates:
     def _of_unlike(self, pods: list[Pod], lines: Iterable[Line]) -> Unit:
         largest = max(pods, key=lambda pod: pod.profile.size)
         return Unit(pods, list(lines), self._fits.of(largest), whole=True)
-
-
-def _unplaced(line: Line, most: int) -> Iterator[Pod]:
-    """The line's oldest pods that this round hasn't assumed."""
-    return islice((entry[-1] for entry in line.entries if entry[-1].node is None), most)

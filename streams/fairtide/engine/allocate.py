@@ -22,6 +22,7 @@ from fairtide.engine.packing import Packer
 from fairtide.engine.parking import Parking
 from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.placement.nominations import EVERY_RANK, Nominations
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.preemption.rules import PreemptionRules, turnover_ends_ms
 from fairtide.engine.preemption.victims import Victims
@@ -65,7 +66,8 @@ class Allocation:
         self._candidates, self._verdicts = candidates, verdicts
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
         self._transaction = transaction = Transaction(ledger.nodes)
-        self._packer = packer = Packer(fits, transaction, ledger.pods.holds)
+        self._packer = packer = Packer(fits, transaction, ledger)
+        self._nominations = Nominations(ledger)
         self._limits = limits = Limits(ledger, entitlements, transaction)
         self.victims = victims = Victims(
             ledger,
@@ -104,6 +106,7 @@ class Allocation:
         if self._ledger.pods.holds:
             self._hold_review.run({unit.id: unit for unit in units if unit.kind is None})
         any_revocable = self._passes(units, revocable=False)
+        self._nominations.bind(EVERY_RANK)
         self._hold_review.end_doubtful()
         untried = self._candidates.all_units() if self.searches.has_left_out else ()
         self._hold_grants.grant_overdue(untried)
@@ -116,6 +119,7 @@ class Allocation:
             self._republish()
             self._unfinished |= len(self._recorder.changes) > recorded  # a figure may have risen
         self._finish()
+        self._nominations.lift()
 
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:
         """Returns whether there were units of the other sort."""
@@ -167,6 +171,8 @@ class Allocation:
     def _level(self, levels: Levels, to_do: list[tuple[int, bool]], *, revocable: bool) -> bool:
         """Try the units of the highest level. Returns whether any of the other sort turned up."""
         level, others, backlogs = to_do.pop(), False, self._backlogs
+        if self._nominations:
+            self._nominations.bind(level[0])
         order = self._order(levels.pop(level))
         fills, roomless = self._fits.shortcuts and not revocable, self._attempts.roomless
         while (unit := order.top.next_unit) is not None:

@@ -22,6 +22,7 @@ from fairtide.model.reasons import Wait
 
 NO_NODE_FITS = Blocked(Wait.NO_NODE_FITS)
 AWAITING_ROOM = Blocked(Wait.AWAITING_ROOM)
+_GAVE_UP = Blocked(Wait.SEARCH_GAVE_UP)
 _EVICTION_RATE = Blocked(Wait.EVICTION_RATE)
 
 
@@ -79,11 +80,12 @@ class Attempts:
         if unit.alike is None and (unsearched := self._searches.check(unit)):
             return unsearched
         domains = self._packer.domains(unit)
-        outcome = (
-            None if excess else self._in_room(unit, domains) or self._backfill.plan(unit, domains)
-        )
-        outcome = outcome or self._preempt(unit, domains, excess is None)
-        return outcome or (excess.verdict if excess else NO_NODE_FITS)
+        if excess:
+            return self._preempt(unit, domains, False) or excess.verdict
+        outcome = self._in_room(unit, domains)
+        otherwise = _GAVE_UP if len(unit.lines) > 1 and self._packer.gave_up else NO_NODE_FITS
+        outcome = outcome or self._backfill.plan(unit, domains)
+        return outcome or self._preempt(unit, domains, True) or otherwise
 
     def _counts_on_a_promise(self, unit: Unit) -> bool:
         """Whether its affinity or spread would count a pod that is only promised room."""

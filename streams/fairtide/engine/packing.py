@@ -1,20 +1,22 @@
 """Finding nodes for a unit's pods: all of them, or none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 
-from fairtide.engine.gang_domains import ANYWHERE, RankedDomains, domains_for
+from fairtide.engine.gangs.domains import ANYWHERE, RankedDomains, domains_for
+from fairtide.engine.gangs.mixed import GaveUpError
+from fairtide.engine.gangs.mixed_packing import MixedPacking, can_search
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
+from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
-from fairtide.model.changes import Hold
 
 __all__ = ["ANYWHERE", "Packer", "Within", "standing_of"]
 
@@ -33,11 +35,12 @@ def standing_of(unit: Unit) -> Standing:
 class Packer:
     """For one round."""
 
-    def __init__(self, fits: FitIndex, transaction: Transaction, holds: Mapping[str, Hold]) -> None:
+    def __init__(self, fits: FitIndex, transaction: Transaction, ledger: Ledger) -> None:
         self.fits = fits
         self.transaction = transaction
         self.search = NodeSearch(fits)
-        self._holds = holds
+        self.gave_up = False  # the last `fit_in_room` can't say that there is no way
+        self._holds, self._search_steps = ledger.pods.holds, ledger.policy.gangs.max_search_steps
 
     def is_withheld(self, node: Node, unit: Unit) -> bool:
         """Whether another unit's hold binds this one on the node."""
@@ -59,13 +62,23 @@ class Packer:
         """Assume the unit without evicting anything."""
         plan, is_single = Plan(), len(unit.pods) == 1
         counts_first = self.fits.shortcuts and (not is_single or len(domains) > 1)
+        tried, self.gave_up = [], False
         for within in self._with_room(unit, domains, soon) if counts_first else domains:
+            tried.append(within)
             if is_single:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
                     self.transaction.place(plan, unit.pods[0], node)
                     return plan
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
+        if tried and len(unit.lines) > 1 and can_search(unit.pods):
+            standing, steps = standing_of(unit), self._search_steps
+            packing = MixedPacking(self.fits, unit.pods, standing, steps, soon=soon)
+            try:
+                if any(packing.pack(self.transaction, plan, within) for within in tried):
+                    return plan
+            except GaveUpError:
+                self.gave_up = True
         return None
 
     def needs(self, unit: Unit) -> dict[Fit, int]:

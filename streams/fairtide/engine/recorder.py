@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import CLAIMING, Gang, Node, Pod
+from fairtide.ledger.state.objects import Gang, Node, Pod
 from fairtide.ledger.state.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
 from fairtide.model.events import NO_CLUSTER
@@ -41,7 +41,7 @@ class Recorder:
         self.deadline_ms: int | None = None
         self.retries = False
         self._ledger = ledger
-        self._round, self._id_prefix = ledger.round, f"{ledger.round}-"
+        self.round, self._id_prefix = ledger.round, f"{ledger.round}-"
 
     @property
     def decisions(self) -> int:
@@ -80,7 +80,7 @@ class Recorder:
                 score = scores[node, profile] = _fullness(pod, node)
             victims = tuple(map(reference, after[pod])) if pod in after else ()
             decision = Decision(
-                round=self._round,
+                round=self.round,
                 id=f"{self._id_prefix}{number}",
                 kind=_PLACED,
                 pod=f"{event.namespace}/{event.name}",
@@ -117,12 +117,12 @@ class Recorder:
         """Decide that a pod is preempted, or that its placement is withdrawn."""
         policy = self._ledger.policy
         failure = cause in PLACEMENT_FAILURES
-        pending = pod.state is not CLAIMING
+        pending = pod.may_have_started
         rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
         preempts = pending and not failure
         decision = Decision(
-            round=self._round,
+            round=self.round,
             id=f"{self._id_prefix}{self.decisions}",
             kind=_PREEMPTED if preempts else _WITHDRAWN,
             pod=pod.title,

@@ -15,7 +15,7 @@ from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.reasons import Wait
 
-ROOMLESS = (Wait.NO_NODE_FITS, Wait.DISRUPTION_BUDGET)
+ROOMLESS = (Wait.NO_NODE_FITS, Wait.DISRUPTION_BUDGET, Wait.SEARCH_GAVE_UP)
 
 
 class Refusals:

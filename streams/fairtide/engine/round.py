@@ -9,6 +9,7 @@ from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.fairness.costs import Costs
 from fairtide.engine.fairness.entitlement import Divider
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.gangs.placeholders import hand_over
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.placement.reference import ReferenceFits
 from fairtide.engine.preemption.work import Work
@@ -208,6 +209,10 @@ class Engine:
         else:
             allocation.commit()
         ledger.settle()
+        if candidates.handovers and not (fold_only or ledger.mode is Mode.PAUSED):
+            for gang in sorted(candidates.handovers, key=lambda gang: gang.id):
+                hand_over(caches.fits, gang, candidates.handovers[gang], recorder)
+            ledger.settle()
         if any(pod.gang for pod in recorder.withdrawn):
             # The member that the rest of a gang was waiting for may be among them.
             let_start(ledger, keep_up(ledger, recorder), recorder)

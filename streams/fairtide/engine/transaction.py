@@ -8,12 +8,12 @@ from msgspec import Struct
 from fairtide.ledger.accounting import assume, forget, set_presence
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import (
-    CLAIMING,
     LEAVING,
     STAYING,
     Gang,
     Node,
     Pod,
+    is_indispensable,
     minds_neighbours,
 )
 from fairtide.ledger.state.profiles import Profile
@@ -58,7 +58,7 @@ class Eviction(Struct, eq=False):
     @property
     def stops_work(self) -> bool:
         """Whether the pod may have started, and so has to be stopped."""
-        return self.displaces is None and self.pod.state is not CLAIMING
+        return self.displaces is None and self.pod.may_have_started
 
 
 class Transaction:
@@ -213,21 +213,32 @@ class Transaction:
 
 
 def goes_with(pod: Pod) -> list[Pod]:
-    """The pod, the rest of its gang if that has no member to spare, and the pods that they own."""
+    """The pod, the rest of its gang if that can't spare it, and the pods that they own."""
     if pod.gang is None and not pod.owned:
         return [pod]
     going: dict[Pod, None] = {}
-    lost: Counter[Gang] = Counter()
+    lost: Counter[object] = Counter()
+    fallen: set[Gang] = set()
     found = [pod]
     for each in found:  # which grows
         if each in going:
             continue
         going[each] = None
-        if (gang := each.gang) is not None:
-            lost[gang] += 1
-            if lost[gang] == max(1, 1 - gang.missing):  # the first that it can't spare
-                found += gang.active
+        if (gang := each.gang) is not None and gang not in fallen and _falls(gang, each, lost):
+            fallen.add(gang)
+            found += gang.active
         found += [owned for owned in each.owned or () if owned.node and owned.presence is STAYING]
-    # Owners last, so that they are the first to be offered a reprieve.
+    # Owners and leaders last, so that they are the first to be offered a reprieve.
     youngest_first = sorted(going, key=lambda member: member.seniority, reverse=True)
-    return sorted(youngest_first, key=lambda member: bool(member.owned))
+    return sorted(youngest_first, key=lambda member: (bool(member.owned), is_indispensable(member)))
+
+
+def _falls(gang: Gang, member: Pod, lost: Counter[object]) -> bool:
+    """Count one more lost member. True if the gang can't spare all that it has lost."""
+    lost[gang] += 1
+    if gang.quorum is not None:
+        kind = gang.quorum.kind_of(member.profile)
+        lost[gang, kind] += 1
+        if lost[gang, kind] > gang.quorum.spare(kind):
+            return True
+    return lost[gang] > -gang.missing

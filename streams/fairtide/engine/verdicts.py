@@ -2,6 +2,7 @@
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.backlog import Backlog
+from fairtide.engine.gangs.placeholders import NOT_NEEDED, is_left_over
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.profiles import Blocked
@@ -34,7 +35,9 @@ class Verdicts:
                 self.by_line.pop(line, None)
                 continue
             verdict = given.get(line.key) or line.blocked
-            if verdict is None:
+            if verdict is None and line.key.gang_id and is_left_over(line):
+                verdict = NOT_NEEDED
+            elif verdict is None:
                 # A pod whose hold began or ended has changed lines, but not reasons.
                 held_as = "" if line.key.held_as else oldest(line).id
                 verdict = given.get(line.key._replace(held_as=held_as), otherwise)

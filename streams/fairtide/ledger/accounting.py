@@ -30,6 +30,8 @@ def assume(nodes: NodeTable, pod: Pod, node: Node) -> None:
             queue.charge_guest(profile, 1)
         if pod.gang is not None:
             pod.gang.active.add(pod)
+            if pod.gang.quorum:
+                pod.gang.quorum.count(profile, 1)
     if pod.selections or pod.terms or profile.shape.host_ports:
         _count_as_neighbour(pod, node, present=True)
 
@@ -106,6 +108,8 @@ def _charge(pod: Pod, sign: int) -> None:
             pod.queue.charge_guest(pod.profile, sign)
     if pod.gang is not None:
         (pod.gang.active.add if sign > 0 else pod.gang.active.remove)(pod)
+        if pod.gang.quorum:
+            pod.gang.quorum.count(pod.profile, sign)
 
 
 def attribute_usage(node: Node, event: UsageEvent | None, queues: QueueTree) -> None:

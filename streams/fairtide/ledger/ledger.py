@@ -158,7 +158,7 @@ class Ledger(Tables):
         if succeeded and is_news:  # it finished after all, so its owner's next pod is new work
             self.pods.replacements.release_timed_out(id_)
         succeeded_in = None
-        if is_news and not evicted:
+        if is_news and not (evicted or (pod and pod.profile.shape.placeholder)):
             self.clock.note_progress()
             self.clock.finished_ms = self.now_ms
             if succeeded and not (event.shape is not None and event.shape.foreign):

@@ -12,6 +12,8 @@ preempted          outcome `kept`                   running, or placed if it nev
 preempted,
 withdrawn          outcome `stopped`                waiting, unless it was seen bound
 any                succeeded, failed or deleted     ended
+
+A placeholder is never bound. It stays placed, and waits again as soon as it is withdrawn.
 """
 
 from msgspec.structs import replace
@@ -99,7 +101,7 @@ class Lifecycle:
 
     def hear(self, pod: Pod, event: OutcomeEvent) -> None:
         """Take an outcome, if it answers the pod's latest placement or ending."""
-        if pod.node is None:
+        if pod.node is None or pod.profile.shape.placeholder:
             return
         state, seen_bound = pod.state, bool(pod.event.node) and not pod.is_job
         if event.decision == pod.placement:
@@ -145,7 +147,7 @@ class Lifecycle:
         if decision.reason in PLACEMENT_FAILURES:
             pod.failures += 1
             self._back_off(pod, decision)
-        else:
+        elif decision.reason != Cause.HANDED_OVER:
             pod.memory = self._remember(pod, decision)
         if not decision.pending:
             self._release(pod)

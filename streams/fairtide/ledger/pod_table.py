@@ -71,6 +71,7 @@ class PodTable:
         self.waiting = WaitingIndex(policy.order)
         self.running = RunningIndex()
         self.overrunning: set[Pod] = set()  # those that stay, though past their time limits
+        self.nominees: set[Pod] = set()  # other schedulers' pods that have been promised a node
         self._owners = OwnerIndex(self.by_id)
         self.touched: dict[str, Pod] = {}  # by this round, ended ones too
         self._policy = policy
@@ -119,6 +120,8 @@ class PodTable:
         pod = Pod(id_, event, self._profile(event), self._clock.now_ms)
         self.budget.count(event, 1)
         self._link(pod, is_new=True)
+        if pod.gang is not None and event.owner:
+            self.gangs.bring_successes(pod)
         if may_inherit and event.owner and self.replacements:
             self._newcomers.append(pod)
         return pod
@@ -129,16 +132,18 @@ class PodTable:
         self.budget.count(event, 1)
         self.budget.count(old, -1)
         if profile is pod.profile and (
-            (old.queue, old.gang, old.namespace, old.labels, old.owner)
-            == (event.queue, event.gang, event.namespace, event.labels, event.owner)
+            (old.queue, old.gang, old.gang_run, old.namespace, old.labels, old.owner)
+            == (event.queue, event.gang, event.gang_run, event.namespace, event.labels, event.owner)
         ):
             pod.event = event
             self.touch(pod)
             return
-        node = pod.node
+        node, gang = pod.node, pod.gang
         self._unlink(pod)
         pod.event, pod.profile = event, profile
         self._link(pod, is_new=False)
+        if pod.gang is not gang and event.owner:
+            self.gangs.bring_successes(pod)
         if node is not None:
             assume(self._nodes, pod, node)
 
@@ -205,6 +210,8 @@ class PodTable:
             self.running.remove(pod)
             if self.overrunning:
                 self.overrunning.discard(pod)
+        elif self.nominees:
+            self.nominees.discard(pod)
 
     @property
     def next_deadline_ms(self) -> int | None:
@@ -258,6 +265,8 @@ class PodTable:
                 due_ms = self._settle_placed(pod, node)
             elif queue is not None:
                 due_ms = self._settle_waiting(pod, queue)
+            elif pod.event.nominated_node and not pod.event.terminating_ms:
+                self.nominees.add(pod)
             if due_ms != pod.due_ms:
                 self._set_deadline(pod, due_ms)
             if queue is not None:
@@ -274,7 +283,7 @@ class PodTable:
         if state is PREEMPTED or state is WITHDRAWN or pod.event.terminating_ms:
             due_ms = pod.leave_by_ms(self._max_grace_ms) + self._eviction_ms
             presence = LEAVING if now_ms < due_ms else STUCK
-        elif state is PLACED:
+        elif state is PLACED and not pod.profile.shape.placeholder:
             overdue_ms = pod.since_ms + self.bind_deadline_ms
             due_ms = due_ms if now_ms < due_ms < overdue_ms else overdue_ms
         if presence is not pod.presence:

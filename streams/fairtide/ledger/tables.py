@@ -152,7 +152,7 @@ class Tables:
             if getattr(known, "labels", None) != getattr(event, "labels", None):
                 self.pods.selectors.relabel_namespace(id_.partition("/")[2])
         elif kind is ObjectKind.GROUP:
-            self.pods.gangs.get(id_)
+            self.pods.gangs.note_group(id_)
         elif kind is not ObjectKind.BUDGET and (node := self.nodes.by_id.get(id_)):
             self.nodes.touch(node)
             self.nodes.changed.note(node)

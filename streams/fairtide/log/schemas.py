@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from fairtide.model.changes import Change, Decision, Hold
 from fairtide.model.errors import InputError
-from fairtide.model.events import Event, ObjectKind, SyncEvent
+from fairtide.model.events import Event, GroupEvent, ObjectKind, PodEvent, SyncEvent
 from fairtide.model.rounds import (
     Fragment,
     Reject,
@@ -58,7 +58,9 @@ class Additions(NamedTuple):
 
 # For inputs and for `decisions`, from the latest release back. The first schemas are 0.1.0's.
 ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
-    Shape: (Additions(("time_limit_seconds", "deadline_seconds")),),
+    Shape: (Additions(("time_limit_seconds", "deadline_seconds", "role", "placeholder")),),
+    PodEvent: (Additions(("gang_run", "workload", "nominated_node")),),
+    GroupEvent: (Additions(("roles",)),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),
     Decision: (Additions(("guest", "despite_budget")),),
     Hold: (Additions(("amounts", "limits", "request", "overdue")),),

@@ -39,6 +39,11 @@ def gang_id(cluster: str, namespace: str, name: str) -> str:
     return f"{cluster}/{namespace}/{name}"
 
 
+def run_id(group_id: str, run: str) -> str:
+    """The id of one of the gangs that share a name."""
+    return f"{group_id}#{run}" if run else group_id
+
+
 def _check_cluster(cluster: str) -> None:
     if "/" in cluster:
         raise InputError(f"cluster name {quoted(cluster)} may not contain a slash")
@@ -128,6 +133,7 @@ class GroupEvent(ObjectEvent, frozen=True, kw_only=True):
     namespace: Name = "default"
     name: Name
     minimum: GangCount = 1
+    roles: Annotated[dict[Name, GangCount], MANY] = {}  # the minimum of each
 
 
 class BudgetEvent(ObjectEvent, frozen=True, kw_only=True):
@@ -181,6 +187,9 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
     owner: Text = ""  # the uid of its controller
     gang: GangSpec | None = None
     numa_zones: Annotated[tuple[int, ...], FEW] = ()
+    gang_run: Text = ""  # pods of one gang name but different runs are different gangs
+    workload: Text = ""  # what it belongs to, such as `Job/train`
+    nominated_node: Text = ""  # where another scheduler has promised it room
 
     def __post_init__(self) -> None:
         if self.cluster or self.node_cluster:
@@ -188,6 +197,14 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
         if not ((self.shape is not None and self.name) or self.ended):
             raise InputError(
                 f"pod {quoted(self.uid)} has not ended, so it needs a name and a shape"
+            )
+        if (
+            self.shape
+            and self.shape.placeholder
+            and (self.node or not (self.gang and self.cluster))
+        ):
+            raise InputError(
+                f"placeholder {quoted(self.uid)} needs a cluster and a gang, and can't be bound"
             )
 
     @property

@@ -174,9 +174,10 @@ class OrderPolicy(Section, frozen=True):
 
 
 class GangPolicy(Section, frozen=True):
-    """Gangs below their minimum."""
+    """Gangs below their minimum, and the search for room for unlike members."""
 
     repair_timeout_seconds: Deadline = 300.0
+    max_search_steps: Annotated[int, Meta(ge=1, le=10**7)] = 10_000
 
 
 class HoldPolicy(Section, frozen=True):

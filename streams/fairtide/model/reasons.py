@@ -36,12 +36,14 @@ class Wait(Explained):
     GANG_INCOMPLETE = "gang-incomplete", "fewer than its gang's minimum are ready to start"
     GANG_MISMATCH = "gang-mismatch", "its gang's members disagree"
     GANG_GROUP_MISSING = "gang-group-missing", "its PodGroup hasn't been seen"
+    SEARCH_GAVE_UP = "search-gave-up", "the search for a way to fit its gang's members gave up"
+    PLACEHOLDER = "placeholder", "it only stands in for a member, and its gang doesn't need it"
     BACKING_OFF = "backing-off", "its last placement failed, so it pauses before the next"
     CLUSTER_NOT_READY = "cluster-not-ready", "its cluster isn't synced, or has gone silent"
     PAUSED = "paused", "an operator has paused scheduling"
     CATCHING_UP = "catching-up", "the scheduler is still reading a backlog of events"
     TERMINATING = "terminating", "it is being deleted"
-    GATED = "scheduling-gated", "a scheduling gate or its Job holds it back"
+    GATED = "scheduling-gated", "a scheduling gate or its workload holds it back"
     UNBOUND_VOLUME = "unbound-volume", "a volume claim of it isn't bound"
     INVALID = "invalid-annotation", "a label or annotation of it is malformed"
     UNSUPPORTED = "unsupported-constraint", "it has a constraint that Fairtide doesn't understand"
@@ -63,6 +65,7 @@ class Cause(Explained):
     YIELDED = "yielded", "it is revocable, and an ordinary pod needed its room"
     REVOKED = "revoked", "its node has less reclaimable capacity than revocable pods hold"
     GANG_RELEASED = "gang-released", "its gang stayed below its minimum for too long"
+    HANDED_OVER = "handed-over", "it was a placeholder, and the pod that it stood for has come"
     BIND_FAILED = "bind-failed", "it could not be bound or started"
     BIND_OVERDUE = "bind-overdue", "it wasn't bound in time"
     VICTIMS_STAYED = "victims-stayed", "the pods that it waited for didn't go"
@@ -71,7 +74,8 @@ class Cause(Explained):
     GANG_WITHDRAWN = "gang-withdrawn", "too few of its gang's placements were left"
 
 
-# After these a pod pauses before its next placement. After any other, it remembers a preemption.
+# After these a pod pauses before its next placement. After any other but a handover, it remembers
+# a preemption.
 PLACEMENT_FAILURES = frozenset(
     {
         Cause.BIND_FAILED,

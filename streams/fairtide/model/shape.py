@@ -118,6 +118,8 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     blockers: Annotated[tuple[Blocker, ...], FEW] = ()
     time_limit_seconds: Seconds = 0  # a run is stopped after so long; 0 for its queue's default
     deadline_seconds: Seconds = 0  # the same, but someone else stops it: `activeDeadlineSeconds`
+    role: Text = ""  # in its gang
+    placeholder: bool = False  # it keeps room for a member of its role that is yet to be created
 
     def __post_init__(self) -> None:
         parse_amounts(self.requests)

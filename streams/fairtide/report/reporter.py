@@ -135,7 +135,7 @@ def _activities(proceedings: Proceedings) -> dict[Queue, Activity]:
     """Of the leaves that had any."""
     activities = {leaf: Activity([], [], count) for leaf, count in proceedings.considered.items()}
     for (leaf, profile), count in tally(proceedings.placed).items():
-        activities[leaf].placed.append((profile, count))
+        activities.setdefault(leaf, Activity([], [], 0)).placed.append((profile, count))
     for (leaf, profile), count in tally(proceedings.preempted).items():
         activities.setdefault(leaf, Activity([], [], 0)).preempted.append((profile, count))
     return activities

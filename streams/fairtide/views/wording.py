@@ -58,12 +58,14 @@ _REMEDIES = {
     Wait.GANG_INCOMPLETE: "once enough of its gang's members have arrived and can start",
     Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
     Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
+    Wait.SEARCH_GAVE_UP: "once there is more room, or perhaps if gangs.max_search_steps is raised",
+    Wait.PLACEHOLDER: "only if its gang loses a member",
     Wait.BACKING_OFF: "when the pause ends, at {retry}",
     Wait.CLUSTER_NOT_READY: "once that cluster's bridge runs and has listed its nodes and pods",
     Wait.PAUSED: "once an operator resumes scheduling",
     Wait.CATCHING_UP: "once the scheduler has read the backlog",
     Wait.TERMINATING: "only if it is created anew",
-    Wait.GATED: "once it has no scheduling gate, and its Job, if any, is there and not suspended",
+    Wait.GATED: "once it has no scheduling gate, and any workload of it is there and not suspended",
     Wait.UNBOUND_VOLUME: "once that claim is bound",
     Wait.INVALID: "once that is corrected",
     Wait.UNSUPPORTED: "only without that constraint, or under another scheduler",
@@ -84,7 +86,7 @@ _NODE_REMEDIES = {
     Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
     Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
 }
-_ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
+_ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS, Wait.SEARCH_GAVE_UP}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
 
 

@@ -8,7 +8,7 @@ from fairtide.audit.checker.amounts import BATCH, Amounts, add, amounts
 from fairtide.audit.checker.runs import Past, Run
 from fairtide.audit.checker.versions import Versions
 from fairtide.model.changes import Hold
-from fairtide.model.events import BudgetEvent, Mode, NodeEvent, PodEvent
+from fairtide.model.events import BudgetEvent, GroupEvent, Mode, NodeEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.rows import PodState
 from fairtide.model.state import Success
@@ -19,10 +19,15 @@ ACTIVE = frozenset({PodState.CLAIMING, PodState.RUNNING})
 LEAVING = frozenset({PodState.TERMINATING, PodState.PREEMPTED, PodState.WITHDRAWN})
 
 
-def gang_of(event: PodEvent) -> str:
+def group_of(event: PodEvent) -> str:
     if event.gang is None or (event.shape and event.shape.foreign):
         return ""
     return f"{event.cluster}/{event.namespace}/{event.gang.name}"
+
+
+def gang_of(event: PodEvent) -> str:
+    group = group_of(event)
+    return f"{group}#{event.gang_run}" if group and event.gang_run else group
 
 
 class Pod:
@@ -91,7 +96,7 @@ class Books:
         self.domains: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
         self.figures: dict[str, Amounts] = {}
         self.namespaces: dict[str, dict[str, str]] = {}
-        self.groups: dict[str, int] = {}
+        self.groups: dict[str, GroupEvent] = {}
         self.budgets: dict[tuple[str, str], dict[str, BudgetEvent]] = {}  # by cluster, namespace
         self.holds: dict[str, Hold] = {}  # by unit
         self.held: dict[str, tuple[Hold, Amounts | None]] = {}  # by node; None keeps all of it
@@ -99,6 +104,7 @@ class Books:
         self.owned: dict[str, dict[str, Pod]] = {}  # Fairtide's pods on nodes, by owner
         self.preempted: set[Pod] = set()
         self.waiting: set[str] = set()
+        self.nominees: set[Pod] = set()
         self.touched: set[str] = set()  # pod ids, since reasons were last checked
         self.loads: dict[str, Load] = {}
         self.allocated: dict[str, Amounts] = {}  # by queue, with the queues below it
@@ -151,6 +157,11 @@ class Books:
         for key, value in node.labels.items():
             self.domains[node.cluster, key, value].add(node_id)
 
+    def priority_of(self, pod: Pod) -> int:
+        its_class = self.policy.priority_classes.get(pod.shape.priority_class)
+        listed = its_class.priority if its_class else None
+        return pod.shape.priority if listed is None else listed
+
     def pods_on(self, node_id: str) -> Iterable[Pod]:
         return self.loads[node_id].pods.values() if node_id in self.loads else ()
 
@@ -184,6 +195,8 @@ class Books:
         self._count(pod, 1)
         if pod.state is PodState.WAITING and not pod.shape.foreign:
             self.waiting.add(pod.id)
+        elif pod.event.nominated_node and not (pod.node or pod.event.terminating_ms):
+            self.nominees.add(pod)
         if pod.gang:
             gang = self.gangs.setdefault(pod.gang, Gang())
             gang.members.add(pod.id)
@@ -208,6 +221,7 @@ class Books:
         del self.pods[pod.id]
         self._count(pod, -1)
         self.waiting.discard(pod.id)
+        self.nominees.discard(pod)
         if pod.gang:
             self.gangs[pod.gang].members.remove(pod.id)
             self.gangs[pod.gang].active.pop(pod.id, None)

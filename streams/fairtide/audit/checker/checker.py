@@ -109,12 +109,31 @@ class Checker:
         yield from self._apply(changes, decided, counts_losses=not first_release)
         if records:
             books.set_holds(records)
-        yield from self._judge(decided)
+        heirs = gangs.heirs_of_placeholders(decided)
+        yield from self._judge(decided, heirs)
         placed = {pod.id: pod for d, pod in decided if d.kind is Kind.PLACED and pod.node}
         if not first_release:
             yield from self._stop_problems(decided, placed, due)
-            yield from ((4, text) for text in held.problems(decided, placed, guests))
+            yield from self._absentee_problems(decided, heirs)
+            newly = {pod_id: pod for pod_id, pod in placed.items() if pod not in heirs}
+            yield from ((4, text) for text in held.problems(decided, newly, guests))
         held.close(list(placed.values()))
+
+    def _absentee_problems(self, decided: _Decided, heirs: set[Pod]) -> Iterator[_Finding]:
+        stopped: dict[str, list[Pod]] = {}
+        judged: dict[str, str] = {}
+        for decision, pod in decided:
+            if decision.kind is not Kind.PLACED:
+                stopped.setdefault(pod.gang, []).append(pod)
+            if decision.claimant or (decision.kind is Kind.PLACED and pod not in heirs):
+                judged[pod.gang] = "is left with" if decision.claimant else "starts with"
+            if decision.reason == Cause.HANDED_OVER and not pod.shape.placeholder:
+                yield 3, f"{pod.name} hands over its room, but is no placeholder"
+        judged.pop("", None)
+        for gang_id, verb in judged.items():
+            lost = stopped.get(gang_id, ()) if verb == "is left with" else ()
+            for text in gangs.absentees(self.books, self.books.gangs[gang_id], lost):
+                yield 3, f"gang {gang_id.lstrip('/')} {verb} {text}"
 
     def _stop_problems(
         self, decided: _Decided, placed: dict[str, Pod], due: set[Pod]
@@ -158,7 +177,7 @@ class Checker:
             if victim and victim.node:
                 yield 1, f"{pod.name} is ready before {victim.name} is gone"
 
-    def _judge(self, decided: _Decided) -> Iterator[_Finding]:
+    def _judge(self, decided: _Decided, heirs: set[Pod]) -> Iterator[_Finding]:
         """By the round's end: its changes take effect together."""
         placed = {pod.id: pod for decision, pod in decided if decision.kind is Kind.PLACED}
         started: dict[str, list[Pod]] = {}
@@ -166,6 +185,8 @@ class Checker:
         for decision, pod in decided:
             if decision.kind is Kind.PLACED:
                 yield from self._placement_problems(decision, pod)
+                if pod not in heirs and pod.node in self.books.nodes:
+                    yield from self._new_room_problems(pod, placed)
                 started.setdefault(pod.gang, []).append(pod)
             elif decision.reason not in _CAUSES:
                 yield 6, f"{pod.name} is {decision.kind} without a named cause"
@@ -181,6 +202,15 @@ class Checker:
             for text in gangs.remainder_problems(self.books, self.books.gangs[gang_id]):
                 yield 3, f"gang {gang_id.lstrip('/')} {text}"
 
+    def _new_room_problems(self, pod: Pod, placed: dict[str, Pod]) -> Iterator[_Finding]:
+        """Of a pod that takes room which no placeholder had for it."""
+        books = self.books
+        for text in (
+            *room.passes_limits(books, pod),
+            *room.takes_nominated_room(books, pod, placed),
+        ):
+            yield 1, f"{pod.name}, placed on {pod.node}, {text}"
+
     def _placement_problems(self, decision: Decision, pod: Pod) -> Iterator[_Finding]:
         books = self.books
         if pod.state not in ACTIVE:
@@ -194,7 +224,6 @@ class Checker:
             *constraints.node_objections(books, pod, node),
             *constraints.neighbour_objections(books, pod, node),
             *room.overfills(books, pod),
-            *room.passes_limits(books, pod),
         ):
             yield 1, f"{pod.name}, placed on {pod.node}, {text}"
         if decision.ready:

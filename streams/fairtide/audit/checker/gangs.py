@@ -1,8 +1,11 @@
 """Guarantee 3: a gang runs with at least its minimum, in one place, or not at all."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from fairtide.audit.checker.books import Books, Gang, Pod
+from fairtide.audit.checker.books import Books, Gang, Pod, group_of
+from fairtide.model.changes import Decision
+from fairtide.model.reasons import Cause
 
 
 def minimum_of(books: Books, pod: Pod) -> int | None:
@@ -10,7 +13,55 @@ def minimum_of(books: Books, pod: Pod) -> int | None:
     spec = pod.event.gang
     if spec is None:
         return 1
-    return spec.minimum or spec.size or books.groups.get(pod.gang)
+    group = books.groups.get(group_of(pod.event))
+    return spec.minimum or spec.size or (group.minimum if group else None)
+
+
+def _kind(pod: Pod) -> object:
+    requests, selector = pod.requests.items(), pod.shape.node_selector.items()
+    return frozenset(requests), pod.shape.role, frozenset(selector)
+
+
+def absentees(
+    books: Books, gang: Gang, stopped: Iterable[Pod], spared: Iterable[Pod] = ()
+) -> Iterator[str]:
+    """Those without which its active and any spared members are no minimum, however many."""
+    active = gang.active | {pod.id: pod for pod in spared}
+    member = next(iter(active.values()), None)
+    if member is None or gang.succeeded or (spec := member.event.gang) is None:
+        return
+    group = books.groups.get(group_of(member.event))
+    if group and group.roles:
+        present = Counter(pod.shape.role for pod in active.values())
+        for role, least in sorted(group.roles.items()):
+            if present[role] < least:
+                yield f"{present[role]} of the {least} that it needs in the role {role}"
+        return
+    waiting = [books.pods[pod_id] for pod_id in sorted(gang.members & books.waiting)]
+    absent = [pod for pod in dict.fromkeys((*waiting, *stopped)) if pod.id not in active]
+    members = [*active.values(), *absent]
+    terms = {(pod.event.queue, books.priority_of(pod), pod.event.gang) for pod in members}
+    is_elastic = (spec.size or len(members)) > (minimum_of(books, member) or 0)
+    if is_elastic and len(terms) == 1 and not any(pod.shape.placeholder for pod in members):
+        kinds = Counter(_kind(pod) for pod in members if not pod.event.terminating_ms)
+        for pod in absent:
+            if not pod.event.terminating_ms and kinds[_kind(pod)] < max(kinds.values()):
+                yield f"no {pod.name}, which is unlike most of its members"
+
+
+def heirs_of_placeholders(decided: list[tuple[Decision, Pod]]) -> set[Pod]:
+    """The pods that are placed just where placeholders of their gang and role had as much."""
+    kept: dict[tuple[str, str, str], list[Pod]] = {}
+    heirs = set()
+    for decision, pod in decided:
+        place = (pod.gang, pod.shape.role, f"{decision.cluster}/{decision.node}")
+        if decision.reason == Cause.HANDED_OVER:
+            kept.setdefault(place, []).insert(0, pod)
+        elif not decision.reason and kept.get(place):
+            room = kept[place].pop().requests
+            if all(amount <= room.get(name, 0) for name, amount in pod.requests.items()):
+                heirs.add(pod)
+    return heirs
 
 
 def _place(books: Books, pod: Pod, label: str) -> tuple[str, str | None] | None:
@@ -19,6 +70,7 @@ def _place(books: Books, pod: Pod, label: str) -> tuple[str, str | None] | None:
 
 
 def start_problems(books: Books, gang: Gang, placed: list[Pod]) -> Iterator[str]:
+    """Of its number and its place."""
     minimum = minimum_of(books, placed[0])
     if minimum is None:
         yield "starts before its PodGroup was seen"

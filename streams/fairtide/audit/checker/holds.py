@@ -33,9 +33,7 @@ def _span_ms(pod: Pod) -> float:
 def is_bound_by(books: Books, pod: Pod, hold: Hold) -> bool:
     if hold.unit in (pod.id, pod.unit):
         return False
-    its_class = books.policy.priority_classes.get(pod.shape.priority_class)
-    listed = its_class.priority if its_class else None
-    return pod.revocable or (pod.shape.priority if listed is None else listed) <= hold.priority
+    return pod.revocable or books.priority_of(pod) <= hold.priority
 
 
 def guest_objections(books: Books, pod: Pod, holds: list[Hold]) -> list[str]:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from fairtide.audit.checker.amounts import amounts
-from fairtide.audit.checker.books import Books, Gang, Pod, gang_of
+from fairtide.audit.checker.books import Books, Gang, Pod, gang_of, group_of
 from fairtide.audit.checker.heirs import Heirs
 from fairtide.audit.checker.runs import SECOND_MS, Past, Run, turned_back, whole
 from fairtide.audit.checker.time_limits import limit_seconds
@@ -43,6 +43,7 @@ from fairtide.model.state import (
 )
 
 _Object = NodeEvent | NamespaceEvent | GroupEvent | BudgetEvent | PodEvent
+_NO_LOSS = PLACEMENT_FAILURES | {Cause.HANDED_OVER}
 
 
 def _identity(event: _Object) -> tuple[ObjectKind, str]:
@@ -172,7 +173,7 @@ class Keeper:
         elif isinstance(event, NodeEvent):
             books.set_node(object_id, event)
         elif isinstance(event, GroupEvent):
-            books.groups[object_id] = event.minimum
+            books.groups[object_id] = event
         elif isinstance(event, BudgetEvent):
             books.set_budget(object_id, event)
         else:
@@ -204,9 +205,9 @@ class Keeper:
             self.books.namespaces.pop(object_id, None)
 
     def _fold_pod(self, pod_id: str, event: PodEvent) -> None:
-        books, was_bound_to = self.books, ""
+        books, was_bound_to, was_in = self.books, "", ""
         if pod := books.pods.get(pod_id):
-            was_bound_to = pod.bound_to
+            was_bound_to, was_in = pod.bound_to, pod.gang
             self._thinned_gangs.add(pod.gang)
             books.take_out(pod)
             pod.describe(event)
@@ -217,6 +218,8 @@ class Keeper:
             if not self._predates_a_success(pod):
                 self._drop_if_over(pod.gang, event)
         books.put_in(pod)
+        if pod.gang not in ("", was_in) and event.owner and event.gang_run in ("", event.owner):
+            self._bring_successes(pod)
         if not pod.bound_to:
             unbound = was_bound_to and not (pod.is_job and pod.placement)
             called_off = pod.state is PodState.CLAIMING and event.terminating_ms
@@ -231,6 +234,14 @@ class Keeper:
                 self._run(pod, pod.bound_to)
         if pod.bound_to and pod.node and event.started_ms and not (pod.is_job and pod.placement):
             pod.run.started_ms = event.started_ms
+
+    def _bring_successes(self, pod: Pod) -> None:
+        """From the gang that its owner's pods were in, alone or with others."""
+        group, owner = group_of(pod.event), pod.event.owner
+        former = self.books.gangs.get(group if pod.event.gang_run else f"{group}#{owner}")
+        for success in list(former.succeeded.values()) if former else ():
+            if success.owner == owner:
+                self._set_success(pod.gang, success)
 
     def _predates_a_success(self, pod: Pod) -> bool:
         """Then it was a member before the gang was over, however late its event comes."""
@@ -272,7 +283,7 @@ class Keeper:
         answers = pod is None or event.decision == pod.ending
         if stopped and answers and self._heirs.is_of_a_timeout(pod_id):
             self._heirs.cancel(pod_id)  # its workload is suspended, and will start afresh
-        if pod is None:
+        if pod is None or pod.shape.placeholder:
             return
         if event.decision == pod.placement:
             landed = event.outcome is Outcome.BOUND and not pod.is_job
@@ -305,7 +316,7 @@ class Keeper:
 
     def apply_decision(self, pod: Pod, decision: Decision, *, counts_losses: bool) -> None:
         books = self.books
-        if decision.kind is not Kind.PLACED and decision.reason not in PLACEMENT_FAILURES:
+        if decision.kind is not Kind.PLACED and decision.reason not in _NO_LOSS:
             self._remember(pod, decision.reason, counts_losses=counts_losses)
         if decision.kind is Kind.PLACED:
             pod.placement = decision.id

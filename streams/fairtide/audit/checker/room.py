@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from fairtide.audit.checker.amounts import BATCH, Amounts, amounts, spell, total_of
-from fairtide.audit.checker.books import Books, Pod
+from fairtide.audit.checker.books import ACTIVE, Books, Pod
 
 
 def capacity(books: Books, node_id: str) -> Amounts:
@@ -67,6 +67,25 @@ def overfills(books: Books, pod: Pod) -> Iterator[str]:
                 f"overfills it: {spell(resource, taken)} of {resource} is taken, "
                 f"of {spell(resource, room.get(resource, 0))}"
             )
+
+
+def takes_nominated_room(books: Books, pod: Pod, placed: dict[str, Pod]) -> Iterator[str]:
+    def binds(nominee: Pod, other: Pod) -> bool:
+        return other.revocable or books.priority_of(other) <= books.priority_of(nominee)
+
+    here = (n for n in books.nominees if f"{n.event.cluster}/{n.event.nominated_node}" == pod.node)
+    if nominees := sorted((each for each in here if binds(each, pod)), key=lambda each: each.id):
+        # Those that a nomination doesn't bind may have come later.
+        staying = [
+            other
+            for other in books.pods_on(pod.node)
+            if other.state in ACTIVE
+            if other.id not in placed or all(binds(nominee, other) for nominee in nominees)
+        ]
+        for resource in pod.requests:
+            nominated = total_of(resource, (nominee.requests for nominee in nominees))
+            if nominated and left_beside(books, pod.node, resource, staying) < nominated:
+                yield f"takes {resource} that is nominated for {nominees[0].name}"
 
 
 def passes_limits(books: Books, pod: Pod) -> Iterator[str]:

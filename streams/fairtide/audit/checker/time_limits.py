@@ -66,9 +66,11 @@ def stop_problems(books: Books, stopped: list[Pod], due: set[Pod]) -> Iterator[s
         if pod.gang and pod.gang not in cut:
             mates = by_gang.get(pod.gang, [])
             left = [mate for mate in mates if mate in rest]
-            strength = books.gangs[pod.gang].strength + len(left)
+            gang, lost = books.gangs[pod.gang], (each for each in stopped if each.gang == pod.gang)
+            strength = gang.strength + len(left)
             minimums = (gangs.minimum_of(books, each) for each in (pod, *left))
-            if any(minimum is None or strength < minimum for minimum in minimums):
+            too_few = any(minimum is None or strength < minimum for minimum in minimums)
+            if too_few or any(gangs.absentees(books, gang, lost, left)):
                 cut.add(pod.gang)
                 taken = taken + left
         found += rest.intersection(taken)

@@ -43,7 +43,7 @@ class Forecast:
         self._steps = 0
         self._ledger, self._candidates, self._shares = ledger, candidates, shares
         self._transaction = Transaction(ledger.nodes)
-        self._packer = Packer(fits, self._transaction, ledger.pods.holds)
+        self._packer = Packer(fits, self._transaction, ledger)
         # With a transaction of its own, since the play spans many rounds.
         self._limits = Limits(ledger, shares.entitlements, Transaction(ledger.nodes))
         self._limits.limit_holds = dict(ledger.pods.limit_holds)

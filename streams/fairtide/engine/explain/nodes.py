@@ -7,6 +7,7 @@ import msgspec
 from fairtide.engine.placement.eligibility import static_exclusion
 from fairtide.engine.placement.filter import NodeFilter, Standing
 from fairtide.engine.placement.fit import FitIndex, anchored_domain, gang_domain
+from fairtide.engine.placement.nominations import nominations_for
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.matching import repelling_taint
@@ -33,6 +34,11 @@ class PodExplanation(msgspec.Struct, frozen=True):
 def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
     """Judge every node for a waiting pod, taken alone."""
     pod = ledger.pods.by_id[pod_id]
+    with nominations_for(ledger, pod.profile.rank):
+        return _explain(ledger, pod)
+
+
+def _explain(ledger: Ledger, pod: Pod) -> PodExplanation:
     node_filter = FitIndex(ledger).filter
     standing = Standing({pod.id, pod.gang.unit if pod.gang else ""}, pod.profile.rank)
     shape, cluster = pod.profile.shape, pod.event.cluster

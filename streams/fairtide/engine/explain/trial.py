@@ -10,6 +10,7 @@ from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.holds.guests import Guests
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.placement.nominations import nominations_for
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.preemption.rules import Ground, PreemptionRules
 from fairtide.engine.preemption.victims import Victims
@@ -52,7 +53,7 @@ class Trial:
     def __init__(self, ledger: Ledger, fits: FitIndex, shares: Shares) -> None:
         self._ledger = ledger
         self._transaction = transaction = Transaction(ledger.nodes)
-        self._packer = packer = Packer(fits, transaction, ledger.pods.holds)
+        self._packer = packer = Packer(fits, transaction, ledger)
         self.limits = limits = Limits(ledger, shares.entitlements, transaction)
         self.rules = PreemptionRules(ledger, shares, transaction)
         self.victims = victims = _WatchedVictims(
@@ -78,7 +79,8 @@ class Trial:
         units = list(filter(None, (unit, unit.fallback)))
         for each in units:
             each.borrows = tuple(without_holds)
-        plan = self.attempts.attempt(unit)
+        with nominations_for(self._ledger, unit.rank):
+            plan = self.attempts.attempt(unit)
         for each in units:
             each.borrows = ()
         if not isinstance(plan, Plan):

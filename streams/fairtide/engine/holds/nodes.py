@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 
-from fairtide.engine.gang_domains import RankedDomains
+from fairtide.engine.gangs.domains import RankedDomains
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Drained

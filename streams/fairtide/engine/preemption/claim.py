@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import itemgetter
 
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import Packer, Within, standing_of
@@ -11,7 +10,15 @@ from fairtide.engine.preemption.rules import GUEST, Ground
 from fairtide.engine.preemption.victims import Bracket, Victims
 from fairtide.engine.transaction import Plan, Transaction, goes_with
 from fairtide.engine.units import Unit
-from fairtide.ledger.state.objects import LEAVING, STAYING, Gang, Node, Pod, minds_neighbours
+from fairtide.ledger.state.objects import (
+    LEAVING,
+    STAYING,
+    Gang,
+    Node,
+    Pod,
+    is_indispensable,
+    minds_neighbours,
+)
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.quantity import Amounts, add_amounts
 from fairtide.model.reasons import Cause, Exclusion
@@ -128,7 +135,7 @@ class Claim:
 
         for victim, rank in self._victims.walk(brackets):
             gang = victim.gang
-            if gang is None or gang.missing < 0:
+            if gang is None or gang.can_spare(victim):
                 alone = not (gang or minds or victim.owned) and victim.node not in lacks
                 if node := relieved(victim):
                     yield node, rank, victim if alone else None
@@ -201,7 +208,8 @@ class Claim:
             if victims.may_go(pod, bracket.ground)
         ]
         ranked.sort(key=lambda each: each[1].seniority, reverse=True)  # the youngest of equals
-        return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
+        ranked.sort(key=lambda each: (each[0], is_indispensable(each[1])))
+        return [pod for _, pod in ranked]
 
     def _evict_unless_needed(self, victim: Pod, pod: Pod, node: Node) -> bool:
         before = len(self._plan.evictions)

@@ -17,7 +17,7 @@ from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.containers.entries import Entry
-from fairtide.ledger.state.objects import STAYING, Gang, Pod
+from fairtide.ledger.state.objects import STAYING, Gang, Pod, is_indispensable
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.policy import HOUR_MS, to_ms
 from fairtide.model.quantity import Amounts
@@ -288,7 +288,9 @@ class Victims:
         return lanes[0] if len(lanes) == 1 else heapq.merge(*lanes, reverse=True)
 
     def _members(self, entries: list[Entry]) -> Iterator[Candidate]:
-        lost = self.work.lost(entries[-1][-1])
+        lost = self.work.lost(youngest := entries[-1][-1])
+        if youngest.gang.quorum:
+            entries = sorted(entries, key=lambda entry: not is_indispensable(entry[-1]))
         return ((-lost, entry) for entry in reversed(entries))
 
     def _by_work(self, entries: list[Entry], earliest_ms: int) -> Iterator[Candidate]:

@@ -3,6 +3,7 @@
 Only pods, nodes and gangs that this round touched can have changed, so only they are looked at.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -70,7 +71,7 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
     closed = static_exclusion(pod.profile.shape, pod.event.cluster, pod.node)
     if closed and closed is not Exclusion.CLUSTER_NOT_READY:
         return Cause.NODE_GONE
-    if pod.state is PLACED:
+    if pod.state is PLACED and not pod.profile.shape.placeholder:
         overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
         return Cause.BIND_OVERDUE if overdue else None
     stayed = any(victim.presence is not LEAVING for victim in pod.after or ())
@@ -120,11 +121,24 @@ def _room_beside(pod: Pod, resource: str) -> int:
     return pod.node.free[resource] + sum(o.profile.request.get(resource, 0) for o in waiting)
 
 
+def _loses_quorum(gang: Gang, doomed: dict[Pod, Cause]) -> bool:
+    if (quorum := gang.quorum) is None:
+        return False
+    lost = Counter(quorum.kind_of(pod.profile) for pod in gang.active if pod in doomed)
+    return any(count > quorum.spare(kind) for kind, count in lost.items())
+
+
 def _doomed_in(gang: Gang, doomed: dict[Pod, Cause]) -> dict[Pod, Cause]:
     """A gang that can't reach its minimum any more gives up the placements that haven't bound."""
     lost = sum(pod in doomed for pod in gang.active)
-    if gang.missing + lost <= 0:
+    if gang.missing + lost <= 0 and not (lost and _loses_quorum(gang, doomed)):
         return {}
-    return {
-        pod: Cause.GANG_WITHDRAWN for pod in gang.active if _is_unbound(pod) and pod not in doomed
-    }
+    left = [pod for pod in gang.active if pod not in doomed]
+    unbound = list(filter(_is_unbound, left))
+    if len(unbound) < len(left):  # while any member runs, the room for those to come is kept
+        unbound = [pod for pod in unbound if not _keeps_room(pod)]
+    return dict.fromkeys(unbound, Cause.GANG_WITHDRAWN)
+
+
+def _keeps_room(pod: Pod) -> bool:
+    return pod.state is PLACED and pod.profile.shape.placeholder

@@ -6,7 +6,7 @@ import msgspec
 
 from fairtide.ledger.state.objects import Gang, Pod
 from fairtide.ledger.state.replacements import Replacements
-from fairtide.model.events import NO_CLUSTER, GroupEvent, PodEvent, SyncEvent, gang_id
+from fairtide.model.events import NO_CLUSTER, GroupEvent, PodEvent, SyncEvent, gang_id, run_id
 from fairtide.model.state import GangRecord, Success, version_of
 
 
@@ -25,6 +25,7 @@ class GangTable:
         self.touched: set[Gang] = set()
         self._unsettled: set[Gang] = set()
         self._gang_of_success: dict[str, Gang] = {}
+        self._runs: dict[str, set[Gang]] = {}  # by the id of the group that they share
         self._replacements = replacements
         self._interrupted: set[Gang] = set()  # without pods, until preempted ones are replaced
 
@@ -39,14 +40,23 @@ class GangTable:
         gang = self.by_id.get(id_)
         if gang is None:
             gang = self.by_id[id_] = Gang(id_)
+            if group_id := id_.rpartition("#")[0]:
+                self._runs.setdefault(group_id, set()).add(gang)
         self.touch(gang)
         return gang
+
+    def note_group(self, group_id: str) -> None:
+        """A group has changed."""
+        self.get(group_id)
+        for gang in self._runs.get(group_id, ()):
+            self.touch(gang)
 
     def of(self, event: PodEvent) -> Gang | None:
         """The gang that an event names."""
         if event.gang is None:
             return None
-        return self.get(gang_id(event.cluster, event.namespace, event.gang.name))
+        group_id = gang_id(event.cluster, event.namespace, event.gang.name)
+        return self.get(run_id(group_id, event.gang_run))
 
     def join(self, pod: Pod, *, is_new: bool) -> None:
         """Make a pod a member of the gang that it names, which is a new one if the last is over."""
@@ -58,6 +68,17 @@ class GangTable:
                     for pod_id in list(gang.succeeded):
                         self.forget_success(pod_id)
             gang.members.add(pod)
+
+    def bring_successes(self, pod: Pod) -> None:
+        """An owner's successes follow its pods, when they become a gang apart or stop being one."""
+        event, gang = pod.event, pod.gang
+        if gang is None or event.gang is None or event.gang_run not in ("", event.owner):
+            return
+        group_id = gang_id(event.cluster, event.namespace, event.gang.name)
+        other = self.by_id.get(run_id(group_id, "" if event.gang_run else event.owner))
+        if other is not None and other is not gang:
+            for success in [each for each in other.succeeded.values() if each.owner == event.owner]:
+                self.restore_success(gang, success)
 
     def _returning_owners(self, gang: Gang) -> set[str]:
         """Those that will replace preempted pods, but not the ones that succeeded."""
@@ -100,7 +121,7 @@ class GangTable:
         while self._unsettled:
             gang = self._unsettled.pop()
             gang.revision += 1
-            gang.review(groups.get(gang.id))
+            gang.review(groups)
             if gang.over:
                 over.add(gang)
             else:
@@ -109,9 +130,16 @@ class GangTable:
             if self._returning_owners(gang):
                 self._interrupted.add(gang)
             else:
-                del self.by_id[gang.id]
-                for pod_id in gang.succeeded:
-                    del self._gang_of_success[pod_id]
+                self._drop(gang)
+
+    def _drop(self, gang: Gang) -> None:
+        del self.by_id[gang.id]
+        for pod_id in gang.succeeded:
+            del self._gang_of_success[pod_id]
+        if group_id := gang.id.rpartition("#")[0]:
+            self._runs[group_id].remove(gang)
+            if not self._runs[group_id]:
+                del self._runs[group_id]
 
     def end_round(self, now_ms: int) -> None:
         """Start or stop each touched gang's time below its minimum."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -11,9 +12,10 @@ from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.node_types import Share
 from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
+from fairtide.ledger.state.quorum import Quorum
 from fairtide.ledger.state.selections import Domain, Selection, Terms
 from fairtide.ledger.state.time_limits import shorter
-from fairtide.model.events import NO_CLUSTER, GroupEvent, NodeEvent, PodEvent
+from fairtide.model.events import NO_CLUSTER, GroupEvent, NodeEvent, PodEvent, gang_id
 from fairtide.model.node_labels import is_outside
 from fairtide.model.policy import SECOND_MS, PreemptionPolicy, to_ms
 from fairtide.model.quantity import PODS, Amounts
@@ -138,6 +140,11 @@ class Pod:
         return max(told_ms, min(event.terminating_ms, told_ms + max_grace_ms))
 
     @property
+    def may_have_started(self) -> bool:
+        """Whether, on its node, it holds its room until it has been stopped."""
+        return self.state is not CLAIMING and not self.profile.shape.placeholder
+
+    @property
     def shown_state(self) -> PodState:
         """Its state, with a deletion taking the place of running."""
         if self.event.terminating_ms and self.state in {RUNNING, PLACED}:
@@ -242,27 +249,24 @@ class Gang:
 
     __slots__ = (
         "_credit", "active", "age_ms", "broken_since_ms", "id", "members", "minimum",
-        "problem", "revision", "senior", "succeeded", "uniform_label",
+        "problem", "quorum", "revision", "senior", "succeeded", "title", "uniform_label",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
         self.id = id_
+        self.title = id_.partition("/")[2]  # `namespace/name`, which its name's other runs share
         self.succeeded: dict[str, Success] = {}
         self.broken_since_ms: int | None = None
         self.members: set[Pod] = set()
         self.active: set[Pod] = set()  # on a node, and staying
         self.minimum: int | None = None  # unknown while its PodGroup is
+        self.quorum: Quorum | None = None  # absent if any members will do
         self.uniform_label = ""
         self.age_ms = 0
         self.senior: Pod | None = None  # the oldest active member, or else the oldest
         self._credit = 0  # the successes that count toward the minimum
         self.problem: Blocked | None = None
         self.revision = 0  # rises when it is touched, and again when it is reviewed
-
-    @property
-    def title(self) -> str:
-        """`namespace/name`."""
-        return self.id.partition("/")[2]
 
     @property
     def unit(self) -> str:
@@ -274,7 +278,13 @@ class Gang:
         """How many more must run for it to reach its minimum. Negative if it has some to spare."""
         if self.minimum is None:
             return len(self.members) - len(self.active)
-        return self.minimum - len(self.active) - self._credit
+        missing = self.minimum - len(self.active) - self._credit
+        return max(missing, self.quorum.short) if self.quorum and self.quorum.short else missing
+
+    def can_spare(self, member: Pod) -> bool:
+        """Whether it keeps its minimum without this active member."""
+        quorum = self.quorum
+        return self.missing < 0 and (not quorum or quorum.spare(quorum.kind_of(member.profile)) > 0)
 
     @property
     def broken(self) -> bool:
@@ -286,15 +296,18 @@ class Gang:
         """Whether all its pods are gone."""
         return not self.members and all(success.gone for success in self.succeeded.values())
 
-    def review(self, group: GroupEvent | None) -> None:
+    def review(self, groups: Mapping[str, GroupEvent]) -> None:
         """Work out its settings from its members."""
+        self.quorum = None
         members = [p for p in self.members if p.presence is STAYING] or [*self.members]
         if not members:
             return
         # A member that runs has the say, so that a newcomer can't get the gang released.
         senior = self.senior = min(self.active or members, key=lambda pod: pod.seniority)
-        spec = senior.event.gang
+        event, spec = senior.event, senior.event.gang
         assert spec is not None
+        self.title = f"{event.namespace}/{spec.name}"
+        group = groups.get(gang_id(event.cluster, event.namespace, spec.name))
         self.age_ms = min(pod.age_ms for pod in self.members)
         self.uniform_label = spec.uniform_label
         self.minimum = spec.minimum or spec.size or (group.minimum if group else None)
@@ -308,6 +321,23 @@ class Gang:
             self.problem = Blocked(Wait.GANG_GROUP_MISSING, self.title)
         elif 0 < spec.size < spec.minimum:
             self.problem = Blocked(Wait.INVALID, "the gang's minimum is above its size")
+        # Once members succeed, those that are left no longer show what it needs.
+        if self.minimum is not None and not self._credit:
+            self._review_quorum(members, spec.size, group.roles if group else {})
+
+    def _review_quorum(self, members: list[Pod], size: int, roles: Mapping[str, int]) -> None:
+        assert self.minimum is not None
+        if roles:
+            self.quorum = Quorum.of_roles(roles)
+        elif (size or len(members)) > self.minimum:
+            counted = self.active if self.problem else members
+            profiles = [pod.profile for pod in counted if not pod.event.terminating_ms]
+            if not any(profile.shape.placeholder for profile in profiles):
+                self.quorum = Quorum.of_shapes(profiles)
+        if quorum := self.quorum:
+            for pod in self.active:
+                quorum.count(pod.profile, 1)
+            quorum.unspared = {kind for kind in quorum.floors if quorum.spare(kind) <= 0}
 
     def _count_successes(self, size: int) -> int:
         """Leave out a whole earlier run by another controller, such as a CronJob's last Job."""
@@ -333,6 +363,12 @@ def domain_of(node: Node, topology_key: str) -> Domain | None:
     """The node's domain, if it has the label."""
     value = node.event.labels.get(topology_key) if node.event else None
     return None if value is None else (node.cluster, value)
+
+
+def is_indispensable(pod: Pod) -> bool:
+    """Whether, as the round began, its gang had no member of its kind to spare, as of a leader."""
+    quorum = pod.gang.quorum if pod.gang else None
+    return quorum is not None and quorum.kind_of(pod.profile) in quorum.unspared
 
 
 def minds_neighbours(pod: Pod) -> bool:

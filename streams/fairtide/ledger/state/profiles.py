@@ -53,6 +53,7 @@ class Profile:
         "class_policy",
         "has_terms",
         "items",
+        "member_kind",
         "negated_items",
         "priority",
         "quantities",
@@ -82,6 +83,12 @@ class Profile:
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
         self.blocked = _blocked(shape)
+        # Unlike its shape, this stays the same behind a gate or with a volume of its own.
+        self.member_kind = (
+            tuple(sorted(self.items)),
+            shape.role,
+            tuple(sorted(shape.node_selector.items())),
+        )
 
 
 def packing_size(amounts: Amounts, accelerators: tuple[str, ...]) -> tuple[int, int, int]:

@@ -1,0 +1,1 @@
+"""Gangs: which members start, where unlike ones fit, and room for those yet to come."""
