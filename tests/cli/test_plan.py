@@ -142,9 +142,9 @@ def test_options_can_be_set_in_the_environment():
 
 
 def test_notes_stay_out_of_the_json():
-    done = process("plan", "-", "-o", "json", stdin="kind: Deployment")
+    done = process("plan", "-", "-o", "json", stdin="kind: Service")
     assert json.loads(done.stdout)["placed"] == []
-    assert "only pods are read" in done.stderr
+    assert "skipped kinds" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import yaml
 
 from fairtide.formats.metadata import Origin
 from fairtide.formats.nodes import node_event
-from fairtide.formats.pods import pod_event
+from fairtide.formats.pods import read_pod
 from fairtide.formats.references import References
 from fairtide.model.matching import wants_node
 from fairtide.model.quantity import BATCH_RESOURCES
@@ -29,7 +29,7 @@ NEEDS = [
 
 
 def shape(raw):
-    return pod_event(raw, Origin(), 1, References()).shape
+    return read_pod(raw, Origin(), 1, References()).event.shape
 
 
 def declaring(name, *features, cpu=4):

@@ -104,14 +104,13 @@ def test_namespaces_and_groups_serve_jobs_too(read):
 
 def test_other_kinds_are_skipped_with_a_note(read):
     others = [
-        {"apiVersion": "batch/v1", "kind": "Job"},
+        {"apiVersion": "example.com/v1", "kind": "Job"},
         {"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "n1"}},
     ]
     manifests = read(json.dumps([NODE, *others]))
     assert len(manifests.events) == 1
     assert manifests.notes == [
-        "skipped kinds that Fairtide doesn't use: 1 Node.longhorn.io",
-        "only pods are read, not the Job that would create them",
+        "skipped kinds that Fairtide doesn't use: 1 Job.example.com, 1 Node.longhorn.io",
     ]
 
 

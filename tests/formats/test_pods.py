@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from fairtide.formats.groups import FOREIGN_GANG_MARKERS, group_event
 from fairtide.formats.metadata import Origin
-from fairtide.formats.pods import pod_event
+from fairtide.formats.pods import read_pod
 from fairtide.formats.references import References
+from fairtide.formats.workloads.reading import read_workload
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, Phase, PodEvent
 from fairtide.model.shape import HostPort, NodeAffinity, NodeTerm, PodTerm, Requirement, Spread
@@ -24,13 +24,16 @@ def sidecar(requests=None, **more):
 def read(*, metadata=None, status=None, known=(), origin=None, **spec):
     references = References()
     for each in known:
-        references.add(each["kind"], each)
+        if kind := references.workloads.kinds.find(each["kind"], ""):
+            references.workloads.put(read_workload(kind, each))
+        else:
+            references.add(each["kind"], each)
     raw = {
         "metadata": {"name": "p", "namespace": "ml", **(metadata or {})},
         "spec": {"schedulerName": "fairtide", "containers": [container()], **spec},
         "status": status,
     }
-    return pod_event(raw, origin or Origin(), 5_000, references)
+    return read_pod(raw, origin or Origin(), 5_000, references).event
 
 
 def blockers(event):
@@ -292,24 +295,13 @@ def test_a_malformed_annotation_makes_its_pod_wait(annotations, cause):
     assert cause in detail
 
 
-@pytest.mark.parametrize("place", ["labels", "annotations"])
-def test_another_schedulers_gang_marker_makes_the_pod_wait(place):
-    for marker, scheduler in FOREIGN_GANG_MARKERS.items():
-        assert blockers(read(metadata={place: {marker: "g"}})) == [
-            ("unsupported-constraint", f"{marker} marks a gang of {scheduler}")
-        ]
-
-
 def pod_group(**spec):
     return {"kind": "PodGroup", "metadata": {"name": "g", "namespace": "ml"}, "spec": spec}
 
 
-def test_both_kinds_of_pod_group_give_a_gang_its_minimum():
+def test_a_pod_may_name_its_pod_group_in_two_ways():
     assert read(metadata={"labels": {"scheduling.x-k8s.io/pod-group": "g"}}).gang == GangSpec("g")
     assert read(schedulingGroup={"podGroupName": "g"}).gang == GangSpec("g")
-    for group in (pod_group(minMember=3), pod_group(schedulingPolicy={"gang": {"minCount": 3}})):
-        event = group_event(group, Origin(), 1)
-        assert (event.namespace, event.name, event.minimum, event.deleted) == ("ml", "g", 3, False)
 
 
 def test_pods_of_a_basic_group_are_no_gang():
@@ -319,7 +311,6 @@ def test_pods_of_a_basic_group_are_no_gang():
 
 def test_a_group_with_a_constraint_of_its_own_makes_its_pods_wait():
     group = pod_group(schedulingConstraints={"topology": [{"key": "rack"}]})
-    assert group_event(group, Origin(), 1).deleted
     assert blockers(read(schedulingGroup={"podGroupName": "g"}, known=[group])) == [
         ("unsupported-constraint", "spec.schedulingConstraints of PodGroup g")
     ]

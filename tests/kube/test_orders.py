@@ -28,7 +28,9 @@ def pod(cluster, name, *, on="", priority=0, **shape):
 
 def first_orders(log, cluster):
     stop, updates = threading.Event(), []
-    OrderReader(log, cluster, lambda update: (updates.append(update), stop.set())).run(stop)
+    OrderReader(
+        log, cluster, lambda update: (updates.append(update), stop.set()), advises=False
+    ).run(stop)
     return {uid: order for uid, order in updates[0].orders.items() if order}
 
 

@@ -7,9 +7,9 @@ import pytest
 from control_plane import KubeScheduler
 from fairtide.engine.explain.nodes import explain_pod
 from fairtide.formats.metadata import Origin
-from fairtide.formats.pods import pod_event
+from fairtide.formats.node_selector import parse_selector
+from fairtide.formats.pods import read_pod
 from fairtide.formats.references import References
-from fairtide.kube.node_selector import parse_selector
 from fairtide.kube.withheld import Withheld
 from fairtide.model.matching import selects
 from support.kube import Deployment, bound, foreign_pod, node, patch, pod, remove, thing, waits
@@ -123,7 +123,7 @@ def test_a_node_outside_takes_no_pod_and_is_counted_nowhere(live, cluster):
 
 def test_pods_outside_are_sent_only_from_namespaces_that_a_rule_looks_at():
     def read(raw):
-        return pod_event(raw, Origin(), 1, References())
+        return read_pod(raw, Origin(), 1, References()).event
 
     def outsider(name, namespace):
         return read(foreign_pod(name, namespace=namespace, nodeName="theirs"))

@@ -17,13 +17,14 @@ from fairtide.log.schemas import (
     schema_definition,
 )
 from fairtide.model.changes import Change, Decision, Hold, Kind
-from fairtide.model.events import ObjectKind, PodEvent, SyncEvent
+from fairtide.model.events import GroupEvent, ObjectKind, PodEvent, SyncEvent
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.model.shape import Shape
 
 GOLDEN = json.loads((Path(__file__).parents[1] / "fixtures/format-1/golden.json").read_text())
 SHARED = [*INPUT_TYPES, *get_args(Change), RoundRecord, RoundEnvelope]
 SHAPE = Shape(requests={"cpu": "1"})
+POD = PodEvent(time_ms=1, uid="u", name="p", shape=SHAPE)
 SYNC = SyncEvent(time_ms=1, cluster="c", kind=ObjectKind.USAGE, version=1)
 HOLD = Hold(round=1, unit="u", name="n", queue="q", priority=0, since_ms=0, nodes=("c/n",))
 DECISION = Decision(
@@ -52,6 +53,12 @@ def test_an_added_field_is_unset_by_default(kind):
     [
         (SHAPE, {"time_limit_seconds": 60}),
         (SHAPE, {"deadline_seconds": 60}),
+        (SHAPE, {"role": "worker"}),
+        (SHAPE, {"placeholder": True}),
+        (POD, {"gang_run": "r"}),
+        (POD, {"workload": "Job/train"}),
+        (POD, {"nominated_node": "n"}),
+        (GroupEvent(time_ms=1, name="g"), {"roles": {"worker": 2}}),
         (SYNC, {"kind": ObjectKind.BUDGET}),
         (DECISION, {"guest": True}),
         (DECISION, {"despite_budget": True}),

@@ -18,6 +18,7 @@ EXERCISED = [
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
     *(f"withdrawn {cause}" for cause in (Cause.BIND_FAILED, Cause.BIND_OVERDUE)),
     *(f"withdrawn {cause}" for cause in (Cause.VICTIMS_STAYED, Cause.GANG_WITHDRAWN)),
+    f"withdrawn {Cause.HANDED_OVER}",
     *(f"placed {how}" for how in ("in a gang", "after victims", "in a bridged cluster")),
     *("ready", "hold", "hold started", "figure", "overload", "searchmark"),
     *(f"preempted {cause}" for cause in (Cause.TIMED_OUT, Cause.GUEST)),

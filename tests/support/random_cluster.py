@@ -301,7 +301,7 @@ class _Maker:
             "preemption": {"mode": self.pick(["all"] * 8 + ["within-queue", "none"])},
             "round": {"protected_fraction_of_fair_share": self.pick([1, 1, 1, 0, 0.5, 1.5])},
             "holds": {"wait_minutes": self.pick([10, 10, 1]), "max_holds": self.pick([4, 4, 1, 0])},
-            "gangs": {"max_search_steps": self.pick([10_000, 10_000, 2])},
+            "gangs": {"max_search_steps": self.pick([10_000, 1])},
             "events": {"cluster_silent_after_seconds": self.pick([1e7, 1e7, 1e7, 120])},
         }
         self.set_times(data)

@@ -4,7 +4,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from fairtide.engine import gang_domains
+from fairtide.engine.gangs import domains as gang_domains
 from fairtide.engine.placement import finder, search
 from fairtide.ledger.index import topology
 from fairtide.model.events import GangSpec, NamespaceEvent, NodeEvent, Phase, PodEvent, PolicyEvent

@@ -3,7 +3,7 @@
 import pytest
 
 from fairtide.core import Obstacle, Rule
-from fairtide.views import allowance
+from fairtide.processors import allowance
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Obstacles
 from fairtide.views.waiting_words import obstacle_sentences

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from fairtide.log.contract import LogError
 from fairtide.model.rows import PodState
-from fairtide.views import allowance, node_counts, prospects, tabulator
+from fairtide.processors import allowance
+from fairtide.views import node_counts, prospects, tabulator
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, NotReady
 from fairtide.views.store import Key

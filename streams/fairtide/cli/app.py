@@ -19,6 +19,7 @@ COMMANDS = {
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
     "bridge": ("bridge:bridge", "Connect a Kubernetes cluster to a pool until stopped."),
+    "webhook": ("webhook:webhook", "Send labelled workloads to Fairtide until stopped."),
     "submit": ("submit:submit", "Send Kubernetes objects and policy to a pool."),
     "watch": ("watch:watch", "Show committed decisions."),
     "queues": ("queues:queues", "Show what each queue is entitled to, holds and waits for."),

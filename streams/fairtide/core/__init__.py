@@ -12,6 +12,7 @@ from fairtide.engine import ENGINE_REVISION, RoundResult
 from fairtide.engine.explain.explainer import Survey
 from fairtide.engine.explain.nodes import Excluded, PodExplanation
 from fairtide.engine.explain.obstacles import Obstacle, Rule
+from fairtide.engine.explain.scaling import Shortfall
 from fairtide.engine.reclaim.capacity import Arithmetic
 from fairtide.ledger.pulse import Pulse, no_pulse, pulsing
 from fairtide.ledger.state.clock import MAX_SKEW_MS
@@ -30,6 +31,7 @@ __all__ = [
     "ReadOnlyPod",
     "RoundResult",
     "Rule",
+    "Shortfall",
     "SnapshotDraft",
     "Survey",
     "Witness",

@@ -7,6 +7,7 @@ from fairtide.core.protocols import ReadOnlyPod
 from fairtide.engine.explain.explainer import Explainer, Survey
 from fairtide.engine.explain.nodes import PodExplanation, explain_pod
 from fairtide.engine.explain.obstacles import Obstacle
+from fairtide.engine.explain.scaling import Shortfall
 from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
@@ -137,6 +138,10 @@ class LedgerView:
     def obstacles(self, pod_id: str) -> tuple[Obstacle, ...]:
         """The rules without which a waiting pod's line or gang would start. Ask as for `survey`."""
         return self._explainer.obstacles(pod_id)
+
+    def shortfalls(self) -> dict[str, Shortfall]:
+        """The lines of which more nodes wouldn't start every pod, by id. Ask as for `survey`."""
+        return self._explainer.shortfalls()
 
     def explanation_key(self, pod_id: str) -> Hashable:
         """Until the next round, waiting pods with equal keys have the same explanation."""

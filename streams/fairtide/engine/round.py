@@ -9,7 +9,7 @@ from fairtide.engine.attempt import NO_NODE_FITS
 from fairtide.engine.fairness.costs import Costs
 from fairtide.engine.fairness.entitlement import Divider
 from fairtide.engine.fairness.shares import Shares
-from fairtide.engine.gangs.placeholders import hand_over
+from fairtide.engine.gangs.placeholders import Handover, free_unsuited, hand_over
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.placement.reference import ReferenceFits
 from fairtide.engine.preemption.work import Work
@@ -179,6 +179,10 @@ class Engine:
     def _allocate(self, recorder: Recorder, cleared: set[Pod], *, fold_only: bool) -> Proceedings:
         ledger, caches = self._ledger, self._caches
         candidates, verdicts = caches.candidates, caches.verdicts
+        may_place = not (fold_only or ledger.mode is Mode.PAUSED)
+        if may_place:
+            candidates.review()
+            self._for_each_handover(free_unsuited, recorder)
         shares = caches.shares()
         republish = partial(caches.publisher.review, recorder)
         allocation = None
@@ -209,10 +213,8 @@ class Engine:
         else:
             allocation.commit()
         ledger.settle()
-        if candidates.handovers and not (fold_only or ledger.mode is Mode.PAUSED):
-            for gang in sorted(candidates.handovers, key=lambda gang: gang.id):
-                hand_over(caches.fits, gang, candidates.handovers[gang], recorder)
-            ledger.settle()
+        if may_place:
+            self._for_each_handover(hand_over, recorder)
         if any(pod.gang for pod in recorder.withdrawn):
             # The member that the rest of a gang was waiting for may be among them.
             let_start(ledger, keep_up(ledger, recorder), recorder)
@@ -243,6 +245,12 @@ class Engine:
             )
             caches.quiet = _QuietRound(inputs, recorder.deadline_ms, again)
         return proceedings
+
+    def _for_each_handover(self, step: Handover, recorder: Recorder) -> None:
+        if handovers := self._caches.candidates.handovers:
+            for gang in sorted(handovers, key=lambda gang: gang.id):
+                step(self._caches.fits, gang, handovers[gang], recorder)
+            self._ledger.settle()
 
     def _ask_for_deadlines(self, recorder: Recorder, *, may_evict: bool) -> None:
         ledger = self._ledger

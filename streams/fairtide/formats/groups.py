@@ -1,43 +1,21 @@
-"""What pods belong to: namespaces, `PodGroup`s and gangs."""
+"""What pods belong to: namespaces, and the `PodGroup`s of any scheduler."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from fairtide.formats.fields import Fields, read_fields, unknown_fields
+from fairtide.formats.fields import Fields, read_fields, read_quantities, unknown_fields
 from fairtide.formats.metadata import Metadata, Named, Object, Origin, header
-from fairtide.formats.pod_spec import Pod
-from fairtide.model.errors import InputError, quoted
-from fairtide.model.events import GangSpec, GroupEvent, NamespaceEvent
-from fairtide.model.limits import MAX_GANG_SIZE, MAX_LABELS
+from fairtide.model.errors import InputError
+from fairtide.model.events import NamespaceEvent
+from fairtide.model.limits import MANY, MAX_GANG_SIZE, MAX_LABELS, Name
+from fairtide.model.quantity import PODS, Amounts, to_amount
 
-GANG = "fairtide.io/gang"
-GANG_SIZE = "fairtide.io/gang-size"
-GANG_MINIMUM = "fairtide.io/gang-min"
-GANG_UNIFORM_LABEL = "fairtide.io/gang-uniform-label"
-POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-
-_GANG_KEYS = (GANG, GANG_SIZE, GANG_MINIMUM, GANG_UNIFORM_LABEL)
-_MAX_NAME_CHARACTERS = 317  # a label's key, with its prefix
-
-# Labels or annotations by which other schedulers know their gangs.
-FOREIGN_GANG_MARKERS = {
-    "armadaproject.io/gangId": "Armada",
-    "armadaproject.io/gangCardinality": "Armada",
-    "gang.scheduling.koordinator.sh/name": "Koordinator",
-    "gang.scheduling.koordinator.sh/min-available": "Koordinator",
-    "godel.bytedance.com/pod-group-name": "Godel",
-    "kai.scheduler/subgroup-name": "KAI",
-    "kueue.x-k8s.io/pod-group-name": "Kueue",
-    "pod-group-name": "KAI",
-    "pod-group.scheduling.sigs.k8s.io": "the coscheduling plugin",
-    "pod-group.scheduling.sigs.k8s.io/name": "the coscheduling plugin",
-    "scheduling.k8s.io/group-name": "Volcano",
-    "scheduling.volcano.sh/group-min-member": "Volcano",
-    "scheduling.volcano.sh/group-name": "Volcano",
-    "yunikorn.apache.org/task-group-name": "YuniKorn",
-    "yunikorn.apache.org/task-groups": "YuniKorn",
-}
+POD_GROUP_APIS = (
+    *("scheduling.x-k8s.io", "scheduling.k8s.io", "scheduling.sigs.k8s.io"),
+    *("scheduling.volcano.sh", "scheduling.run.ai", "scheduling.godel.kubewharf.io"),
+)
 
 _Members = Annotated[int, Meta(ge=0, le=MAX_GANG_SIZE)]
 
@@ -60,13 +38,31 @@ class _GroupPolicy(Fields):
     gang: _GangPolicy | None = None
 
 
+class _SubGroup(Fields):
+    """KAI's. One that is the parent of others has no members of its own."""
+
+    name: Name
+    parent: str = ""
+    min_member: _Members = 0
+    min_sub_group: _Members | None = None
+    topology_constraint: dict[str, Any] = {}
+
+
 class _GroupSpec(Fields):
-    min_member: _Members = 1  # scheduling.x-k8s.io
-    scheduling_policy: _GroupPolicy = field(default_factory=_GroupPolicy)  # scheduling.k8s.io
+    min_member: _Members = 1
+    min_resources: dict[str, str] = {}
+    scheduling_policy: _GroupPolicy = field(default_factory=_GroupPolicy)  # Kubernetes' own
     scheduling_constraints: Any = None
     resource_claims: Any = None
     parent_composite_pod_group_name: Any = None
     disruption_mode: Any = None
+    min_task_member: Annotated[dict[Name, _Members], MANY] = {}  # Volcano's
+    sub_group_policy: Any = None
+    network_topology: dict[str, Any] = {}
+    sub_groups: Annotated[tuple[_SubGroup, ...], MANY] = ()  # KAI's
+    min_sub_group: _Members | None = None
+    topology_constraint: dict[str, Any] = {}
+    affinity: Any = None  # Godel's
 
 
 class _PodGroup(Fields):
@@ -77,94 +73,70 @@ class _PodGroup(Fields):
 class Group(Fields):
     """What a `PodGroup` asks of the scheduler."""
 
-    metadata: Metadata
     minimum: int
-    independent: bool  # its pods are no gang
-    unsupported: str  # the first of its fields that Fairtide can't honour
+    roles: dict[str, int] = {}  # the minimum of each
+    resources: Amounts = {}  # that its members need together, whether they exist yet or not
+    independent: bool = False  # its pods are no gang
+    unsupported: str = ""  # the first of its fields that Fairtide can't honour
 
 
 def read_group(raw: Object) -> Group:
-    """A `PodGroup` of scheduling.x-k8s.io, or of Kubernetes' own scheduling.k8s.io."""
-    group = read_fields(raw, _PodGroup)
-    spec, policy = group.spec, group.spec.scheduling_policy
-    written_policy = (raw.get("spec") or {}).get("schedulingPolicy")
+    """A `PodGroup` of any of `POD_GROUP_APIS`. No two of them use one field differently."""
+    spec = read_fields(raw, _PodGroup).spec
+    policy, written_policy = spec.scheduling_policy, (raw.get("spec") or {}).get("schedulingPolicy")
+    constraints = [
+        spec.topology_constraint,
+        *(each.topology_constraint for each in spec.sub_groups),
+    ]
     demands = {
         "spec.schedulingConstraints": spec.scheduling_constraints,
         "spec.resourceClaims": spec.resource_claims,
         "spec.parentCompositePodGroupName": spec.parent_composite_pod_group_name,
         "spec.disruptionMode": spec.disruption_mode not in (None, "Pod", {"single": {}}),
+        "spec.subGroupPolicy": spec.sub_group_policy,
+        "spec.networkTopology": spec.network_topology
+        and spec.network_topology.get("mode") != "soft",
+        "minSubGroup": _needs_only_some_subgroups(spec),
+        "topologyConstraint": any(each.get("requiredTopologyLevel") for each in constraints),
+        "spec.affinity": spec.affinity,
     }
     unsupported = [
         *(path for path, demand in demands.items() if demand),
         *unknown_fields(written_policy, _GroupPolicy, "spec.schedulingPolicy"),
     ]
+    minimum, roles = _minimums(spec)
     return Group(
-        group.metadata,
-        minimum=max(1, policy.gang.min_count if policy.gang else spec.min_member),
+        minimum=max(1, min(minimum, MAX_GANG_SIZE)),
+        roles={role.lower(): count for role, count in roles.items() if count},
+        resources=_resources(spec.min_resources),
         independent=policy.basic is not None and policy.gang is None,
         unsupported=unsupported[0] if unsupported else "",
     )
 
 
-def group_event(raw: Object, origin: Origin, now_ms: int) -> GroupEvent:
-    """A `PodGroup`. One that Fairtide can't honour counts as absent, so that its pods wait."""
-    group = read_group(raw)
-    return GroupEvent(
-        **header(group.metadata, origin, now_ms),
-        deleted=bool(group.unsupported),
-        namespace=group.metadata.namespace,
-        name=group.metadata.name,
-        minimum=group.minimum,
+def _minimums(spec: _GroupSpec) -> tuple[int, dict[str, int]]:
+    if spec.sub_groups:
+        parents = {each.parent for each in spec.sub_groups}
+        roles = {each.name: each.min_member for each in spec.sub_groups if each.name not in parents}
+        return sum(roles.values()), roles
+    minimum = (
+        spec.scheduling_policy.gang.min_count if spec.scheduling_policy.gang else spec.min_member
     )
+    # Volcano ignores them all when they add up to more.
+    return minimum, spec.min_task_member if sum(spec.min_task_member.values()) <= minimum else {}
 
 
-def group_name(pod: Pod) -> str:
-    """The `PodGroup` that the pod names, if any."""
-    native = pod.spec.scheduling_group.get("podGroupName")
-    return str(native) if native else pod.metadata.labels.get(POD_GROUP_LABEL, "")
+def _needs_only_some_subgroups(spec: _GroupSpec) -> bool:
+    children = Counter(each.parent for each in spec.sub_groups)
+    needed = {"": spec.min_sub_group} | {each.name: each.min_sub_group for each in spec.sub_groups}
+    return any(least is not None and least < children[name] for name, least in needed.items())
 
 
-def _member_count(annotations: dict[str, str], key: str) -> int:
-    if key not in annotations:
-        return 0
-    text = annotations[key].strip()
-    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_GANG_SIZE):
-        raise InputError(f"{key} is {quoted(text)}, not a whole number from 1 to {MAX_GANG_SIZE:,}")
-    return int(text)
-
-
-def gang_of(pod: Pod) -> GangSpec | None:
-    """The pod's gang. Raises `InputError` for markers that are malformed or disagree."""
-    annotations, group = pod.metadata.annotations, group_name(pod)
-    for key in pod.metadata.labels:
-        if key in _GANG_KEYS and key not in annotations:
-            raise InputError(f"{key} must be an annotation, not a label")
-    written = [key for key in annotations if key.lower().startswith(GANG)]
-    if not written and not group:
-        return None
-    if unknown := [key for key in written if key not in _GANG_KEYS]:
-        raise InputError(f"{unknown[0]} is unknown; gangs take {', '.join(_GANG_KEYS)}")
-    name = annotations.get(GANG, "").strip() or group
-    uniform_label = annotations.get(GANG_UNIFORM_LABEL, "").strip()
-    if not name:
-        raise InputError(f"{GANG} must name the gang")
-    if {group, pod.metadata.labels.get(POD_GROUP_LABEL, "")} - {"", name}:
-        raise InputError(f"it names more than one gang or PodGroup, among them {quoted(name)}")
-    if max(len(name), len(uniform_label)) > _MAX_NAME_CHARACTERS:
-        raise InputError(f"a gang's name or label has at most {_MAX_NAME_CHARACTERS} characters")
-    size, minimum = _member_count(annotations, GANG_SIZE), _member_count(annotations, GANG_MINIMUM)
-    if 0 < size < minimum:
-        raise InputError(f"{GANG_MINIMUM} ({minimum}) is above {GANG_SIZE} ({size})")
-    return GangSpec(name, size, minimum, uniform_label)
-
-
-def foreign_gang_marker(pod: Pod) -> str:
-    """Names the marker of a gang that Fairtide would otherwise split, if the pod has one."""
-    markers = FOREIGN_GANG_MARKERS.keys()
-    if found := markers & pod.metadata.labels.keys() or markers & pod.metadata.annotations.keys():
-        return f"{min(found)} marks a gang of {FOREIGN_GANG_MARKERS[min(found)]}"
-    if pod.spec.workload_ref is not None:
-        return "spec.workloadRef may mark a gang"
-    if pod.spec.scheduling_group and (unknown := set(pod.spec.scheduling_group) - {"podGroupName"}):
-        return f"spec.schedulingGroup.{min(unknown)} may mark a gang"
-    return ""
+def _resources(written: dict[str, str]) -> Amounts:
+    """Volcano writes them as a quota would: also as `requests.cpu`, and with limits and counts."""
+    amounts = {}
+    for key, value in read_quantities(written, "spec.minResources").items():
+        if value and not key.startswith(("limits.", "count/")) and key != PODS:
+            name = key.removeprefix("requests.")
+            amounts[name] = to_amount(name, value)
+    return amounts

@@ -3,7 +3,8 @@
 import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,25 +13,29 @@ import msgspec
 
 from fairtide.formats.budgets import Counted, counted_budget
 from fairtide.formats.documents import file_name
+from fairtide.formats.expansion import Expansion
 from fairtide.formats.fields import read_fields
-from fairtide.formats.groups import group_event, namespace_event
-from fairtide.formats.metadata import DEFAULT_NAMESPACE, SCHEDULER_NAME, Origin
+from fairtide.formats.file_gangs import FileGangs
+from fairtide.formats.groups import namespace_event
+from fairtide.formats.metadata import Metadata, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
-from fairtide.formats.pod_spec import Pod
-from fairtide.formats.pods import pod_event
-from fairtide.formats.references import References
+from fairtide.formats.pod_spec import Pod, Priority
+from fairtide.formats.pods import read_pod
+from fairtide.formats.references import PriorityClass, References
 from fairtide.formats.words import some_of
+from fairtide.formats.workloads.kinds import Kinds, known_kinds
+from fairtide.formats.workloads.opt_in import Destination
+from fairtide.formats.workloads.paths import value_at
 from fairtide.model.errors import InputError
 from fairtide.model.events import DEFAULT_CLUSTER, NO_CLUSTER, NamedEvent, NodeEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import PODS
+from fairtide.model.shape import digest_of
 
 _NAMED = 3
 _KINDS = 20
-_WORKLOADS = frozenset(
-    {"CronJob", "DaemonSet", "Deployment", "Job", "JobSet", "ReplicaSet", "StatefulSet"}
-)
+_GENERATED_CHARACTERS = 5
 
 
 @dataclass(frozen=True)
@@ -49,35 +54,42 @@ def read_manifests(
     jobs: bool = False,
     source: str = "",
     policy: Policy | None = None,
-    scheduler_name: str = SCHEDULER_NAME,
+    destination: Destination | None = None,
+    kinds: Kinds | None = None,
 ) -> Manifests:
     """Read JSON or YAML files, `-` being standard input. An error names file, place and cause.
 
     With `jobs`, Fairtide's pods become jobs. The policy, if given, serves only the notes.
     """
+    destination, kinds = destination or Destination(), kinds or known_kinds()
+    scheduler_name = destination.scheduler_name
     origin = Origin(cluster=cluster, jobs=jobs, source=source, scheduler_name=scheduler_name)
     with _collector_paused():
-        files = [(file_name(path), find_objects(path)) for path in paths]
+        files = [(file_name(path), find_objects(path, kinds)) for path in paths]
         found = [each for _, objects in files for each in objects]
         empty = [f"{name}: it holds no Kubernetes object" for name, objects in files if not objects]
         if empty and not found:
             raise InputError(empty[0])
-        used = _each_once(each for each in found if each.used and not _is_unnamed_job(each))
+        used = _each_once(_named([each for each in found if each.used], now_ms))
+        references = References(kinds)
+        expansion = Expansion(used, references.workloads, destination)
+        used = _each_once(expansion.with_pods(jobs=jobs))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
-        references, pods = References(), _pods_by_namespace(used)
+        pods, gangs = _pods_by_namespace(used), FileGangs(origin, references)
         for namespace, its_pods in pods.items():
             for each in its_pods:
                 references.pod_uids[namespace, each.metadata("name")] = each.metadata("uid")
+                _learn_class(each, references)
         events: list[NamedEvent | PodEvent] = []
         for each in used:
             try:
-                events += _events(each, origin, now_ms, references)
+                events += _events(each, origin, now_ms, references, gangs)
             except InputError as error:
                 raise each.error(error) from None
         budgets = list(_budgets(used, pods, origin, now_ms))
-        events[:0] = [budget.event for budget in budgets]
+        events = [budget.event for budget in budgets] + gangs.completed(events, now_ms)
         _age_in_file_order(events, now_ms)
-    notes = [*_skipped_notes(found), *_node_notes(events)]
+    notes = [*_skipped_notes(found), *expansion.notes, *gangs.notes, *_node_notes(events)]
     notes += [budget.note for budget in budgets if budget.note]
     notes += _pod_notes(events, references, policy, scheduler_name)
     return Manifests(events, empty + notes)
@@ -95,9 +107,23 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _is_unnamed_job(found: Found) -> bool:
-    """One with `generateName`. Jobs are read only for the time limit of the pods that name them."""
-    return found.kind == "Job" and not found.metadata("name")
+def _named(objects: list[Found], now_ms: int) -> list[Found]:
+    """As an API server does, give a name to each that has only a `generateName`."""
+    for index, found in enumerate(objects):
+        if not found.metadata("name") and (stem := found.metadata("generateName")):
+            suffix = digest_of((now_ms, index))[:_GENERATED_CHARACTERS]
+            found.raw, metadata = copy(found.raw), copy(found.raw["metadata"])
+            metadata["name"], found.raw["metadata"] = stem + suffix, metadata
+    return objects
+
+
+def _learn_class(pod: Found, references: References) -> None:
+    """A pod from a cluster shows its class's value, which a template only names."""
+    name, value = (value_at(pod.raw, f"spec.{key}") for key in ("priorityClassName", "priority"))
+    if name and isinstance(name, str) and name not in references.classes and pod.metadata("uid"):
+        with suppress(InputError):  # reading the pod says what is wrong
+            number = read_fields(value, Priority)
+            references.classes[name] = PriorityClass(Metadata(name), number)
 
 
 def _each_once(objects: Iterable[Found]) -> list[Found]:
@@ -127,31 +153,32 @@ def _newer(earlier: Found, later: Found) -> Found:
 
 
 def _events(
-    found: Found, origin: Origin, now_ms: int, references: References
+    found: Found, origin: Origin, now_ms: int, references: References, gangs: FileGangs
 ) -> Iterator[NamedEvent | PodEvent]:
     kind, raw = found.kind, found.raw
     if kind in References.KINDS:
         references.add(kind, raw)
     if kind == "Pod":
-        yield pod_event(raw, origin, now_ms, references)
+        yield gangs.put(read_pod(raw, origin, now_ms, references))
     elif kind == "Node":
         yield node_event(raw, origin, now_ms)
     elif kind == "NodeResourceTopology":
         yield topology_event(raw, origin, now_ms)
     elif kind == "NodeMetric" and (usage := usage_event(raw, origin)):
         yield usage
-    elif kind in ("Namespace", "PodGroup"):
-        read = namespace_event if kind == "Namespace" else group_event
-        yield read(raw, origin, now_ms)
+    elif kind == "PodGroup":
+        gangs.note_group(found.namespace, found.metadata("name"))
+    elif kind == "Namespace":
+        yield namespace_event(raw, origin, now_ms)
         if origin.jobs:
-            yield read(raw, replace(origin, cluster=NO_CLUSTER), now_ms)
+            yield namespace_event(raw, replace(origin, cluster=NO_CLUSTER), now_ms)
 
 
 def _pods_by_namespace(used: list[Found]) -> dict[str, list[Found]]:
     pods: dict[str, list[Found]] = {}
     for each in used:
         if each.kind == "Pod":
-            pods.setdefault(each.metadata("namespace") or DEFAULT_NAMESPACE, []).append(each)
+            pods.setdefault(each.namespace, []).append(each)
     return pods
 
 
@@ -164,7 +191,7 @@ def _budgets(
 
     for each in used:
         if each.kind == "PodDisruptionBudget":
-            near = pods_of(each.metadata("namespace") or DEFAULT_NAMESPACE)
+            near = pods_of(each.namespace)
             try:
                 yield counted_budget(each.raw, origin, now_ms, near)
             except InputError as error:
@@ -187,8 +214,6 @@ def _skipped_notes(found: list[Found]) -> Iterator[str]:
     if skipped:
         kinds = some_of([f"{count:,} {kind}" for kind, count in skipped.most_common()], _KINDS)
         yield f"skipped kinds that Fairtide doesn't use: {kinds}"
-    if workloads := sorted(_WORKLOADS & {each.kind for each in found}):
-        yield f"only pods are read, not the {' or '.join(workloads)} that would create them"
 
 
 def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:
@@ -207,7 +232,7 @@ def _pod_notes(
     unscheduled, classes = [], set()
     for pod in events:
         if isinstance(pod, PodEvent) and pod.shape and not pod.ended:
-            if pod.shape.foreign and not pod.node:
+            if pod.shape.foreign and not (pod.node or pod.nominated_node):
                 unscheduled.append(f"{pod.namespace}/{pod.name}")
             elif not pod.shape.foreign and not pod.shape.priority:
                 classes.add(pod.shape.priority_class)

@@ -10,6 +10,7 @@ from fairtide.model.limits import Name, Text
 Object = dict[str, Any]  # a Kubernetes object, as parsed from JSON or YAML
 
 DEFAULT_NAMESPACE = "default"
+QUEUE_LABEL = "fairtide.io/queue"
 SCHEDULER_NAME = "fairtide"  # unless another is chosen
 
 
@@ -21,7 +22,7 @@ class Origin:
     epoch: int = 0
     bridged: bool = False
     jobs: bool = False  # Fairtide's pods become jobs, which live in no cluster
-    for_first_release: bool = False  # 0.1.0 leads, which knows no time limits or budgets
+    for_first_release: bool = False  # 0.1.0 leads, which knows no time limits, budgets or roles
     source: str = ""
     scheduler_name: str = SCHEDULER_NAME  # that of Fairtide's pods
 

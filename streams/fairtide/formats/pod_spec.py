@@ -101,7 +101,7 @@ class PodSpec(Fields):
 
 
 class Granted(Fields):
-    """The resources that a running container has now."""
+    """The resources that a running container or pod has now."""
 
     requests: dict[str, str] = {}
 
@@ -130,6 +130,9 @@ class PodStatus(Fields):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Granted | None = None  # of the pod as a whole
+    allocated_resources: dict[str, str] = {}
+    nominated_node_name: Text = ""
 
 
 class Pod(Fields):

@@ -2,15 +2,19 @@
 
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
-from fairtide.formats.groups import foreign_gang_marker, gang_of
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
-from fairtide.formats.metadata import Metadata, Object, Origin
+from fairtide.formats.markers import UnsupportedError
+from fairtide.formats.membership import NO_GANG, Membership, membership_of
+from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Object, Origin
 from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
 from fairtide.formats.time_limits import time_limit_seconds
+from fairtide.formats.workload_terms import delays, owner_of, take_workers_priority
+from fairtide.formats.workloads.index import Lineage, title_of
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
 from fairtide.model.limits import MAX_LABELS
@@ -18,15 +22,23 @@ from fairtide.model.policy import queue_name_problem
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity
 
-QUEUE_LABEL = "fairtide.io/queue"
-
 _PHASES = {phase.value: phase for phase in Phase}
 _SPEC_FIELDS = frozenset(PodSpec.__struct_encode_fields__)
+_NO_LINEAGE = Lineage()
 
 _Demands = list[NodeAffinity | Blocker]
 
 
-def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) -> PodEvent:
+class Reading(NamedTuple):
+    """A pod's event, and what a `Roster` needs besides."""
+
+    event: PodEvent
+    pod: Pod
+    membership: Membership
+    lineage: Lineage
+
+
+def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -> Reading:
     """A `Pod`, Fairtide's or another scheduler's.
 
     What Fairtide can't honour becomes a blocker in its shape. Only what an API server would refuse
@@ -35,24 +47,29 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
     pod = read_fields(raw, Pod)
     metadata, spec = pod.metadata, pod.spec
     foreign = spec.scheduler_name != origin.scheduler_name
-    job = origin.jobs and not foreign
-    if spec.priority is None and (granted := references.class_of(spec)):
+    job, is_current = origin.jobs and not foreign, not origin.for_first_release
+    if spec.priority is None and (granted := references.class_of(spec.priority_class_name)):
         spec.priority, spec.priority_class_name = granted.value, granted.metadata.name
         spec.preemption_policy = spec.preemption_policy or granted.preemption_policy
 
     demands: _Demands = []
-    queue, gang, limit_seconds = DEFAULT_QUEUE, None, 0
+    queue, limit_seconds, lineage, membership = DEFAULT_QUEUE, 0, _NO_LINEAGE, NO_GANG
     if not foreign:
-        queue, gang = _queue(metadata, demands), _gang(pod, references, demands)
-        if origin.for_first_release:
-            spec.active_deadline_seconds = 0
+        queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
+        membership = _membership(pod, lineage, origin, references, demands)
+        if is_current:
+            limit_seconds = _time_limit_seconds(metadata, lineage, demands)
         else:
-            limit_seconds = _time_limit_seconds(pod, origin, references, demands)
+            spec.active_deadline_seconds = 0
+        demands += (Blocker(Wait.INVALID, each.problem) for each in lineage.known if each.problem)
+        if origin.bridged and not spec.node_name:
+            demands += delays(lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
             demands += references.volume_demands(pod)
     labels, zones = _labels(metadata, demands), _zones(metadata, demands)
-    return PodEvent(
+    is_nominee = foreign and is_current and not spec.node_name
+    event = PodEvent(
         source=origin.source,
         time_ms=now_ms,
         cluster=NO_CLUSTER if job else origin.cluster,
@@ -63,7 +80,11 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
         name=metadata.name,
         queue=queue,
         shape=shape_of(
-            pod, foreign=foreign, demands=tuple(demands), time_limit_seconds=limit_seconds
+            pod,
+            foreign=foreign,
+            demands=tuple(demands),
+            time_limit_seconds=limit_seconds,
+            role=membership.role if is_current else "",
         ),
         phase=_phase(pod),
         node=spec.node_name,
@@ -72,10 +93,14 @@ def pod_event(raw: Object, origin: Origin, now_ms: int, references: References) 
         started_ms=read_time_ms(pod.status.start_time, "status.startTime"),
         terminating_ms=read_time_ms(metadata.deletion_timestamp, "metadata.deletionTimestamp"),
         labels=labels,
-        owner=references.owner_uid(metadata),
-        gang=gang,
+        owner=owner_of(pod, lineage, references),
+        gang=membership.gang,
         numa_zones=zones,
+        gang_run=membership.run if is_current else "",
+        workload=title_of(metadata, lineage)[:320] if is_current and not foreign else "",
+        nominated_node=pod.status.nominated_node_name if is_nominee else "",
     )
+    return Reading(event, pod, membership, lineage)
 
 
 def _phase(pod: Pod) -> Phase:
@@ -98,42 +123,33 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
     return queue
 
 
-def _time_limit_seconds(pod: Pod, origin: Origin, references: References, demands: _Demands) -> int:
-    """The lesser of its own and its Job's."""
-    metadata, owner = pod.metadata, pod.metadata.owner
-    own = of_job = 0
+def _time_limit_seconds(metadata: Metadata, lineage: Lineage, demands: _Demands) -> int:
+    """The least of its own and its workloads'."""
+    limits = [each.time_limit_seconds for each in lineage.known]
     try:
-        own = time_limit_seconds(metadata)
+        limits.append(time_limit_seconds(metadata))
     except InputError as error:
         demands.append(Blocker(Wait.INVALID, str(error)))
-    if owner and owner.is_job:
-        job = references.job_of(metadata.namespace, owner)
-        of_job = job.time_limit_seconds if job else 0
-        if job and job.problem:
-            demands.append(Blocker(Wait.INVALID, job.problem))
-        # The watch of Jobs may be behind, and a write that resumes one may change its limit too.
-        if origin.bridged and not pod.spec.node_name and (job is None or job.suspended):
-            state = "is suspended" if job else "is gone, or hasn't been seen yet"
-            demands.append(Blocker(Wait.GATED, f"its Job {owner.name} {state}"))
-    return min(own, of_job) or own or of_job
+    return min(filter(None, limits), default=0)
 
 
-def _gang(pod: Pod, references: References, demands: _Demands) -> GangSpec | None:
-    if marker := foreign_gang_marker(pod):
-        demands.append(Blocker(Wait.UNSUPPORTED, marker))
+def _membership(
+    pod: Pod, lineage: Lineage, origin: Origin, references: References, demands: _Demands
+) -> Membership:
     try:
-        gang = gang_of(pod)
+        membership = membership_of(pod, lineage, origin.scheduler_name)
     except InputError as error:
-        demands.append(Blocker(Wait.INVALID, str(error)))
-        return None
-    if (
-        gang is None
-        or (group := references.groups.get((pod.metadata.namespace, gang.name))) is None
-    ):
-        return gang
+        reason = Wait.UNSUPPORTED if isinstance(error, UnsupportedError) else Wait.INVALID
+        demands.append(Blocker(reason, str(error)))
+        return NO_GANG
+    if (gang := membership.gang) is None:
+        return membership
+    take_workers_priority(pod, membership.role, lineage, references)
+    if (group := references.groups.get((pod.metadata.namespace, gang.name))) is None:
+        return membership
     if group.unsupported:
         demands.append(Blocker(Wait.UNSUPPORTED, f"{group.unsupported} of PodGroup {gang.name}"))
-    return None if group.independent and gang == GangSpec(gang.name) else gang
+    return NO_GANG if group.independent and gang == GangSpec(gang.name) else membership
 
 
 @lru_cache(maxsize=1024)

@@ -1,10 +1,9 @@
-"""The objects that pods refer to by name: priority classes, volumes, claims, groups and owners.
+"""The objects that pods refer to by name: priority classes, volumes, claims, groups and workloads.
 
 They shape a pod's event. Whoever keeps them must read a waiting pod again when they change.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec import field
 
@@ -12,11 +11,11 @@ from fairtide.formats.constraints import NodeSelector
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.groups import Group, read_group
 from fairtide.formats.metadata import Metadata, Named, Object, Owner
-from fairtide.formats.pod_spec import Pod, PodSpec, Priority
-from fairtide.formats.time_limits import time_limit_seconds
-from fairtide.model.errors import InputError
+from fairtide.formats.pod_spec import Pod, Priority
+from fairtide.formats.workloads.index import Workloads
+from fairtide.formats.workloads.kinds import Kinds, known_kinds
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
+from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement, digest_of
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 _SYSTEM_PRIORITIES = {
@@ -89,47 +88,18 @@ def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
             yield f"{pod.metadata.name}-{volume.name}", True
 
 
-class _JobSpec(Fields):
-    suspend: bool = False
-
-
-class _Job(Fields):
-    metadata: Metadata
-    spec: _JobSpec = field(default_factory=_JobSpec)
-
-
-class JobTerms(NamedTuple):
-    """What a Job means for its pods."""
-
-    uid: str
-    suspended: bool
-    time_limit_seconds: int
-    problem: str = ""  # with that limit
-
-
-def _job_terms(raw: Object) -> JobTerms:
-    job = read_fields(raw, _Job)
-    uid, suspended = job.metadata.uid, job.spec.suspend
-    try:
-        return JobTerms(uid, suspended, time_limit_seconds(job.metadata))
-    except InputError as error:
-        return JobTerms(uid, suspended, 0, f"on Job {job.metadata.name}, {error}")
-
-
 class References:
     """The latest of each object that pods may refer to."""
 
-    KINDS = frozenset(
-        {"PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "PodGroup", "Job"}
-    )
+    KINDS = frozenset({"PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "PodGroup"})
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: Kinds | None = None) -> None:
         self.classes = {
             name: PriorityClass(Metadata(name), value) for name, value in _SYSTEM_PRIORITIES.items()
         }
         self.groups: dict[tuple[str, str], Group] = {}
         self.pod_uids: dict[tuple[str, str], str] = {}  # in files, where a uid may be left out
-        self.jobs: dict[tuple[str, str], JobTerms] = {}
+        self.workloads = Workloads(kinds or known_kinds())
         self._claims: dict[tuple[str, str], _Claim] = {}
         self._volumes: dict[str, tuple[NodeAffinity | Blocker, ...]] = {}
 
@@ -142,44 +112,37 @@ class References:
             self._volumes[metadata.name] = tuple(_volume_demands(raw))
         elif kind == "PersistentVolumeClaim":
             self._claims[metadata.namespace, metadata.name] = read_fields(raw, _Claim)
-        elif kind == "Job":
-            self.jobs[metadata.namespace, metadata.name] = _job_terms(raw)
         else:
             self.groups[metadata.namespace, metadata.name] = read_group(raw)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
-        """Forget a volume, a claim, a Job or a `PodGroup`."""
-        if kind == "PersistentVolume":
+        """Forget an object of one of `KINDS`."""
+        if kind == "PriorityClass":
+            self.classes.pop(name, None)
+        elif kind == "PersistentVolume":
             self._volumes.pop(name, None)
         elif kind == "PersistentVolumeClaim":
             self._claims.pop((namespace, name), None)
-        elif kind == "Job":
-            self.jobs.pop((namespace, name), None)
         else:
             self.groups.pop((namespace, name), None)
 
-    def class_of(self, spec: PodSpec) -> PriorityClass | None:
-        """The class that an API server would give a pod that has no priority yet."""
-        if spec.priority_class_name:
-            return self.classes.get(spec.priority_class_name)
+    def class_of(self, name: str) -> PriorityClass | None:
+        """The class that an API server would give a pod that names this one, or none."""
+        if name:
+            return self.classes.get(name)
         defaults = [each for each in self.classes.values() if each.global_default]
         return min(defaults, key=lambda each: each.value, default=None)
 
     def owner_uid(self, metadata: Metadata) -> str:
-        """The uid of the pod's owner. Where either side lacks one, a pod is known by its name."""
+        """The uid of the pod's owner. Where either side lacks one, it is known by its name."""
         owner = metadata.owner
         if owner is None:
             return ""
         if not owner.is_pod:
-            return owner.uid
+            return owner.uid or digest_of((metadata.namespace, owner.kind.lower(), owner.name))
         uid = self.pod_uids.get((metadata.namespace, owner.name))
         by_name = f"{metadata.namespace}.{owner.name}"
         return by_name if uid == "" else owner.uid or uid or by_name
-
-    def job_of(self, namespace: str, owner: Owner) -> JobTerms | None:
-        """The Job that a pod names, if it has been seen. Another may have had its name."""
-        job = self.jobs.get((namespace, owner.name))
-        return None if job and job.uid and owner.uid and job.uid != owner.uid else job
 
     def volume_demands(self, pod: Pod) -> Iterator[NodeAffinity | Blocker]:
         """Where the pod's volumes let it run, and why they make it wait."""

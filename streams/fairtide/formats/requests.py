@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from fairtide.formats.fields import Fields, read_fields, read_quantities, unknown_fields
-from fairtide.formats.pod_spec import Container, ContainerStatus, PodSpec
+from fairtide.formats.pod_spec import Container, ContainerStatus, Granted, PodSpec
 from fairtide.model.quantity import (
     BATCH_RESOURCES,
     CPU,
@@ -22,10 +22,12 @@ _EVERY_ADDRESS = "0.0.0.0"
 
 
 class Resize(Fields):
-    """What the kubelet has granted a running pod's containers."""
+    """What the kubelet has granted a running pod and its containers."""
 
     statuses: tuple[ContainerStatus, ...] = ()
     infeasible: bool = False  # so the spec's requests will never apply
+    of_pod: Granted | None = None
+    allocated_to_pod: dict[str, str] = {}
 
 
 class _Resources(Fields):
@@ -94,15 +96,29 @@ def _containers_total(spec: PodSpec, resize: Resize) -> _Values:
     return _largest(peak, _sum(sidecars, *running))
 
 
+def _granted_to_pod(resize: Resize) -> _Values:
+    if resize.of_pod is None:
+        return {}
+    return _largest(
+        read_quantities(resize.of_pod.requests, "status.resources.requests"),
+        read_quantities(resize.allocated_to_pod, "status.allocatedResources"),
+    )
+
+
 def pod_requests(spec: PodSpec, resize: Resize) -> Quantities:
     """The pod's total. A batch resource stays even at zero: naming it makes a pod revocable."""
     total = _containers_total(spec, resize)
     requests, limits = _requests_and_limits(spec.resources, "spec.resources")
+    granted = _granted_to_pod(resize)
     for name, value in (limits | requests).items():
         # A pod-level limit of CPU or memory stands in only where no container asks for it.
         replaces = name in (CPU, MEMORY) and (name in requests or name not in total)
         if replaces or name.startswith("hugepages-"):
-            total[name] = value
+            total[name] = (
+                granted.get(name, value)
+                if resize.infeasible
+                else max(value, granted.get(name, value))
+            )
     total = _sum(total, read_quantities(spec.overhead, "spec.overhead"))
     return format_amounts(
         {

@@ -39,6 +39,8 @@ class _Inputs(Fields):
     blockers: tuple[Blocker, ...] = ()
     gpu_marker: str = ""
     time_limit_seconds: int = 0
+    role: str = ""
+    placeholder: bool = False
     labels: dict[str, str] = {}
 
 
@@ -52,6 +54,8 @@ def shape_of(
     foreign: bool,
     demands: tuple[NodeAffinity | Blocker, ...] = (),
     time_limit_seconds: int = 0,
+    role: str = "",
+    placeholder: bool = False,
 ) -> Shape:
     """The pod's shape, with what its markers and volumes demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
@@ -61,16 +65,19 @@ def shape_of(
     if not foreign:
         inputs.gpu_marker = gpu_marker(pod.metadata)
         inputs.time_limit_seconds = time_limit_seconds
+        inputs.role, inputs.placeholder = role, placeholder
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
-    if status.container_statuses:
+    if status.container_statuses or status.resources:
         inputs.resize = Resize(
             status.container_statuses + status.init_container_statuses,
             any(
                 (each.type, each.reason) == ("PodResizePending", "Infeasible")
                 for each in status.conditions
             ),
+            status.resources if spec.resources else None,
+            status.allocated_resources if spec.resources else {},
         )
     encoded = _encode(inputs)
     # Labels often differ from pod to pod, and only matchLabelKeys and mismatchLabelKeys read them.
@@ -92,6 +99,8 @@ def _built(encoded: bytes) -> Shape:
         best_effort=is_best_effort(spec),
         host_ports=host_ports(spec),
         pod_anti_affinity=constraints.pod_anti_affinity(),
+        role=inputs.role,
+        placeholder=inputs.placeholder,
     )
     # Of another scheduler's pod, only what it denies to others matters.
     shape = held

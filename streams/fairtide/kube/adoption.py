@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fairtide.formats.metadata import Object
-from fairtide.formats.pods import QUEUE_LABEL
+from fairtide.formats.metadata import QUEUE_LABEL, Object
+from fairtide.formats.workloads.opt_in import OWNERS_OF_NODE_AGENTS
 
 _SYSTEM_NAMESPACE = "kube-system"
-_OWNERS_OF_NODE_AGENTS = ("DaemonSet", "Node")  # a static pod's owner is its node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,5 +36,5 @@ class Adoption:
             and all(
                 key in labels and want in (None, labels[key]) for key, want in self.labels.items()
             )
-            and not any(owner["kind"] in _OWNERS_OF_NODE_AGENTS for owner in owners)
+            and not any(owner["kind"] in OWNERS_OF_NODE_AGENTS for owner in owners)
         )

@@ -13,7 +13,8 @@ from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
-from fairtide.kube.pods import WITHDRAWN_AT, OwnPod, PodTable
+from fairtide.kube.own_pod import WITHDRAWN_AT, OwnPod
+from fairtide.kube.pods import PodTable
 from fairtide.kube.rivalry import REMEDY
 from fairtide.kube.work import WorkQueue
 from fairtide.model.events import Outcome

@@ -118,6 +118,7 @@ class Bridge:
             self._open_log(),
             self._settings.cluster,
             lambda update: loop.call_soon_threadsafe(self._take, update),
+            advises=not self._settings.dry_run,
         )
         tasks = [
             asyncio.create_task(work)

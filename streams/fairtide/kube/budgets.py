@@ -7,7 +7,8 @@ from fairtide.formats.budgets import lets_unready_go
 from fairtide.formats.constraints import label_selector
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api
-from fairtide.kube.pods import OwnPod, PodTable
+from fairtide.kube.own_pod import OwnPod
+from fairtide.kube.pods import PodTable
 from fairtide.model.events import Phase
 from fairtide.model.matching import selects
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
+from fairtide.kube.advice import LineAdvice
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.orders import Order, Standing, Update
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.rows import PodState
 
-_MOST_TIMEOUTS = 10_000  # owners remembered; those that are no Jobs are never acquitted
+_MOST_TIMEOUTS = 10_000  # workloads remembered; those that can't be suspended are never acquitted
 
 
 class DesiredState:
@@ -24,23 +25,38 @@ class DesiredState:
         self._count = count
         self._done: set[str] = set()  # pods whose present order needs nothing more
         self._lines: dict[str, set[str]] = {}
+        self._unadvised: set[str] = set()
         self._plans: dict[str, set[str]] = {}
-        self._timeouts: dict[str, dict[str, str]] = {}  # decisions, by owner's and pod's uid
+        self._timeouts: dict[str, dict[str, str]] = {}  # decisions, by workload and pod uid
 
     def take(self, update: Update) -> set[str]:
         """Returns the pods whose order, or reason to wait, has changed."""
         changed = {uid for uid, order in update.orders.items() if order != self.orders.get(uid)}
         for uid in changed:
             self._replace(uid, update.orders[uid])
-        for owner, uid, decision in update.timeouts:
-            self._timeouts.setdefault(owner, {})[uid] = decision
+        for workload, uid, decision in update.timeouts:
+            self._timeouts.setdefault(workload, {})[uid] = decision
         while len(self._timeouts) > _MOST_TIMEOUTS:
             del self._timeouts[next(iter(self._timeouts))]
-        before, self.standing = self.standing.verdicts, update.standing
+        before, self.standing = self.standing, update.standing
         for line, verdict in self.standing.verdicts.items():
-            if verdict is not before.get(line):
+            if verdict is not before.verdicts.get(line):
                 changed.update(self._lines.get(line, ()))
+        if (advice := self.standing.advice) is not before.advice:
+            changed.update(self._unadvised)
+            self._unadvised.clear()
+            for line, its_advice in advice.by_line.items():
+                if its_advice != before.advice.by_line.get(line):
+                    changed.update(self._lines.get(line, ()))
         return changed
+
+    def advice_for(self, uid: str, order: Order) -> LineAdvice | None:
+        """For a pod that waits. Until there is any, the next advice counts as a change to it."""
+        advice = self.standing.advice
+        if order.since_ms <= advice.time_ms and order.line in advice.by_line:
+            return advice.by_line[order.line]
+        self._unadvised.add(uid)
+        return None
 
     def owed(self, uid: str) -> Order | None:
         """The pod's order, unless it has been dealt with."""
@@ -58,14 +74,14 @@ class DesiredState:
         self.finish(uid, order)
         self._send(uid, order.decision, outcome, detail)
 
-    def acquit(self, owners: set[str]) -> None:
+    def acquit(self, workloads: set[str]) -> None:
         """These have been suspended for good, so their next pods are to start afresh.
 
         The orders stay owed until their pods go.
         """
-        for owner in sorted(self._timeouts.keys() & owners):
-            for uid, decision in self._timeouts.pop(owner).items():
-                self._send(uid, decision, Outcome.STOPPED, "its Job is suspended")
+        for workload in sorted(self._timeouts.keys() & workloads):
+            for uid, decision in self._timeouts.pop(workload).items():
+                self._send(uid, decision, Outcome.STOPPED, "its workload is suspended")
 
     def _send(self, uid: str, decision: str, outcome: Outcome, detail: str) -> None:
         self._count(outcome)

@@ -7,14 +7,16 @@ from http import HTTPStatus
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.budgets import read_budgets
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.jobs import Job, JobRef
+from fairtide.kube.jobs import Job, fetch_workload, is_job
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
-from fairtide.kube.pods import OwnPod, PodTable
+from fairtide.kube.own_pod import OwnPod
+from fairtide.kube.pods import PodTable
 from fairtide.kube.suspender import Suspender
 from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
 from fairtide.kube.work import Complaint, WorkQueue, logger
+from fairtide.kube.workloads import LiveWorkload, WorkloadRef
 from fairtide.model.events import CALLED_OFF, Outcome, Phase
 from fairtide.model.rows import PodState
 
@@ -30,7 +32,7 @@ _Refusals = dict[str, str]  # why, by pod uid
 
 
 class Evictor:
-    """Acts on preempted pods that are bound. A Job that loses all its pods is suspended instead."""
+    """Acts on bound victims. A workload that loses them all is suspended instead."""
 
     def __init__(
         self,
@@ -73,8 +75,10 @@ class Evictor:
                 victims[pod] = order
         return victims
 
-    def _staying(self, job: JobRef) -> set[str]:
-        return {pod.uid for pod in self._pods.of_job(job) if not pod.terminating}
+    def _staying(self, workload: WorkloadRef) -> set[str]:
+        """A Job goes on with its waiting pods. An operator may give up once those that run go."""
+        pods = (pod for pod in self._pods.of_workload(workload) if not pod.terminating)
+        return {pod.uid for pod in pods if pod.node or is_job(workload)}
 
     async def _handle(self, plan: str) -> None:
         namespaces = {pod.namespace for pod in self._victims(self._desired.victims(plan))}
@@ -86,7 +90,7 @@ class Evictor:
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise
-            # A pod, Job or budget has changed since it was read, which is no cause for a warning.
+            # Something has changed since it was read, which is no cause for a warning.
             self._recheck(plan, after_s=0.2)
         finally:
             async with self._turn:
@@ -103,7 +107,7 @@ class Evictor:
             asyncio.get_running_loop().call_later(after_s, add)
 
     async def _carry_out(self, plan: str) -> None:
-        if (whole := self._whole_job(plan)) and not await self._stop(whole):
+        if (whole := self._whole_workload(plan)) and not await self._stop(whole):
             return
         victims = self._victims(self._desired.victims(plan))
         if refusals := await self._stop(victims):
@@ -112,40 +116,43 @@ class Evictor:
                 why = refusals.get(pod.uid, f"{CALLED_OFF}another eviction of its plan was refused")
                 self._keep(pod, order, why)
 
-    def _whole_job(self, plan: str) -> _Victims:
-        """Release and revocation give each pod a plan of its own. These may be all of one Job's."""
+    def _whole_workload(self, plan: str) -> _Victims:
+        """Release and revocation give each pod a plan of its own. These may be a whole workload."""
         pod, order = next(iter(self._victims(self._desired.victims(plan)).items()), (None, None))
-        if not (pod and pod.job and order and order.plan == order.decision):
+        if not (pod and pod.workload and order and order.plan == order.decision):
             return {}
-        staying = self._staying(pod.job)
+        staying = self._staying(pod.workload)
         victims = self._victims(sorted(staying))
         apart = all(each.plan == each.decision for each in victims.values())
         return victims if apart and len(victims) == len(staying) > 1 else {}
 
     async def _stop(self, victims: _Victims) -> _Refusals:
         """Takes from `victims` those that it has dealt with."""
-        unfinished = await self._unfinished_jobs(victims)
-        jobs = {job.ref: job for job in unfinished if job.is_top_owner}
-        for job in jobs.values():
+        unfinished = await self._unfinished_workloads(victims)
+        named = {pod.workload for pod in victims}
+        tops = {each.ref: each for each in unfinished if each.ref in named and each.is_top_owner}
+        for workload in tops.values():
             # Its controller is about to delete its pods, whoever suspended it.
-            if await self._time_out(job, victims) or job.is_suspended:
-                self._leave_to(job, victims)
+            if await self._time_out(workload, victims) or workload.is_suspended:
+                self._leave_to(workload, victims)
         if self._call_off(victims):
             return {}
-        if last := self._last_workers(unfinished, victims):
-            return dict.fromkeys(last, "its Job would be marked complete without it")
-        # A Job that was suspended here would be resumed, which one that has timed out must not be.
+        # One that was suspended here would be resumed, which one that has timed out must not be.
         uids = {pod.uid for pod, order in victims.items() if not order.timed_out}
         emptied = {
-            ref: job
-            for ref, job in jobs.items()
-            if not job.is_suspended and self._staying(ref) <= uids
-            if any(pod.job == ref for pod in victims)
-            if await self._suspender.can_suspend(job)
+            ref: workload
+            for ref, workload in tops.items()
+            if not workload.is_suspended and self._staying(ref) <= uids
+            if any(pod.workload == ref for pod in victims)
+            if await self._suspender.can_suspend(workload)
         }
+        if last := self._last_workers(
+            [each for each in unfinished if isinstance(each, Job)], victims
+        ):
+            return dict.fromkeys(last, "its Job would be marked complete without it")
         within = [pod for pod, order in victims.items() if not order.despite_budget]
         budgets = await read_budgets(self._api, self._pods, within)
-        paid = {pod for each in budgets for pod in each.paid if pod.job in emptied}
+        paid = {pod for each in budgets for pod in each.paid if pod.workload in emptied}
         refusals = {
             pod.uid: f"the plan would break disruption budget {each.title}"
             for each in budgets
@@ -157,32 +164,43 @@ class Evictor:
         if refusals or self._call_off(victims):
             return refusals
         for budget in budgets:
-            await budget.charge(self._api, {pod for pod in victims if pod.job in emptied})
+            await budget.charge(self._api, {pod for pod in victims if pod.workload in emptied})
         # Before any is stopped: a gang's other members may exit as soon as one goes.
         for pod, order in victims.items():
-            if pod.job in jobs and pod.job not in emptied:
+            if pod.job in tops and pod.job not in emptied:
                 await self._tracking.lift(pod, order)
-        for job in emptied.values():
-            await self._suspend(job, victims)
+        for workload in emptied.values():
+            await self._suspend(workload, victims)
         return await self._evict_all(victims)
 
-    async def _time_out(self, job: Job, victims: _Victims) -> bool:
-        """Whether one of the Job's pods has timed out, and nothing is left to do about it."""
-        if not any(pod.job == job.ref and order.timed_out for pod, order in victims.items()):
+    async def _time_out(self, workload: LiveWorkload, victims: _Victims) -> bool:
+        """Whether one of its pods has timed out, and nothing is left to do about it."""
+        ref = workload.ref
+        if not any(pod.workload == ref and order.timed_out for pod, order in victims.items()):
             return False
-        its_victims = self._victims(sorted(self._staying(job.ref)))
+        its_victims = self._victims(sorted(self._staying(ref)))
         late = {pod: order for pod, order in its_victims.items() if order.timed_out}
-        return self._call_off(late) or await self._timeouts.end(job, late)
+        return self._call_off(late) or await self._timeouts.end(workload, late)
 
-    def _leave_to(self, job: Job, victims: _Victims) -> None:
-        """The orders stay owed until the pods go, since someone may resume the Job first."""
-        for pod in [pod for pod in victims if pod.job == job.ref]:
+    def _leave_to(self, workload: LiveWorkload, victims: _Victims) -> None:
+        """The orders stay owed until the pods go, since someone may resume the workload first."""
+        for pod in [pod for pod in victims if pod.workload == workload.ref]:
             self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
 
-    async def _unfinished_jobs(self, victims: _Victims) -> list[Job]:
-        refs = dict.fromkeys(pod.job for pod in victims if pod.job)
-        jobs = [await Job.fetch(self._api, ref) for ref in refs]
-        return [job for job in jobs if job and not job.is_over]
+    async def _unfinished_workloads(self, victims: _Victims) -> list[LiveWorkload]:
+        """The victims' Jobs, and their highest workloads that have a switch."""
+        refs = dict.fromkeys(ref for pod in victims for ref in (pod.job, pod.workload))
+        found = [await self._fetch(ref) for ref in refs if ref and ref.row and ref.row.suspend]
+        return [each for each in found if each and not each.is_over]
+
+    async def _fetch(self, ref: WorkloadRef) -> LiveWorkload | None:
+        try:
+            return await fetch_workload(self._api, ref)
+        except ApiError as error:
+            if is_job(ref) or not error.lacks_right:
+                raise
+            self._complain(f"{ref} can't be suspended, so its pods are evicted: {error}")
+            return None
 
     def _last_workers(self, jobs: Iterable[Job], victims: _Victims) -> list[str]:
         """A victim of each Job that would be left with no pod, and would make no other."""
@@ -234,12 +252,12 @@ class Evictor:
         victims.clear()
         return True
 
-    async def _suspend(self, job: Job, victims: _Victims) -> None:
-        pods = [pod for pod in victims if pod.job == job.ref]
-        await self._suspender.suspend(job, pods)
+    async def _suspend(self, workload: LiveWorkload, victims: _Victims) -> None:
+        pods = [pod for pod in victims if pod.workload == workload.ref]
+        await self._suspender.suspend(workload, pods)
         for pod in pods:
             self._notices.evicted(pod, victims[pod])
-        self._leave_to(job, victims)
+        self._leave_to(workload, victims)
 
     async def _evict_all(self, victims: _Victims) -> _Refusals:
         # A deletion takes from a budget too, so first come the evictions that rely on it.

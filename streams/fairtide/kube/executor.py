@@ -12,11 +12,12 @@ from fairtide.kube.evictor import Evictor
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order, Standing
-from fairtide.kube.pods import OwnPod
+from fairtide.kube.own_pod import OwnPod
 from fairtide.kube.settings import Settings
 from fairtide.kube.suspender import Suspender
 from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
+from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
 
@@ -47,8 +48,8 @@ class DryRunExecutor:
     def see_standing(self, before: Standing) -> None:
         """Nothing is advertised."""
 
-    def see_timed_out_job(self, raw: Object) -> None:
-        """No Job is changed."""
+    def see_timed_out_workload(self, ref: WorkloadRef, raw: Object) -> None:
+        """No workload is changed."""
 
     async def run(self) -> None:
         """Nothing is queued."""
@@ -97,7 +98,7 @@ class Executor:
         self.see_pod = tracking.see_pod
         self.see_node = advertiser.see_node
         self.see_topology = advertiser.see_topology
-        self.see_timed_out_job = self._timeouts.see_job
+        self.see_timed_out_workload = self._timeouts.see_workload
         self._advertiser = advertiser
 
     def see_standing(self, before: Standing) -> None:

@@ -2,39 +2,36 @@
 
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import NamedTuple
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api, ApiError
+from fairtide.kube.workloads import LiveWorkload, WorkloadRef, controller_of
 
-JOBS = "/apis/batch/v1/jobs"
 # The controller counts a pod's end, as a success or a failure, only while the pod has this.
 TRACKING_FINALIZER = "batch.kubernetes.io/job-tracking"
 DISRUPTION_TARGET = "DisruptionTarget"
-LAST_TIMEOUT = "fairtide.io/last-timeout"  # says which pod passed what limit, and when
 
 _JOB, _CRON_JOB = ("batch/v1", "Job"), ("batch/v1", "CronJob")
 _CONTROLLER = "kubernetes.io/job-controller"
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_FINAL_CONDITIONS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
-class JobRef(NamedTuple):
-    uid: str
-    namespace: str
-    name: str
-
-    @property
-    def path(self) -> str:
-        return f"/apis/batch/v1/namespaces/{self.namespace}/jobs/{self.name}"
+def is_job(ref: WorkloadRef) -> bool:
+    return (ref.api_version, ref.kind) == _JOB
 
 
-def job_of(pod_metadata: Object) -> JobRef | None:
-    """The Job that controls a pod, if one does."""
-    owner = _controller(pod_metadata)
-    if owner is None or (owner["apiVersion"], owner["kind"]) != _JOB:
+async def fetch_workload(api: Api, ref: WorkloadRef) -> LiveWorkload | None:
+    """None if it is gone, or another has taken its name."""
+    try:
+        raw = await api.get(ref.path)
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
         return None
-    return JobRef(owner["uid"], pod_metadata["namespace"], owner["name"])
+    return live(ref, raw) if raw["metadata"]["uid"] == ref.uid else None
+
+
+def live(ref: WorkloadRef, raw: Object) -> LiveWorkload:
+    return (Job if is_job(ref) else LiveWorkload)(ref, raw)
 
 
 def disruption(message: str) -> Object:
@@ -48,57 +45,20 @@ def disruption(message: str) -> Object:
     }
 
 
-def _controller(metadata: Object) -> Object | None:
-    return next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), None)
-
-
-class Job:
+class Job(LiveWorkload):
     """A Job, as the API server showed it."""
 
-    def __init__(self, raw: Object) -> None:
-        self.metadata: Object = raw["metadata"]
-        self.ref = JobRef(*(self.metadata[key] for key in ("uid", "namespace", "name")))
+    def __init__(self, ref: WorkloadRef, raw: Object) -> None:
+        super().__init__(ref, raw)
         self._spec: Object = raw["spec"]
         self._status: Object = raw.get("status", {})
 
-    @classmethod
-    async def fetch(cls, api: Api, ref: JobRef) -> "Job | None":
-        """None if it is gone, or another has taken its name."""
-        try:
-            job = cls(await api.get(ref.path))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-        return job if job.ref == ref else None
-
-    @property
-    def preconditions(self) -> Object:
-        return {key: self.metadata[key] for key in ("uid", "resourceVersion")}
-
-    @property
-    def is_over(self) -> bool:
-        """Whether it will start no more pods."""
-        return "deletionTimestamp" in self.metadata or any(
-            each["type"] in _FINAL_CONDITIONS and each["status"] == "True"
-            for each in self._status.get("conditions", ())
-        )
-
     @property
     def is_top_owner(self) -> bool:
-        """A CronJob's run counts as one. Other owners, such as a JobSet, react to lost pods."""
-        owner = _controller(self.metadata)
+        """A CronJob's run counts as one."""
+        owner = controller_of(self.metadata)
         unowned = owner is None or (owner["apiVersion"], owner["kind"]) == _CRON_JOB
         return unowned and self._spec.get("managedBy", _CONTROLLER) == _CONTROLLER
-
-    @property
-    def may_be_suspended(self) -> bool:
-        """Kueue resumes at once a Job that it has admitted."""
-        return _KUEUE_LABEL not in self.metadata.get("labels", {})
-
-    @property
-    def is_suspended(self) -> bool:
-        return bool(self._spec.get("suspend"))
 
     @property
     def is_out_of_time(self) -> bool:
@@ -109,16 +69,6 @@ class Job:
     def has_stale_start(self) -> bool:
         """Whether it is suspended, and still has the `startTime` of its last run."""
         return self.is_suspended and "startTime" in self._status and not self.is_over
-
-    @property
-    def suspenders(self) -> set[str]:
-        """The field managers that last set `spec.suspend`."""
-        entries = self.metadata.get("managedFields", ())
-        return {
-            each.get("manager", "")
-            for each in entries
-            if "f:suspend" in each.get("fieldsV1", {}).get("f:spec", ())
-        }
 
     @property
     def is_work_queue(self) -> bool:
@@ -140,7 +90,7 @@ class Job:
 
     async def blocks_next_run(self, api: Api) -> bool:
         """Whether its CronJob forbids concurrent runs. A suspended one counts as active."""
-        owner = _controller(self.metadata)
+        owner = controller_of(self.metadata)
         if owner is None:
             return False
         try:
@@ -157,14 +107,8 @@ class Job:
         With it they refuse every later status of the Job.
         """
         cleared = {"metadata": self.preconditions, "status": {"startTime": None}}
-        return Job(await api.patch(f"{self.ref.path}/status", cleared))
+        return Job(self.ref, await api.patch(f"{self.ref.path}/status", cleared))
 
-    async def set_suspended(
-        self, api: Api, suspended: bool, labels: Object, query: dict[str, str]
-    ) -> None:
-        """Sets the labels in the same write, which fails if the Job has changed meanwhile."""
-        path, preconditions = self.ref.path, self.preconditions
-        if not suspended and self.has_stale_start:
-            preconditions = (await self.clear_start(api)).preconditions
-        change = {"metadata": {**preconditions, "labels": labels}, "spec": {"suspend": suspended}}
-        await api.patch(path, change, query=query)
+    async def resume(self, api: Api, query: dict[str, str]) -> None:
+        job = await self.clear_start(api) if self.has_stale_start else self
+        await LiveWorkload.resume(job, api, query)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from fairtide.formats.groups import group_event, namespace_event
+from fairtide.formats.groups import namespace_event
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
@@ -15,7 +15,6 @@ from fairtide.kube.api import Api
 from fairtide.kube.budget_table import BudgetTable
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
-from fairtide.kube.job_table import JobTable
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.pods import PodTable
 from fairtide.kube.resender import Resender
@@ -24,6 +23,8 @@ from fairtide.kube.settings import Settings
 from fairtide.kube.tables import EventTable, ObservedTable, ReferenceTable
 from fairtide.kube.usage import UsagePoller, UsageTable
 from fairtide.kube.watch import Table, Watcher
+from fairtide.kube.workload_table import Marked, WorkloadTable
+from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.events import NamedEvent, ObjectKind, SyncEvent
 
 
@@ -36,7 +37,7 @@ class Listener(Protocol):
 
     def topology_changed(self, name: str, raw: Object | None) -> None: ...
 
-    def timed_out_job_changed(self, raw: Object) -> None: ...
+    def timed_out_workload_changed(self, ref: WorkloadRef, raw: Object) -> None: ...
 
     def health_changed(self) -> None: ...
 
@@ -58,7 +59,8 @@ class Mirror:
         self._settings = settings
         self._origin = origin
         self._listener = listener
-        self._references = References()
+        self._references = References(settings.kinds)
+        self.workloads, self.marked = self._references.workloads, Marked()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(producer, origin)
         self.nodes = NodeTable(producer, origin, settings.node_selector, self._node_changed)
@@ -69,14 +71,16 @@ class Mirror:
             self._references,
             settings.adoption,
             listener.pod_changed,
+            self._want,
         )
-        self.jobs = JobTable(self._references, listener.timed_out_job_changed, self.pods.read_again)
         self.holdings = Holdings(self.pods.events)
         self._budgets = BudgetTable(origin, producer, self.pods)
         self.resender = Resender(producer, origin)
         self.resender.follow(ObjectKind.BUDGET, self._budgets.events)
         self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
         self.resender.follow(ObjectKind.POD, self.pods.events)
+        self.resender.follow(ObjectKind.POD, self.pods.gangs.placeholders)
+        self.resender.follow(ObjectKind.GROUP, self.pods.gangs.groups)
 
     @property
     def healthy(self) -> bool:
@@ -106,7 +110,9 @@ class Mirror:
             await self._producer.drain(down_to=0)
             await self._sync_the_rest()
             pods = ObservedTable(self.pods, self._pod_changed)
-            await self._sync(ObjectKind.POD, {resources.PODS: pods})
+            watchers = await self._start({resources.PODS: pods})
+            self._mark(ObjectKind.GROUP, [])  # only now, since some groups follow from pods
+            self._mark(ObjectKind.POD, watchers)
             self._budgets.refresh()  # in the marker's batch, so before any victim is chosen
             self._tasks.create_task(self._budgets.run())
             self._listener.health_changed()
@@ -116,24 +122,29 @@ class Mirror:
 
     async def _sync_the_rest(self) -> None:
         groups: dict[Resource, Table] = {
-            each: self._events(ObjectKind.GROUP, group_event, self._referred("PodGroup").follow)
+            each: ReferenceTable("PodGroup", self._references, self.pods.group_changed)
             for each in resources.POD_GROUPS
+        }
+        heard = (self._listener.timed_out_workload_changed, self.pods.read_again)
+        workloads: dict[Resource, Table] = {
+            resources.resource_of(kind): WorkloadTable(kind, self.workloads, self.marked, *heard)
+            for kind in self._settings.kinds
+            if kind.watched
         }
         topologies = self._events(
             ObjectKind.TOPOLOGY, topology_event, self._listener.topology_changed
         )
-        volumes: dict[Resource, Table] = {
+        referred: dict[Resource, Table] = {
+            resources.PRIORITY_CLASSES: self._referred("PriorityClass"),
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
         }
         await asyncio.gather(
             self._sync_budgets(),
-            self._start({resources.JOBS: self.jobs}),
-            self._sync(ObjectKind.GROUP, groups),
             self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
             # Usage gets no marker, which would shut out other senders of it. It expires instead.
             self._start({resources.KOORDINATOR_METRICS: self._usage}),
-            self._start(volumes),
+            self._start(workloads | groups | referred),
         )
 
     async def _sync_budgets(self) -> None:
@@ -143,7 +154,7 @@ class Mirror:
     async def _start(self, tables: dict[Resource, Table]) -> list[Watcher]:
         for resource, table in tables.items():
             self._watchers[resource] = watcher = Watcher(
-                self._api, self._producer, resource, table, self._listener.health_changed
+                self._api, self._producer, resource, table, self._health_changed
             )
             self._tasks.create_task(watcher.run())
         watchers = [self._watchers[resource] for resource in tables]
@@ -152,8 +163,10 @@ class Mirror:
         return watchers
 
     async def _sync(self, kind: ObjectKind, tables: dict[Resource, Table]) -> None:
-        versions = [watcher.first_version for watcher in await self._start(tables)]
-        origin = self._origin
+        self._mark(kind, await self._start(tables))
+
+    def _mark(self, kind: ObjectKind, watchers: list[Watcher]) -> None:
+        origin, versions = self._origin, [watcher.first_version for watcher in watchers]
         self.markers[kind] = SyncEvent(
             source=origin.source,
             time_ms=now_ms(),
@@ -176,6 +189,18 @@ class Mirror:
 
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)
+
+    def _want(self, name: str) -> None:
+        for resource, watcher in self._watchers.items():
+            if name in (str(resource), resource.plural):
+                watcher.want()
+
+    def _health_changed(self) -> None:
+        forbidden = {str(each) for each, watcher in self._watchers.items() if watcher.forbidden}
+        before, self.workloads.forbidden = self.workloads.forbidden, forbidden
+        for name in before ^ forbidden:
+            self.pods.read_again(name)
+        self._listener.health_changed()
 
     def _pod_changed(self, uid: str) -> None:
         self.holdings.recount(uid)

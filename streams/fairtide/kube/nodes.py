@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object, Origin
+from fairtide.formats.node_selector import parse_selector
 from fairtide.formats.nodes import node_event
 from fairtide.kube.advertiser import is_marked
 from fairtide.kube.event_producer import EventProducer
-from fairtide.kube.node_selector import parse_selector
 from fairtide.kube.tables import EventTable, name_key
 from fairtide.model.events import NodeEvent, ReclaimSettings
 from fairtide.model.limits import MAX_LABELS

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from fairtide.formats.times import format_time_limit
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.jobs import JobRef
 from fairtide.kube.orders import Order
-from fairtide.kube.pods import QOS_CLASS_LABEL, OwnPod, PodTable
+from fairtide.kube.own_pod import QOS_CLASS_LABEL, OwnPod
+from fairtide.kube.pods import PodTable
+from fairtide.kube.waiting_status import Status, status_of
 from fairtide.kube.work import Complaint, WorkQueue
+from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.quantity import BATCH_RESOURCES
-from fairtide.model.reasons import Cause, Wait
-from fairtide.model.rows import PodState
+from fairtide.model.reasons import Cause
 
 _WRITES_A_SECOND = 25  # of conditions, and of Events as many again
 _WRITES_A_SECOND_WHILE_BINDING = 2
@@ -35,32 +36,11 @@ _AS_GUEST = (
     ", as a guest: the room is held for work that has waited long, and this pod is preempted as "
     "soon as that can start"
 )
-_AFTER_TIMEOUT = " Delete this pod, and its owner's next one starts with a fresh limit."
-
-# Autoscalers add nodes for `Unschedulable` pods, so it is kept for where that would help.
-_MORE_NODES_HELP = frozenset(
-    {
-        Wait.NO_NODE_FITS,
-        Wait.NEVER_FITS,
-        Wait.STATIC_RESERVATION,
-        Wait.EVICTION_RATE,
-        Wait.DISRUPTION_BUDGET,
-    }
-)
-# These pass within moments, or Kubernetes says so itself.
-_UNSPOKEN = frozenset(
-    {Wait.CATCHING_UP, Wait.ROUND_LIMIT, Wait.CLUSTER_NOT_READY, Wait.TERMINATING, Wait.GATED}
-)
-
-
-class _Status(NamedTuple):
-    reason: str
-    message: str
-    nominated: str = ""
+_MAX_WORKLOADS_REMEMBERED = 20_000
 
 
 class _Event(NamedTuple):
-    subject: OwnPod | JobRef
+    subject: OwnPod | WorkloadRef
     type: str
     action: str
     reason: str
@@ -93,6 +73,7 @@ class Notices:
         self._pods = pods
         self._busy = busy
         self._complain = Complaint("record an Event")
+        self._told: dict[str, set[str]] = {}  # by workload's uid: since it was last preempted
         self._instance = socket.gethostname()[:128]
 
     def consider(self, pod: OwnPod, order: Order) -> None:
@@ -104,6 +85,8 @@ class Notices:
             note = f"Assigned {pod.namespace}/{pod.name} to {order.node}, in queue {order.queue}"
             note += _AS_GUEST if order.guest else ""
             self._record(pod, "Normal", "Binding", "Scheduled", note)
+            started = f"Started in queue {order.queue}: pod {pod.name} is bound to {order.node}"
+            self._tell_workload(pod, "Binding", "Started", started)
         event = self._pods.events.get(pod.uid)
         requests = event.shape.requests if event and event.shape else {}
         if not pod.confined and any(name in requests for name in BATCH_RESOURCES):
@@ -117,12 +100,16 @@ class Notices:
         if order.timed_out:
             self.timed_out(pod, order, "It is evicted, and a pod that replaces it waits.")
             return
-        note = f"Preempted on {order.node}"
+        why = ""
         if decision := order.preemption:
-            note += f" for {decision.claimant.pod}" if decision.claimant else ""
-            note += f": {Cause(decision.reason).sentence} ({decision.reason})"
-            note += ", in spite of a disruption budget" if decision.despite_budget else ""
-        self._record(pod, "Normal", "Preempting", "Preempted", note)
+            why += f" for {decision.claimant.pod}" if decision.claimant else ""
+            why += f": {Cause(decision.reason).sentence} ({decision.reason})"
+            why += ", in spite of a disruption budget" if decision.despite_budget else ""
+        self._record(pod, "Normal", "Preempting", "Preempted", f"Preempted on {order.node}{why}")
+        number = str(decision.round if decision else "")
+        self._tell_workload(
+            pod, "Preempting", "Preempted", f"Pod {pod.name} is preempted{why}", number
+        )
 
     def timed_out(self, pod: OwnPod, order: Order, sequel: str) -> None:
         note = f"On {order.node}, it {overrun(order)} (timed-out). {sequel}"
@@ -132,37 +119,40 @@ class Notices:
         note = f"It {overrun(order)}, but {why}. Fairtide will try again."
         self._record(pod, "Warning", "Stopping", "FailedTimeout", note)
 
-    async def job_timed_out(self, job: JobRef, order: Order, note: str) -> None:
+    async def workload_timed_out(self, workload: WorkloadRef, order: Order, note: str) -> None:
         """Written at once, so that neither a backlog nor a crash loses it."""
-        key = hashlib.sha256(f"{job.uid} {order.decision}".encode()).hexdigest()[:16]
+        key = hashlib.sha256(f"{workload.uid} {order.decision}".encode()).hexdigest()[:16]
         try:
             await self._post(
-                _Event(job, "Warning", "Stopping", "TimedOut", note, datetime.now(UTC), key)
+                _Event(workload, "Warning", "Stopping", "TimedOut", note, datetime.now(UTC), key)
             )
-        except ApiError as error:  # no reason to let the Job run on
+        except ApiError as error:  # no reason to let it run on
             self._complain(error)
 
-    def _record(self, pod: OwnPod, type_: str, action: str, reason: str, note: str) -> None:
+    def _tell_workload(
+        self, pod: OwnPod, action: str, reason: str, note: str, sort: str = ""
+    ) -> None:
+        """Once for each reason and sort, however many of its pods the same befalls."""
+        if pod.workload is None:
+            return
+        news, told = f"{reason} {sort}", self._told.pop(pod.workload.uid, set())
+        if news not in told:
+            told = {news} if reason == "Preempted" else {*told, news}
+            self._record(pod.workload, "Normal", action, reason, note)
+        self._told[pod.workload.uid] = told
+        if len(self._told) > _MAX_WORKLOADS_REMEMBERED:
+            del self._told[next(iter(self._told))]
+
+    def _record(
+        self, subject: OwnPod | WorkloadRef, type_: str, action: str, reason: str, note: str
+    ) -> None:
         if len(self.events) < _MAX_EVENTS_WAITING:
-            self.events.add(_Event(pod, type_, action, reason, note, datetime.now(UTC)))
+            self.events.add(_Event(subject, type_, action, reason, note, datetime.now(UTC)))
 
-    def _due(self, pod: OwnPod, order: Order) -> _Status | None:
+    def _due(self, pod: OwnPod, order: Order) -> Status | None:
         """The status that the pod should show, if it doesn't yet."""
-        status = None if pod.node else self._status(order)
+        status = None if pod.node else status_of(pod.uid, order, self._desired)
         return None if status == (pod.reason, pod.message, pod.nominated) else status
-
-    def _status(self, order: Order) -> _Status | None:
-        if order.state is PodState.CLAIMING:
-            message = f"It starts on {order.node} once the pods that must leave first are gone."
-            return _Status("AwaitingVictims", message, order.node)
-        verdict = self._desired.standing.verdicts.get(order.line)
-        if verdict is None or verdict.reason in _UNSPOKEN:
-            return None
-        wait = Wait(verdict.reason)
-        reason = "Unschedulable" if wait in _MORE_NODES_HELP else wait.title().replace("-", "")
-        detail = f": {verdict.detail}" if verdict.detail else ""
-        message = f"It waits in queue {order.queue}: {wait.sentence} ({wait}{detail})."
-        return _Status(reason, message + (_AFTER_TIMEOUT if wait is Wait.TIMED_OUT else ""))
 
     async def _write_status(self, uid: str) -> None:
         order, pod = self._desired.orders.get(uid), self._pods.own.get(uid)
@@ -186,6 +176,8 @@ class Notices:
                     ("Normal", "Nominated") if status.nominated else ("Warning", "FailedScheduling")
                 )
                 self._record(pod, kind[0], "Scheduling", kind[1], status.message)
+                queued = f"Pod {pod.name}: {status.message}"
+                self._tell_workload(pod, "Scheduling", "Queued", queued, status.reason)
         except ApiError as error:
             # After either, the watch brings the pod's latest state.
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
@@ -198,7 +190,9 @@ class Notices:
 
     async def _post(self, event: _Event) -> None:
         subject = event.subject
-        version, kind = ("batch/v1", "Job") if isinstance(subject, JobRef) else ("v1", "Pod")
+        version, kind = (
+            ("v1", "Pod") if isinstance(subject, OwnPod) else (subject.api_version, subject.kind)
+        )
         regarding = {"namespace": subject.namespace, "name": subject.name, "uid": subject.uid}
         stem = subject.name[:200].rstrip(".-")
         key = event.key or f"{round(event.time.timestamp() * 1e6):x}"

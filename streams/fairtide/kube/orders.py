@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fairtide.core import LedgerView, ReadOnlyPod
+from fairtide.kube.advice import NO_ADVICE, Advice, Adviser
 from fairtide.kube.resender import rejected_states
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
@@ -62,9 +63,9 @@ class Order(NamedTuple):
 
 
 class Timeout(NamedTuple):
-    """A decision that a pod has run past its limit. Its owner's next pod would inherit that."""
+    """A decision that a pod has run past its limit. Its workload's next pod would inherit that."""
 
-    owner: str  # its uid
+    workload: str  # as `namespace/Kind/name`
     pod: str  # its uid
     decision: str
 
@@ -77,6 +78,7 @@ class Standing:
     markers: dict[ObjectKind, SyncEvent] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)  # by node name
     verdicts: dict[str, LineRow] = field(default_factory=dict)  # by line
+    advice: Advice = NO_ADVICE  # which may be of an earlier round
     current: bool = False  # false while Kafka can't be read
     engine_revision: int = 0  # of the leader that decided that round
 
@@ -97,7 +99,9 @@ class Update(NamedTuple):
 class OrderReader:
     """Follows the log. It blocks, so it runs in a thread of its own, which owns the log."""
 
-    def __init__(self, log: Log, cluster: str, deliver: Callable[[Update], object]) -> None:
+    def __init__(
+        self, log: Log, cluster: str, deliver: Callable[[Update], object], *, advises: bool
+    ) -> None:
         self._log = log
         self._cluster = cluster
         self._prefix = f"{cluster}/"
@@ -110,6 +114,7 @@ class OrderReader:
         self._rejects: list[Reject] = []
         self._timeouts: list[Timeout] = []
         self._standing = Standing()
+        self._adviser = Adviser(cluster) if advises else None
 
     def run(self, stop: threading.Event) -> None:
         complain = Complaint("read from Kafka")
@@ -120,6 +125,7 @@ class OrderReader:
                     replica = replica or Replica(self._log)
                     if not self._standing.current or replica.reader.has_more():
                         self._catch_up(replica, stop)
+                    self._advise(replica.state.ledger)
                 except Unavailable as error:
                     complain(f"{error}; trying again")
                     self._standing = replace(self._standing, current=False)
@@ -140,11 +146,17 @@ class OrderReader:
             {kind: sync for (at, kind), sync in ledger.syncs.items() if at == cluster},
             {each.node: each for each in ledger.figures.values() if each.cluster == cluster},
             dict(self._verdicts),
+            self._standing.advice,
             current=True,
             engine_revision=replica.state.last.engine_revision if replica.state.last else 0,
         )
         timeouts, self._timeouts = self._timeouts, []
         self._deliver(Update(orders, self._standing, rejected, timeouts))
+
+    def _advise(self, ledger: LedgerView) -> None:
+        if self._adviser and (advice := self._adviser.advise(ledger, self._standing.verdicts)):
+            self._standing = replace(self._standing, advice=advice)
+            self._deliver(Update({}, self._standing))
 
     def _note(self, whole: WholeRound, ledger: LedgerView) -> None:
         wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
@@ -164,8 +176,9 @@ class OrderReader:
                 self._by_default_policy |= preemptions.keys()
 
     def _note_timeout(self, pod: ReadOnlyPod | None, decision: Decision | None) -> None:
-        if pod and pod.event.owner and decision and decision.reason == Cause.TIMED_OUT:
-            self._timeouts.append(Timeout(pod.event.owner, pod.event.uid, decision.id))
+        if pod and pod.event.workload and decision and decision.reason == Cause.TIMED_OUT:
+            workload = f"{pod.event.namespace}/{pod.event.workload}"
+            self._timeouts.append(Timeout(workload, pod.event.uid, decision.id))
 
     def _preemptions(self, whole: WholeRound) -> Iterable[tuple[str, Decision]]:
         for each in (change for change in whole.changes() if isinstance(change, Decision)):

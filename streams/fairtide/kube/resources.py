@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from fairtide.formats.groups import POD_GROUP_APIS
+from fairtide.formats.workloads.kinds import Kind
 from fairtide.kube.api import Api, ApiError
 
 
@@ -46,16 +48,21 @@ VOLUMES = Resource("persistentvolumes")
 CLAIMS = Resource("persistentvolumeclaims")
 JOBS = Resource("jobs", "batch", "v1")
 BUDGETS = Resource("poddisruptionbudgets", "policy", "v1")
-POD_GROUPS = (
-    Resource("podgroups", "scheduling.x-k8s.io"),
-    Resource("podgroups", "scheduling.k8s.io"),
-)
+PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io", "v1")
+POD_GROUPS = tuple(Resource("podgroups", group) for group in POD_GROUP_APIS)
 TOPOLOGIES = Resource("noderesourcetopologies", "topology.node.k8s.io")
 KOORDINATOR_METRICS = Resource("nodemetrics", "slo.koordinator.sh")
 NODE_METRICS = Resource("nodes", "metrics.k8s.io")
 POD_METRICS = Resource("pods", "metrics.k8s.io")
 
+# Other schedulers' groups, and other workloads, may be installed and never be Fairtide's business.
 WATCHED = (
-    *(NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, JOBS, BUDGETS),
-    *(*POD_GROUPS, TOPOLOGIES, KOORDINATOR_METRICS),
+    *(NODES, PODS, NAMESPACES, VOLUMES, CLAIMS, JOBS, BUDGETS, PRIORITY_CLASSES),
+    *(*POD_GROUPS[:2], TOPOLOGIES, KOORDINATOR_METRICS),
 )
+
+
+def resource_of(kind: Kind) -> Resource:
+    """Of workloads, only Jobs are among those that a bridge must be able to read."""
+    resource = Resource(kind.plural, kind.group)
+    return JOBS if str(resource) == str(JOBS) else resource

@@ -14,6 +14,7 @@ from fairtide.kube.orders import Standing
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import logger
+from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.events import ObjectKind, SyncEvent
 from fairtide.model.state import version_of
 
@@ -91,8 +92,8 @@ class Session:
     def topology_changed(self, name: str, raw: Object | None) -> None:
         self._executor.see_topology(name, raw)
 
-    def timed_out_job_changed(self, raw: Object) -> None:
-        self._executor.see_timed_out_job(raw)
+    def timed_out_workload_changed(self, ref: WorkloadRef, raw: Object) -> None:
+        self._executor.see_timed_out_workload(ref, raw)
 
     def health_changed(self) -> None:
         if not self._mirror.healthy:

@@ -1,9 +1,10 @@
 """How a bridge is set up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairtide.formats.metadata import SCHEDULER_NAME
+from fairtide.formats.workloads.kinds import Kinds, known_kinds
 from fairtide.kube.adoption import Adoption
 
 
@@ -16,6 +17,7 @@ class Settings:
     context: str | None = None
     scheduler_name: str = SCHEDULER_NAME
     node_selector: str = ""
+    kinds: Kinds = field(default_factory=known_kinds)
     require_policy: bool = False  # evict nothing in a pool that has been sent no policy
     metrics_interval_s: float = 60.0  # 0 leaves the metrics API unread
     adoption: Adoption | None = None  # set for a dry run

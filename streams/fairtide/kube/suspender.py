@@ -1,7 +1,7 @@
-"""Suspending a Job that loses all its pods, and resuming it once they are gone.
+"""Suspending a workload that loses all its pods, and resuming it once they are gone.
 
 Its controller then deletes the pods without counting them, and makes new ones with no back-off. A
-label, set in the same write as `spec.suspend`, is the only record that the Job is to be resumed.
+label, set in the same write as its switch, is the only record that it is to be resumed.
 """
 
 import asyncio
@@ -10,25 +10,25 @@ from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 
+from fairtide.formats.metadata import Object
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.event_producer import EventProducer, now_ms
-from fairtide.kube.jobs import JOBS, Job, JobRef, disruption
+from fairtide.kube.jobs import Job, disruption, fetch_workload, is_job
 from fairtide.kube.mirror import Mirror
-from fairtide.kube.pods import OwnPod
-from fairtide.kube.work import Complaint, WorkQueue, logger
+from fairtide.kube.own_pod import OwnPod
+from fairtide.kube.work import WorkQueue
+from fairtide.kube.workloads import SUSPENDED_BY, LiveWorkload, WorkloadRef
 from fairtide.model.events import Event, ObjectKind, PodEvent, SyncEvent
 from fairtide.model.policy import SECOND_MS, to_ms
 from fairtide.model.rows import PodState
 
-SUSPENDED_BY = "fairtide.io/suspended-by"  # holds the scheduler's name
-
 _FIELD_MANAGER = "fairtide-bridge"
 _WRITE = {"fieldManager": _FIELD_MANAGER}
-_JOBS_AT_ONCE = 32
-_SWEEP_SECONDS = 30
+_AT_ONCE = 32
+_SWEEP_SECONDS = 10
 _POLL_SECONDS = 0.05
-# A resumed Job's pods are awaited for as long as they keep coming, up to the second figure.
+# A resumed workload's pods are awaited for as long as they keep coming, up to the second figure.
 _NEXT_POD_SECONDS = 5
 _ALL_PODS_SECONDS = 30
 
@@ -40,35 +40,29 @@ class Suspender:
         self, api: Api, desired: DesiredState, mirror: Mirror, producer: EventProducer, name: str
     ) -> None:
         self._listed = asyncio.Event()
-        self._queue = WorkQueue("resume a Job", self._resume, self._listed, workers=_JOBS_AT_ONCE)
+        self._queue = WorkQueue("resume a workload", self._resume, self._listed, workers=_AT_ONCE)
         self._api = api
         self._desired = desired
         self._mirror = mirror
         self._pods = mirror.pods
         self._producer = producer
         self._name = name
-        self._suspended: set[JobRef] = set()
-        self._complain = Complaint("list suspended Jobs")
+        self._suspended: set[WorkloadRef] = set()
 
-    async def can_suspend(self, job: Job) -> bool:
-        if not job.may_be_suspended:
-            return False
-        try:
-            labels = {SUSPENDED_BY: self._name}
-            await job.set_suspended(self._api, True, labels, _WRITE | {"dryRun": "All"})
-        except ApiError as error:
-            if error.transient or error.status == HTTPStatus.CONFLICT:
-                raise
-            logger.info("Job %s/%s can't be suspended: %s", job.ref.namespace, job.ref.name, error)
-            return False
-        return True
+    async def can_suspend(self, workload: LiveWorkload) -> bool:
+        change = self._suspension(workload) if workload.may_be_suspended else None
+        return change is not None and await workload.takes(self._api, change, _WRITE)
 
-    async def suspend(self, job: Job, pods: Iterable[OwnPod]) -> None:
-        await self.mark_disrupted(pods, "preempting by suspending its Job")
+    async def suspend(self, workload: LiveWorkload, pods: Iterable[OwnPod]) -> None:
+        await self.mark_disrupted(pods, f"preempting by suspending its {workload.ref.kind}")
         try:
-            await job.set_suspended(self._api, True, {SUSPENDED_BY: self._name}, _WRITE)
+            await self._api.patch(workload.ref.path, self._suspension(workload), query=_WRITE)
         finally:  # the write may have landed without an answer
-            self._suspended.add(job.ref)
+            self._suspended.add(workload.ref)
+
+    def _suspension(self, workload: LiveWorkload) -> Object:
+        metadata = {**workload.preconditions, "labels": {SUSPENDED_BY: self._name}}
+        return {"metadata": metadata, **workload.switched(suspended=True)}
 
     async def mark_disrupted(self, pods: Iterable[OwnPod], why: str) -> None:
         """As an eviction would, for pods that go by other means."""
@@ -81,20 +75,20 @@ class Suspender:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run())
-            # Room that came free while no bridge worked is on offer only once these Jobs are back.
+            # Room that came free while no bridge worked is on offer only once these are back.
             with self._producer.deferring(_is_marker_of_pods):
                 while not self._mirror.healthy:
                     await asyncio.sleep(_POLL_SECONDS)
                 self._listed.set()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_ALL_PODS_SECONDS):
-                        await self._sweep()
+                        self._sweep()
                         while len(self._queue):
                             await asyncio.sleep(_POLL_SECONDS)
             tasks.create_task(self._follow_pods())
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
-                await self._sweep()
+                self._sweep()
 
     async def _follow_pods(self) -> None:
         while True:
@@ -102,34 +96,30 @@ class Suspender:
             for ref in filter(self._is_empty, self._suspended):
                 self._queue.add(ref)
 
-    async def _sweep(self) -> None:
+    def _sweep(self) -> None:
         """Finds what another bridge suspended, and what someone else has resumed."""
-        query = {"labelSelector": f"{SUSPENDED_BY}={self._name}", "resourceVersion": "0"}
-        try:
-            listed = (await self._api.get(JOBS, query))["items"]
-            self._suspended.update(Job(raw).ref for raw in listed)
-        except ApiError as error:
-            self._complain(f"{error}; trying again")
+        marked = self._mirror.marked.suspended_by.items()
+        self._suspended.update(ref for ref, name in marked if name == self._name)
         for ref in self._suspended:
             self._queue.add(ref)
 
-    async def _resume(self, ref: JobRef) -> None:
+    async def _resume(self, ref: WorkloadRef) -> None:
         """The label goes last, so that the next bridge awaits the new pods if this one can't."""
         if ref not in self._suspended:
             return
         with self._producer.deferring(self._frees_room):
-            job = await self._fetch_marked(ref)
-            if job and _is_set_by_bridge(job):
-                if job.is_suspended:
+            workload = await self._fetch_marked(ref)
+            if workload and _is_set_by_bridge(workload):
+                if workload.is_suspended:
                     if not self._is_empty(ref):
                         return
-                    await job.set_suspended(self._api, False, {}, _WRITE)
-                await self._await_pods(job)
-        while job := await self._fetch_marked(ref):
-            if job.is_suspended and _is_set_by_bridge(job):  # it has been preempted again
+                    await workload.resume(self._api, _WRITE)
+                await self._await_pods(workload)
+        while workload := await self._fetch_marked(ref):
+            if workload.is_suspended and _is_set_by_bridge(workload):  # it is preempted again
                 return
             try:
-                unmarked = {**job.preconditions, "labels": {SUSPENDED_BY: None}}
+                unmarked = {**workload.preconditions, "labels": {SUSPENDED_BY: None}}
                 await self._api.patch(ref.path, {"metadata": unmarked})
                 break
             except ApiError as error:
@@ -137,43 +127,52 @@ class Suspender:
                     raise
         self._suspended.discard(ref)
 
-    async def _fetch_marked(self, ref: JobRef) -> Job | None:
-        job = await Job.fetch(self._api, ref)
-        marked = job and job.metadata.get("labels", {}).get(SUSPENDED_BY) == self._name
-        return job if marked else None
+    async def _fetch_marked(self, ref: WorkloadRef) -> LiveWorkload | None:
+        workload = await fetch_workload(self._api, ref)
+        marked = workload and workload.metadata.get("labels", {}).get(SUSPENDED_BY) == self._name
+        return workload if marked else None
 
-    def _is_empty(self, ref: JobRef) -> bool:
+    def _is_empty(self, ref: WorkloadRef) -> bool:
         """Whether its pods are gone, or past the eviction deadline, as on a dead node."""
         deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds
         overdue_ms = now_ms() - to_ms(deadline_s, SECOND_MS)
-        events = (self._pods.events[pod.uid] for pod in self._pods.of_job(ref))
-        return all(0 < each.terminating_ms <= overdue_ms for each in events)
+        pods = list(self._pods.of_workload(ref))
+        if not is_job(ref):  # an operator would take one that it has stopped for a failure
+            pods += (pod for pod in self._pods.of_workload(ref, ended=True) if pod.terminating)
+        return all(0 < self._pods.events[pod.uid].terminating_ms <= overdue_ms for pod in pods)
 
     def _frees_room(self, event: Event) -> bool:
-        """Younger pods would take it before the Job's are there. No claimant is kept waiting."""
+        """Younger pods would take it before the new ones are there. No claimant is kept waiting."""
         if not (isinstance(event, PodEvent) and (event.ended or event.terminating_ms)):
             return False
         order = self._desired.orders.get(event.uid)
         return order is None or order.state is not PodState.PREEMPTED
 
-    async def _await_pods(self, job: Job) -> None:
-        count = 0
+    async def _await_pods(self, workload: LiveWorkload) -> None:
+        count, ref = 0, workload.ref
         began_at = counted_at = time.monotonic()
-        while count < job.wanted_pods and time.monotonic() < min(
-            counted_at + _NEXT_POD_SECONDS, began_at + _ALL_PODS_SECONDS
-        ):
+        while time.monotonic() < min(counted_at + _NEXT_POD_SECONDS, began_at + _ALL_PODS_SECONDS):
+            present = [pod for pod in self._pods.of_workload(ref) if not pod.terminating]
+            known = self._mirror.workloads.by_uid.get(ref.uid)
+            if known and known.suspended:
+                present = []  # they can't be placed until the watch shows it resumed
+            if len(present) >= _wanted_pods(workload, present):
+                return
+            if len(present) > count:
+                count, counted_at = len(present), time.monotonic()
             await asyncio.sleep(_POLL_SECONDS)
-            if self._mirror.jobs.is_suspended(job.ref.namespace, job.ref.name):
-                continue  # its pods can't be placed until the watch shows it resumed
-            present = sum(not pod.terminating for pod in self._pods.of_job(job.ref))
-            if present > count:
-                count, counted_at = present, time.monotonic()
+
+
+def _wanted_pods(workload: LiveWorkload, present: list[OwnPod]) -> int:
+    if isinstance(workload, Job):
+        return workload.wanted_pods
+    return 0 if workload.is_over else max((pod.created_with for pod in present), default=1)
 
 
 def _is_marker_of_pods(event: Event) -> bool:
     return isinstance(event, SyncEvent) and event.kind is ObjectKind.POD
 
 
-def _is_set_by_bridge(job: Job) -> bool:
+def _is_set_by_bridge(workload: LiveWorkload) -> bool:
     """False once someone else has resumed it, also if they have suspended it again."""
-    return job.suspenders <= {_FIELD_MANAGER}
+    return workload.suspenders <= {_FIELD_MANAGER}

@@ -10,7 +10,8 @@ from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.jobs import DISRUPTION_TARGET, TRACKING_FINALIZER, disruption
 from fairtide.kube.orders import Order
-from fairtide.kube.pods import UNTRACKED_FOR, OwnPod, PodTable
+from fairtide.kube.own_pod import UNTRACKED_FOR, OwnPod
+from fairtide.kube.pods import PodTable
 from fairtide.kube.work import WorkQueue, logger
 from fairtide.model.rows import PodState
 

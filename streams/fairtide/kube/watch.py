@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Protocol
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api, ApiError, refusal
 from fairtide.kube.event_producer import EventProducer
-from fairtide.kube.resources import Resource
+from fairtide.kube.resources import WATCHED, Resource
 from fairtide.kube.work import Complaint, backoff_seconds
 
 PAGE_SIZE = "500"
-_ABSENT_SECONDS = 30  # between looks for a resource that isn't installed
+_ABSENT_SECONDS = 30  # between looks for a resource that isn't installed, or is forbidden
 _SHORTEST_WATCH_SECONDS = 0.2
+_SHORTEST_REST_SECONDS = 1
 
 
 class Rewound(Exception):  # noqa: N818
@@ -45,6 +47,7 @@ class Watcher:
     ) -> None:
         self.path: str | None = None  # None while the resource isn't installed
         self.healthy = False
+        self.forbidden = False
         self.first_version = 0  # every object was sent with this version, or a later one
         self.settled = asyncio.Event()  # it has listed once or, if it is optional, has tried to
         self._api = api
@@ -54,6 +57,7 @@ class Watcher:
         self._health_changed = health_changed
         self._version = 0
         self._failures = 0
+        self._wanted = asyncio.Event()
         self._complain = Complaint(f"watch {resource}")
 
     async def run(self) -> None:
@@ -62,6 +66,9 @@ class Watcher:
                 await self._follow()
             except ApiError as error:
                 self._set_health(False)
+                if error.lacks_right and not (self._resource in WATCHED or self._table.keys()):
+                    await self._do_without(error)
+                    continue
                 if error.status != HTTPStatus.GONE:
                     self._complain(f"{error}; trying again")
                 if self._resource.optional:
@@ -69,13 +76,35 @@ class Watcher:
                 await asyncio.sleep(backoff_seconds(self._failures))
                 self._failures += 1
 
+    def want(self) -> None:
+        """A pod needs one of its objects, so look again soon if they couldn't be read."""
+        if not self.healthy:
+            self._wanted.set()
+
+    async def _do_without(self, error: ApiError) -> None:
+        if self._wanted.is_set():
+            self._complain(f"{error}; trying again")
+        self._set_forbidden(True)
+        await self._rest()
+
+    async def _rest(self) -> None:
+        self.settled.set()
+        self._wanted.clear()
+        await asyncio.sleep(_SHORTEST_REST_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wanted.wait(), _ABSENT_SECONDS)
+
+    def _set_forbidden(self, forbidden: bool) -> None:
+        if forbidden != self.forbidden:
+            self.forbidden = forbidden
+            self._health_changed()
+
     async def _follow(self) -> None:
         self.path = path = await self._resource.locate(self._api)
         if path is None:
             for key in list(self._table.keys()):
                 self._table.drop(key, self._version)
-            self.settled.set()
-            await asyncio.sleep(_ABSENT_SECONDS)
+            await self._rest()
             return
         await self._list(path)
         self.settled.set()
@@ -118,6 +147,7 @@ class Watcher:
         query = {"resourceVersion": str(self._version), "allowWatchBookmarks": "1"}
         async with self._api.watch(path, query) as batches:
             self._set_health(True)
+            self._set_forbidden(False)
             async for batch in batches:
                 for event in batch:
                     self._take(event["type"], event["object"])

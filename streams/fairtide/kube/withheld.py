@@ -23,7 +23,7 @@ class Withheld:
     def keep(self, event: PodEvent, version: int) -> bool:
         """Whether a pod that the ledger doesn't know is withheld."""
         shape = event.shape
-        if shape is None or not shape.foreign or shape.pod_anti_affinity:
+        if shape is None or not shape.foreign or shape.pod_anti_affinity or event.nominated_node:
             return False
         if event.node in self._nodes or self._all_looked_at or event.namespace in self._looked_at:
             return False

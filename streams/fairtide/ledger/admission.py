@@ -24,6 +24,9 @@ class Admission:
     def check_pod(self, id_: str, event: PodEvent) -> None:
         """Judge a pod that hasn't ended."""
         is_job, pods = event.cluster == NO_CLUSTER, self._pods
+        is_placeholder = event.shape is not None and event.shape.placeholder
+        if is_placeholder and (is_job or event.node or event.gang is None):
+            raise InputError("a placeholder needs a cluster and a gang, and can't be bound")
         if is_job:
             self._check_job(event)
         elif event.node:

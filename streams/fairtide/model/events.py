@@ -198,14 +198,6 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
             raise InputError(
                 f"pod {quoted(self.uid)} has not ended, so it needs a name and a shape"
             )
-        if (
-            self.shape
-            and self.shape.placeholder
-            and (self.node or not (self.gang and self.cluster))
-        ):
-            raise InputError(
-                f"placeholder {quoted(self.uid)} needs a cluster and a gang, and can't be bound"
-            )
 
     @property
     def ended(self) -> bool:

@@ -1,7 +1,7 @@
 """Counts of excluded nodes for all waiting pods, kept as fresh as a share of the CPU allows."""
 
 from fairtide.core import LedgerView
-from fairtide.views.allowance import Allowance
+from fairtide.processors.allowance import Allowance
 from fairtide.views.pods import count_nodes
 from fairtide.views.query import NodeCount
 

@@ -1,7 +1,7 @@
 """Outlooks and obstacles for all waiting pods, kept as fresh as a share of the CPU allows."""
 
 from fairtide.core import LedgerView, Survey
-from fairtide.views.allowance import Allowance
+from fairtide.processors.allowance import Allowance
 from fairtide.views.pods import obstacles_of, outlook_of
 from fairtide.views.publisher import Update
 from fairtide.views.query import Obstacles, Outlook

@@ -5,7 +5,8 @@ import cProfile
 import pytest
 from msgspec.structs import replace
 
-from fairtide.engine import Engine, gang_domains
+from fairtide.engine import Engine
+from fairtide.engine.gangs import domains as gang_domains
 from fairtide.ledger import Ledger
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent
 from fairtide.model.shape import HostPort, PodTerm, Requirement, Shape, Spread

@@ -4,9 +4,7 @@ import asyncio
 import gc
 import logging
 import re
-import signal
-from collections.abc import Coroutine
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -15,8 +13,10 @@ import typer
 
 from fairtide.cli.common.connection import KafkaOptions, parse_address
 from fairtide.cli.common.options import SchedulerNameOption
-from fairtide.cli.common.serving import ProbesOption, log_to_stderr
+from fairtide.cli.common.serving import ProbesOption, log_to_stderr, until_signal
+from fairtide.cli.common.workloads import KindsOption
 from fairtide.formats.metadata import SCHEDULER_NAME
+from fairtide.formats.workloads.kinds import read_kinds
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.settings import Settings
 from fairtide.log.kafka.settings import KafkaSettings
@@ -27,7 +27,6 @@ from fairtide.processors.probes import serve_probes
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 # It becomes a label's value, and part of a Lease's name.
 _SCHEDULER_NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]+((-+|\.)[a-z0-9]+)*")
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 logger = logging.getLogger("fairtide")
 
@@ -51,6 +50,7 @@ def bridge(
     node_selector: Annotated[
         str, typer.Option(metavar="SELECTOR", help="Use only these nodes, as with kubectl -l.")
     ] = "",
+    kinds: KindsOption = None,
     metrics_interval: Annotated[
         float,
         typer.Option(
@@ -117,6 +117,7 @@ def bridge(
         context=context,
         scheduler_name=scheduler_name,
         node_selector=node_selector,
+        kinds=read_kinds(kinds),
         require_policy=require_policy,
         metrics_interval_s=metrics_interval,
         adoption=adoption if dry_run else None,
@@ -134,7 +135,7 @@ def bridge(
     with ExitStack() as stack:
         if address:
             stack.enter_context(serve_probes(*address, [service]))
-        asyncio.run(_until_signal(service.run()))
+        asyncio.run(until_signal(service.run()))
     logger.info("stopped")
 
 
@@ -173,19 +174,3 @@ def _prepare_process() -> None:
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # its errors are raised too
     # Imports and lists make many lasting objects, and looking among them for cycles finds none.
     gc.set_threshold(50_000)
-
-
-async def _until_signal(work: Coroutine[None, None, None]) -> None:
-    """The first signal lets events reach Kafka. A second ends the process, which is safe too."""
-    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
-
-    def stop() -> None:
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
-        task.cancel()
-
-    for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, stop)
-    with suppress(asyncio.CancelledError):
-        await task

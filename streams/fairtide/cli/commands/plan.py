@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.common.options import SchedulerNameOption, blaming
+from fairtide.cli.common.options import blaming
+from fairtide.cli.common.workloads import DestinationOptions, KindsOption
 from fairtide.cli.render.output import AllOption, Format, OutputOption, note, print_json
 from fairtide.cli.render.plan_result import Plan, make_plan
 from fairtide.cli.render.plan_tables import print_plan
@@ -13,9 +14,9 @@ from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
 from fairtide.formats.manifests import read_manifests
-from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import parse_time, wall_clock_ms
+from fairtide.formats.workloads.kinds import read_kinds
 from fairtide.model.errors import InputError
 
 
@@ -25,9 +26,10 @@ def plan(
         typer.Argument(
             metavar="FILE",
             readable=False,
-            help="Nodes, pods and related objects, as JSON or YAML; - is standard input.",
+            help="Nodes, pods, workloads and the like, as JSON or YAML; - is standard input.",
         ),
     ],
+    sent_to: DestinationOptions,
     policy_file: Annotated[
         Path | None,
         typer.Option("--policy", metavar="FILE", readable=False, help="Queues and other settings."),
@@ -44,7 +46,7 @@ def plan(
         str | None,
         typer.Option(metavar="NAME", help="Show how this node's reclaimable capacity is found."),
     ] = None,
-    scheduler_name: SchedulerNameOption = SCHEDULER_NAME,
+    kinds: KindsOption = None,
     everything: AllOption = False,
     output: OutputOption = Format.TABLE,
 ) -> None:
@@ -53,7 +55,7 @@ def plan(
     \b
     kubectl get nodes,pods,namespaces,pv,pvc,pdb -A -o json | fairtide plan -
     """
-    if [str(path) for path in (*files, policy_file)].count(STANDARD_INPUT) > 1:
+    if [str(path) for path in (*files, policy_file, kinds)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
     with blaming("--now"):
         now_ms = parse_time(now) if now else wall_clock_ms()
@@ -62,7 +64,13 @@ def plan(
         raise InputError(
             "--node shows reclaim, which needs `reclaim: {enabled: true}` in the policy"
         )
-    manifests = read_manifests(files, now_ms=now_ms, policy=policy, scheduler_name=scheduler_name)
+    manifests = read_manifests(
+        files,
+        now_ms=now_ms,
+        policy=policy,
+        destination=sent_to.destination(),
+        kinds=read_kinds(kinds),
+    )
     result = make_plan(manifests.events, policy, now_ms)
     if node is not None:
         _check_node(result, node)

@@ -8,7 +8,7 @@ import typer
 
 from fairtide.cli.commands.control import sender
 from fairtide.cli.common.connection import KafkaOptions
-from fairtide.cli.common.options import SchedulerNameOption
+from fairtide.cli.common.workloads import DestinationOptions, KindsOption
 from fairtide.cli.render.output import (
     Format,
     OutputOption,
@@ -19,9 +19,10 @@ from fairtide.cli.render.output import (
     say,
 )
 from fairtide.formats.manifests import read_manifests
-from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import wall_clock_ms
+from fairtide.formats.workloads.kinds import Kinds, read_kinds
+from fairtide.formats.workloads.opt_in import Destination
 from fairtide.log.contract import Log, LogError, Unavailable
 from fairtide.model.changes import Decision
 from fairtide.model.errors import FairtideError, InputError
@@ -55,6 +56,7 @@ _NOUNS = {
 
 def submit(
     where: KafkaOptions,
+    sent_to: DestinationOptions,
     files: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -67,7 +69,7 @@ def submit(
     cluster: Annotated[
         str, typer.Option(metavar="NAME", help="The cluster that the nodes belong to.")
     ] = DEFAULT_CLUSTER,
-    scheduler_name: SchedulerNameOption = SCHEDULER_NAME,
+    kinds: KindsOption = None,
     yes: Annotated[
         bool, typer.Option("--yes", help="Send the policy even if it preempts running pods.")
     ] = False,
@@ -75,14 +77,15 @@ def submit(
 ) -> None:
     """Send Kubernetes objects and policy to a pool. If any is malformed, none is sent.
 
-    Pods with schedulerName: fairtide become jobs. Other schedulers' pods only take up room.
+    Fairtide's pods become jobs, as do those that a workload with the label fairtide.io/queue
+    would create. Other schedulers' pods only take up room.
     A pod without a uid is known by its namespace and name. Once it has ended, give it another
     name or a uid to run it again: it stays ended for the policy's events.tombstone_minutes.
     A policy that would preempt running pods is sent only with --yes; without, they are listed.
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
-    events = _read_events(files or [], policy, cluster, scheduler_name)
+    events = _read_events(files or [], policy, cluster, sent_to.destination(), read_kinds(kinds))
     outbox = Outbox(sorted(events, key=_sending_order))
     pool, is_new = where.pool, False
     try:  # creating and checking topics takes rights that a submitter needn't have
@@ -141,7 +144,11 @@ def _print_victims(victims: list[Decision]) -> None:
 
 
 def _read_events(
-    files: list[Path], policy_file: Path | None, cluster: str, scheduler_name: str
+    files: list[Path],
+    policy_file: Path | None,
+    cluster: str,
+    destination: Destination,
+    kinds: Kinds,
 ) -> list[Event]:
     now_ms, source = wall_clock_ms(), sender("submit")
     policy = read_policy(policy_file) if policy_file else None
@@ -152,7 +159,8 @@ def _read_events(
         jobs=True,
         source=source,
         policy=policy,
-        scheduler_name=scheduler_name,
+        destination=destination,
+        kinds=kinds,
     )
     for text in manifests.notes:
         note(text)

@@ -25,7 +25,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             kind: Any = parameter.annotation
             fields = inspect.signature(kind).parameters
             groups[name] = kind, fields
-            parameters += fields.values()
+            parameters += (each.replace(kind=each.KEYWORD_ONLY) for each in fields.values())
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
 

@@ -1,10 +1,16 @@
 """What the commands that run until stopped have in common."""
 
+import asyncio
 import logging
+import signal
 import time
+from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Annotated
 
 import typer
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 ProbesOption = Annotated[
     str | None,
@@ -19,3 +25,19 @@ ProbesOption = Annotated[
 def log_to_stderr(level: str = "INFO") -> None:
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(level=level, format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ")
+
+
+async def until_signal(work: Coroutine[None, None, None]) -> None:
+    """The first signal lets the work wind down. A second ends the process, which is safe too."""
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+
+    def stop() -> None:
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+        task.cancel()
+
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task

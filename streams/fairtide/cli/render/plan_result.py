@@ -152,6 +152,7 @@ class Plan(msgspec.Struct, kw_only=True):
 
     time: str
     placed: list[Placed]
+    placeholders: list[Placed]  # room that is kept for members that are yet to be created
     preempted: list[Preempted]
     waiting: list[Waiting]
     holds: list[Held]
@@ -167,16 +168,14 @@ def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: i
     result = core.run_round(now_ms, chain([policy_event], events), _refuse, refresh=True)
     ledger, rows = core.ledger, result.rows
     decisions = [change for change in result.changes if isinstance(change, Decision)]
+    placed = [each for each in decisions if each.kind is Kind.PLACED]
     shares = {row.name: row for row in _rows(rows, ShareRow)}
     queues = sorted(_rows(rows, QueueRow), key=lambda row: row.name.split("."))
     nodes = sorted(_rows(rows, NodeRow), key=lambda row: row.name)
     return Plan(
         time=format_time(now_ms),
-        placed=[
-            _entry(Placed, each, after=[victim.pod for victim in each.after])
-            for each in decisions
-            if each.kind is Kind.PLACED
-        ],
+        placed=[_placed(each) for each in placed if not _is_placeholder(ledger, each.pod_id)],
+        placeholders=[_placed(each) for each in placed if _is_placeholder(ledger, each.pod_id)],
         preempted=[
             _entry(Preempted, each, claimant=each.claimant.pod if each.claimant else None)
             for each in decisions
@@ -192,6 +191,14 @@ def make_plan(events: Iterable[NamedEvent | PodEvent], policy: Policy, now_ms: i
         node_types=[_entry(NodeType, row) for row in _rows(rows, NodeTypeRow)],
         report=result.report,
     )
+
+
+def _is_placeholder(ledger: LedgerView, pod_id: str) -> bool:
+    return ledger.pods[pod_id].profile.shape.placeholder
+
+
+def _placed(decision: Decision) -> Placed:
+    return _entry(Placed, decision, after=[victim.pod for victim in decision.after])
 
 
 def _refuse(event: Event, error: InputError) -> None:
@@ -216,6 +223,8 @@ def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
     survey = ledger.survey()
     pods = (row for row in _rows(rows, PodRow) if row.state is PodState.WAITING)
     for pod in sorted(pods, key=lambda row: row.pod):
+        if _is_placeholder(ledger, pod.id):
+            continue
         shape = ledger.pods[pod.id].event.shape
         if pod.line not in explained:
             explained[pod.line] = ledger.explain(pod.id)

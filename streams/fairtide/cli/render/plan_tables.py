@@ -31,6 +31,8 @@ def print_plan(plan: Plan, *, node: str | None, everything: bool) -> None:
         f"{len(plan.preempted):,} preempted, {len(plan.waiting):,} waiting."
     )
     _print_placed(plan.placed, most)
+    kept = [(each.gang, each.node, human_quantities(each.requests)) for each in plan.placeholders]
+    _print_some("Kept for members that are yet to come", ("GANG", "NODE", "REQUESTS"), kept, most)
     _print_preempted(plan.preempted, most)
     _print_waiting(plan.waiting, most)
     held = [(hold.name, hold.queue, *row) for hold in plan.holds for row in _held(hold, most)]
@@ -104,7 +106,7 @@ def _print_preempted(preempted: list[Preempted], most: int | None) -> None:
 
 def _why(pod: Waiting) -> str:
     why = Wait(pod.reason).sentence + (f" ({pod.detail})" if pod.detail else "")
-    if pod.reason in (Wait.NO_NODE_FITS, Wait.NEVER_FITS) and pod.excluded:
+    if pod.reason in (Wait.NO_NODE_FITS, Wait.NEVER_FITS, Wait.SEARCH_GAVE_UP) and pod.excluded:
         counts = [
             f"{each.nodes:,} {each.reason}" + (f" ({each.detail})" if each.detail else "")
             for each in pod.excluded

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairtide.engine.explain.forecast import Forecast
 from fairtide.engine.explain.obstacles import Obstacle, Obstacles
 from fairtide.engine.explain.places import Place, places
+from fairtide.engine.explain.scaling import Shortfall, shortfalls
 from fairtide.engine.explain.trial import Trial
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.round import Caches
@@ -51,15 +52,23 @@ class Explainer:
             return ()
         return Obstacles(ledger, unit, partial(Trial, ledger, caches.fits, shares)).find()
 
-    def _catch_up(self) -> tuple[Caches, Shares]:
-        ledger, nodes = self._ledger, self._ledger.nodes
+    def shortfalls(self) -> dict[str, Shortfall]:
+        """By line id."""
+        return shortfalls(self._ledger, self._current_caches().fits)
+
+    def _current_caches(self) -> Caches:
+        nodes = self._ledger.nodes
         nodes.changed.trim(len(nodes.by_id) + 64)  # trials add to it, and no round may ever come
         if self._caches is None or self._caches.fits.table is not nodes:
-            self._caches, self._shares = Caches(ledger, reference=False), None
-        if self._shares is None or self._shares[0] != ledger.round:
-            self._shares = ledger.round, self._caches.shares()
-            self._caches.candidates.reviewed.clear()
-        return self._caches, self._shares[1]
+            self._caches, self._shares = Caches(self._ledger, reference=False), None
+        return self._caches
+
+    def _catch_up(self) -> tuple[Caches, Shares]:
+        caches, number = self._current_caches(), self._ledger.round
+        if self._shares is None or self._shares[0] != number:
+            self._shares = number, caches.shares()
+            caches.candidates.reviewed.clear()
+        return caches, self._shares[1]
 
 
 def _unit_of(line: Line, caches: Caches) -> Unit | None:

@@ -5,7 +5,7 @@ for takes its node, ahead of every queue and priority.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from fairtide.engine.placement.eligibility import static_exclusion
@@ -21,6 +21,8 @@ from fairtide.model.reasons import Cause, Wait
 
 NOT_NEEDED = Blocked(Wait.PLACEHOLDER)
 AWAITING_HANDOVER = Blocked(Wait.AWAITING_ROOM, "a placeholder keeps room for it")
+
+Handover = Callable[[FitIndex, Gang, list[Line], Recorder], None]
 
 _SENIORITY = attrgetter("seniority")
 _Pair = tuple[Pod, Pod, Node]  # a pod, the placeholder whose place it takes, and that one's node
@@ -50,42 +52,59 @@ def set_aside_in(gang: Gang, lines: Iterable[Line]) -> dict[Line, Blocked]:
     }
 
 
-def hand_over(fits: FitIndex, gang: Gang, lines: Iterable[Line], recorder: Recorder) -> None:
-    """Give these lines' pods their placeholders' nodes. Call it once a round's plans are recorded.
+def free_unsuited(fits: FitIndex, gang: Gang, lines: list[Line], recorder: Recorder) -> None:
+    """Before a round's turns. If any pod can't take its placeholder's place, all of them go.
 
-    If one doesn't fit there, their room is freed all the same, and they mend the gang next round.
+    Their room is then free, and the pods are tried first, as members that mend their gang.
     """
-    if gang.missing > 0:
-        return
-    waiting = sorted((entry[-1] for line in lines for entry in line.entries), key=_SENIORITY)
-    # The youngest go first, as their producer deletes them in that order.
+    pairs = _pairs(gang, lines)
+    if not _all_suit(fits, pairs):
+        for _, placeholder, node in pairs:
+            recorder.stop(placeholder, node, Cause.HANDED_OVER)
+
+
+def hand_over(fits: FitIndex, gang: Gang, lines: list[Line], recorder: Recorder) -> None:
+    """Once a round's plans are recorded, so that none of them can displace these pods."""
+    pairs = _pairs(gang, lines) if gang.missing <= 0 else []
+    if not pairs or not _all_suit(fits, pairs):
+        pairs = []
+    if len(pairs) < sum(len(line.entries) for line in lines):
+        recorder.retry_soon()
+    plan = f"{recorder.round}-h{recorder.decisions}"
+    for pod, placeholder, node in pairs:
+        recorder.stop(placeholder, node, Cause.HANDED_OVER)
+        assume(fits.table, pod, node)
+    recorder.place([(pod, plan) for pod, _, _ in pairs], {}, set())
+
+
+def _pairs(gang: Gang, lines: list[Line]) -> list[_Pair]:
+    """The youngest placeholders go first, as their producer deletes them in that order."""
     by_role = {role: sorted(pods, key=_SENIORITY) for role, pods in _placed_by_role(gang).items()}
-    pairs: list[_Pair] = []
-    for pod in waiting:
+    pairs = []
+    for pod in sorted((entry[-1] for line in lines for entry in line.entries), key=_SENIORITY):
         if placeholders := by_role.get(pod.profile.shape.role):
             placeholder = placeholders.pop()
             assert placeholder.node is not None
             pairs.append((pod, placeholder, placeholder.node))
-    for _, placeholder, node in pairs:
-        recorder.stop(placeholder, node, Cause.HANDED_OVER)
-    all_fit = _assume_all(fits, pairs)
-    if all_fit and pairs:
-        plan = f"{recorder.round}-h{recorder.decisions}"
-        recorder.place([(pod, plan) for pod, _, _ in pairs], {}, set())
-    if not all_fit or len(pairs) < len(waiting):
-        recorder.retry_soon()
+    return pairs
 
 
-def _assume_all(fits: FitIndex, pairs: list[_Pair]) -> bool:
-    """Each takes no more than its placeholder had, so no limit or hold can object."""
-    for index, (pod, placeholder, node) in enumerate(pairs):
+def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
+    """A trial. Each may take no more than its placeholder has, so no limit or hold can object."""
+    for _, placeholder, _ in pairs:
+        forget(fits.table, placeholder)
+    assumed = []
+    for pod, placeholder, node in pairs:
         kept = Drained(placeholder.profile.request, stays=lambda rival: True)
         standing = Standing((node.held_for,), pod.profile.rank)
         if static_exclusion(pod.profile.shape, pod.event.cluster, node) or fits.filter.check(
             pod, node, standing, soon=True, drained=kept
         ):
-            for earlier, _, _ in pairs[:index]:
-                forget(fits.table, earlier)
-            return False
+            break
         assume(fits.table, pod, node)
-    return True
+        assumed.append(pod)
+    for pod in assumed:
+        forget(fits.table, pod)
+    for _, placeholder, node in pairs:
+        assume(fits.table, placeholder, node)
+    return len(assumed) == len(pairs)

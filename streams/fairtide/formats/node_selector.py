@@ -1,15 +1,16 @@
-"""`--node-selector`, read as an API server reads a label selector."""
+"""`--node-selector` and `--toleration`, read as kubectl reads a label selector and a taint."""
 
 import re
 
 from fairtide.model.errors import InputError, quoted
-from fairtide.model.shape import Requirement
+from fairtide.model.shape import Requirement, Toleration
 
 _WORD = r"[^\s=!(),<>]"
 _COMMA = re.compile(r",(?![^(]*\))")  # outside parentheses
 _PRESENCE = re.compile(rf"(!?)\s*({_WORD}+)")
 _COMPARISON = re.compile(rf"({_WORD}+)\s*(==|!=|=|<|>)\s*({_WORD}*)")
 _MEMBERSHIP = re.compile(rf"({_WORD}+)\s+(in|notin)\s*\((.*)\)", re.DOTALL)
+_TAINT = re.compile(r"([\w./-]+)(?:=([\w.-]*))?(?::(NoSchedule|PreferNoSchedule|NoExecute))?")
 _OPERATORS = {
     "=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt",
 }  # fmt: skip
@@ -29,3 +30,13 @@ def _requirement(text: str) -> Requirement:
     raise InputError(
         f"--node-selector: {quoted(text)} is not a test of a label, such as pool=batch"
     )
+
+
+def parse_toleration(text: str) -> Toleration:
+    """Without a value or an effect, it tolerates any."""
+    if not (match := _TAINT.fullmatch(text.strip())):
+        raise InputError(
+            f"--toleration: {quoted(text)} is not KEY[=VALUE][:EFFECT], such as a=b:NoSchedule"
+        )
+    key, value, effect = match.groups()
+    return Toleration(key, "Exists" if value is None else "Equal", value or "", effect or "")

@@ -1,0 +1,102 @@
+"""Placeholders for the members of a gang that don't exist yet, modelled on one that does."""
+
+from msgspec.structs import replace
+
+from fairtide.formats.fields import read_fields
+from fairtide.formats.metadata import Object
+from fairtide.formats.pod_spec import Pod, PodSpec, PodStatus
+from fairtide.formats.pods import Reading
+from fairtide.formats.references import References
+from fairtide.formats.requests import Resize, pod_requests
+from fairtide.formats.shapes import shape_of
+from fairtide.formats.workloads.paths import list_at, mapping_at
+from fairtide.formats.workloads.workload import Role
+from fairtide.model.errors import InputError
+from fairtide.model.events import Phase, PodEvent
+from fairtide.model.limits import Labels
+from fairtide.model.quantity import CPU, PODS, Amounts, format_amounts, is_bytes, units_per_whole
+from fairtide.model.reasons import Wait
+from fairtide.model.shape import Blocker
+
+REST = "(rest)"  # the role of those that keep the rest of a group's `minResources`
+_MOST_PIECES = 256
+
+
+def placeholder_for(role: Role, member: Reading, references: References) -> PodEvent:
+    """It has the role's template or, without one, the member's spec. Its caller names it."""
+    labels, spec = member.event.labels, member.pod.spec
+    try:
+        if not role.template:
+            return _placeholder(role.name, member, labels, spec, references)
+        written = read_fields(mapping_at(role.template, "metadata.labels"), Labels, "labels")
+        return _placeholder(role.name, member, written, _spec_of(role, member), references)
+    except InputError as error:
+        problem = Blocker(Wait.INVALID, f"the template of the role {role.name}: {error}")
+        return _placeholder(role.name, member, labels, spec, references, problem)
+
+
+def _placeholder(
+    role: str,
+    member: Reading,
+    labels: dict[str, str],
+    spec: PodSpec,
+    references: References,
+    *problems: Blocker,
+) -> PodEvent:
+    event, pod = member.event, member.pod
+    assert event.shape is not None
+    # Only the claims that the member has too are sure to exist before the pod does.
+    shared = [each.persistent_volume_claim for each in pod.spec.volumes]
+    spec = replace(
+        spec,
+        priority=pod.spec.priority,
+        priority_class_name=pod.spec.priority_class_name,
+        preemption_policy=pod.spec.preemption_policy,
+        scheduling_gates=(),
+        volumes=tuple(v for v in spec.volumes if (c := v.persistent_volume_claim) and c in shared),
+    )
+    model = Pod(replace(pod.metadata, labels=labels, annotations={}), spec, PodStatus())
+    shape = shape_of(
+        model,
+        foreign=False,
+        demands=(*problems, *references.volume_demands(model)),
+        time_limit_seconds=event.shape.time_limit_seconds,
+        role=role,
+        placeholder=True,
+    )
+    fresh = {"phase": Phase.PENDING, "node": "", "started_ms": 0, "numa_zones": (), "owner": ""}
+    return replace(event, shape=shape, labels=labels, **fresh)
+
+
+def _spec_of(role: Role, member: Reading) -> PodSpec:
+    """With the tolerations that admission would add: the member's, and those for its devices."""
+    spec = read_fields(mapping_at(role.template, "spec"), PodSpec, "spec")
+    own = next(
+        (each for each in member.membership.roles if each.name == member.membership.role), None
+    )
+    written = list_at(own.template, "spec.tolerations") if own else []
+    admitted: list[Object] = [each for each in member.pod.spec.tolerations if each not in written]
+    admitted += (
+        {"key": name, "operator": "Exists", "effect": "NoSchedule"}
+        for name in pod_requests(spec, Resize())
+        if "/" in name
+    )
+    return replace(spec, tolerations=(*spec.tolerations, *admitted))
+
+
+def in_pieces(rest: Amounts, member: Amounts) -> list[Role]:
+    """Room for pods of unknown shape, in pieces no larger than the member, or than one device."""
+
+    def count(name: str) -> int:
+        is_device = name != CPU and not is_bytes(name)
+        most = member.get(name) or (units_per_whole(name) if is_device else rest[name])
+        return -(-rest[name] // most)
+
+    pieces = min(_MOST_PIECES, max(map(count, rest), default=0))
+    roles = []
+    for index in range(pieces):
+        share = {name: (total + pieces - 1 - index) // pieces for name, total in rest.items()}
+        requests = format_amounts({name: each for name, each in share.items() if name != PODS})
+        template = {"spec": {"containers": [{"resources": {"requests": requests}}]}}
+        roles.append(Role(name=REST, count=1, minimum=1, at_once=0, template=template))
+    return roles

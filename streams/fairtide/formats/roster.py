@@ -1,0 +1,200 @@
+"""What follows from a gang's pods together: its group, its placeholders, and its runs."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fairtide.formats.gang_tally import GangTally
+from fairtide.formats.groups import Group
+from fairtide.formats.metadata import Origin
+from fairtide.formats.placeholders import REST, in_pieces, placeholder_for
+from fairtide.formats.pods import Reading
+from fairtide.formats.references import References
+from fairtide.formats.workloads.workload import Role
+from fairtide.model.events import GroupEvent, PodEvent
+from fairtide.model.limits import MAX_GANG_SIZE
+from fairtide.model.quantity import parse_amounts
+from fairtide.model.shape import digest_of
+
+_Key = tuple[str, str]  # a gang's namespace and name
+
+
+class Regrouped(NamedTuple):
+    """A pod whose event is to be sent again, with another `gang_run`."""
+
+    uid: str
+    run: str
+
+
+class _Gang:
+    """A gang's name, and what has been said for it."""
+
+    def __init__(self) -> None:
+        self.tally = GangTally()
+        self.is_split = False  # into a gang for each owner
+        self.group: GroupEvent | None = None
+        self.placeholders: dict[tuple[str, str], list[PodEvent]] = {}  # by run and role; unnamed
+        self.models: list[tuple[Role, PodEvent]] = []  # a cache, for `modelled_on`
+        self.modelled_on: Reading | None = None
+
+
+class Roster:
+    """Tell it of a pod or `PodGroup`, then `settle`, and send what that gives before the pod."""
+
+    def __init__(self, origin: Origin, references: References) -> None:
+        self._origin = origin
+        self._references = references
+        self._gangs: dict[_Key, _Gang] = {}
+        self._key_of: dict[str, _Key] = {}  # by pod uid
+        self._changed: dict[_Key, None] = {}
+
+    def put(self, reading: Reading) -> None:
+        """A pod as it now is."""
+        event = reading.event
+        key = (event.namespace, event.gang.name) if event.gang else None
+        if self._key_of.get(event.uid) != key:
+            self.drop(event.uid)
+        if key is not None:
+            self._key_of[event.uid] = key
+            self._touch(key).tally.put(reading)
+
+    def drop(self, uid: str) -> None:
+        """A pod is gone."""
+        if key := self._key_of.pop(uid, None):
+            self._touch(key).tally.drop(uid)
+
+    def note_group(self, namespace: str, name: str) -> None:
+        """The `PodGroup` of that name, among the references, has changed."""
+        self._touch((namespace, name))
+
+    def _touch(self, key: _Key) -> _Gang:
+        self._changed[key] = None
+        return self._gangs.get(key) or self._gangs.setdefault(key, _Gang())
+
+    def with_run(self, event: PodEvent) -> PodEvent:
+        """The event of a pod that has been put, once settled."""
+        key = self._key_of.get(event.uid)
+        is_split = key is not None and self._gangs[key].is_split
+        return replace(event, gang_run=event.owner) if is_split and not event.gang_run else event
+
+    def settle(self) -> Iterator[GroupEvent | PodEvent | Regrouped]:
+        """What has changed. A group or placeholder that is no more comes as `deleted`."""
+        changed, self._changed = self._changed, {}
+        for key in changed:
+            gang = self._gangs[key]
+            group = gang.tally.group or self._references.groups.get(key)
+            if group and group.unsupported:  # it counts as absent, so that its pods wait
+                group = None
+            yield from self._split(gang, group)
+            wanted: dict[tuple[str, str], list[PodEvent]] = {}
+            if (member := gang.tally.model) and self._has_placeholders and not gang.is_split:
+                wanted = self._for_roles(gang, member, group)
+                if group and group.resources and not wanted:
+                    group, wanted = self._for_resources(gang, member, group)
+            yield from self._say_group(key, gang, group)
+            yield from self._say_placeholders(gang, wanted)
+            if not gang.tally and gang.group is None:
+                del self._gangs[key]
+
+    @property
+    def _has_placeholders(self) -> bool:
+        return not (self._origin.jobs or self._origin.for_first_release)
+
+    def _split(self, gang: _Gang, group: Group | None) -> Iterator[Regrouped]:
+        is_split = not self._origin.for_first_release and gang.tally.is_whole_for_each_owner(group)
+        if is_split != gang.is_split:
+            gang.is_split = is_split
+            for uid, owner in gang.tally.marked_owners():
+                yield Regrouped(uid, owner if is_split else "")
+
+    def _for_roles(
+        self, gang: _Gang, member: Reading, group: Group | None
+    ) -> dict[tuple[str, str], list[PodEvent]]:
+        """A placeholder stays until its pod is bound, so that the ledger can hand its room over."""
+        tally, spec, run = gang.tally, member.event.gang, member.event.gang_run
+        assert spec is not None
+        minimum = spec.minimum or spec.size or (group.minimum if group else 0)
+        has_started, has_floors = tally.bound(run) > 0, bool(group and group.roles)
+        room = MAX_GANG_SIZE if has_floors else minimum - tally.present(run)
+        wanted = {}
+        for role in filter(lambda role: role.is_staged, tally.roles):
+            had, present = (
+                len(gang.placeholders.get((run, role.name), ())),
+                tally.present(run, role.name),
+            )
+            count = max(0, min(room, role.minimum - present))
+            if not (has_started or had or present == role.at_once):
+                continue  # its pods are being created as it is
+            room -= count
+            if has_started:
+                count = max(count, min(had, count + present - tally.bound(run, role.name)))
+            if count:
+                wanted[run, role.name] = [self._model(gang, role, member)] * count
+        return wanted
+
+    def _for_resources(
+        self, gang: _Gang, member: Reading, group: Group
+    ) -> tuple[Group, dict[tuple[str, str], list[PodEvent]]]:
+        """Its minimum is the oldest members that ask for `minResources`, and room for the rest."""
+        event = member.event
+        assert event.shape is not None
+        members, rest = gang.tally.cover(group.resources)
+        if gang.tally.present(event.gang_run) < group.minimum:
+            return group, {}
+        pieces = in_pieces(rest, parse_amounts(event.shape.requests))
+        minimum = min(max(group.minimum, members) + len(pieces), MAX_GANG_SIZE)
+        roles = group.roles | ({REST: len(pieces)} if pieces else {})
+        models = [self._model(gang, piece, member) for piece in pieces]
+        return replace(group, minimum=minimum, roles=roles), {(event.gang_run, REST): models}
+
+    def _model(self, gang: _Gang, role: Role, member: Reading) -> PodEvent:
+        if gang.modelled_on is not member or len(gang.models) > len(gang.tally.roles) + 8:
+            gang.models, gang.modelled_on = [], member
+        for known, model in gang.models:
+            if known.name == role.name and known == role:
+                return model
+        gang.models.append((role, placeholder_for(role, member, self._references)))
+        return gang.models[-1][1]
+
+    def _say_group(self, key: _Key, gang: _Gang, group: Group | None) -> Iterator[GroupEvent]:
+        origin, before, gang.group = self._origin, gang.group, None
+        if group is not None:
+            gang.group = GroupEvent(
+                source=origin.source,
+                time_ms=0,
+                cluster=origin.cluster,
+                epoch=origin.epoch,
+                namespace=key[0],
+                name=key[1],
+                minimum=group.minimum,
+                roles={} if origin.for_first_release else group.roles,
+            )
+            if gang.group != before:
+                yield gang.group
+        elif before is not None:
+            yield replace(before, deleted=True)
+
+    def _say_placeholders(
+        self, gang: _Gang, wanted: dict[tuple[str, str], list[PodEvent]]
+    ) -> Iterator[PodEvent]:
+        before, gang.placeholders = gang.placeholders, wanted
+        for key in before | wanted:
+            pairs = zip_longest(before.get(key, ()), wanted.get(key, ()))
+            for index, (old, new) in enumerate(pairs):
+                if new is None:
+                    yield replace(_named(old, index), deleted=True)
+                elif old is not new and (old is None or _named(old, index) != _named(new, index)):
+                    yield _named(new, index)
+
+
+def _named(model: PodEvent, index: int) -> PodEvent:
+    """Of two, the later in the order of names is the younger."""
+    assert model.gang is not None
+    assert model.shape is not None
+    role = model.shape.role.strip("()").replace("/", "-")
+    uid = digest_of((model.namespace, model.gang.name, model.gang_run, model.shape.role))
+    stem = model.gang.name.split("/")[:2][-1]
+    name = "-".join(filter(None, (stem[:200], role[:80], "placeholder", f"{index:05}")))
+    return replace(model, uid=f"{uid}-{index}", name=name, version=0)

@@ -1,0 +1,1 @@
+"""Workloads: the objects from which controllers and operators create pods."""

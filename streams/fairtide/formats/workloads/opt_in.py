@@ -1,0 +1,109 @@
+"""What the label `fairtide.io/queue` does to a workload or a pod. Objects are changed in place.
+
+A workload passes the label on to its pods, and a pod that has it, or whose namespace does, is
+sent to Fairtide and its nodes. The webhook does this on a cluster, and `plan` to its files.
+"""
+
+from dataclasses import dataclass
+
+from fairtide.formats.markers import GANG_MINIMUM, GANG_SCHEDULING, GANG_UNIFORM_LABEL
+from fairtide.formats.metadata import QUEUE_LABEL, SCHEDULER_NAME, Object
+from fairtide.formats.time_limits import TIME_LIMIT
+from fairtide.formats.workloads.kinds import Kind
+from fairtide.formats.workloads.operators import operator_of
+from fairtide.formats.workloads.paths import list_at, made_at, mapping_at, text_at
+from fairtide.model.shape import Requirement, Toleration
+
+SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+OWNERS_OF_NODE_AGENTS = ("DaemonSet", "Node")  # a static pod's owner is its node
+
+# The API server's default, and those that operators write whatever a template says. Any other is
+# its user's choice, and may be another pool's.
+_REPLACED_SCHEDULERS = frozenset(
+    {
+        *("", "default-scheduler", "volcano", "yunikorn", "kai-scheduler", "koord-scheduler"),
+        "scheduler-plugins-scheduler",
+    }
+)
+# A bridge reads these on the workloads that it watches. The others have to pass them on.
+_PASSED_ON = (TIME_LIMIT, GANG_SCHEDULING, GANG_MINIMUM, GANG_UNIFORM_LABEL)
+_NODE_TERMS = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def queue_of(raw: Object) -> str | None:
+    """The object's own label."""
+    queue = mapping_at(raw, "metadata.labels").get(QUEUE_LABEL)
+    return None if queue is None else str(queue)
+
+
+def pass_label_on(kind: Kind, raw: Object, before: Object | None = None) -> str:
+    """`before` is the workload as it was, for an update. Returns any warning for its user."""
+    operator, queue = operator_of(kind), queue_of(raw)
+    annotations = mapping_at(raw, "metadata.annotations")
+    if not kind.watched and (own := {k: annotations[k] for k in _PASSED_ON if k in annotations}):
+        for template in operator.templates(kind, raw):
+            made_at(template, "metadata.annotations").update(own)
+    if before is not None and kind.fixed_templates:
+        kept = operator.passed_on(kind, before)
+        if kept is not None and kept != operator.passed_on(kind, raw):
+            operator.pass_on(kind, raw, kept)
+        if queue not in (kept, queue_of(before)):
+            return f"a {kind.kind}'s pods keep the queue that it was created with: create it again"
+    elif queue is not None or (before is not None and queue_of(before) is not None):
+        operator.pass_on(kind, raw, queue)
+    return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination:
+    """Where pods are sent: a scheduler, and its nodes."""
+
+    scheduler_name: str = SCHEDULER_NAME
+    node_selector: tuple[Requirement, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()  # besides those for taints that match the selector
+
+    def send(self, pod: Object, namespace: str, namespace_queue: str | None) -> str:
+        """Make a new pod Fairtide's, if it or its namespace asks. Returns any warning."""
+        queue = namespace_queue if (own := queue_of(pod)) is None else own
+        owners = list_at(pod, "metadata.ownerReferences")
+        is_agent = any(owner.get("kind") in OWNERS_OF_NODE_AGENTS for owner in owners)
+        if queue is None or namespace in SYSTEM_NAMESPACES or is_agent:
+            return ""
+        if text_at(pod, "spec.nodeName"):  # no scheduler sees it
+            return ""
+        scheduler = text_at(pod, "spec.schedulerName")
+        if scheduler not in _REPLACED_SCHEDULERS and scheduler != self.scheduler_name:
+            return f"it names the scheduler {scheduler}, so {self.scheduler_name} leaves it alone"
+        made_at(pod, "metadata.labels")[QUEUE_LABEL] = queue
+        made_at(pod, "spec")["schedulerName"] = self.scheduler_name
+        self._add_tolerations(pod)
+        self._add_selector(pod)
+        return ""
+
+    def _add_tolerations(self, pod: Object) -> None:
+        matching = (
+            Toleration(test.key, value=value) if value else Toleration(test.key, "Exists")
+            for test in self.node_selector
+            if test.operator in ("In", "Exists")
+            for value in test.values or ("",)
+        )
+        present = list_at(pod, "spec.tolerations")
+        for each in (*matching, *self.tolerations):
+            fields = ((key, getattr(each, key)) for key in each.__struct_fields__)
+            if (written := {key: value for key, value in fields if value}) not in present:
+                pod["spec"]["tolerations"] = present = [*present, written]
+
+    def _add_selector(self, pod: Object) -> None:
+        """Autoscalers add no node for a pod that would fit one outside the pool."""
+        for test in self.node_selector:
+            if test.operator == "In" and len(test.values) == 1:
+                given = made_at(pod, "spec.nodeSelector").setdefault(test.key, test.values[0])
+                if given == test.values[0]:
+                    continue
+            written = {"key": test.key, "operator": test.operator}
+            expression = written | ({"values": list(test.values)} if test.values else {})
+            terms = list_at(pod, f"{_NODE_TERMS}.nodeSelectorTerms") or [{}]
+            for term in terms:
+                if expression not in (present := list_at(term, "matchExpressions")):
+                    term["matchExpressions"] = [*present, expression]
+            made_at(pod, _NODE_TERMS)["nodeSelectorTerms"] = terms

@@ -1,0 +1,100 @@
+"""Answering one `AdmissionReview`."""
+
+import base64
+from collections.abc import Awaitable, Callable, Iterator
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from fairtide.formats.fields import Fields
+from fairtide.formats.metadata import QUEUE_LABEL, Object
+from fairtide.formats.workloads.kinds import Kinds
+from fairtide.formats.workloads.opt_in import Destination, pass_label_on, queue_of
+from fairtide.formats.workloads.paths import copied
+from fairtide.kube.api import ApiError
+from fairtide.model.errors import InputError, quoted
+from fairtide.model.policy import queue_name_problem
+
+
+class _Kind(Fields):
+    kind: str
+    group: str = ""
+
+
+class _Request(Fields):
+    uid: str
+    kind: _Kind
+    object: Object
+    namespace: str = ""
+    old_object: Object | None = None
+
+
+class Review(Fields):
+    """What the API server sends."""
+
+    request: _Request
+
+
+class Reviewer:
+    """`queue_of_namespace` may raise `ApiError`."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        kinds: Kinds,
+        queue_of_namespace: Callable[[str], Awaitable[str | None]],
+    ) -> None:
+        self._destination, self._kinds = destination, kinds
+        self._queue_of_namespace = queue_of_namespace
+
+    async def answer(self, review: Review) -> Object:
+        """What can't be sent to its queue is refused, since it would run outside its quota."""
+        request, response = review.request, {}
+        try:
+            changed = copied(request.object)
+            warning = await self._change(request, changed)
+            response = {"allowed": True, "warnings": [warning] if warning else []}
+            if steps := list(json_patch(request.object, changed, "")):
+                patch = base64.b64encode(msgspec.json.encode(steps)).decode()
+                response |= {"patchType": "JSONPatch", "patch": patch}
+        except InputError as error:
+            response = _refusal(HTTPStatus.BAD_REQUEST, str(error))
+        except ApiError as error:
+            cause = f"the labels of namespace {request.namespace} can't be read: {error}"
+            response = _refusal(HTTPStatus.SERVICE_UNAVAILABLE, cause)
+        head = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return {**head, "response": {"uid": request.uid, **response}}
+
+    async def _change(self, request: _Request, raw: Object) -> str:
+        queue, before = queue_of(raw), request.old_object
+        is_new = before is None or queue_of(before) != queue
+        if queue is not None and is_new and (problem := queue_name_problem(queue)):
+            raise InputError(f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}")
+        if (request.kind.kind, request.kind.group) == ("Pod", "") and before is None:
+            inherited = await self._queue_of_namespace(request.namespace) if queue is None else None
+            return self._destination.send(raw, request.namespace, inherited)
+        kind = self._kinds.find(request.kind.kind, f"{request.kind.group}/")
+        return pass_label_on(kind, raw, before) if kind else ""
+
+
+def _refusal(status: HTTPStatus, message: str) -> Object:
+    return {"allowed": False, "status": {"code": status.value, "message": message}}
+
+
+def json_patch(old: Any, new: Any, path: str) -> Iterator[Object]:
+    """The steps from one value to another."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": inner}
+            elif key not in old:
+                yield {"op": "add", "path": inner, "value": new[key]}
+            else:
+                yield from json_patch(old[key], new[key], inner)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from json_patch(*pair, f"{path}/{index}")
+    elif old != new:
+        yield {"op": "replace", "path": path, "value": new}
