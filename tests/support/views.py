@@ -22,7 +22,7 @@ from fairtide.processors.scheduler import Scheduler
 from fairtide.views.publisher import Publisher
 from fairtide.views.query import NotReady
 from fairtide.views.redis_query import RedisQuery
-from fairtide.views.store import Key, Store
+from fairtide.views.store import SORTED_SETS, Key, Store
 from fairtide.views.tabulator import TABLES, Tabulator
 from support.memory_log import MemoryLog
 from support.pools import FAIRTIDE, end, eventually, job, node, send
@@ -175,8 +175,8 @@ class Views:
             self.refills += 1
 
     def contents(self):
-        client, keys, others = self.client, self.store.keys, {Key.HEAD, Key.NAMES, Key.WRITER}
-        names = client.zrange(keys[Key.NAMES], 0, -1)
+        client, keys, others = self.client, self.store.keys, {Key.HEAD, Key.WRITER, *SORTED_SETS}
+        names = {key: client.zrange(keys[key], 0, -1) for key in SORTED_SETS}
         return names, {key: client.hgetall(keys[key]) for key in Key if key not in others}
 
 
@@ -210,6 +210,10 @@ def usage_from_decisions(log):
     for uid in list(running):
         stop(uid, now_ms)
     return {key: total / (1000 * units_per_whole(key[2])) for key, total in (+totals).items()}
+
+
+def unstamped(answer):
+    return replace(answer, stamp=answer.stamp.round)
 
 
 def flat(usage):

@@ -110,7 +110,10 @@ def test_a_command_reads_the_log_as_the_old_release_does(old_release, stored, co
 @pytest.mark.parametrize("command", ["explain", "queues", "nodes", "rounds", "usage"])
 def test_a_command_reads_the_folder_as_the_old_release_does(old_release, stored, command):
     arguments = [command, *stored.folder, *[stored.preempted_pod] * (command == "explain")]
-    assert_says_all(json_of(old_release.program, *arguments), json_of(FAIRTIDE, *arguments))
+    old, new = json_of(old_release.program, *arguments), json_of(FAIRTIDE, *arguments)
+    if command == "explain" and old["pod"]["state"] == "ended":
+        assert old["pod"].pop("gang") in {"", new["pod"]["gang"]}  # 0.1.0 forgets it
+    assert_says_all(old, new)
 
 
 def test_watch_shows_every_decision(old_release, stored):

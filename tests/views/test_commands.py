@@ -102,7 +102,7 @@ def test_a_pod_that_has_ended_is_explained_as_such(run, folder):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("explain bigg", "there is no pod 'bigg'; did you mean default/big?"),
+        ("explain bigg", "there is no pod or workload 'bigg'; did you mean default/big?"),
         ("queues lab.z", "there is no queue 'lab.z'; did you mean lab."),
         ("nodes q", "there is no node 'q'"),
         ("queues --at 9", "--at: the log has rounds 1 to 3, not 9"),

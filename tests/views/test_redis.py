@@ -4,34 +4,27 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from msgspec.structs import replace
 
 from fairtide.log.contract import LogError
 from fairtide.model.rows import PodState
 from fairtide.processors import allowance
-from fairtide.views import node_counts, prospects, tabulator
+from fairtide.views import tabulator
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, NotReady
 from fairtide.views.store import Key
 from servers import Redis
 from support.memory_log import MemoryLog
 from support.pools import end, node
-from support.views import Cluster, Views, flat, hold_and_lend, limited, queued, usage_from_decisions
-
-
-@pytest.fixture
-def views(redis, pool, monkeypatch):
-    # No budget of time, so that a busy machine changes nothing.
-    for module, name in [(node_counts, "_REFRESH_SHARE"), (node_counts, "_FIRST_COUNT_SHARE")]:
-        monkeypatch.setattr(module, name, 1e9)
-    monkeypatch.setattr(prospects, "_SHARE", 1e9)
-    for module in (allowance, tabulator):
-        monkeypatch.setattr(module, "_LONGEST_TURN_S", 1e3)
-    return Views(redis.url, pool)
-
-
-def unstamped(answer):
-    return replace(answer, stamp=answer.stamp.round)
+from support.views import (
+    Cluster,
+    Views,
+    flat,
+    hold_and_lend,
+    limited,
+    queued,
+    unstamped,
+    usage_from_decisions,
+)
 
 
 def test_redis_answers_as_the_log_does(views):

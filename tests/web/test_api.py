@@ -11,10 +11,12 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from jsonschema import Draft202012Validator
 
+from fairtide.log.folder.log import FolderLog
 from fairtide.views.history import thinned
 from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.server import accepts_host
 from support.pools import FAIRTIDE, fairtide
+from support.workload_story import WorkloadStory
 
 
 class Reply(NamedTuple):
@@ -74,6 +76,17 @@ def test_redis_answers_are_as_described(live):
     assert_all_as_described(live.url)
     assert get(live.url, "/api/about").body["timeline"] is None
     assert "only the latest round" in get(live.url, "/api/overview", at=1).body["error"]
+
+
+def test_a_workloads_answer_is_as_described(tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        story = WorkloadStory(log)
+        story.bind(story.node(cpu="8"), *story.app("etl"))
+    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+        site = f"http://127.0.0.1:{port}"
+        reply = get(site, "/api/explain", pod="ml/etl")
+        assert_as_described(get(site, "/api/openapi.json").body, "/api/explain", reply)
+    assert reply.body["workload"]["kept"] == {"cpu": "4"}
 
 
 def test_the_description_gives_each_parameters_bounds(site):

@@ -8,6 +8,7 @@ from fairtide.log.folder.log import FolderLog
 from fairtide.views.web import Archive, serve_web
 from support.views import Cluster, hold_and_lend
 from support.web import chromium
+from support.workload_story import WorkloadStory
 
 expect.set_options(timeout=60_000)
 
@@ -53,6 +54,21 @@ def test_a_pod_shows_its_estimate_its_obstacle_or_its_host(page, tmp_path):
         expect(explanation(page)).to_contain_text("Should start by2023-11-15 03:13:20")
         page.goto(f"http://127.0.0.1:{port}/#/pods?pod=lent&at=3")
         expect(explanation(page)).to_contain_text("Guest ofdefault/big")
+
+
+def test_a_workload_is_found_and_explained_as_a_whole(page, tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        story = WorkloadStory(log)
+        story.bind(story.node(cpu="8"), *story.app("etl"))
+    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+        page.goto(f"http://127.0.0.1:{port}/#/pods?text=sparkapplication/etl")
+        expect(explanation(page)).to_contain_text("SparkApplication ml/etl has 1 pod")
+        roles = page.get_by_role("table", name="Pods by role")
+        expect(roles.get_by_role("row").last).to_contain_text("executor02CPU 4")
+        page.get_by_role("link", name="ml/etl-placeholder-0").click()
+        expect(explanation(page)).to_contain_text("Keeping room since")
+        explanation(page).get_by_role("link", name="SparkApplication/etl", exact=True).click()
+        expect(roles).to_be_visible()
 
 
 def test_a_waiting_pod_is_found_by_keyboard_and_its_link_can_be_shared(page, site):

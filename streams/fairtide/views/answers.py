@@ -1,9 +1,10 @@
 """What answering takes besides reading: resolving names, near matches, sums and sentences."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from difflib import get_close_matches
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from fairtide.formats.times import date_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
 from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
-from fairtide.model.rows import PodState
+from fairtide.model.rows import LineRow, PodState
 from fairtide.views.board import as_tree
 from fairtide.views.history import Frame, as_series, frame_of
 from fairtide.views.query import (
@@ -21,6 +22,7 @@ from fairtide.views.query import (
     Explanation,
     History,
     NodeBrief,
+    NodeCount,
     NodeMap,
     Nodes,
     NotFound,
@@ -30,9 +32,13 @@ from fairtide.views.query import (
     Usage,
 )
 from fairtide.views.wording import Facts, explanation
+from fairtide.views.workload_names import Member, WorkloadName, choices_among, meant_by, names_of
+from fairtide.views.workload_words import worded
+from fairtide.views.workloads import last_victim, telling_pod, workload_view
 
 _NEAR_MATCHES = 5
 _NEAR_CANDIDATES = 200
+_WORKLOAD_ATTEMPTS = 3
 
 
 def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
@@ -43,6 +49,12 @@ def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
         by_spelling.setdefault(spelling.lower(), []).append(each)
     close = get_close_matches(name[:MAX_SEARCH_CHARACTERS].lower(), by_spelling, _NEAR_MATCHES, 0.7)
     return list(dict.fromkeys(n for each in close for n in by_spelling[each]))[:_NEAR_MATCHES]
+
+
+def near_workloads(text: str, pods: Iterable[Member]) -> list[str]:
+    """The titles of these pods' workloads that are most like the text, or else of their gangs."""
+    titles = {name.title for pod in pods for name in islice(names_of(pod), 1)}
+    return near_names(text.rpartition("/")[2], sorted(titles), "/")
 
 
 def is_named(pod_id: str, title: str, text: str) -> bool:
@@ -69,11 +81,21 @@ class Answers(ABC):
 
     @abstractmethod
     def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
-        """So many of the pods whose lower-case `namespace/name` holds the text."""
+        """So many of the pods of which one of the `searched_texts` holds the text."""
 
     @abstractmethod
     def _read_named(self, text: str) -> list[PodView]:
         """The pods that `is_named` accepts. Ended ones may be left out if any is live."""
+
+    @abstractmethod
+    def _read_members(self, text: str) -> Pods:
+        """At least the pods, ended ones too, of each workload and gang that the text means."""
+
+    @abstractmethod
+    def _read_lines(self, ids: Collection[str]) -> dict[str, LineRow]: ...
+
+    @abstractmethod
+    def _read_count(self, pod: PodView) -> NodeCount | None: ...
 
     @abstractmethod
     def _read_facts(self, pod: PodView) -> Facts: ...
@@ -164,7 +186,7 @@ class Answers(ABC):
         text = _checked(pod)
         named = self._read_named(text)
         if not named:
-            raise NotFound("pod", text, [each.pod for each in self._near_pods(text, None)])
+            return self._explain_workload(text)
         named = [each for each in named if each.id == text] or named
         live = [each for each in named if each.state is not PodState.ENDED]
         titles = sorted({each.pod for each in live or named})
@@ -172,6 +194,38 @@ class Answers(ABC):
             choices = titles if len(titles) > 1 else sorted(each.id for each in live)
             raise Ambiguous("pod", text, choices[:_NEAR_MATCHES])
         return explanation(self._read_facts(max(live or named, key=lambda each: each.since_ms)))
+
+    def _explain_workload(self, text: str) -> Explanation:
+        """It takes several reads, so they are made again if a round came between them."""
+        for _ in range(_WORKLOAD_ATTEMPTS):
+            found = self._read_members(text)
+            name, pods = self._one_workload(text, found.pods)
+            lines = self._read_lines({pod.line for pod in pods if pod.line})
+            telling = self._read_facts(telling_pod(pods, lines, self._read_count))
+            if telling.stamp.round == found.stamp.round:
+                break
+        victim = None if telling.setback else last_victim(pods)
+        workload = workload_view(name, found.stamp.round, pods, lines)
+        workload = worded(workload, telling, self._read_facts(victim) if victim else None)
+        return replace(explanation(telling), workload=workload)
+
+    def _one_workload(
+        self, text: str, pods: Iterable[PodView]
+    ) -> tuple[WorkloadName, list[PodView]]:
+        """Of namesakes, the live one."""
+        meant = meant_by(text, pods)
+        if not meant:
+            near = self._near_pods(text, None)
+            titles = [each.pod for each in near]
+            if workloads := near_workloads(text, near):
+                titles = workloads + near_names(text.rpartition("/")[2], titles, "/")
+            raise NotFound("pod or workload", text, titles[:_NEAR_MATCHES])
+        live = [
+            name for name in meant if any(pod.state is not PodState.ENDED for pod in meant[name])
+        ]
+        if len(names := live or list(meant)) > 1:
+            raise Ambiguous("workload", text, choices_among(names)[:_NEAR_MATCHES])
+        return names[0], meant[names[0]]
 
     def _near_pods(self, text: str, state: PodState | None) -> list[PodView]:
         """A slip leaves the start or the end of a name whole, so look for ever less of those."""
@@ -184,6 +238,9 @@ class Answers(ABC):
             near = near_names(text, candidates, "/")
             if near := near or near_names(text.rpartition("/")[2], candidates, "/"):
                 return [candidates[title] for title in near]
+            if near := near_workloads(text, candidates.values()):
+                of = {name.title: pod for pod in candidates.values() for name in names_of(pod)}
+                return [of[title] for title in near]
         return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
 
 

@@ -1,27 +1,30 @@
 """Answers from a log, with no server. Each part of it is read once, when first needed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from itertools import chain, islice
 from threading import RLock
 
-from fairtide.core import LedgerView
+from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError
+from fairtide.model.events import PodEvent
 from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, ShareRow
+from fairtide.model.state import PodRecord
 from fairtide.views.accounts import usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
+from fairtide.views.departures import Departures
 from fairtide.views.history import Frame, closing_frame, goes_back, thinned
 from fairtide.views.meter import Meter
 from fairtide.views.pods import (
     count_nodes,
-    ended_view,
+    nominees_in,
     obstacles_of,
     outlook_of,
     pod_view,
@@ -30,6 +33,7 @@ from fairtide.views.pods import (
 from fairtide.views.query import (
     MAX_POINTS,
     MAX_ROUNDS,
+    NodeCount,
     Nodes,
     NotReady,
     Overview,
@@ -50,6 +54,9 @@ from fairtide.views.starts import (
     replica_for,
 )
 from fairtide.views.wording import Facts
+from fairtide.views.workload_names import searched_texts
+
+_Match = Callable[[str, str, str, str], bool]  # of a pod's id, title, workload and gang
 
 
 class LogQuery(Answers):
@@ -157,12 +164,35 @@ class LogQuery(Answers):
     @cached_property
     def _ended(self) -> list[PodView]:
         """The latest first."""
-        live, ended = self._present[0].pods, {}
+        live, ended, departures = self._present[0].pods, {}, self._departures()
         for whole in self._all_rounds():
             for row in self._sieve.rows(whole, PodRow):
-                if isinstance(row, PodRow) and row.state is PodState.ENDED and row.id not in live:
-                    ended[row.id] = ended_view(row)
+                if isinstance(row, PodRow) and row.id not in live and (pod := departures.take(row)):
+                    ended[row.id] = pod
         return list(ended.values())[::-1]
+
+    def _departures(self) -> Departures:
+        """Having heard of every pod up to this round."""
+        departures, codec, starts = Departures(), Codec(self._log), {}
+        with closing(self._all_rounds()) as rounds:
+            base = next((whole for whole in rounds if whole.record.snapshot), None)
+        if base and base.record.number > 1:  # the events before it may be gone
+            starts = {span.topic: span.end for span in base.record.inputs}
+            for record in base.snapshot():
+                if isinstance(record, PodRecord):
+                    departures.hear(record.event, record.state)
+        codec.refresh()
+        ends = {span.topic: span.end for span in self._last.record.inputs}
+        for topic in (Topic.PODS, Topic.JOBS):
+            for message in self._log.read(topic, starts.get(topic), ends[topic]):
+                with suppress(InputError):
+                    if isinstance(event := codec.decode_event(topic, message.value), PodEvent):
+                        departures.hear(event)
+        return departures
+
+    @cached_property
+    def _nominees(self) -> list[ReadOnlyPod]:
+        return nominees_in(self._present[0])
 
     def _only_a_snapshot(self) -> InputError:
         return InputError(
@@ -170,7 +200,7 @@ class LogQuery(Answers):
             "ask for the next"
         )
 
-    def _all_rounds(self) -> Iterator[WholeRound]:
+    def _all_rounds(self) -> Generator[WholeRound, None, None]:
         with closing(RoundReader(self._log)) as reader:
             yield from reader.read(self._last.offset + 1)
 
@@ -198,8 +228,8 @@ class LogQuery(Answers):
             return self._usage
 
     def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
-        def matches(_: str, title: str) -> bool:
-            return text in title.lower()
+        def matches(_: str, title: str, workload: str, gang: str) -> bool:
+            return any(text in each for each in searched_texts(title, workload, gang))
 
         with self._lock:
             ended = self._ended_pods(matches) if state in {None, PodState.ENDED} else ()
@@ -207,22 +237,42 @@ class LogQuery(Answers):
             return Pods(stamp=self._stamp, pods=tuple(pods))
 
     def _read_named(self, text: str) -> list[PodView]:
-        def matches(pod_id: str, title: str) -> bool:
+        def matches(pod_id: str, title: str, *_: str) -> bool:
             return is_named(pod_id, title, text)
 
         with self._lock:
             return list(self._live_pods(matches, None)) or list(self._ended_pods(matches))
 
-    def _live_pods(
-        self, matches: Callable[[str, str], bool], state: PodState | None
-    ) -> Iterator[PodView]:
+    def _read_members(self, text: str) -> Pods:
+        def matches(_: str, __: str, workload: str, gang: str) -> bool:
+            return any(text.endswith(name.rpartition("/")[2]) for name in (workload, gang) if name)
+
+        with self._lock:
+            pods = (*self._live_pods(matches, None), *self._ended_pods(matches))
+            return Pods(stamp=self._stamp, pods=pods)
+
+    def _read_lines(self, ids: Collection[str]) -> dict[str, LineRow]:
+        with self._lock:
+            return self._present[1].lines
+
+    def _read_count(self, pod: PodView) -> NodeCount | None:
+        with self._lock:
+            return (
+                count_nodes(self._present[0], pod.id, lambda: self._nominees) if pod.line else None
+            )
+
+    def _live_pods(self, matches: _Match, state: PodState | None) -> Iterator[PodView]:
         ledger = self._present[0]
         for pod in ledger.pods.values():
-            if pod.queue and state in {None, pod.shown_state} and matches(pod.id, pod.title):
-                yield pod_view(ledger, pod)
+            if pod.queue and state in {None, pod.shown_state}:
+                event = pod.event
+                if matches(
+                    pod.id, pod.title, event.workload, event.gang.name if event.gang else ""
+                ):
+                    yield pod_view(ledger, pod)
 
-    def _ended_pods(self, matches: Callable[[str, str], bool]) -> Iterator[PodView]:
-        yield from (pod for pod in self._ended if matches(pod.id, pod.pod))
+    def _ended_pods(self, matches: _Match) -> Iterator[PodView]:
+        yield from (pod for pod in self._ended if matches(pod.id, pod.pod, pod.workload, pod.gang))
 
     def _read_facts(self, pod: PodView) -> Facts:
         with self._lock:
@@ -234,7 +284,7 @@ class LogQuery(Answers):
                 pod=pod,
                 line=board.lines.get(pod.line),
                 queue=board.queue_view(live.queue.name) if live and live.queue else None,
-                nodes=count_nodes(ledger, pod.id) if pod.line else None,
+                nodes=self._read_count(pod),
                 outlook=outlook_of(ledger.survey(), pod.id) if pod.line else None,
                 obstacles=obstacles_of(ledger, pod.id) if pod.line else None,
                 setback=None if untroubled else self._setback(pod.id),

@@ -1,8 +1,10 @@
 """Counts of excluded nodes for all waiting pods, kept as fresh as a share of the CPU allows."""
 
+from functools import cache, partial
+
 from fairtide.core import LedgerView
 from fairtide.processors.allowance import Allowance
-from fairtide.views.pods import count_nodes
+from fairtide.views.pods import count_nodes, nominees_in
 from fairtide.views.query import NodeCount
 
 _REFRESH_SHARE = 0.05  # of the time that has passed
@@ -25,12 +27,13 @@ class NodeCounts:
             changed = dict.fromkeys(self._list_lines(ledger))
         share = _REFRESH_SHARE if len(self.by_fit) == len(self._pod_ids) else _FIRST_COUNT_SHARE
         alike: dict[object, NodeCount] = {}
+        nominees = cache(partial(nominees_in, ledger))
         with self._allowance.turn(share):
             while self._stale and self._allowance.is_left:
                 fit = self._stale.pop()
                 pod_id = self._pod_ids[fit]
                 if (key := ledger.explanation_key(pod_id)) not in alike:
-                    alike[key] = count_nodes(ledger, pod_id)
+                    alike[key] = count_nodes(ledger, pod_id, nominees)
                 changed[fit] = self.by_fit[fit] = alike[key]
         return changed
 

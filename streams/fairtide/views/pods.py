@@ -1,6 +1,6 @@
 """What a ledger and a round's records say about pods."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fairtide.core import LedgerView, ReadOnlyPod, Survey
 from fairtide.model.changes import Change, Decision, Hold, Kind
@@ -13,11 +13,12 @@ from fairtide.model.quantity import (
     format_amounts,
     parse_amounts,
 )
+from fairtide.model.reasons import Cause, Exclusion
 from fairtide.model.rounds import RoundRecord
-from fairtide.model.rows import PodRow
 from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
 
 _NAMED_VICTIMS = 5
+_NAMED_NOMINEES = 3
 
 
 def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
@@ -50,6 +51,10 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
         times_out_ms=pod.times_out_ms if pod.node else 0,
         protected_until_ms=protected_ms if protected_ms > pod.work_since_ms else 0,
         kept_until_ms=pod.immune_until_ms if pod.node else 0,
+        workload=pod.event.workload,
+        role=pod.profile.shape.role,
+        run=pod.event.gang_run if pod.event.gang else "",
+        placeholder=pod.profile.shape.placeholder,
     )
 
 
@@ -61,11 +66,15 @@ def _held_on_nodes(hold: Hold) -> Quantities:
     return format_amounts(total)
 
 
-def ended_view(row: PodRow) -> PodView:
-    return PodView(id=row.id, pod=row.pod, queue=row.queue, state=row.state, since_ms=row.since_ms)
+def nominees_in(ledger: LedgerView) -> list[ReadOnlyPod]:
+    """Other schedulers' pods that have been promised room. It looks at every pod."""
+    named = [pod for pod in ledger.pods.values() if pod.event.nominated_node]
+    return [pod for pod in named if not (pod.queue or pod.node or pod.event.terminating_ms)]
 
 
-def count_nodes(ledger: LedgerView, pod_id: str) -> NodeCount:
+def count_nodes(
+    ledger: LedgerView, pod_id: str, nominees: Callable[[], Sequence[ReadOnlyPod]]
+) -> NodeCount:
     """Judge every node for a waiting pod."""
     judged = ledger.explain(pod_id)
     excluded = tuple(
@@ -77,9 +86,22 @@ def count_nodes(ledger: LedgerView, pod_id: str) -> NodeCount:
         )
         for each in judged.excluded
     )
+    is_short = any(each.reason is Exclusion.INSUFFICIENT for each in judged.excluded)
+    pod = ledger.pods[pod_id]
+    rivals = sorted(each.title for each in (nominees() if is_short else ()) if _binds(each, pod))
     return NodeCount(
-        round=ledger.round, time_ms=ledger.now_ms, fitting=judged.fitting_nodes, excluded=excluded
+        round=ledger.round,
+        time_ms=ledger.now_ms,
+        fitting=judged.fitting_nodes,
+        excluded=excluded,
+        nominees=tuple(rivals[:_NAMED_NOMINEES]),
     )
+
+
+def _binds(nominee: ReadOnlyPod, pod: ReadOnlyPod) -> bool:
+    is_near = pod.is_job or pod.event.cluster == nominee.event.cluster
+    shared = (nominee.profile.quantities.keys() & pod.profile.quantities.keys()) - {PODS}
+    return is_near and bool(shared) and nominee.profile.priority >= pod.profile.priority
 
 
 def outlook_of(survey: Survey, pod_id: str) -> Outlook | None:
@@ -100,11 +122,11 @@ def obstacles_of(ledger: LedgerView, pod_id: str) -> Obstacles | None:
 
 
 def setbacks_in(record: RoundRecord, changes: Sequence[Change]) -> Iterator[tuple[str, Setback]]:
-    """The round's preemptions and withdrawals, each with its pod's id."""
+    """The round's preemptions and withdrawals, each with its pod's id. A handover is none."""
     decisions = [change for change in changes if isinstance(change, Decision)]
     queues = {each.pod_id: each.queue for each in decisions if each.kind is Kind.PLACED}
     for decision in decisions:
-        if decision.kind is not Kind.PLACED:
+        if decision.kind is not Kind.PLACED and decision.reason != Cause.HANDED_OVER:
             claimant = decision.claimant
             setback = Setback(
                 round=record.number,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import msgspec
@@ -11,11 +11,21 @@ from msgspec.structs import replace
 from redis import Redis, WatchError
 
 from fairtide.views.query import PodView
-from fairtide.views.store import SEPARATOR, Head, Key, Store
+from fairtide.views.store import JOINER, SEPARATOR, SORTED_SETS, Head, Key, Store
+from fairtide.views.workload_names import names_of, searched_texts
 
 _FIELDS_IN_A_COMMAND = 1_000
 
 _T = TypeVar("_T")
+
+
+class Listing(NamedTuple):
+    """What a pod is found by."""
+
+    id: str
+    pod: str
+    workload: str
+    gang: str
 
 
 class Update:
@@ -27,18 +37,24 @@ class Update:
     def put(self, key: Key, field: str, value: object) -> None:
         self.fields[key][field] = None if value is None else msgspec.json.encode(value)
 
-    def put_pod(self, pod: PodView) -> None:
+    def put_pod(self, pod: PodView) -> Listing:
+        """Returns what `drop_pod` takes."""
         self.put(Key.PODS, pod.id, pod)
-        self._index(pod.id, pod.pod, pod.state.encode())
+        listing = Listing(pod.id, pod.pod, pod.workload, pod.gang)
+        self._index(listing, pod.state.encode())
+        return listing
 
-    def drop_pod(self, pod_id: str, title: str) -> None:
-        self.put(Key.PODS, pod_id, None)
-        self._index(pod_id, title, None)
+    def drop_pod(self, listing: Listing) -> None:
+        self.put(Key.PODS, listing.id, None)
+        self._index(listing, None)
 
-    def _index(self, pod_id: str, title: str, state: bytes | None) -> None:
-        ending = SEPARATOR + pod_id.encode()
-        self.fields[Key.TITLES][title.lower().encode() + ending] = state
-        self.fields[Key.NAMES][title.rpartition("/")[2].encode() + ending] = state
+    def _index(self, pod: Listing, state: bytes | None) -> None:
+        ending = SEPARATOR + pod.id.encode()
+        texts = searched_texts(pod.pod, pod.workload, pod.gang)
+        self.fields[Key.TITLES][JOINER.join(map(str.encode, texts)) + ending] = state
+        self.fields[Key.NAMES][pod.pod.rpartition("/")[2].encode() + ending] = state
+        for each in names_of(pod):
+            self.fields[Key.MEMBERS][each.name.encode() + ending] = state
 
 
 class Publisher:
@@ -88,7 +104,7 @@ class Publisher:
 
     def _write(self, pipeline: Any, head: Head, update: Update) -> None:
         for key, fields in update.fields.items():
-            name, is_set = self._store.keys[key], key is Key.NAMES
+            name, is_set = self._store.keys[key], key in SORTED_SETS
             for gone in _slices(field for field, value in fields.items() if value is None):
                 (pipeline.zrem if is_set else pipeline.hdel)(name, *gone)
             for kept in _slices(item for item in fields.items() if item[1] is not None):

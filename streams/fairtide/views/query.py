@@ -166,7 +166,7 @@ class Rounds(Answer, frozen=True, kw_only=True):
 
 
 class PodView(Struct, frozen=True, kw_only=True):
-    """One of Fairtide's pods. One that has ended keeps only its names and times."""
+    """One of Fairtide's pods. One that has ended keeps only its names, role and times."""
 
     id: str
     pod: str  # namespace/name
@@ -192,6 +192,11 @@ class PodView(Struct, frozen=True, kw_only=True):
     times_out_ms: int = 0  # when its run reaches its time limit
     protected_until_ms: int = 0  # fair share doesn't preempt its run before then
     kept_until_ms: int = 0  # its eviction was refused, and isn't tried again before then
+    workload: str = ""  # such as Job/train
+    role: str = ""
+    run: str = ""  # pods of one gang name but different runs are different gangs
+    placeholder: bool = False  # it keeps room for a member that is yet to be created
+    last_state: PodState | None = None  # of a workload's or gang's pod that has ended
 
 
 class Pods(Answer, frozen=True, kw_only=True):
@@ -214,6 +219,7 @@ class NodeCount(Struct, frozen=True, kw_only=True):
     time_ms: int
     fitting: int
     excluded: tuple[ExcludedNodes, ...]  # the commonest first
+    nominees: tuple[str, ...] = ()  # some of other schedulers' unbound pods whose room is taken
 
 
 class Outlook(Struct, frozen=True, kw_only=True):
@@ -246,7 +252,34 @@ class Setback(Struct, frozen=True, kw_only=True):
     claimant_queue: str = ""
 
 
+class RoleView(Struct, frozen=True, kw_only=True):
+    role: str  # empty for the pods that have none
+    pods: dict[str, int]  # by state
+    placeholders: dict[str, int]  # likewise, without those that have been handed over
+    kept: Quantities  # by the placeholders
+
+
+class WorkloadView(Struct, frozen=True, kw_only=True):
+    """A workload or gang as a whole, as of this round, which may be earlier."""
+
+    round: int
+    cluster: str
+    namespace: str
+    kind: str  # such as Job, or else gang
+    name: str
+    sentence: str = ""  # what its pods are doing
+    notes: tuple[str, ...] = ()  # more sentences: room that is kept, its last preemption
+    pods: dict[str, int]  # this and the next two: the totals of its roles
+    placeholders: dict[str, int]
+    kept: Quantities
+    kept_nodes: int
+    gangs: int  # that its live pods are in
+    roles: tuple[RoleView, ...]  # by name
+
+
 class Explanation(Answer, frozen=True, kw_only=True):
+    """Of a pod. For a workload, that is the one of its pods that tells most."""
+
     pod: PodView
     sentence: str  # why it waits or was preempted, or else what it is doing
     reason: str = ""  # a `Wait` while it waits, a `Cause` while it is being stopped
@@ -258,6 +291,7 @@ class Explanation(Answer, frozen=True, kw_only=True):
     obstacles: Obstacles | None = None  # if there are any
     nodes: NodeCount | None = None  # while it waits, once they have been counted
     setback: Setback | None = None
+    workload: WorkloadView | None = None  # if a workload or gang was asked about
 
 
 class DayUsage(Struct, frozen=True, kw_only=True):
@@ -332,10 +366,13 @@ class Query(Protocol):
         """The latest, up to `MAX_ROUNDS`."""
 
     def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
-        """Up to `MAX_PODS` pods whose `namespace/name` holds the text, in any letter case."""
+        """Up to `MAX_PODS` pods whose title, workload or gang holds the text, in any case."""
 
     def explain(self, pod: str) -> Explanation:
-        """A pod by `namespace/name`, name, id or uid. Of namesakes, the live or latest one."""
+        """A pod by `namespace/name`, name, id or uid. Of namesakes, the live or latest one.
+
+        Failing that, a workload or gang by `[[cluster/]namespace/][kind/]name`.
+        """
 
     def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
         """Resource-seconds of all queues, or of one and those below it, on these days."""

@@ -1,7 +1,7 @@
 """Answers from Redis, which `fairtide views` fills. Each is read in one transaction."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -44,6 +44,7 @@ from fairtide.views.store import (
     Store,
 )
 from fairtide.views.wording import Facts
+from fairtide.views.workload_names import bare_names_in
 
 _SCAN_FIELDS = 5_000
 _ATTEMPTS = 20
@@ -57,6 +58,11 @@ def _one(value: bytes | None, kind: type[_T]) -> _T | None:
 
 def _all(values: Iterable[bytes | None], kind: type[_T]) -> tuple[_T, ...]:
     return tuple([decode(value, type=kind) for value in values if value])
+
+
+def _listed_as(key: Key, name: str) -> tuple[Any, ...]:
+    start = b"[" + name.encode() + SEPARATOR
+    return "ZRANGEBYLEX", key, start, start + SEPARATOR
 
 
 class RedisQuery(Answers):
@@ -152,11 +158,23 @@ class RedisQuery(Answers):
         return Pods(stamp=answer.stamp, pods=pods)
 
     def _read_named(self, text: str) -> list[PodView]:
-        start = b"[" + text.rpartition("/")[2].encode() + SEPARATOR
-        head, (members,) = self._read(("ZRANGEBYLEX", Key.NAMES, start, start + SEPARATOR))
+        head, (members,) = self._read(_listed_as(Key.NAMES, text.rpartition("/")[2]))
         ids = [text, *(object_id(cluster, text) for cluster in head.clusters)]
         ids += [member.partition(SEPARATOR)[2].decode() for member in members]
         return [pod for pod in self._read_pods(ids).pods if is_named(pod.id, pod.pod, text)]
+
+    def _read_members(self, text: str) -> Pods:
+        head, found = self._read(*(_listed_as(Key.MEMBERS, name) for name in bare_names_in(text)))
+        ids = (member.partition(SEPARATOR)[2].decode() for members in found for member in members)
+        return Pods(stamp=self._stamp(head), pods=self._read_pods(ids).pods)
+
+    def _read_lines(self, ids: Collection[str]) -> dict[str, LineRow]:
+        _, (values,) = self._read(("HMGET", Key.LINES, "", *ids))
+        return {line.id: line for line in _all(values, LineRow)}
+
+    def _read_count(self, pod: PodView) -> NodeCount | None:
+        _, (count,) = self._read(("HGET", Key.COUNTS, pod.fit))
+        return _one(count, NodeCount)
 
     def _read_facts(self, pod: PodView) -> Facts:
         """The pod names the other fields, so it is read with them, until it names the same."""

@@ -25,6 +25,7 @@ from fairtide.views.query import Unreachable
 FRAME_INTERVAL_MS = MINUTE_MS
 FRAMES_KEPT = 24 * 60
 SEPARATOR = b"\xff"  # no UTF-8 text holds it
+JOINER = b"\xfe"  # nor this, so no search matches across it
 COVERAGE = "coverage"  # a field of `positions`
 _LAYOUT = 1  # rises when a release can't read what the last one wrote
 _CONNECT_S = 3.0
@@ -36,12 +37,13 @@ _T = TypeVar("_T")
 
 
 class Key(StrEnum):
-    """All are hashes of JSON, but for the first three."""
+    """All are hashes of JSON, but for the first five."""
 
     HEAD = "head"  # a `Head`
     WRITER = "writer"  # the token of the one publisher that may write
     NAMES = "names"  # a sorted set: each pod's name, the separator, and its id
-    TITLES = "titles"  # a pod's lower-case namespace/name, the separator, and its id: its state
+    MEMBERS = "members"  # likewise, with the name of its workload, and with that of its gang
+    TITLES = "titles"  # a pod's `searched_texts`, the separator, and its id: its state
     PODS = "pods"
     SETBACKS = "setbacks"
     LINES = "lines"
@@ -57,6 +59,9 @@ class Key(StrEnum):
     ACCOUNTS = "accounts"
     DAYS = "days"
     POSITIONS = "positions"  # how far `rounds` has been read, and the `Coverage` of usage
+
+
+SORTED_SETS = frozenset({Key.NAMES, Key.MEMBERS})
 
 
 class Head(Struct, frozen=True, kw_only=True):

@@ -19,12 +19,13 @@ from fairtide.model.events import object_id
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState
 from fairtide.views.accounts import Account, Coverage, Day
 from fairtide.views.board import Board
+from fairtide.views.departures import Departures
 from fairtide.views.history import Frame, closing_frame, goes_back
 from fairtide.views.meter import Meter
 from fairtide.views.node_counts import NodeCounts
-from fairtide.views.pods import ended_view, pod_view, setbacks_in
+from fairtide.views.pods import pod_view, setbacks_in
 from fairtide.views.prospects import LineObstacles, Outlooks
-from fairtide.views.publisher import Update
+from fairtide.views.publisher import Listing, Update
 from fairtide.views.query import MAX_ROUNDS, PodView
 from fairtide.views.starts import (
     latest_rounds,
@@ -81,7 +82,8 @@ class Tabulator:
         )
         self._troubled = set(stored(Key.SETBACKS))
         self._ended: OrderedDict[str, PodView] = OrderedDict()  # the oldest first
-        self._titles: dict[str, str] = {}  # of the pods in Redis, by id
+        self._departures: Departures | None = None  # until the first round
+        self._listings: dict[str, Listing] = {}  # of the pods in Redis, by id
         self._clusters: set[str] = set()
         self._types: dict[str, NodeTypeRow] = {}  # as in Redis
         self._pods: set[str] = set()  # this and the next: changed since the last update
@@ -145,7 +147,7 @@ class Tabulator:
                 update.put(key, field, value)
         for view in latest_rounds(self._log, self.position, MAX_ROUNDS):
             update.put(Key.ROUNDS, str(view.number % MAX_ROUNDS), view)
-        self._titles = {}
+        self._listings = {}
         for pod_id in (*ledger.pods, *self._ended):
             self._put_pod(update, pod_id)
         return update
@@ -180,9 +182,10 @@ class Tabulator:
             for pod_id, setback in setbacks_in(record, whole.changes()):
                 self._troubled.add(pod_id)
                 update.put(Key.SETBACKS, pod_id, setback)
+        departures = self._departures = self._departures or self._meet_pods()
         for row in rows:
             if isinstance(row, PodRow):
-                self._take_pod(row)
+                self._take_pod(row, departures, is_news=is_news)
             elif isinstance(row, NodeRow) and self.current:
                 update.put(
                     Key.NODES, object_id(row.cluster, row.name), None if row.deleted else row
@@ -205,10 +208,21 @@ class Tabulator:
                 self._update.put(Key.FRAMES, slot, None)
                 self._update.put(Key.FRAME_TIMES, slot, None)
 
-    def _take_pod(self, row: PodRow) -> None:
-        self._ended.pop(row.id, None)
-        if row.state is PodState.ENDED:
-            self._ended[row.id] = ended_view(row)
+    def _meet_pods(self) -> Departures:
+        departures = Departures()
+        for pod in self._replica.state.ledger.pods.values():
+            departures.hear(pod.event, pod.shown_state)
+        return departures
+
+    def _take_pod(self, row: PodRow, departures: Departures, *, is_news: bool) -> None:
+        before = self._ended.pop(row.id, None)
+        if pod := self._replica.state.ledger.pods.get(row.id):
+            departures.hear(pod.event)
+        if ended := departures.take(row):
+            self._ended[row.id] = ended
+            departures.forget(row.id)
+        elif before and is_news:  # a bridge uses a placeholder's uid again
+            self._forget_setback(row.id)
         if self.current:
             self._pods.add(row.id)
             if row.state is not PodState.WAITING:
@@ -279,9 +293,8 @@ class Tabulator:
         ledger = self._replica.state.ledger
         pod = ledger.pods.get(pod_id)
         view = pod_view(ledger, pod) if pod and pod.queue else self._ended.get(pod_id)
-        if title := self._titles.pop(pod_id, None):
-            update.drop_pod(pod_id, title)
+        if listing := self._listings.pop(pod_id, None):
+            update.drop_pod(listing)
         if view:
-            update.put_pod(view)
-            self._titles[pod_id] = view.pod
+            self._listings[pod_id] = update.put_pod(view)
             self._clusters.add(pod_id.partition("/")[0])

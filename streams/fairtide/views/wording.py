@@ -7,6 +7,7 @@ from fairtide.formats.times import format_moment
 from fairtide.model.quantity import Quantities, format_amount, is_bytes, parse_quantity
 from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
+from fairtide.views.gang_words import belonging_notes, gang_wait, placeholder_doing
 from fairtide.views.query import (
     Explanation,
     Gap,
@@ -35,7 +36,7 @@ class Facts(NamedTuple):
     setback: Setback | None
 
 
-# Each follows "It can start".
+# Each follows "It can start". `gang_wait` has the rest.
 _REMEDIES = {
     Wait.NO_NODE_FITS: "once running pods end, or nodes are added",
     Wait.NEVER_FITS: "only if it asks for less, or a node that can hold it is added",
@@ -59,7 +60,6 @@ _REMEDIES = {
     Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
     Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
     Wait.SEARCH_GAVE_UP: "once there is more room, or perhaps if gangs.max_search_steps is raised",
-    Wait.PLACEHOLDER: "only if its gang loses a member",
     Wait.BACKING_OFF: "when the pause ends, at {retry}",
     Wait.CLUSTER_NOT_READY: "once that cluster's bridge runs and has listed its nodes and pods",
     Wait.PAUSED: "once an operator resumes scheduling",
@@ -86,7 +86,7 @@ _NODE_REMEDIES = {
     Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
     Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
 }
-_ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS, Wait.SEARCH_GAVE_UP}
+_ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
 
 
@@ -94,7 +94,7 @@ def explanation(facts: Facts) -> Explanation:
     pod, setback = facts.pod, facts.setback
     reason = detail = remedy = ""
     outlook = obstacles = None
-    notes = [f"It {_setback_clause(setback)}."] if setback else []
+    notes = [f"It {setback_clause(setback)}."] if setback else []
     if pod.state is PodState.WAITING and facts.line:
         reason, detail = facts.line.reason, facts.line.detail
         sentence, remedy = _why_it_waits(pod, Wait(reason), detail, facts.nodes)
@@ -102,12 +102,15 @@ def explanation(facts: Facts) -> Explanation:
         obstacles = facts.obstacles if reason in _HIDE_RULES else None
         in_its_way = obstacle_sentences(facts.stamp, pod, obstacles) if obstacles else ()
         notes = [*in_its_way, *notes, *_waiting_notes(facts, Wait(reason))]
+        notes = [] if reason == Wait.PLACEHOLDER else notes
     elif pod.state in {PodState.PREEMPTED, PodState.WITHDRAWN} and setback:
-        sentence, reason, notes = _setback_clause(setback), setback.reason, []
+        sentence, reason, notes = setback_clause(setback), setback.reason, []
         remedy = "once it has stopped: a job waits again with its age, and a controller replaces "
         remedy += "its pod"
         if pod.state is PodState.WITHDRAWN:
             remedy = "again once its bridge or submitter confirms that this placement is void"
+    elif pod.placeholder and pod.state is not PodState.WAITING:
+        sentence = placeholder_doing(pod)
     else:
         sentence = _doing(pod)
         notes += _run_notes(pod, facts.stamp.time_ms)
@@ -122,7 +125,7 @@ def explanation(facts: Facts) -> Explanation:
         detail=detail,
         remedy=f"It can start {remedy}." if remedy else "",
         estimate=outlook_sentence(facts.stamp, pod, outlook) if outlook else "",
-        notes=tuple(notes),
+        notes=(*notes, *belonging_notes(pod, reason)),
         outlook=outlook,
         obstacles=obstacles,
         nodes=facts.nodes,
@@ -144,7 +147,7 @@ def _doing(pod: PodView) -> str:
     }[pod.state]
 
 
-def _setback_clause(setback: Setback) -> str:
+def setback_clause(setback: Setback) -> str:
     what = "was preempted from" if setback.kind == "preempted" else "lost its placement on"
     claimant = f" for {setback.claimant}" if setback.claimant else ""
     claimant += f" of queue {setback.claimant_queue}" if setback.claimant_queue else ""
@@ -155,6 +158,8 @@ def _setback_clause(setback: Setback) -> str:
 def _why_it_waits(
     pod: PodView, wait: Wait, detail: str, nodes: NodeCount | None
 ) -> tuple[str, str]:
+    if words := gang_wait(pod, wait, detail):
+        return words
     why = wait.sentence + (f" ({detail})" if detail else "")
     remedy = _REMEDIES[wait].format(retry=format_moment(pod.retry_ms))
     if wait is Wait.AWAITING_ROOM and detail:  # the room that they leave is another's first
@@ -170,7 +175,7 @@ def _why_it_waits(
         order = list(_NODE_REMEDIES)
         nearest = min(nodes.excluded, key=lambda each: order.index(Exclusion(each.reason)))
         lacking = {r: q for r, q in pod.requests.items() if r in nearest.detail.split(", ")}
-        asked = _listed(lacking) or "one pod's room"
+        asked = listed(lacking) or "one pod's room"
         remedy = _NODE_REMEDIES[Exclusion(nearest.reason)]
         remedy = remedy.format(detail=nearest.detail, asked=asked)
     return f"waits because {why}", remedy
@@ -184,21 +189,24 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
         yield from _restraints(pod, facts.stamp.time_ms)
     elif wait is Wait.NO_NODE_FITS:
         yield "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
+    if wait is Wait.NO_NODE_FITS and facts.nodes and facts.nodes.nominees:
+        nominees = ", ".join(facts.nodes.nominees)
+        yield f"Room that another scheduler has nominated for {nominees} counts as taken."
     if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
         names = [name for name in pod.requests if name in queue.entitlement]
         if names:
-            holding = _listed({name: queue.allocated.get(name, "0") for name in names})
-            due = _listed({name: queue.entitlement[name] for name in names})
+            holding = listed({name: queue.allocated.get(name, "0") for name in names})
+            due = listed({name: queue.entitlement[name] for name in names})
             yield f"Its queue, {queue.name}, holds {holding}; it is entitled to {due}."
 
 
 def _held_for(pod: PodView) -> Iterator[str]:
     if pod.held_nodes:
         nodes = "1 node" if pod.held_nodes == 1 else f"{pod.held_nodes:,} nodes"
-        yield f"{_listed(pod.held_on_nodes)} on {nodes}" if pod.held_on_nodes else nodes
+        yield f"{listed(pod.held_on_nodes)} on {nodes}" if pod.held_on_nodes else nodes
     if pod.held_limits:
         limits = "limit" if len(pod.held_limits) == 1 else "limits"
-        amounts = _listed(pod.held_under_limits) or "room"
+        amounts = listed(pod.held_under_limits) or "room"
         yield f"{amounts} under the {limits} of {', '.join(pod.held_limits)}"
 
 
@@ -231,7 +239,7 @@ def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:
         )
 
 
-def _listed(quantities: Quantities) -> str:
+def listed(quantities: Quantities) -> str:
     return ", ".join(f"{_rounded(name, text)} {name}" for name, text in quantities.items())
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.common.asking import AtOption, QueryOptions, show
+from fairtide.cli.common.asking import AtOption, QueryOrKafkaOptions, show
 from fairtide.cli.render.output import (
     Format,
     OutputOption,
@@ -17,22 +17,31 @@ from fairtide.cli.render.output import (
     print_table,
     say,
 )
+from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
-from fairtide.views.query import Explanation, NodeCount
+from fairtide.views.gang_words import state_in_words
+from fairtide.views.query import Explanation, NodeCount, WorkloadView
 
 
 def explain(
-    where: QueryOptions,
-    pod: Annotated[str, typer.Argument(help="Its namespace/name, its name alone, or its uid.")],
+    where: QueryOrKafkaOptions,
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A pod's [namespace/]name or uid, or a workload's [namespace/][kind/]name."
+        ),
+    ],
     at: AtOption = "",
     output: OutputOption = Format.TABLE,
 ) -> None:
-    """Say why a pod waits or was preempted, and when it should start."""
+    """Say why a pod or workload waits or was preempted, and when it should start."""
     with where.open(at) as query:
-        show(query.explain(pod), output, _print_explanation)
+        show(query.explain(name), output, _print_explanation)
 
 
 def _print_explanation(answer: Explanation) -> None:
+    if answer.workload:
+        _print_workload(answer.workload)
     say()
     for sentence in filter(None, (answer.sentence, answer.remedy, answer.estimate, *answer.notes)):
         _say_wrapped(sentence)
@@ -41,11 +50,29 @@ def _print_explanation(answer: Explanation) -> None:
             _say_wrapped("To see it earlier, add --at TIME or --at ROUND.")
         return
     _print_pod(answer)
+    if answer.reason == Wait.PLACEHOLDER:  # it looks for no node
+        return
     if answer.nodes:
         _print_nodes(answer.nodes, answer)
     elif answer.pod.state is PodState.WAITING:
         say()
         say("Its nodes haven't been counted yet; ask again in a moment.")
+
+
+def _print_workload(workload: WorkloadView) -> None:
+    say()
+    for sentence in (workload.sentence, *workload.notes):
+        _say_wrapped(sentence)
+    if not (workload.placeholders or any(each.role for each in workload.roles)):
+        return
+    figures = [*workload.pods, *["yet to come"] * bool(workload.placeholders)]
+    columns = ["role", *figures, *["room kept"] * bool(workload.kept)]
+    rows = []
+    for each in workload.roles:
+        counts = each.pods | {"yet to come": sum(each.placeholders.values())}
+        cells = [each.role or "-", *(f"{counts.get(name, 0):,}" for name in figures)]
+        rows.append([*cells, human_quantities(each.kept)][: len(columns)])
+    print_table(columns, rows, title="Pods by role", figures=figures)
 
 
 def _say_wrapped(sentence: str) -> None:
@@ -60,12 +87,14 @@ def _print_pod(answer: Explanation) -> None:
         max(0, answer.stamp.time_ms + (answer.stamp.age_ms or 0) - pod.since_ms) / 1000
     )
     facts = {
-        "state": f"{pod.state} for {lasted}",
+        "state": f"{state_in_words(pod)} for {lasted}",
         "queue": pod.queue,
         "priority": pod.priority,
         "requests": human_quantities(pod.requests),
     } | ({"gang": pod.gang} if pod.gang else {})
-    print_table(list(facts), [list(facts.values())], title="Pod")
+    print_table(
+        list(facts), [list(facts.values())], title="Placeholder" if pod.placeholder else "Pod"
+    )
 
 
 def _print_nodes(count: NodeCount, answer: Explanation) -> None:

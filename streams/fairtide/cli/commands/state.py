@@ -24,6 +24,7 @@ from fairtide.cli.render.output import (
 from fairtide.formats.times import format_moment
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS
+from fairtide.views.gang_words import state_in_words
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Nodes, PoolState, Queues
 
@@ -56,7 +57,7 @@ def _print_state(answer: PoolState, most: int | None) -> None:
         (
             pod.pod,
             pod.queue,
-            pod.state,
+            state_in_words(pod),
             human_duration((stamp.time_ms - pod.since_ms) / SECOND_MS),
             pod.node or answer.reasons.get(pod.id, "-"),
             human_quantities(pod.requests),

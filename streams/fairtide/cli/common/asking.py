@@ -8,7 +8,15 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from fairtide.cli.common.connection import PoolOption, PrefixOption, chosen_folder
+from fairtide.cli.common.connection import (
+    BrokersOption,
+    KafkaConfigOption,
+    KafkaOptions,
+    PoolOption,
+    PrefixOption,
+    chosen_folder,
+    is_variable,
+)
 from fairtide.cli.common.options import blaming
 from fairtide.cli.render.output import Format, human_duration, note, print_json, say
 from fairtide.formats.times import format_moment
@@ -28,7 +36,7 @@ RedisOption = Annotated[
     typer.Option("--redis", metavar="URL", help="The query store, such as redis://127.0.0.1:6379."),
 ]
 AtOption = Annotated[
-    str, typer.Option("--at", metavar="TIME|ROUND", help="With --log: as things stood then.")
+    str, typer.Option("--at", metavar="TIME|ROUND", help="From a log: as things stood then.")
 ]
 
 
@@ -62,6 +70,40 @@ class QueryOptions:
 
         with closing(RedisQuery(self.redis, self.pool, self.prefix)) as live:
             yield live
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryOrKafkaOptions(QueryOptions):
+    """The same, or the pool's log on Kafka, which needs no `views` but takes longer."""
+
+    brokers: BrokersOption = None
+    kafka_config: KafkaConfigOption = None
+
+    @contextmanager
+    def open(self, at: str = "") -> Iterator[Query]:
+        if not self._means_kafka():
+            with super().open(at) as query:
+                yield query
+            return
+        from fairtide.views.log_query import LogQuery
+
+        where = KafkaOptions(
+            brokers=self.brokers, pool=self.pool, prefix=self.prefix, kafka_config=self.kafka_config
+        )
+        with closing(where.open()) as log:
+            with blaming("--at"):
+                query = LogQuery(log, at)
+            yield query
+
+    def _means_kafka(self) -> bool:
+        """An option wins over a variable, and of variables the quicker sources do."""
+        rivals = {name: v for name, v in (("log", self.log), ("redis", self.redis)) if v}
+        if not self.brokers or is_variable("brokers", self.brokers):
+            return bool(self.brokers) and not rivals
+        for name, value in rivals.items():
+            if not is_variable(name, value):
+                raise InputError(f"give either --{name} or --brokers, not both")
+        return True
 
 
 def show(answer: _AnswerT, output: Format, print_tables: Callable[[_AnswerT], None]) -> None:

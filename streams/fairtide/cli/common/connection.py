@@ -78,10 +78,15 @@ def chosen_folder(folder: Path | None, rival: str, server: str | None) -> Path |
     """The folder, unless the rival option's server is meant. An option wins over a variable."""
     if not (folder and server):
         return folder
-    folder_is_variable = folder == Path(os.environ.get("FAIRTIDE_LOG", "\0"))
-    if folder_is_variable == (server == os.environ.get(f"FAIRTIDE_{rival.upper()}")):
+    folder_is_variable = is_variable("log", folder)
+    if folder_is_variable == is_variable(rival, server):
         raise InputError(f"give either --log or --{rival}, not both")
     return None if folder_is_variable else folder
+
+
+def is_variable(option: str, value: str | Path) -> bool:
+    """Whether the environment gives the option that value."""
+    return value == type(value)(os.environ.get(f"FAIRTIDE_{option.upper()}", "\0"))
 
 
 def parse_address(flag: str, text: str) -> tuple[str, int]:

@@ -182,7 +182,7 @@ class AskRounds(Question, frozen=True, kw_only=True):
 
 
 class AskPods(Question, frozen=True, kw_only=True):
-    """Pods whose `namespace/name` holds the text, in any letter case, or else near matches."""
+    """Pods whose `namespace/name`, workload or gang holds the text, or else near matches."""
 
     path = "/api/pods"
     text: _Name = ""
@@ -195,7 +195,7 @@ class AskPods(Question, frozen=True, kw_only=True):
 
 
 class AskExplain(Question, frozen=True, kw_only=True):
-    """Why a pod waits or was preempted. Name it by `namespace/name`, name, id or uid."""
+    """Why a pod waits or was preempted, by `namespace/name`, name, id or uid; or a workload."""
 
     path = "/api/explain"
     pod: Annotated[_Name, Meta(min_length=1)]

@@ -1,4 +1,4 @@
-// Finding a pod, and its explanation.
+// Finding a pod or a workload, and its explanation.
 
 import { Problem, recall } from "./api.js";
 import { h } from "./dom.js";
@@ -14,7 +14,7 @@ export async function podsView(route) {
   const found = await recall("pods", {
     text: route.text, state: state !== "any" && state, limit: LISTED, at: route.at });
   const first = found.near === false && found.pods[0];
-  const pod = route.pod || (first && nameOf(first, found.pods));
+  const pod = route.pod || (first && (await workloadNamed(route, found.pods) || nameOf(first, found.pods)));
   const explanation = pod ? await recall("explain", { pod, at: route.at }) : null;
   const states = STATES.map((each) => [each, sentence(each)]);
   return [
@@ -27,9 +27,21 @@ export async function podsView(route) {
   ];
 }
 
+const lastPart = (name) => name.split("/").at(-1);
+
+/** The text that was searched for, if it is the name of a workload or gang, or of several. */
+async function workloadNamed({ text = "", at }, pods) {
+  const name = text.trim();
+  const isLikely = (each) => each && lastPart(each) === lastPart(name);
+  if (!pods.some((pod) => isLikely(pod.workload) || isLikely(pod.gang))) return "";
+  return (await recall("explain", { pod: name, at })).status === 404 ? "" : name;
+}
+
 /** What to call a pod in a link: its name, unless another has it too. */
 const nameOf = (pod, pods) => (pods.some((other) => other !== pod && other.pod === pod.pod) ? pod.id : pod.pod);
-const badge = (state) => h(`span.tag.${state}`, state);
+const stateOf = ({ state, placeholder }) => (placeholder && state === "placed" ? "keeping room" : state);
+const badge = (pod) => h(`span.tag.${pod.state}`, stateOf(pod));
+const partOf = (pod, name) => h("a", { href: here({ pod: `${pod.pod.split("/")[0]}/${name}` }) }, name.replace(/^gang\//, ""));
 // A pool without rounds has changed nothing since its last, so its pods have aged all the same.
 const ageOf = (pod, stamp) => duration(stamp.time_ms + (stamp.age_ms ?? 0) - pod.since_ms);
 
@@ -39,7 +51,7 @@ function matches({ pods, near, more, stamp }, text, state, chosen) {
   if (!pods.length) return h("p.soft", none);
   const rows = pods.map((pod) => [
     h("a.name", { href: here({ pod: nameOf(pod, pods) }), "aria-current": pod.id === chosen && "true", title: pod.pod }, pod.pod),
-    h("span.name", { title: pod.queue }, pod.queue), badge(pod.state), ageOf(pod, stamp),
+    h("span.name", { title: pod.queue }, pod.queue), badge(pod), ageOf(pod, stamp),
   ]);
   return [
     h("p.soft", near ? `${none} These have names like it.`
@@ -48,23 +60,44 @@ function matches({ pods, near, more, stamp }, text, state, chosen) {
   ];
 }
 
-function explained({ stamp, pod, sentence: why, reason, remedy, estimate, outlook, notes, nodes, setback }, name) {
+function whole({ sentence: what, notes, pods, placeholders, kept, roles }) {
+  const states = Object.keys(pods);
+  const toCome = (role) => Object.values(role.placeholders).reduce((sum, count) => sum + count, 0);
+  const columns = [
+    ["Role", (role) => role.role || "–"],
+    ...states.map((state) => [`#${sentence(state)}`, (role) => number(role.pods[state] ?? 0)]),
+    Object.keys(placeholders).length > 0 && ["#Yet to come", (role) => number(toCome(role))],
+    Object.keys(kept).length > 0 && ["Room kept", (role) => listed(role.kept) || "–"],
+  ].filter(Boolean);
   return [
-    h("div.heading", badge(pod.state), reason && h("code", reason),
+    h("h2.verdict", what),
+    notes.map((note) => h("p", note)),
+    roles.some((role) => role.role || toCome(role)) && h("div.roles", parts.table(
+      "Pods by role", columns.map(([title]) => title), roles.map((role) => columns.map(([, cell]) => cell(role))))),
+    h("h3", "The pod that tells most"),
+  ];
+}
+
+function explained({ stamp, pod, sentence: why, reason, remedy, estimate, outlook, notes, nodes, setback, workload }, name) {
+  return [
+    h("div.heading", workload ? h("span.tag", workload.kind || "workload") : badge(pod), reason && h("code", reason),
       navigator.clipboard && h("button", { "data-copy": here({ pod: name }) }, "Copy link")),
-    h("h2.verdict", why),
+    workload && whole(workload),
+    h(workload ? "p" : "h2.verdict", why),
     remedy && h("p.remedy", remedy),
     estimate && h("p", estimate),
     notes.map((note) => h("p", note)),
-    nodes && excluded(nodes, stamp),
-    h("h3", "The pod"),
+    nodes && reason !== "placeholder" && excluded(nodes, stamp),
+    h("h3", pod.placeholder ? "The placeholder" : "The pod"),
     parts.facts([
       ["Queue", parts.queueLink(pod.queue)],
       ["Requests", listed(pod.requests)],
       ["Priority", pod.state !== "ended" && String(pod.priority)],
-      ["Gang", pod.gang],
+      ["Workload", pod.workload && partOf(pod, pod.workload)],
+      ["Role", pod.role],
+      ["Gang", pod.gang && partOf(pod, `gang/${pod.gang}`)],
       ["Node", pod.node && parts.nodeLink(pod.node)],
-      [`${sentence(pod.state)} since`, `${time(pod.since_ms)} (${ageOf(pod, stamp)})`],
+      [`${sentence(stateOf(pod))} since`, `${time(pod.since_ms)} (${ageOf(pod, stamp)})`],
       ["Place in line", outlook && `${number(outlook.place)} of ${number(outlook.waiting)}`],
       ["Should start by", outlook?.start_by_ms != null && time(outlook.start_by_ms)],
       ["Times out", pod.times_out_ms > 0 && time(pod.times_out_ms)],
