@@ -29,6 +29,7 @@ from fairtide.processors.scheduler import Scheduler
 from support.deployment import ROOT, samples, tool
 from support.memory_log import MemoryLog
 from support.pools import Run, end, eventually, fairtide, node, send
+from support.workload_story import WorkloadStory
 
 
 def pod(name, queue, cpu="1", **shape):
@@ -121,6 +122,27 @@ def test_placements_and_preemptions_count_by_queue_and_class(process):
     rounds = process["rounds_total"]
     assert rounds == process["round"] == process["schedule_cycle_seconds_count"] == 2
     assert 0 < process["reconcile_cycle_seconds_sum"] < process["schedule_cycle_seconds_sum"]
+
+
+def test_placeholders_are_no_pods_and_handovers_no_stops(process):
+    story = WorkloadStory(MemoryLog(), start_ms=1)
+    process.take(*story.app("etl"))
+    process.now_ms += MINUTE_MS
+    process.take(node("n1", cpu="8"))
+    process.take(story.bound("etl-driver"), *story.executors("etl", 1, 2))
+    process.take(story.bound("etl-exec-1"), story.bound("etl-exec-2"))
+    counts = ("pods_placed_total", "placeholders_placed_total", "handovers_total")
+    assert [process[name] for name in counts] == [3, 2, 2]
+    assert process["scheduled_jobs_total"] == {("default", ""): 3}
+    assert not any(process["stops_total"].values())
+    assert (process["wait_seconds_count"], process["wait_seconds_sum"]) == (3, 180)
+    for _ in range(2):  # the placeholders are slow to go, and then another scheduler leads
+        process.now_ms += HOUR_MS
+        process.take(end("nobody"))
+        assert process["queue_longest_wait_seconds"] == process["queue_pods_waiting"]
+        assert (process["queue_pods_waiting"], process["pods_waiting"]) == ({"default": 0}, 0)
+        assert process["queue_pods_waiting_by_reason"] == {}
+        process.lead()
 
 
 def test_holds_guests_and_time_outs_count(process):

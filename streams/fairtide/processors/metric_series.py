@@ -14,6 +14,7 @@ from fairtide.model.quantity import (
     Quantities,
     parse_quantity,
 )
+from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState, QueueRow, Report, ShareRow
 from fairtide.processors.metric_labels import OTHER
 from fairtide.processors.metric_state import PoolState
@@ -87,6 +88,11 @@ def _number(quantities: Quantities, resource: str) -> float:
     return value / 1000 if resource == BATCH_CPU else value
 
 
+def _unneeded(row: QueueRow) -> int:
+    """Placeholders that wait only to be deleted."""
+    return sum(each.count for each in row.waiting if each.reason == Wait.PLACEHOLDER)
+
+
 def _pool(state: PoolState) -> Iterator[Series]:
     record = state.record
     report = record.report if record else Report()
@@ -94,7 +100,7 @@ def _pool(state: PoolState) -> Iterator[Series]:
     yield "round_timestamp_seconds", (), record.time_ms / 1000 if record else 0
     yield "paused", (), state.paused
     yield "nodes", (), report.nodes
-    yield "pods_waiting", (), report.pods_waiting
+    yield "pods_waiting", (), report.pods_waiting - sum(map(_unneeded, state.queues.values()))
     for resource in state.resources:
         yield "capacity", (resource,), _number(report.capacity, resource)
         yield "allocated", (resource,), _number(report.allocated, resource)
@@ -129,9 +135,10 @@ def _queue(label: str, row: QueueRow, share: ShareRow, resources: list[str]) -> 
         yield "queue_allocated", (label, resource), _number(row.allocated, resource)
     if row.leaf:
         yield "considered_jobs", (label,), row.considered
-        yield "queue_pods_waiting", (label,), row.pods.get(PodState.WAITING, 0)
+        yield "queue_pods_waiting", (label,), row.pods.get(PodState.WAITING, 0) - _unneeded(row)
         for waiters in row.waiting:
-            yield "queue_pods_waiting_by_reason", (label, waiters.reason), waiters.count
+            if waiters.reason != Wait.PLACEHOLDER:
+                yield "queue_pods_waiting_by_reason", (label, waiters.reason), waiters.count
         yield "queue_longest_wait_seconds", (label,), 0
         yield "scheduled_jobs_total", (label, ""), 0
         yield "preempted_jobs_total", (label, ""), 0
@@ -156,7 +163,8 @@ def _counts(state: PoolState) -> Iterator[Series]:
 
 def _longest_waits(state: PoolState, now_ms: int) -> Iterator[Series]:
     earliest_ms: dict[str, int] = {}
-    for queue, since_ms in set(state.waiting.values()):
+    waits = {wait for pod_id, wait in state.waiting.items() if pod_id not in state.placeholders}
+    for queue, since_ms in waits:
         label = state.label(queue)
         earliest_ms[label] = min(since_ms, earliest_ms.get(label, now_ms))
     for label, since_ms in earliest_ms.items():

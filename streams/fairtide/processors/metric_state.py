@@ -18,6 +18,7 @@ from fairtide.model.quantity import BATCH_RESOURCES, CPU, MEMORY
 from fairtide.model.reasons import Cause
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import OWN_PODS_SUFFIX, PodRow, PodState, QueueRow, Row, ShareRow
+from fairtide.processors.handovers import handovers_in
 from fairtide.processors.metric_labels import OTHER, Labels
 
 _REVOCATIONS = (Cause.REVOKED, Cause.YIELDED)
@@ -27,6 +28,8 @@ class PoolState:
     """For one term as leader. Counts are keyed by label values, and all else by true names."""
 
     def __init__(self, ledger: LedgerView, labels: Labels) -> None:
+        self._ledger = ledger
+        self._labels = labels
         self.record: RoundRecord | None = None
         self.is_new_pool = ledger.round == 0
         self.paused = ledger.mode is Mode.PAUSED
@@ -39,14 +42,13 @@ class PoolState:
             for pod in ledger.pods.values()
             if pod.queue is not None and pod.shown_state is PodState.WAITING
         }
+        self.placeholders = set(filter(self._is_placeholder, self.waiting))  # of those
         self.scheduled: Counter[tuple[str, str]] = Counter()  # by queue and class
         self.preempted: Counter[tuple[str, str]] = Counter()
         self.revoked: Counter[str] = Counter()  # by queue
         self.timed_out: Counter[str] = Counter()
         self.guests: Counter[str] = Counter()
         self.holders = [hold.queue for hold in ledger.holds.values()]
-        self._ledger = ledger
-        self._labels = labels
 
     def frozen(self) -> Self:
         """A copy that later rounds leave alone."""
@@ -55,17 +57,30 @@ class PoolState:
         twin.scheduled, twin.preempted = self.scheduled.copy(), self.preempted.copy()
         twin.waiting, twin.revoked = self.waiting.copy(), self.revoked.copy()
         twin.timed_out, twin.guests = self.timed_out.copy(), self.guests.copy()
+        twin.placeholders = self.placeholders.copy()
         return twin
+
+    def _is_placeholder(self, pod_id: str) -> bool:
+        pod = self._ledger.pods.get(pod_id)
+        return pod is not None and pod.profile.shape.placeholder
+
+    def of_pods(self, decisions: Iterable[Decision]) -> list[Decision]:
+        """Those of the latest round that aren't about placeholders."""
+        return [each for each in decisions if not (each.gang and self._is_placeholder(each.pod_id))]
 
     def label(self, queue: str) -> str:
         """The series for the pods that name this queue."""
         name = own if (own := queue + OWN_PODS_SUFFIX) in self.queues else queue
         return name if name in self.named else OTHER
 
-    def waits_s(self, decisions: Iterable[Decision], now_ms: int) -> Iterator[float]:
-        """How long each placed pod waited. Ask before taking the round's rows."""
+    def waits_s(self, decisions: Sequence[Decision], now_ms: int) -> Iterator[float]:
+        """How long each placed pod waited. Ask before taking the round's rows.
+
+        A placeholder has done the waiting for the pod that takes over from it.
+        """
+        heirs = handovers_in(decisions, anywhere=True)
         for decision in decisions:
-            if decision.kind is Kind.PLACED:
+            if decision.kind is Kind.PLACED and decision.id not in heirs:
                 waited = self.waiting.get(decision.pod_id)
                 yield (now_ms - waited[1]) / 1000 if waited else 0.0
 
@@ -78,8 +93,11 @@ class PoolState:
             if isinstance(row, PodRow):
                 if row.state is PodState.WAITING:
                     self.waiting[row.id] = (row.queue, row.since_ms)
+                    if self._is_placeholder(row.id):
+                        self.placeholders.add(row.id)
                 else:
                     self.waiting.pop(row.id, None)
+                    self.placeholders.discard(row.id)
         self._name_series(record)
 
     def count(self, decisions: Iterable[Decision]) -> None:

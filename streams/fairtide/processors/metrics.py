@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError
 from fairtide.log.topics import Topic
-from fairtide.model.changes import Decision, Hold
+from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.reasons import Cause
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import Row
@@ -116,14 +116,18 @@ class Metrics(Collector):
         for wait_s in state.waits_s(decisions, record.time_ms):
             totals.wait.observe(wait_s)
         state.take_rows(record, step.rows)
-        state.count(decisions)
-        for reason, count in Tally([each.reason for each in decisions if each.reason]).items():
+        of_pods = state.of_pods(decisions)
+        state.count(of_pods)
+        for reason, count in Tally([each.reason for each in of_pods if each.reason]).items():
             totals.stops[reason].inc(count)
+        placed = sum(each.kind is Kind.PLACED for each in of_pods)
+        totals.placeholders.inc(record.report.pods_placed - placed)
+        totals.handovers.inc(sum(each.reason == Cause.HANDED_OVER for each in decisions))
         for change in step.changes:
             if type(change) is Hold and change.ended:
                 totals.count_ended_hold(change.ended)
         totals.rounds.inc()
-        totals.placed.inc(record.report.pods_placed)
+        totals.placed.inc(placed)
         totals.preempted.inc(record.report.pods_preempted)
         totals.rejects.inc(len(step.rejects))
         for phase, counter in totals.phases.items():
@@ -153,9 +157,13 @@ class _Totals:
         self.rounds = counter("rounds", "Rounds committed by this process.").labels(pool)
         self.placed = counter("pods_placed", "Pods placed, in all queues.").labels(pool)
         self.preempted = counter("pods_preempted", "Pods preempted, in all queues.").labels(pool)
+        meaning = "Placeholders placed, to keep room for members that are yet to be created."
+        self.placeholders = counter("placeholders_placed", meaning).labels(pool)
+        self.handovers = counter("handovers", "Placeholders whose pods have come.").labels(pool)
         self.rejects = counter("rejects", "Input events rejected.").labels(pool)
         stops = counter("stops", "Preemptions and withdrawn placements.", "reason")
-        self.stops = {cause.value: stops.labels(pool, cause.value) for cause in Cause}
+        causes = [cause.value for cause in Cause if cause is not Cause.HANDED_OVER]
+        self.stops = {cause: stops.labels(pool, cause) for cause in causes}
         self._pool, self._holds = pool, counter("holds_ended", "Holds that ended.", "reason")
         for reason in _HOLD_ENDINGS:
             self._holds.labels(pool, reason)
