@@ -11,9 +11,11 @@ from fairtide.formats.times import wall_clock_ms
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.topics import Topic
 from fairtide.processors.scheduler import Scheduler
+from fairtide.sdk.subscription import subscribe
 from support.memory_log import MemoryLog
 from support.pools import Run, job, node, settle
 from support.stories import Story
+from support.workload_story import WorkloadStory
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -100,6 +102,15 @@ def test_a_budget_keeps_its_jobs_until_it_is_removed(log, client):
     assert story.play() == []
     client.remove_budget("serving")
     assert names(story.play()) == ["web", "urgent"]
+
+
+def test_a_handover_is_nothing_for_a_submitter_to_act_on():
+    story = WorkloadStory(MemoryLog())
+    story.bind(story.node(), *story.app("etl", executors=1))
+    story.bind(*story.executors("etl", 1))
+    started, handed_over = subscribe(story.log, 1, follow=False)
+    assert not any(start.job for start in started.starts)
+    assert (handed_over.decisions[0].reason, handed_over.stops) == (fairtide.Cause.HANDED_OVER, ())
 
 
 def test_resuming_from_any_round_repeats_and_skips_nothing(client, scheduler):

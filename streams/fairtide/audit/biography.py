@@ -23,6 +23,7 @@ from fairtide.model.events import (
     PolicyEvent,
     SyncEvent,
     object_id,
+    topic_of,
 )
 from fairtide.model.latest_rows import fold_rows
 from fairtide.model.rounds import Fragment
@@ -40,6 +41,22 @@ class Sighting(NamedTuple):
     topic: Topic
     first_offset: int  # -1 if it is in the snapshot that the log starts with
     last_offset: int
+    workload: str
+    gang: str
+    placeholder: bool
+
+
+def _sighting(event: PodEvent, first_offset: int, last_offset: int) -> Sighting:
+    return Sighting(
+        object_id(event.cluster, event.uid),
+        f"{event.namespace}/{event.name}",
+        Topic(topic_of(event)),
+        first_offset,
+        last_offset,
+        event.workload,
+        event.gang.name if event.gang else "",
+        bool(event.shape and event.shape.placeholder),
+    )
 
 
 class Biographer:
@@ -56,11 +73,10 @@ class Biographer:
             self._ledger = Core(self._base.snapshot()).ledger
 
     def sightings(self, text: str = "") -> list[Sighting]:
-        """At least the pods whose name or uid holds the text; in each topic, the oldest first."""
+        """At least the pods whose events hold the text; in each topic, the oldest first."""
         found = {}
         for pod in self._ledger.pods.values():
-            topic = Topic.JOBS if pod.is_job else Topic.PODS
-            found[pod.id] = Sighting(pod.id, pod.title, topic, -1, -1)
+            found[pod.id] = _sighting(pod.event, -1, -1)
         starts = {span.topic: span.end for span in self._base.record.inputs} if self._base else {}
         for topic in _POD_TOPICS:
             records = self._log.read(topic, starts.get(topic))
@@ -68,8 +84,7 @@ class Biographer:
                 if isinstance(event, PodEvent) and event.name:
                     id_ = object_id(event.cluster, event.uid)
                     first = found[id_].first_offset if id_ in found else offset
-                    title = f"{event.namespace}/{event.name}"
-                    found[id_] = Sighting(id_, title, topic, first, offset)
+                    found[id_] = _sighting(event, first, offset)
         return list(found.values())
 
     def lives(self, pods: Sequence[Sighting]) -> list[Life]:

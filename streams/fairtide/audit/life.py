@@ -20,11 +20,13 @@ from fairtide.model.events import (
     bound_node_id,
     gang_id,
     object_id,
+    run_id,
 )
 from fairtide.model.reasons import Cause, Explained, Wait
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, PodRow, Row
 from fairtide.model.state import version_of
+from fairtide.processors.handovers import handovers_in
 
 SCHEDULER = "scheduler"
 _NAMED = 5
@@ -77,7 +79,8 @@ class Teller:
 
     def needles(self) -> list[bytes]:
         """Any record about the pod holds one of these."""
-        return [text.encode() for text in {self.id.partition("/")[2], self._unit()}]
+        texts = {self.id.partition("/")[2], self._unit(), Cause.HANDED_OVER.value}
+        return [text.encode() for text in texts]
 
     def begin_round(self, record: RoundRecord) -> None:
         self._round, self._time_ms = record.number, record.time_ms
@@ -112,7 +115,7 @@ class Teller:
     ) -> None:
         for change in changes:
             if isinstance(change, Decision) and change.pod_id == self.id:
-                self._see_decision(change)
+                self._see_decision(change, is_heir=change.id in handovers_in(changes))
             elif isinstance(change, Ready) and change.pod_id == self.id:
                 detail = "the pods that it waited for are gone"
                 self._add("ready", SCHEDULER, detail, decision=change.decision)
@@ -131,7 +134,11 @@ class Teller:
         event = self._event
         if event is None or event.gang is None:
             return self.id
-        return f"gang:{gang_id(event.cluster, event.namespace, event.gang.name)}"
+        group_id = gang_id(event.cluster, event.namespace, event.gang.name)
+        return f"gang:{run_id(group_id, event.gang_run)}"
+
+    def _is_placeholder(self) -> bool:
+        return bool(self._event and self._event.shape and self._event.shape.placeholder)
 
     def _hear_pod(self, event: PodEvent) -> None:
         known, by = self._event, _source(event)
@@ -146,8 +153,10 @@ class Teller:
         if known is None or known.ended:
             known = None
             self._add("submitted", by, _asks(event))
-        elif (known.shape, known.queue, known.gang) != (event.shape, event.queue, event.gang):
+        elif _terms(known) != _terms(event):
             self._add("changed", by, _asks(event))
+        if (node := _nominated(event)) and not (known and _nominated(known) == node):
+            self._add("nominated", by, f"for {node}, where its room counts as taken", node=node)
         if event.node and not (known and known.node == event.node):
             self._add("seen bound", by, f"on {bound_node_id(event)}", node=bound_node_id(event))
         if event.terminating_ms and not (known and known.terminating_ms):
@@ -161,12 +170,14 @@ class Teller:
             self._event = None
             self._add("deleted", _source(sync), "a full list of its cluster's pods lacked it")
 
-    def _see_decision(self, decision: Decision) -> None:
+    def _see_decision(self, decision: Decision, *, is_heir: bool) -> None:
         node = object_id(decision.cluster, decision.node)
         facts: dict[str, Any] = {"node": node, "decision": decision.id}
         if decision.kind is Kind.PLACED:
             facts["victims"] = victims = tuple(victim.pod for victim in decision.after)
             detail = f"on {node}" + ", as a guest in held room" * decision.guest
+            detail += ", in room that a placeholder kept" * is_heir
+            detail += ", to keep room for a member yet to be created" * self._is_placeholder()
             if not decision.ready:
                 leaving = some_of(victims, _NAMED) or "the victims of its gang"
                 detail += f", once room is freed by {leaving}"
@@ -218,13 +229,26 @@ def _explained(names: type[Explained], reason: str) -> str:
     return next((f"{reason}: {name.sentence}" for name in names if name == reason), reason)
 
 
+def _terms(event: PodEvent) -> object:
+    return event.shape, event.queue, event.gang, event.gang_run
+
+
+def _nominated(event: PodEvent) -> str:
+    is_nominee = event.nominated_node and not event.node and event.shape and event.shape.foreign
+    return object_id(event.cluster, event.nominated_node) if is_nominee else ""
+
+
 def _asks(event: PodEvent) -> str:
     shape = event.shape
     assert shape is not None
-    parts = ["another scheduler's" if shape.foreign else f"queue {event.queue}"]
+    parts = ["a placeholder"] * shape.placeholder
+    parts += ["another scheduler's" if shape.foreign else f"queue {event.queue}"]
     parts += [f"priority {shape.priority}"] * bool(shape.priority)
     parts += [f"class {shape.priority_class}"] * bool(shape.priority_class)
+    parts += [f"workload {event.workload}"] * bool(event.workload)
     parts += [f"gang {event.gang.name}"] if event.gang else []
+    parts += [f"run {event.gang_run}"] * bool(event.gang and event.gang_run)
+    parts += [f"role {shape.role}"] * bool(shape.role)
     parts += [" ".join(f"{name}={amount}" for name, amount in shape.requests.items())]
     spans = ("time limit", shape.time_limit_seconds), ("deadline", shape.deadline_seconds)
     parts += [f"{name} {format_time_limit(seconds)}" for name, seconds in spans if seconds]

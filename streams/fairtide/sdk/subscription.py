@@ -31,7 +31,10 @@ logger = logging.getLogger("fairtide")
 
 @dataclass(frozen=True)
 class Round:
-    """A whole round. To carry it out, act on `stops` and `starts`."""
+    """A whole round. To carry it out, act on `stops` and `starts` whose `job` is true.
+
+    The others are bridges' to act on, and among them are the placements of placeholders.
+    """
 
     number: int
     time_ms: int

@@ -18,8 +18,9 @@ from fairtide.cli.render.output import (
     say,
 )
 from fairtide.formats.times import format_moment
-from fairtide.views.answers import is_named, near_names
+from fairtide.views.answers import is_named, near_names, near_workloads
 from fairtide.views.query import Ambiguous, NotFound
+from fairtide.views.workload_names import choices_among, meant_by
 
 _LIVES_TOLD = 10
 _CHOICES_NAMED = 5
@@ -27,16 +28,29 @@ _CHOICES_NAMED = 5
 
 def history(
     where: LogOptions,
-    pod: Annotated[str, typer.Argument(metavar="POD", help="Its namespace/name, name or uid.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A pod's [namespace/]name or uid, or a workload's [namespace/][kind/]name."
+        ),
+    ],
     output: OutputOption = Format.TABLE,
 ) -> None:
-    """Tell a pod's life, and who or what caused each step."""
+    """Tell the life of a pod, or of a workload's pods, and who or what caused each step."""
     with closing(where.open()) as opened:
         biographer = Biographer(opened)
-        namesakes = _named(biographer, pod.strip().encode(errors="replace").decode())
-        lives = biographer.lives(namesakes[-_LIVES_TOLD:])
-    if untold := [each.id for each in namesakes[:-_LIVES_TOLD]]:
-        note(f"{counted(len(untold), 'earlier pod')} had this name too, such as {untold[-1]}")
+        text = name.strip().encode(errors="replace").decode()
+        seen = biographer.sightings(text.rpartition("/")[2])
+        namesakes = _namesakes(seen, text)
+        pods = namesakes or _members(seen, text)
+        if not pods:
+            raise _not_found(biographer.sightings(), text)
+        latest = sorted(pods, key=lambda each: not each.placeholder)[-_LIVES_TOLD:]
+        told = sorted(latest, key=lambda each: each.placeholder)
+        lives = biographer.lives(told)
+    if untold := [each.id for each in pods if each not in told]:
+        which, what = ("earlier", "had this name too") if namesakes else ("other", "belonged to it")
+        note(f"{counted(len(untold), f'{which} pod')} {what}, such as {untold[-1]}")
     if output is Format.JSON:
         print_json({"pool": opened.pool, "lives": lives, "earlier": untold})
         return
@@ -46,20 +60,27 @@ def history(
         _print_life(life)
 
 
-def _named(biographer: Biographer, text: str) -> list[Sighting]:
+def _namesakes(seen: list[Sighting], text: str) -> list[Sighting]:
     """Pods may follow one another under one name."""
-    seen = biographer.sightings(text.rpartition("/")[2])
     named = [each for each in seen if is_named(each.id, each.pod, text)]
     named = [each for each in named if each.id == text] or named
-    if not named:
-        titles = {each.pod for each in biographer.sightings()}
-        partly = sorted(title for title in titles if text.lower() in title.lower())
-        raise NotFound(
-            "pod", text, near_names(text, sorted(titles), "/") or partly[:_CHOICES_NAMED]
-        )
     if len(choices := sorted({each.pod for each in named})) > 1:
         raise Ambiguous("pod", text, choices[:_CHOICES_NAMED])
     return named
+
+
+def _members(seen: list[Sighting], text: str) -> list[Sighting]:
+    meant = meant_by(text, seen)
+    if len(meant) > 1:
+        raise Ambiguous("workload", text, choices_among(meant)[:_CHOICES_NAMED])
+    return next(iter(meant.values()), [])
+
+
+def _not_found(seen: list[Sighting], text: str) -> NotFound:
+    titles = sorted({each.pod for each in seen})
+    partly = [title for title in titles if text.lower() in title.lower()]
+    near = [*near_workloads(text, seen), *near_names(text, titles, "/")] or partly
+    return NotFound("pod or workload", text, near[:_CHOICES_NAMED])
 
 
 def _print_life(life: Life) -> None:

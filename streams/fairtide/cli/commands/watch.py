@@ -16,6 +16,8 @@ from fairtide.cli.render.output import Format, OutputOption, human_quantities, n
 from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError, quoted
+from fairtide.model.reasons import Cause
+from fairtide.processors.handovers import handovers_in
 from fairtide.sdk.subscription import Round, subscribe
 
 _LEAST_WIDTHS = {
@@ -102,6 +104,7 @@ class _Table:
     def lines(self, whole: Round) -> Iterable[str]:
         time = format_moment(whole.time_ms)
         rows, self._unprinted = self._unprinted, []
+        kept_by = handovers_in(whole.changes)
         for each in whole.decisions:
             cells = (
                 str(each.round),
@@ -110,7 +113,7 @@ class _Table:
                 each.pod,
                 each.node,
                 each.queue,
-                _detail(each),
+                _detail(each, kept_by.get(each.id)),
             )
             rows.append([plain(cell) for cell in cells])
         self._widths = [
@@ -120,9 +123,12 @@ class _Table:
         return ("  ".join(map(str.ljust, row, self._widths)).rstrip() for row in rows)
 
 
-def _detail(decision: Decision) -> str:
+def _detail(decision: Decision, handover: Decision | None) -> str:
+    if decision.reason == Cause.HANDED_OVER:
+        return f"{decision.reason}: the pod that it kept room for has come"
     if decision.kind is not Kind.PLACED:
         claimant = f", for {decision.claimant.pod}" if decision.claimant else ""
         return decision.reason + claimant + ", despite its budget" * decision.despite_budget
     waits = "" if decision.ready else ", once room is freed"
-    return human_quantities(decision.requests) + ", as a guest" * decision.guest + waits
+    kept = f", in place of {handover.pod}" if handover else ""
+    return human_quantities(decision.requests) + ", as a guest" * decision.guest + kept + waits
