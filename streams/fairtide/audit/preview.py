@@ -115,7 +115,7 @@ def _answer(pod: ReadOnlyPod, now_ms: int) -> Event | None:
     cluster, uid = pod.event.cluster, pod.event.uid
     if pod.event.terminating_ms or (pod.state is PodState.PREEMPTED and not pod.is_job):
         return PodEvent(time_ms=now_ms, cluster=cluster, uid=uid, deleted=True)
-    if pod.state is PodState.PLACED:
+    if pod.state is PodState.PLACED and not pod.profile.shape.placeholder:
         decision, outcome = pod.placement, Outcome.BOUND
     elif pod.ending:
         decision, outcome = pod.ending, Outcome.STOPPED

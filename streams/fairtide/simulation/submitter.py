@@ -26,7 +26,7 @@ from fairtide.simulation.workload import SOURCE, Job, Pod
 class Team:
     """A job, and how many of its pods are in each state."""
 
-    __slots__ = ("lockstep", "members", "record", "running", "unfinished")
+    __slots__ = ("latecomers", "lockstep", "members", "record", "running", "unfinished")
 
     def __init__(self, job: Job) -> None:
         self.record = JobRecord(
@@ -37,6 +37,7 @@ class Team:
         )
         self.lockstep = job.lockstep
         self.members: dict[str, Member] = {}  # submitted and not ended, by pod id
+        self.latecomers = [pod for pod in job.pods if pod.after_start_ms is not None]
         self.running = 0
         self.unfinished = len(job.pods)
 
@@ -75,10 +76,14 @@ class Submitter:
         """Take a job whose pods are due now or later."""
         team = Team(job)
         for pod in job.pods:
-            member = Member(pod, team)
-            self._at(pod.event.time_ms, self._submit, member)
-            if pod.cancel_ms is not None:
-                self._at(max(pod.cancel_ms, pod.event.time_ms), self._cancel, member)
+            if pod.after_start_ms is None:
+                self._expect(pod, team)
+
+    def _expect(self, pod: Pod, team: Team) -> None:
+        member = Member(pod, team)
+        self._at(pod.event.time_ms, self._submit, member)
+        if pod.cancel_ms is not None:
+            self._at(max(pod.cancel_ms, pod.event.time_ms), self._cancel, member)
 
     def due_ms(self) -> int | None:
         """When a pod next arrives, finishes or is cancelled."""
@@ -192,6 +197,8 @@ class Submitter:
         team.running += 1
         if team.record.start_ms is None:
             team.record.start_ms = self.now_ms
+            for pod in team.latecomers:
+                self._expect(_moved(pod, self.now_ms + (pod.after_start_ms or 0)), team)
         self._history.allocated[team.record.queue].add(self.now_ms, _requests(member), 1)
         if self._meter:
             self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
@@ -292,6 +299,12 @@ class Submitter:
                 outcome=outcome,
             )
         )
+
+
+def _moved(pod: Pod, time_ms: int) -> Pod:
+    event = replace(pod.event, time_ms=time_ms, created_ms=time_ms)
+    cancel_ms = None if pod.cancel_ms is None else pod.cancel_ms + time_ms - pod.event.time_ms
+    return replace(pod, event=event, cancel_ms=cancel_ms)
 
 
 def _requests(member: Member) -> dict[str, str]:

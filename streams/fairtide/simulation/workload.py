@@ -23,6 +23,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     run_ms: int | None  # None: it runs until it is cancelled or the workload ends
     cancel_ms: int | None = None  # when its owner deletes it, if it hasn't finished by then
     usage_series: str = ""
+    # It comes so long after its job first starts, and `cancel_ms` moves with its event's time.
+    after_start_ms: int | None = None
 
 
 class Job(msgspec.Struct, frozen=True, gc=False):

@@ -97,7 +97,7 @@ class _Surroundings:
             self._mode = ledger.mode
             self.events.append(ControlEvent(time_ms=now_ms, mode=ledger.mode))
         for key, event in changed.objects.items():
-            if key[0] is ObjectKind.GROUP:  # a simulated gang carries its own minimum
+            if key[0] is ObjectKind.GROUP:  # each simulated gang has terms of its own
                 continue
             if event is None and key in self._objects:
                 gone = replace(self._objects.pop(key), deleted=True)
@@ -111,7 +111,7 @@ class _Surroundings:
 
     def _take_pod(self, pod: ReadOnlyPod, now_ms: int) -> None:
         event = pod.event
-        if pod.state is PodState.ENDED or pod.node is None:
+        if pod.state is PodState.ENDED or not (pod.node or event.nominated_node):
             if self._pods.pop(pod.id, None):
                 self.events.append(unversioned(replace(event, deleted=True), now_ms))
         elif self._pods.get(pod.id) != (substance := unversioned(event, 0)):
@@ -151,7 +151,7 @@ def read_recording(
                 tracks.take(ledger, changed)
             if progress:
                 progress(ledger.round, (reader.position - start) / (end - start))
-    jobs, estimated_pods = tracks.finish(ledger.now_ms)
+    jobs, groups, estimated_pods = tracks.finish(ledger.now_ms)
     if not jobs:
         raise FairtideError("these rounds hold none of Fairtide's pods, so there is no workload")
     return Recording(
@@ -161,6 +161,6 @@ def read_recording(
         complete=tracks.all_ended,
         estimated_pods=estimated_pods,
         history=history,
-        events=surroundings.events,
+        events=[*surroundings.events, *groups],
         jobs=jobs,
     )
