@@ -125,10 +125,11 @@ class Checker:
         for decision, pod in decided:
             if decision.kind is not Kind.PLACED:
                 stopped.setdefault(pod.gang, []).append(pod)
-            if decision.claimant or (decision.kind is Kind.PLACED and pod not in heirs):
-                judged[pod.gang] = "is left with" if decision.claimant else "starts with"
-            if decision.reason == Cause.HANDED_OVER and not pod.shape.placeholder:
-                yield 3, f"{pod.name} hands over its room, but is no placeholder"
+            if decision.claimant or decision.kind is Kind.PREEMPTED:
+                judged[pod.gang] = "is left with"
+            elif decision.kind is Kind.PLACED and pod not in heirs:
+                judged[pod.gang] = "starts with"
+        yield from ((3, text) for text in gangs.handover_problems(self.books, decided))
         judged.pop("", None)
         for gang_id, verb in judged.items():
             lost = stopped.get(gang_id, ()) if verb == "is left with" else ()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fairtide.audit.checker.books import Books, Gang, Pod, group_of
-from fairtide.model.changes import Decision
+from fairtide.model.changes import Decision, Kind
 from fairtide.model.reasons import Cause
 
 
@@ -49,12 +49,32 @@ def absentees(
                 yield f"no {pod.name}, which is unlike most of its members"
 
 
+def handover_problems(books: Books, decided: list[tuple[Decision, Pod]]) -> Iterator[str]:
+    """Each takes a placeholder, and a pod of its role that waited."""
+    handing = [pod for decision, pod in decided if decision.reason == Cause.HANDED_OVER]
+    if not handing:
+        return
+    come = books.waiting | {pod.id for decision, pod in decided if decision.kind is Kind.PLACED}
+    takers = Counter(
+        (gang, books.pods[pod_id].shape.role)
+        for gang in {pod.gang for pod in handing if pod.gang}
+        for pod_id in books.gangs[gang].members & come
+        if not books.pods[pod_id].shape.placeholder
+    )
+    for pod in handing:
+        takers[pod.gang, pod.shape.role] -= 1
+        if not pod.shape.placeholder:
+            yield f"{pod.name} hands over its room, but is no placeholder"
+        elif takers[pod.gang, pod.shape.role] < 0:
+            yield f"{pod.name} hands over its room, but no pod of its role has come"
+
+
 def heirs_of_placeholders(decided: list[tuple[Decision, Pod]]) -> set[Pod]:
-    """The pods that are placed just where placeholders of their gang and role had as much."""
-    kept: dict[tuple[str, str, str], list[Pod]] = {}
+    """The pods placed just where placeholders of their gang, role and queue had as much."""
+    kept: dict[tuple[str, ...], list[Pod]] = {}
     heirs = set()
     for decision, pod in decided:
-        place = (pod.gang, pod.shape.role, f"{decision.cluster}/{decision.node}")
+        place = (pod.gang, pod.shape.role, pod.event.queue, decision.cluster, decision.node)
         if decision.reason == Cause.HANDED_OVER:
             kept.setdefault(place, []).insert(0, pod)
         elif not decision.reason and kept.get(place):
