@@ -61,6 +61,31 @@ bridge:
     requests: {cpu: 500m, memory: 1Gi}
     limits: {memory: 4Gi}
 
+# Sends to the bridge the workloads and pods that have the label fairtide.io/queue, or whose
+# namespace does. It takes no `kafka`.
+webhook:
+  # One release in a cluster can have it, so `auto` means only under the scheduler name `fairtide`.
+  # It is always off in a dry run, and without a bridge.
+  enabled: auto
+  replicas: 2
+  port: 9443 # of its pods, which the API server must be able to reach
+  # For the pods that it sends, each KEY[=VALUE][:EFFECT], such as nvidia.com/gpu:NoSchedule. They
+  # tolerate the taints that match `bridge.managedNodes` anyway.
+  tolerations: []
+  ownTolerations: [] # for its own pods, as `tolerations` of the other components
+  # The chart makes one and keeps it. Under Argo CD or `helm template` it can't, so choose one of these.
+  certificate:
+    certManager: false
+    secret: "" # or your own, with tls.crt and tls.key
+    caBundle: "" # the authority that signed that, in PEM
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# Your own kinds of workload, for the bridge, its role and the webhook. docs/workloads.md has the keys.
+# - {kind: Sweep, group: example.com, plural: sweeps, suspend: spec.paused, roles: [{at: spec, count: size}]}
+kinds: []
+
 views:
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -85,6 +110,7 @@ networkPolicy:
   # app.kubernetes.io/name=prometheus in the namespace `monitoring`.
   metricsFrom: []
   webFrom: [] # to the web page and its API, such as your ingress controller
+  webhookFrom: [] # the API server's addresses, as `ipBlock`s; empty admits everyone to the webhook
 
 podSecurityContext:
   runAsNonRoot: true

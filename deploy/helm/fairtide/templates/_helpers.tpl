@@ -1,5 +1,6 @@
 {{/*
 Each helper takes a component: (dict "root" $ "name" "scheduler" "values" .Values.scheduler).
+With "kinds", its pods mount those rows. With "withoutKafka", they get no Kafka settings.
 */}}
 
 {{- define "fairtide.name" -}}
@@ -31,7 +32,12 @@ labels:
 {{- define "fairtide.podMetadata" -}}
 labels:
   {{- include "fairtide.labels" . | nindent 2 }}
-{{- with .values.podAnnotations }}
+{{- $annotations := deepCopy (.values.podAnnotations | default dict) }}
+{{- /* They are read only at the start, so a change has to replace the pods. */}}
+{{- with .kinds }}
+{{- $_ := set $annotations "checksum/kinds" (toYaml . | sha256sum) }}
+{{- end }}
+{{- with $annotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -39,7 +45,9 @@ annotations:
 
 {{/* The Kafka settings as YAML, with the component's laid over the chart's. */}}
 {{- define "fairtide.kafka" -}}
+{{- if not .withoutKafka -}}
 {{- mergeOverwrite (deepCopy .root.Values.kafka) (.values.kafka | default dict) | toYaml -}}
+{{- end -}}
 {{- end }}
 
 {{/* A pod's spec but for its containers. It ends in `volumes`, so a caller may list more. */}}
@@ -63,6 +71,10 @@ volumes:
   - name: kafka
     secret: {secretName: {{ quote . }}, defaultMode: 0440}
   {{- end }}
+  {{- if .kinds }}
+  - name: kinds
+    configMap: {name: {{ include "fairtide.name" (dict "root" .root "name" "kinds") }}}
+  {{- end }}
 {{- end }}
 
 {{/*
@@ -79,13 +91,18 @@ securityContext:
   {{- toYaml .root.Values.securityContext | nindent 2 }}
 resources:
   {{- toYaml .values.resources | nindent 2 }}
+{{- $env := concat (.env | default list) (.values.env | default list) }}
+{{- if or $env (not .withoutKafka) }}
 env:
+{{- end }}
+  {{- if not .withoutKafka }}
   - name: FAIRTIDE_BROKERS
     value: {{ required "set kafka.brokers, such as kafka:9092" $kafka.brokers | quote }}
   - name: FAIRTIDE_POOL
     value: {{ .root.Values.pool | quote }}
   - name: FAIRTIDE_PREFIX
     value: {{ $kafka.prefix | quote }}
+  {{- end }}
   {{- range $name, $value := $kafka.properties }}
   {{- if regexMatch `password|passphrase|secret|key[._]pem|jaas|oauthbearer[._]config` (lower $name) }}
   {{- fail (printf "kafka.properties: %s is a secret, so put it in kafka.envSecret" $name) }}
@@ -96,7 +113,7 @@ env:
   - name: {{ printf "FAIRTIDE_KAFKA_%s" ($name | upper | replace "." "_") | quote }}
     value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
   {{- end }}
-  {{- with concat (.env | default list) (.values.env | default list) }}
+  {{- with $env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- with $kafka.envSecret }}
@@ -107,6 +124,9 @@ volumeMounts:
   - {name: tmp, mountPath: /tmp}
   {{- if $kafka.filesSecret }}
   - {name: kafka, mountPath: /etc/fairtide/kafka, readOnly: true}
+  {{- end }}
+  {{- if .kinds }}
+  - {name: kinds, mountPath: /etc/fairtide/kinds, readOnly: true}
   {{- end }}
 {{- end }}
 
@@ -150,6 +170,31 @@ spec:
   template:
     metadata:
       {{- include "fairtide.podMetadata" . | nindent 6 }}
+{{- end }}
+
+{{- define "fairtide.spread" -}}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "fairtide.selector" . | nindent 8 }}
+{{- end }}
+
+{{- define "fairtide.budget" -}}
+{{- if gt (int .values.replicas) 1 -}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "fairtide.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "fairtide.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}
 
 {{- define "fairtide.serviceMonitor" -}}

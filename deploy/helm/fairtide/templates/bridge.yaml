@@ -2,10 +2,21 @@
 {{- $values := .Values.bridge -}}
 {{- $dryRun := $values.dryRun -}}
 {{- $schedulerName := $values.schedulerName | default "fairtide" -}}
-{{- $bridge := dict "root" $ "name" "bridge" "values" $values -}}
+{{- $bridge := dict "root" $ "name" "bridge" "values" $values "kinds" .Values.kinds -}}
 {{- $name := include "fairtide.name" $bridge -}}
 {{- /* Roles are cluster-wide, so releases of one name in two namespaces need different ones. */ -}}
 {{- $role := printf "%s:%s" .Release.Namespace $name -}}
+{{- /* Jobs have rules of their own, since a bridge needs those whatever `kinds` says. */ -}}
+{{- $watched := list -}}
+{{- $switched := list -}}
+{{- range omit (include "fairtide.kinds" . | fromYaml) "job.batch" -}}
+{{- if .watched -}}
+{{- $watched = append $watched . -}}
+{{- if .suspend -}}
+{{- $switched = append $switched . -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -24,13 +35,22 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  {{- range include "fairtide.resources" $watched | fromYamlArray }}
+  - {{ set . "verbs" (list "list" "watch") | toJson }}
+  {{- end }}
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
-  - apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io]
+  - apiGroups:
+      - scheduling.x-k8s.io
+      - scheduling.k8s.io
+      - scheduling.sigs.k8s.io
+      - scheduling.volcano.sh
+      - scheduling.run.ai
+      - scheduling.godel.kubewharf.io
     resources: [podgroups]
     verbs: [list, watch]
   - apiGroups: [slo.koordinator.sh]
@@ -73,6 +93,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, patch]
+  {{- range include "fairtide.resources" $switched | fromYamlArray }}
+  - {{ set . "verbs" (list "get" "patch") | toJson }}
+  {{- end }}
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [get]
@@ -115,6 +138,9 @@ subjects:
             {{- end }}
             {{- with $values.managedNodes }}
             - {{ printf "--node-selector=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.kinds }}
+            - --kinds=/etc/fairtide/kinds/kinds.yaml
             {{- end }}
             {{- if $dryRun.enabled }}
             - --dry-run

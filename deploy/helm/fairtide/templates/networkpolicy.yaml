@@ -34,4 +34,25 @@ spec:
         {{- toYaml . | nindent 8 }}
   {{- end }}
 {{- end }}
+{{- $values := include "fairtide.webhookValues" . | fromYaml }}
+{{- if $values.enabled }}
+{{- $webhook := dict "root" $ "name" "webhook" }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "fairtide.metadata" $webhook | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "fairtide.selector" $webhook | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- /* No selector matches the API server, and its address differs in each cluster. */}}
+  ingress:
+    - ports: [{port: {{ int $values.port }}}]
+      {{- with $policy.webhookFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}
 {{- end }}

@@ -2,13 +2,7 @@
 {{ include "fairtide.deployment" $scheduler }}
     spec:
       automountServiceAccountToken: false
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "fairtide.selector" $scheduler | nindent 14 }}
+      {{- include "fairtide.spread" $scheduler | nindent 6 }}
       {{- include "fairtide.pod" $scheduler | nindent 6 }}
       containers:
         - args:
@@ -21,16 +15,5 @@
           {{- include "fairtide.container" $scheduler | nindent 10 }}
 ---
 {{ include "fairtide.service" $scheduler }}
-{{- if gt (int .Values.scheduler.replicas) 1 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "fairtide.metadata" $scheduler | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      {{- include "fairtide.selector" $scheduler | nindent 6 }}
-{{- end }}
+{{ include "fairtide.budget" $scheduler }}
 {{ include "fairtide.serviceMonitor" $scheduler }}

@@ -1,0 +1,15 @@
+# What the chart needs to know of Fairtide's own kinds of workload. The value `kinds` adds to them.
+- {kind: Job, group: batch, plural: jobs, suspend: spec.suspend}
+- {kind: CronJob, group: batch, plural: cronjobs, watched: false}
+- {kind: Deployment, group: apps, plural: deployments, watched: false}
+- {kind: ReplicaSet, group: apps, plural: replicasets, watched: false}
+- {kind: StatefulSet, group: apps, plural: statefulsets, watched: false}
+- {kind: JobSet, group: jobset.x-k8s.io, plural: jobsets, suspend: spec.suspend}
+- {kind: TrainJob, group: trainer.kubeflow.org, plural: trainjobs, suspend: spec.suspend}
+- {kind: PyTorchJob, group: kubeflow.org, plural: pytorchjobs, suspend: spec.runPolicy.suspend}
+- {kind: TFJob, group: kubeflow.org, plural: tfjobs, suspend: spec.runPolicy.suspend}
+- {kind: MPIJob, group: kubeflow.org, plural: mpijobs, suspend: spec.runPolicy.suspend}
+- {kind: RayCluster, group: ray.io, plural: rayclusters, suspend: spec.suspend}
+- {kind: RayJob, group: ray.io, plural: rayjobs, suspend: spec.suspend}
+- {kind: LeaderWorkerSet, group: leaderworkerset.x-k8s.io, plural: leaderworkersets}
+- {kind: SparkApplication, group: sparkoperator.k8s.io, plural: sparkapplications, suspend: spec.suspend}
