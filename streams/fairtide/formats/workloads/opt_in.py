@@ -26,7 +26,7 @@ _REPLACED_SCHEDULERS = frozenset(
     }
 )
 # A bridge reads these on the workloads that it watches. The others have to pass them on.
-_PASSED_ON = (TIME_LIMIT, GANG_SCHEDULING, GANG_MINIMUM, GANG_UNIFORM_LABEL)
+PASSED_ON = (TIME_LIMIT, GANG_SCHEDULING, GANG_MINIMUM, GANG_UNIFORM_LABEL)
 _NODE_TERMS = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -38,20 +38,60 @@ def queue_of(raw: Object) -> str | None:
 
 def pass_label_on(kind: Kind, raw: Object, before: Object | None = None) -> str:
     """`before` is the workload as it was, for an update. Returns any warning for its user."""
-    operator, queue = operator_of(kind), queue_of(raw)
-    annotations = mapping_at(raw, "metadata.annotations")
-    if not kind.watched and (own := {k: annotations[k] for k in _PASSED_ON if k in annotations}):
-        for template in operator.templates(kind, raw):
-            made_at(template, "metadata.annotations").update(own)
+    operator, queue, was = operator_of(kind), queue_of(raw), queue_of(before or {})
     if before is not None and kind.fixed_templates:
-        kept = operator.passed_on(kind, before)
-        if kept is not None and kept != operator.passed_on(kind, raw):
-            operator.pass_on(kind, raw, kept)
-        if queue not in (kept, queue_of(before)):
-            return f"a {kind.kind}'s pods keep the queue that it was created with: create it again"
-    elif queue is not None or (before is not None and queue_of(before) is not None):
+        return _keep_templates(kind, raw, before)
+    if not kind.watched:
+        _pass_annotations_on(kind, raw, before or {})
+    if queue is not None:
         operator.pass_on(kind, raw, queue)
+        if operator.passed_on(kind, raw) is None:
+            return f"this {kind.kind} has no pod template to pass {QUEUE_LABEL} on to"
+    elif was is not None and _is_passed_on(kind, raw, was):
+        operator.pass_on(kind, raw, None)
     return ""
+
+
+def _is_passed_on(kind: Kind, raw: Object, queue: str) -> bool:
+    """Whether all its pods get that queue. Otherwise its templates' labels are its user's."""
+    operator = operator_of(kind)
+    return operator.passed_on(kind, raw) == queue and all(
+        queue_of(each) == queue for each in operator.templates(kind, raw)
+    )
+
+
+def _keep_templates(kind: Kind, raw: Object, before: Object) -> str:
+    """A manifest that is applied again lacks what was passed on, and would change them."""
+    operator = operator_of(kind)
+    kept = operator.passed_on(kind, before)
+    if kept is not None and _is_passed_on(kind, before, kept):
+        operator.pass_on(kind, raw, kept)
+    if not kind.watched:
+        pairs = zip(operator.templates(kind, raw), operator.templates(kind, before), strict=False)
+        for template, old in pairs:
+            _set_annotations(template, _annotations_to_pass_on(old))
+    if queue_of(raw) in (kept, queue_of(before)):
+        return ""
+    return f"a {kind.kind}'s pods keep the queue that it was created with: create it again"
+
+
+def _annotations_to_pass_on(raw: Object) -> Object:
+    annotations = mapping_at(raw, "metadata.annotations")
+    return {key: annotations[key] for key in PASSED_ON if key in annotations}
+
+
+def _set_annotations(template: Object, annotations: Object) -> None:
+    if annotations:
+        made_at(template, "metadata.annotations").update(annotations)
+
+
+def _pass_annotations_on(kind: Kind, raw: Object, before: Object) -> None:
+    own, earlier = _annotations_to_pass_on(raw), _annotations_to_pass_on(before)
+    for template in operator_of(kind).templates(kind, raw):
+        for key, value in _annotations_to_pass_on(template).items():
+            if key not in own and earlier.get(key) == value:
+                del made_at(template, "metadata.annotations")[key]
+        _set_annotations(template, own)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +142,11 @@ class Destination:
                     continue
             written = {"key": test.key, "operator": test.operator}
             expression = written | ({"values": list(test.values)} if test.values else {})
-            terms = list_at(pod, f"{_NODE_TERMS}.nodeSelectorTerms") or [{}]
+            terms = list_at(pod, f"{_NODE_TERMS}.nodeSelectorTerms")
+            terms = terms or [{"matchExpressions": [expression]}]
             for term in terms:
-                if expression not in (present := list_at(term, "matchExpressions")):
+                present = list_at(term, "matchExpressions")
+                # An empty term matches no node, and would match all of the pool's.
+                if expression not in present and (present or list_at(term, "matchFields")):
                     term["matchExpressions"] = [*present, expression]
             made_at(pod, _NODE_TERMS)["nodeSelectorTerms"] = terms

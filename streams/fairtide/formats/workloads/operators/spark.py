@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from fairtide.formats.metadata import Object
+from fairtide.formats.metadata import QUEUE_LABEL, Object
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators.base import Listed, Operator, PodToCome
 from fairtide.formats.workloads.paths import count_at, flag_at, list_at, mapping_at, merged, text_at
@@ -129,3 +129,6 @@ class Spark(Operator):
 
     def templates(self, kind: Kind, raw: Object) -> Iterator[Object]:
         return iter(())
+
+    def passed_on(self, kind: Kind, raw: Object) -> str | None:
+        return mapping_at(raw, "metadata.labels").get(QUEUE_LABEL)
