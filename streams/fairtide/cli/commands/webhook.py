@@ -16,7 +16,7 @@ from fairtide.model.errors import FairtideError
 
 def webhook(
     tls_cert: Annotated[
-        Path, typer.Option(metavar="FILE", help="Its certificate, read again every minute.")
+        Path, typer.Option(metavar="FILE", help="Its certificate, read again when it changes.")
     ],
     tls_key: Annotated[Path, typer.Option(metavar="FILE", help="That certificate's key.")],
     sent_to: DestinationOptions,

@@ -68,14 +68,28 @@ class Reviewer:
 
     async def _change(self, request: _Request, raw: Object) -> str:
         queue, before = queue_of(raw), request.old_object
-        is_new = before is None or queue_of(before) != queue
-        if queue is not None and is_new and (problem := queue_name_problem(queue)):
-            raise InputError(f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}")
-        if (request.kind.kind, request.kind.group) == ("Pod", "") and before is None:
-            inherited = await self._queue_of_namespace(request.namespace) if queue is None else None
-            return self._destination.send(raw, request.namespace, inherited)
-        kind = self._kinds.find(request.kind.kind, f"{request.kind.group}/")
-        return pass_label_on(kind, raw, before) if kind else ""
+        if before is None or queue_of(before) != queue:
+            _check_name(queue, QUEUE_LABEL)
+        if (request.kind.kind, request.kind.group) == ("Pod", ""):
+            return await self._send(raw, request.namespace) if before is None else ""
+        if kind := self._kinds.find(request.kind.kind, f"{request.kind.group}/"):
+            return pass_label_on(kind, raw, before)
+        if queue is not None:  # as from a replica that started before its row was added
+            its = quoted(f"{request.kind.kind}.{request.kind.group}")
+            raise InputError(f"the kind {its} isn't in this webhook's table; see its --kinds")
+        return ""
+
+    async def _send(self, pod: Object, namespace: str) -> str:
+        inherited = await self._queue_of_namespace(namespace) if queue_of(pod) is None else None
+        warning = self._destination.send(pod, namespace, inherited)
+        if inherited is not None:
+            _check_name(queue_of(pod), f"{QUEUE_LABEL} of namespace {namespace}")
+        return warning
+
+
+def _check_name(queue: str | None, label: str) -> None:
+    if queue is not None and (problem := queue_name_problem(queue)):
+        raise InputError(f"{label} is {quoted(queue)}, but {problem}")
 
 
 def _refusal(status: HTTPStatus, message: str) -> Object:
