@@ -29,6 +29,9 @@ FULL = {
     "policy": {"queues": {"a": {"weight": 2}}, "round": {"max_jobs_per_round": 1_000_000}},
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "networkPolicy": {"webFrom": [INGRESS]},
+    "kinds": [
+        {"kind": "Sweep", "group": "a.example", "plural": "sweeps", "roles": [{"at": "spec"}]}
+    ],
 }
 WORKLOADS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Job", "policy")]
 
@@ -104,7 +107,7 @@ def test_pods_are_confined_and_have_resources(objects, key):
 
 
 def test_secrets_are_references_and_each_component_can_have_its_own(objects):
-    assert "Secret" not in {kind for kind, _ in objects}
+    assert [component for kind, component in objects if kind == "Secret"] == ["webhook"]
     logins = [pod_of(objects[key])[1]["envFrom"][0]["secretRef"]["name"] for key in WORKLOADS]
     assert logins == ["kafka-login", "reader-login", "kafka-login"]
 
@@ -170,7 +173,7 @@ def test_the_policy_goes_first_and_the_job_and_views_can_be_left_out(objects):
     hooks = objects["Job", "policy"]["metadata"]["annotations"]["helm.sh/hook"]
     assert "pre-install" in hooks.split(",")
     bare = render({"kafka": {"brokers": BROKERS}, "policy": None})
-    assert {component for _, component in bare} - {"bridge"} == {"scheduler"}
+    assert {component for _, component in bare} - {"bridge", "webhook"} == {"scheduler"}
 
 
 def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(objects, tmp_path):
@@ -183,7 +186,7 @@ def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(obj
             if template := each.get("spec", {}).get("template"):
                 pod = {"metadata": {"name": component}, "spec": template["spec"]}
                 cluster.request("POST", "/api/v1/namespaces/default/pods", pod)
-        assert len(cluster.request("GET", "/api/v1/pods")["items"]) == 4
+        assert len(cluster.request("GET", "/api/v1/pods")["items"]) == 5
 
 
 def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
