@@ -372,7 +372,7 @@ def test_the_last_pod_of_a_job_that_would_replace_none_is_kept(live, cluster):
 
 
 def test_a_job_of_another_controller_is_only_evicted(live, cluster):
-    made = job(1, owner="jobset.x-k8s.io/v1alpha2/JobSet")
+    made = job(1, owner="argoproj.io/v1alpha1/Workflow")
     old = start(live, cluster, 1, node("n", cpu=1), made)
     cluster.create(urgent(1))
     eventually(lambda: terminating(cluster) == old)

@@ -468,6 +468,37 @@ def test_a_pod_waits_for_its_claim_and_then_goes_where_its_volume_is(live, clust
     eventually(lambda: bound(cluster) == {"reader": "b"})
 
 
+def test_from_no_nodes_only_what_the_limit_allows_is_unschedulable_and_in_whole_gangs(
+    live, cluster
+):
+    live.set_policy(queues={"default": {"limit": {"cpu": "6"}}})
+    cluster.create(*gang("a", 3), *gang("b", 4), *gang("c", 3)[:2])
+    cluster.create(*(pod(f"d-{index}", 2) for index in range(3)))
+
+    def reasons():
+        return Counter((name[0], condition(cluster, name).get("reason")) for name in pods(cluster))
+
+    waiting = {("b", "QueueLimit"): 4, ("c", "GangIncomplete"): 2, ("d", "QueueLimit"): 2}
+    eventually(
+        lambda: reasons() == {("a", "Unschedulable"): 3, ("d", "Unschedulable"): 1} | waiting
+    )
+    assert "More nodes wouldn't start it" in waits(cluster, "b-0", "QueueLimit")
+    assert "0/0 nodes are available." in waits(cluster, "d-0", "Unschedulable")
+    remove(cluster, "a-0", "a-1", "a-2")
+    eventually(lambda: reasons()["b", "Unschedulable"] == 4)
+    assert reasons()["d", "Unschedulable"] == 1
+
+
+def test_room_that_kube_scheduler_has_nominated_stays_free(live, cluster):
+    theirs = foreign_pod("theirs", 2)
+    cluster.create(node("n", cpu=3), theirs)
+    patch(cluster, theirs, {"status": {"nominatedNodeName": "n"}}, "/status")
+    cluster.create(pod("a"), pod("b"))
+    assert "1 with insufficient cpu" in waits(cluster, "b", "Unschedulable")
+    patch(cluster, theirs, {"status": {"nominatedNodeName": None}}, "/status")
+    eventually(lambda: bound(cluster) == {"a": "n", "b": "n"})
+
+
 def test_only_pods_that_more_nodes_would_help_are_unschedulable(live, cluster):
     live.set_policy(queues={"default": {}, "small": {"limit": {"cpu": "1"}}})
     cluster.create(
@@ -480,7 +511,8 @@ def test_only_pods_that_more_nodes_would_help_are_unschedulable(live, cluster):
         pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
     )
     assert waits(cluster, "huge", "Unschedulable") == (
-        "It waits in queue default: no node could hold it, even when empty (never-fits)."
+        "It waits in queue default: no node could hold it, even when empty (never-fits). "
+        "0/1 nodes are available: 1 too small in cpu."
     )
     assert "small may hold 1 of cpu" in waits(cluster, "limited", "QueueLimit")
     assert "nowhere" in waits(cluster, "lost", "UnknownQueue")
