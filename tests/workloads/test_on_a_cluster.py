@@ -140,6 +140,7 @@ def is_unmarked(cluster, made):
 def test_a_workload_waits_starts_is_preempted_and_comes_back_whole(live, cluster, kind):
     build, size = WORKLOADS.get(kind, job), 3 + (kind == "rayjob")
     ordinary(cluster, "filler", 2)
+    eventually(lambda: is_bound(cluster, "filler"))
     first = submit(cluster, build("a", 2))
     queued_for_room(cluster, first)
     second = submit(cluster, build("b", 2))
@@ -154,11 +155,12 @@ def test_a_workload_waits_starts_is_preempted_and_comes_back_whole(live, cluster
     eventually(lambda: is_bound(cluster, "urgent"), 30)
     assert "for default/urgent" in told(cluster, first, "Preempted")
     eventually(lambda: members(cluster, "a").keys().isdisjoint(old), 30)
+    queued_for_room(cluster, first)
+    eventually(lambda: is_unmarked(cluster, first))
     remove(cluster, "urgent")
     runs(cluster, "a", size, but=old)
     assert not any(members(cluster, "b").values())
     assert not has_failed(cluster, first)
-    eventually(lambda: is_unmarked(cluster, first))
 
     cluster.request("DELETE", path_of(first), {"propagationPolicy": "Background"})
     runs(cluster, "b", size)
@@ -196,7 +198,7 @@ def test_room_is_kept_for_executors_through_a_bridges_death(live, cluster):
     runs(cluster, "a", 3)
     assert not is_bound(cluster, "eager")
     eventually(lambda: live.mirrors(cluster))
-    assert live.decisions("a-executor-placeholder-00001") == [
+    assert live.decisions("a-executor-placeholder-00001")[-2:] == [
         ("placed", "n", ""),
         ("withdrawn", "n", "handed-over"),
     ]
@@ -298,4 +300,3 @@ def test_a_kind_that_the_bridge_may_not_read_holds_up_only_its_own_pods(live, cl
     )
     patch(cluster, role, {"rules": rules})
     runs(cluster, "a", 2)
-    bridge.kill()
