@@ -11,6 +11,8 @@ import pytest
 from kubernetes_asyncio.config import incluster_config
 
 from control_plane import render_chart
+from fairtide.formats.groups import POD_GROUP_APIS
+from fairtide.formats.workloads.kinds import known_kinds
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
 from fairtide.kube.permissions import check_access
@@ -68,8 +70,9 @@ def test_the_chart_grants_just_what_the_bridge_asks_for(cluster):
     }
     rules.clear()
     asked = complaint(cluster.sign_in("none", made)).partition("permission to ")[2].split(", ")
-    uninstalled = {"list podgroups.scheduling.k8s.io", "watch podgroups.scheduling.k8s.io"}
-    assert set(asked) == granted - uninstalled
+    optional = {f"podgroups.{group}" for group in POD_GROUP_APIS[1:]}
+    optional |= {str(kind) for kind in known_kinds() if kind.group != "batch"}
+    assert set(asked) == {each for each in granted if each.split()[1] not in optional}
     _, rules = rights("trial", "bridge.dryRun.enabled=true")
     assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
 
@@ -87,7 +90,7 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
     patched = {each for rule in rules if "patch" in rule["verbs"] for each in rule["resources"]}
     more = {"nodes/status", "noderesourcetopologies"} if granted else set()
     always = {"pods/status", "poddisruptionbudgets/status", "jobs", "jobs/status", "leases"}
-    assert patched == always | more
+    assert patched == always | more | {kind.plural for kind in known_kinds() if kind.suspend}
 
 
 @pytest.mark.parametrize(
@@ -116,12 +119,13 @@ def test_under_the_chart_a_bridge_requires_the_policy_that_a_release_sends(setti
     assert ("--require-policy" in spec["containers"][0]["args"]) == required
 
 
-def test_the_guides_command_for_another_cluster_installs_only_a_bridge():
+def test_the_guides_command_for_another_cluster_installs_only_a_bridge_and_its_webhook():
     guide = (Path(__file__).parents[2] / "docs" / "kubernetes.md").read_text()
     settings = re.findall(r"--set (\S+)", guide.partition("## Several clusters")[2].split("```")[1])
     made = render_chart("west", "redis.url=redis://redis", "redis.urlSecret.name=login", *settings)
     workloads = (each for each in made if each["kind"] in ("Deployment", "Job"))
-    (running,) = (each for each in workloads if each["spec"].get("replicas") != 0)
+    running, webhook = (each for each in workloads if each["spec"].get("replicas") != 0)
+    assert webhook["metadata"]["name"] == "west-fairtide-webhook"
     arguments = running["spec"]["template"]["spec"]["containers"][0]["args"]
     assert {"bridge", "--cluster=west", "--node-selector=pool=batch"} <= set(arguments)
 
