@@ -1,7 +1,10 @@
 # A Job in the queue `research`. Its podFailurePolicy keeps a node's drain from failing it.
 apiVersion: batch/v1
 kind: Job
-metadata: {name: evaluate, namespace: default}
+metadata:
+  name: evaluate
+  namespace: default
+  labels: {fairtide.io/queue: research}
 spec:
   backoffLimit: 0
   podFailurePolicy:
@@ -9,11 +12,7 @@ spec:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
   template:
-    metadata:
-      labels: {fairtide.io/queue: research}
     spec:
-      schedulerName: fairtide
-      tolerations: [{key: pool, value: batch}]
       restartPolicy: Never
       containers:
         - name: main

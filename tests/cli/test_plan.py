@@ -247,3 +247,13 @@ def test_holds_show_what_they_keep_with_their_guests_and_estimates(tmp_path):
         (1, "2027-01-31T10:00:00Z"),
         (1, None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "pods"),
+    [("pytorchjob", 4), ("jobset", 3), ("rayjob", 6), ("leaderworkerset", 4), ("spark", 6)],
+)
+def test_each_example_of_a_workload_is_placed(name, pods):
+    files = [f"examples/workloads/{each}.yaml" for each in ("nodes", name)]
+    plan = json.loads(process("plan", *files, "-o", "json").stdout)
+    assert (len(plan["placed"]), plan["waiting"]) == (pods, [])

@@ -448,3 +448,18 @@ def test_on_a_cluster_a_jobs_pod_waits_until_its_jobs_limit_is_known():
     assert detail.startswith(f"on Job j, {LIMIT}: 'soon' is not a time limit")
     assert not blockers(read(**given, known=job()))
     assert not blockers(read(**given, nodeName="n"))
+
+
+@pytest.mark.parametrize(
+    ("asked", "reason", "held"),
+    [("8", "", "60"), ("90", "Deferred", "90"), ("90", "Infeasible", "60")],
+)
+def test_a_pod_that_is_resized_as_a_whole_holds_the_larger_amount(asked, reason, held):
+    status = {
+        "resources": {"requests": {"cpu": "50"}},
+        "allocatedResources": {"cpu": "60"},
+        "conditions": [{"type": "PodResizePending", "reason": reason}],
+    }
+    assert read(resources={"requests": {"cpu": asked}}, status=status).shape.requests == {
+        "cpu": held
+    }

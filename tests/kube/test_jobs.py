@@ -556,14 +556,3 @@ def test_a_run_that_times_out_while_it_is_preempted_holds_up_no_other(live, clus
         eventually(lambda: "annotations" in read(cluster)["metadata"])
     stop(cluster, old, 143)
     eventually(lambda: "DeadlineExceeded" in str(read(cluster)["status"]))
-
-
-def test_the_guides_jobs_run_and_are_valid_in_a_cron_job(live, cluster):
-    made = [yaml.safe_load((EXAMPLES / name).read_text()) for name in ("job.yaml", "gang.yaml")]
-    start(live, cluster, 5, node("n", cpu=5), *made)
-    assert [each.title for each in live.ledger.pods.gangs.by_id.values()] == ["default/train"]
-    for path in EXAMPLES.iterdir():
-        template = {"spec": yaml.safe_load(path.read_text())["spec"]}
-        spec = {"schedule": "@daily", "jobTemplate": template}
-        cron_job = thing("batch/v1", "CronJob", "daily", "default", spec=spec)
-        cluster.request("POST", "/apis/batch/v1/namespaces/default/cronjobs?dryRun=All", cron_job)

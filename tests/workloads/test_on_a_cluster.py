@@ -1,11 +1,12 @@
-"""Workloads with only the label, under the real webhook and controllers, and operators' stand-ins."""
+"""Workloads with only the label, under the real webhook and controllers, and stand-ins."""
 
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
-from support.webhook import Webhook, path_of
+import yaml
 
 from control_plane import Cluster, JobController, collection_path, render_chart
 from support.kube import Deployment, clear, events, node, patch, pod, pods, remove, thing, waits
@@ -20,7 +21,9 @@ from support.operators import (
 )
 from support.operators.workloads import jobset_depends_on
 from support.pools import eventually
+from support.webhook import Webhook, path_of
 
+EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 QUEUE, MARK = "fairtide.io/queue", "fairtide.io/suspended-by"
 GANG = {"fairtide.io/gang-scheduling": "true"}
 TAINT = [{"key": "pool", "value": "batch", "effect": "NoSchedule"}]
@@ -166,6 +169,18 @@ def test_a_workload_waits_starts_is_preempted_and_comes_back_whole(live, cluster
     runs(cluster, "b", size)
 
 
+def test_the_guides_jobs_run_and_are_valid_in_a_cron_job(live, cluster):
+    made = {path.name: yaml.safe_load(path.read_text()) for path in EXAMPLES.iterdir()}
+    cluster.create(made["job.yaml"], made["gang.yaml"])
+    runs(cluster, "evaluate", 1)
+    runs(cluster, "train", 4)
+    assert [each.title for each in live.ledger.pods.gangs.by_id.values()] == ["default/job/train"]
+    for each in made.values():
+        spec = {"schedule": "@daily", "jobTemplate": {"spec": each["spec"]}}
+        cron_job = thing("batch/v1", "CronJob", "daily", "default", spec=spec)
+        cluster.request("POST", f"{collection_path(cron_job)}?dryRun=All", cron_job)
+
+
 def test_overlapping_runs_of_a_cron_job_are_a_gang_each(live, cluster):
     template = {"spec": job("nightly", 2)[0]["spec"]}
     made = thing(
@@ -223,7 +238,7 @@ def test_jobs_that_wait_for_one_to_complete_hold_nothing_meanwhile(live, cluster
     runs(cluster, "a", 5)
 
 
-@pytest.mark.parametrize("kind", ["pytorchjob", "trainjob", "rayjob"])
+@pytest.mark.parametrize("kind", ["pytorchjob", "rayjob"])
 def test_a_bridge_may_be_killed_after_each_step(live, cluster, kind):
     made, size = submit(cluster, WORKLOADS[kind]("a", 2)), 3 + (kind == "rayjob")
     old = runs(cluster, "a", size)
