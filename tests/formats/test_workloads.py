@@ -267,8 +267,7 @@ def test_a_workload_that_would_create_no_pod_of_fairtides_is_noted(read_objects)
         [],
         [
             "Job default/a is suspended, so it has no pods",
-            "Job default/b has no label fairtide.io/queue, so its pods are left to another "
-            "scheduler",
+            f"Job default/b has no label {QUEUE}, so its pods are left to another scheduler",
         ],
     )
 

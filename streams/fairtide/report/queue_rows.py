@@ -24,6 +24,7 @@ _EXAMPLES = 3
 _COULD_RUN = frozenset(
     {
         Wait.NO_NODE_FITS,
+        Wait.SEARCH_GAVE_UP,
         Wait.AWAITING_ROOM,
         Wait.QUEUE_LIMIT,
         Wait.CLASS_CAP,

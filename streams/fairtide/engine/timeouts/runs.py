@@ -17,10 +17,15 @@ def stop_overrunning(ledger: Ledger, recorder: Recorder) -> None:
     judged: set[Pod] = set()
     for pod in sorted(ledger.pods.overrunning, key=attrgetter("id")):
         if pod not in judged:
-            judged.update(going := goes_with(pod))
+            going = goes_with(pod)
             # A pod whose eviction was just refused would only be refused again.
             if all(each.immune_until_ms <= ledger.now_ms for each in going):
+                judged.update(going)
                 for each in going:
                     transaction.evict(plan, each, Cause.TIMED_OUT)
+            elif (gang := pod.gang) and not pod.owned:  # these could only go with the same pods
+                judged.update(
+                    mate for mate in going if mate.gang is gang and not gang.can_spare(mate)
+                )
     for eviction in plan.evictions:
         recorder.stop(eviction.pod, eviction.node, Cause.TIMED_OUT)
