@@ -194,7 +194,7 @@ def _units_to_spare(books, victims):
         gang = books.gangs[pod.gang]
         others = [each for each, _ in victims if each.gang == pod.gang]
         is_whole = not any(gangs.absentees(books, gang, others, [pod]))
-        if is_whole and gang.strength + 1 >= (gangs.minimum_of(books, pod) or 0):
+        if is_whole and gangs.strength_of(books, gang) + 1 >= (gangs.minimum_of(books, pod) or 0):
             yield [(pod, node_id)]
     yield from (members for members in by_gang.values() if len(members) > 1)
 
@@ -297,7 +297,7 @@ def _unit_and_domains(books, pod, node_ids):
         return [], []
     if not pod.revocable and any(member.revocable for member in gang.active.values()):
         return [], []  # it may wait so as not to have them revoked again
-    lacking = max(1, minimum - gang.strength)
+    lacking = max(1, minimum - gangs.strength_of(books, gang))
     unit = [books.pods[member] for member in sorted(gang.members & books.waiting)]
     alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)
     if not alike or len(unit) < lacking or pod.shape.role:

@@ -7,7 +7,7 @@ from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
 from fairtide.engine.fairness.limits import bounds_on_one_unit, passed_alone
 from fairtide.engine.fairness.parts import Parts
-from fairtide.engine.gangs.members import choose_members, too_few, unplaced
+from fairtide.engine.gangs.members import choose_members, could_hold_all, too_few, unplaced
 from fairtide.engine.gangs.placeholders import AWAITING_HANDOVER, set_aside_in
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.units import LineUnit, Unit
@@ -176,7 +176,7 @@ class Candidates:
         return None
 
     def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:
-        """Only a bound: each kind of member is counted as if it had the nodes to itself."""
+        """Only bounds: each kind of member alone on the nodes, and the sum of all."""
         waiting: Counter[tuple[Fit, Profile]] = Counter()
         for line, unit in lines.items():
             waiting[unit.fit, line.key.profile] += len(line.entries)
@@ -184,7 +184,9 @@ class Candidates:
         for (fit, _), count in waiting.items():
             for domain, copies in fit.copies_when_empty(gang.uniform_label).items():
                 startable[domain] = startable.get(domain, 0) + min(count, copies)
-        return max(startable.values(), default=0) >= gang.missing
+        if max(startable.values(), default=0) < gang.missing:
+            return False
+        return len(waiting) == 1 or waiting.total() > gang.missing or could_hold_all(waiting)
 
     def runnable(self) -> Iterator[Unit]:
         """A unit of each line that could run."""

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtide.formats.groups import Group
+from fairtide.formats.min_resources import Alike
 from fairtide.formats.pods import Reading
 from fairtide.formats.workloads.workload import Role
 from fairtide.model.events import GangSpec, Phase
-from fairtide.model.quantity import Amounts, Quantities, add_amounts, parse_amounts
+from fairtide.model.quantity import Quantities, parse_amounts
 
 _ANY_ROLE = "*"
+_Requests = tuple[str, tuple[tuple[str, str], ...]]  # with the role
 
 
 class _Member(NamedTuple):
@@ -19,6 +21,7 @@ class _Member(NamedTuple):
     role: str
     owner: str
     owner_width: int  # 0 if it is unknown
+    is_held_back: bool  # it waits for its owner to be seen
     is_marked: bool
     is_live: bool
     is_present: bool  # live, or it has succeeded
@@ -37,14 +40,52 @@ def _member(reading: Reading) -> _Member:
         event.gang_run,
         membership.role,
         event.owner,
-        # A pod that waits for its owner to be seen is no reason to regroup the others.
-        2**31 if is_held_back else membership.owner_width,
+        membership.owner_width,
+        is_held_back,
         membership.is_marked,
         is_live,
         is_live or has_succeeded,
         bool(event.node),
         event.shape.requests,
     )
+
+
+class _Owner:
+    """The present members of one controller."""
+
+    def __init__(self) -> None:
+        self.present: Counter[str] = Counter()  # by role
+        self.live: dict[str, _Member] = {}
+        self._width = 0  # as last known: its pods outlast it
+
+    def count(self, uid: str, member: _Member, sign: int) -> None:
+        self.present[member.role] += sign
+        if sign < 0:
+            self.live.pop(uid, None)
+        elif member.is_live:
+            self.live[uid] = member
+            self._width = member.owner_width or self._width
+
+    def is_whole(self, group: Group | None, *, has_rivals: bool) -> bool:
+        """By its spec or, beside other owners, by its pods. No placeholder makes up for any."""
+        member = next(iter(self.live.values()))
+        assert member.spec is not None
+        if member.is_held_back:
+            return member.is_marked  # it is no reason to regroup the others
+        seen = self.present if has_rivals else Counter()
+        runs = Counter({member.role: self._width}) if self._width else seen
+        # An elastic gang's owners may each have its minimum, and yet be parts of it.
+        size = member.spec.size or member.spec.minimum or (group.minimum if group else 0)
+        # Markers that need one member leave nothing to keep apart.
+        if not (member.is_marked and 1 < size <= runs.total()):
+            return False
+        if group and group.resources and not has_rivals:
+            return False  # its pods are judged one by one
+        asked = parse_amounts(member.requests)
+        return group is None or (
+            runs >= Counter(group.roles)
+            and all(size * asked.get(name, 0) >= least for name, least in group.resources.items())
+        )
 
 
 class GangTally:
@@ -57,11 +98,12 @@ class GangTally:
         self._live: dict[str, Reading] = {}
         self._present: Counter[tuple[str, str]] = Counter()  # by run and role
         self._bound: Counter[tuple[str, str]] = Counter()
-        self._of_owner: Counter[str] = Counter()  # present members
-        self._live_of_owner: dict[str, dict[str, _Member]] = {}
-        self._covering: dict[str, None] = {}  # the first members, as far as `cover` needed them
-        self._spare: dict[str, None] = {}  # the other present ones
-        self._covered: Amounts = {}
+        self._owners: dict[str, _Owner] = {}  # of present members
+        self._live_owners = 0
+        self._asking: Counter[_Requests] = Counter()  # present members
+        self._unjudged: set[str] = set()  # owners, under `_judged_by`
+        self._judged_by: tuple[Group | None, bool] | None = None
+        self._partial: set[str] = set()  # those that make no whole gang
 
     def __bool__(self) -> bool:
         return bool(self._members)
@@ -75,17 +117,17 @@ class GangTally:
         """A member as it now is."""
         uid, member, membership = reading.event.uid, _member(reading), reading.membership
         if (known := self._members.get(uid)) != member:
-            was_covering = uid in self._covering
             if known:
                 self._count(uid, known, -1)
             self._members[uid] = member
             self._count(uid, member, 1)
-            if was_covering and member.is_present:
-                self._take_into_cover(uid)
+            self._prune(known)
         if not member.is_live:
             self._live.pop(uid, None)
             return
         self._live[uid] = reading
+        if reading.lineage.unseen and not membership.is_marked:
+            return  # it may be left from a workload that had the same name
         # With markers, only some of its pods may describe it.
         if membership.group or not membership.is_marked:
             self.group = membership.group
@@ -98,7 +140,9 @@ class GangTally:
 
     def drop(self, uid: str) -> None:
         """A member is gone."""
-        self._count(uid, self._members.pop(uid), -1)
+        member = self._members.pop(uid)
+        self._count(uid, member, -1)
+        self._prune(member)
         self._live.pop(uid, None)
         if not self._members:
             self.group, self.roles = None, ()
@@ -109,22 +153,19 @@ class GangTally:
         for key in ((member.run, member.role), (member.run, _ANY_ROLE)):
             self._present[key] += sign
             self._bound[key] += sign * member.is_bound
-        self._of_owner[member.owner] += sign
-        if not self._of_owner[member.owner]:
-            del self._of_owner[member.owner]
-        if sign > 0:
-            self._spare[uid] = None
-            if member.is_live:
-                self._live_of_owner.setdefault(member.owner, {})[uid] = member
-            return
-        self._spare.pop(uid, None)
-        if uid in self._covering:
-            del self._covering[uid]
-            add_amounts(self._covered, parse_amounts(member.requests), -1)
-        if member.is_live:
-            del self._live_of_owner[member.owner][uid]
-            if not self._live_of_owner[member.owner]:
-                del self._live_of_owner[member.owner]
+        requests = (member.role, tuple(sorted(member.requests.items())))
+        self._asking[requests] += sign
+        if not self._asking[requests]:
+            del self._asking[requests]
+        owner = self._owners.get(member.owner) or self._owners.setdefault(member.owner, _Owner())
+        self._live_owners -= bool(owner.live)
+        owner.count(uid, member, sign)
+        self._live_owners += bool(owner.live)
+        self._unjudged.add(member.owner)
+
+    def _prune(self, former: _Member | None) -> None:
+        if former and (owner := self._owners.get(former.owner)) and not owner.present.total():
+            del self._owners[former.owner]
 
     def present(self, run: str, role: str = _ANY_ROLE) -> int:
         """How many members are live, or have succeeded."""
@@ -134,35 +175,25 @@ class GangTally:
         """How many of those have been bound."""
         return self._bound[run, role]
 
-    def cover(self, resources: Amounts) -> tuple[int, Amounts]:
-        """How many of the first members ask for these resources, and what all of them lack."""
-        while rest := {
-            name: lack
-            for name, amount in resources.items()
-            if (lack := amount - self._covered.get(name, 0)) > 0
-        }:
-            if not self._spare:
-                break
-            self._take_into_cover(next(iter(self._spare)))
-        return len(self._covering), rest
-
-    def _take_into_cover(self, uid: str) -> None:
-        del self._spare[uid]
-        self._covering[uid] = None
-        add_amounts(self._covered, parse_amounts(self._members[uid].requests))
+    @property
+    def asking(self) -> list[Alike]:
+        """The present members."""
+        alike = self._asking.items()
+        return [Alike(role, parse_amounts(dict(asked)), count) for (role, asked), count in alike]
 
     def is_whole_for_each_owner(self, group: Group | None) -> bool:
         """Whether each owner makes a whole gang. One alone counts only if its spec says so."""
-        owners = self._live_of_owner
-        for owner, members in owners.items():
-            member = next(iter(members.values()))
-            assert member.spec is not None
-            size = member.spec.size or member.spec.minimum or (group.minimum if group else 0)
-            width = member.owner_width or self._of_owner[owner] * (len(owners) > 1)
-            # Markers that need one member leave nothing to keep apart.
-            if not (owner and member.is_marked and 1 < size <= width):
-                return False
-        return bool(owners)
+        has_several = self._live_owners > 1
+        if self._judged_by != (group, has_several):
+            self._judged_by = (group, has_several)
+            self._unjudged.update(self._owners)
+        while self._unjudged:
+            owner = self._owners.get(uid := self._unjudged.pop())
+            if owner and owner.live and not (uid and owner.is_whole(group, has_rivals=has_several)):
+                self._partial.add(uid)
+            else:
+                self._partial.discard(uid)
+        return self._live_owners > 0 and not self._partial
 
     def marked_owners(self) -> Iterator[tuple[str, str]]:
         """The uid and owner of each live member whose markers name the gang."""

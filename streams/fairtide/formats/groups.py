@@ -76,6 +76,7 @@ class Group(Fields):
     minimum: int
     roles: dict[str, int] = {}  # the minimum of each
     resources: Amounts = {}  # that its members need together, whether they exist yet or not
+    succeeded: int = 0  # as its controller counts them
     independent: bool = False  # its pods are no gang
     unsupported: str = ""  # the first of its fields that Fairtide can't honour
 

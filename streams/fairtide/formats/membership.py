@@ -11,6 +11,7 @@ from fairtide.formats.markers import (
     GANG,
     GANG_MINIMUM,
     GANG_SCHEDULING,
+    GANG_SIZE,
     GANG_UNIFORM_LABEL,
     TASK_GROUPS,
     VOLCANO_MINIMUM,
@@ -45,9 +46,11 @@ class Membership(NamedTuple):
     roles: tuple[Role, ...] = ()  # of its gang, if any of them is staged
     is_marked: bool = False
     owner_width: int = 0  # how many pods its owner runs at once, if that is known
+    is_alone: bool = False  # it would be in a gang if its workload had more pods
 
 
 NO_GANG = Membership()
+_HOW_TO_MARK = f"write {GANG} and {GANG_SIZE} on each pod, or in the pod template"
 
 
 class _TaskGroup(Fields, rename=lambda name: name.replace("_", "")):
@@ -66,15 +69,18 @@ _TaskGroups = Annotated[tuple[_TaskGroup, ...], MANY]
 def membership_of(pod: Pod, lineage: Lineage, scheduler_name: str) -> Membership:
     """Raises `InputError` for markers that are malformed, or `UnsupportedError`."""
     metadata = pod.metadata
-    said = (wants_gang(metadata), *(each.gang for each in reversed(lineage.known)))
+    said = (wants_gang(metadata), *(each.wants_gang for each in reversed(lineage.known)))
     wanted = next((each for each in said if each is not None), None)
     marks = own_marks(pod)
     marks = marks or (leader_worker_marks(metadata) if wanted is not False else None)
-    if marks := marks or foreign_marks(metadata):
+    marks, sizer, unseen = marks or foreign_marks(metadata), lineage.sizer, lineage.unseen
+    # What outlives it, as a RayJob's cluster does, will never be whole again.
+    if sizer and sizer.kind.gang and sizer.finished:
+        return NO_GANG
+    if marks:
         return _marked(marks, pod, lineage)
     if wanted is False or any(each.deleting for each in lineage.known):
         return NO_GANG
-    sizer, unseen = lineage.sizer, lineage.unseen
     if unseen and (wanted or unseen.kind.gang):
         return Membership(GangSpec(f"{unseen.kind.kind.lower()}/{unseen.name}"))
     if sizer and (wanted or sizer.kind.gang):
@@ -88,9 +94,9 @@ def _of_owner(metadata: Metadata, lineage: Lineage, *, wanted: bool) -> Membersh
     if owner and (minimum := member_count(annotations, VOLCANO_MINIMUM, least=0)) > 1:
         return Membership(GangSpec(f"{owner.kind.lower()}/{owner.name}", minimum=minimum))
     if wanted:
-        raise InputError(f"{GANG_SCHEDULING} is for a Job; other pods name their gang with {GANG}")
+        raise InputError(f"{GANG_SCHEDULING} is for a Job; {_HOW_TO_MARK}")
     if not lineage.unseen and (GANG_MINIMUM in annotations or GANG_UNIFORM_LABEL in annotations):
-        raise InputError(f"{GANG} must name the gang")
+        raise InputError(f"{GANG} must name the gang; {_HOW_TO_MARK}")
     return NO_GANG
 
 
@@ -176,12 +182,16 @@ def _of_workload(
     given = member_count(annotations, GANG_MINIMUM) or top.minimum or sizer.minimum
     run = digest_of((top.uid, metadata.labels.get(sizer.kind.run_label)))[:12]
     membership = Membership(None, run, own.name if own else "", roles=_if_staged(roles, lineage))
-    if not given and least < size and len(roles) > 1 and own:
+    is_elastic = least < size or any(role.may_grow for role in roles)
+    if not given and is_elastic and len(roles) > 1 and own:
         return membership._replace(gang=GangSpec(name, uniform_label=label), group=_group_of(roles))
     if _checked_size(size) <= 1:
-        return NO_GANG
+        return Membership(is_alone=True)
     minimum = max(1, min(given or least, size))
-    return membership._replace(gang=GangSpec(name, size, minimum * (minimum < size), label))
+    return membership._replace(
+        gang=GangSpec(name, size, minimum * (minimum < size), label),
+        group=Group(minimum=minimum, succeeded=sizer.succeeded) if sizer.succeeded else None,
+    )
 
 
 def _opts_in(role: Role, scheduler_name: str) -> bool:

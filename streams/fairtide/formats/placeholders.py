@@ -9,12 +9,20 @@ from fairtide.formats.pods import Reading
 from fairtide.formats.references import References
 from fairtide.formats.requests import Resize, pod_requests
 from fairtide.formats.shapes import shape_of
-from fairtide.formats.workloads.paths import list_at, mapping_at
+from fairtide.formats.workloads.paths import list_at, mapping_at, value_at
 from fairtide.formats.workloads.workload import Role
 from fairtide.model.errors import InputError
 from fairtide.model.events import Phase, PodEvent
 from fairtide.model.limits import Labels
-from fairtide.model.quantity import CPU, PODS, Amounts, format_amounts, is_bytes, units_per_whole
+from fairtide.model.quantity import (
+    CPU,
+    PODS,
+    Amounts,
+    format_amounts,
+    is_bytes,
+    parse_amounts,
+    units_per_whole,
+)
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker
 
@@ -84,12 +92,26 @@ def _spec_of(role: Role, member: Reading) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *admitted))
 
 
-def in_pieces(rest: Amounts, member: Amounts) -> list[Role]:
-    """Room for pods of unknown shape, in pieces no larger than the member, or than one device."""
+def _is_device(name: str) -> bool:
+    return name not in (CPU, PODS) and not is_bytes(name)
+
+
+def in_pieces(rest: Amounts, member: Reading) -> list[Role]:
+    """Room for pods of unknown shape, in pieces no larger than the member, or than one device.
+
+    They go where the member may if it asks for their devices; a driver's nodes may have none.
+    """
+    assert member.event.shape is not None
+    asked, spec = parse_amounts(member.event.shape.requests), member.pod.spec
+    place = {
+        "nodeSelector": spec.node_selector,
+        "affinity": {"nodeAffinity": value_at(spec.affinity, "nodeAffinity")},
+    }
+    is_alike = any(map(_is_device, rest.keys() & asked.keys()))
 
     def count(name: str) -> int:
-        is_device = name != CPU and not is_bytes(name)
-        most = member.get(name) or (units_per_whole(name) if is_device else rest[name])
+        is_counted = _is_device(name) or name == PODS
+        most = asked.get(name) or (units_per_whole(name) if is_counted else rest[name])
         return -(-rest[name] // most)
 
     pieces = min(_MOST_PIECES, max(map(count, rest), default=0))
@@ -97,6 +119,7 @@ def in_pieces(rest: Amounts, member: Amounts) -> list[Role]:
     for index in range(pieces):
         share = {name: (total + pieces - 1 - index) // pieces for name, total in rest.items()}
         requests = format_amounts({name: each for name, each in share.items() if name != PODS})
-        template = {"spec": {"containers": [{"resources": {"requests": requests}}]}}
+        containers = {"containers": [{"resources": {"requests": requests}}]}
+        template = {"spec": containers | place if is_alike else containers}
         roles.append(Role(name=REST, count=1, minimum=1, at_once=0, template=template))
     return roles

@@ -13,7 +13,7 @@ from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
 from fairtide.formats.time_limits import time_limit_seconds
-from fairtide.formats.workload_terms import delays, owner_of, take_workers_priority
+from fairtide.formats.workload_terms import delays, deletion, owner_of, take_workers_priority
 from fairtide.formats.workloads.index import Lineage, title_of
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
@@ -62,8 +62,10 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         else:
             spec.active_deadline_seconds = 0
         demands += (Blocker(Wait.INVALID, each.problem) for each in lineage.known if each.problem)
+        if not spec.node_name:
+            demands += deletion(pod, lineage)
         if origin.bridged and not spec.node_name:
-            demands += delays(lineage, references, is_marked=membership.is_marked)
+            demands += delays(pod, lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
             demands += references.volume_demands(pod)
@@ -144,7 +146,10 @@ def _membership(
         return NO_GANG
     if (gang := membership.gang) is None:
         return membership
-    take_workers_priority(pod, membership.role, lineage, references)
+    take_workers_priority(pod, membership.role, lineage, references, in_files=not origin.bridged)
+    # Without placeholders, that engine would release it for lack of the members still to come.
+    if origin.for_first_release and membership.roles and pod.spec.node_name:
+        return NO_GANG
     if (group := references.groups.get((pod.metadata.namespace, gang.name))) is None:
         return membership
     if group.unsupported:

@@ -9,16 +9,17 @@ from msgspec.structs import replace
 from fairtide.formats.gang_tally import GangTally
 from fairtide.formats.groups import Group
 from fairtide.formats.metadata import Origin
+from fairtide.formats.min_resources import cover
 from fairtide.formats.placeholders import REST, in_pieces, placeholder_for
 from fairtide.formats.pods import Reading
 from fairtide.formats.references import References
 from fairtide.formats.workloads.workload import Role
 from fairtide.model.events import GroupEvent, PodEvent
 from fairtide.model.limits import MAX_GANG_SIZE
-from fairtide.model.quantity import parse_amounts
 from fairtide.model.shape import digest_of
 
 _Key = tuple[str, str]  # a gang's namespace and name
+_MOST_MODELS = 8  # of one role: the pieces of `minResources` differ by rounding
 
 
 class Regrouped(NamedTuple):
@@ -36,8 +37,24 @@ class _Gang:
         self.is_split = False  # into a gang for each owner
         self.group: GroupEvent | None = None
         self.placeholders: dict[tuple[str, str], list[PodEvent]] = {}  # by run and role; unnamed
-        self.models: list[tuple[Role, PodEvent]] = []  # a cache, for `modelled_on`
+        self.models: dict[str, list[tuple[Role, PodEvent]]] = {}  # a cache, by the role's name
         self.modelled_on: Reading | None = None
+
+    def model_on(self, member: Reading) -> None:
+        """A like member keeps the last one's models, or each that went would renew them all."""
+        before, self.modelled_on = self.modelled_on, member
+        if before is None or before is member:
+            return
+        if before.event.uid == member.event.uid or _terms(before.event) != _terms(member.event):
+            self.models = {}
+
+
+def _terms(event: PodEvent) -> tuple[object, ...]:
+    """What a placeholder must share with its gang's members."""
+    shape = event.shape
+    assert shape is not None
+    limit = shape.time_limit_seconds
+    return event.queue, event.gang, event.gang_run, shape.priority, shape.priority_class, limit
 
 
 class Roster:
@@ -90,6 +107,7 @@ class Roster:
             yield from self._split(gang, group)
             wanted: dict[tuple[str, str], list[PodEvent]] = {}
             if (member := gang.tally.model) and self._has_placeholders and not gang.is_split:
+                gang.model_on(member)
                 wanted = self._for_roles(gang, member, group)
                 if group and group.resources and not wanted:
                     group, wanted = self._for_resources(gang, member, group)
@@ -117,46 +135,43 @@ class Roster:
         assert spec is not None
         minimum = spec.minimum or spec.size or (group.minimum if group else 0)
         has_started, has_floors = tally.bound(run) > 0, bool(group and group.roles)
-        room = MAX_GANG_SIZE if has_floors else minimum - tally.present(run)
+        lacking = MAX_GANG_SIZE if has_floors else minimum - tally.present(run)
         wanted = {}
         for role in filter(lambda role: role.is_staged, tally.roles):
-            had, present = (
-                len(gang.placeholders.get((run, role.name), ())),
-                tally.present(run, role.name),
-            )
-            count = max(0, min(room, role.minimum - present))
-            if not (has_started or had or present == role.at_once):
+            kept = len(gang.placeholders.get((run, role.name), ()))
+            present = tally.present(run, role.name)
+            if not (has_started or kept or present == role.at_once):
                 continue  # its pods are being created as it is
-            room -= count
-            if has_started:
-                count = max(count, min(had, count + present - tally.bound(run, role.name)))
-            if count:
+            to_come = max(0, min(lacking, role.minimum - present))
+            lacking -= to_come
+            unbound = present - tally.bound(run, role.name) if has_started else 0
+            if count := max(to_come, min(kept, to_come + unbound)):
                 wanted[run, role.name] = [self._model(gang, role, member)] * count
         return wanted
 
     def _for_resources(
         self, gang: _Gang, member: Reading, group: Group
     ) -> tuple[Group, dict[tuple[str, str], list[PodEvent]]]:
-        """Its minimum is the oldest members that ask for `minResources`, and room for the rest."""
+        """Its minimum is enough members to ask for `minResources`, and room for the rest."""
         event = member.event
-        assert event.shape is not None
-        members, rest = gang.tally.cover(group.resources)
+        has_started = gang.tally.bound(event.gang_run) > 0
+        members, rest = cover(group, gang.tally.asking, has_started=has_started)
         if gang.tally.present(event.gang_run) < group.minimum:
             return group, {}
-        pieces = in_pieces(rest, parse_amounts(event.shape.requests))
+        pieces = in_pieces(rest, member)
         minimum = min(max(group.minimum, members) + len(pieces), MAX_GANG_SIZE)
         roles = group.roles | ({REST: len(pieces)} if pieces else {})
         models = [self._model(gang, piece, member) for piece in pieces]
         return replace(group, minimum=minimum, roles=roles), {(event.gang_run, REST): models}
 
     def _model(self, gang: _Gang, role: Role, member: Reading) -> PodEvent:
-        if gang.modelled_on is not member or len(gang.models) > len(gang.tally.roles) + 8:
-            gang.models, gang.modelled_on = [], member
-        for known, model in gang.models:
-            if known.name == role.name and known == role:
+        models = gang.models.setdefault(role.name, [])
+        for known, model in models:
+            if known is role or known == role:
                 return model
-        gang.models.append((role, placeholder_for(role, member, self._references)))
-        return gang.models[-1][1]
+        del models[:-_MOST_MODELS]
+        models.append((role, placeholder_for(role, member, self._references)))
+        return models[-1][1]
 
     def _say_group(self, key: _Key, gang: _Gang, group: Group | None) -> Iterator[GroupEvent]:
         origin, before, gang.group = self._origin, gang.group, None
@@ -170,6 +185,7 @@ class Roster:
                 name=key[1],
                 minimum=group.minimum,
                 roles={} if origin.for_first_release else group.roles,
+                succeeded=0 if origin.for_first_release else group.succeeded,
             )
             if gang.group != before:
                 yield gang.group
@@ -181,8 +197,10 @@ class Roster:
     ) -> Iterator[PodEvent]:
         before, gang.placeholders = gang.placeholders, wanted
         for key in before | wanted:
-            pairs = zip_longest(before.get(key, ()), wanted.get(key, ()))
-            for index, (old, new) in enumerate(pairs):
+            olds, news = before.get(key, []), wanted.get(key, [])
+            is_same_model = key[1] != REST and olds and news and olds[0] is news[0]
+            same = min(len(olds), len(news)) if is_same_model else 0
+            for index, (old, new) in enumerate(zip_longest(olds[same:], news[same:]), same):
                 if new is None:
                     yield replace(_named(old, index), deleted=True)
                 elif old is not new and (old is None or _named(old, index) != _named(new, index)):

@@ -6,11 +6,14 @@ from fairtide.formats.fields import read_fields
 from fairtide.formats.pod_spec import Pod, Priority
 from fairtide.formats.references import References
 from fairtide.formats.workloads.index import Lineage
+from fairtide.formats.workloads.operators import operator_of
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker
 
 
-def take_workers_priority(pod: Pod, role: str, lineage: Lineage, references: References) -> None:
+def take_workers_priority(
+    pod: Pod, role: str, lineage: Lineage, references: References, *, in_files: bool
+) -> None:
     """A gang has one priority, and a launcher's template may name another class."""
     if (sizer := lineage.sizer) is None:
         return
@@ -18,7 +21,8 @@ def take_workers_priority(pod: Pod, role: str, lineage: Lineage, references: Ref
     if own and workers and own.priority != workers.priority:
         name, number = workers.priority
         granted = references.class_of(name)
-        value = number or (granted.value if granted else 0)
+        # On a cluster only a class grants a priority: admission would refuse a bare number.
+        value = (in_files and number) or (granted.value if granted else 0)
         pod.spec.priority = read_fields(value, Priority, "priority")
         pod.spec.priority_class_name = granted.metadata.name if granted else name
         pod.spec.preemption_policy = granted.preemption_policy if granted else ""
@@ -32,13 +36,26 @@ def owner_of(pod: Pod, lineage: Lineage, references: References) -> str:
     return references.owner_uid(pod.metadata)
 
 
-def delays(lineage: Lineage, references: References, *, is_marked: bool) -> Iterator[Blocker]:
+def _cleans_up(pod: Pod, lineage: Lineage) -> bool:
+    return any(operator_of(each.kind).cleans_up(pod.metadata) for each in lineage.known)
+
+
+def deletion(pod: Pod, lineage: Lineage) -> Iterator[Blocker]:
+    """An unbound pod is about to go with its workload, so nothing is preempted for it."""
+    for each in lineage.known:
+        if each.deleting and not _cleans_up(pod, lineage):
+            yield Blocker(Wait.GATED, f"its {each.kind.kind} {each.name} is being deleted")
+
+
+def delays(
+    pod: Pod, lineage: Lineage, references: References, *, is_marked: bool
+) -> Iterator[Blocker]:
     """Why an unbound pod on a cluster waits for its workload.
 
     A watch may be behind, and a write that resumes a workload may change its terms too.
     """
-    if any(each.deleting for each in lineage.known):
-        return  # such as the pod that cleans up after a RayCluster
+    if _cleans_up(pod, lineage):
+        return
     if unseen := lineage.unseen:
         its = f"its {unseen.kind.kind} {unseen.name}"
         if str(unseen.kind) not in references.workloads.forbidden:

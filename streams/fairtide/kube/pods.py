@@ -64,6 +64,7 @@ class PodTable:
         self._referrers_of: dict[str, set[str]] = {}
         self._of_workload: dict[WorkloadRef, set[str]] = {}
         self._versions: dict[str, int] = {}  # of the pods in gangs
+        self._rerun_if_deleted: set[str] = set()
 
     def key(self, raw: Object) -> str:
         return str(raw["metadata"]["uid"])
@@ -97,6 +98,8 @@ class PodTable:
             self._forget(uid)
             if reading and not ended:
                 self._note_names(raw, reading, version)
+            elif reading and _is_rerun_if_deleted(reading):
+                self._rerun_if_deleted.add(uid)
             self.own[uid] = pod = OwnPod.of(raw, reading.lineage if reading else Lineage())
             for workload in filter(None, {pod.job, pod.workload}):
                 self._of_workload.setdefault(workload, set()).add(uid)
@@ -104,6 +107,8 @@ class PodTable:
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
+            if key in self._rerun_if_deleted:  # its success no longer counts for its gang
+                event = replace(event, phase=Phase.FAILED)
             if not self._withheld.discard(key):
                 send_state(self._producer, replace(event, deleted=True), version)
             self._forget(key)
@@ -195,6 +200,7 @@ class PodTable:
                 self._referrers_of.setdefault(name, set()).add(event.uid)
 
     def _forget(self, uid: str) -> None:
+        self._rerun_if_deleted.discard(uid)
         if pod := self.own.get(uid):
             for workload in filter(None, {pod.job, pod.workload}):
                 self._of_workload[workload].remove(uid)
@@ -205,6 +211,14 @@ class PodTable:
                 self._referrers_of[name].remove(uid)
                 if not self._referrers_of[name]:
                     del self._referrers_of[name]
+
+
+def _is_rerun_if_deleted(reading: Reading) -> bool:
+    """Unlike a Job, an operator that makes its own pods knows of a success only by the pod."""
+    event, owner, known = reading.event, reading.pod.metadata.owner, reading.lineage.known
+    if not (event.gang and event.phase is Phase.SUCCEEDED and owner and known):
+        return False
+    return known[0].kind.gang and known[0].uid == owner.uid
 
 
 def _drop_bulk(raw: Object) -> None:
@@ -218,7 +232,8 @@ def _drop_bulk(raw: Object) -> None:
 def _names(reading: Reading) -> Iterator[str]:
     """Of the objects that its event rests on. Once it is bound, only its gang can still change."""
     event, lineage = reading.event, reading.lineage
-    if event.node and not (lineage.unseen or (event.gang and lineage.known)):
+    may_regroup = lineage.known and (event.gang or reading.membership.is_alone)
+    if event.node and not (lineage.unseen or may_regroup):
         return
     names = [*lineage.names, *(name for name, _ in claim_names(reading.pod))]
     yield from (f"{event.namespace}/{name}" for name in names)

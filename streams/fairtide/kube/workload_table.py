@@ -52,6 +52,9 @@ class WorkloadTable:
     def put(self, raw: Object, version: int) -> None:
         key, metadata, workload = name_key(raw), raw["metadata"], self._read(raw)
         before, ref = self._unmark(key), WorkloadRef.of(workload)
+        # While its pods run, the ledger counts their successes; each would have all read again.
+        if before and before.uid == workload.uid and raw.get("status", {}).get("ready"):
+            workload = replace(workload, succeeded=before.succeeded)
         self._known[key] = workload
         if name := metadata.get("labels", {}).get(SUSPENDED_BY):
             self._marked.suspended_by[ref] = name

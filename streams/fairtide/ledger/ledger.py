@@ -162,7 +162,7 @@ class Ledger(Tables):
             self.clock.note_progress()
             self.clock.finished_ms = self.now_ms
             if succeeded and not (event.shape is not None and event.shape.foreign):
-                succeeded_in = pod.gang if pod else self.pods.gangs.of(event)
+                succeeded_in = pod.gang if pod else self.pods.gangs.of_success(id_, event)
         self.pods.gangs.note_end(id_, event, succeeded_in, pod.event if pod else event)
         if pod is not None:
             self.lifecycle.end(pod)

@@ -21,7 +21,7 @@ _DIGEST_OF_FINGERPRINT = {
     "f8701f44af7d01f0": "cca76ba5456b2e068f5aaf8802700522",  # ControlEvent
     "0de7142d84799ee8": "bafe7e2231ef2e45fb2bf2e681e7bcfc",  # Shape
     # Since engine revision 2
-    "db9cda91decbcd4b": "b44adbb8a4629daffae16055539a32ee",  # GroupEvent
+    "b1f08e407b2466c4": "a57c36a2e6de31110e8ddfccc30a1326",  # GroupEvent
     "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
     "25bfca8e0ca76fcc": "0c5aa5d4b45f0f254be90ab7a2c77b7d",  # PodEvent
     "181fe5c17b847d46": "6ea486273398e1f7e13263ff8be4050f",  # SyncEvent

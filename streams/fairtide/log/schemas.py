@@ -60,7 +60,7 @@ class Additions(NamedTuple):
 ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
     Shape: (Additions(("time_limit_seconds", "deadline_seconds", "role", "placeholder")),),
     PodEvent: (Additions(("gang_run", "workload", "nominated_node")),),
-    GroupEvent: (Additions(("roles",)),),
+    GroupEvent: (Additions(("roles", "succeeded")),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),
     Decision: (Additions(("guest", "despite_budget")),),
     Hold: (Additions(("amounts", "limits", "request", "overdue")),),

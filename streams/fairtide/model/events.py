@@ -134,6 +134,7 @@ class GroupEvent(ObjectEvent, frozen=True, kw_only=True):
     name: Name
     minimum: GangCount = 1
     roles: Annotated[dict[Name, GangCount], MANY] = {}  # the minimum of each
+    succeeded: Count = 0  # at least so many members have, though their pods may be gone
 
 
 class BudgetEvent(ObjectEvent, frozen=True, kw_only=True):

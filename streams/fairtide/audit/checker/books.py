@@ -82,10 +82,6 @@ class Gang:
     active: dict[str, Pod] = field(default_factory=dict)
     succeeded: dict[str, Success] = field(default_factory=dict)
 
-    @property
-    def strength(self) -> int:
-        return len(self.active) + len(self.succeeded)
-
 
 class Books:
     def __init__(self) -> None:

@@ -131,9 +131,12 @@ class Checker:
                 judged[pod.gang] = "starts with"
         yield from ((3, text) for text in gangs.handover_problems(self.books, decided))
         judged.pop("", None)
+        placed = {pod.id for decision, pod in decided if decision.kind is Kind.PLACED}
         for gang_id, verb in judged.items():
             lost = stopped.get(gang_id, ()) if verb == "is left with" else ()
-            for text in gangs.absentees(self.books, self.books.gangs[gang_id], lost):
+            gang = self.books.gangs[gang_id]
+            starts = placed.issuperset(gang.active)
+            for text in gangs.absentees(self.books, gang, lost, starts=starts):
                 yield 3, f"gang {gang_id.lstrip('/')} {verb} {text}"
 
     def _stop_problems(

@@ -17,18 +17,35 @@ def minimum_of(books: Books, pod: Pod) -> int | None:
     return spec.minimum or spec.size or (group.minimum if group else None)
 
 
+def _successes(books: Books, gang: Gang) -> int:
+    """Those that were seen, or those that its group tells of."""
+    member = books.pods[next(iter(gang.members))] if gang.members else None
+    group = books.groups.get(group_of(member.event)) if member else None
+    return max(len(gang.succeeded), group.succeeded if group else 0)
+
+
+def strength_of(books: Books, gang: Gang) -> int:
+    """How many members count toward its minimum."""
+    return len(gang.active) + _successes(books, gang)
+
+
 def _kind(pod: Pod) -> object:
     requests, selector = pod.requests.items(), pod.shape.node_selector.items()
     return frozenset(requests), pod.shape.role, frozenset(selector)
 
 
 def absentees(
-    books: Books, gang: Gang, stopped: Iterable[Pod], spared: Iterable[Pod] = ()
+    books: Books,
+    gang: Gang,
+    stopped: Iterable[Pod],
+    spared: Iterable[Pod] = (),
+    *,
+    starts: bool = False,
 ) -> Iterator[str]:
     """Those without which its active and any spared members are no minimum, however many."""
     active = gang.active | {pod.id: pod for pod in spared}
     member = next(iter(active.values()), None)
-    if member is None or gang.succeeded or (spec := member.event.gang) is None:
+    if member is None or _successes(books, gang) or (spec := member.event.gang) is None:
         return
     group = books.groups.get(group_of(member.event))
     if group and group.roles:
@@ -37,7 +54,9 @@ def absentees(
             if present[role] < least:
                 yield f"{present[role]} of the {least} that it needs in the role {role}"
         return
-    waiting = [books.pods[pod_id] for pod_id in sorted(gang.members & books.waiting)]
+    # Those that join a running gang of no stated size are spare.
+    needed = gang.members & books.waiting if starts or spec.size else ()
+    waiting = [books.pods[pod_id] for pod_id in sorted(needed)]
     absent = [pod for pod in dict.fromkeys((*waiting, *stopped)) if pod.id not in active]
     members = [*active.values(), *absent]
     terms = {(pod.event.queue, books.priority_of(pod), pod.event.gang) for pod in members}
@@ -94,8 +113,8 @@ def start_problems(books: Books, gang: Gang, placed: list[Pod]) -> Iterator[str]
     minimum = minimum_of(books, placed[0])
     if minimum is None:
         yield "starts before its PodGroup was seen"
-    elif gang.strength < minimum:
-        yield f"starts with {gang.strength} members, below its minimum of {minimum}"
+    elif (strength := strength_of(books, gang)) < minimum:
+        yield f"starts with {strength} members, below its minimum of {minimum}"
     spec = placed[0].event.gang
     label = spec.uniform_label if spec else ""
     places = {_place(books, pod, label) for pod in placed} - {None}
@@ -118,5 +137,6 @@ def remainder_problems(books: Books, gang: Gang) -> Iterator[str]:
     if gang.active:
         # Members that disagree, or lack their PodGroup, have no one minimum: the lowest counts.
         minimums = (minimum_of(books, pod) or 0 for pod in gang.active.values())
-        if all(gang.strength < minimum for minimum in minimums):
-            yield f"is preempted down to {gang.strength} members, below its minimum"
+        strength = strength_of(books, gang)
+        if all(strength < minimum for minimum in minimums):
+            yield f"is preempted down to {strength} members, below its minimum"

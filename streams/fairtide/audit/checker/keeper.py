@@ -218,7 +218,7 @@ class Keeper:
             if not self._predates_a_success(pod):
                 self._drop_if_over(pod.gang, event)
         books.put_in(pod)
-        if pod.gang not in ("", was_in) and event.owner and event.gang_run in ("", event.owner):
+        if pod.gang not in ("", was_in) and event.owner:
             self._bring_successes(pod)
         if not pod.bound_to:
             unbound = was_bound_to and not (pod.is_job and pod.placement)
@@ -256,9 +256,11 @@ class Keeper:
         deleted_first = event.terminating_ms or (pod and pod.event.terminating_ms)
         counts = is_first_word and not (foreign or deleted_first)
         if event.phase is Phase.SUCCEEDED and counts:
-            gang_id = pod.gang if pod else gang_of(event)
+            gang_id = pod.gang if pod else self._gang_of_success.get(pod_id) or gang_of(event)
             if self._heirs.is_of_a_timeout(pod_id):
                 self._heirs.cancel(pod_id)
+        if event.phase is Phase.FAILED and event.deleted:
+            self._forget_success(pod_id)
         owner = (pod.event if pod else event).owner
         if not gang_id and (gang_id := self._gang_of_success.get(pod_id, "")):
             owner = self.books.gangs[gang_id].succeeded[pod_id].owner

@@ -67,7 +67,7 @@ def stop_problems(books: Books, stopped: list[Pod], due: set[Pod]) -> Iterator[s
             mates = by_gang.get(pod.gang, [])
             left = [mate for mate in mates if mate in rest]
             gang, lost = books.gangs[pod.gang], (each for each in stopped if each.gang == pod.gang)
-            strength = gang.strength + len(left)
+            strength = gangs.strength_of(books, gang) + len(left)
             minimums = (gangs.minimum_of(books, each) for each in (pod, *left))
             too_few = any(minimum is None or strength < minimum for minimum in minimums)
             if too_few or any(gangs.absentees(books, gang, lost, left)):

@@ -1,12 +1,13 @@
 """Which of a gang's waiting members take it to its minimum."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 
+from fairtide.engine.placement.fit import Fit
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod
-from fairtide.ledger.state.profiles import Blocked
+from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.model.reasons import Wait
 
 
@@ -30,6 +31,21 @@ def too_few(gang: Gang, lines: Iterable[Line]) -> Blocked | None:
     role = min(short, key=str)
     needed = ready[role] + short[role]
     return Blocked(Wait.GANG_INCOMPLETE, f"{ready[role]} of {needed} can start in the role {role}")
+
+
+def could_hold_all(members: Mapping[tuple[Fit, Profile], int]) -> bool:
+    """Whether the nodes that any of them may use have, when empty, the sum of what they ask."""
+    lack: Counter[str] = Counter()
+    for (fit, _), count in members.items():
+        lack.update({name: amount * count for name, amount in fit.items})
+    seen = set()
+    for node in chain.from_iterable(fit.eligibility.nodes for fit, _ in members):
+        if node not in seen:
+            seen.add(node)
+            lack -= Counter({name: max(0, node.empty_room.get(name, 0)) for name in lack})
+            if not lack:
+                return True
+    return False
 
 
 def choose_members(gang: Gang, by_preference: list[Pod]) -> list[Pod]:

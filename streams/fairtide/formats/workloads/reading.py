@@ -31,6 +31,7 @@ def read_workload(kind: Kind, raw: Object) -> Workload:
         api_version=text_at(raw, "apiVersion"),
         roles=tuple(operator_of(kind).roles(raw, listed_roles(kind, raw))),
         minimum=count_at(raw, kind.minimum, 0),
+        succeeded=operator_of(kind).succeeded(raw),
         suspended=flag_at(raw, kind.suspend),
         finished=is_finished(kind, raw),
     )

@@ -5,6 +5,9 @@ import msgspec
 from fairtide.formats.metadata import Object, Owner
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.paths import list_at, merged, value_at
+from fairtide.model.errors import InputError
+
+_MAX_ROLE_CHARACTERS = 320
 
 
 class Role(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,6 +21,11 @@ class Role(msgspec.Struct, frozen=True, kw_only=True):
     leader: bool = False
     stage: int = 0  # its pods are created only once some of an earlier stage have completed
     width: int = 1  # the pods of each of its Jobs
+    may_grow: bool = False  # past its count, while its workload's spec stays the same
+
+    def __post_init__(self) -> None:
+        if len(self.name) > _MAX_ROLE_CHARACTERS:
+            raise InputError(f"name: a role's name has at most {_MAX_ROLE_CHARACTERS} characters")
 
     @property
     def is_staged(self) -> bool:
@@ -64,6 +72,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     owner: Owner | None = None
     roles: tuple[Role, ...] = ()
     minimum: int = 0  # of all roles together, if it gives one
+    succeeded: int = 0  # pods that it won't run again, up to as many as it runs at once
     suspended: bool = False
     finished: bool = False
     deleting: bool = False
@@ -76,6 +85,13 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         """Such as `Job/train`."""
         return f"{self.kind.kind}/{self.name}"
+
+    @property
+    def wants_gang(self) -> bool | None:
+        """What its annotations say. A gang's terms on a Job make it one."""
+        if self.gang is None and (self.minimum or self.uniform_label):
+            return True
+        return self.gang
 
     def role(self, name: str) -> Role | None:
         """The role of that name, or its only one."""

@@ -6,7 +6,15 @@ import msgspec
 
 from fairtide.ledger.state.objects import Gang, Pod
 from fairtide.ledger.state.replacements import Replacements
-from fairtide.model.events import NO_CLUSTER, GroupEvent, PodEvent, SyncEvent, gang_id, run_id
+from fairtide.model.events import (
+    NO_CLUSTER,
+    GroupEvent,
+    Phase,
+    PodEvent,
+    SyncEvent,
+    gang_id,
+    run_id,
+)
 from fairtide.model.state import GangRecord, Success, version_of
 
 
@@ -58,6 +66,10 @@ class GangTable:
         group_id = gang_id(event.cluster, event.namespace, event.gang.name)
         return self.get(run_id(group_id, event.gang_run))
 
+    def of_success(self, pod_id: str, event: PodEvent) -> Gang | None:
+        """One that is counted stays where it is: a new list may name its run only later."""
+        return self._gang_of_success.get(pod_id) or self.of(event)
+
     def join(self, pod: Pod, *, is_new: bool) -> None:
         """Make a pod a member of the gang that it names, which is a new one if the last is over."""
         gang = pod.gang = self.of(pod.event)
@@ -72,7 +84,7 @@ class GangTable:
     def bring_successes(self, pod: Pod) -> None:
         """An owner's successes follow its pods, when they become a gang apart or stop being one."""
         event, gang = pod.event, pod.gang
-        if gang is None or event.gang is None or event.gang_run not in ("", event.owner):
+        if gang is None or event.gang is None:
             return
         group_id = gang_id(event.cluster, event.namespace, event.gang.name)
         other = self.by_id.get(run_id(group_id, "" if event.gang_run else event.owner))
@@ -88,8 +100,10 @@ class GangTable:
     def note_end(
         self, pod_id: str, event: PodEvent, succeeded_in: Gang | None, last_known: PodEvent
     ) -> None:
-        """Count a member's success, or note that a member that succeeded is gone."""
-        if gang := succeeded_in or self._gang_of_success.get(pod_id):
+        """Count a member's success, or note that a member that succeeded is gone, or is lost."""
+        if event.phase is Phase.FAILED and event.deleted:
+            self.forget_success(pod_id)
+        elif gang := succeeded_in or self._gang_of_success.get(pod_id):
             gone = event.deleted or event.cluster == NO_CLUSTER
             owner = gang.succeeded[pod_id].owner if succeeded_in is None else last_known.owner
             self.restore_success(gang, Success(pod_id, event.epoch, event.version, gone, owner))

@@ -311,7 +311,8 @@ class Gang:
         self.age_ms = min(pod.age_ms for pod in self.members)
         self.uniform_label = spec.uniform_label
         self.minimum = spec.minimum or spec.size or (group.minimum if group else None)
-        self._credit = self._count_successes(spec.size or self.minimum or 0)
+        counted = self._count_successes(spec.size or self.minimum or 0, spec.size)
+        self._credit = max(counted, group.succeeded if group else 0)
         self.problem = None
         if not self.active and any(pod.memory and pod.memory.timed_out for pod in self.members):
             self.problem = Blocked(Wait.TIMED_OUT)  # or its spare members would start it again
@@ -330,7 +331,8 @@ class Gang:
         if roles:
             self.quorum = Quorum.of_roles(roles)
         elif (size or len(members)) > self.minimum:
-            counted = self.active if self.problem else members
+            # Without a size, any pod may join, and one that doesn't fit must not break it.
+            counted = self.active if self.problem or (self.active and not size) else members
             profiles = [pod.profile for pod in counted if not pod.event.terminating_ms]
             if not any(profile.shape.placeholder for profile in profiles):
                 self.quorum = Quorum.of_shapes(profiles)
@@ -339,11 +341,22 @@ class Gang:
                 quorum.count(pod.profile, 1)
             quorum.unspared = {kind for kind in quorum.floors if quorum.spare(kind) <= 0}
 
-    def _count_successes(self, size: int) -> int:
-        """Leave out a whole earlier run by another controller, such as a CronJob's last Job."""
-        owners = {pod.event.owner for pod in self.members} if self.succeeded else set()
+    def _count_successes(self, whole: int, size: int) -> int:
+        """Leave out an earlier run by another controller, such as a CronJob's last Job.
+
+        It is one if its successes make a `whole` gang, or a live owner alone has the `size`.
+        """
+        if not self.succeeded:
+            return 0
+        owners = {pod.event.owner for pod in self.members}
+        staying = Counter(pod.event.owner for pod in self.members if pod.presence is STAYING)
+        is_new_run = any(owner and 0 < size <= count for owner, count in staying.items())
         by_owner = Counter(success.owner for success in self.succeeded.values())
-        return sum(n for owner, n in by_owner.items() if not owner or owner in owners or n < size)
+        return sum(
+            count
+            for owner, count in by_owner.items()
+            if not owner or owner in owners or not (is_new_run or count >= whole)
+        )
 
 
 def _disagreement(members: list[Pod]) -> str:

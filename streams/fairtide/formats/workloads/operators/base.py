@@ -86,6 +86,14 @@ class Operator:
         """The name of a pod's role."""
         return next((pod.labels[key] for key in kind.role_labels if key in pod.labels), "").lower()
 
+    def succeeded(self, raw: Object) -> int:
+        """How many pods it won't run again even if they are deleted, up to its size."""
+        return 0
+
+    def cleans_up(self, pod: Metadata) -> bool:
+        """Whether the workload's deletion waits for this pod to run."""
+        return False
+
     def may_suspend(self, raw: Object) -> bool:
         """Whether setting its switch does no harm."""
         return True

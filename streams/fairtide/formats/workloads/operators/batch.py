@@ -28,6 +28,9 @@ class Job(Operator):
     def roles(self, raw: Object, listed: list[Listed]) -> list[Role]:
         return [role.sized(width_of(spec)) for role, spec in listed]
 
+    def succeeded(self, raw: Object) -> int:
+        return min(count_at(raw, "status.succeeded", 0), width_of(value_at(raw, "spec")))
+
     def pods(self, workload: Workload, raw: Object) -> Iterator[PodToCome]:
         for index, pod in enumerate(super().pods(workload, raw)):
             yield pod._replace(labels=job_labels(workload.name, index))

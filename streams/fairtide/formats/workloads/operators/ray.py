@@ -29,6 +29,7 @@ def _cluster_roles(cluster: Object, listed: list[Listed]) -> list[Role]:
             count = min(wanted, count_at(group, "maxReplicas", wanted))
             count *= not flag_at(group, "suspend")
             sized = role.sized(count * hosts, least * hosts if autoscales else None)
+            sized = replace(sized, may_grow=autoscales)
             roles.append(
                 sized.with_container("initContainers", "wait-gcs-ready", cpu="200m", memory="256Mi")
             )
@@ -47,6 +48,9 @@ class RayCluster(Operator):
 
     def roles(self, raw: Object, listed: list[Listed]) -> list[Role]:
         return _cluster_roles(mapping_at(raw, "spec"), listed)
+
+    def cleans_up(self, pod: Metadata) -> bool:
+        return pod.labels.get("ray.io/node-type") == "redis-cleanup"
 
 
 class RayJob(Operator):
