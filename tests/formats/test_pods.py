@@ -463,3 +463,18 @@ def test_a_pod_that_is_resized_as_a_whole_holds_the_larger_amount(asked, reason,
     assert read(resources={"requests": {"cpu": asked}}, status=status).shape.requests == {
         "cpu": held
     }
+
+
+SIX = {"cpu": "6"}
+
+
+@pytest.mark.parametrize("spec", [{}, {"resources": {"requests": {"cpu": "2"}}}])
+@pytest.mark.parametrize("status", [{"allocatedResources": SIX}, {"resources": {"requests": SIX}}])
+def test_either_figure_of_a_pods_status_counts_and_includes_its_overhead(spec, status):
+    event = read(containers=[container({"cpu": 2})], overhead={"cpu": "1"}, status=status, **spec)
+    assert event.shape.requests == SIX
+
+
+def test_what_is_allocated_to_a_container_counts_before_it_runs():
+    status = {"containerStatuses": [{"name": "main", "allocatedResources": SIX}]}
+    assert read(containers=[container({"cpu": 2})], status=status).shape.requests == SIX

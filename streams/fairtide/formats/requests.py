@@ -71,10 +71,12 @@ def _container_requests(container: Container, path: str, resize: Resize) -> _Val
     requests, limits = _requests_and_limits(container.resources, f"{path}.resources")
     asked = limits | requests
     for status in resize.statuses:
-        if status.name == container.name and status.resources is not None:
+        if status.name == container.name and (status.resources or status.allocated_resources):
             return _largest(
                 {} if resize.infeasible else asked,
-                read_quantities(status.resources.requests, "status.containerStatuses"),
+                read_quantities(
+                    (status.resources or Granted()).requests, "status.containerStatuses"
+                ),
                 read_quantities(status.allocated_resources, "status.containerStatuses"),
             )
     return asked
@@ -97,10 +99,9 @@ def _containers_total(spec: PodSpec, resize: Resize) -> _Values:
 
 
 def _granted_to_pod(resize: Resize) -> _Values:
-    if resize.of_pod is None:
-        return {}
+    """The kubelet's figures include the pod's overhead."""
     return _largest(
-        read_quantities(resize.of_pod.requests, "status.resources.requests"),
+        read_quantities((resize.of_pod or Granted()).requests, "status.resources.requests"),
         read_quantities(resize.allocated_to_pod, "status.allocatedResources"),
     )
 
@@ -109,17 +110,14 @@ def pod_requests(spec: PodSpec, resize: Resize) -> Quantities:
     """The pod's total. A batch resource stays even at zero: naming it makes a pod revocable."""
     total = _containers_total(spec, resize)
     requests, limits = _requests_and_limits(spec.resources, "spec.resources")
-    granted = _granted_to_pod(resize)
     for name, value in (limits | requests).items():
         # A pod-level limit of CPU or memory stands in only where no container asks for it.
         replaces = name in (CPU, MEMORY) and (name in requests or name not in total)
         if replaces or name.startswith("hugepages-"):
-            total[name] = (
-                granted.get(name, value)
-                if resize.infeasible
-                else max(value, granted.get(name, value))
-            )
+            total[name] = value
     total = _sum(total, read_quantities(spec.overhead, "spec.overhead"))
+    granted = _granted_to_pod(resize)
+    total = total | granted if resize.infeasible else _largest(total, granted)
     return format_amounts(
         {
             name: to_amount(name, value)

@@ -69,15 +69,16 @@ def shape_of(
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
-    if status.container_statuses or status.resources:
+    statuses = status.container_statuses + status.init_container_statuses
+    if statuses or status.resources or status.allocated_resources:
         inputs.resize = Resize(
-            status.container_statuses + status.init_container_statuses,
+            statuses,
             any(
                 (each.type, each.reason) == ("PodResizePending", "Infeasible")
                 for each in status.conditions
             ),
-            status.resources if spec.resources else None,
-            status.allocated_resources if spec.resources else {},
+            status.resources,
+            status.allocated_resources,
         )
     encoded = _encode(inputs)
     # Labels often differ from pod to pod, and only matchLabelKeys and mismatchLabelKeys read them.
