@@ -1,13 +1,13 @@
 """The labels and annotations by which a pod names its gang: Fairtide's, and other schedulers'."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fairtide.formats.documents import parse_documents
 from fairtide.formats.fields import FLAGS
 from fairtide.formats.metadata import Metadata
 from fairtide.formats.pod_spec import Pod
-from fairtide.model.errors import InputError, quoted
+from fairtide.model.errors import InputError, quoted, shortened
 from fairtide.model.events import GangSpec
 from fairtide.model.limits import MAX_GANG_SIZE
 
@@ -16,16 +16,25 @@ GANG_SIZE = "fairtide.io/gang-size"
 GANG_MINIMUM = "fairtide.io/gang-min"
 GANG_UNIFORM_LABEL = "fairtide.io/gang-uniform-label"
 GANG_SCHEDULING = "fairtide.io/gang-scheduling"
+GANG_MISPLACED = "fairtide.io/gang-misplaced-on"  # tells the pods of a workload that isn't watched
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 LWS = "leaderworkerset.sigs.k8s.io/"
 LWS_SIZE, LWS_EXCLUSIVE = LWS + "size", LWS + "exclusive-topology"
 TASK_GROUPS = "yunikorn.apache.org/task-groups"
+MISPLACED_GANG = (
+    f"{GANG} and {GANG_SIZE} belong in the pod template; a Job takes {GANG_SCHEDULING} instead"
+)
 
 _GANG_KEYS = (GANG, GANG_SIZE, GANG_MINIMUM, GANG_UNIFORM_LABEL, GANG_SCHEDULING)
 _MAX_NAME_CHARACTERS = 317  # a label's key, with its prefix
 _KUEUE, _KOORDINATOR = "kueue.x-k8s.io/", "gang.scheduling.koordinator.sh/"
 _OLD_COSCHEDULING = "pod-group.scheduling.sigs.k8s.io"
+_OLD_NAME, _OLD_MINIMUM = _OLD_COSCHEDULING + "/name", _OLD_COSCHEDULING + "/min-available"
+_KOORDINATOR_MINIMUM, _KOORDINATOR_TOTAL = (
+    _KOORDINATOR + "min-available",
+    _KOORDINATOR + "total-number",
+)
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _APPLICATION_IDS = ("yunikorn.apache.org/app-id", "applicationId", "spark-app-selector")
 
@@ -42,6 +51,7 @@ class _Dialect(NamedTuple):
     minimum: str = ""
     uniform_label: str = ""
     role: str = ""
+    has_groups: bool = True  # its scheduler has `PodGroup`s
 
 
 _DIALECTS = (
@@ -49,16 +59,17 @@ _DIALECTS = (
         _Dialect(name, minimum=VOLCANO_MINIMUM, role="volcano.sh/task-spec")
         for name in ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
     ),
-    _Dialect(_KUEUE + "pod-group-name", size=_KUEUE + "pod-group-total-count"),
+    _Dialect(_KUEUE + "pod-group-name", size=_KUEUE + "pod-group-total-count", has_groups=False),
     _Dialect(_OLD_COSCHEDULING),
-    _Dialect(_OLD_COSCHEDULING + "/name", minimum=_OLD_COSCHEDULING + "/min-available"),
-    _Dialect(_KOORDINATOR + "name", _KOORDINATOR + "total-number", _KOORDINATOR + "min-available"),
+    _Dialect(_OLD_NAME, _KOORDINATOR_TOTAL, _OLD_MINIMUM),
+    _Dialect(_KOORDINATOR + "name", _KOORDINATOR_TOTAL, _KOORDINATOR_MINIMUM),
     _Dialect("pod-group-name", role="kai.scheduler/subgroup-name"),
     _Dialect(
         "armadaproject.io/gangId",
         "armadaproject.io/gangCardinality",
         "armadaproject.io/gangMinimumCardinality",
         "armadaproject.io/gangNodeUniformityLabel",
+        has_groups=False,
     ),
     _Dialect("godel.bytedance.com/pod-group-name"),
 )
@@ -88,6 +99,8 @@ def member_count(values: Mapping[str, str], key: str, least: int = 1) -> int:
 def wants_gang(metadata: Metadata) -> bool | None:
     """What `gang-scheduling` says. Raises `InputError` for any misspelt or misplaced key."""
     annotations = metadata.annotations
+    if owner := annotations.get(GANG_MISPLACED):
+        raise InputError(f"on {shortened(owner)}, {MISPLACED_GANG}")
     for key in metadata.labels:
         if key in _GANG_KEYS and key not in annotations:
             raise InputError(f"{key} must be an annotation, not a label")
@@ -99,6 +112,14 @@ def wants_gang(metadata: Metadata) -> bool | None:
     if text.strip().lower() not in FLAGS:
         raise InputError(f"{GANG_SCHEDULING} is {quoted(text)}, not true or false")
     return FLAGS[text.strip().lower()]
+
+
+def misplaces_gang(
+    workload: Mapping[str, object], templates: Iterable[Mapping[str, object]]
+) -> bool:
+    """By their annotations: whether a workload has what only its pods can, and they lack it."""
+    is_on_workload = GANG in workload or GANG_SIZE in workload
+    return is_on_workload and not any(GANG in each or GANG_SIZE in each for each in templates)
 
 
 def own_marks(pod: Pod) -> Marks | None:
@@ -116,6 +137,9 @@ def own_marks(pod: Pod) -> Marks | None:
         return None
     if {group, labelled} - {"", name}:
         raise InputError(f"it names more than one gang or PodGroup, among them {quoted(name)}")
+    if _KOORDINATOR_MINIMUM in annotations and annotations.keys().isdisjoint(_GANG_KEYS):
+        _check_group_of_gangs(annotations, f"{pod.metadata.namespace}/{name}")
+        return _koordinator_marks(name, annotations)
     return _marks(name, annotations, _Dialect(GANG, GANG_SIZE, GANG_MINIMUM, GANG_UNIFORM_LABEL))
 
 
@@ -143,11 +167,24 @@ def foreign_marks(metadata: Metadata) -> Marks | None:
     for dialect in _DIALECTS:
         if name := values.get(dialect.name, "").strip():
             _check_group_of_gangs(values, f"{metadata.namespace}/{name}")
+            if dialect.size == _KOORDINATOR_TOTAL:
+                return _koordinator_marks(name, values)
+            if not dialect.has_groups and dialect.size not in values:
+                raise InputError(f"{dialect.name} needs {dialect.size}, to give its gang's size")
             is_staged = values.get(_KUEUE + "pod-group-fast-admission") == "true"
             return _marks(name, values, dialect)._replace(first_comes_alone=is_staged)
     if key := min(_NEEDS_A_NAME.keys() & values.keys(), default=""):
         raise InputError(f"{key} needs {_NEEDS_A_NAME[key]}, to name its gang")
     return None
+
+
+def _koordinator_marks(name: str, values: Mapping[str, str]) -> Marks:
+    """Any of its names goes with either minimum. A total below that counts as none given."""
+    key = _OLD_MINIMUM if _OLD_MINIMUM in values else _KOORDINATOR_MINIMUM
+    is_enough = member_count(values, _KOORDINATOR_TOTAL, least=0) >= max(
+        1, member_count(values, key)
+    )
+    return _marks(name, values, _Dialect("", _KOORDINATOR_TOTAL if is_enough else "", key))
 
 
 def _check_group_of_gangs(values: Mapping[str, str], title: str) -> None:

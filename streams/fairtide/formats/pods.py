@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
+from fairtide.formats.kueue import topology_blockers
 from fairtide.formats.markers import UnsupportedError
 from fairtide.formats.membership import NO_GANG, Membership, membership_of
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Object, Origin
@@ -57,6 +58,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
     if not foreign:
         queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
         membership = _membership(pod, lineage, origin, references, demands)
+        demands += topology_blockers(metadata, membership.gang)
         if is_current:
             limit_seconds = _time_limit_seconds(metadata, lineage, demands)
         else:
