@@ -3,7 +3,7 @@ apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
   name: pretrain
-  labels: {fairtide.io/queue: research}
+  labels: {fairtide.io/queue: research.language}
 spec:
   replicatedJobs:
     - name: coordinator

@@ -3,7 +3,7 @@ apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
   name: bert
-  labels: {fairtide.io/queue: research}
+  labels: {fairtide.io/queue: research.language}
   annotations: {fairtide.io/time-limit: 8h}
 spec:
   pytorchReplicaSpecs:

@@ -3,7 +3,7 @@ apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: tune
-  labels: {fairtide.io/queue: research}
+  labels: {fairtide.io/queue: research.vision}
 spec:
   entrypoint: python tune.py
   shutdownAfterJobFinishes: true

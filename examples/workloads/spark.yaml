@@ -11,4 +11,4 @@ spec:
   image: reports
   mainApplicationFile: local:///app/clicks.py
   driver: {cores: 1, memory: 2g, serviceAccount: spark}
-  executor: {instances: 5, cores: 4, memory: 8g}
+  executor: {instances: 5, cores: 2, memory: 8g}

@@ -255,5 +255,13 @@ def test_holds_show_what_they_keep_with_their_guests_and_estimates(tmp_path):
 )
 def test_each_example_of_a_workload_is_placed(name, pods):
     files = [f"examples/workloads/{each}.yaml" for each in ("nodes", name)]
-    plan = json.loads(process("plan", *files, "-o", "json").stdout)
-    assert (len(plan["placed"]), plan["waiting"]) == (pods, [])
+    done = fairtide("plan", *files, "--policy", "examples/policy.yaml", "-o", "json")
+    plan = json.loads(done.stdout)
+    assert (len(plan["placed"]), plan["waiting"], done.stderr) == (pods, [], "")
+
+
+def test_a_lack_of_nodes_is_noted():
+    nodes, job = "examples/workloads/nodes.yaml", "examples/workloads/jobset.yaml"
+    assert "the files have no Node" in fairtide("plan", job).stderr
+    assert "matches no node" in fairtide("plan", nodes, job, "--node-selector", "a=b").stderr
+    assert not fairtide("plan", nodes, job, "--node-selector", "a!=b").stderr

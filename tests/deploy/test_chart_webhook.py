@@ -11,7 +11,7 @@ import yaml
 from control_plane import Cluster
 from fairtide.formats.groups import POD_GROUP_APIS
 from fairtide.formats.workloads.kinds import Kind, RoleSpec, known_kinds, read_kinds
-from fairtide.formats.workloads.opt_in import OWNERS_OF_NODE_AGENTS, PASSED_ON, SYSTEM_NAMESPACES
+from fairtide.formats.workloads.opt_in import ANSWERED, OWNERS_OF_NODE_AGENTS, SYSTEM_NAMESPACES
 from support.deployment import CHART, tool
 from support.deployment import render as render_values
 
@@ -110,7 +110,7 @@ def test_its_conditions_name_what_the_code_does(usual):
         assert (each["failurePolicy"], each["reinvocationPolicy"]) == ("Fail", "IfNeeded")
         assert each["namespaceSelector"]["matchExpressions"][0]["values"] == [*SYSTEM_NAMESPACES]
     assert str([*OWNERS_OF_NODE_AGENTS]) in str(hooks[0]["matchConditions"])
-    assert str([*PASSED_ON]) in hooks[3]["matchConditions"][-1]["expression"]
+    assert str([*ANSWERED]) in hooks[3]["matchConditions"][-1]["expression"]
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from fairtide.formats.node_selector import parse_selector, parse_toleration
-from fairtide.formats.workloads.kinds import read_kinds
-from fairtide.formats.workloads.opt_in import Destination
+from fairtide.formats.workloads.kinds import known_kinds, read_kinds
+from fairtide.formats.workloads.opt_in import Destination, pass_label_on
 from fairtide.model.errors import InputError
 from fairtide.model.shape import Toleration
 from support.manifests import (
@@ -243,13 +243,17 @@ def test_a_role_that_is_left_to_another_scheduler_is_no_part_of_the_gang(read_ob
 def test_a_namespaces_label_sends_its_new_pods_to_fairtides_nodes(read_objects):
     namespace = {"kind": "Namespace", "metadata": {"name": "default", "labels": {QUEUE: "team"}}}
     made, bare, theirs = job(), pod("bare"), pod("theirs")
-    made["metadata"]["labels"], theirs["spec"]["schedulerName"] = {}, "default-scheduler"
+    made["metadata"]["labels"], theirs["spec"]["schedulerName"] = {}, "another-pool"
+    named, volcanos = pod("named"), pod("volcanos")
+    volcanos["spec"]["schedulerName"] = "volcano"
     del bare["spec"]["schedulerName"]
     sent_to = Destination(
         node_selector=parse_selector("pool=batch"),
         tolerations=(parse_toleration("gpu:NoSchedule"),),
     )
-    *ours, other = pods_in(read_objects(namespace, made, bare, theirs, destination=sent_to))
+    *ours, other = pods_in(
+        read_objects(namespace, made, bare, named, volcanos, theirs, destination=sent_to)
+    )
     assert other.shape.foreign
     for each in ours:
         assert (each.queue, each.shape.node_selector) == ("team", {"pool": "batch"})
@@ -268,6 +272,7 @@ def test_a_workload_that_would_create_no_pod_of_fairtides_is_noted(read_objects)
         [
             "Job default/a is suspended, so it has no pods",
             f"Job default/b has no label {QUEUE}, so its pods are left to another scheduler",
+            "Job default/c is finished, so it has no pods",
         ],
     )
 
@@ -286,6 +291,14 @@ def test_each_generated_name_is_another(read_objects):
         (job(parallelism="many"), "Job default/w: spec.parallelism"),
         (job(template=template("1 core")), "Job default/w: its Pod default/w-0: spec.containers"),
         (workload("apps/v1", "Deployment", **replicas(2**31 - 1)), "over 200,000 pods"),
+        (
+            workload(
+                "leaderworkerset.x-k8s.io/v1",
+                "LeaderWorkerSet",
+                leaderWorkerTemplate=[{"size": 2}] * 2,
+            ),
+            "spec.leaderWorkerTemplate: expected a mapping",
+        ),
         (lws(replicas=2**31 - 1), "over 200,000 pods"),
         (spark(driver={"memory": "1.5g"}), "'1.5g' is no size that Spark takes"),
     ],
@@ -309,3 +322,99 @@ def test_users_can_add_a_kind(read_objects, tmp_path):
         file.write_text(yaml.safe_dump([wrong]))
         with pytest.raises(InputError, match=words):
             read_kinds(file)
+
+
+def test_a_namespaces_label_changes_no_pod_that_exists_and_hides_no_annotation(read_objects):
+    namespace = {"kind": "Namespace", "metadata": {"name": "default", "labels": {QUEUE: "team"}}}
+    older = pod("older")
+    older["metadata"]["uid"] = "u"
+    assert [each.queue for each in pods_in(read_objects(namespace, older))] == ["default"]
+    assert blockers_in(read_objects(namespace, pod("p", annotations={QUEUE: "q"}))) == {
+        ("invalid-annotation", f"{QUEUE} must be a label, not an annotation")
+    }
+
+
+@pytest.mark.parametrize(
+    ("spec", "succeeded", "pods"),
+    [({"completions": 4}, 3, 1), ({"completions": 9}, 3, 4), ({}, 1, 0), ({}, 0, 4)],
+)
+def test_a_job_has_only_the_pods_that_it_still_needs(read_objects, spec, succeeded, pods):
+    made = job(parallelism=4, **spec) | {"status": {"succeeded": succeeded}}
+    assert len(pods_in(read_objects(made))) == pods
+
+
+def test_only_its_own_switch_suspends_a_workload(read_objects):
+    runs = workload("batch/v1", "CronJob", suspend=True, jobTemplate={"spec": job()["spec"]})
+    assert not pods_in(read_objects(runs))
+    assert not pods_in(read_objects(pytorch(runPolicy={"suspend": True})))
+    assert len(pods_in(read_objects(pytorch(suspend=True)))) == 4
+
+
+def test_a_stateful_sets_pods_name_their_claims(read_objects):
+    claims = [{"metadata": {"name": "data"}}]
+    made = workload(
+        "apps/v1", "StatefulSet", **replicas(2), volumeClaimTemplates=claims, ordinals={"start": 5}
+    )
+    assert blockers_in(read_objects(made)) == {
+        ("unbound-volume", f"claim data-w-{ordinal} hasn't been seen") for ordinal in (5, 6)
+    }
+
+
+NAMED_GANG = {"fairtide.io/gang": "g", "fairtide.io/gang-size": "2"}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pods: job(annotations=NAMED_GANG, parallelism=2, template=pods),
+        lambda pods: workload("apps/v1", "Deployment", "w", NAMED_GANG, replicas=2, template=pods),
+        lambda pods: workload(
+            "batch/v1", "CronJob", "w", NAMED_GANG, jobTemplate={"spec": {"template": pods}}
+        ),
+    ],
+)
+def test_a_gangs_name_and_size_belong_in_the_pod_template(read_objects, make):
+    ((reason, detail),) = blockers_in(read_objects(make(template())))
+    assert reason == "invalid-annotation"
+    assert "belong in the pod template" in detail
+    also_there = read_objects(make(template(annotations=NAMED_GANG)))
+    assert (gangs_in(also_there), blockers_in(also_there)) == ({"g": 2}, set())
+
+
+def test_a_deployment_that_is_put_right_no_longer_holds_its_pods_back(read_objects):
+    made = workload("apps/v1", "Deployment", "w", NAMED_GANG, **replicas(2))
+    pass_label_on(known_kinds().find("Deployment", "apps/v1"), made)
+    made["metadata"]["annotations"] = {}
+    assert not blockers_in(read_objects(made))
+
+
+SWEEP = {"kind": "Sweep", "group": "example.com", "plural": "sweeps", "roles": [{"at": "spec"}]}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"group": "example.com/v1"}, "group: 'example.com/v1' is not a name such as example.com"),
+        ({"suspend": "$.spec.paused"}, "suspend: '$.spec.paused' is not a path such as"),
+        ({"roles": [{"at": "spec.trials[*]"}]}, "roles[0].at: 'spec.trials[*]' is not a path"),
+        ({"roles": [{"at": ".spec"}]}, "roles[0].at: '.spec' is not a path"),
+        ({"roles": [{"at": "spec.trials.0"}]}, "roles[0].at: 'spec.trials.0' is not a path"),
+        ({"roles": [{"at": "spec", "count": 3}]}, "roles[0].count: '3' is a number"),
+    ],
+)
+def test_a_malformed_row_is_refused_with_key_value_and_form(tmp_path, wrong, words):
+    (file := tmp_path / "kinds.yaml").write_text(yaml.safe_dump([SWEEP | wrong]))
+    with pytest.raises(InputError) as refusal:
+        read_kinds(file)
+    assert words in str(refusal.value)
+
+
+def test_a_path_of_a_users_row_that_finds_nothing_is_noted(read_objects, tmp_path):
+    roles = [{"name": "a", "at": "spec", "count": "copies"}, {"name": "b", "at": "spec.trails"}]
+    row = SWEEP | {"roles": roles, "role_labels": ["role"], "suspend": "spec.paused"}
+    (file := tmp_path / "kinds.yaml").write_text(yaml.safe_dump([row]))
+    made = workload("example.com/v1", "Sweep", **replicas(2))
+    assert read_objects(made, kinds=read_kinds(file)).notes == [
+        f"--kinds: {path} finds nothing in any Sweep in the files"
+        for path in ("spec.copies", "spec.trails")
+    ]

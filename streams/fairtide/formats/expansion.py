@@ -1,22 +1,42 @@
 """The pods that the workloads in some files would create."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
+from fairtide.formats.fields import FLAGS
 from fairtide.formats.metadata import DEFAULT_NAMESPACE, Object
 from fairtide.formats.objects import Found
+from fairtide.formats.queue_labels import lack_of_label, mistake_in_label
+from fairtide.formats.words import some_of
 from fairtide.formats.workloads.index import Workloads
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.operators.base import PodToCome
-from fairtide.formats.workloads.opt_in import Destination, pass_label_on, queue_of
-from fairtide.formats.workloads.paths import copied, list_at, mapping_at, merged, text_at, value_at
+from fairtide.formats.workloads.opt_in import (
+    SYSTEM_NAMESPACES,
+    Destination,
+    pass_label_on,
+    queue_of,
+)
+from fairtide.formats.workloads.paths import (
+    copied,
+    count_at,
+    list_at,
+    mapping_at,
+    merged,
+    text_at,
+    value_at,
+)
 from fairtide.formats.workloads.reading import read_workload
-from fairtide.formats.workloads.workload import Workload
-from fairtide.model.errors import InputError
+from fairtide.formats.workloads.workload import Role, Workload
+from fairtide.model.errors import InputError, quoted
 
 MAX_EXPANDED_PODS = 200_000
+_NAMED = 3
+_Key = tuple[str, str, str]  # a workload's kind in lower case, namespace and name
 _LATER_STAGE = {"name": "it is created only once an earlier Job of its workload has completed"}
 
 
@@ -32,7 +52,7 @@ class Expansion:
     def __init__(
         self, objects: list[Found], workloads: Workloads, destination: Destination
     ) -> None:
-        self.notes: list[str] = []
+        self.remarks: list[tuple[str, str]] = []  # an object's title, and what is said of it
         self._objects, self._workloads, self._destination = objects, workloads, destination
         self._by_name = {
             (each.kind, each.namespace, each.metadata("name")): each for each in objects
@@ -47,11 +67,20 @@ class Expansion:
         creators, objects = self._creators(), []
         for each in self._objects:
             objects.append(each)
-            if each.kind == "Pod" and not value_at(each.raw, "spec.schedulerName"):
+            if each.kind == "Pod" and _is_yet_to_be_created(each):
                 each.raw = self._sent(each, each.raw)
-            elif (own := entered.get(id(each))) and _key(own.workload) not in creators:
+                if mistake := mistake_in_label(each.raw):
+                    self._say(each, lack_of_label(mistake))
+            elif (own := entered.get(id(each))) is None:
+                continue
+            elif (has_live := creators.get(_key(own.workload))) is None:
                 objects += self._expand(own, jobs=jobs)
+            elif not (has_live or _why_idle(own)):
+                self._say(each, "has only pods that have ended, and those to come aren't planned")
         return objects
+
+    def _say(self, found: Found, text: str) -> None:
+        self.remarks.append((found.title(), text))
 
     def _enter(self, found: Found, raw: Object, kind: Kind) -> _Entered:
         try:
@@ -62,30 +91,31 @@ class Expansion:
         self._workloads.put(workload)
         return _Entered(found, raw, workload)
 
-    def _creators(self) -> set[tuple[str, str, str]]:
-        """The workloads that other objects in the files name."""
-        labels, named = self._workloads.kinds.by_name_label, set()
+    def _creators(self) -> dict[_Key, bool]:
+        """The workloads that other objects in the files name, and whether any of those lives."""
+        named: dict[_Key, bool] = {}
         for each in self._objects:
-            try:
-                for owner in list_at(each.raw, "metadata.ownerReferences"):
-                    kind, name = text_at(owner, "kind").lower(), text_at(owner, "name")
-                    named.add((kind, each.namespace, name))
-                    if kind == "replicaset":
-                        named.add(("deployment", each.namespace, name.rpartition("-")[0]))
-                own = mapping_at(each.raw, "metadata.labels") if each.kind == "Pod" else {}
-                for key in labels.keys() & own.keys():
-                    named.add((labels[key].kind.lower(), each.namespace, str(own[key])))
-            except InputError:
-                continue  # reading the object itself says what is wrong with it
+            with suppress(InputError):  # reading the object itself says what is wrong with it
+                for key in self._creators_of(each):
+                    named[key] = named.get(key) or not _has_ended(each)
         return named
+
+    def _creators_of(self, found: Found) -> Iterator[_Key]:
+        for owner in list_at(found.raw, "metadata.ownerReferences"):
+            kind, name = text_at(owner, "kind").lower(), text_at(owner, "name")
+            yield kind, found.namespace, name
+            if kind == "replicaset":
+                yield "deployment", found.namespace, name.rpartition("-")[0]
+        labels = self._workloads.kinds.by_name_label
+        own = mapping_at(found.raw, "metadata.labels") if found.kind == "Pod" else {}
+        for key in labels.keys() & own.keys():
+            yield labels[key].kind.lower(), found.namespace, str(own[key])
 
     def _expand(self, entered: _Entered, *, jobs: bool) -> list[Found]:
         found, raw, workload = entered
         operator = operator_of(workload.kind)
-        if workload.finished or workload.deleting:
-            return []
-        if workload.suspended or text_at(raw, "spec.suspend").lower() == "true":
-            self.notes.append(f"{found.title()} is suspended, so it has no pods")
+        if why := _why_idle(entered):
+            self._say(found, f"is {why}, so it has no pods")
             return []
         try:
             if jobs and any(role.stage for role in workload.roles):
@@ -112,31 +142,72 @@ class Expansion:
 
     def _pods_of(self, entered: _Entered) -> Iterator[Found]:
         found, raw, workload = entered
+        operator = operator_of(workload.kind)
         if not workload.roles:
-            raise InputError("it has no pod template")
-        if (count := operator_of(workload.kind).pod_count(workload, raw)) > self._pods_left:
+            places = " or ".join(dict.fromkeys(role.at for role in workload.kind.roles))
+            raise InputError(f"it has no pod template at {places}")
+        count = operator.pod_count(workload, raw)
+        if workload.kind.operator == "job":
+            count = min(count, _completions_left(raw, count))
+        if not count:
+            self._say(found, "asks for no pods")
+        if count > self._pods_left:
             raise InputError(f"the files' workloads would have over {MAX_EXPANDED_PODS:,} pods")
         self._pods_left -= count
-        templates: dict[int, tuple[Object, Object]] = {}  # by the id of the first, which it keeps
-        name, skipped = self._destination.scheduler_name, False
-        for pod in operator_of(workload.kind).pods(workload, raw):
+        templates: dict[int, tuple[Role, Object]] = {}  # by the id of the template, which it keeps
+        for pod in islice(operator.pods(workload, raw), count):
             template = pod.role.template
             if id(template) not in templates:
-                templates[id(template)] = template, self._sent(found, template)
-            if text_at(sent := templates[id(template)][1], "spec.schedulerName") == name:
+                templates[id(template)] = pod.role, self._sent(found, template)
+            if self._is_fairtides(sent := templates[id(template)][1]):
                 yield replace(found, kind="Pod", raw=_pod(pod, sent, entered), source=found)
+        self._explain(found, list(templates.values()))
+
+    def _is_fairtides(self, pod: Object) -> bool:
+        return text_at(pod, "spec.schedulerName") == self._destination.scheduler_name
+
+    def _explain(self, found: Found, templates: list[tuple[Role, Object]]) -> None:
+        """Say why some of its pods don't go where its author may think."""
+        left_out: dict[str, list[str]] = {}
+        for role, sent in templates:
+            if not self._is_fairtides(sent):
+                left_out.setdefault(self._why_left_out(found, role), []).append(role.name)
+            elif queue_of(role.template) is None and (mistake := self._mistake(found, role)):
+                self._say(found, lack_of_label(mistake))
+        for why, names in left_out.items():
+            if len(names) == len(templates):
+                self._say(found, f"{why}, so its pods are left to another scheduler")
             else:
-                skipped = True
-        if skipped:
-            why = "has no label fairtide.io/queue"
-            if queue_of(found.raw) is not None:
-                why = "names another scheduler, or has no template to put its label in"
-            self.notes.append(f"{found.title()} {why}, so its pods are left to another scheduler")
+                roles = some_of(list(dict.fromkeys(names)), _NAMED)
+                self._say(found, f"{why} for {roles}, so those pods are left out")
+
+    def _why_left_out(self, found: Found, role: Role) -> str:
+        if not value_at(role.template, "spec.containers"):
+            return "has no pod template"
+        if queue_of(role.template) is None and self._queue_of_namespace(found) is None:
+            return lack_of_label(self._mistake(found, role))
+        if found.namespace in SYSTEM_NAMESPACES:
+            return "is in a namespace of Kubernetes' own"
+        if text_at(role.template, "spec.nodeName"):
+            return "names a node"
+        return f"names the scheduler {quoted(text_at(role.template, 'spec.schedulerName'))}"
+
+    def _mistake(self, found: Found, role: Role) -> str:
+        mistake = mistake_in_label(found.raw) or mistake_in_label(role.template, "its template")
+        if not mistake and (namespace := self._namespace_of(found)):
+            return mistake_in_label(namespace.raw, "its namespace")
+        return mistake
+
+    def _namespace_of(self, found: Found) -> Found | None:
+        return self._by_name.get(("Namespace", DEFAULT_NAMESPACE, found.namespace))
+
+    def _queue_of_namespace(self, found: Found) -> str | None:
+        namespace = self._namespace_of(found)
+        return queue_of(namespace.raw) if namespace else None
 
     def _sent(self, found: Found, pod: Object) -> Object:
-        namespace = self._by_name.get(("Namespace", DEFAULT_NAMESPACE, found.namespace))
         try:
-            namespace_queue = queue_of(namespace.raw) if namespace else None
+            namespace_queue = self._queue_of_namespace(found)
             if namespace_queue is not None or queue_of(pod) is not None:
                 self._destination.send(pod := copied(pod), found.namespace, namespace_queue)
         except InputError as error:
@@ -144,7 +215,35 @@ class Expansion:
         return pod
 
 
-def _key(workload: Workload) -> tuple[str, str, str]:
+def _is_yet_to_be_created(pod: Found) -> bool:
+    """Any webhook has already seen one that comes from a cluster, where all name a scheduler."""
+    is_from_cluster = pod.metadata("uid") or pod.raw.get("status")
+    return not (is_from_cluster and value_at(pod.raw, "spec.schedulerName"))
+
+
+def _has_ended(found: Found) -> bool:
+    phase = value_at(found.raw, "status.phase") if found.kind == "Pod" else ""
+    return isinstance(phase, str) and phase.lower() in ("succeeded", "failed")
+
+
+def _why_idle(entered: _Entered) -> str:
+    _, raw, workload = entered
+    if workload.finished:
+        return "finished"
+    if workload.deleting:
+        return "being deleted"
+    # A CronJob's switch stops no pod, so the table, by which a bridge suspends, doesn't have it.
+    switch = value_at(raw, "spec.suspend") if workload.kind.operator == "cron-job" else None
+    return "suspended" if workload.suspended or FLAGS.get(str(switch).lower()) else ""
+
+
+def _completions_left(job: Object, width: int) -> int:
+    """A Job without `completions` starts no more pods once one has succeeded."""
+    succeeded = count_at(job, "status.succeeded", 0)
+    return max(0, count_at(job, "spec.completions", 0 if succeeded else width) - succeeded)
+
+
+def _key(workload: Workload) -> _Key:
     return workload.kind.kind.lower(), workload.namespace, workload.name
 
 
@@ -166,5 +265,14 @@ def _pod(pod: PodToCome, template: Object, entered: _Entered) -> Object:
         "ownerReferences": [_reference_to(workload)],
     }
     spec = mapping_at(template, "spec")
+    if pod.volumes:
+        others = (
+            each for each in list_at(spec, "volumes") if text_at(each, "name") not in pod.volumes
+        )
+        claims = (
+            {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+            for name, claim in pod.volumes.items()
+        )
+        spec = spec | {"volumes": [*claims, *others]}
     gates = {"schedulingGates": [_LATER_STAGE]} if pod.role.stage else {}
     return {"metadata": metadata, "spec": spec | gates}

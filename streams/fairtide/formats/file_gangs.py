@@ -24,6 +24,7 @@ class FileGangs:
         self._roster = Roster(origin, references)
         self.note_group = self._roster.note_group
         self._of_unseen: dict[tuple[str, str], list[Reading]] = {}  # by namespace and gang
+        self._taken_for_no_gang: dict[str, None] = {}
 
     def put(self, reading: Reading) -> PodEvent:
         """Returns the pod's event so far."""
@@ -31,6 +32,8 @@ class FileGangs:
         self._roster.put(reading)
         if event.gang and unseen and (unseen.kind.gang or not reading.membership.is_marked):
             self._of_unseen.setdefault((event.namespace, event.gang.name), []).append(reading)
+        elif unseen and not (event.gang or event.node or event.ended):
+            self._taken_for_no_gang[f"{unseen.kind.kind} {event.namespace}/{unseen.name}"] = None
         return event
 
     def completed(
@@ -38,6 +41,11 @@ class FileGangs:
     ) -> list[NamedEvent | PodEvent]:
         """The events, with groups before them and placeholders after."""
         amended = {each.event.uid: each.event for each in self._standing_for_workloads()}
+        if titles := list(self._taken_for_no_gang):
+            self.notes.append(
+                "these workloads aren't in the files, so each is taken to be no gang: "
+                f"{some_of(titles, _NAMED)}"
+            )
         said = [each for each in self._roster.settle() if isinstance(each, GroupEvent | PodEvent)]
         said = [replace(each, time_ms=now_ms) for each in said]
         groups = [each for each in said if isinstance(each, GroupEvent)]

@@ -65,6 +65,9 @@ class _GroupSpec(Fields):
     affinity: Any = None  # Godel's
 
 
+GROUP_FIELDS = _GroupSpec.__struct_encode_fields__
+
+
 class _PodGroup(Fields):
     metadata: Metadata
     spec: _GroupSpec = field(default_factory=_GroupSpec)

@@ -17,13 +17,14 @@ from fairtide.formats.expansion import Expansion
 from fairtide.formats.fields import read_fields
 from fairtide.formats.file_gangs import FileGangs
 from fairtide.formats.groups import namespace_event
-from fairtide.formats.metadata import Metadata, Origin
+from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
 from fairtide.formats.pod_spec import Pod, Priority
 from fairtide.formats.pods import read_pod
 from fairtide.formats.references import PriorityClass, References
-from fairtide.formats.words import some_of
+from fairtide.formats.slips import idle_path_notes, slips_in
+from fairtide.formats.words import each_said_once, some_of
 from fairtide.formats.workloads.kinds import Kinds, known_kinds
 from fairtide.formats.workloads.opt_in import Destination
 from fairtide.formats.workloads.paths import value_at
@@ -72,6 +73,8 @@ def read_manifests(
             raise InputError(empty[0])
         used = _each_once(_named([each for each in found if each.used], now_ms))
         references = References(kinds)
+        notes = [*_skipped_notes(found), *idle_path_notes(used)]
+        slips = list(slips_in(used))
         expansion = Expansion(used, references.workloads, destination)
         used = _each_once(expansion.with_pods(jobs=jobs))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
@@ -89,7 +92,7 @@ def read_manifests(
         budgets = list(_budgets(used, pods, origin, now_ms))
         events = [budget.event for budget in budgets] + gangs.completed(events, now_ms)
         _age_in_file_order(events, now_ms)
-    notes = [*_skipped_notes(found), *expansion.notes, *gangs.notes, *_node_notes(events)]
+    notes += [*each_said_once(slips + expansion.remarks), *gangs.notes, *_node_notes(events)]
     notes += [budget.note for budget in budgets if budget.note]
     notes += _pod_notes(events, references, policy, scheduler_name)
     return Manifests(events, empty + notes)
@@ -214,6 +217,16 @@ def _skipped_notes(found: list[Found]) -> Iterator[str]:
     if skipped:
         kinds = some_of([f"{count:,} {kind}" for kind, count in skipped.most_common()], _KINDS)
         yield f"skipped kinds that Fairtide doesn't use: {kinds}"
+    text = f"has the label {QUEUE_LABEL}, which does nothing on its kind; --kinds can add kinds"
+    yield from each_said_once((each.title(), text) for each in found if _is_labelled_stranger(each))
+
+
+def _is_labelled_stranger(found: Found) -> bool:
+    """A chart may put its labels on all that it has, Services and ConfigMaps too."""
+    if found.used or found.raw.get("apiVersion") == "v1" or "spec" not in found.raw:
+        return False
+    labels = value_at(found.raw, "metadata.labels")
+    return isinstance(labels, dict) and QUEUE_LABEL in labels
 
 
 def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:

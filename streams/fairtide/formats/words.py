@@ -1,6 +1,6 @@
-"""Lists in messages."""
+"""Lists in messages, and notes that repeat."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fairtide.model.errors import shortened
 
@@ -10,3 +10,12 @@ def some_of(names: Sequence[str], most: int) -> str:
     hidden = len(names) - most
     shown = ", ".join(map(shortened, names[:most]))
     return shown + (f" and {hidden:,} more" if hidden > 0 else "")
+
+
+def each_said_once(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """From titles and what is said of them. A cluster can have thousands that are alike."""
+    titles_of: dict[str, dict[str, None]] = {}
+    for title, text in remarks:
+        titles_of.setdefault(text, {})[title] = None
+    for text, (first, *others) in titles_of.items():
+        yield f"{first} {text}" + (f" ({len(others):,} more alike)" if others else "")

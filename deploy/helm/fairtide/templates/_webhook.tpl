@@ -27,7 +27,7 @@ out newer defaults, so these repeat those of values.yaml.
 
 {{/* The annotations that a workload which no bridge watches passes on to its pods, in CEL. */}}
 {{- define "fairtide.passedOn" -}}
-['fairtide.io/time-limit', 'fairtide.io/gang-scheduling', 'fairtide.io/gang-min', 'fairtide.io/gang-uniform-label']
+['fairtide.io/time-limit', 'fairtide.io/gang-scheduling', 'fairtide.io/gang-min', 'fairtide.io/gang-uniform-label', 'fairtide.io/gang', 'fairtide.io/gang-size']
 {{- end }}
 
 {{- define "fairtide.podConditions" -}}

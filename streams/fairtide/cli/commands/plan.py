@@ -13,11 +13,14 @@ from fairtide.cli.render.plan_tables import print_plan
 from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.formats.documents import STANDARD_INPUT
 from fairtide.formats.fields import near_name
-from fairtide.formats.manifests import read_manifests
+from fairtide.formats.manifests import Manifests, read_manifests
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import parse_time, wall_clock_ms
 from fairtide.formats.workloads.kinds import read_kinds
+from fairtide.formats.workloads.opt_in import Destination
 from fairtide.model.errors import InputError
+from fairtide.model.events import NodeEvent
+from fairtide.model.matching import selects
 
 
 def plan(
@@ -52,8 +55,12 @@ def plan(
 ) -> None:
     """Show what one round would place, preempt and leave waiting. Nothing is changed.
 
+    For a live cluster, add the PodGroups and other kinds of workload that it has, such as
+    podgroups.scheduling.volcano.sh and pytorchjobs, to these:
+
     \b
-    kubectl get nodes,pods,namespaces,pv,pvc,pdb -A -o json | fairtide plan -
+    kubectl get nodes,pods,namespaces,pv,pvc,pdb,jobs,priorityclasses \\
+      -A -o json | fairtide plan -
     """
     if [str(path) for path in (*files, policy_file, kinds)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")
@@ -64,17 +71,19 @@ def plan(
         raise InputError(
             "--node shows reclaim, which needs `reclaim: {enabled: true}` in the policy"
         )
+    destination = sent_to.destination()
     manifests = read_manifests(
         files,
         now_ms=now_ms,
         policy=policy,
-        destination=sent_to.destination(),
+        destination=destination,
         kinds=read_kinds(kinds),
     )
     result = make_plan(manifests.events, policy, now_ms)
     if node is not None:
         _check_node(result, node)
     note_absent_resources(policy, manifests.events)
+    _note_lack_of_nodes(manifests, destination)
     for text in manifests.notes:
         note(text)
     if not now and any(each.reclaim and "stale" in each.reclaim.cause for each in result.nodes):
@@ -83,6 +92,14 @@ def plan(
         print_json(result)
     else:
         print_plan(result, node=node, everything=everything)
+
+
+def _note_lack_of_nodes(manifests: Manifests, destination: Destination) -> None:
+    nodes = [each for each in manifests.events if isinstance(each, NodeEvent)]
+    if not nodes:
+        note("the files have no Node, so nothing can be placed; add `kubectl get nodes -o yaml`")
+    elif not any(selects(destination.node_selector, each.labels) for each in nodes):
+        note("--node-selector matches no node in the files")
 
 
 def _check_node(result: Plan, name: str) -> None:

@@ -1,32 +1,36 @@
 """The table of kinds: where each has its roles, sizes and suspend switch."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta
 
 from fairtide.formats.documents import MEBIBYTE, file_name, read_text
 from fairtide.formats.fields import read_fields, unknown_fields
 from fairtide.formats.yaml_text import line_of, parse_yaml
-from fairtide.model.errors import InputError
+from fairtide.model.errors import InputError, quoted
 
-_Word = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9.-]{0,252}$")]
-_Path = Annotated[str, Meta(pattern=r"^([^.\s]+(\.[^.\s]+)*)?$")]
+_WORD = re.compile(r"[A-Za-z][A-Za-z0-9.-]{0,252}")
+_KEY = re.compile(r"(?!\d+$)[\w/-]+")
+_EXAMPLES = {"kind": "Sweep", "group": "example.com, with no version", "plural": "sweeps"}
+_ROLE_PATHS, _ROW_PATHS = (
+    ("at", "name_at", "template", "count", "minimum"),
+    ("minimum", "suspend", "state"),
+)
 
 
 class RoleSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Where a role is, or a list of them. The other paths start there."""
 
-    at: _Path
+    at: str
     name: str = ""
-    name_at: _Path = ""
-    template: _Path = "template"
-    count: _Path = ""  # 1 if it is absent
-    minimum: _Path = ""  # all if it is absent
+    name_at: str = ""
+    template: str = "template"
+    count: str = ""  # 1 if it is absent
+    minimum: str = ""  # all if it is absent
     leader: bool = False  # it takes the workers' priority
     later: bool = False  # its pods are created only once the others run
 
@@ -34,17 +38,17 @@ class RoleSpec(msgspec.Struct, frozen=True, kw_only=True):
 class Kind(msgspec.Struct, frozen=True, kw_only=True):
     """One row."""
 
-    kind: _Word
-    group: _Word
-    plural: _Word
+    kind: str
+    group: str
+    plural: str
     roles: tuple[RoleSpec, ...] = ()
     role_labels: tuple[str, ...] = ()  # the first that a pod has gives its role
     name_label: str = ""  # names a pod's workload, where its owners don't lead there
     run_label: str = ""  # differs between a workload's attempts
-    minimum: _Path = ""  # of all roles together
-    suspend: _Path = ""
+    minimum: str = ""  # of all roles together
+    suspend: str = ""
     finished: tuple[str, ...] = ()  # conditions or, with `state`, its values
-    state: _Path = ""
+    state: str = ""
     gang: bool = True
     fixed_templates: bool = False  # they can't change once it is created
     watched: bool = True  # by a bridge
@@ -99,11 +103,31 @@ def _rows(text: str) -> list[Kind]:
         try:
             if unknown := next(unknown_fields(written, Kind, ""), ""):
                 raise InputError(f"{unknown[1:]}: there is no such key")
-            rows.append(read_fields(written, Kind))
+            rows.append(_well_formed(read_fields(written, Kind)))
         except InputError as error:
             line = line_of(written, str(error))
             raise InputError(f"line {line}: {error}" if line else str(error)) from None
     return rows
+
+
+def _well_formed(row: Kind) -> Kind:
+    for key, example in _EXAMPLES.items():
+        if not _WORD.fullmatch(name := getattr(row, key)):
+            raise InputError(f"{key}: {quoted(name)} is not a name such as {example}")
+    paths = {key: getattr(row, key) for key in _ROW_PATHS}
+    for index, role in enumerate(row.roles):
+        paths |= {f"roles[{index}].{key}": getattr(role, key) for key in _ROLE_PATHS}
+    for key, path in paths.items():
+        if path.isdecimal():
+            raise InputError(
+                f"{key}: {quoted(path)} is a number, not a field's path such as replicas"
+            )
+        if (path or key.endswith(".at")) and not all(map(_KEY.fullmatch, path.split("."))):
+            raise InputError(
+                f"{key}: {quoted(path)} is not a path such as spec.workers: "
+                "only keys with dots between them, and no index, even for a list"
+            )
+    return row
 
 
 def _problem(row: Kind) -> str:

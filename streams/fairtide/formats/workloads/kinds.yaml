@@ -20,7 +20,7 @@
   watched: false
   roles: [{at: spec, count: replicas}]
 - {<<: *serving, kind: ReplicaSet, plural: replicasets}
-- {<<: *serving, kind: StatefulSet, plural: statefulsets}
+- {<<: *serving, kind: StatefulSet, plural: statefulsets, operator: stateful-set}
 
 - kind: JobSet
   group: jobset.x-k8s.io

@@ -6,7 +6,15 @@ sent to Fairtide and its nodes. The webhook does this on a cluster, and `plan` t
 
 from dataclasses import dataclass
 
-from fairtide.formats.markers import GANG_MINIMUM, GANG_SCHEDULING, GANG_UNIFORM_LABEL
+from fairtide.formats.markers import (
+    GANG,
+    GANG_MINIMUM,
+    GANG_MISPLACED,
+    GANG_SCHEDULING,
+    GANG_SIZE,
+    GANG_UNIFORM_LABEL,
+    misplaces_gang,
+)
 from fairtide.formats.metadata import QUEUE_LABEL, SCHEDULER_NAME, Object
 from fairtide.formats.time_limits import TIME_LIMIT
 from fairtide.formats.workloads.kinds import Kind
@@ -27,6 +35,7 @@ _REPLACED_SCHEDULERS = frozenset(
 )
 # A bridge reads these on the workloads that it watches. The others have to pass them on.
 PASSED_ON = (TIME_LIMIT, GANG_SCHEDULING, GANG_MINIMUM, GANG_UNIFORM_LABEL)
+ANSWERED = (*PASSED_ON, GANG, GANG_SIZE)  # the annotations that change such a workload's templates
 _NODE_TERMS = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -43,6 +52,7 @@ def pass_label_on(kind: Kind, raw: Object, before: Object | None = None) -> str:
         return _keep_templates(kind, raw, before)
     if not kind.watched:
         _pass_annotations_on(kind, raw, before or {})
+        _mark_misplaced_gang(kind, raw)
     if queue is not None:
         operator.pass_on(kind, raw, queue)
         if operator.passed_on(kind, raw) is None:
@@ -69,15 +79,15 @@ def _keep_templates(kind: Kind, raw: Object, before: Object) -> str:
     if not kind.watched:
         pairs = zip(operator.templates(kind, raw), operator.templates(kind, before), strict=False)
         for template, old in pairs:
-            _set_annotations(template, _annotations_to_pass_on(old))
+            _set_annotations(template, _annotations_to_pass_on(old, GANG_MISPLACED))
     if queue_of(raw) in (kept, queue_of(before)):
         return ""
     return f"a {kind.kind}'s pods keep the queue that it was created with: create it again"
 
 
-def _annotations_to_pass_on(raw: Object) -> Object:
+def _annotations_to_pass_on(raw: Object, *more: str) -> Object:
     annotations = mapping_at(raw, "metadata.annotations")
-    return {key: annotations[key] for key in PASSED_ON if key in annotations}
+    return {key: annotations[key] for key in (*PASSED_ON, *more) if key in annotations}
 
 
 def _set_annotations(template: Object, annotations: Object) -> None:
@@ -92,6 +102,20 @@ def _pass_annotations_on(kind: Kind, raw: Object, before: Object) -> None:
             if key not in own and earlier.get(key) == value:
                 del made_at(template, "metadata.annotations")[key]
         _set_annotations(template, own)
+
+
+def _mark_misplaced_gang(kind: Kind, raw: Object) -> None:
+    """Or its pods would start one by one, with nothing to say why."""
+    templates = list(operator_of(kind).templates(kind, raw))
+    paths = ("metadata.annotations", "spec.template.metadata.annotations")  # a CronJob's is a Job
+    of_pods = (mapping_at(template, path) for template in templates for path in paths)
+    is_misplaced = misplaces_gang(mapping_at(raw, "metadata.annotations"), of_pods)
+    for template in templates:
+        if is_misplaced:
+            title = f"{kind.kind} {text_at(raw, 'metadata.name')}".strip()
+            _set_annotations(template, {GANG_MISPLACED: title})
+        elif GANG_MISPLACED in mapping_at(template, "metadata.annotations"):
+            del made_at(template, "metadata.annotations")[GANG_MISPLACED]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +138,9 @@ class Destination:
         scheduler = text_at(pod, "spec.schedulerName")
         if scheduler not in _REPLACED_SCHEDULERS and scheduler != self.scheduler_name:
             return f"it names the scheduler {scheduler}, so {self.scheduler_name} leaves it alone"
-        made_at(pod, "metadata.labels")[QUEUE_LABEL] = queue
+        # One that names its queue in an annotation is to wait and be told, not run in another.
+        if own is not None or QUEUE_LABEL not in mapping_at(pod, "metadata.annotations"):
+            made_at(pod, "metadata.labels")[QUEUE_LABEL] = queue
         made_at(pod, "spec")["schedulerName"] = self.scheduler_name
         self._add_tolerations(pod)
         self._add_selector(pod)

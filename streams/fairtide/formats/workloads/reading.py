@@ -6,8 +6,10 @@ from fairtide.formats.fields import read_fields
 from fairtide.formats.markers import (
     GANG_MINIMUM,
     GANG_UNIFORM_LABEL,
+    MISPLACED_GANG,
     VOLCANO_MINIMUM,
     member_count,
+    misplaces_gang,
     wants_gang,
 )
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Named, Object
@@ -39,6 +41,9 @@ def read_workload(kind: Kind, raw: Object) -> Workload:
     try:
         volcanos = member_count(annotations, VOLCANO_MINIMUM, least=0)
         gang = wants_gang(metadata)
+        of_pods = (mapping_at(role.template, "metadata.annotations") for role in workload.roles)
+        if misplaces_gang(annotations, of_pods):
+            raise InputError(MISPLACED_GANG)
         return replace(
             workload,
             gang=volcanos > 1 or None if gang is None else gang,

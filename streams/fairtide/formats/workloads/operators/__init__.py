@@ -8,12 +8,14 @@ from fairtide.formats.workloads.operators.kubeflow import Mpi, PyTorch
 from fairtide.formats.workloads.operators.leader_worker_set import LeaderWorkerSet
 from fairtide.formats.workloads.operators.ray import RayCluster, RayJob
 from fairtide.formats.workloads.operators.spark import Spark
+from fairtide.formats.workloads.operators.stateful_set import StatefulSet
 from fairtide.formats.workloads.operators.train_job import TrainJob
 
 _BY_NAME = {
     "plain": Operator(),
     "job": Job(),
     "cron-job": CronJob(),
+    "stateful-set": StatefulSet(),
     "job-set": JobSet(),
     "train-job": TrainJob(),
     "pytorch": PyTorch(),

@@ -33,6 +33,7 @@ class PodToCome(NamedTuple):
     role: Role
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    volumes: dict[str, str] = {}  # the claim of each, in place of its template's of that name
 
 
 def parts_of(kind: Kind, raw: Object) -> Iterator[tuple[RoleSpec, str, Object]]:

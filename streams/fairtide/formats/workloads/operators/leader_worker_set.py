@@ -21,7 +21,7 @@ class LeaderWorkerSet(Operator):
     """Its roles are those of one group, whose size includes the leader."""
 
     def roles(self, raw: Object, listed: list[Listed]) -> list[Role]:
-        if len(listed) < 2:
+        if not mapping_at(raw, "spec.leaderWorkerTemplate") or len(listed) != 2:
             return []
         (leader, _), (worker, _) = listed
         worker = worker.sized(max(0, worker.count - 1))
