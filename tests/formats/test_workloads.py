@@ -232,6 +232,18 @@ def test_a_workload_with_pods_in_the_files_keeps_room_only_for_those_that_come_l
     assert not pods_in(read_objects(mpi(), *members), placeholders=True)
 
 
+@pytest.mark.parametrize(("operator", "gangs"), [("mpi-operator", {"mpijob/w": 2}), ("other", {})])
+def test_a_launcher_whose_job_is_not_in_the_files_is_known_by_its_labels(
+    read_objects, operator, gangs
+):
+    labels = {
+        "training.kubeflow.org/job-name": "w",
+        "training.kubeflow.org/operator-name": operator,
+    }
+    members = (pod(name, 1, labels, owner=job("w-launcher")) for name in "ab")
+    assert gangs_in(read_objects(*members)) == gangs
+
+
 def test_a_role_that_is_left_to_another_scheduler_is_no_part_of_the_gang(read_objects):
     made = pytorch()
     made["metadata"]["labels"] = {}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fairtide.formats.metadata import Metadata, Owner
 from fairtide.formats.workloads.kinds import Kind, Kinds
+from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.workload import Workload
 
 _MOST_OWNERS = 8  # references can go round in a circle
@@ -73,7 +74,7 @@ class Workloads:
         """By its owners or, where those lead through other kinds, by its labels."""
         lineage = self.lineage_from(pod.namespace, pod.owner)
         for label, kind in () if lineage.known else self.kinds.by_name_label.items():
-            if name := pod.labels.get(label):
+            if (name := pod.labels.get(label)) and operator_of(kind).has_labelled(pod):
                 owner = Owner(f"{kind.group}/", kind.kind, name)
                 by_label = self.lineage_from(pod.namespace, owner)
                 return by_label if by_label.known or by_label.unseen else lineage

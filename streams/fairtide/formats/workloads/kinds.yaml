@@ -70,6 +70,7 @@
   kind: MPIJob
   plural: mpijobs
   operator: mpi
+  name_label: training.kubeflow.org/job-name
   role_labels: [training.kubeflow.org/replica-type, training.kubeflow.org/job-role]
   roles:
     - {name: launcher, at: spec.mpiReplicaSpecs.Launcher, count: replicas, leader: true}

@@ -87,6 +87,10 @@ class Operator:
         """The name of a pod's role."""
         return next((pod.labels[key] for key in kind.role_labels if key in pod.labels), "").lower()
 
+    def has_labelled(self, pod: Metadata) -> bool:
+        """Whether a pod's `name_label` is this operator's, since others may write the same."""
+        return True
+
     def succeeded(self, raw: Object) -> int:
         """How many pods it won't run again even if they are deleted, up to its size."""
         return 0

@@ -1,6 +1,6 @@
 """Kubeflow's PyTorchJob and MPIJob."""
 
-from fairtide.formats.metadata import Object
+from fairtide.formats.metadata import Metadata, Object
 from fairtide.formats.workloads.operators.base import Listed, Operator
 from fairtide.formats.workloads.paths import count_at, text_at
 from fairtide.formats.workloads.workload import Role
@@ -26,6 +26,9 @@ class PyTorch(Operator):
 
 class Mpi(Operator):
     """The launcher may come only once the workers are ready."""
+
+    def has_labelled(self, pod: Metadata) -> bool:
+        return pod.labels.get("training.kubeflow.org/operator-name") == "mpi-operator"
 
     def roles(self, raw: Object, listed: list[Listed]) -> list[Role]:
         roles = {role.name: role for role, _ in listed}
