@@ -11,6 +11,7 @@ from fairtide.model.events import Mode
 from support.kube import (
     PODS,
     Deployment,
+    audit,
     bound,
     clear,
     condition,
@@ -350,6 +351,7 @@ def test_a_refusal_midway_has_the_remaining_pods_counted_again(live, cluster):
             assert not condition(cluster, name, "DisruptionTarget")
     finally:
         cluster.request("DELETE", f"/apis/{api}/validatingadmissionpolicybindings/midway")
+    eventually(lambda: succeeds(cluster, "POST", f"{PODS}/probe/eviction?dryRun=All", probe))
 
 
 def test_the_last_pod_of_a_job_that_would_replace_none_is_kept(live, cluster):
@@ -419,6 +421,41 @@ def test_a_released_gang_is_suspended_as_one(live, cluster):
     exit_with(cluster, 0, old - {drained})
     eventually(lambda: read(cluster)["status"]["terminating"] == 0 and not is_suspended(cluster))
     assert counted(cluster) == (0, 0)
+
+
+def lose_for_good(cluster, name):
+    """Its Job counts nothing, and makes a replacement that can't be placed."""
+    before = pods(cluster).keys()
+    patch(cluster, node("n"), {"spec": {"unschedulable": True}})
+    cluster.request("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
+    remove(cluster, name)
+    waits(cluster, *eventually(lambda: pods(cluster).keys() - before), "Unschedulable")
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["suspended", "evicted"])
+def test_releasing_a_gang_reads_its_job_a_few_times_only(live, cluster, controller, whole):
+    lost, *others = start(live, cluster, 20, node("n", cpu=20), job(20))
+    if not whole:
+        lose_for_good(cluster, lost)
+    before = len(audit(cluster, "live"))
+    with controller.frozen():  # so the pods outlast a suspension
+        remove(cluster, lost)
+        live.set_policy(gangs={"repair_timeout_seconds": 1})
+        eventually(lambda: is_suspended(cluster) if whole else terminating(cluster) == set(others))
+        time.sleep(0.5)
+    assert is_suspended(cluster) == whole
+    assert audit(cluster, "live")[before:].count(("get", f"{JOBS}/train")) < 10
+
+
+def test_a_budget_keeps_only_some_of_a_released_gang(live, cluster):
+    lost, *others = start(live, cluster, 4, node("n", cpu=4), job(4))
+    lose_for_good(cluster, lost)
+    budget(live, cluster, minAvailable=1)
+    live.set_policy(gangs={"repair_timeout_seconds": 1})
+    eventually(lambda: len(terminating(cluster)) == 2, 30)
+    (kept,) = set(others) - terminating(cluster)
+    eventually(lambda: any(each.immune_until_ms for each in live.ledger.pods.by_id.values()), 30)
+    assert FINALIZER in pods(cluster)[kept]["metadata"]["finalizers"]
 
 
 def test_a_revoked_job_counts_nothing(live, cluster):

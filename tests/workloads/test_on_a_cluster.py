@@ -9,7 +9,19 @@ import pytest
 import yaml
 
 from control_plane import Cluster, JobController, collection_path, render_chart
-from support.kube import Deployment, clear, events, node, patch, pod, pods, remove, thing, waits
+from support.kube import (
+    Deployment,
+    clear,
+    events,
+    node,
+    patch,
+    pod,
+    pods,
+    remove,
+    terminating,
+    thing,
+    waits,
+)
 from support.operators import (
     WORKLOADS,
     Kubelets,
@@ -27,6 +39,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "kubernetes"
 QUEUE, MARK = "fairtide.io/queue", "fairtide.io/suspended-by"
 GANG = {"fairtide.io/gang-scheduling": "true"}
 TAINT = [{"key": "pool", "value": "batch", "effect": "NoSchedule"}]
+BINDING = {"backoff_seconds": 0.05, "max_backoff_seconds": 0.2}
 NODES = "bridge.managedNodes=pool=batch"
 
 
@@ -58,7 +71,7 @@ def cluster(tmp_path_factory):
 def shared(cluster, kafka, tmp_path_factory):
     with Deployment(kafka, "workloads", tmp_path_factory.mktemp("pool")) as deployment:
         deployment.last_bridge = None
-        deployment.set_policy(binding={"backoff_seconds": 0.05, "max_backoff_seconds": 0.2})
+        deployment.set_policy(binding=BINDING)
         yield deployment
 
 
@@ -267,6 +280,60 @@ def test_what_its_owner_has_suspended_stays_so(live, cluster):
     runs(cluster, "b", 2, but=old)
     assert is_suspended(cluster, theirs)
     assert not members(cluster, "a")
+
+
+@pytest.fixture
+def budget(live, cluster):
+    """It lets all pods go, once."""
+    spec = {"selector": {}, "minAvailable": 0}
+    yield cluster.create(thing("policy/v1", "PodDisruptionBudget", "all", "default", spec=spec))[0]
+    live.set_policy(binding=BINDING)
+
+
+def wait_for_victims(live, seconds):
+    """An operator has half as long to act on a suspension."""
+    live.set_policy(binding=BINDING, preemption={"eviction_deadline_seconds": seconds})
+
+
+def is_switched_off(cluster, made):
+    """A PyTorchJob's spec, whatever its operator has done about it."""
+    return cluster.request("GET", path_of(made))["spec"].get("runPolicy", {}).get("suspend")
+
+
+def test_pods_that_a_suspension_leaves_are_evicted_even_by_the_next_bridge(live, cluster, budget):
+    made = submit(cluster, WORKLOADS["pytorchjob"]("a", 2))
+    old = runs(cluster, "a", 3)
+    eventually(lambda: live.budgets == {"all": 3})
+    with cluster.operators.frozen():
+        began_at = time.monotonic()
+        preempt_all(cluster)
+        eventually(lambda: is_switched_off(cluster, made), 30)
+        restart(live, cluster).wait_to_work()
+        assert not terminating(cluster)
+        wait_for_victims(live, time.monotonic() - began_at + 10)  # however long that took
+        eventually(lambda: is_bound(cluster, "urgent"), 30)
+        eventually(lambda: not members(cluster, "a"), 30)
+        eventually(lambda: not is_switched_off(cluster, made), 30)
+    remove(cluster, "urgent")
+    runs(cluster, "a", 3, but=old)
+    eventually(lambda: is_unmarked(cluster, made))
+    assert not has_failed(cluster, made)
+
+
+def test_an_ignored_suspension_is_undone_if_a_budget_now_keeps_the_pods(live, cluster, budget):
+    made = submit(cluster, WORKLOADS["pytorchjob"]("a", 2))
+    old = runs(cluster, "a", 3)
+    eventually(lambda: live.budgets == {"all": 3})
+    with cluster.operators.frozen():
+        preempt_all(cluster)
+        eventually(lambda: not is_unmarked(cluster, made))
+        patch(cluster, budget, {"spec": {"minAvailable": 1}})
+        wait_for_victims(live, 8)
+        eventually(lambda: is_unmarked(cluster, made), 30)
+    assert "would break disruption budget default/all" in live.last_bridge.said
+    assert not is_switched_off(cluster, made)
+    assert not terminating(cluster)
+    assert runs(cluster, "a", 3) == old
 
 
 def test_a_ray_job_that_suspending_would_wreck_is_evicted(live, cluster):

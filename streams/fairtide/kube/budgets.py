@@ -44,9 +44,17 @@ class Budget:
                 "disruptionsAllowed": self._allowed - len(names),
                 "disruptedPods": dict.fromkeys(names, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"),
             }
-            unchanged = {"resourceVersion": self._metadata["resourceVersion"]}
-            path = f"{_path(self._metadata['namespace'])}/{self._metadata['name']}/status"
-            await api.patch(path, {"metadata": unchanged, "status": status})
+            await self._write(api, status)
+
+    async def refund(self, api: Api, pods: Collection[OwnPod]) -> None:
+        """Have its controller count these again. Until it has, evicting them would pay twice."""
+        if names := [pod.name for pod in self.paid if pod in pods]:
+            await self._write(api, {"disruptedPods": dict.fromkeys(names)})
+
+    async def _write(self, api: Api, status: Object) -> None:
+        unchanged = {"resourceVersion": self._metadata["resourceVersion"]}
+        path = f"{_path(self._metadata['namespace'])}/{self._metadata['name']}/status"
+        await api.patch(path, {"metadata": unchanged, "status": status})
 
 
 async def read_budgets(api: Api, pods: PodTable, victims: Collection[OwnPod]) -> list[Budget]:

@@ -1,12 +1,13 @@
 """Stopping a plan's victims: all of them or, if a disruption budget forbids one, none."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from http import HTTPStatus
 
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.budgets import read_budgets
+from fairtide.kube.budgets import Budget, read_budgets
 from fairtide.kube.desired_state import DesiredState
+from fairtide.kube.event_producer import now_ms
 from fairtide.kube.jobs import Job, fetch_workload, is_job
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
@@ -21,7 +22,9 @@ from fairtide.model.events import CALLED_OFF, Outcome, Phase
 from fairtide.model.rows import PodState
 
 _PLANS_AT_ONCE = 8
+_SOON_SECONDS = 0.2
 _RECHECK_SECONDS = 5
+_RECOUNT_SECONDS = 2  # for a budget's controller
 _MAY_NOT_DELETE = (
     "overriding a disruption budget takes the right to delete pods, which the bridge lacks "
     "(in the chart, set bridge.overrideBudgets)"
@@ -29,6 +32,7 @@ _MAY_NOT_DELETE = (
 
 _Victims = dict[OwnPod, Order]
 _Refusals = dict[str, str]  # why, by pod uid
+_Batch = str | WorkloadRef  # a plan, or all of a workload's victims that stand alone
 
 
 class Evictor:
@@ -60,11 +64,19 @@ class Evictor:
         # Two plans that each fit a budget may not fit it together. Budgets are per namespace.
         self._busy_namespaces: set[str] = set()
         self._turn = asyncio.Condition()
-        self._rechecks: set[str] = set()
+        self._rechecks: set[_Batch] = set()
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state is PodState.PREEMPTED and pod.node and not pod.terminating:
-            self.queue.add(order.plan)
+            self.queue.add(_batch_of(pod, order))
+
+    def _members(self, batch: _Batch) -> _Victims:
+        if isinstance(batch, str):
+            uids = self._desired.victims(batch)
+        else:
+            uids = sorted(pod.uid for pod in self._pods.of_workload(batch))
+        victims = self._victims(uids).items()
+        return {pod: order for pod, order in victims if _batch_of(pod, order) == batch}
 
     def _victims(self, uids: Iterable[str]) -> _Victims:
         victims = {}
@@ -80,78 +92,87 @@ class Evictor:
         pods = (pod for pod in self._pods.of_workload(workload) if not pod.terminating)
         return {pod.uid for pod in pods if pod.node or is_job(workload)}
 
-    async def _handle(self, plan: str) -> None:
-        namespaces = {pod.namespace for pod in self._victims(self._desired.victims(plan))}
+    async def _handle(self, batch: _Batch) -> None:
+        namespaces = {pod.namespace for pod in self._members(batch)}
         async with self._turn:
             await self._turn.wait_for(lambda: namespaces.isdisjoint(self._busy_namespaces))
             self._busy_namespaces |= namespaces
         try:
-            await self._carry_out(plan)
+            await self._stop(batch, self._members(batch))
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise
             # Something has changed since it was read, which is no cause for a warning.
-            self._recheck(plan, after_s=0.2)
+            self._recheck(batch, after_s=_SOON_SECONDS)
         finally:
             async with self._turn:
                 self._busy_namespaces -= namespaces
                 self._turn.notify_all()
 
-    def _recheck(self, plan: str, *, after_s: float) -> None:
+    def _recheck(self, batch: _Batch, *, after_s: float) -> None:
         def add() -> None:
-            self._rechecks.remove(plan)
-            self.queue.add(plan)
+            self._rechecks.remove(batch)
+            self.queue.add(batch)
 
-        if plan not in self._rechecks:
-            self._rechecks.add(plan)
+        if batch not in self._rechecks:
+            self._rechecks.add(batch)
             asyncio.get_running_loop().call_later(after_s, add)
 
-    async def _carry_out(self, plan: str) -> None:
-        if (whole := self._whole_workload(plan)) and not await self._stop(whole):
-            return
-        victims = self._victims(self._desired.victims(plan))
-        if refusals := await self._stop(victims):
-            for pod, order in victims.items():
-                # Only a refusal shields a pod. The others may still serve another plan.
-                why = refusals.get(pod.uid, f"{CALLED_OFF}another eviction of its plan was refused")
-                self._keep(pod, order, why)
-
-    def _whole_workload(self, plan: str) -> _Victims:
-        """Release and revocation give each pod a plan of its own. These may be a whole workload."""
-        pod, order = next(iter(self._victims(self._desired.victims(plan)).items()), (None, None))
-        if not (pod and pod.workload and order and order.plan == order.decision):
-            return {}
-        staying = self._staying(pod.workload)
-        victims = self._victims(sorted(staying))
-        apart = all(each.plan == each.decision for each in victims.values())
-        return victims if apart and len(victims) == len(staying) > 1 else {}
-
-    async def _stop(self, victims: _Victims) -> _Refusals:
-        """Takes from `victims` those that it has dealt with."""
-        unfinished = await self._unfinished_workloads(victims)
-        named = {pod.workload for pod in victims}
-        tops = {each.ref: each for each in unfinished if each.ref in named and each.is_top_owner}
+    async def _stop(self, batch: _Batch, victims: _Victims) -> None:
+        """Each step takes from `victims` those that it has dealt with."""
+        workloads = await self._unfinished(pod.workload for pod in victims)
+        tops = {each.ref: each for each in workloads if each.is_top_owner}
         for workload in tops.values():
             # Its controller is about to delete its pods, whoever suspended it.
             if await self._time_out(workload, victims) or workload.is_suspended:
-                self._leave_to(workload, victims)
+                self._leave_to(workload, batch, victims)
         if self._call_off(victims):
-            return {}
-        # One that was suspended here would be resumed, which one that has timed out must not be.
-        uids = {pod.uid for pod, order in victims.items() if not order.timed_out}
-        emptied = {
-            ref: workload
-            for ref, workload in tops.items()
-            if not workload.is_suspended and self._staying(ref) <= uids
-            if any(pod.workload == ref for pod in victims)
-            if await self._suspender.can_suspend(workload)
-        }
-        if last := self._last_workers(
-            [each for each in unfinished if isinstance(each, Job)], victims
-        ):
-            return dict.fromkeys(last, "its Job would be marked complete without it")
+            return
+        workloads += await self._unfinished(pod.job for pod in victims if pod.job != pod.workload)
+        last = self._last_workers([each for each in workloads if isinstance(each, Job)], victims)
+        why = "its Job would be marked complete without it"
+        self._refuse(batch, victims, dict.fromkeys(last, why))
+        emptied = await self._emptied(tops.values(), victims)
         within = [pod for pod, order in victims.items() if not order.despite_budget]
         budgets = await read_budgets(self._api, self._pods, within)
+        suspended = {ref for ref, workload in tops.items() if workload.is_suspended}
+        if charged := {pod for each in budgets for pod in each.paid if pod.workload in suspended}:
+            for budget in budgets:
+                await budget.refund(self._api, charged)
+            self._recheck(batch, after_s=_RECOUNT_SECONDS)
+            return
+        if refusals := await self._rehearse(victims, budgets, emptied):
+            self._refuse(batch, victims, refusals)
+            emptied = {}
+        if self._call_off(victims):
+            return
+        for budget in budgets:
+            await budget.charge(self._api, {pod for pod in victims if pod.workload in emptied})
+        # Before any is stopped: a gang's other members may exit as soon as one goes.
+        for pod, order in victims.items():
+            if pod.job in tops and pod.job not in emptied:
+                await self._tracking.lift(pod, order)
+        for workload in emptied.values():
+            await self._suspend(workload, batch, victims)
+        await self._evict_all(batch, victims)
+
+    async def _emptied(
+        self, tops: Iterable[LiveWorkload], victims: _Victims
+    ) -> dict[WorkloadRef, LiveWorkload]:
+        """Those that lose all their pods, and are to be suspended."""
+        # One that was suspended here would be resumed, which one that has timed out must not be.
+        uids = {pod.uid for pod, order in victims.items() if not order.timed_out}
+        named = {pod.workload for pod in victims}
+        return {
+            each.ref: each
+            for each in tops
+            if each.ref in named and not each.is_suspended and self._staying(each.ref) <= uids
+            if await self._suspender.can_suspend(each)
+        }
+
+    async def _rehearse(
+        self, victims: _Victims, budgets: list[Budget], emptied: Container[WorkloadRef]
+    ) -> _Refusals:
         paid = {pod for each in budgets for pod in each.paid if pod.workload in emptied}
         refusals = {
             pod.uid: f"the plan would break disruption budget {each.title}"
@@ -161,17 +182,15 @@ class Evictor:
         for pod, order in victims.items():
             if pod not in paid and (refusal := await self._remove(pod, order, rehearse=True)):
                 refusals[pod.uid] = refusal
-        if refusals or self._call_off(victims):
-            return refusals
-        for budget in budgets:
-            await budget.charge(self._api, {pod for pod in victims if pod.workload in emptied})
-        # Before any is stopped: a gang's other members may exit as soon as one goes.
-        for pod, order in victims.items():
-            if pod.job in tops and pod.job not in emptied:
-                await self._tracking.lift(pod, order)
-        for workload in emptied.values():
-            await self._suspend(workload, victims)
-        return await self._evict_all(victims)
+        return refusals
+
+    def _refuse(self, batch: _Batch, victims: _Victims, refusals: _Refusals) -> None:
+        """A refusal ends a plan. Victims that stand alone go on without those refused."""
+        ends_plan = bool(refusals) and isinstance(batch, str)
+        for pod in [pod for pod in victims if ends_plan or pod.uid in refusals]:
+            # Only a refusal shields a pod. The others may still serve another plan.
+            why = refusals.get(pod.uid, f"{CALLED_OFF}another eviction of its plan was refused")
+            self._keep(pod, victims.pop(pod), why)
 
     async def _time_out(self, workload: LiveWorkload, victims: _Victims) -> bool:
         """Whether one of its pods has timed out, and nothing is left to do about it."""
@@ -182,15 +201,26 @@ class Evictor:
         late = {pod: order for pod, order in its_victims.items() if order.timed_out}
         return self._call_off(late) or await self._timeouts.end(workload, late)
 
-    def _leave_to(self, workload: LiveWorkload, victims: _Victims) -> None:
-        """The orders stay owed until the pods go, since someone may resume the workload first."""
-        for pod in [pod for pod in victims if pod.workload == workload.ref]:
-            self._recheck(victims.pop(pod).plan, after_s=_RECHECK_SECONDS)
+    def _leave_to(self, workload: LiveWorkload, batch: _Batch, victims: _Victims) -> None:
+        """The orders stay owed until the pods go, since someone may resume the workload first.
 
-    async def _unfinished_workloads(self, victims: _Victims) -> list[LiveWorkload]:
-        """The victims' Jobs, and their highest workloads that have a switch."""
-        refs = dict.fromkeys(ref for pod in victims for ref in (pod.job, pod.workload))
-        found = [await self._fetch(ref) for ref in refs if ref and ref.row and ref.row.suspend]
+        Past the deadline of its suspension, its pods stay among the victims, to be evicted.
+        """
+        pods = [pod for pod in victims if pod.workload == workload.ref]
+        since_ms = now_ms()
+        if workload.is_suspended:
+            since_ms = workload.switched_ms or max(victims[pod].since_ms for pod in pods)
+        if (left_s := self._suspender.seconds_left(since_ms)) <= 0 and workload.is_suspended:
+            logger.warning("%s is suspended, but its controller has left its pods", workload.ref)
+            return
+        for pod in pods:
+            del victims[pod]
+        self._recheck(batch, after_s=min(max(left_s, _SOON_SECONDS), _RECHECK_SECONDS))
+
+    async def _unfinished(self, refs: Iterable[WorkloadRef | None]) -> list[LiveWorkload]:
+        """Of these, those that have a switch."""
+        switched = (ref for ref in dict.fromkeys(refs) if ref and ref.row and ref.row.suspend)
+        found = [await self._fetch(ref) for ref in switched]
         return [each for each in found if each and not each.is_over]
 
     async def _fetch(self, ref: WorkloadRef) -> LiveWorkload | None:
@@ -205,13 +235,13 @@ class Evictor:
     def _last_workers(self, jobs: Iterable[Job], victims: _Victims) -> list[str]:
         """A victim of each Job that would be left with no pod, and would make no other."""
         last = []
-        for job in jobs:
+        for job in (each for each in jobs if each.is_work_queue):
             uids = {
                 pod.uid
                 for pod, order in victims.items()
                 if pod.job == job.ref and not order.timed_out
             }
-            if uids and job.is_work_queue and self._has_success(job):
+            if uids and self._has_success(job):
                 others = self._staying(job.ref) - uids
                 if all(map(self._is_dealt_with, others)):
                     last.append(min(uids))
@@ -252,23 +282,23 @@ class Evictor:
         victims.clear()
         return True
 
-    async def _suspend(self, workload: LiveWorkload, victims: _Victims) -> None:
+    async def _suspend(self, workload: LiveWorkload, batch: _Batch, victims: _Victims) -> None:
         pods = [pod for pod in victims if pod.workload == workload.ref]
         await self._suspender.suspend(workload, pods)
         for pod in pods:
             self._notices.evicted(pod, victims[pod])
-        self._leave_to(workload, victims)
+        self._leave_to(workload, batch, victims)
 
-    async def _evict_all(self, victims: _Victims) -> _Refusals:
+    async def _evict_all(self, batch: _Batch, victims: _Victims) -> None:
         # A deletion takes from a budget too, so first come the evictions that rely on it.
         for pod, order in sorted(victims.items(), key=lambda each: each[1].despite_budget):
-            if not self._call_off({pod: order}):
-                if refusal := await self._remove(pod, order, rehearse=False):
-                    return {pod.uid: refusal}
-                self._desired.finish(pod.uid, order)  # the watch reports when it is gone
+            if pod not in victims or self._call_off({pod: order}):
+                victims.pop(pod, None)
+            elif refusal := await self._remove(pod, order, rehearse=False):
+                self._refuse(batch, victims, {pod.uid: refusal})
+            else:
+                self._desired.finish(pod.uid, victims.pop(pod))  # the watch reports when it is gone
                 self._notices.evicted(pod, order)
-            del victims[pod]
-        return {}
 
     async def _remove(self, pod: OwnPod, order: Order, *, rehearse: bool) -> str:
         """Returns why it is refused, if it is."""
@@ -317,3 +347,7 @@ class Evictor:
         self._desired.answer(pod.uid, order, Outcome.KEPT, why)
         if order.timed_out and not why.startswith(CALLED_OFF):
             self._notices.overruns(pod, order, why)
+
+
+def _batch_of(pod: OwnPod, order: Order) -> _Batch:
+    return pod.workload if pod.workload and order.stands_alone else order.plan

@@ -71,7 +71,7 @@ class Executor:
         advertiser = Advertiser(api, desired, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, desired, pods, lambda: bool(len(binder.queue)), gate)
         binder: Binder = Binder(api, desired, pods, mirror.nodes, advertiser, notices, gate)
-        self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name)
+        self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name, gate)
         tracking = Tracking(api, desired, pods, gate)
         self._timeouts = Timeouts(api, desired, mirror, self._suspender, notices, gate)
         evictor = Evictor(

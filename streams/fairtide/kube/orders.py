@@ -61,6 +61,11 @@ class Order(NamedTuple):
         """Shared by the victims that go together or not at all."""
         return (self.preemption and self.preemption.plan) or self.decision
 
+    @property
+    def stands_alone(self) -> bool:
+        """Release, revocation and a time limit give each pod a plan of its own."""
+        return not (self.preemption and self.preemption.plan)
+
 
 class Timeout(NamedTuple):
     """A decision that a pod has run past its limit. Its workload's next pod would inherit that."""

@@ -2,6 +2,9 @@
 
 Its controller then deletes the pods without counting them, and makes new ones with no back-off. A
 label, set in the same write as its switch, is the only record that it is to be resumed.
+
+A controller that is down deletes nothing. So a suspension has a deadline, which counts from the
+API server's record of that write. Past it, the evictor evicts the victims that are left.
 """
 
 import asyncio
@@ -34,10 +37,16 @@ _ALL_PODS_SECONDS = 30
 
 
 class Suspender:
-    """Resuming rests on nothing in the ledger, so it doesn't wait until the bridge is in step."""
+    """Resuming an emptied workload rests on nothing in the ledger, so it ignores the gate."""
 
     def __init__(
-        self, api: Api, desired: DesiredState, mirror: Mirror, producer: EventProducer, name: str
+        self,
+        api: Api,
+        desired: DesiredState,
+        mirror: Mirror,
+        producer: EventProducer,
+        name: str,
+        gate: asyncio.Event,
     ) -> None:
         self._listed = asyncio.Event()
         self._queue = WorkQueue("resume a workload", self._resume, self._listed, workers=_AT_ONCE)
@@ -47,7 +56,13 @@ class Suspender:
         self._pods = mirror.pods
         self._producer = producer
         self._name = name
-        self._suspended: set[WorkloadRef] = set()
+        self._gate = gate
+        self._suspended: dict[WorkloadRef, int] = {}  # since when, in ms
+
+    def seconds_left(self, suspended_ms: int) -> float:
+        """Until a suspension's deadline. Claimants wait twice as long, so eviction is in time."""
+        deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds / 2
+        return deadline_s - (now_ms() - suspended_ms) / SECOND_MS
 
     async def can_suspend(self, workload: LiveWorkload) -> bool:
         change = self._suspension(workload) if workload.may_be_suspended else None
@@ -58,7 +73,7 @@ class Suspender:
         try:
             await self._api.patch(workload.ref.path, self._suspension(workload), query=_WRITE)
         finally:  # the write may have landed without an answer
-            self._suspended.add(workload.ref)
+            self._suspended[workload.ref] = now_ms()
 
     def _suspension(self, workload: LiveWorkload) -> Object:
         metadata = {**workload.preconditions, "labels": {SUSPENDED_BY: self._name}}
@@ -93,13 +108,14 @@ class Suspender:
     async def _follow_pods(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            for ref in filter(self._is_empty, self._suspended):
+            for ref in filter(self._is_due, self._suspended):
                 self._queue.add(ref)
 
     def _sweep(self) -> None:
         """Finds what another bridge suspended, and what someone else has resumed."""
-        marked = self._mirror.marked.suspended_by.items()
-        self._suspended.update(ref for ref, name in marked if name == self._name)
+        for ref, name in self._mirror.marked.suspended_by.items():
+            if name == self._name:
+                self._suspended.setdefault(ref, now_ms())
         for ref in self._suspended:
             self._queue.add(ref)
 
@@ -111,7 +127,8 @@ class Suspender:
             workload = await self._fetch_marked(ref)
             if workload and _is_set_by_bridge(workload):
                 if workload.is_suspended:
-                    if not self._is_empty(ref):
+                    self._suspended[ref] = workload.switched_ms or self._suspended[ref]
+                    if not self._is_due(ref):
                         return
                     await workload.resume(self._api, _WRITE)
                 await self._await_pods(workload)
@@ -125,28 +142,34 @@ class Suspender:
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
                     raise
-        self._suspended.discard(ref)
+        del self._suspended[ref]
 
     async def _fetch_marked(self, ref: WorkloadRef) -> LiveWorkload | None:
         workload = await fetch_workload(self._api, ref)
         marked = workload and workload.metadata.get("labels", {}).get(SUSPENDED_BY) == self._name
         return workload if marked else None
 
-    def _is_empty(self, ref: WorkloadRef) -> bool:
+    def _is_due(self, ref: WorkloadRef) -> bool:
         """Whether its pods are gone, or past the eviction deadline, as on a dead node."""
         deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds
         overdue_ms = now_ms() - to_ms(deadline_s, SECOND_MS)
         pods = list(self._pods.of_workload(ref))
         if not is_job(ref):  # an operator would take one that it has stopped for a failure
             pods += (pod for pod in self._pods.of_workload(ref, ended=True) if pod.terminating)
+        if self._gate.is_set() and self.seconds_left(self._suspended[ref]) <= 0:
+            # Nothing will stop the others: they wait, or their eviction was refused or called off.
+            pods = [pod for pod in pods if pod.terminating or self._is_victim(pod.uid)]
         return all(0 < self._pods.events[pod.uid].terminating_ms <= overdue_ms for pod in pods)
+
+    def _is_victim(self, uid: str) -> bool:
+        order = self._desired.orders.get(uid)
+        return order is not None and order.state is PodState.PREEMPTED
 
     def _frees_room(self, event: Event) -> bool:
         """Younger pods would take it before the new ones are there. No claimant is kept waiting."""
         if not (isinstance(event, PodEvent) and (event.ended or event.terminating_ms)):
             return False
-        order = self._desired.orders.get(event.uid)
-        return order is None or order.state is not PodState.PREEMPTED
+        return not self._is_victim(event.uid)
 
     async def _await_pods(self, workload: LiveWorkload) -> None:
         count, ref = 0, workload.ref

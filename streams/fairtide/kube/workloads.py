@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from fairtide.formats.metadata import Object
+from fairtide.formats.times import parse_time
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.paths import flag_at, nested, value_at
@@ -11,6 +12,7 @@ from fairtide.formats.workloads.reading import is_finished
 from fairtide.formats.workloads.workload import Workload
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.work import logger
+from fairtide.model.policy import SECOND_MS
 
 SUSPENDED_BY = "fairtide.io/suspended-by"  # the label's value is the scheduler's name
 LAST_TIMEOUT = "fairtide.io/last-timeout"  # says which pod passed what limit, and when
@@ -82,12 +84,18 @@ class LiveWorkload:
     @property
     def suspenders(self) -> set[str]:
         """The field managers that last set its switch."""
+        return {each.get("manager", "") for each in self._switch_writes()}
+
+    @property
+    def switched_ms(self) -> int:
+        """When its switch was last set, at the latest. 0 if the API server has no record."""
+        times = (each["time"] for each in self._switch_writes() if each.get("time"))
+        return max((parse_time(each) + SECOND_MS for each in times), default=0)  # whole seconds
+
+    def _switch_writes(self) -> list[Object]:
         field = ".".join(f"f:{key}" for key in self.row.suspend.split("."))
-        return {
-            each.get("manager", "")
-            for each in self.metadata.get("managedFields", ())
-            if value_at(each.get("fieldsV1"), field) is not None
-        }
+        writes = self.metadata.get("managedFields", ())
+        return [each for each in writes if value_at(each.get("fieldsV1"), field) is not None]
 
     def switched(self, *, suspended: bool) -> Object:
         """A patch. An explicit false is the only thing that resumes a RayCluster."""
