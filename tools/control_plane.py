@@ -172,15 +172,25 @@ class JobController(Server):
     name = "kube-controller-manager"
     ready_line = b"Caches are synced"
 
-    def __init__(self, folder: Path, kubeconfig: Path, *, for_operators: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        kubeconfig: Path,
+        *,
+        for_operators: bool = False,
+        for_volumes: bool = False,
+    ) -> None:
         super().__init__(folder, free_ports(1))
         self._kubeconfig = kubeconfig
         self._for_operators = for_operators
+        self._for_volumes = for_volumes
 
     def prepare(self) -> list[str]:
         shutil.copy(self._kubeconfig, self.config)
         controllers = "--controllers=job-controller,cronjob-controller,disruption-controller"
         flags = [controllers, "--leader-elect=false", "--secure-port=0"]
+        if self._for_volumes:
+            flags[0] += ",persistentvolume-binder-controller,ephemeral-volume-controller"
         if self._for_operators:
             more = ("statefulset", "deployment", "replicaset", "garbage-collector")
             flags[0] += "".join(f",{each}-controller" for each in more)

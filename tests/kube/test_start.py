@@ -90,6 +90,7 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
     patched = {each for rule in rules if "patch" in rule["verbs"] for each in rule["resources"]}
     more = {"nodes/status", "noderesourcetopologies"} if granted else set()
     always = {"pods/status", "poddisruptionbudgets/status", "jobs", "jobs/status", "leases"}
+    always.add("persistentvolumeclaims")
     assert patched == always | more | {kind.plural for kind in known_kinds() if kind.suspend}
 
 

@@ -55,6 +55,7 @@ def test_an_added_field_is_unset_by_default(kind):
         (SHAPE, {"deadline_seconds": 60}),
         (SHAPE, {"role": "worker"}),
         (SHAPE, {"placeholder": True}),
+        (SHAPE, {"awaits_volumes": True}),
         (POD, {"gang_run": "r"}),
         (POD, {"workload": "Job/train"}),
         (POD, {"nominated_node": "n"}),

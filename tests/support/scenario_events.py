@@ -111,6 +111,7 @@ def _shape(options):
         deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,
         role=options.pop("role", ""),
         placeholder=_flag(options, "placeholder"),
+        awaits_volumes=_flag(options, "awaits-volumes"),
     )
 
 

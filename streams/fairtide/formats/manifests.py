@@ -72,7 +72,7 @@ def read_manifests(
         if empty and not found:
             raise InputError(empty[0])
         used = _each_once(_named([each for each in found if each.used], now_ms))
-        references = References(kinds)
+        references = References(kinds, can_provision=not jobs)
         notes = [*_skipped_notes(found), *idle_path_notes(used)]
         slips = list(slips_in(used))
         expansion = Expansion(used, references.workloads, destination)

@@ -18,6 +18,9 @@ _GROUPS_OF_KIND = {
     "Namespace": ("",),
     "PersistentVolume": ("",),
     "PersistentVolumeClaim": ("",),
+    "StorageClass": ("storage.k8s.io",),
+    "CSIDriver": ("storage.k8s.io",),
+    "CSIStorageCapacity": ("storage.k8s.io",),
     "PriorityClass": ("scheduling.k8s.io",),
     "PodGroup": POD_GROUP_APIS,
     "PodDisruptionBudget": ("policy",),
@@ -28,7 +31,14 @@ _GROUPS_OF_KIND = {
 }
 _KIND_BY_LOWER = {kind.lower(): kind for kind in _GROUPS_OF_KIND}
 _NAMESPACED = frozenset(
-    {"Pod", "PersistentVolumeClaim", "PodGroup", "PodDisruptionBudget", "TrainingRuntime"}
+    {
+        "Pod",
+        "PersistentVolumeClaim",
+        "CSIStorageCapacity",
+        "PodGroup",
+        "PodDisruptionBudget",
+        "TrainingRuntime",
+    }
 )
 
 

@@ -67,7 +67,7 @@ def _placeholder(
     shape = shape_of(
         model,
         foreign=False,
-        demands=(*problems, *references.volume_demands(model)),
+        demands=(*problems, *references.volumes.demands(model)),
         time_limit_seconds=event.shape.time_limit_seconds,
         role=role,
         placeholder=True,

@@ -54,6 +54,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         spec.preemption_policy = spec.preemption_policy or granted.preemption_policy
 
     demands: _Demands = []
+    awaits_volumes = False
     queue, limit_seconds, lineage, membership = DEFAULT_QUEUE, 0, _NO_LINEAGE, NO_GANG
     if not foreign:
         queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
@@ -70,7 +71,8 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             demands += delays(pod, lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))
         if spec.volumes:
-            demands += references.volume_demands(pod)
+            demands += references.volumes.demands(pod)
+            awaits_volumes = references.volumes.are_provisioned_late(pod)
     labels, zones = _labels(metadata, demands), _zones(metadata, demands)
     is_nominee = foreign and is_current and not spec.node_name
     event = PodEvent(
@@ -89,6 +91,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             demands=tuple(demands),
             time_limit_seconds=limit_seconds,
             role=membership.role if is_current else "",
+            awaits_volumes=awaits_volumes,
         ),
         phase=_phase(pod),
         node=spec.node_name,

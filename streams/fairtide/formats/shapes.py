@@ -41,6 +41,7 @@ class _Inputs(Fields):
     time_limit_seconds: int = 0
     role: str = ""
     placeholder: bool = False
+    awaits_volumes: bool = False
     labels: dict[str, str] = {}
 
 
@@ -56,6 +57,7 @@ def shape_of(
     time_limit_seconds: int = 0,
     role: str = "",
     placeholder: bool = False,
+    awaits_volumes: bool = False,
 ) -> Shape:
     """The pod's shape, with what its markers and volumes demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
@@ -66,6 +68,7 @@ def shape_of(
         inputs.gpu_marker = gpu_marker(pod.metadata)
         inputs.time_limit_seconds = time_limit_seconds
         inputs.role, inputs.placeholder = role, placeholder
+        inputs.awaits_volumes = awaits_volumes
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
@@ -117,6 +120,7 @@ def _built(encoded: bytes) -> Shape:
             blockers=tuple(map(_clipped, _blockers(inputs, constraints, held)))[:MAX_TERMS],
             time_limit_seconds=inputs.time_limit_seconds,
             deadline_seconds=spec.active_deadline_seconds,
+            awaits_volumes=inputs.awaits_volumes,
         )
     try:
         return _shared(shape)

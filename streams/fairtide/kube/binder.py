@@ -7,6 +7,7 @@ the server takes exactly one. That holds between two bridges as well.
 import asyncio
 from http import HTTPStatus
 
+from fairtide.formats.volumes import Volumes
 from fairtide.kube.advertiser import SETTLE_SECONDS, Advertiser
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.desired_state import DesiredState
@@ -15,6 +16,7 @@ from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
 from fairtide.kube.own_pod import WITHDRAWN_AT, OwnPod
 from fairtide.kube.pods import PodTable
+from fairtide.kube.provisioning import Provisioning
 from fairtide.kube.rivalry import REMEDY
 from fairtide.kube.work import WorkQueue
 from fairtide.model.events import Outcome
@@ -35,11 +37,15 @@ class Binder:
         desired: DesiredState,
         pods: PodTable,
         nodes: NodeTable,
+        volumes: Volumes,
         advertiser: Advertiser,
         notices: Notices,
         gate: asyncio.Event,
     ) -> None:
         self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
+        self.provisioning = Provisioning(
+            api, desired, pods, volumes, self._obstacle, self.queue.add, gate
+        )
         self._api = api
         self._desired = desired
         self._pods = pods
@@ -81,11 +87,14 @@ class Binder:
             # Through `status`, so that the bridge needs no right to change a pod's spec.
             marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
             await self._api.patch(f"{pod.path}/status", {"metadata": marked})
+        await self.provisioning.undo(pod.uid, order)
         self._holdings.cancel_bind(pod.uid)
         self._desired.answer(pod.uid, order, Outcome.STOPPED)
 
     async def _bind(self, pod: OwnPod, order: Order) -> None:
-        if obstacle := self._obstacle(pod, order):
+        if self.provisioning.holds_back(pod.uid):
+            return
+        if obstacle := self._obstacle(pod.uid, order, pod.withdrawn_at_ms):
             self._desired.answer(pod.uid, order, Outcome.FAILED, obstacle)
             return
         if needed := self._holdings.needed_for(pod.uid, order.node):
@@ -116,10 +125,10 @@ class Binder:
         self._desired.answer(pod.uid, order, Outcome.BOUND)
         self._notices.bound(pod, order)
 
-    def _obstacle(self, pod: OwnPod, order: Order) -> str:
+    def _obstacle(self, uid: str, order: Order, withdrawn_at_ms: int = 0) -> str:
         """What has changed since the decision. The server would bind to any node, or to none."""
-        node, event = self._nodes.events.get(order.node), self._pods.events.get(pod.uid)
-        if pod.withdrawn_at_ms >= order.since_ms:
+        node, event = self._nodes.events.get(order.node), self._pods.events.get(uid)
+        if withdrawn_at_ms >= order.since_ms:
             return "the placement has been withdrawn"
         if node is None or event is None or event.shape is None:
             return "the node or the pod is gone"

@@ -36,6 +36,9 @@ class DryRunExecutor:
             outcome = Outcome.KEPT if pod.node else Outcome.STOPPED
             self._desired.answer(pod.uid, order, outcome, "dry run")
 
+    def see_any_change(self, uid: str) -> None:
+        """No volume is provisioned."""
+
     def see_pod(self, pod: OwnPod) -> None:
         """No pod is changed."""
 
@@ -70,7 +73,9 @@ class Executor:
         pods = mirror.pods
         advertiser = Advertiser(api, desired, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, desired, pods, lambda: bool(len(binder.queue)), gate)
-        binder: Binder = Binder(api, desired, pods, mirror.nodes, advertiser, notices, gate)
+        binder: Binder = Binder(
+            api, desired, pods, mirror.nodes, mirror.volumes, advertiser, notices, gate
+        )
         self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name, gate)
         tracking = Tracking(api, desired, pods, gate)
         self._timeouts = Timeouts(api, desired, mirror, self._suspender, notices, gate)
@@ -88,6 +93,7 @@ class Executor:
         self._actors = (binder, evictor, notices)
         self._queues = (
             binder.queue,
+            binder.provisioning.queue,
             evictor.queue,
             tracking.queue,
             self._timeouts.queue,
@@ -95,6 +101,7 @@ class Executor:
             notices.statuses,
             notices.events,
         )
+        self.see_any_change = binder.provisioning.consider
         self.see_pod = tracking.see_pod
         self.see_node = advertiser.see_node
         self.see_topology = advertiser.see_topology

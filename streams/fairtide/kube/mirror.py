@@ -16,7 +16,7 @@ from fairtide.kube.budget_table import BudgetTable
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
 from fairtide.kube.nodes import NodeTable
-from fairtide.kube.pods import PodTable
+from fairtide.kube.pods import ANY_STORAGE, PodTable
 from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
@@ -59,7 +59,8 @@ class Mirror:
         self._settings = settings
         self._origin = origin
         self._listener = listener
-        self._references = References(settings.kinds)
+        self._references = References(settings.kinds, can_provision=not origin.for_first_release)
+        self.volumes = self._references.volumes
         self.workloads, self.marked = self._references.workloads, Marked()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(producer, origin)
@@ -139,6 +140,8 @@ class Mirror:
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
         }
+        for kind, resource in resources.STORAGE.items():
+            referred[resource] = ReferenceTable(kind, self._references, self._storage_changed)
         await asyncio.gather(
             self._sync_budgets(),
             self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
@@ -189,6 +192,9 @@ class Mirror:
 
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)
+
+    def _storage_changed(self, name: str) -> None:
+        self.pods.read_again(ANY_STORAGE)
 
     def _want(self, name: str) -> None:
         for resource, watcher in self._watchers.items():

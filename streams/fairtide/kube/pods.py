@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
-from fairtide.formats.references import References, claim_names
+from fairtide.formats.references import References
 from fairtide.formats.roster import Roster
+from fairtide.formats.volumes import claim_names
 from fairtide.formats.workloads.index import Lineage
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.event_producer import EventProducer
@@ -24,6 +25,7 @@ from fairtide.model.events import Phase, PodEvent
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, Shape
 
+ANY_STORAGE = "(storage)"  # stands for every storage class, driver and capacity
 _ENDED = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 
 
@@ -52,6 +54,8 @@ class PodTable:
     ) -> None:
         self.events: dict[str, PodEvent] = {}
         self.own: dict[str, OwnPod] = {}
+        # Of unbound pods that await volumes: the namespace and name of each claim.
+        self.late_claims: dict[str, list[tuple[str, str]]] = {}
         self.gangs = GangTable(Roster(origin, references), producer)
         self._origin = origin
         self._producer = producer
@@ -193,13 +197,25 @@ class PodTable:
             self._lacks(str(unseen.kind))
         elif gang and needs_group and (event.namespace, gang.name) not in self._references.groups:
             self._lacks("podgroups")
-        if names := tuple(set(_names(reading))):
+        if names := tuple({*_names(reading), *self._note_claims(reading)}):
             _drop_bulk(raw)
             self._referrers[event.uid] = _Referrer(msgspec.json.encode(raw), version, names)
             for name in names:
                 self._referrers_of.setdefault(name, set()).add(event.uid)
 
+    def _note_claims(self, reading: Reading) -> Iterator[str]:
+        event, volumes = reading.event, self._references.volumes
+        if event.node or not reading.pod.spec.volumes:
+            return
+        keys = [(event.namespace, name) for name, _ in claim_names(reading.pod)]
+        if event.shape and event.shape.awaits_volumes:
+            self.late_claims[event.uid] = keys
+        if any((claim := volumes.claims.get(key)) and not claim.spec.volume_name for key in keys):
+            self._lacks("storageclasses")
+            yield ANY_STORAGE
+
     def _forget(self, uid: str) -> None:
+        self.late_claims.pop(uid, None)
         self._rerun_if_deleted.discard(uid)
         if pod := self.own.get(uid):
             for workload in filter(None, {pod.job, pod.workload}):

@@ -46,6 +46,11 @@ PODS = Resource("pods")
 NAMESPACES = Resource("namespaces")
 VOLUMES = Resource("persistentvolumes")
 CLAIMS = Resource("persistentvolumeclaims")
+STORAGE = {
+    "StorageClass": Resource("storageclasses", "storage.k8s.io"),
+    "CSIDriver": Resource("csidrivers", "storage.k8s.io"),
+    "CSIStorageCapacity": Resource("csistoragecapacities", "storage.k8s.io"),
+}
 JOBS = Resource("jobs", "batch", "v1")
 BUDGETS = Resource("poddisruptionbudgets", "policy", "v1")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io", "v1")

@@ -81,6 +81,7 @@ class Session:
             self.pod_changed(uid)
 
     def pod_changed(self, uid: str) -> None:
+        self._executor.see_any_change(uid)
         if pod := self._mirror.pods.own.get(uid):
             self._executor.see_pod(pod)
             if order := self._desired.owed(uid):

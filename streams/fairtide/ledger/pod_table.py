@@ -47,7 +47,9 @@ def _first_after(now_ms: int, *times_ms: int) -> int | None:
 def _deadlines_ms(policy: Policy) -> list[int]:
     rules = policy.preemption
     seconds = rules.eviction_deadline_seconds, rules.max_grace_seconds
-    return [to_ms(each, SECOND_MS) for each in (*seconds, policy.binding.deadline_seconds)]
+    binding = policy.binding
+    with_volumes = max(binding.deadline_seconds, binding.volume_deadline_seconds)
+    return [to_ms(each, SECOND_MS) for each in (*seconds, binding.deadline_seconds, with_volumes)]
 
 
 class PodTable:
@@ -83,7 +85,11 @@ class PodTable:
         self._newcomers: list[Pod] = []
         self._deadlines: Agenda[Pod] = Agenda()
         self._awaiting_progress: set[Pod] = set()
-        self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
+        self._take_deadlines(policy)
+
+    def _take_deadlines(self, policy: Policy) -> None:
+        deadlines_ms = _deadlines_ms(policy)
+        self._eviction_ms, self._max_grace_ms, self._bind_ms, self._with_volumes_ms = deadlines_ms
 
     def configure(self, policy: Policy) -> None:
         """Take a new policy, and file again only the pods that it bears on. `settle` first."""
@@ -94,7 +100,7 @@ class PodTable:
             self.waiting.readmit(leaf)
         factors = {each.preemption.lost_run_protection_factor for each in (policy, before)}
         if len(factors) > 1 or _deadlines_ms(policy) != _deadlines_ms(before):
-            self._eviction_ms, self._max_grace_ms, self.bind_deadline_ms = _deadlines_ms(policy)
+            self._take_deadlines(policy)
             for pod in self.by_id.values():
                 if pod.node and (pod.memory or pod.shown_state is not RUNNING):
                     self.touch(pod)
@@ -105,6 +111,13 @@ class PodTable:
                 del self._profiles[profile.shape.key]
             for pod in [pod for pod in self.by_id.values() if pod.profile in stale]:
                 self.update(pod, pod.event)
+
+    def is_overdue(self, pod: Pod) -> bool:
+        """Whether a placed pod should have been bound by now."""
+        shape = pod.profile.shape
+        awaits_volumes = pod.gang.awaits_volumes if pod.gang else shape.awaits_volumes
+        allowed_ms = self._with_volumes_ms if awaits_volumes else self._bind_ms
+        return not shape.placeholder and self._clock.now_ms >= pod.since_ms + allowed_ms
 
     def touch(self, pod: Pod) -> None:
         """The pod changed, or may have."""
@@ -284,7 +297,9 @@ class PodTable:
             due_ms = pod.leave_by_ms(self._max_grace_ms) + self._eviction_ms
             presence = LEAVING if now_ms < due_ms else STUCK
         elif state is PLACED and not pod.profile.shape.placeholder:
-            overdue_ms = pod.since_ms + self.bind_deadline_ms
+            # Which of the two holds can change with its gang, so it is looked at after each.
+            overdue_ms = pod.since_ms + self._bind_ms
+            overdue_ms = overdue_ms if now_ms < overdue_ms else pod.since_ms + self._with_volumes_ms
             due_ms = due_ms if now_ms < due_ms < overdue_ms else overdue_ms
         if presence is not pod.presence:
             set_presence(self._nodes, pod, presence)

@@ -25,7 +25,7 @@ _DIGEST_OF_FINGERPRINT = {
     "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
     "25bfca8e0ca76fcc": "0c5aa5d4b45f0f254be90ab7a2c77b7d",  # PodEvent
     "181fe5c17b847d46": "6ea486273398e1f7e13263ff8be4050f",  # SyncEvent
-    "f3cec85a148c65d8": "26c1fe0d6ea62c5b8b72ef84342c38fa",  # Shape
+    "06e52f4d2aee1852": "a13822763a9dbad925196c800f50a8be",  # Shape
 }
 RELEASED_INPUTS = {
     MARKER + bytes.fromhex(fingerprint): digest

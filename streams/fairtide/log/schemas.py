@@ -58,7 +58,11 @@ class Additions(NamedTuple):
 
 # For inputs and for `decisions`, from the latest release back. The first schemas are 0.1.0's.
 ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
-    Shape: (Additions(("time_limit_seconds", "deadline_seconds", "role", "placeholder")),),
+    Shape: (
+        Additions(
+            ("time_limit_seconds", "deadline_seconds", "role", "placeholder", "awaits_volumes")
+        ),
+    ),
     PodEvent: (Additions(("gang_run", "workload", "nominated_node")),),
     GroupEvent: (Additions(("roles", "succeeded")),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),

@@ -196,6 +196,7 @@ class BindingPolicy(Section, frozen=True):
     """Placements that don't bind."""
 
     deadline_seconds: Deadline = 120.0
+    volume_deadline_seconds: Deadline = 600.0
     backoff_seconds: Duration = 2.0
     max_backoff_seconds: Duration = 300.0
 

@@ -120,6 +120,7 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     deadline_seconds: Seconds = 0  # the same, but someone else stops it: `activeDeadlineSeconds`
     role: Text = ""  # in its gang
     placeholder: bool = False  # it keeps room for a member of its role that is yet to be created
+    awaits_volumes: bool = False  # they may be provisioned only once it is placed
 
     def __post_init__(self) -> None:
         parse_amounts(self.requests)

@@ -53,6 +53,9 @@ rules:
       - scheduling.godel.kubewharf.io
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers, csistoragecapacities]
+    verbs: [list, watch]
   - apiGroups: [slo.koordinator.sh]
     resources: [nodemetrics]
     verbs: [list, watch]
@@ -72,7 +75,7 @@ rules:
     resources: [pods/binding, pods/eviction]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods/status, persistentvolumeclaims]
     verbs: [patch]
   {{- if or $values.reclaim ((.Values.policy).reclaim).enabled }}
   - apiGroups: [""]

@@ -45,6 +45,9 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
     gangs = ledger.pods.gangs.touched | {pod.gang for pod in doomed if pod.gang}
     for gang in gangs:
         claimants.update(pod for pod in gang.active if pod.state is CLAIMING)
+        # The member that gave it longer may be gone.
+        late = (pod for pod in gang.active if pod.state is PLACED and ledger.pods.is_overdue(pod))
+        doomed.update({pod: Cause.BIND_OVERDUE for pod in late if pod not in doomed})
     cleared = _cleared(claimants - doomed.keys())
     doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if not _has_room_now(pod)})
     for gang in gangs:
@@ -72,8 +75,7 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
     if closed and closed is not Exclusion.CLUSTER_NOT_READY:
         return Cause.NODE_GONE
     if pod.state is PLACED and not pod.profile.shape.placeholder:
-        overdue = ledger.now_ms >= pod.since_ms + ledger.pods.bind_deadline_ms
-        return Cause.BIND_OVERDUE if overdue else None
+        return Cause.BIND_OVERDUE if ledger.pods.is_overdue(pod) else None
     stayed = any(victim.presence is not LEAVING for victim in pod.after or ())
     return Cause.VICTIMS_STAYED if stayed else None
 

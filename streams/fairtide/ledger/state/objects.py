@@ -248,8 +248,9 @@ class Gang:
     """It exists until all its pods are gone."""
 
     __slots__ = (
-        "_credit", "active", "age_ms", "broken_since_ms", "id", "members", "minimum",
-        "problem", "quorum", "revision", "senior", "succeeded", "title", "uniform_label",
+        "_credit", "active", "age_ms", "awaits_volumes", "broken_since_ms", "id", "members",
+        "minimum", "problem", "quorum", "revision", "senior", "succeeded", "title",
+        "uniform_label",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -262,6 +263,7 @@ class Gang:
         self.minimum: int | None = None  # unknown while its PodGroup is
         self.quorum: Quorum | None = None  # absent if any members will do
         self.uniform_label = ""
+        self.awaits_volumes = False  # some member does
         self.age_ms = 0
         self.senior: Pod | None = None  # the oldest active member, or else the oldest
         self._credit = 0  # the successes that count toward the minimum
@@ -310,6 +312,7 @@ class Gang:
         group = groups.get(gang_id(event.cluster, event.namespace, spec.name))
         self.age_ms = min(pod.age_ms for pod in self.members)
         self.uniform_label = spec.uniform_label
+        self.awaits_volumes = any(pod.profile.shape.awaits_volumes for pod in members)
         self.minimum = spec.minimum or spec.size or (group.minimum if group else None)
         counted = self._count_successes(spec.size or self.minimum or 0, spec.size)
         self._credit = max(counted, group.succeeded if group else 0)

@@ -1,0 +1,118 @@
+"""Volumes that are provisioned for placed pods. The controllers are real; a test is the driver."""
+
+import pytest
+
+from control_plane import JobController
+from support.kube import bound, gang, node, patch, pod, pods, remove, terminating, thing
+from support.pools import eventually
+
+CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
+SELECTED, ZONE = "volume.kubernetes.io/selected-node", "topology.kubernetes.io/zone"
+WANTED = {
+    "accessModes": ["ReadWriteOnce"],
+    "storageClassName": "zonal",
+    "resources": {"requests": {"storage": "1Gi"}},
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def controllers(control_planes, tmp_path_factory):
+    cluster = control_planes[0]
+    zones = [{"matchLabelExpressions": [{"key": ZONE, "values": ["a", "b"]}]}]
+    late = {"volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": zones}
+    cluster.create(thing("storage.k8s.io/v1", "StorageClass", "zonal", provisioner="x.io", **late))
+    with JobController(tmp_path_factory.mktemp("volumes"), cluster.kubeconfig(), for_volumes=True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def nodes(cluster):
+    cluster.create(*(node(name, 2, {ZONE: name}) for name in "abc"))
+
+
+@pytest.fixture
+def live(deployment, cluster):
+    deployment.bridge(cluster.bridge_config).wait_to_work()
+    return deployment
+
+
+def claim(name):
+    return thing("v1", "PersistentVolumeClaim", name, "default", spec=WANTED)
+
+
+def mounting(raw, claim_name):
+    raw["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": claim_name}}]
+    return raw
+
+
+def selected(cluster, name):
+    return (
+        cluster.request("GET", f"{CLAIMS}/{name}")["metadata"].get("annotations", {}).get(SELECTED)
+    )
+
+
+def provision(cluster, name):
+    """Returns the zone, which is the node's name."""
+    eventually(lambda: selected(cluster, name))
+    zone, uid = (
+        selected(cluster, name),
+        cluster.request("GET", f"{CLAIMS}/{name}")["metadata"]["uid"],
+    )
+    there = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+    spec = {key: WANTED[key] for key in ("accessModes", "storageClassName")} | {
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "x.io", "volumeHandle": uid},
+        "claimRef": {"namespace": "default", "name": name, "uid": uid},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [there]}},
+    }
+    cluster.create(thing("v1", "PersistentVolume", f"pvc-{uid}", spec=spec))
+    eventually(lambda: cluster.request("GET", f"{CLAIMS}/{name}")["status"]["phase"] == "Bound")
+    return zone
+
+
+def test_a_gang_binds_once_all_have_volumes_and_returns_to_them(deployment, cluster):
+    def members():
+        first, second, plain = gang("g", 3, 2)
+        return mounting(first, "first"), mounting(second, "second"), plain
+
+    deployment.bridge(cluster.bridge_config, dies_after="/persistentvolumeclaims/")
+    cluster.create(claim("first"), claim("second"), *members())
+    eventually(lambda: selected(cluster, "first") or selected(cluster, "second"))
+    deployment.bridge(cluster.bridge_config).wait_to_work()
+    first = provision(cluster, "first")
+    cluster.create(pod("marker", 0))  # any bind that was due comes before its own
+    eventually(lambda: bound(cluster))
+    assert bound(cluster).keys() == {"marker"}
+    remove(cluster, "marker")
+    places = {"g-0": first, "g-1": provision(cluster, "second"), "g-2": "c"}
+    eventually(lambda: bound(cluster) == places)
+
+    cluster.create(pod("urgent", 2, priorityClassName="urgent"))
+    eventually(lambda: set(terminating(cluster)) == places.keys())
+    remove(cluster, *places)
+    eventually(lambda: "urgent" in bound(cluster))
+    remove(cluster, "urgent")
+    cluster.create(*reversed(members()))
+    eventually(lambda: bound(cluster) == places)
+
+
+def test_a_pod_is_placed_again_when_its_provisioner_gives_up(live, cluster):
+    raw = pod("p", volumes=[{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": WANTED}}}])
+    cluster.create(raw)
+    eventually(lambda: live.decisions("p"))
+    eventually(lambda: selected(cluster, "p-v"))
+    patch(cluster, claim("p-v"), {"metadata": {"annotations": {SELECTED: None}}})
+    eventually(lambda: len(live.decisions("p")) == 3)
+    zone = provision(cluster, "p-v")
+    eventually(lambda: bound(cluster) == {"p": zone})
+    assert [reason for _, _, reason in live.decisions("p")] == ["", "bind-failed", ""]
+
+
+def test_a_withdrawn_placement_frees_its_claim(live, cluster):
+    cluster.create(claim("moved"), mounting(pod("p"), "moved"))
+    eventually(lambda: selected(cluster, "moved"))
+    first = selected(cluster, "moved")
+    patch(cluster, node(first), {"spec": {"unschedulable": True}})
+    eventually(lambda: selected(cluster, "moved") not in (None, first))
+    zone = provision(cluster, "moved")
+    eventually(lambda: pods(cluster)["p"]["spec"].get("nodeName") == zone)
