@@ -177,6 +177,26 @@ def test_the_pods_of_a_gang_that_is_being_deleted_preempt_nothing():
     assert (world.named("running"), world.stopped) == (set("xy"), [])
 
 
+@pytest.mark.parametrize("marks", [None, MARKS])
+def test_the_pods_of_a_gang_that_failed_while_it_waited_do_not_start(marks):
+    world = BridgedPool(node("n1", 2))
+    world.put(owner := pytorch(), *pods("abcd", owner, marks))
+    world.set_status("w", conditions=[{"type": "Failed", "status": "True"}])
+    world.run()
+    assert world.named("waiting") == set("abcd")
+
+
+def test_waiting_members_count_toward_the_most_numerous_shape_of_a_running_gang():
+    world = BridgedPool(node("n1", 2, {"for": "ps"}), node("n2", 2, {"for": "workers"}))
+    servers = pods("ab", None, VOLCANO, nodeSelector={"for": "ps"})
+    workers = pods("cdefgh", None, VOLCANO, nodeSelector={"for": "workers"})
+    world.put(pod_group(minMember=3), *servers, *workers)
+    world.run()
+    world.put(pod("urgent", priority=1, nodeSelector={"for": "ps"}))
+    world.run()
+    assert set(world.stopped) == set("abcd")
+
+
 def test_the_pod_that_cleans_up_after_a_ray_cluster_starts():
     world = BridgedPool(node("n1", 2))
     world.put(cluster := ray_cluster(ray_spec(3, 3)))

@@ -3,7 +3,7 @@
 import pytest
 
 from control_plane import JobController
-from support.kube import bound, gang, node, patch, pod, pods, remove, terminating, thing
+from support.kube import bound, gang, node, patch, pod, pods, remove, terminating, thing, waits
 from support.pools import eventually
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
@@ -96,19 +96,37 @@ def test_a_gang_binds_once_all_have_volumes_and_returns_to_them(deployment, clus
     eventually(lambda: bound(cluster) == places)
 
 
-def test_a_pod_is_placed_again_when_its_provisioner_gives_up(live, cluster):
+def test_a_pod_goes_elsewhere_when_its_provisioner_gives_up(live, cluster):
     raw = pod("p", volumes=[{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": WANTED}}}])
     cluster.create(raw)
     eventually(lambda: live.decisions("p"))
     eventually(lambda: selected(cluster, "p-v"))
+    first = selected(cluster, "p-v")
     patch(cluster, claim("p-v"), {"metadata": {"annotations": {SELECTED: None}}})
-    eventually(lambda: len(live.decisions("p")) == 3)
     zone = provision(cluster, "p-v")
     eventually(lambda: bound(cluster) == {"p": zone})
-    assert [reason for _, _, reason in live.decisions("p")] == ["", "bind-failed", ""]
+    assert zone != first
 
 
-def test_a_withdrawn_placement_frees_its_claim(live, cluster):
+def test_no_member_is_bound_if_a_claim_is_deleted_meanwhile(live, cluster):
+    first, second = gang("g", 2)
+    cluster.create(claim("doomed"), mounting(first, "doomed"), second)
+    eventually(lambda: selected(cluster, "doomed"))
+    patch(cluster, claim("doomed"), {"metadata": {"finalizers": None}})
+    cluster.request("DELETE", f"{CLAIMS}/doomed")
+    eventually(lambda: "doomed" in waits(cluster, "g-0", "UnboundVolume"))
+    assert not bound(cluster)
+
+
+def test_a_claim_leaves_a_node_that_is_cordoned_or_takes_too_long(live, cluster):
+    live.set_policy(binding={"deadline_seconds": 3, "volume_deadline_seconds": 3})
+    cluster.create(claim("slow"), mounting(pod("slow"), "slow"))
+    eventually(lambda: selected(cluster, "slow"))
+    first = selected(cluster, "slow")
+    eventually(lambda: selected(cluster, "slow") not in (None, first))
+    remove(cluster, "slow")
+    live.set_policy()
+
     cluster.create(claim("moved"), mounting(pod("p"), "moved"))
     eventually(lambda: selected(cluster, "moved"))
     first = selected(cluster, "moved")

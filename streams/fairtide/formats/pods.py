@@ -14,7 +14,7 @@ from fairtide.formats.pod_spec import Pod, PodSpec
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
 from fairtide.formats.time_limits import time_limit_seconds
-from fairtide.formats.workload_terms import delays, deletion, owner_of, take_workers_priority
+from fairtide.formats.workload_terms import delays, endings, owner_of, take_workers_priority
 from fairtide.formats.workloads.index import Lineage, title_of
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
@@ -66,7 +66,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             spec.active_deadline_seconds = 0
         demands += (Blocker(Wait.INVALID, each.problem) for each in lineage.known if each.problem)
         if not spec.node_name:
-            demands += deletion(pod, lineage)
+            demands += endings(pod, lineage)
         if origin.bridged and not spec.node_name:
             demands += delays(pod, lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))

@@ -55,6 +55,11 @@ class Claim(Fields):
         return parse_quantity(self.spec.resources.requests.get("storage", "0"))
 
     @property
+    def is_open(self) -> bool:
+        """Whether it has neither a volume nor a node."""
+        return not (self.selected_node or self.spec.volume_name)
+
+    @property
     def selected_node(self) -> str:
         """The one that its volume is being provisioned for."""
         return self.metadata.annotations.get(SELECTED_NODE, "")
@@ -111,6 +116,7 @@ class Volumes:
 
     def __init__(self, *, can_provision: bool) -> None:
         self.claims: dict[tuple[str, str], Claim] = {}
+        self.avoided: dict[tuple[str, str], NodeAffinity] = {}  # by claim: where it hasn't failed
         self._can_provision = can_provision
         self._classes = StorageClasses()
         self._demands: dict[str, tuple[_Demand, ...]] = {}  # by volume
@@ -187,6 +193,8 @@ class Volumes:
         else:
             for place in self._classes.places(storage_class, claim.size_bytes):
                 yield place if place.terms else _wait(name, "is too large for any free storage")
+            if elsewhere := self.avoided.get((claim.metadata.namespace, name)):
+                yield elsewhere
 
 
 def _class_name(claim: Claim) -> str | None:

@@ -40,8 +40,11 @@ def _cleans_up(pod: Pod, lineage: Lineage) -> bool:
     return any(operator_of(each.kind).cleans_up(pod.metadata) for each in lineage.known)
 
 
-def deletion(pod: Pod, lineage: Lineage) -> Iterator[Blocker]:
-    """An unbound pod is about to go with its workload, so nothing is preempted for it."""
+def endings(pod: Pod, lineage: Lineage) -> Iterator[Blocker]:
+    """Why an unbound pod is no longer wanted. A RayJob's cluster may outlive it, and still is."""
+    nearest = next((each for each in lineage.known if each.kind.gang), None)
+    if nearest and nearest.finished and not _cleans_up(pod, lineage):
+        yield Blocker(Wait.GATED, f"its {nearest.kind.kind} {nearest.name} has finished")
     for each in lineage.known:
         if each.deleting and not _cleans_up(pod, lineage):
             yield Blocker(Wait.GATED, f"its {each.kind.kind} {each.name} is being deleted")

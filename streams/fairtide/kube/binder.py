@@ -10,6 +10,7 @@ from http import HTTPStatus
 from fairtide.formats.volumes import Volumes
 from fairtide.kube.advertiser import SETTLE_SECONDS, Advertiser
 from fairtide.kube.api import Api, ApiError
+from fairtide.kube.claim_pins import ClaimPins
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.notices import Notices
@@ -21,6 +22,7 @@ from fairtide.kube.rivalry import REMEDY
 from fairtide.kube.work import WorkQueue
 from fairtide.model.events import Outcome
 from fairtide.model.matching import CORDON, repelling_taint, tolerates, wants_node
+from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
 
 _REQUESTS_AT_ONCE = 32
@@ -43,8 +45,9 @@ class Binder:
         gate: asyncio.Event,
     ) -> None:
         self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
+        self.pins = ClaimPins(api, desired, pods, nodes.sent.events, volumes, gate)
         self.provisioning = Provisioning(
-            api, desired, pods, volumes, self._obstacle, self.queue.add, gate
+            self.pins, desired, pods, volumes, self._obstacle, self.queue.add, gate
         )
         self._api = api
         self._desired = desired
@@ -87,7 +90,6 @@ class Binder:
             # Through `status`, so that the bridge needs no right to change a pod's spec.
             marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
             await self._api.patch(f"{pod.path}/status", {"metadata": marked})
-        await self.provisioning.undo(pod.uid, order)
         self._holdings.cancel_bind(pod.uid)
         self._desired.answer(pod.uid, order, Outcome.STOPPED)
 
@@ -137,6 +139,9 @@ class Binder:
             return "the node has been cordoned"
         if repelling_taint(shape, node) or not wants_node(shape, node):
             return "the node's taints or labels have changed"
+        lacks_volume = any(each.reason == Wait.UNBOUND_VOLUME for each in shape.blockers)
+        if lacks_volume and uid not in self._pods.late_claims:
+            return "one of its volume claims can no longer be used"
         return ""
 
     def _recheck_later(self, uid: str) -> None:

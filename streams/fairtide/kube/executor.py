@@ -1,6 +1,7 @@
 """The way out: what is done about each order, for real or in a dry run."""
 
 import asyncio
+from contextlib import closing
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.advertiser import Advertiser
@@ -94,6 +95,7 @@ class Executor:
         self._queues = (
             binder.queue,
             binder.provisioning.queue,
+            binder.pins.queue,
             evictor.queue,
             tracking.queue,
             self._timeouts.queue,
@@ -107,6 +109,7 @@ class Executor:
         self.see_topology = advertiser.see_topology
         self.see_timed_out_workload = self._timeouts.see_workload
         self._advertiser = advertiser
+        self._pins = binder.pins
 
     def see_standing(self, before: Standing) -> None:
         self._advertiser.see_standing(before)
@@ -117,7 +120,8 @@ class Executor:
             actor.consider(pod, order)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._suspender.run())
-            for queue in self._queues:
-                tasks.create_task(queue.run())
+        with closing(self._pins):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._suspender.run())
+                for queue in self._queues:
+                    tasks.create_task(queue.run())

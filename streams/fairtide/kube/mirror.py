@@ -27,6 +27,8 @@ from fairtide.kube.workload_table import Marked, WorkloadTable
 from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.events import NamedEvent, ObjectKind, SyncEvent
 
+_STORAGE_INTERVAL_SECONDS = 1.0
+
 
 class Listener(Protocol):
     """Hears of what the watches see. An object that is gone comes as None."""
@@ -62,6 +64,7 @@ class Mirror:
         self._references = References(settings.kinds, can_provision=not origin.for_first_release)
         self.volumes = self._references.volumes
         self.workloads, self.marked = self._references.workloads, Marked()
+        self._storage_changed = asyncio.Event()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(producer, origin)
         self.nodes = NodeTable(producer, origin, settings.node_selector, self._node_changed)
@@ -140,8 +143,11 @@ class Mirror:
             resources.VOLUMES: self._referred("PersistentVolume"),
             resources.CLAIMS: self._referred("PersistentVolumeClaim"),
         }
+        self._tasks.create_task(self._follow_storage())
         for kind, resource in resources.STORAGE.items():
-            referred[resource] = ReferenceTable(kind, self._references, self._storage_changed)
+            referred[resource] = ReferenceTable(
+                kind, self._references, lambda _: self._storage_changed.set()
+            )
         await asyncio.gather(
             self._sync_budgets(),
             self._sync(ObjectKind.TOPOLOGY, {resources.TOPOLOGIES: topologies}),
@@ -193,8 +199,12 @@ class Mirror:
     def _referred(self, kind: str) -> ReferenceTable:
         return ReferenceTable(kind, self._references, self.pods.read_again)
 
-    def _storage_changed(self, name: str) -> None:
-        self.pods.read_again(ANY_STORAGE)
+    async def _follow_storage(self) -> None:
+        """Capacities change all the time, and each change bears on every pod with an open claim."""
+        while await self._storage_changed.wait():
+            self._storage_changed.clear()
+            self.pods.read_again(ANY_STORAGE)
+            await asyncio.sleep(_STORAGE_INTERVAL_SECONDS)
 
     def _want(self, name: str) -> None:
         for resource, watcher in self._watchers.items():

@@ -54,9 +54,11 @@ def absentees(
             if present[role] < least:
                 yield f"{present[role]} of the {least} that it needs in the role {role}"
         return
-    # Those that join a running gang of no stated size are spare.
-    needed = gang.members & books.waiting if starts or spec.size else ()
-    waiting = [books.pods[pod_id] for pod_id in sorted(needed)]
+    waiting = [books.pods[pod_id] for pod_id in sorted(gang.members & books.waiting)]
+    stopped = list(stopped)
+    if not (starts or spec.size):  # a new kind that joins a running gang of no size is spare
+        running = set(map(_kind, (*active.values(), *stopped)))
+        waiting = [pod for pod in waiting if _kind(pod) in running]
     absent = [pod for pod in dict.fromkeys((*waiting, *stopped)) if pod.id not in active]
     members = [*active.values(), *absent]
     terms = {(pod.event.queue, books.priority_of(pod), pod.event.gang) for pod in members}

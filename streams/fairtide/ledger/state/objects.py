@@ -334,8 +334,10 @@ class Gang:
         if roles:
             self.quorum = Quorum.of_roles(roles)
         elif (size or len(members)) > self.minimum:
-            # Without a size, any pod may join, and one that doesn't fit must not break it.
-            counted = self.active if self.problem or (self.active and not size) else members
+            counted = self.active if self.problem else members
+            # Without a size, any pod may join, and a new kind that doesn't fit must not break it.
+            if running := {pod.profile.member_kind for pod in (() if size else self.active)}:
+                counted = [pod for pod in counted if pod.profile.member_kind in running]
             profiles = [pod.profile for pod in counted if not pod.event.terminating_ms]
             if not any(profile.shape.placeholder for profile in profiles):
                 self.quorum = Quorum.of_shapes(profiles)
