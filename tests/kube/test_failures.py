@@ -131,7 +131,8 @@ def test_rights_that_lapse_for_a_moment_cost_no_decision(deployment, cluster):
     cluster.request("PATCH", "/api/v1/nodes/full", {"metadata": {"labels": {"is": "full"}}})
     path = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
     roles = cluster.request("GET", path)["items"]
-    (role,) = (each for each in roles if "live" in each["metadata"]["name"])
+    live = (each for each in roles if "live" in each["metadata"]["name"])
+    (role,) = (each for each in live if "pods/binding" in str(each["rules"]))
     path += f"/{role['metadata']['name']}"
     bridge = deployment.bridge(cluster.bridge_config).wait_to_work()
     reading = [rule for rule in role["rules"] if "create" not in rule["verbs"]]

@@ -129,9 +129,13 @@ def told(cluster, made, reason):
 def queued_for_room(cluster, made):
     """All that can be created of it before it runs is there, and none of that is bound."""
     name = made["metadata"]["name"]
-    eventually(lambda: members(cluster, name))
-    first = min(each for each in pods(cluster) if each.startswith(f"{name}-"))
-    waits(cluster, first, "Unschedulable")
+
+    def first_is_unschedulable():  # a pod of an earlier attempt may be collected at any time
+        own = {key: raw for key, raw in pods(cluster).items() if key.startswith(f"{name}-")}
+        conditions = own[min(own)]["status"].get("conditions", ()) if own else ()
+        return any(each.get("reason") == "Unschedulable" for each in conditions)
+
+    eventually(first_is_unschedulable)
     assert "in queue research" in told(cluster, made, "Queued")
     assert not any(members(cluster, name).values())
 
