@@ -28,6 +28,7 @@ EXERCISED = [
     *(f"placed {how}" for how in ("as a guest", "as backfill", "beside held room")),
     *(f"placed {how}" for how in ("with its queue's time limit", "with a deadline", "protected")),
     *("hold on a limit", "hold overdue", "bent weight"),
+    *("placed on a flavor", "preempted for a reserved flavor"),
     *(
         f"waits {reason}"
         for reason in Wait

@@ -36,6 +36,7 @@ from fairtide.model.shape import (
     Taint,
     Toleration,
 )
+from support.random_cluster_flavors import RandomFlavors
 from support.random_cluster_openings import OPENINGS
 
 START_MS = 1_800_000_000_000
@@ -171,6 +172,7 @@ class _Maker:
         if "gpus" in self.on:
             self.on.add("tree")
         self.opening = None
+        self.flavors = RandomFlavors(seed)
 
     def chance(self, probability, feature=None):
         return (feature is None or feature in self.on) and self.random.random() < probability
@@ -332,6 +334,7 @@ class _Maker:
             data["reclaim"] = {"enabled": True, "cpu_threshold_percent": 90}
         if self.opening:
             self.opening.amend(data)
+        self.flavors.amend(data, self.queues, has_gpus=bool(self.on & {"gpus", "resources"}))
         return PolicyEvent(time_ms=0, document=parse_policy(data).document())
 
     def set_times(self, data):
@@ -408,7 +411,7 @@ class _Maker:
             room["pods"] = str(self.between(2, 4))
         if self.chance(0.6, "revocable"):
             room |= {BATCH_CPU: "3000", BATCH_MEMORY: "4Gi"}
-        labels = {HOST: name}
+        labels = {HOST: name} | self.flavors.node_labels()
         if self.chance(0.9):
             labels["zone"] = self.pick("12")
         taints = ()
@@ -598,6 +601,8 @@ class _Maker:
             parts["deadline_seconds"] = self.pick(LIMITS_S)
         if self.chance(0.6, "pod-rules"):
             parts |= self.pod_rule()
+        if selector := self.flavors.selector():
+            parts["node_selector"] = parts.get("node_selector", {}) | selector
         return Shape(**parts)
 
     def node_rules(self):

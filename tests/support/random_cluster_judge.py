@@ -130,14 +130,14 @@ def _within_caps(books, pod, capacity):
             for name, reserved in amounts(queue.reservation).items()
         ]
     return not any(room.passes_limits(books, pod)) and all(
-        total_of(name, (mate.requests for mate in group)) <= cap
+        total_of(name, map(books.charged, group)) <= cap
         for name, group, cap in caps
-        if name in pod.requests
+        if name in books.charged(pod)
     )
 
 
 def _leaves_static_reservations(books, pod, capacity):
-    for name in pod.requests:
+    for name in books.charged(pod):
         idle = capacity.get(name, 0) - sum(
             held.get(name, 0) for queue, held in books.allocated.items() if "." not in queue
         )
@@ -171,7 +171,7 @@ def _leaves_held_limits(books, pod, hold):
         for queue in hold.limits
         if queue in pod.queues
         for name, limit in books.limits.get(queue, {}).items()
-        if name in pod.requests
+        if name in books.charged(pod)
     )
 
 
@@ -259,7 +259,7 @@ def _fits_free_room(books, pod, lends):
         all(
             load.ours[name]
             + _nominated(books, pod.node, name)
-            + max(load.others.get(name, 0), books.min_held.get(name, 0))
+            + max(load.others.get(name, 0), books.least_held_by_others(pod.node, name))
             <= space.get(name, 0)
             for name in pod.requests
         )

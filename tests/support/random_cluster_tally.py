@@ -60,6 +60,7 @@ class Tally:
             "beside held room": beside,
             "as backfill": bound and not beside and pod.run.limit_seconds,
             "with its queue's time limit": pod.run.limit_seconds != pod.shape.time_limit_seconds,
+            "on a flavor": books.charged(pod) != pod.requests,
             "with a deadline": pod.shape.deadline_seconds,
             "protected": pod.run.waited_seconds,
         }
@@ -71,6 +72,11 @@ class Tally:
         if decision.claimant is None:
             return ways
         claimant = books.pods[decision.claimant.id]
+        queue = books.policy.queues.get(claimant.event.queue)
+        ways["for a reserved flavor"] = decision.reason == Cause.RESERVATION and any(
+            "@" in name and name in books.charged(claimant)
+            for name in (queue.reservation if queue else ())
+        )
         covered = victims.budgets_covering(books, pod)
         ways["despite a budget" if decision.despite_budget else "within a budget"] = covered
         if decision.reason == Cause.RESERVATION:

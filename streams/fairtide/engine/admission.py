@@ -7,6 +7,7 @@ from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
 from fairtide.engine.fairness.limits import bounds_on_one_unit, passed_alone
 from fairtide.engine.fairness.parts import Parts
+from fairtide.engine.flavors.choices import FlavorDemand, choices_for
 from fairtide.engine.gangs.members import choose_members, could_hold_all, too_few, unplaced
 from fairtide.engine.gangs.placeholders import AWAITING_HANDOVER, set_aside_in
 from fairtide.engine.placement.fit import Fit, FitIndex
@@ -30,6 +31,7 @@ class Candidates:
         self.set_aside: dict[Line, Blocked] = {}  # the lines that can't run, and why
         self.reviewed: set[Line] = set()  # by `review`, for the caller to clear
         self.demand = Demand({}, {})
+        self.flavor_demand = FlavorDemand()
         self.backlogs: dict[tuple[Queue, int], Backlog] = {}  # by leaf and rank
         self.handovers: dict[Gang, list[Line]] = {}  # whose pods take placeholders' places
         self.parts = Parts(ledger, fits)
@@ -98,6 +100,8 @@ class Candidates:
         fit, cluster = unit.fit if unit else self._fits.of(oldest(line)), line.key.cluster
         if fit.could_fit():
             unit = unit or LineUnit(line, fit)
+            if line.key.profile.flavored and unit.rewind():
+                unit.choices = choices_for(self._fits, unit)
             if self._bounds and unit.rewind() and (verdict := passed_alone(self._ledger, unit)):
                 self.set_aside[line] = verdict
                 return None
@@ -115,6 +119,8 @@ class Candidates:
             return self._gangs.setdefault(unit.gang, {})
         if unit.kind is None or unit.revocable or not self._fits.shortcuts:
             return self._singles
+        if unit.lines[0].key.profile.flavored:  # a backlog is judged by its plain requests
+            return self._singles
         if (unit.queue, unit.rank) not in self.backlogs:
             self.backlogs[unit.queue, unit.rank] = Backlog()
         self.backlogs[unit.queue, unit.rank].forget()
@@ -130,12 +136,14 @@ class Candidates:
         more = count - self._demanded.pop(line, 0)
         if count:
             self._demanded[line] = count
-        if more:
-            leaf, profile = line.key.queue, line.key.profile
+        leaf, profile = line.key.queue, line.key.profile
+        if more or (count and profile.flavored):
             by_leaf = self.demand.revocable if profile.revocable else self.demand.ordinary
             totals = by_leaf.setdefault(leaf, defaultdict(int))
             for name, amount in profile.items:
                 totals[name] += amount * more
+            if profile.flavored:
+                self.flavor_demand.count(unit, count, totals)
             if not totals[PODS]:
                 del by_leaf[leaf]
             if not profile.revocable:
@@ -242,6 +250,7 @@ class Candidates:
             held = gang.unit in self._ledger.pods.holds
             if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
                 unit.alike = unit.fit
+            unit.choices = choices_for(self._fits, unit)
             yield unit
             return
         by_age = sorted(pods, key=lambda pod: pod.seniority)
@@ -259,4 +268,6 @@ class Candidates:
 
     def _of_unlike(self, pods: list[Pod], lines: Iterable[Line]) -> Unit:
         largest = max(pods, key=lambda pod: pod.profile.size)
-        return Unit(pods, list(lines), self._fits.of(largest), whole=True)
+        unit = Unit(pods, list(lines), self._fits.of(largest), whole=True)
+        unit.choices = choices_for(self._fits, unit)
+        return unit

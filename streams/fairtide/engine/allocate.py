@@ -3,6 +3,7 @@
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from fairtide.engine.admission import Candidates
 from fairtide.engine.attempt import AWAITING_ROOM, NO_NODE_FITS, Attempts
@@ -12,6 +13,7 @@ from fairtide.engine.commit import commit
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.entitlement import HoldEntitlement
 from fairtide.engine.holds.grants import HoldGrants
 from fairtide.engine.holds.guests import Guests
@@ -69,6 +71,7 @@ class Allocation:
         self._packer = packer = Packer(fits, transaction, ledger)
         self._nominations = Nominations(ledger)
         self._limits = limits = Limits(ledger, entitlements, transaction)
+        self._preference = preference = Preference(ledger, fits, limits, shares)
         self.victims = victims = Victims(
             ledger,
             transaction,
@@ -82,10 +85,20 @@ class Allocation:
         entitled = HoldEntitlement(
             ledger.pods.running, packer, entitlements, candidates.demand.ordinary
         )
-        self._hold_review = HoldReview(ledger, recorder, packer, limits, holds, entitled)
+        self._hold_review = HoldReview(
+            ledger, recorder, packer, limits, holds, entitled, preference
+        )
         self._hold_grants = grants = HoldGrants(ledger, recorder, packer, limits, holds, entitled)
         self._attempts = attempts = Attempts(
-            ledger, transaction, limits, searches, packer, self._preemptor, holds.backfill, recorder
+            ledger,
+            transaction,
+            limits,
+            searches,
+            packer,
+            self._preemptor,
+            holds.backfill,
+            recorder,
+            preference,
         )
         newcomers = victims.grounds.newcomers
         self.refusals = refusals = Refusals(
@@ -109,7 +122,9 @@ class Allocation:
         self._nominations.bind(EVERY_RANK)
         self._hold_review.end_doubtful()
         untried = self._candidates.all_units() if self.searches.has_left_out else ()
-        self._hold_grants.grant_overdue(untried)
+        self._hold_grants.grant_overdue(
+            chain.from_iterable(map(self._preference.variants, untried))
+        )
         if self._ledger.pods.holds and not self.searches.reached:
             self._lend()
         if any_revocable and not self.searches.reached:
@@ -147,7 +162,7 @@ class Allocation:
 
     def _lend(self) -> None:
         """Place guests, from the pods that found neither room nor victims."""
-        guests = Guests(self._ledger, self._packer, self._limits, self.victims.budgets)
+        guests = Guests(self._ledger, self._packer, self._preference, self.victims.budgets)
         if not guests.nodes:
             return
         backlogs, refused = self._backlogs, self._verdicts.refused
@@ -201,7 +216,7 @@ class Allocation:
         assumed: list[Pod] = []
         last_kind, node, closed = None, None, self._backlogs.closed
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
-            if unit in closed or (limits.bind_queues and limits.check(unit)):
+            if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
             if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
@@ -295,13 +310,19 @@ class Allocation:
             self._recorder.wake_at(turnover_ends_ms(self._ledger))
         self.searches.mark(self._recorder, placed=bool(transaction.placed))
 
+    def _in_free_room(self, unit: Unit) -> Plan | None:
+        for each in self._preference.within_limits(unit) if unit.choices else (unit,):
+            if plan := self._packer.fit_in_room(each, self._packer.domains(each), soon=False):
+                return plan
+        return None
+
     def _explain_promised_room(self) -> None:
         """Units that only a promise kept out mustn't say that there is no room."""
         verdicts = self._verdicts.refused
         for unit in [*self._candidates.units(), *self._backlogs.with_room()]:
             self._ledger.pulse()
             if all(verdicts.get(line) is NO_NODE_FITS for line in unit.lines) and (
-                trial := self._packer.fit_in_room(unit, self._packer.domains(unit), soon=False)
+                trial := self._in_free_room(unit)
             ):
                 self._transaction.undo(trial)
                 verdicts.update(dict.fromkeys(unit.lines, _PROMISED))

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.fairness.limits import Excess, Limits
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption.preemptor import Preemptor
@@ -39,7 +40,9 @@ class Attempts:
         preemptor: Preemptor,
         backfill: Backfill,
         recorder: Recorder,
+        preference: Preference,
     ) -> None:
+        self.preference = preference
         self.promised_gangs: set[Gang] = set()
         self.promised_selections: set[Selection[Pod]] = set()
         self._ledger, self._transaction, self._limits = ledger, transaction, limits
@@ -54,6 +57,7 @@ class Attempts:
         # With a backlog, this is by far the commonest case.
         if (
             (kind := unit.alike) is not None
+            and not unit.choices
             and self.roomless[kind] <= len(unit.pods)
             and (unit.gang is None or (self._one_cluster and not self.gang_has_changed(unit)))
             and not (unit.revocable or self._limits.check(unit))
@@ -72,6 +76,8 @@ class Attempts:
     def _attempt(self, unit: Unit) -> Plan | Blocked:
         if unit.gang is not None and self.gang_has_changed(unit):
             return NO_NODE_FITS
+        if unit.choices:
+            return self._attempt_flavors(unit)
         excess = self._limits.check(unit)
         if isinstance(excess, Blocked):
             return excess
@@ -86,6 +92,59 @@ class Attempts:
         otherwise = _GAVE_UP if len(unit.lines) > 1 and self._packer.gave_up else NO_NODE_FITS
         outcome = outcome or self._backfill.plan(unit, domains)
         return outcome or self._preempt(unit, domains, True) or otherwise
+
+    def _attempt_flavors(self, unit: Unit) -> Plan | Blocked:
+        """Each step is tried on every flavor before the next, so free room comes before victims."""
+        checked = [(each, self._limits.check(each)) for each in self.preference.variants(unit)]
+        verdicts = [
+            excess.verdict if isinstance(excess, Excess) else excess
+            for each, excess in checked
+            if not each.gate
+        ]
+        otherwise = (all(verdicts) and verdicts[0]) or NO_NODE_FITS
+        if all(isinstance(excess, Blocked) for _, excess in checked):
+            return otherwise
+        if self.promised_selections and self._counts_on_a_promise(unit):
+            return AWAITING_ROOM
+        if unit.alike is None and (unsearched := self._searches.check(unit)):
+            return unsearched
+        domains, allowed = self._packer.domains(unit), [each for each, no in checked if not no]
+        for each in allowed if len(allowed) > 1 and self._packer.fits.any_leaving() else ():
+            if plan := self._packer.fit_in_room(each, domains, soon=False):
+                return plan
+        for each in allowed:
+            if outcome := self._in_room(each, domains):
+                return outcome
+            if len(unit.lines) > 1 and self._packer.gave_up:
+                otherwise = _GAVE_UP
+        for each in allowed:
+            if plan := self._backfill.plan(each, domains):
+                return plan
+        claims = [(each, not no) for each, no in checked if not isinstance(no, Blocked)]
+        return self._preempt_least(claims, domains) or otherwise
+
+    def _preempt_least(
+        self, claims: list[tuple[Unit, bool]], domains: Sequence[Within]
+    ) -> Plan | Blocked | None:
+        """On a flavor that its queue reserves, else where it does the least harm."""
+        refusal: Blocked | None = None
+        harms: list[tuple[tuple[int, int, int], int]] = []
+        for index, (variant, for_room) in enumerate(claims):
+            if harms and variant.choice is None:
+                break
+            is_first_choice = self.preference.is_reserved(variant)
+            outcome = self._preempt(variant, domains, for_room)
+            if not isinstance(outcome, Plan):
+                refusal = refusal or outcome
+            elif is_first_choice or (index == len(claims) - 1 and not harms):
+                return outcome
+            else:
+                harms.append((self._preemptor.harm(outcome), index))
+                self._transaction.undo(outcome)
+        if not harms:
+            return refusal
+        variant, for_room = claims[min(harms)[1]]
+        return self._preempt(variant, domains, for_room)
 
     def _counts_on_a_promise(self, unit: Unit) -> bool:
         """Whether its affinity or spread would count a pod that is only promised room."""

@@ -46,9 +46,17 @@ class Packer:
         """Whether another unit's hold binds this one on the node."""
         return bool(node.held_for) and self.fits.filter.is_withheld(node, standing_of(unit))
 
+    def fit_of(self, unit: Unit, pod: Pod) -> Fit:
+        """Where one of the unit's pods may go."""
+        return unit.choice.fits[pod.profile] if unit.choice else self.fits.of(pod)
+
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
-        fit = unit.fit if len(unit.lines) == 1 else self.fits.of(pod)
+        if unit.gate is not None:
+            standing = standing_of(unit)
+            nodes = (self.search.best(each, pod, standing, within, soon) for each in unit.gate(pod))
+            return next(filter(None, nodes), None)
+        fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
         is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
         if is_plain and (best := fit.now.first()) and not best.held_for:
             return best
@@ -71,9 +79,11 @@ class Packer:
                     return plan
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
-        if tried and len(unit.lines) > 1 and can_search(unit.pods):
+        if tried and len(unit.lines) > 1 and unit.gate is None and can_search(unit.pods):
             standing, steps = standing_of(unit), self._search_steps
-            packing = MixedPacking(self.fits, unit.pods, standing, steps, soon=soon)
+            packing = MixedPacking(
+                self.fits, partial(self.fit_of, unit), unit.pods, standing, steps, soon=soon
+            )
             try:
                 if any(packing.pack(self.transaction, plan, within) for within in tried):
                     return plan
@@ -88,7 +98,7 @@ class Packer:
         samples = dict(zip(map(_PROFILE, unit.pods), unit.pods, strict=True))
         needs: Counter[Fit] = Counter()
         for profile, count in Counter(map(_PROFILE, unit.pods)).items():
-            needs[self.fits.of(samples[profile])] += count
+            needs[self.fit_of(unit, samples[profile])] += count
         return needs
 
     def _with_room(self, unit: Unit, domains: Sequence[Within], soon: bool) -> Iterator[Within]:

@@ -48,7 +48,11 @@ class Refusals:
         if unit.gang and self._attempts.gang_has_changed(unit):
             return False
         changes, gave_way = len(self._recorder.changes), False
-        if verdict is NO_NODE_FITS or (verdict.reason in ROOMLESS and not self._limits.check(unit)):
+        if unit.choices and verdict.reason in (*ROOMLESS, Wait.QUEUE_LIMIT):
+            gave_way = self._hold_a_flavor(unit)
+        elif verdict is NO_NODE_FITS or (
+            verdict.reason in ROOMLESS and not self._limits.check(unit)
+        ):
             gave_way = self._holds.give_way_to(unit)
             self._holds.consider(unit)
         elif verdict.reason in (Wait.QUEUE_LIMIT, Wait.DISRUPTION_BUDGET):
@@ -58,6 +62,20 @@ class Refusals:
         if len(self._recorder.changes) > changes:  # a hold may have ended, and its guests with it
             self._preemptor.forget_failures()
             self._attempts.roomless.forget()
+        return gave_way
+
+    def _hold_a_flavor(self, unit: Unit) -> bool:
+        """Nodes of one that its limits allow, else room under a limit. True if a hold gave way."""
+        variants = self._attempts.preference.for_holds(unit)
+        allowed = [each for each in variants if not self._limits.check(each)]
+        gave_way, changes = False, self._recorder.changes
+        for each in allowed:
+            gave_way |= self._holds.give_way_to(each)
+        recorded = len(changes)
+        for each in allowed or variants:
+            (self._holds.consider if allowed else self._holds.consider_limit)(each)
+            if len(changes) > recorded:
+                break
         return gave_way
 
     def note_parked(self, extremes: Extremes, verdict: Blocked) -> None:

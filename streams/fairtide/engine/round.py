@@ -71,7 +71,9 @@ class Caches:
         self.candidates.review()
         tree, types = self._ledger.pods.queues, self._ledger.nodes.types
         if self._revisions[0] != tree.revision:
-            self._divider = Divider(tree, self._ledger.pods.running.ranks)
+            self._divider = Divider(
+                tree, self._ledger.pods.running.ranks, self._ledger.nodes.flavors.divided
+            )
         if self._revisions != (tree.revision, types.revision):
             self._revisions = (tree.revision, types.revision)
             self._capacity = dict(sorted(types.capacity.items()))
@@ -84,6 +86,7 @@ class Caches:
             self.candidates.parts,
             self._divider,
             self.candidates.runnable,
+            self.candidates.flavor_demand.needed,
         )
 
 

@@ -107,7 +107,7 @@ class Transaction:
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
-        for name, amount in pod.profile.items:
+        for name, amount in (pod.charge if node.flavor else pod.profile).items:
             totals[name] += amount
 
     def unplace(self, pod: Pod) -> None:
@@ -118,7 +118,7 @@ class Transaction:
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
-        for name, amount in pod.profile.items:
+        for name, amount in (pod.charge if pod.node.flavor else pod.profile).items:
             totals[name] -= amount
         forget(self._nodes, pod)
 

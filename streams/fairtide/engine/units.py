@@ -1,10 +1,14 @@
 """Units: what a round tries to start, one pod or one gang at a time."""
 
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
 from fairtide.engine.placement.fit import Fit
 from fairtide.ledger.containers.entries import Entry
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
+from fairtide.ledger.state.profiles import Profile
 from fairtide.model.quantity import Amounts, add_amounts
 
 _NOTHING: Amounts = {}
@@ -23,13 +27,24 @@ def _turn(seniority: Entry, handicap_ms: int) -> Entry:
     return (seniority[0] + handicap_ms, *seniority[1:]) if handicap_ms else seniority
 
 
+class Choice(NamedTuple):
+    """A flavor for each of a unit's pods, and what its queue would then be charged."""
+
+    flavor: str  # of all that can use it
+    fits: Mapping[Profile, Fit]
+    charges: Mapping[Profile, Amounts]
+    request: Amounts
+    accelerators: tuple[str, ...]
+    unaccelerated: Amounts
+
+
 class Unit:
     """Pods that start together or not at all."""
 
     __slots__ = (
-        "accelerators", "alike", "borrows", "fallback", "fit", "gang", "kind", "limit_seconds",
-        "lines", "may_preempt", "pods", "queue", "rank", "request", "restrained", "revocable",
-        "seniority", "turn", "unaccelerated", "whole",
+        "accelerators", "alike", "borrows", "choice", "choices", "fallback", "fit", "gang", "gate",
+        "kind", "limit_seconds", "lines", "may_preempt", "pods", "queue", "rank", "reach",
+        "request", "restrained", "revocable", "seniority", "turn", "unaccelerated", "whole",
     )  # fmt: skip
 
     def __init__(self, pods: list[Pod], lines: list[Line], fit: Fit, *, whole: bool) -> None:
@@ -37,6 +52,10 @@ class Unit:
         self.pods = pods
         self.lines = lines  # that share its verdict
         self.fit = fit  # of its largest pod
+        self.reach = fit  # the same, whichever flavor is chosen
+        self.choices: tuple[Choice, ...] = ()  # if it would be charged for a flavor
+        self.choice: Choice | None = None  # the one that it is being tried with
+        self.gate: Callable[[Pod], list[Fit]] | None = None  # where a member may go, by now
         self.queue = key.queue
         self.gang: Gang | None = pods[0].gang
         self.whole = whole  # it takes its gang to the minimum
@@ -75,6 +94,28 @@ class Unit:
             or any(profile.shape.never_preempts for profile in profiles)
         )
 
+    def on(self, choice: Choice | None) -> "Unit":
+        """A copy that has no choice left to make, and so is tried as any other unit is."""
+        unit = Unit.__new__(Unit)
+        for name in Unit.__slots__:
+            setattr(unit, name, getattr(self, name))
+        unit.choices, unit.choice, unit.fallback = (), choice, None
+        if choice is not None:
+            unit.fit = next(iter(choice.fits.values()))
+            unit.kind, unit.alike = self.kind and unit.fit, self.alike and unit.fit
+            unit.request, unit.accelerators = choice.request, choice.accelerators
+            unit.unaccelerated = choice.unaccelerated
+        return unit
+
+    def charge(self, pods: list[Pod]) -> Amounts:
+        """What its queue would be charged for these of its pods."""
+        if self.choice is None:
+            return total_request(pods)
+        total: Amounts = {}
+        for pod in pods:
+            add_amounts(total, self.choice.charges[pod.profile])
+        return total
+
     @property
     def id(self) -> str:
         """As holds name it."""
@@ -84,6 +125,11 @@ class Unit:
     def title(self) -> str:
         """`namespace/name` of the gang or the pod."""
         return self.gang.title if self.whole and self.gang else self.pods[0].title
+
+    @property
+    def may_span(self) -> bool:
+        """Whether its pods could be spread over flavors in a way that none of its choices has."""
+        return len(self.choices) > 1 and len(self.pods) > 1
 
     @property
     def repairs(self) -> bool:

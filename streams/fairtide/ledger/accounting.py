@@ -9,6 +9,7 @@ from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import LEAVING, STAYING, Node, Pod, Presence
 from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.model.events import UsageEvent
+from fairtide.model.flavors import Flavors
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 
 
@@ -25,9 +26,9 @@ def assume(nodes: NodeTable, pod: Pod, node: Node) -> None:
             free[name] -= amount
             soon[name] -= amount
         nodes.changed.note(node)
-        queue.charge(profile, 1)
+        queue.charge(pod.charge if node.flavor else profile, 1)
         if pod.guest:
-            queue.charge_guest(profile, 1)
+            queue.charge_guest(pod.charge, 1)
         if pod.gang is not None:
             pod.gang.active.add(pod)
             if pod.gang.quorum:
@@ -84,8 +85,18 @@ def set_guest(nodes: NodeTable, pod: Pod, *, guest: bool) -> None:
     if pod.guest != guest:
         pod.guest = guest
         if pod.node and pod.queue and pod.presence is STAYING:
-            pod.queue.charge_guest(pod.profile, 1 if guest else -1)
+            pod.queue.charge_guest(pod.charge, 1 if guest else -1)
             nodes.changed.note(pod.node)
+
+
+def set_flavor(node: Node, flavor: str) -> None:
+    """Give a node another flavor, and charge its pods for that one."""
+    staying = [pod for pod in node.pods if pod.presence is STAYING]
+    for pod in staying:
+        _charge_queue(pod, -1)
+    node.flavor = flavor
+    for pod in staying:
+        _charge_queue(pod, 1)
 
 
 def _count_foreign(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
@@ -101,18 +112,25 @@ def _count_as_neighbour(pod: Pod, node: Node, *, present: bool) -> None:
         locate(pod, present)
 
 
-def _charge(pod: Pod, sign: int) -> None:
+def _charge_queue(pod: Pod, sign: int) -> None:
     if pod.queue is not None:
-        pod.queue.charge(pod.profile, sign)
+        charge = pod.charge if pod.profile.flavored else pod.profile
+        pod.queue.charge(charge, sign)
         if pod.guest:
-            pod.queue.charge_guest(pod.profile, sign)
+            pod.queue.charge_guest(charge, sign)
+
+
+def _charge(pod: Pod, sign: int) -> None:
+    _charge_queue(pod, sign)
     if pod.gang is not None:
         (pod.gang.active.add if sign > 0 else pod.gang.active.remove)(pod)
         if pod.gang.quorum:
             pod.gang.quorum.count(pod.profile, sign)
 
 
-def attribute_usage(node: Node, event: UsageEvent | None, queues: QueueTree) -> None:
+def attribute_usage(
+    node: Node, event: UsageEvent | None, queues: QueueTree, flavors: Flavors
+) -> None:
     """Replace what the node's measurements add to each queue's usage."""
     by_queue: dict[str, Amounts] = {}
     if event is not None and node.pods:
@@ -120,6 +138,8 @@ def attribute_usage(node: Node, event: UsageEvent | None, queues: QueueTree) -> 
         for pod in node.pods:
             if pod.queue and (each := measured.get((pod.event.namespace, pod.event.name))):
                 add_amounts(by_queue.setdefault(pod.queue.label, {}), parse_amounts(each.usage))
+    for usage in by_queue.values() if node.flavor else ():
+        usage.update(flavors.counted(usage, node.flavor))
     if by_queue == node.usage_by_queue:
         return
     for sign, usage_by_queue in ((-1, node.usage_by_queue), (1, by_queue)):

@@ -30,6 +30,7 @@ from fairtide.model.events import (
     SyncEvent,
     object_id,
 )
+from fairtide.model.flavors import Flavors
 from fairtide.model.policy import MINUTE_MS, parse_policy_document, to_ms
 from fairtide.model.state import StateRecord, version_of
 
@@ -74,7 +75,7 @@ class Ledger(Tables):
         elif isinstance(event, SyncEvent):
             self._fold_sync(event)
         elif isinstance(event, PolicyEvent):
-            self._fold_policy(event)
+            self._fold_policy(event, accepted)
         elif isinstance(event, ControlEvent):
             if not (self.control and 0 < event.version < self.control.version):
                 self.control = event
@@ -96,18 +97,24 @@ class Ledger(Tables):
     def _rebuild(self, dump: Iterable[StateRecord]) -> None:
         snapshot.restore(self, pulsing(list(dump), self.pulse))
 
-    def _fold_policy(self, event: PolicyEvent) -> None:
+    def _fold_policy(self, event: PolicyEvent, accepted: bool) -> None:
         policy = parse_policy_document(event.document)
+        if not accepted:
+            policy.check_flavors()
         if 0 < event.version < self.policy_event.version:
             return
         self.policy_event = msgspec.structs.replace(event, document=policy.full_document())
-        if policy == self.policy:
+        if policy.is_same(self.policy):
             return
         self.clock.note_progress()
         self.pods.hand_down()
         self.pods.queues.recent_uses.configure(policy.fair_share, self.now_ms)
         # These sections bear on every node's room and every pod's size, so they rebuild the tables.
-        if (policy.nodes, policy.reclaim) == (self.policy.nodes, self.policy.reclaim):
+        same_flavors = Flavors(policy).substance == self.nodes.flavors.substance
+        if same_flavors and (policy.nodes, policy.reclaim) == (
+            self.policy.nodes,
+            self.policy.reclaim,
+        ):
             self.pods.settle()
             self.settle_nodes()  # or a leaf that is dropped and named again would owe its usage
             self.policy = policy

@@ -184,7 +184,7 @@ class PodTable:
         assert shape is not None
         profile = self._profiles.get(shape.key)
         if profile is None:
-            profile = self._profiles[shape.key] = Profile(shape, self._policy)
+            profile = self._profiles[shape.key] = Profile(shape, self._policy, self._nodes.flavors)
         return profile
 
     def _link(self, pod: Pod, *, is_new: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from fairtide.ledger.accounting import attribute_usage, set_guest
+from fairtide.ledger.accounting import attribute_usage, set_flavor, set_guest
 from fairtide.ledger.admission import Admission
 from fairtide.ledger.index.topology import locate
 from fairtide.ledger.inputs.clusters import Clusters
@@ -117,7 +117,7 @@ class Tables:
         """Bring the nodes, and the usage that they add to queues, up to date."""
         for node in self.nodes.settle():
             if self.usage or node.usage_by_queue:
-                attribute_usage(node, self.usage.get(node.id), self.pods.queues)
+                attribute_usage(node, self.usage.get(node.id), self.pods.queues, self.nodes.flavors)
 
     def finish_round(self, changes: Sequence[Change] = ()) -> None:
         """End a round, given its recorded changes if it was decided elsewhere."""
@@ -172,6 +172,10 @@ class Tables:
         if node.event is not None:
             self.clusters.count(node.event, -1)
         node.event = event
+        if (flavor := self.nodes.flavors.of(event.labels) if event else "") != node.flavor:
+            set_flavor(node, flavor)
+            for pod in node.pods:
+                self.pods.touch(pod)
         for pod in node.pods:
             locate(pod, True)
             if pod.state is CLAIMING or pod.state is PLACED:

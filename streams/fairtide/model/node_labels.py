@@ -7,6 +7,8 @@ from fairtide.model.quantity import PODS
 OUTSIDE_LABEL = "fairtide:outside"
 # Followed by the name of a feature that the node's kubelet declares.
 FEATURE_LABEL_PREFIX = "fairtide:feature/"
+# Among the labels of a node type, and so of its nodes' rows.
+FLAVOR_LABEL = "fairtide:flavor"
 
 NO_ROOM = {PODS: "0"}
 

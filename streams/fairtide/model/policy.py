@@ -5,7 +5,7 @@ Stored events leave out defaults, so a released default never changes.
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
@@ -18,9 +18,10 @@ from msgspec.structs import asdict
 from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
-from fairtide.model.quantity import GPU, Amounts, parse_amount
+from fairtide.model.quantity import GPU, Amounts, is_flavored, parse_amount, plain
 
 MAX_QUEUES = 10_000
+MAX_FLAVORS = 64
 SECOND_MS = 1_000
 MINUTE_MS = 60 * SECOND_MS
 HOUR_MS = 60 * MINUTE_MS
@@ -39,6 +40,7 @@ Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `c
 _NATIVE_RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-[\w\x80-\U0010ffff]+|\S+/\S+"
 )
+_FLAVOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _MAX_JSON_DEPTH = 100
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^][{}"]+', re.DOTALL)
 
@@ -64,7 +66,7 @@ def _check_resources(**maps: Mapping[str, object]) -> None:
     # A misspelt name would limit nothing, silently.
     for key, resources in maps.items():
         for name in resources:
-            if not _NATIVE_RESOURCE.fullmatch(name):
+            if not any(map(_NATIVE_RESOURCE.fullmatch, (name, plain(name)))):
                 raise InputError(
                     f"{key} names {quoted(name)}, which is no Kubernetes resource "
                     f"(those are cpu, memory, pods, ephemeral-storage, or like {GPU})"
@@ -122,6 +124,17 @@ class ClassPolicy(Section, frozen=True):
 
     def __post_init__(self) -> None:
         _check_resources(max_fraction_per_queue=self.max_fraction_per_queue)
+
+
+class FlavorPolicy(Section, frozen=True):
+    """One kind of node: it has each of the labels, with one of its values."""
+
+    node_labels: Annotated[dict[Name, Annotated[tuple[str, ...], MANY]], FEW] = {}
+
+    def __post_init__(self) -> None:
+        for label, values in self.node_labels.items():
+            if not values:
+                raise InputError(f"node_labels.{label} lists no value, so no node could match")
 
 
 class RoundPolicy(Section, frozen=True):
@@ -249,6 +262,7 @@ class Policy(Section, frozen=True):
 
     queues: Annotated[dict[Name, QueuePolicy], Meta(max_length=MAX_QUEUES)] = {}
     priority_classes: Annotated[dict[Name, ClassPolicy], MANY] = {}
+    flavors: Annotated[dict[Name, FlavorPolicy], Meta(max_length=MAX_FLAVORS)] = {}  # in order
     scarcity: Weights = {}
     round: RoundPolicy = field(default_factory=RoundPolicy)
     preemption: PreemptionPolicy = field(default_factory=PreemptionPolicy)
@@ -269,17 +283,67 @@ class Policy(Section, frozen=True):
             parent = name.rpartition(".")[0]
             if parent and parent not in self.queues:
                 raise InputError(f"queues.{name}: its parent, {quoted(parent)}, is not listed")
+        for name in self.flavors:
+            if not _FLAVOR_NAME.fullmatch(name):
+                raise InputError(f"flavors.{name}: a name is up to 63 letters, digits, - and _")
+
+    def flavored_resources(self) -> Iterator[tuple[str, str, str]]:
+        """Each `RESOURCE@FLAVOR` that it names, after the section and the key that do."""
+        maps: list[tuple[str, str, Mapping[str, object]]] = [
+            ("", "scarcity", self.scarcity),
+            ("round.", "max_fraction_per_round", self.round.max_fraction_per_round),
+            ("nodes.", "min_held_by_others", self.nodes.min_held_by_others),
+        ]
+        for name, queue in self.queues.items():
+            keys = ("reservation", "limit", "resource_weights")
+            maps += [(f"queues.{name}.", key, getattr(queue, key)) for key in keys]
+        for name, each in self.priority_classes.items():
+            fractions = each.max_fraction_per_queue
+            maps.append((f"priority_classes.{name}.", "max_fraction_per_queue", fractions))
+        for section, key, resources in maps:
+            yield from ((section, key, name) for name in resources if is_flavored(name))
+
+    def check_flavors(self) -> None:
+        """Only of a new policy: the first release took `@` as a part of a resource's name."""
+        for section, key, resource in self.flavored_resources():
+            if (flavor := resource.partition("@")[2]) not in self.flavors:
+                listed = ", ".join(self.flavors) or "none"
+                raise InputError(
+                    f"{section}{key}.{resource}: the flavor {quoted(flavor)} is unknown; "
+                    f"flavors lists {listed}"
+                )
+        for name in filter(is_flavored, self.nodes.accelerators):
+            raise InputError(f"nodes.accelerators: write {quoted(name)} without its flavor")
+        for name, queue in self.queues.items():
+            limit, reserved = quota_amounts(queue.limit), quota_amounts(queue.reservation)
+            for resource in filter(is_flavored, reserved):
+                if reserved[resource] > limit.get(whole := plain(resource), reserved[resource]):
+                    raise InputError(
+                        f"queues.{name}: reservation.{resource} ({queue.reservation[resource]}) "
+                        f"is above limit.{whole} ({queue.limit[whole]})"
+                    )
+
+    def is_same(self, other: "Policy") -> bool:
+        """Equal, with the flavors in the same order."""
+        return self == other and list(self.flavors) == list(other.flavors)
 
     def document(self) -> str:
         """The policy as an event carries it: JSON, without the values that are defaults.
 
         So a scheduler of an earlier release takes any policy that needs no later key.
         """
-        return msgspec.json.encode(_without_defaults(self), order="deterministic").decode()
+        return self._encoded(_without_defaults(self))
 
     def full_document(self) -> str:
         """The policy as JSON, with every default filled in."""
-        return msgspec.json.encode(self, order="deterministic").decode()
+        return self._encoded(self)
+
+    def _encoded(self, value: object) -> str:
+        """Keys are sorted, but for the flavors, whose order matters."""
+        data = msgspec.to_builtins(value, order="deterministic")
+        if flavors := data.pop("flavors", None):
+            data["flavors"] = {name: flavors[name] for name in self.flavors}
+        return msgspec.json.encode(data).decode()
 
 
 def _without_defaults(value: object) -> object:
@@ -303,7 +367,7 @@ def queue_name_problem(name: str) -> str:
     return ""
 
 
-_NAMED_SECTIONS = ("queues", "priority_classes")
+_NAMED_SECTIONS = ("queues", "priority_classes", "flavors")
 
 
 def parse_policy(data: Any) -> Policy:
@@ -311,6 +375,12 @@ def parse_policy(data: Any) -> Policy:
 
     A queue or class may be only a name. Elsewhere, None is a value only where it is the default.
     """
+    policy = _converted(data)
+    policy.check_flavors()
+    return policy
+
+
+def _converted(data: Any) -> Policy:
     if isinstance(data, dict):
         data = data | {
             key: {name: {} if entry is None else entry for name, entry in data[key].items()}
@@ -323,7 +393,7 @@ def parse_policy(data: Any) -> Policy:
 def parse_policy_document(document: str) -> Policy:
     """The policy that an event carries. There, a null section or key of a queue is left out."""
     try:
-        return parse_policy(_without_nulls(_parse_json(document)))
+        return _converted(_without_nulls(_parse_json(document)))
     except InputError:
         # Or the depth of the caller's stack would choose between two causes.
         steps = (1 if bracket in "[{" else -1 for bracket in _NOT_BRACKETS.sub("", document))

@@ -58,9 +58,19 @@ def parse_quantity(text: str) -> Fraction:
     return value
 
 
+def plain(resource: str) -> str:
+    """`RESOURCE`, of `RESOURCE@FLAVOR`."""
+    return resource.partition("@")[0]
+
+
+def is_flavored(resource: str) -> bool:
+    """Whether it is written `RESOURCE@FLAVOR`."""
+    return "@" in resource
+
+
 def units_per_whole(resource: str) -> int:
     """How many of the resource's units make the quantity `1`."""
-    return 1000 if resource == CPU else 1
+    return 1000 if plain(resource) == CPU else 1
 
 
 def to_amount(resource: str, value: Fraction) -> int:
@@ -85,7 +95,7 @@ def parse_amounts(quantities: Mapping[str, str]) -> Amounts:
 @lru_cache(maxsize=1 << 16)
 def format_amount(resource: str, amount: int) -> str:
     """The exact quantity for an amount, with the suffix that people would write."""
-    if resource == CPU:
+    if plain(resource) == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and is_bytes(resource):
         for suffixes, smallest in ((_BINARY_SUFFIXES, 1024), (_DECIMAL_SUFFIXES, 1000)):
@@ -102,7 +112,7 @@ def format_amounts(amounts: Mapping[str, int]) -> Quantities:
 
 def format_ratio(resource: str, numerator: int, denominator: int) -> str:
     """A fractional amount as a quantity, cut off after a thousandth."""
-    if resource == CPU:
+    if resource == CPU or resource.startswith("cpu@"):
         return format_amount(CPU, numerator // denominator)
     thousandths = numerator * 1000 // denominator
     return f"{thousandths}m" if thousandths % 1000 else format_amount(resource, thousandths // 1000)
@@ -110,7 +120,7 @@ def format_ratio(resource: str, numerator: int, denominator: int) -> str:
 
 def is_bytes(resource: str) -> bool:
     """Whether the resource is measured in bytes."""
-    return resource.endswith((MEMORY, "storage")) or resource.startswith("hugepages-")
+    return plain(resource).endswith((MEMORY, "storage")) or resource.startswith("hugepages-")
 
 
 def add_amounts(total: Amounts, amounts: Mapping[str, int], times: int = 1) -> None:

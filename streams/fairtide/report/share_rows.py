@@ -7,7 +7,7 @@ from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.recent_use import UNBENT, WHOLE_POOL
 from fairtide.ledger.state.shares import FINE, Allotment
-from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, format_ratio
+from fairtide.model.quantity import BATCH_RESOURCES, PODS, Amounts, format_ratio, is_flavored
 from fairtide.model.rows import ShareRow
 
 _SHARE_DIGITS = 6
@@ -49,7 +49,7 @@ def share_rows(
     """By name, in the tree's order, with no round yet."""
     fair_shares, rows = _fair_shares(tree), {}
     resources = [
-        (name, parts, 0 if name in BATCH_RESOURCES else capacity[name])
+        (name, parts, 0 if name in BATCH_RESOURCES or is_flavored(name) else capacity[name])
         for name, parts in entitlements.items()
     ]
     for queue in tree.all:

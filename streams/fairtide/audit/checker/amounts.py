@@ -18,11 +18,15 @@ _SCALE = {
 }
 
 
+def _is_cpu(resource: str) -> bool:
+    return resource.partition("@")[0] == "cpu"
+
+
 @lru_cache(maxsize=1 << 14)
 def amount(resource: str, quantity: str) -> int:
     number = quantity.rstrip(string.ascii_letters)
     value = Fraction(number) * _SCALE[quantity[len(number) :]]
-    return math.ceil(value * 1000 if resource == "cpu" else value)
+    return math.ceil(value * 1000 if _is_cpu(resource) else value)
 
 
 def amounts(quantities: Mapping[str, object]) -> Amounts:
@@ -39,4 +43,4 @@ def total_of(resource: str, requests: Iterable[Amounts]) -> int:
 
 
 def spell(resource: str, value: int) -> str:
-    return f"{value}m" if resource == "cpu" else str(value)
+    return f"{value}m" if _is_cpu(resource) else str(value)

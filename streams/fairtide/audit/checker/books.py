@@ -109,6 +109,7 @@ class Books:
         self._claimants: dict[str, dict[str, Pod]] = {}  # by unit
         self._awaiting: dict[str, set[Pod]] = {}  # by the id of a pod that must go first
         self._awaited: dict[str, frozenset[str]] = {}  # by unit; a cache
+        self._flavors: dict[str, str] = {}  # by node, of those that have one
         self.set_policy(Policy())
 
     def set_policy(self, policy: Policy) -> None:
@@ -119,6 +120,34 @@ class Books:
             queue.default_time_limit_hours or queue.max_time_limit_hours
             for queue in policy.queues.values()
         )
+        for node_id in self.nodes if policy.flavors or self._flavors else ():
+            self._review_flavor(node_id)
+
+    def _review_flavor(self, node_id: str) -> None:
+        node = self.nodes.get(node_id)
+        matching = (
+            name
+            for name, flavor in self.policy.flavors.items()
+            if node and all(node.labels.get(k) in v for k, v in flavor.node_labels.items())
+        )
+        if (flavor := next(matching, "")) != self._flavors.get(node_id, ""):
+            for pod in self.pods_on(node_id):
+                self._charge(pod, -1)
+            self._flavors[node_id] = flavor
+            if not flavor:
+                del self._flavors[node_id]
+            for pod in self.pods_on(node_id):
+                self._charge(pod, 1)
+
+    def charged(self, pod: Pod) -> Amounts:
+        """Its requests, each also as one of its node's flavor."""
+        if (flavor := self._flavors.get(pod.node)) is None:
+            return pod.requests
+        return pod.requests | {f"{name}@{flavor}": each for name, each in pod.requests.items()}
+
+    def least_held_by_others(self, node_id: str, resource: str) -> int:
+        flavored = f"{resource}@{self._flavors.get(node_id, '')}"
+        return self.min_held.get(flavored, self.min_held.get(resource, 0))
 
     def set_holds(self, records: Iterable[Hold]) -> None:
         """It makes new tables, so that the old ones stay as they were."""
@@ -148,8 +177,10 @@ class Books:
                     del self.domains[old.cluster, key, value]
         if node is None:
             self.figures.pop(node_id, None)
+            self._review_flavor(node_id)
             return
         self.nodes[node_id] = node
+        self._review_flavor(node_id)
         for key, value in node.labels.items():
             self.domains[node.cluster, key, value].add(node_id)
 
@@ -240,9 +271,12 @@ class Books:
         if pod.node:
             load = self.loads.get(pod.node) or self.loads.setdefault(pod.node, Load())
             add(load.others if pod.shape.foreign else load.ours, pod.requests, sign)
+        self._charge(pod, sign)
+
+    def _charge(self, pod: Pod, sign: int) -> None:
         if pod.state in ACTIVE and not pod.shape.foreign:
             for queue in pod.queues:
-                add(self.allocated.setdefault(queue, {}), pod.requests, sign)
+                add(self.allocated.setdefault(queue, {}), self.charged(pod), sign)
 
 
 def _drop(groups: dict[str, dict[str, Pod]], key: str, pod_id: str) -> None:

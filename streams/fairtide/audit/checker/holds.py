@@ -30,6 +30,12 @@ def _span_ms(pod: Pod) -> float:
     return least(pod.run.limit_seconds, pod.shape.deadline_seconds) * SECOND_MS or math.inf
 
 
+def _is_accelerator(books: Books, resource: str) -> bool:
+    is_slice = resource.startswith("nvidia.com/mig-") or resource == "nvidia.com/gpu.shared"
+    listed = books.policy.nodes.accelerators
+    return resource in listed or (is_slice and "nvidia.com/gpu" in listed)
+
+
 def is_bound_by(books: Books, pod: Pod, hold: Hold) -> bool:
     if hold.unit in (pod.id, pod.unit):
         return False
@@ -201,7 +207,7 @@ class HeldRoom:
         fresh: dict[str, Amounts] = {}
         for pod in under:
             for each in pod.queues:
-                add(fresh.setdefault(each, {}), pod.requests)
+                add(fresh.setdefault(each, {}), books.charged(pod))
         # Holders don't wait for one another.
         holders = {*self._holds, *(record.unit for record in self._records)}
         bound = [
@@ -212,10 +218,10 @@ class HeldRoom:
         ]
         for resource, limit in books.limits.get(queue, {}).items() if bound else ():
             used = books.allocated[queue].get(resource, 0) - fresh[queue].get(resource, 0)
-            used += total_of(resource, (pod.requests for pod in bound))
+            used += total_of(resource, map(books.charged, bound))
             if request.get(resource) and used + request[resource] > limit:
                 for pod in bound:
-                    if resource in pod.requests:
+                    if resource in books.charged(pod):
                         yield (
                             f"{pod.name} takes {resource} under the limit of {queue} "
                             f"that is held for {hold.name}"
@@ -223,7 +229,7 @@ class HeldRoom:
 
     def _is_reserved(self, pod: Pod, limit: str, fresh: dict[str, Amounts]) -> bool:
         """Whether a queue below the limit could have had the pod within its reservation."""
-        books = self._books
+        books, charged = self._books, self._books.charged(pod)
 
         def stays_within(queue: str) -> bool:
             reserved = amounts(books.policy.queues[queue].reservation)
@@ -232,9 +238,9 @@ class HeldRoom:
             within = {
                 name
                 for name in reserved
-                if before.get(name, 0) + pod.requests.get(name, 0) <= reserved[name]
+                if before.get(name, 0) + charged.get(name, 0) <= reserved[name]
             }
-            devices = pod.requests.keys() & books.policy.nodes.accelerators
+            devices = {name for name in charged if "@" in name or _is_accelerator(books, name)}
             return bool(within) and (within == reserved.keys() or bool(within & devices))
 
         below = pod.queues[pod.queues.index(limit) + 1 :]

@@ -138,7 +138,7 @@ class Keeper:
         elif isinstance(event, PolicyEvent):
             if not 0 < event.version < self._policy_version:
                 self._policy_version = event.version
-                if (policy := parse_policy_document(event.document)) != self.books.policy:
+                if not (policy := parse_policy_document(event.document)).is_same(self.books.policy):
                     self._heirs.hand_down(self.books.waiting)
                     self.books.set_policy(policy)
                 self._tombstone_ms = self._tombstone_life_ms()

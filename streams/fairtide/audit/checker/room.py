@@ -20,7 +20,7 @@ def left_beside(books: Books, node_id: str, resource: str, pods: list[Pod]) -> f
     room = capacity(books, node_id).get(resource, math.inf if resource == "pods" else 0)
     ours = total_of(resource, (pod.requests for pod in pods if not pod.shape.foreign))
     others = total_of(resource, (pod.requests for pod in pods if pod.shape.foreign))
-    return room - ours - max(others, books.min_held.get(resource, 0))
+    return room - ours - max(others, books.least_held_by_others(node_id, resource))
 
 
 def _taken(books: Books, node_id: str, resource: str, gone: frozenset[str]) -> int:
@@ -32,7 +32,7 @@ def _taken(books: Books, node_id: str, resource: str, gone: frozenset[str]) -> i
     ours -= total_of(resource, (pod.requests for pod in absent if not pod.shape.foreign))
     others = load.others.get(resource, 0)
     others -= total_of(resource, (pod.requests for pod in absent if pod.shape.foreign))
-    return ours + max(others, books.min_held.get(resource, 0))
+    return ours + max(others, books.least_held_by_others(node_id, resource))
 
 
 def _orders_of_leaving(books: Books, pod: Pod, resource: str) -> Iterator[frozenset[str]]:
@@ -92,7 +92,7 @@ def passes_limits(books: Books, pod: Pod) -> Iterator[str]:
     for queue in pod.queues:
         for resource, limit in books.limits.get(queue, {}).items():
             held = books.allocated[queue].get(resource, 0)
-            if resource in pod.requests and held > limit:
+            if resource in books.charged(pod) and held > limit:
                 yield (
                     f"takes queue {queue} to {spell(resource, held)} of {resource}, "
                     f"past its limit of {spell(resource, limit)}"

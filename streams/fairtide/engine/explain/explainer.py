@@ -9,6 +9,7 @@ from fairtide.engine.explain.places import Place, places
 from fairtide.engine.explain.scaling import Shortfall, shortfalls
 from fairtide.engine.explain.trial import Trial
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.flavors.choices import choices_for
 from fairtide.engine.round import Caches
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
@@ -75,6 +76,8 @@ def _unit_of(line: Line, caches: Caches) -> Unit | None:
     if line in caches.candidates.set_aside:
         return None
     if (gang := oldest(line).gang) is None:
-        return LineUnit(line, caches.fits.of(oldest(line)))
+        single = LineUnit(line, caches.fits.of(oldest(line)))
+        single.choices = choices_for(caches.fits, single)
+        return single
     units = [unit for unit in caches.candidates.gang_units(gang) if line in unit.lines]
     return units[-1] if units else None

@@ -14,6 +14,7 @@ from fairtide.engine.explain.places import Place
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.backfill import free_by_ms
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.fit import FitIndex
@@ -47,6 +48,7 @@ class Forecast:
         # With a transaction of its own, since the play spans many rounds.
         self._limits = Limits(ledger, shares.entitlements, Transaction(ledger.nodes))
         self._limits.limit_holds = dict(ledger.pods.limit_holds)
+        self._preference = Preference(ledger, fits, self._limits, shares)
         self._lifted: tuple[str, ...] = ()  # the holds whose units have started
         self._ends: list[_End] = []  # a heap
         self._gone: dict[Pod, tuple[Node, Presence]] = {}  # to be put back
@@ -100,7 +102,7 @@ class Forecast:
         hold = self._ledger.pods.holds[unit.id]
         time_ms = free_by_ms(self._ledger, hold) or 0
         is_ahead = time_ms > self._ledger.now_ms
-        return unit.pods, time_ms if is_ahead else 0, not self._limits.check(unit)
+        return unit.pods, time_ms if is_ahead else 0, bool(self._preference.within_limits(unit))
 
     def _place_of(self, unit: Unit) -> int:
         return self._places[unit.pods[0].id].number
@@ -187,7 +189,8 @@ class Forecast:
         for guest in guests:
             self._end(guest)
         plan = None
-        for each in filter(None, (unit, unit.fallback)):
+        units = filter(None, (unit, unit.fallback))
+        for each in [variant for one in units for variant in self._preference.variants(one)]:
             if plan is None and self._limits.check(each):
                 self._steps += 1
             else:

@@ -76,11 +76,13 @@ class Obstacles:
         unit, ledger, trial = self._unit, self._ledger, self._new_trial()
         about = Obstacle(rule=Rule.HOLD, claimant=unit.title, name=hold.name)
         trial.limits.limit_holds = dict.fromkeys(hold.limits, hold)
-        if unit.id not in ledger.pods.holds and trial.limits.kept_from(unit, unit.request):
+        variants = trial.preference.variants(unit)
+        is_kept = any(trial.limits.kept_from(each, each.request) for each in variants)
+        if unit.id not in ledger.pods.holds and is_kept:
             limits = ", ".join(queue.name for queue, _ in trial.limits.holds_over(unit))
             return replace(about, rule=Rule.LIMIT_HOLD, detail=limits)
         # Neither a shorter limit nor being a guest gets a unit past a hold on a limit.
-        has_room = start.at_once and not self._new_trial().limits.check(unit)
+        has_room = start.at_once and bool(self._new_trial().preference.within_limits(unit))
         return replace(
             about,
             until_ms=free_by_ms(ledger, hold),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairtide.engine.attempt import Attempts
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.holds.guests import Guests
 from fairtide.engine.packing import Packer
@@ -64,13 +65,22 @@ class Trial:
         searches.may_bind = False
         preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
         backfill = Backfill(ledger, packer)  # told of no hold, so it lends nothing
+        self.preference = Preference(ledger, fits, limits, shares)
         self.attempts = Attempts(
-            ledger, transaction, limits, searches, packer, preemptor, backfill, Recorder(ledger)
+            ledger,
+            transaction,
+            limits,
+            searches,
+            packer,
+            preemptor,
+            backfill,
+            Recorder(ledger),
+            self.preference,
         )
 
     def guests(self) -> Guests:
         """The rules for guests."""
-        return Guests(self._ledger, self._packer, self.limits, self.victims.budgets)
+        return Guests(self._ledger, self._packer, self.preference, self.victims.budgets)
 
     def run(self, unit: Unit, without_holds: Collection[str] = ()) -> Start | None:
         """None if it would still wait."""

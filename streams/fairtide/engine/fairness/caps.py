@@ -5,7 +5,7 @@ from typing import Protocol
 
 from fairtide.engine.fairness.entitlement import slack_limit
 from fairtide.engine.transaction import Transaction
-from fairtide.engine.units import Unit, total_request
+from fairtide.engine.units import Unit
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.policy import RoundPolicy, exact
 from fairtide.model.quantity import Amounts
@@ -34,7 +34,7 @@ class SlackCap:
 
     def check(self, unit: Unit) -> Blocked | None:
         if unit.revocable and unit.queue.policy.slack_limit_percent is not None:
-            asked = total_request([pod for pod in unit.pods if pod.profile.revocable])
+            asked = unit.charge([pod for pod in unit.pods if pod.profile.revocable])
             for resource in sorted(asked):
                 limit = slack_limit(unit.queue, resource)
                 if limit is not None and unit.queue.revocable[resource] + asked[resource] > limit:
@@ -55,7 +55,7 @@ class ClassCap:
                 pods = [pod for pod in unit.pods if pod.profile.shape.priority_class == name]
                 by_class = {} if alone else unit.queue.by_class()
                 held = [totals for key, totals in by_class.items() if key[1] == name]
-                if passed := _passed_fraction(fractions, self._capacity, held, total_request(pods)):
+                if passed := _passed_fraction(fractions, self._capacity, held, unit.charge(pods)):
                     return Blocked(Wait.CLASS_CAP, f"{name} may hold {passed}")
         return None
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.policy import Policy, exact
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts
+from fairtide.model.quantity import BATCH_RESOURCES, Amounts, is_flavored, plain
 
 Cost = int | float  # infinite for a weight of 0
 NOTHING: Amounts = {}
@@ -28,14 +28,19 @@ def inverses(weights: list[int]) -> list[int]:
     return [weight and scale // weight for weight in weights]
 
 
+def _scarcity(policy: Policy, resource: str) -> float:
+    """Or a pod that took a rare flavor by chance would put its whole queue last."""
+    return policy.scarcity.get(resource, 0.0 if is_flavored(resource) else 1.0)
+
+
 class Costs:
     """For one capacity and one queue tree. Batch resources count only among revocable pods."""
 
     def __init__(self, policy: Policy, capacity: Amounts, queues: list[Queue]) -> None:
         names = sorted(capacity)
-        scales = as_integers(exact(policy.scarcity.get(r, 1.0)) / capacity[r] for r in names)
+        scales = as_integers(exact(_scarcity(policy, r)) / capacity[r] for r in names)
         self._all_scales = [(r, scale) for r, scale in zip(names, scales, strict=True) if scale]
-        self._scales = [each for each in self._all_scales if each[0] not in BATCH_RESOURCES]
+        self._scales = [each for each in self._all_scales if plain(each[0]) not in BATCH_RESOURCES]
         weights = as_integers(exact(queue.policy.weight) * queue.weight_factor for queue in queues)
         self.weights = dict(zip(queues, weights, strict=True))  # as recent use bends them
         self._per_weight = dict(zip(queues, inverses(weights), strict=True))

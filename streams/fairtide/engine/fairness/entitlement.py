@@ -1,6 +1,6 @@
 """Entitlement: each queue's part of each resource, divided down the queue tree."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -12,7 +12,15 @@ from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.shares import FINE, ZERO, Allotment, Ratio
 from fairtide.model.policy import exact
-from fairtide.model.quantity import BATCH_RESOURCES, CPU, PODS, Amounts, add_amounts
+from fairtide.model.quantity import (
+    BATCH_RESOURCES,
+    CPU,
+    PODS,
+    Amounts,
+    add_amounts,
+    is_flavored,
+    plain,
+)
 
 
 class Demand(NamedTuple):
@@ -27,7 +35,23 @@ def slack_limit(leaf: Queue, resource: str) -> Fraction | None:
     percent = leaf.policy.slack_limit_percent
     if percent is None or resource == PODS or resource in BATCH_RESOURCES:
         return None
-    return leaf.reservation.get(resource, 0) * exact(percent) / 100
+    if is_flavored(resource) and resource not in leaf.reservation:
+        return None
+    return leaf.granted.get(resource, 0) * exact(percent) / 100
+
+
+def _weight(queue: Queue, resource: str) -> float:
+    weights = queue.policy.resource_weights
+    return weights.get(resource, weights.get(plain(resource), queue.policy.weight))
+
+
+def _strays(held: Mapping[str, int], reservation: Amounts) -> bool:
+    """Whether a resource that is reserved only by flavor is held on another."""
+    rest: Amounts = {}
+    for name in reservation:
+        if "@" in name and (whole := plain(name)) not in reservation:
+            rest[whole] = rest.get(whole, held.get(whole, 0)) - held.get(name, 0)
+    return any(rest.values())
 
 
 class _Family:
@@ -39,12 +63,10 @@ class _Family:
         self.parent = parent
         self.positions = [child.position for child in children]
         self.weights = as_integers(
-            exact(child.policy.resource_weights.get(weighed, child.policy.weight))
-            * child.weight_factor
-            for child in children
+            exact(_weight(child, weighed)) * child.weight_factor for child in children
         )
         self.per_weight = inverses(self.weights)
-        self.reserved = [child.summed_reservation.get(resource, 0) * FINE for child in children]
+        self.reserved = [child.granted.get(resource, 0) * FINE for child in children]
         self.has_limits = any(resource in child.limit for child in children)
 
 
@@ -169,8 +191,8 @@ def _slack(
 class Divider:
     """Works out entitlements for one form of the queue tree."""
 
-    def __init__(self, tree: QueueTree, running_ranks: list[int]) -> None:
-        self._tree = tree
+    def __init__(self, tree: QueueTree, running_ranks: list[int], divided: frozenset[str]) -> None:
+        self._tree, self._divided = tree, divided
         self._ranks = running_ranks
         self._resources: dict[str, _Resource] = {}
 
@@ -183,7 +205,8 @@ class Divider:
             {
                 name: resource.parts(capacity[name], demand, any_revocable=revocable)
                 for name, resource in self._resources.items()
-            }
+            },
+            self._divided,
         )
 
     def divide_part(
@@ -209,8 +232,15 @@ class Divider:
 class Entitlements:
     """What a round started from. A pod count is no part of it."""
 
-    def __init__(self, by_resource: dict[str, Allotment]) -> None:
+    def __init__(
+        self, by_resource: dict[str, Allotment], divided: frozenset[str] = frozenset()
+    ) -> None:
         self.by_resource = by_resource
+        self._divided = divided
+
+    def divided_for(self, unit: Unit) -> tuple[str, ...]:
+        """Those of the unit's flavored resources whose entitlements count."""
+        return tuple(filter(self._divided.__contains__, unit.request)) if unit.choice else ()
 
     def of(self, queue: Queue, resource: str) -> Ratio:
         """The queue's entitlement of one resource."""
@@ -218,14 +248,22 @@ class Entitlements:
         return parts.entitlement[queue.position] if parts else ZERO
 
     def exceeded(
-        self, queue: Queue, held: Mapping[str, int], times: Ratio = (1, 1), *, batch: bool = False
+        self,
+        queue: Queue,
+        held: Mapping[str, int],
+        times: Ratio = (1, 1),
+        *,
+        batch: bool = False,
+        flavored: Container[str] = (),
     ) -> bool:
-        """Whether `held` is above a multiple of the entitlement in some resource."""
+        """Whether `held` is above a multiple of the entitlement in a plain resource, or these."""
         for resource, amount in held.items():
             if amount and resource != PODS and (batch or resource not in BATCH_RESOURCES):
                 parts = self.by_resource.get(resource)
                 numerator, denominator = parts.entitlement[queue.position] if parts else ZERO
-                if amount * denominator * times[1] > numerator * times[0]:
+                if amount * denominator * times[1] > numerator * times[0] and (
+                    "@" not in resource or resource in flavored
+                ):
                     return True
         return False
 
@@ -247,7 +285,9 @@ class Entitlements:
         for accelerator in ("", *filter(reservation.get, accelerators)) if reservation else ():
             held = dict(queue.held(accelerator))
             add_amounts(held, extra)
-            add_amounts(held, aside if accelerator else NOTHING, -1)
+            add_amounts(held, aside if accelerator and accelerator not in aside else NOTHING, -1)
+            if self._divided and _strays(held, reservation):
+                continue
             if all(
                 held.pop(name, 0) <= reserved for name, reserved in reservation.items()
             ) and not self.exceeded(queue, held):
@@ -256,6 +296,13 @@ class Entitlements:
 
     def reserves(self, queue: Queue, unit: Unit, pending: Amounts, *, summed: bool = False) -> bool:
         """Whether the queue stays within its reservation with what is `pending` of a unit."""
+        if unit.choices:
+            return any(
+                self.within_reservation(
+                    queue, each.request, each.accelerators, aside=each.unaccelerated, summed=summed
+                )
+                for each in unit.choices
+            )
         return self.within_reservation(
             queue, pending, unit.accelerators, aside=unit.unaccelerated, summed=summed
         )
@@ -266,6 +313,6 @@ class Entitlements:
             held = leaf.revocable.get(resource, 0) + extra.get(resource, 0)
             parts = self.by_resource.get(resource)
             numerator, denominator = parts.slack.get(leaf, ZERO) if parts else ZERO
-            if resource != PODS and held * denominator > numerator:
+            if resource != PODS and held * denominator > numerator and not is_flavored(resource):
                 return False
         return True

@@ -34,6 +34,9 @@ class Excess(NamedTuple):
 
 def passed_alone(ledger: Ledger, unit: Unit) -> Blocked | None:
     """The limit or cap that the unit would pass even in an empty pool."""
+    if unit.choices and not unit.may_span:
+        alone = [passed_alone(ledger, unit.on(choice)) for choice in unit.choices]
+        return alone[0] if all(alone) else None
     policy, capacity = ledger.policy, ledger.nodes.types.capacity
     verdicts = (
         Excess(queue, name).verdict

@@ -10,6 +10,8 @@ from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.queues import Queue
+from fairtide.model.flavors import accelerators_of
+from fairtide.model.quantity import is_flavored
 
 
 class _Branch:
@@ -31,7 +33,8 @@ class Order:
     def __init__(
         self, ledger: Ledger, units: list[Unit], costs: Costs, entitlements: Entitlements
     ) -> None:
-        root, self._accelerators = ledger.pods.queues.root, ledger.policy.nodes.accelerators
+        root = ledger.pods.queues.root
+        self._accelerators = accelerators_of(ledger.policy.nodes.accelerators)
         self._costs = costs
         self._entitlements = entitlements
         self.top = _Branch(root, None)  # its `next_unit` goes next
@@ -86,10 +89,10 @@ class Order:
         return [each.queue for each in level]
 
     def _could_be_favoured(self, queue: Queue) -> bool:
-        within = self._entitlements.within_reservation
-        return bool(queue.summed_reservation) and within(
-            queue, NOTHING, self._accelerators, summed=True
-        )
+        if not (reserved := queue.summed_reservation):
+            return False
+        apart = [name for name in reserved if self._accelerators[name] or is_flavored(name)]
+        return self._entitlements.within_reservation(queue, NOTHING, apart, summed=True)
 
     def drop(self, leaf: Queue) -> None:
         """Take out all of a leaf's units."""

@@ -19,3 +19,4 @@ class Shares(NamedTuple):
     parts: Parts
     divider: Divider
     waiting: Callable[[], Iterable[Unit]]  # one for each line that could run
+    needed_flavors: Amounts  # by waiting pods that can use no other

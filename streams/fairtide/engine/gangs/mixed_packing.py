@@ -1,13 +1,13 @@
 """A gang's members and the nodes, as a problem for the exact search, and its answer as a plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, combinations_with_replacement
 
 from fairtide.engine.gangs.mixed import Bin, GaveUpError, MixedSearch
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing
-from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import Within
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.ledger.accounting import assume, forget
@@ -26,9 +26,17 @@ class MixedPacking:
     """For one try at a unit's pods. Its steps serve all the domains."""
 
     def __init__(
-        self, fits: FitIndex, pods: list[Pod], standing: Standing, steps: int, *, soon: bool
+        self,
+        fits: FitIndex,
+        fit_of: Callable[[Pod], Fit],
+        pods: list[Pod],
+        standing: Standing,
+        steps: int,
+        *,
+        soon: bool,
     ) -> None:
         self._fits, self._standing, self._soon, self._steps_left = fits, standing, soon, steps
+        self._fit_of = fit_of
         kinds: dict[object, list[Pod]] = {}
         for pod in sorted(pods, key=lambda pod: pod.profile.size, reverse=True):
             kinds.setdefault(pod.line if minds_neighbours(pod) else pod.profile, []).append(pod)
@@ -73,7 +81,7 @@ class MixedPacking:
     def _most_by_node(self, within: Within) -> dict[Node, list[int]]:
         most: defaultdict[Node, list[int]] = defaultdict(lambda: [0] * len(self._kinds))
         for kind, pods in enumerate(self._kinds):
-            fit = self._fits.of(pods[0])
+            fit = self._fit_of(pods[0])
             nodes: Iterable[Node] = fit.now.nodes(within)
             for node in chain(nodes, fit.soon.nodes(within) if self._soon else ()):
                 if not self._fits.filter.check(pods[0], node, self._standing, self._soon):

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from fairtide.engine.fairness.costs import NOTHING
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.packing import Packer
-from fairtide.engine.placement.eligibility import relieve
 from fairtide.engine.units import Unit
 from fairtide.ledger.containers.entries import Entry
 from fairtide.ledger.index.running import RunningIndex
 from fairtide.ledger.state.objects import STAYING, Gang, Pod
 from fairtide.ledger.state.queues import Queue
-from fairtide.model.quantity import PODS, Amounts
+from fairtide.model.quantity import PODS, Amounts, is_flavored
 
 
 def _younger_pods(running: RunningIndex, unit: Unit) -> Iterator[Pod]:
@@ -30,6 +29,14 @@ def _younger_pods(running: RunningIndex, unit: Unit) -> Iterator[Pod]:
 def _overtook(pod: Pod, seniority: Entry) -> bool:
     """Whether `_younger_pods` would name the pod."""
     return pod.seniority > seniority and bool(pod.gang or pod.work_since_ms >= seniority[0])
+
+
+def _makes_up(excess: Amounts, pod: Pod) -> bool:
+    """Take the pod's charge off an excess. True once none is left."""
+    request = pod.charge.request
+    for name in excess:
+        excess[name] -= request.get(name, 0)
+    return max(excess.values()) <= 0
 
 
 class HoldEntitlement:
@@ -68,8 +75,13 @@ class HoldEntitlement:
 
     def _has_own_claim(self, unit: Unit) -> bool:
         """Borrowed CPU voids no claim to reserved GPUs."""
-        reserves = self._entitlements.reserves
-        return bool(unit.accelerators) and reserves(unit.queue, unit, unit.request)
+        entitlements, queue = self._entitlements, unit.queue
+        if not (unit.accelerators and entitlements.reserves(queue, unit, unit.request)):
+            return False
+        # A flavor that it doesn't reserve may be another queue's.
+        others = [name for name in entitlements.divided_for(unit) if name not in queue.reservation]
+        held = {name: queue.held()[name] + unit.request[name] for name in others}
+        return not entitlements.exceeded(queue, held, flavored=others)
 
     def _covers(self, unit: Unit) -> bool:
         """Whether it would be within its queue's entitlement, had no younger pod gone first.
@@ -77,13 +89,14 @@ class HoldEntitlement:
         If no other queue is short, it is enough that the unit alone is within the entitlement.
         """
         entitlements, queue = self._entitlements, unit.queue
-        if entitlements.exceeded(queue, unit.request):
+        flavored = entitlements.divided_for(unit)
+        if entitlements.exceeded(queue, unit.request, flavored=flavored):
             return False
         over, held = {}, queue.held()
         for name, amount in unit.request.items():
             numerator, denominator = entitlements.of(queue, name)
             excess = held.get(name, 0) + amount - numerator // denominator
-            if excess > 0 and name != PODS:
+            if excess > 0 and name != PODS and (name in flavored or not is_flavored(name)):
                 over[name] = excess
         if not over or self._is_overtaken_by(unit, over):
             return True
@@ -100,7 +113,7 @@ class HoldEntitlement:
         for pod in pods:
             found.append(pod)
             counts = not (pod.guest or (pod.gang and pod.gang is unit.gang))
-            if counts and pod.node and pod.presence is STAYING and relieve(amounts, pod):
+            if counts and pod.node and pod.presence is STAYING and _makes_up(amounts, pod):
                 return True
         if self._packer.fits.shortcuts:
             self._younger[key] = (seniority, found)

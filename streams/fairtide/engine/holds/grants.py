@@ -35,7 +35,7 @@ class HoldGrants:
         self._limits, self._register, self._entitlement = limits, register, entitlement
         self._starvation = register.starvation
         self._reserved: set[tuple[Eligibility, Queue]] = set()  # where reserved units wait
-        self._overdue: dict[str, Unit] = {}
+        self._overdue: dict[tuple[str, str | None], Unit] = {}  # by id and flavor
 
     def consider(self, unit: Unit) -> None:
         """Give a hold on nodes to a unit that has just found none, if it is due one."""
@@ -50,7 +50,7 @@ class HoldGrants:
         if not self._register.is_due(unit, overdue=overdue):
             return
         if overdue or (hold and hold.overdue):
-            self._overdue.setdefault(unit.id, unit)
+            self._overdue.setdefault((unit.id, unit.choice and unit.choice.flavor), unit)
         elif seating := nodes_to_hold(self._packer, unit):
             self._grant_nodes(unit, seating, overdue=False)
 
@@ -59,17 +59,24 @@ class HoldGrants:
         for unit in untried if self._overdue else ():
             if self._entitlement.is_reserved(unit) and not self._limits.check(unit):
                 self._reserved.add((unit.fit.eligibility, unit.queue))
-        for unit_id, unit in self._overdue.items():
+        served: set[str] = set()
+        for (unit_id, _), unit in self._overdue.items():
+            if unit_id in served or (unit.choice and self._has_nodes(unit_id)):
+                continue
             still_waits = unit.id == unit_id and not any(pod.node for pod in unit.pods)
             if unit.rank > self._register.rank_to_beat and still_waits:
                 seating = nodes_to_hold(self._packer, unit)
                 nodes = [self._ledger.nodes.by_id[node_id] for node_id, _ in seating]
                 wanted = (each.nodes for each, leaf in self._reserved if leaf is not unit.queue)
                 if seating and all(each.isdisjoint(nodes) for each in wanted):
+                    served.add(unit_id)
                     holders = set(self._holds)
                     self._grant_nodes(unit, seating, overdue=True)
                     if not holders.issubset(self._holds):  # their room was kept at the others' turn
                         self._recorder.retry_soon()
+
+    def _has_nodes(self, unit_id: str) -> bool:
+        return unit_id in self._holds and bool(self._holds[unit_id].nodes)
 
     def give_way_to(self, unit: Unit) -> bool:
         """End the overdue holds that a unit within its reservation could use. True if any."""

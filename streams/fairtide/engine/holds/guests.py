@@ -5,8 +5,8 @@ from itertools import groupby
 from operator import attrgetter
 
 from fairtide.engine.backlog import Backlog, Extremes
-from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.filter import copies_beyond_hold
@@ -37,8 +37,11 @@ def _why_not_its_kind(unit: Unit) -> str:
 class Guests:
     """For the end of a round, when every unit has tried free room and victims."""
 
-    def __init__(self, ledger: Ledger, packer: Packer, limits: Limits, budgets: Budgets) -> None:
-        self._ledger, self._packer, self._limits, self._budgets = ledger, packer, limits, budgets
+    def __init__(
+        self, ledger: Ledger, packer: Packer, preference: Preference, budgets: Budgets
+    ) -> None:
+        self._ledger, self._packer, self._budgets = ledger, packer, budgets
+        self._preference = preference
         self._holds, self._mode = ledger.pods.holds, ledger.policy.preemption.mode
         self.nodes: set[Node] = set()  # that may have guests
         self._roomless: set[Fit] = set()
@@ -120,9 +123,10 @@ class Guests:
         return "a disruption budget covers it" if self._budgets.selecting(unit.pods[0]) else ""
 
     def _assume(self, unit: Unit) -> bool:
+        return any(map(self._assume_on_flavor, self._preference.within_limits(unit)))
+
+    def _assume_on_flavor(self, unit: Unit) -> bool:
         pod, transaction = unit.pods[0], self._packer.transaction
-        if self._limits.check(unit):
-            return False
         unit.borrows = tuple(id_ for id_, hold in self._holds.items() if self._lends_to(hold, unit))
         node, unit.borrows = self._packer.choose(unit, pod, self.nodes, soon=False), ()
         if node is None:

@@ -89,7 +89,7 @@ def _seat(
 ) -> int | None:
     """Assume alike pods over the pods that run there now, to see where they would end up."""
     sample = pods[0]
-    nodes: Iterable[Node] = packer.fits.of(sample).eligibility.nodes
+    nodes: Iterable[Node] = packer.fit_of(unit, sample).eligibility.nodes
     if within is not None:
         nodes = [node for node in within if node in nodes]
     heap = [(_shortfall(sample, node), node.id, node) for node in nodes]

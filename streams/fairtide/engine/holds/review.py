@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from fairtide.engine.fairness.limits import Excess, Limits
+from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.entitlement import HoldEntitlement
 from fairtide.engine.holds.nodes import nearest
 from fairtide.engine.holds.register import HoldRegister
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.recorder import Recorder
-from fairtide.engine.units import Unit
+from fairtide.engine.units import Unit, total_request
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import minds_neighbours
 from fairtide.model.changes import Hold
@@ -30,7 +31,9 @@ class HoldReview:
         limits: Limits,
         register: HoldRegister,
         entitlement: HoldEntitlement,
+        preference: Preference,
     ) -> None:
+        self._preference = preference
         self._ledger, self._recorder, self._packer = ledger, recorder, packer
         self._holds, self._policy = ledger.pods.holds, ledger.policy.holds
         self._limits, self._register, self._entitlement = limits, register, entitlement
@@ -50,7 +53,7 @@ class HoldReview:
                 )
             elif self._ledger.now_ms >= self._lapse_ms(hold):
                 self._register.end(unit_id, "timed-out")
-            elif is_extra or not self._can_succeed(unit, hold):
+            elif is_extra or (unit := self._as_held(unit, hold)) is None:
                 self._register.end(unit_id, "hopeless")
             elif hold.overdue or not _binds_others(hold, unit) or self._entitlement.allows(unit):
                 self._register.backfill.note(hold)
@@ -82,6 +85,11 @@ class HoldReview:
     def _lapse_ms(self, hold: Hold) -> int:
         return hold.since_ms + to_ms(self._policy.timeout_hours, HOUR_MS)
 
+    def _as_held(self, unit: Unit, hold: Hold) -> Unit | None:
+        """The unit on the hold's flavor, if the hold can succeed."""
+        variants = self._preference.for_holds(unit)
+        return next((each for each in variants if self._can_succeed(each, hold)), None)
+
     def _can_succeed(self, unit: Unit, hold: Hold) -> bool:
         if unit.rank != hold.priority or len(hold.amounts) != len(hold.nodes):
             return False
@@ -104,7 +112,7 @@ class HoldReview:
         kept: Amounts = {}
         for node in nodes:
             add_amounts(kept, node.held or {})
-        if kept != unit.request:
+        if kept != (total_request(unit.pods) if unit.choice else unit.request):
             return False
         if len(unit.lines) > 1 or minds_neighbours(unit.pods[0]):
             return nearest(self._packer, unit, nodes) is not None

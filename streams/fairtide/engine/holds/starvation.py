@@ -8,7 +8,7 @@ from fairtide.engine.packing import Packer
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.model.policy import HOUR_MS, to_ms
-from fairtide.model.quantity import CPU
+from fairtide.model.quantity import CPU, is_flavored
 
 
 class Starvation:
@@ -16,6 +16,7 @@ class Starvation:
 
     def __init__(self, ledger: Ledger, packer: Packer, entitlements: Entitlements) -> None:
         self._packer, self._exceeded = packer, entitlements.exceeded
+        self._divided_for = entitlements.divided_for
         self._old_by_ms = ledger.now_ms - to_ms(ledger.policy.holds.overtaken_hours, HOUR_MS)
         self._sliverless: set[object] = set()
         # By the accelerators asked for: the least that a pod placed in this round took of those.
@@ -39,18 +40,19 @@ class Starvation:
 
     def starves_unseen(self, unit: Unit) -> bool:
         """Whether it alone passes the entitlement, or is old and smaller pods went before it."""
-        if self._exceeded(unit.queue, unit.request):
+        if self._exceeded(unit.queue, unit.request, flavored=self._divided_for(unit)):
             return True
         if unit.seniority[0] > self._old_by_ms:
             return False
-        transaction, resource = self._packer.transaction, (*unit.accelerators, CPU)[0]
+        accelerators = tuple([name for name in unit.accelerators if not is_flavored(name)])
+        transaction, resource = self._packer.transaction, (*accelerators, CPU)[0]
         for plan in transaction.kept[self._plans_seen :]:
             for profile in {pod.profile for pod in plan.pods}:
                 key = profile.accelerators
                 amount = profile.request.get((*key, CPU)[0], math.inf)
                 self._least_placed[key] = min(amount, self._least_placed.get(key, math.inf))
         self._plans_seen = len(transaction.kept)
-        least = self._least_placed.get(unit.accelerators, math.inf)
+        least = self._least_placed.get(accelerators, math.inf)
         return least < unit.request.get(resource, 0)
 
     def could_starve_unseen(self, extremes: Extremes) -> bool:

@@ -60,11 +60,17 @@ def node_constraints(shape: Shape) -> object:
 class Eligibility:
     """The nodes open to all shapes with the same constraints, kept current from the journal."""
 
-    __slots__ = ("__weakref__", "_nodes", "_position", "_table", "cluster", "shape")
+    __slots__ = ("__weakref__", "_nodes", "_position", "_table", "cluster", "flavor", "shape")
 
     def __init__(
-        self, table: NodeTable, shape: Shape, cluster: str, candidates: Iterable[Node]
+        self,
+        table: NodeTable,
+        shape: Shape,
+        cluster: str,
+        candidates: Iterable[Node],
+        flavor: str | None = None,
     ) -> None:
+        self.flavor = flavor  # None for any
         self._table, self.shape, self.cluster = table, shape, cluster
         self._nodes: set[Node] = set()
         self._position = table.reshaped.end
@@ -84,11 +90,16 @@ class Eligibility:
 
     def among(self, nodes: set[Node]) -> "Eligibility":
         """Only some of them, until a node is reshaped."""
-        return Eligibility(self._table, self.shape, self.cluster, nodes & self.nodes)
+        return Eligibility(self._table, self.shape, self.cluster, nodes & self.nodes, self.flavor)
+
+    def admits(self, node: Node) -> bool:
+        """Whether the node is one of them."""
+        is_its_kind = self.flavor is None or self.flavor == node.flavor
+        return is_its_kind and static_exclusion(self.shape, self.cluster, node) is None
 
     def _judge(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if static_exclusion(self.shape, self.cluster, node) is None:
+            if self.admits(node):
                 self._nodes.add(node)
             else:
                 self._nodes.discard(node)

@@ -23,7 +23,8 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
 from fairtide.ledger.state.selections import Domain, Selection
-from fairtide.model.matching import without_node_names
+from fairtide.model.flavors import accelerators_of
+from fairtide.model.matching import SOFT_EFFECT, tolerates, without_node_names
 from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
@@ -54,6 +55,7 @@ class Fit:
         self._judged_at = -1
         self._memos: dict[object, Any] = {}
         self._memos_at = -1
+        self._by_flavor: dict[str, Fit] = {}
 
     def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
         index = self._index
@@ -80,6 +82,21 @@ class Fit:
     def sliver(self) -> NodeFinder:
         """Finds nodes with a little of everything that the profile asks for."""
         return self._finder(tuple((name, 1) for name, _ in self.items), soon=False)
+
+    def on(self, flavor: str) -> "Fit":
+        """The same for the nodes of one flavor."""
+        if flavor not in self._by_flavor:
+            self._by_flavor[flavor] = self._index.on_flavor(self, flavor)
+        return self._by_flavor[flavor]
+
+    def aversion(self, node: Node) -> tuple[int, bool]:
+        """The soft taints that it doesn't tolerate, and whether it would waste accelerators."""
+        assert node.event is not None
+        soft_taints = [taint for taint in node.event.taints if taint.effect == SOFT_EFFECT]
+        shunned = sum(not tolerates(self.tolerations, taint) for taint in soft_taints)
+        accelerators = self._index.accelerators
+        needs_devices = any(accelerators[name] for name, _ in self.items)
+        return shunned, not needs_devices and packing_size(node.allocatable, accelerators)[0] > 0
 
     def could_fit(self) -> bool:
         """Whether any node could hold such a pod when empty."""
@@ -154,7 +171,7 @@ class FitIndex:
     def __init__(self, ledger: Ledger) -> None:
         self.table = table = ledger.nodes
         self.filter = NodeFilter(ledger, Affinity(), Spreading(table))
-        self.accelerators = ledger.policy.nodes.accelerators
+        self.accelerators = accelerators_of(ledger.policy.nodes.accelerators)
         self.now = FreeRoomIndex(table, self.accelerators, soon=False)
         self.soon = FreeRoomIndex(table, self.accelerators, soon=True)
         self._fits: WeakKeyDictionary[Profile, dict[str, Fit]] = WeakKeyDictionary()
@@ -177,6 +194,11 @@ class FitIndex:
             fit = self._shared.get(key) or self._fit_type(self, *key, profile.shape.tolerations)
             by_cluster[cluster] = self._shared[key] = fit
         return fit
+
+    def on_flavor(self, fit: Fit, flavor: str) -> Fit:
+        """Use `Fit.on`, which keeps it."""
+        eligibility = self._eligibility(fit.eligibility.shape, fit.eligibility.cluster, flavor)
+        return self._fit_type(self, eligibility, fit.items, fit.tolerations)
 
     def unpinned(self, eligibility: Eligibility) -> Eligibility:
         """The same, but for its tests of nodes' names."""
@@ -214,21 +236,21 @@ class FitIndex:
                     by_value.setdefault(node.event.labels[label], []).append(node)
         return self._by_value[label].get(value, [])
 
-    def _eligibility(self, shape: Shape, cluster: str) -> Eligibility:
-        key = (cluster, node_constraints(shape))
+    def _eligibility(self, shape: Shape, cluster: str, flavor: str | None = None) -> Eligibility:
+        key = (cluster, node_constraints(shape), flavor)
         eligibility = self._eligibilities.get(key)
         if eligibility is None:
-            eligibility = self._eligibilities[key] = self._new_eligibility(shape, cluster)
+            eligibility = self._eligibilities[key] = self._new_eligibility(shape, cluster, flavor)
         self._recent.pop(key, None)
         self._recent[key] = eligibility
         if len(self._recent) > _RECENT_ELIGIBILITIES:
             del self._recent[next(iter(self._recent))]
         return eligibility
 
-    def _new_eligibility(self, shape: Shape, cluster: str) -> Eligibility:
+    def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
         labelled = (self._labelled(*label) for label in shape.node_selector.items())
         candidates = min(labelled, key=len, default=self.table.by_id.values())
-        return Eligibility(self.table, shape, cluster, candidates)
+        return Eligibility(self.table, shape, cluster, candidates, flavor)
 
 
 def anchored_domain(gang: Gang) -> tuple[str, str] | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import Node
 from fairtide.ledger.state.profiles import packing_size
+from fairtide.model.accelerators import Accelerators
 from fairtide.model.matching import SOFT_EFFECT
 from fairtide.model.shape import Taint
 
@@ -33,7 +34,7 @@ class NodeGroup:
 class FreeRoomIndex:
     """All nodes by free room or, if `soon`, those with leaving pods by the room they will have."""
 
-    def __init__(self, table: NodeTable, accelerators: tuple[str, ...], *, soon: bool) -> None:
+    def __init__(self, table: NodeTable, accelerators: Accelerators, *, soon: bool) -> None:
         self.table = table
         self.soon = soon
         self.by_kind: dict[GroupKind, NodeGroup] = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from fairtide.engine.placement.affinity import Affinity
-from fairtide.engine.placement.eligibility import Eligibility, Items, has_room, static_exclusion
+from fairtide.engine.placement.eligibility import Eligibility, Items, has_room
 from fairtide.engine.placement.finder import NodeFinder
 from fairtide.engine.placement.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.placement.spread import Bound, CountedNodes, Spreading, bound_of
@@ -17,7 +17,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import STAYING, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import packing_size
 from fairtide.ledger.state.selections import Domain, Matcher, term_matcher
-from fairtide.model.matching import SOFT_EFFECT, tolerates
+from fairtide.model.accelerators import Accelerators
 from fairtide.model.shape import PodTerm, Shape
 
 _T = TypeVar("_T")
@@ -26,12 +26,11 @@ _T = TypeVar("_T")
 class _ScannedEligibility(Eligibility):
     @property
     def nodes(self) -> set[Node]:
-        shape, cluster = self.shape, self.cluster
-        return {n for n in self._table.by_id.values() if not static_exclusion(shape, cluster, n)}
+        return set(filter(self.admits, self._table.by_id.values()))
 
 
 class _Scan:
-    def __init__(self, fit: Fit, items: Items, accelerators: tuple[str, ...], soon: bool) -> None:
+    def __init__(self, fit: Fit, items: Items, accelerators: Accelerators, soon: bool) -> None:
         self._fit, self._items, self._accelerators, self._soon = fit, items, accelerators, soon
 
     def first(self) -> Node | None:
@@ -53,13 +52,8 @@ class _Scan:
         return iter(sorted(found, key=self._rank))
 
     def _rank(self, node: Node) -> tuple[int, bool, tuple[int, int, int], str]:
-        assert node.event is not None
-        soft_taints = [taint for taint in node.event.taints if taint.effect == SOFT_EFFECT]
-        shunned = sum(not tolerates(self._fit.tolerations, taint) for taint in soft_taints)
-        has_devices = packing_size(node.allocatable, self._accelerators)[0] > 0
-        needs_devices = packing_size(dict(self._items), self._accelerators)[0] > 0
         room = packing_size(node.soon if self._soon else node.free, self._accelerators)
-        return shunned, has_devices and not needs_devices, room, node.id
+        return *self._fit.aversion(node), room, node.id
 
 
 class _ScannedFit(Fit):
@@ -145,8 +139,8 @@ class ReferenceFits(FitIndex):
         self.filter.affinity = _ScannedAffinity(ledger)
         self.filter.spread = _ScannedSpreading(ledger)
 
-    def _new_eligibility(self, shape: Shape, cluster: str) -> Eligibility:
-        return _ScannedEligibility(self.table, shape, cluster, ())
+    def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
+        return _ScannedEligibility(self.table, shape, cluster, (), flavor)
 
     def any_leaving(self) -> bool:
         return any(node.leaving for node in self.table.by_id.values() if node.event)

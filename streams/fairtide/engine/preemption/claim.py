@@ -82,7 +82,7 @@ class Claim:
             holders = (
                 pod
                 for pod, _ in self._victims.walk(brackets)
-                if excess.resource in pod.profile.request
+                if excess.resource in pod.charge.request
                 # What pods hold on a closed node leaves the pool when they do.
                 and (excess.queue or (pod.node and pod.node.schedulable))
             )
@@ -97,8 +97,7 @@ class Claim:
         assumed = self._plan.pods
         if not assumed or len(assumed) < self._assumed:
             self._pending, self._assumed = dict(self._unit.request), 0
-        for member in assumed[self._assumed :]:
-            add_amounts(self._pending, member.profile.request, -1)
+        add_amounts(self._pending, self._unit.charge(assumed[self._assumed :]), -1)
         self._assumed = len(assumed)
         return self._make_room(pod)
 
@@ -118,9 +117,11 @@ class Claim:
         With it come the rank reached and, if the first victim seen there will do alone, that one.
         """
         brackets = self._brackets(self._pending)
-        fit, items = self._unit.kind or self._packer.fits.of(pod), pod.profile.items
+        fit, items = self._unit.kind or self._packer.fit_of(self._unit, pod), pod.profile.items
         minds, rank = minds_neighbours(pod), None
         eligible, within = fit.eligibility.nodes, self._within
+        if self._unit.gate is not None:
+            eligible = set().union(*[each.eligibility.nodes for each in self._unit.gate(pod)])
         lacks: dict[Node, Amounts | None] = {}  # None for a node that the pod can't use
         gangs_seen: set[Gang] = set()
 
@@ -147,7 +148,7 @@ class Claim:
         if minds and rank is not None:
             roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
             open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))
-            yield from ((node, rank, None) for node in open_nodes)
+            yield from ((node, rank, None) for node in open_nodes if node in eligible)
 
     def _lack(self, node: Node, items: tuple[tuple[str, int], ...]) -> Amounts | None:
         if node.held_for and self._packer.is_withheld(node, self._unit):

@@ -6,7 +6,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import CLAIMING, PLACED, RUNNING, WAITING
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.policy import HOUR_MS, exact, to_ms
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts
+from fairtide.model.quantity import BATCH_RESOURCES, Amounts, is_flavored
 
 
 def _is_active(queue: Queue) -> bool:
@@ -44,7 +44,9 @@ class Newcomers:
         held = side.held()
         for name, total in self._capacity.items():
             amount = held.get(name, 0) + extra.get(name, 0)
-            if amount * denominator > numerator * total and name not in BATCH_RESOURCES:
+            if amount * denominator > numerator * total and not (
+                name in BATCH_RESOURCES or is_flavored(name)
+            ):
                 return False
         return True
 

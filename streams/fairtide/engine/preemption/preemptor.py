@@ -175,14 +175,17 @@ class Preemptor:
         harms: list[tuple[tuple[int, int, int], int]] = []
         for index, within in enumerate(domains):
             if plan := self._claim(unit, within, guests):
-                victims = [eviction.pod for eviction in self._transaction.in_force(plan)]
+                harms.append((self.harm(plan), index))
                 self._transaction.undo(plan)
-                top_rank = max((pod.profile.rank for pod in victims), default=-(2**40))
-                work = sum(self._victims.work.own(pod) for pod in victims)
-                harms.append(((top_rank, work, len(victims)), index))
                 if len(harms) == _DOMAINS_COMPARED:
                     break
         return self._claim(unit, domains[min(harms)[1]], guests) if harms else None
+
+    def harm(self, plan: Plan) -> tuple[int, int, int]:
+        """Sorts plans: by the highest rank of their victims, the work lost, and their number."""
+        victims = [eviction.pod for eviction in self._transaction.in_force(plan)]
+        top_rank = max((pod.profile.rank for pod in victims), default=-(2**40))
+        return top_rank, sum(self._victims.work.own(pod) for pod in victims), len(victims)
 
     def _claim(
         self, unit: Unit, within: Within, guests: list[Pod], *, known_full: bool = False

@@ -17,8 +17,9 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.profiles import is_revocable_rank
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.shares import Ratio
+from fairtide.model.flavors import accelerators_of
 from fairtide.model.policy import MINUTE_MS, exact, to_ms
-from fairtide.model.quantity import Amounts
+from fairtide.model.quantity import Amounts, is_flavored
 from fairtide.model.reasons import Cause
 
 
@@ -37,9 +38,9 @@ _RESERVATION = Ground(Cause.RESERVATION)
 _FAIR_SHARE = Ground(Cause.FAIR_SHARE)
 _FAIR_SHARE_OF_RECENT = Ground(Cause.FAIR_SHARE, spares_long_runs=True)
 
-# How claimants see queues: whether they are revocable, and their part of the pool.
-View = tuple[bool, Part | None]
-_OF_BATCH: View = (True, None)
+# How claimants see queues: whether they are revocable, their part of the pool, and its flavors.
+View = tuple[bool, Part | None, tuple[str, ...]]
+_OF_BATCH: View = (True, None, ())
 
 
 class Standing(Struct, gc=False):
@@ -70,7 +71,8 @@ class PreemptionRules:
         self.newcomers = Newcomers(ledger, shares.costs)
         self.prefers_reservation = False  # to priority, where a claimant has both grounds
         self._shares, self._costs, self._transaction = shares, shares.costs, transaction
-        self._entitlements, self._accelerators = shares.entitlements, policy.nodes.accelerators
+        self._entitlements = shares.entitlements
+        self._accelerators = accelerators_of(policy.nodes.accelerators)
         self._protected = exact(policy.round.protected_fraction_of_fair_share).as_integer_ratio()
         self._long_run = exact(policy.preemption.long_run_protected_fraction).as_integer_ratio()
         self.has_turnover = ledger.now_ms < turnover_ends_ms(ledger)
@@ -84,9 +86,9 @@ class PreemptionRules:
         """How the unit sees queues."""
         if unit.revocable:
             return _OF_BATCH
-        if (view := self._views.get(unit.fit)) is None:
-            view = self._views[unit.fit] = (False, self._shares.parts.of(unit.fit))
-        return view
+        if (view := self._views.get(unit.reach)) is None:
+            view = self._views[unit.reach] = (False, self._shares.parts.of(unit.reach), ())
+        return (False, view[1], self._entitlements.divided_for(unit)) if unit.choice else view
 
     def claimant_kind(self, unit: Unit) -> object:
         """Among units of one kind, queue, rank and age, a larger one has no more grounds."""
@@ -128,11 +130,12 @@ class PreemptionRules:
 
     def _is_safe_for(self, queue: Queue, resource: str) -> bool:
         within = self._entitlements.within_reservation
-        return resource in self._accelerators and within(queue, NOTHING, (resource,))
+        stands_apart = self._accelerators[resource] or is_flavored(resource)
+        return stands_apart and within(queue, NOTHING, (resource,))
 
     def _is_above(self, queue: Queue, view: View, times: Ratio) -> bool:
-        batch, part = view
-        if self._entitlements.exceeded(queue, queue.held(), times, batch=batch):
+        batch, part, flavored = view
+        if self._entitlements.exceeded(queue, queue.held(), times, batch=batch, flavored=flavored):
             return True
         if part is None:
             return False
@@ -155,7 +158,7 @@ class PreemptionRules:
             depth += 1
         spared: tuple[str, ...] = ()
         for queue in leaf.path[depth:]:
-            if queue.reservation:
+            if queue.reservation and not (view[2] and self._owes(queue, unit, pending, depth)):
                 if (standing := self.standing(queue, view)).is_safe:
                     return None
                 spared += standing.safe_accelerators
@@ -165,6 +168,18 @@ class PreemptionRules:
         if rank < unit.rank and ground is not _RESERVATION:
             ground = _PRIORITY
         return ground._replace(spares_users_of=spared) if ground and spared else ground
+
+    def _owes(self, queue: Queue, unit: Unit, pending: Amounts, depth: int) -> bool:
+        """A reservation that names no flavor is no defence against one that does."""
+        flavored = [
+            name
+            for name in self.view(unit)[2]
+            if name not in queue.reservation
+            if any(name in mine.reservation for mine in unit.queue.path[depth:])
+        ]
+        borrowed = {name: queue.held()[name] for name in flavored}
+        is_above = self._entitlements.exceeded(queue, borrowed, flavored=flavored)
+        return is_above and self._reclaims(unit, pending, depth)
 
     def _is_futile(self, unit: Unit, pending: Amounts) -> bool:
         """Whether it would trade pods that the reservation protects for one that gets preempted.

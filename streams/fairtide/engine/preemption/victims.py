@@ -198,7 +198,7 @@ class Victims:
             return False
         if not (pod.profile.class_policy.preemptible or ground.cause is Cause.YIELDED):
             return False
-        if ground.spares_users_of and set(ground.spares_users_of) & {*pod.profile.accelerators}:
+        if ground.spares_users_of and set(ground.spares_users_of) & {*pod.charge.accelerators}:
             return False
         if plan := self._transaction.placed.get(pod):
             return plan.kept and not plan.locked

@@ -6,6 +6,7 @@ from fairtide.ledger.containers.journal import Journal
 from fairtide.ledger.state.node_types import NodeTypes, Share
 from fairtide.ledger.state.objects import NO_POD_LIMIT, Node
 from fairtide.model.changes import Figure
+from fairtide.model.flavors import Flavors
 from fairtide.model.policy import Policy, quota_amounts
 from fairtide.model.quantity import (
     BATCH_RESOURCES,
@@ -14,6 +15,7 @@ from fairtide.model.quantity import (
     add_amounts,
     format_amounts,
     parse_amounts,
+    plain,
 )
 
 
@@ -22,6 +24,11 @@ def _less(allocatable: Amounts, held: Amounts, floor: Amounts) -> Amounts:
         name: allocatable.get(name, 0) - max(held.get(name, 0), floor.get(name, 0))
         for name in (*allocatable, *held)
     }
+
+
+def _on_flavor(amounts: Amounts, flavor: str) -> Amounts:
+    """With those that name the flavor in place of the plain ones."""
+    return amounts | {plain(r): a for r, a in amounts.items() if r.endswith(f"@{flavor}")}
 
 
 def _shift(room: defaultdict[str, int], old: Amounts, new: Amounts) -> None:
@@ -34,7 +41,8 @@ class NodeTable:
 
     def __init__(self, policy: Policy) -> None:
         self.by_id: dict[str, Node] = {}
-        self.types = NodeTypes(policy)
+        self.flavors = Flavors(policy)
+        self.types = NodeTypes(policy, self.flavors)
         self.figures: dict[str, Figure] = {}
         self.overloaded_since_ms: dict[str, int] = {}
         self.lenders: set[Node] = set()  # that have batch resources
@@ -44,7 +52,8 @@ class NodeTable:
         self.touched: set[str] = set()  # ids, by this round's inputs and changes, once settled
         self._unsettled: set[Node] = set()
         self.touch = self._unsettled.add  # the node gets a new row in this round
-        self._min_held = quota_amounts(policy.nodes.min_held_by_others)
+        floors = quota_amounts(policy.nodes.min_held_by_others)
+        self._min_held = {name: _on_flavor(floors, name) for name in ("", *policy.flavors)}
         self._reclaims = policy.reclaim.enabled
 
     def get(self, id_: str) -> Node:
@@ -67,15 +76,15 @@ class NodeTable:
         node.allocatable = allocatable
         lends = any(name in allocatable for name in BATCH_RESOURCES)
         (self.lenders.add if lends else self.lenders.discard)(node)
-        node.empty_room = _less(allocatable, {}, self._min_held)
+        node.empty_room = _less(allocatable, {}, self._min_held[node.flavor])
         self.recount(node)
         self.reshaped.note(node)
         self.touch(node)
 
     def recount(self, node: Node) -> None:
         """Work out the node's room again, after other schedulers' pods changed."""
-        own_room = _less(node.allocatable, node.foreign, self._min_held)
-        own_room_soon = _less(node.allocatable, node.foreign_staying, self._min_held)
+        own_room = _less(node.allocatable, node.foreign, self._min_held[node.flavor])
+        own_room_soon = _less(node.allocatable, node.foreign_staying, self._min_held[node.flavor])
         _shift(node.free, node.own_room, own_room)
         _shift(node.soon, node.own_room_soon, own_room_soon)
         node.own_room, node.own_room_soon = own_room, own_room_soon
@@ -109,12 +118,20 @@ class NodeTable:
                 shared = {r: min(shared[r], unbacked[r]) for r in shared.keys() & unbacked.keys()}
                 add_amounts(unbacked, shared, -1)
             shared.pop(PODS, None)
-            node_type = self.types.type_of(event) if (event := node.pool_event) else None
+            event = node.pool_event
+            node_type = self.types.type_of(event, node.flavor) if event else None
             stated, others = node.stated, dict(node.allocatable)
             add_amounts(others, node.own_room, -1)
             shown = format_amounts(stated), format_amounts(others)
             node.share = Share(
-                node_type, node.schedulable, stated, shared, unbacked, node.own_room, *shown
+                node_type,
+                node.flavor,
+                node.schedulable,
+                stated,
+                shared,
+                unbacked,
+                node.own_room,
+                *shown,
             )
             self.types.count(node.share, 1)
 

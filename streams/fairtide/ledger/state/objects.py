@@ -99,6 +99,11 @@ class Pod:
         return self.event.cluster == NO_CLUSTER
 
     @property
+    def charge(self) -> Profile:
+        """Its profile, with what it takes of its node's flavor."""
+        return self.profile.on(self.node.flavor) if self.node else self.profile
+
+    @property
     def seniority(self) -> tuple[int, str, str, str]:
         """Sorts pods from the oldest."""
         return self.age_ms, self.event.namespace, self.event.name, self.id
@@ -195,8 +200,8 @@ class Node:
     """A node, or with no event a name that pods are bound to. Room may be negative."""
 
     __slots__ = (
-        "allocatable", "cluster", "empty_room", "event", "foreign", "foreign_staying", "free",
-        "held", "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods",
+        "allocatable", "cluster", "empty_room", "event", "flavor", "foreign", "foreign_staying",
+        "free", "held", "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods",
         "port_users", "promised", "ready", "share", "soon", "usage_by_queue",
     )  # fmt: skip
 
@@ -204,6 +209,7 @@ class Node:
         self.id = id_
         self.cluster, _, self.name = id_.partition("/")
         self.event: NodeEvent | None = None
+        self.flavor = ""
         self.ready = False  # it exists, and its cluster is synced and not silent
         self.allocatable: Amounts = {}  # with the published figure
         self.empty_room: Amounts = {}  # less the minimum held for other schedulers

@@ -1,7 +1,11 @@
 """A profile: a shape as the policy reads it, worked out once for all the pods that share it."""
 
+from collections.abc import Mapping
+from copy import copy
 from typing import NamedTuple
 
+from fairtide.model.accelerators import Accelerators
+from fairtide.model.flavors import Flavors, accelerators_of
 from fairtide.model.matching import unknown_constraints
 from fairtide.model.policy import ClassPolicy, Policy
 from fairtide.model.quantity import (
@@ -19,6 +23,7 @@ from fairtide.model.shape import Shape
 # Subtracted from a revocable pod's priority, it ranks the pod below every ordinary one.
 _REVOCABLE_HANDICAP = 2**33
 _UNLISTED_CLASS = ClassPolicy()
+_NO_FLAVORS: "Mapping[str, Profile]" = {}
 
 
 class Blocked(NamedTuple):
@@ -51,6 +56,7 @@ class Profile:
         "blocked",
         "class_key",
         "class_policy",
+        "flavored",
         "has_terms",
         "items",
         "member_kind",
@@ -64,8 +70,9 @@ class Profile:
         "size",
     )
 
-    def __init__(self, shape: Shape, policy: Policy) -> None:
+    def __init__(self, shape: Shape, policy: Policy, flavors: Flavors) -> None:
         self.shape = shape
+        accelerators = accelerators_of(policy.nodes.accelerators)
         named = parse_amounts(shape.requests)
         named.pop(PODS, None)
         self.quantities = format_amounts(named)
@@ -73,13 +80,13 @@ class Profile:
         self.request[PODS] = 1
         self.items = tuple(self.request.items())
         self.negated_items = tuple((name, -amount) for name, amount in self.items)
-        self.size = packing_size(self.request, policy.nodes.accelerators)
+        self.size = packing_size(self.request, accelerators)
         self.revocable = any(name in named for name in BATCH_RESOURCES)
         self.class_policy = policy.priority_classes.get(shape.priority_class, _UNLISTED_CLASS)
         listed_priority = self.class_policy.priority
         self.priority = shape.priority if listed_priority is None else listed_priority
         self.rank = self.priority - _REVOCABLE_HANDICAP * self.revocable
-        self.accelerators = tuple(r for r in self.request if r in policy.nodes.accelerators)
+        self.accelerators = tuple(r for r in self.request if accelerators[r])
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
         self.blocked = _blocked(shape)
@@ -89,13 +96,31 @@ class Profile:
             shape.role,
             tuple(sorted(shape.node_selector.items())),
         )
+        self.flavored: Mapping[str, Profile] = _NO_FLAVORS  # where it is charged more
+        if flavors.names:
+            counted = {name: flavors.counted(self.request, name) for name in flavors.names}
+            self.flavored = {name: self._with(more) for name, more in counted.items() if more}
+
+    def on(self, flavor: str) -> "Profile":
+        """As its queue is charged for it on a node of the flavor."""
+        return self.flavored.get(flavor, self)
+
+    def _with(self, flavored: Amounts) -> "Profile":
+        charge = copy(self)
+        charge.request = self.request | flavored
+        charge.items = tuple(charge.request.items())
+        charge.negated_items = tuple((name, -amount) for name, amount in charge.items)
+        # As with an accelerator, what a queue borrows elsewhere voids no claim to a flavor.
+        charge.accelerators = (*self.accelerators, *flavored)
+        charge.class_key = (*self.class_key[:2], charge.accelerators)
+        return charge
 
 
-def packing_size(amounts: Amounts, accelerators: tuple[str, ...]) -> tuple[int, int, int]:
+def packing_size(amounts: Amounts, accelerators: Accelerators) -> tuple[int, int, int]:
     """Accelerators, CPU and memory, none below zero: the order in which tightness is judged."""
     devices = 0
-    for name in accelerators:
-        if (count := amounts.get(name, 0)) > 0:
+    for name in amounts:
+        if accelerators[name] and (count := amounts[name]) > 0:
             devices += count
     cpu, memory = amounts.get(CPU, 0), amounts.get(MEMORY, 0)
     return devices, max(0, cpu), max(0, memory)

@@ -16,7 +16,7 @@ from fairtide.model.policy import (
     exact,
     queue_name_problem,
 )
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts, add_amounts
+from fairtide.model.quantity import BATCH_RESOURCES, Amounts, add_amounts, is_flavored, plain
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import OWN_PODS_SUFFIX
 
@@ -32,6 +32,20 @@ def _summed_reservation(queue: Queue) -> Amounts:
     return within | queue.reservation
 
 
+def _granted(queue: Queue) -> Amounts:
+    """A reservation of a flavor is one of the plain resource too."""
+    by_flavor: Amounts = {}
+    for name, amount in queue.summed_reservation.items():
+        if is_flavored(name):
+            add_amounts(by_flavor, {plain(name): amount})
+    granted = dict(queue.summed_reservation)
+    for name, amount in by_flavor.items():
+        below = sum(child.granted.get(name, 0) for child in queue.children)
+        least = max(amount, queue.reservation.get(name, below))
+        granted[name] = min(least, queue.limit.get(name, least))
+    return granted
+
+
 class QueueTree:
     """Leaves last while they have pods, or are listed. Parents are made anew with each change."""
 
@@ -42,6 +56,7 @@ class QueueTree:
         self.revision = 0  # rises when the tree changes form, its policy or a weight
         self.touched: set[Queue] = set()  # leaves, by this round's inputs and recorded changes
         self.toward_statics: dict[Queue, set[Queue]] = {}  # children with static queues below
+        self.flavor_reservers: dict[str, list[Queue]] = {}  # by `RESOURCE@FLAVOR`
         self.recent_uses = RecentUses(policy.fair_share)
         self._measured_at: object = None
         self.configure(policy)
@@ -149,6 +164,11 @@ class QueueTree:
                     ancestor.add_guests((accelerator,), amounts)
         for queue in reversed(self.all):
             queue.summed_reservation = _summed_reservation(queue)
+            queue.granted = _granted(queue)
+        self.flavor_reservers = {}
+        for queue in self.all:
+            for name in filter(is_flavored, queue.reservation):
+                self.flavor_reservers.setdefault(name, []).append(queue)
         self.toward_statics = {}
         for static in (queue for queue in self.all if queue.policy.static):
             for parent, child in zip((self.root, *static.path), static.path, strict=False):
@@ -183,7 +203,7 @@ class QueueTree:
         for queue in queues:
             share, allocated = 0, queue.allocated
             for name, total in capacity.items():
-                if name not in BATCH_RESOURCES:
+                if name not in BATCH_RESOURCES and "@" not in name:
                     share = max(share, allocated[name] * WHOLE_POOL // total)
             uses.note(queue.name, min(share, WHOLE_POOL), now_ms)
             self._show_use(queue)

@@ -22,8 +22,8 @@ class Queue:
     """A leaf, which pods name, or a parent, whose totals are its children's."""
 
     __slots__ = (
-        "_by_class", "_held", "_unclassed", "allocated", "charges", "children", "guests", "label",
-        "limit", "name", "parent", "path", "pod_counts", "policy", "position", "problem",
+        "_by_class", "_held", "_unclassed", "allocated", "charges", "children", "granted", "guests",
+        "label", "limit", "name", "parent", "path", "pod_counts", "policy", "position", "problem",
         "recent_share", "recent_use", "reservation", "revocable", "summed_reservation",
         "time_limits", "usage", "weight_factor",
     )  # fmt: skip
@@ -41,6 +41,7 @@ class Queue:
         self.guests: dict[str, Amounts] = {}  # their part of it, by `accelerator` as in `held`
         self._held: dict[str, tuple[int, Totals]] = {}  # each with `charges` as it then was
         self.summed_reservation = self.reservation  # with its children's, where it names none
+        self.granted = self.reservation  # the same, each plain amount covering its flavors
         self.recent_share = 0  # out of `WHOLE_POOL`
         self.recent_use = (0.0, 0.0)  # that, and its use in this step, divided by its weight
         self.weight_factor = UNBENT
