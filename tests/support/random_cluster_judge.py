@@ -252,7 +252,18 @@ def _nominated(books, node_id, name):
     return total_of(name, (nominee.requests for nominee in here))
 
 
-def _fits_free_room(books, pod, lends):
+def _flavor_is_open(books, pod, capacity):
+    """A pod waits for room elsewhere while a limit keeps it off a flavor."""
+    flavored = books.charged(pod).keys() - pod.requests.keys()
+    return not flavored or (
+        _within_caps(books, pod, capacity)
+        and _leaves_static_reservations(books, pod, capacity)
+        and all(_leaves_held_limits(books, pod, hold) for hold in books.holds.values())
+        and flavored.isdisjoint(books.policy.round.max_fraction_per_round)
+    )
+
+
+def _fits_free_room(books, pod, lends, capacity):
     node, load = books.nodes[pod.node], books.loads[pod.node]
     space = {"pods": len(load.pods), **room.capacity(books, pod.node)}
     return (
@@ -265,6 +276,7 @@ def _fits_free_room(books, pod, lends):
         )
         and not any(constraints.node_objections(books, pod, node))
         and _at_ease(books, pod)
+        and _flavor_is_open(books, pod, capacity)
         and all(
             (
                 leaves_held_amounts(books, pod, hold, ACTIVE | LEAVING)
@@ -276,14 +288,14 @@ def _fits_free_room(books, pod, lends):
     )
 
 
-def _first_fit(books, pods, node_ids, lends):
+def _first_fit(books, pods, node_ids, lends, capacity):
     """Nodes for all of the pods, which are alike, so that the first choice is as good as any."""
     if not pods:
         return []
     for node_id in node_ids:
         with _running(books, [(pods[0], node_id)]):
-            if _fits_free_room(books, pods[0], lends):
-                rest = _first_fit(books, pods[1:], node_ids, lends)
+            if _fits_free_room(books, pods[0], lends, capacity):
+                rest = _first_fit(books, pods[1:], node_ids, lends, capacity)
                 return None if rest is None else [node_id, *rest]
     return None
 
@@ -312,10 +324,10 @@ def _unit_and_domains(books, pod, node_ids):
     return unit[:lacking], [[n for n in node_ids if place(n) == where] for where in sorted(places)]
 
 
-def overlooked_room(checker, changes=()):
+def overlooked_room(checker, changes=(), report=None):
     """A unit that waits though it fits: in free room, beside held amounts, or as a guest."""
     books = checker.books
-    node_ids = sorted(books.nodes)
+    node_ids, capacity = sorted(books.nodes), amounts(report.capacity if report else {})
     # Guests come last, when others may have used or held a limit, or been promised the room.
     lends = Wait.AWAITING_ROOM not in map(checker.reasons.of, books.waiting) and not any(
         change.limits if isinstance(change, Hold) else change.kind is Kind.PLACED
@@ -326,6 +338,6 @@ def overlooked_room(checker, changes=()):
         if checker.reasons.of(pod_id) in (Wait.NO_NODE_FITS, Wait.NEVER_FITS):
             unit, domains = _unit_and_domains(books, books.pods[pod_id], node_ids)
             for domain in domains:
-                if found := _first_fit(books, unit, domain, lends):
+                if found := _first_fit(books, unit, domain, lends, capacity):
                     return f"{books.pods[pod_id].name} on {', '.join(found)}"
     return ""

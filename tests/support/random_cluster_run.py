@@ -220,7 +220,7 @@ class Run:
         ):
             raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
         judged = "work-conserving" in self.properties and not self._will_look_again(now_ms, result)
-        if judged and (fit := overlooked_room(checker, result.changes)):
+        if judged and (fit := overlooked_room(checker, result.changes, result.report)):
             raise BrokenPropertyError("work-conserving", f"there is room for {fit}")
 
     def _will_look_again(self, now_ms, result):

@@ -10,7 +10,6 @@ import yaml
 from msgspec.structs import replace
 
 from fairtide.engine.explain.explainer import Explainer
-from fairtide.engine.explain.nodes import explain_pod
 from fairtide.formats.manifests import read_manifests
 from fairtide.model import events
 from fairtide.model.changes import Decision, Kind, SearchMark
@@ -258,7 +257,7 @@ class Commands:
         return printed
 
     def do_explain(self, uid):
-        found = explain_pod(self.pool.ledger, events.object_id(self._pods[uid].cluster, uid))
+        found = Explainer(self.pool.ledger).nodes(events.object_id(self._pods[uid].cluster, uid))
         counts = [f"{each.nodes} {each.reason} {each.detail}".strip() for each in found.excluded]
         counts += [f"{found.fitting_nodes} fitting"] if found.fitting_nodes else []
         return [f"nodes for {uid}: {each}" for each in counts]

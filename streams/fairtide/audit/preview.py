@@ -4,7 +4,7 @@ One round wouldn't tell: evictions are rationed, and revocation has a grace. So 
 forward with no new work, once under each policy, with all decisions carried out at once.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
 
@@ -19,6 +19,7 @@ from fairtide.model.events import (
     ControlEvent,
     Event,
     Mode,
+    NodeEvent,
     Outcome,
     OutcomeEvent,
     PodEvent,
@@ -36,13 +37,22 @@ _REPEAT_MS = MINUTE_MS
 
 
 def preview_policy(
-    log: Log, policy: PolicyEvent, others: Sequence[Event], now_ms: int
+    log: Log,
+    policy: PolicyEvent,
+    others: Sequence[Event],
+    now_ms: int,
+    see_nodes: Callable[[Iterable[NodeEvent]], None] | None = None,
 ) -> list[Decision]:
-    """The preemptions that follow from sending the policy, and not from the `others` alone."""
+    """The preemptions that follow from sending the policy, and not from the `others` alone.
+
+    `see_nodes` is given the nodes that the pool would then have.
+    """
     core = _present(log, now_ms)
     now_ms = core.ledger.now_ms
     records = list(core.ledger.dump())
     caused = _victims(core, [policy, *others], now_ms)
+    if see_nodes is not None:
+        see_nodes(core.ledger.nodes.values())
     anyway = _victims(Core(records), others, now_ms) if caused else {}
     return [decision for pod_id, decision in caused.items() if pod_id not in anyway]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fairtide.core.protocols import ReadOnlyPod
 from fairtide.engine.explain.explainer import Explainer, Survey
-from fairtide.engine.explain.nodes import PodExplanation, explain_pod
+from fairtide.engine.explain.nodes import PodExplanation
 from fairtide.engine.explain.obstacles import Obstacle
 from fairtide.engine.explain.scaling import Shortfall
 from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
@@ -23,6 +23,7 @@ from fairtide.model.events import (
     UsageEvent,
 )
 from fairtide.model.policy import Policy
+from fairtide.model.quantity import Quantities
 from fairtide.model.rows import NodeRow
 from fairtide.model.shape import digest_of
 from fairtide.model.state import StateRecord
@@ -32,7 +33,7 @@ from fairtide.report.node_rows import node_rows
 class Waiting(NamedTuple):
     """What a waiting pod has in common with the rest of its line."""
 
-    fit: str  # equal for lines that the same nodes exclude, whatever their queues
+    fit: str  # equal for lines that the same nodes exclude
     restrained: bool  # it was preempted, and so takes only victims of lower priority
     patient: bool  # its last victims are slow to go, so it takes no more for now
 
@@ -101,6 +102,13 @@ class LedgerView:
         """The last sync markers, by cluster and kind."""
         return self._ledger.versions.syncs
 
+    def charged(self, requests: Quantities, node_id: str) -> Quantities:
+        """A pod's requests, with what they count as on the node's flavor."""
+        node = self._ledger.nodes.by_id.get(node_id)
+        if node is None or not node.flavor:
+            return requests
+        return requests | self._ledger.nodes.flavors.counted(requests, node.flavor)
+
     def clusters(self) -> set[str]:
         """Those that have nodes."""
         return {cluster for cluster, _ in self._ledger.clusters.node_counts}
@@ -125,11 +133,12 @@ class LedgerView:
         namespace = key.namespace if minds_neighbours(oldest(line)) else ""
         gang, selections = key.gang_id, [selection.key for selection in key.selections]
         fit = (key.profile.shape.key, key.cluster, namespace, gang, selections, key.held_as)
-        return Waiting(digest_of(fit), key.restrained, key.patient)
+        queue = (key.queue.label,) if key.profile.flavored else ()  # its limits close flavors
+        return Waiting(digest_of((*fit, *queue)), key.restrained, key.patient)
 
     def explain(self, pod_id: str) -> PodExplanation:
         """Judge every node for a waiting pod, taken alone."""
-        return explain_pod(self._ledger, pod_id)
+        return self._explainer.nodes(pod_id)
 
     def survey(self) -> Survey:
         """Places in line and start estimates. Ask between rounds, and from one thread at a time."""
@@ -148,7 +157,7 @@ class LedgerView:
         pods = self._ledger.pods
         line, gang = pods.by_id[pod_id].line, pods.by_id[pod_id].gang
         assert line is not None
-        if gang is None or gang.active or gang.unit in pods.holds:
+        if gang is None or gang.active or gang.unit in pods.holds or line.key.profile.flavored:
             return line
         # Gangs that hold nothing are judged alike, and there may be thousands of them.
         return line.key._replace(gang_id=""), gang.uniform_label

@@ -119,8 +119,6 @@ class Candidates:
             return self._gangs.setdefault(unit.gang, {})
         if unit.kind is None or unit.revocable or not self._fits.shortcuts:
             return self._singles
-        if unit.lines[0].key.profile.flavored:  # a backlog is judged by its plain requests
-            return self._singles
         if (unit.queue, unit.rank) not in self.backlogs:
             self.backlogs[unit.queue, unit.rank] = Backlog()
         self.backlogs[unit.queue, unit.rank].forget()

@@ -27,6 +27,11 @@ _GAVE_UP = Blocked(Wait.SEARCH_GAVE_UP)
 _EVICTION_RATE = Blocked(Wait.EVICTION_RATE)
 
 
+def of_all_flavors(verdicts: Sequence[Blocked]) -> Blocked:
+    """A unit waits for a limit only if one closes each of its flavors."""
+    return NO_NODE_FITS if NO_NODE_FITS in verdicts else min(verdicts)
+
+
 class Attempts:
     """For one round. A plan that it returns is assumed in the transaction, as a trial."""
 
@@ -97,11 +102,11 @@ class Attempts:
         """Each step is tried on every flavor before the next, so free room comes before victims."""
         checked = [(each, self._limits.check(each)) for each in self.preference.variants(unit)]
         verdicts = [
-            excess.verdict if isinstance(excess, Excess) else excess
+            excess.verdict if isinstance(excess, Excess) else excess or NO_NODE_FITS
             for each, excess in checked
             if not each.gate
         ]
-        otherwise = (all(verdicts) and verdicts[0]) or NO_NODE_FITS
+        otherwise = of_all_flavors(verdicts)
         if all(isinstance(excess, Blocked) for _, excess in checked):
             return otherwise
         if self.promised_selections and self._counts_on_a_promise(unit):

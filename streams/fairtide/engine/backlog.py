@@ -39,6 +39,24 @@ class Extremes:
         return sorted(self._units, key=lambda unit: unit.seniority)
 
     @cached_property
+    def flavor_sets(self) -> set[tuple[str | None, ...]]:
+        """The flavors that each could use. None stands for a unit that has no choice."""
+        return {tuple([c.flavor for c in unit.choices]) or (None,) for unit in self._units}
+
+    @cached_property
+    def by_flavor(self) -> "dict[str | None, Extremes]":
+        """Of the units as they would be tried on each. Empty if none has a choice."""
+        if not any(unit.choices for unit in self._units):
+            return {}
+        variants: dict[str | None, list[Unit]] = {}
+        for unit in self._units:
+            for choice in unit.choices:
+                variants.setdefault(choice.flavor, []).append(unit.on(choice))
+            if not unit.choices:
+                variants.setdefault(None, []).append(unit)
+        return {flavor: Extremes(units) for flavor, units in variants.items()}
+
+    @cached_property
     def shortest_limit_seconds(self) -> int:
         """Of those that have one, or 0."""
         return min(filter(None, [unit.limit_seconds for unit in self._units]), default=0)

@@ -21,10 +21,6 @@ from fairtide.ledger.state.queues import Queue
 FEWEST_PARKED = 4
 
 
-def _is_plain(unit: Unit) -> bool:
-    return unit.kind is not None and not unit.lines[0].key.profile.flavored
-
-
 class _EverRarer:
     """Judging open backlogs costs about as much as trying them, so gaps between looks double."""
 
@@ -105,7 +101,7 @@ class BacklogTurns:
 
     def _park_all(self, leaves: Iterable[list[Unit]]) -> bool:
         by_leaf, judged = list(leaves), []
-        if not all(_is_plain(unit) for units in by_leaf for unit in units):
+        if not all(unit.kind for units in by_leaf for unit in units):
             return False
         # The longest last, since an open backlog's extremes have to be worked out.
         for units in sorted(by_leaf, key=len):

@@ -5,7 +5,7 @@ be refused for one reason, with nothing to search for, then so would the rest. T
 afresh whenever a backlog's turn comes, so nothing has to wake one.
 """
 
-from fairtide.engine.attempt import NO_NODE_FITS
+from fairtide.engine.attempt import NO_NODE_FITS, of_all_flavors
 from fairtide.engine.backlog import Extremes
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.holds.backfill import Backfill
@@ -34,9 +34,21 @@ class Parking:
         self._holds, self._backfill, self._recorder = holds, backfill, recorder
         self._roomless: dict[object, list[Items]] = {}  # by eligible nodes and rank
         self._roomless_at: object = None
+        self._has_flavors = bool(packer.fits.table.flavors.names)
 
     def verdict(self, extremes: Extremes) -> Blocked | None:
         """What each of the units would get if it were tried now. None if any must be tried."""
+        if not (self._has_flavors and extremes.by_flavor):
+            return self._verdict(extremes)
+        by_flavor = {}
+        for flavor, variants in extremes.by_flavor.items():
+            if (verdict := self._verdict(variants)) is None:
+                return None
+            by_flavor[flavor] = verdict
+        verdicts = {of_all_flavors([by_flavor[f] for f in each]) for each in extremes.flavor_sets}
+        return verdicts.pop() if len(verdicts) == 1 else None
+
+    def _verdict(self, extremes: Extremes) -> Blocked | None:
         limits, unit, least = self._limits, extremes.smallest[0], extremes.least
         if limits.caps or limits.round.pods_surely_allowed() < 1:
             return None

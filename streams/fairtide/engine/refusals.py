@@ -89,4 +89,7 @@ class Refusals:
             if waited < len(units):
                 self._recorder.wake_at(units[waited].seniority[0] + newcomers.wait_ms)
         if verdict is NO_NODE_FITS:
-            self._holds.note_ruled_out(extremes)
+            by_flavor = extremes.by_flavor if self._attempts.preference.has_flavors else {}
+            for each in by_flavor.values() or (extremes,):
+                if not (by_flavor and self._limits.check(each.smallest[0])):
+                    self._holds.note_ruled_out(each)

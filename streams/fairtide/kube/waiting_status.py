@@ -22,6 +22,7 @@ _NODES_THAT = {
     Exclusion.SELECTOR: "not matching its node selector or affinity",
     Exclusion.TOO_SMALL: "too small in {}",
     Exclusion.GANG_DOMAIN: "outside its gang's domain",
+    Exclusion.FLAVOR: "of a flavor that its queue may take no more of ({})",
     Exclusion.INSUFFICIENT: "with insufficient {}",
     Exclusion.HOST_PORT: "with a host port in use",
     Exclusion.SPREAD: "against its topology spread",

@@ -98,6 +98,7 @@ class Exclusion(Explained):
     SELECTOR = "selector", "doesn't match the pod's node selector or affinity"
     TOO_SMALL = "too-small", "too small, even when empty"
     GANG_DOMAIN = "gang-domain", "outside the cluster or label value of the pod's gang"
+    FLAVOR = "flavor", "of a flavor that the pod's queue may take no more of"
     INSUFFICIENT = "insufficient", "has too little free"
     HOST_PORT = "host-port", "has a host port in use"
     SPREAD = "spread", "would break the pod's topology spread"

@@ -143,6 +143,7 @@ class Simulation:
         while self._events and self._events[0].time_ms <= self.now_ms:
             event = self._events.popleft()
             self._submitter.outbox.append(event)
+            self._submitter.charges.see(event)
             if isinstance(event, NodeEvent):
                 if event.deleted:
                     self._submitter.lose_node(event.cluster, event.name)

@@ -18,6 +18,7 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.reasons import Cause
+from fairtide.simulation.charges import Charges
 from fairtide.simulation.history import History, JobRecord, Run, RunOutcome
 from fairtide.simulation.meter import Meter
 from fairtide.simulation.workload import SOURCE, Job, Pod
@@ -45,7 +46,7 @@ class Team:
 class Member:
     """A pod of a job."""
 
-    __slots__ = ("id", "placement", "pod", "start_ms", "team", "timer")
+    __slots__ = ("charge", "id", "placement", "pod", "start_ms", "team", "timer")
 
     def __init__(self, pod: Pod, team: Team) -> None:
         self.pod = pod
@@ -53,6 +54,7 @@ class Member:
         self.team = team
         self.placement: Decision | None = None
         self.start_ms: int | None = None
+        self.charge: dict[str, str] = {}  # for its run
         self.timer: int | None = None  # the number of the timer that will finish its run
 
 
@@ -62,6 +64,7 @@ class Submitter:
     def __init__(self, history: History, meter: Meter | None) -> None:
         self.now_ms = history.start_ms
         self.outbox: list[Event] = []
+        self.charges = Charges()
         self.arrivals: list[JobRecord] = []
         self.live: dict[str, Member] = {}  # submitted and not ended, by pod id
         self.running = 0
@@ -199,7 +202,8 @@ class Submitter:
             team.record.start_ms = self.now_ms
             for pod in team.latecomers:
                 self._expect(_moved(pod, self.now_ms + (pod.after_start_ms or 0)), team)
-        self._history.allocated[team.record.queue].add(self.now_ms, _requests(member), 1)
+        member.charge = self.charges.of(_requests(member), _node_id(placement))
+        self._history.allocated[team.record.queue].add(self.now_ms, member.charge, 1)
         if self._meter:
             self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
         if member.pod.event.cluster != NO_CLUSTER and placement.id:
@@ -255,7 +259,7 @@ class Submitter:
             return
         self.running -= 1
         member.team.running -= 1
-        requests, history = _requests(member), self._history
+        requests, history = member.charge, self._history
         history.end_ms = self.now_ms
         history.allocated[job.queue].add(self.now_ms, requests, -1)
         history.runs.append(

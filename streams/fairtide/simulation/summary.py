@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from fairtide.model.policy import SECOND_MS
-from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.quantity import BATCH_RESOURCES, is_flavored
 from fairtide.simulation.history import (
     History,
     JobRecord,
@@ -187,7 +187,11 @@ def _queue(
 ) -> QueueFigures:
     span = history.start_ms, history.end_ms
     held = _resource_seconds([history.allocated[name]], *span)
-    shares = [(r not in BATCH_RESOURCES, held[r] / capacity[r], r) for r in held.keys() & capacity]
+    shares = [
+        (r not in BATCH_RESOURCES, held[r] / capacity[r], r)
+        for r in held.keys() & capacity
+        if not is_flavored(r)
+    ]
     _, share, resource = max(shares, default=(True, 0.0, ""))
     fair_share = history.fair_share[name].means(*span, parts=1)[0]
     return QueueFigures(

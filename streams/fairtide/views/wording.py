@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtide.formats.times import format_moment
-from fairtide.model.quantity import Quantities, format_amount, is_bytes, parse_quantity
+from fairtide.model.quantity import (
+    Quantities,
+    format_amount,
+    is_bytes,
+    is_flavored,
+    parse_quantity,
+    plain,
+)
 from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
 from fairtide.views.gang_words import belonging_notes, gang_wait, placeholder_doing
@@ -78,6 +85,7 @@ _NODE_REMEDIES = {
     Exclusion.SPREAD: "once there is room in a topology domain with fewer of its peers",
     Exclusion.HOST_PORT: "once its host port is free on a node with room",
     Exclusion.INSUFFICIENT: "once one of the nodes that it may use has {asked} free",
+    Exclusion.FLAVOR: "once its queue may take more of the flavor ({detail})",
     Exclusion.GANG_DOMAIN: "once there is room in the cluster or label value of its gang",
     Exclusion.CORDONED: "once a node that can hold it is uncordoned or added",
     Exclusion.TOO_SMALL: "only if it asks for less than {asked}, or a larger node is added",
@@ -194,6 +202,8 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
         yield f"Room that another scheduler has nominated for {nominees} counts as taken."
     if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
         names = [name for name in pod.requests if name in queue.entitlement]
+        quotas = sorted(queue.entitlement.keys() & {*queue.reservation, *queue.limit})
+        names += [name for name in quotas if is_flavored(name) and plain(name) in pod.requests]
         if names:
             holding = listed({name: queue.allocated.get(name, "0") for name in names})
             due = listed({name: queue.entitlement[name] for name in names})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from fairtide.audit.what_if.recording import Recording
-from fairtide.model.quantity import BATCH_RESOURCES
+from fairtide.model.quantity import BATCH_RESOURCES, is_flavored
 from fairtide.model.reasons import PLACEMENT_FAILURES
 from fairtide.simulation.history import History, RunOutcome, Stop
 from fairtide.simulation.summary import Waits, distribution
@@ -105,7 +105,11 @@ def compare(recording: Recording, baseline: History, what_if: History) -> Compar
 
     def pair(queues: Sequence[str]) -> Pair:
         held = [item for side in (before, after) for item in side.shares(queues).items() if item[1]]
-        ranked = [(name not in BATCH_RESOURCES, share, name) for name, share in held]
+        ranked = [
+            (name not in BATCH_RESOURCES, share, name)
+            for name, share in held
+            if not is_flavored(name)
+        ]
         resource = max(ranked, default=(False, 0.0, ""))[2]
         return Pair(
             jobs=sum(len(before.jobs[queue]) for queue in queues),

@@ -90,7 +90,7 @@ class _Surroundings:
 
     def take(self, ledger: LedgerView, changed: Changed) -> None:
         now_ms = ledger.now_ms
-        if ledger.policy != self._policy:
+        if self._policy is None or not ledger.policy.is_same(self._policy):
             self._policy = ledger.policy
             self.events.append(PolicyEvent(time_ms=now_ms, document=ledger.policy.document()))
         if ledger.mode is not self._mode:
@@ -134,7 +134,7 @@ def read_recording(
         witness = Witness(None if first.record.number == 1 else first.snapshot())
         state, ledger = State(reader.codec, witness), witness.ledger
         history = History(first.record.time_ms, entitlements=False)
-        tracks = Tracks(history)
+        tracks = Tracks(history, ledger.charged)
         for whole in chain([first], rounds):
             if whole.record.time_ms < ledger.now_ms:
                 raise FairtideError(

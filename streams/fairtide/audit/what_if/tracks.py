@@ -6,6 +6,7 @@ counts as running while it keeps room beside a member that does.
 """
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from fairtide.core import Changed, LedgerView, ReadOnlyPod
 from fairtide.formats.placeholders import REST
 from fairtide.model.events import GroupEvent, ObjectEvent, ObjectKind, Phase, PodEvent, gang_id
 from fairtide.model.policy import HOUR_MS
+from fairtide.model.quantity import Quantities
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.simulation import workload
@@ -58,8 +60,8 @@ class _Vacancy(NamedTuple):
 class Tracks:
     """Fills in a history of what happened, as the simulator would have."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, charged: Callable[[Quantities, str], Quantities]) -> None:
+        self._history, self._charged = history, charged
         self._now_ms = history.start_ms
         self._teams: list[Team] = []
         self._gangs: dict[str, Team] = {}
@@ -219,7 +221,9 @@ class Tracks:
         elif stay.run and stay.run.key != key:
             self._stop(stay, RunOutcome.PREEMPTED, cause)
         if key and not stay.run:
-            self._start(stay, _Run(key, self._now_ms, pod.profile.shape.requests))
+            self._start(
+                stay, _Run(key, self._now_ms, self._charged(pod.profile.shape.requests, key[0]))
+            )
         stay.preempted = pod.state is PodState.PREEMPTED
         if stay.preempted and pod.event.terminating_ms:
             track.timed_out = cause == Cause.TIMED_OUT

@@ -1,6 +1,7 @@
 """`fairtide submit`."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from fairtide.cli.render.output import (
     print_table,
     say,
 )
+from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import wall_clock_ms
@@ -39,6 +41,7 @@ from fairtide.model.events import (
     UsageEvent,
     topic_of,
 )
+from fairtide.model.policy import parse_policy_document
 from fairtide.sdk import Pool
 from fairtide.sdk.outbox import Outbox
 
@@ -119,7 +122,8 @@ def _preview(log: Log, events: list[Event], *, yes: bool) -> list[Decision] | No
     from fairtide.audit.preview import preview_policy
 
     try:
-        return preview_policy(log, policy, others, policy.time_ms)
+        see_nodes = partial(note_absent_resources, parse_policy_document(policy.document))
+        return preview_policy(log, policy, others, policy.time_ms, see_nodes)
     except Unavailable:
         raise
     except LogError as error:

@@ -11,7 +11,7 @@ from fairtide.cli.render.charts import Trace, chart, legend, round_top
 from fairtide.cli.render.output import counted, human_duration, in_reading_order, short_resource
 from fairtide.cli.render.simulation_tables import amount, percent
 from fairtide.model.policy import SECOND_MS
-from fairtide.model.quantity import BATCH_RESOURCES, is_bytes
+from fairtide.model.quantity import BATCH_RESOURCES, is_bytes, is_flavored
 from fairtide.simulation.history import History, RunOutcome
 from fairtide.simulation.steps import Steps
 from fairtide.simulation.summary import Summary
@@ -100,7 +100,14 @@ class _Page:
         if len(self._summary.queues) > 1 and any(each.allocated for each in use.values()):
             yield "<h2>Allocation by queue</h2>"
             yield self._stack(
-                max(use, key=lambda r: (r not in BATCH_RESOURCES, use[r].allocated, r))
+                max(
+                    use,
+                    key=lambda r: (
+                        r not in BATCH_RESOURCES and not is_flavored(r),
+                        use[r].allocated,
+                        r,
+                    ),
+                )
             )
 
     def entitlement(self) -> Iterable[str]:

@@ -4,17 +4,22 @@ from functools import partial
 from typing import NamedTuple
 
 from fairtide.engine.explain.forecast import Forecast
+from fairtide.engine.explain.nodes import PodExplanation, explain_pod
 from fairtide.engine.explain.obstacles import Obstacle, Obstacles
 from fairtide.engine.explain.places import Place, places
 from fairtide.engine.explain.scaling import Shortfall, shortfalls
 from fairtide.engine.explain.trial import Trial
+from fairtide.engine.fairness.limits import Excess, Limits
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.flavors.choices import choices_for
 from fairtide.engine.round import Caches
+from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
+from fairtide.ledger.state.profiles import Blocked
+from fairtide.model.reasons import Wait
 
 
 class Survey(NamedTuple):
@@ -53,6 +58,22 @@ class Explainer:
             return ()
         return Obstacles(ledger, unit, partial(Trial, ledger, caches.fits, shares)).find()
 
+    def nodes(self, pod_id: str) -> PodExplanation:
+        """Judge every node for a waiting pod, taken alone."""
+        return explain_pod(self._ledger, pod_id, self._closed_flavors(pod_id))
+
+    def _closed_flavors(self, pod_id: str) -> dict[str, str]:
+        """Those that a limit keeps the pod's unit off, each with the limit in words."""
+        line = self._ledger.pods.by_id[pod_id].line
+        if line is None or not line.key.profile.flavored:
+            return {}
+        caches, shares = self._catch_up()
+        limits = Limits(self._ledger, shares.entitlements, Transaction(self._ledger.nodes))
+        if (unit := _unit_of(line, caches)) is None or limits.check(unit):
+            return {}  # its reason for waiting says all
+        passed = ((choice.flavor, limits.check(unit.on(choice))) for choice in unit.choices)
+        return {flavor: _in_words(limit) for flavor, limit in passed if limit}
+
     def shortfalls(self) -> dict[str, Shortfall]:
         """By line id."""
         return shortfalls(self._ledger, self._current_caches().fits)
@@ -70,6 +91,11 @@ class Explainer:
             self._shares = number, caches.shares()
             caches.candidates.reviewed.clear()
         return caches, self._shares[1]
+
+
+def _in_words(limit: Blocked | Excess) -> str:
+    reason, detail = limit.verdict if isinstance(limit, Excess) else limit
+    return detail if reason is Wait.QUEUE_LIMIT else f"{reason}: {detail}"
 
 
 def _unit_of(line: Line, caches: Caches) -> Unit | None:

@@ -1,6 +1,7 @@
 """Why each node does or doesn't take a pod, worked out on demand from the ledger."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import msgspec
 
@@ -31,14 +32,16 @@ class PodExplanation(msgspec.Struct, frozen=True):
     fitting_nodes: int
 
 
-def explain_pod(ledger: Ledger, pod_id: str) -> PodExplanation:
-    """Judge every node for a waiting pod, taken alone."""
+def explain_pod(
+    ledger: Ledger, pod_id: str, closed: Mapping[str, str] | None = None
+) -> PodExplanation:
+    """Judge every node for a waiting pod, taken alone. `closed` has flavors, and their limits."""
     pod = ledger.pods.by_id[pod_id]
     with nominations_for(ledger, pod.profile.rank):
-        return _explain(ledger, pod)
+        return _explain(ledger, pod, closed or {})
 
 
-def _explain(ledger: Ledger, pod: Pod) -> PodExplanation:
+def _explain(ledger: Ledger, pod: Pod, closed: Mapping[str, str]) -> PodExplanation:
     node_filter = FitIndex(ledger).filter
     standing = Standing({pod.id, pod.gang.unit if pod.gang else ""}, pod.profile.rank)
     shape, cluster = pod.profile.shape, pod.event.cluster
@@ -52,7 +55,10 @@ def _explain(ledger: Ledger, pod: Pod) -> PodExplanation:
             counts[reason, taint.key if taint else ""] += 1
         else:
             types.add(node.share.type.id)
-            counts[_exclusion(node_filter, pod, node, standing)] += 1
+            if node.flavor in closed and not _lacking(pod, node.empty_room):
+                counts[Exclusion.FLAVOR, closed[node.flavor]] += 1
+            else:
+                counts[_exclusion(node_filter, pod, node, standing)] += 1
     excluded = [Excluded(*key, nodes) for key, nodes in counts.items() if key is not None]
     excluded.sort(key=lambda each: (-each.nodes, each.reason, each.detail))
     return PodExplanation(tuple(sorted(types)), tuple(excluded), counts[None])

@@ -7,9 +7,9 @@ from itertools import count
 from typing import NamedTuple
 
 from fairtide.engine.fairness.limits import Excess
+from fairtide.engine.flavors.choices import usable_flavors
 from fairtide.engine.gangs.members import choose_members, too_few, unplaced
 from fairtide.engine.placement.fit import FitIndex
-from fairtide.engine.units import total_request
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
@@ -88,8 +88,19 @@ class _Quota:
             else:
                 self.enter(lines, units)
 
+    def _charge(self, pods: list[Pod]) -> Amounts:
+        """A pod that can use only one of today's flavors is taken to need more of that."""
+        total: Amounts = {}
+        for pod in pods:
+            profile = pod.profile
+            usable = profile.flavored and usable_flavors(self._fits, profile, self._fits.of(pod))
+            add_amounts(
+                total, (profile.on(usable[0]) if usable and not usable[1:] else profile).request
+            )
+        return total
+
     def _take(self, pods: list[Pod]) -> Excess | None:
-        request, leaf = total_request(pods), pods[0].queue
+        request, leaf = self._charge(pods), pods[0].queue
         assert leaf is not None
         shape = max(pods, key=lambda pod: pod.profile.size).profile.member_kind
         limited = [queue for queue in reversed(leaf.path) if queue.limit]

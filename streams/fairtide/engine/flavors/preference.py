@@ -21,6 +21,7 @@ class Preference:
 
     def __init__(self, ledger: Ledger, fits: FitIndex, limits: Limits, shares: Shares) -> None:
         self._ledger, self._fits, self._limits = ledger, fits, limits
+        self.has_flavors = bool(ledger.nodes.flavors.names)
         self._needed = shares.needed_flavors
 
     def variants(self, unit: Unit) -> list[Unit]:
@@ -64,12 +65,12 @@ class Preference:
 
     def is_reserved(self, variant: Unit) -> bool:
         """Whether it stays within what its queue, or one above, reserves of its flavor."""
-        return not variant.revocable and any(
-            names
-            and all(queue.held(r)[r] + variant.request[r] <= queue.reservation[r] for r in names)
-            for queue in variant.queue.path
-            for names in [[r for r in queue.reservation if is_flavored(r) and r in variant.request]]
-        )
+        request = variant.request
+        for queue in () if variant.revocable else variant.queue.path:
+            names = [name for name in queue.reservation if is_flavored(name) and name in request]
+            if names and all(queue.held()[r] + request[r] <= queue.reservation[r] for r in names):
+                return True
+        return False
 
     def _rank(self, variant: Unit) -> tuple[object, ...]:
         assert variant.choice is not None

@@ -18,14 +18,14 @@ export function amountOf(amounts, resource) {
   return Number(digits) * SCALES[suffix];
 }
 
-export const isBytes = (resource) => /(memory|storage)$|^hugepages-/.test(resource);
+export const isBytes = (resource) => /(memory|storage)(@|$)|^hugepages-/.test(resource);
 export const number = (value) => DECIMALS[Math.abs(value) < 1 ? 2 : value < 1000 ? 1 : 0].format(value);
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}`;
 
 export function amount(resource, value) {
-  if (resource === "kubernetes.io/batch-cpu") return number(value / 1000);
+  if (resource.split("@")[0] === "kubernetes.io/batch-cpu") return number(value / 1000);
   if (!isBytes(resource) || Math.abs(value) < 1024) return number(value);
   const power = Math.min(6, Math.floor(Math.log2(Math.abs(value)) / 10));
   return `${number(value / 1024 ** power)} ${"KMGTPE"[power - 1]}i`;
