@@ -35,7 +35,7 @@ def flattened(data, prefix=""):
 
 
 def test_the_reference_has_every_key_once_with_its_default():
-    policy = parse_policy({"queues": {"NAME": {}}, "priority_classes": {"NAME": {}}})
+    policy = parse_policy({key: {"NAME": {}} for key in ("queues", "priority_classes", "flavors")})
     documented = [(key, yaml.safe_load(default.strip("`"))) for key, default, _ in rows(POLICY)]
     assert sorted(documented) == sorted(flattened(msgspec.json.decode(policy.full_document())))
 
@@ -50,7 +50,12 @@ def test_an_example_is_accepted_or_refused_as_its_comment_says(example):
         assert parse_policy_text(text) != Policy()
 
 
-@pytest.mark.parametrize("page", ["rounds.md", "holds.md"])
+def test_the_example_of_flavors_is_accepted():
+    (example,) = examples((ROOT / "docs" / "flavors.md").read_text(), "yaml")
+    assert parse_policy_text(example).flavors
+
+
+@pytest.mark.parametrize("page", ["rounds.md", "holds.md", "flavors.md"])
 def test_the_worked_example_plays_as_shown(page):
     (example,) = examples((ROOT / "docs" / page).read_text(), "text")
     assert failures(example) == []

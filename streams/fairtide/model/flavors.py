@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from fairtide.model.accelerators import Accelerators
 from fairtide.model.policy import Policy
-from fairtide.model.quantity import BATCH_RESOURCES, PODS, plain
+from fairtide.model.quantity import BATCH_RESOURCES, PODS, unflavored
 
 NO_FLAVOR = ""
 _KEYS_THAT_DIVIDE = ("reservation", "resource_weights", "scarcity")
@@ -29,7 +29,7 @@ class Flavors:
         self.divided = frozenset(
             name
             for _, key, name in named
-            if key in _KEYS_THAT_DIVIDE and plain(name) not in (PODS, *BATCH_RESOURCES)
+            if key in _KEYS_THAT_DIVIDE and unflavored(name) not in (PODS, *BATCH_RESOURCES)
         )
 
     @property

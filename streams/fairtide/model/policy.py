@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
-from fairtide.model.quantity import GPU, Amounts, is_flavored, parse_amount, plain
+from fairtide.model.quantity import GPU, Amounts, is_flavored, parse_amount, unflavored
 
 MAX_QUEUES = 10_000
 MAX_FLAVORS = 64
@@ -66,7 +66,7 @@ def _check_resources(**maps: Mapping[str, object]) -> None:
     # A misspelt name would limit nothing, silently.
     for key, resources in maps.items():
         for name in resources:
-            if not any(map(_NATIVE_RESOURCE.fullmatch, (name, plain(name)))):
+            if not any(map(_NATIVE_RESOURCE.fullmatch, (name, unflavored(name)))):
                 raise InputError(
                     f"{key} names {quoted(name)}, which is no Kubernetes resource "
                     f"(those are cpu, memory, pods, ephemeral-storage, or like {GPU})"
@@ -317,7 +317,9 @@ class Policy(Section, frozen=True):
         for name, queue in self.queues.items():
             limit, reserved = quota_amounts(queue.limit), quota_amounts(queue.reservation)
             for resource in filter(is_flavored, reserved):
-                if reserved[resource] > limit.get(whole := plain(resource), reserved[resource]):
+                if reserved[resource] > limit.get(
+                    whole := unflavored(resource), reserved[resource]
+                ):
                     raise InputError(
                         f"queues.{name}: reservation.{resource} ({queue.reservation[resource]}) "
                         f"is above limit.{whole} ({queue.limit[whole]})"

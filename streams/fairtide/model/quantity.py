@@ -58,7 +58,7 @@ def parse_quantity(text: str) -> Fraction:
     return value
 
 
-def plain(resource: str) -> str:
+def unflavored(resource: str) -> str:
     """`RESOURCE`, of `RESOURCE@FLAVOR`."""
     return resource.partition("@")[0]
 
@@ -70,7 +70,7 @@ def is_flavored(resource: str) -> bool:
 
 def units_per_whole(resource: str) -> int:
     """How many of the resource's units make the quantity `1`."""
-    return 1000 if plain(resource) == CPU else 1
+    return 1000 if unflavored(resource) == CPU else 1
 
 
 def to_amount(resource: str, value: Fraction) -> int:
@@ -95,7 +95,7 @@ def parse_amounts(quantities: Mapping[str, str]) -> Amounts:
 @lru_cache(maxsize=1 << 16)
 def format_amount(resource: str, amount: int) -> str:
     """The exact quantity for an amount, with the suffix that people would write."""
-    if plain(resource) == CPU:
+    if unflavored(resource) == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and is_bytes(resource):
         for suffixes, smallest in ((_BINARY_SUFFIXES, 1024), (_DECIMAL_SUFFIXES, 1000)):
@@ -120,7 +120,7 @@ def format_ratio(resource: str, numerator: int, denominator: int) -> str:
 
 def is_bytes(resource: str) -> bool:
     """Whether the resource is measured in bytes."""
-    return plain(resource).endswith((MEMORY, "storage")) or resource.startswith("hugepages-")
+    return unflavored(resource).endswith((MEMORY, "storage")) or resource.startswith("hugepages-")
 
 
 def add_amounts(total: Amounts, amounts: Mapping[str, int], times: int = 1) -> None:

@@ -10,7 +10,7 @@ from fairtide.model.quantity import (
     is_bytes,
     is_flavored,
     parse_quantity,
-    plain,
+    unflavored,
 )
 from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
@@ -203,7 +203,7 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     if queue and wait in {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT}:
         names = [name for name in pod.requests if name in queue.entitlement]
         quotas = sorted(queue.entitlement.keys() & {*queue.reservation, *queue.limit})
-        names += [name for name in quotas if is_flavored(name) and plain(name) in pod.requests]
+        names += [name for name in quotas if is_flavored(name) and unflavored(name) in pod.requests]
         if names:
             holding = listed({name: queue.allocated.get(name, "0") for name in names})
             due = listed({name: queue.entitlement[name] for name in names})

@@ -21,7 +21,7 @@ from fairtide.cli.render.output import (
 from fairtide.formats.table import as_text, format_table
 from fairtide.formats.times import DAY_MS, date_of, is_elapsed, parse_moment
 from fairtide.model.errors import InputError
-from fairtide.model.quantity import BATCH_CPU, is_bytes, plain
+from fairtide.model.quantity import BATCH_CPU, is_bytes, unflavored
 from fairtide.views.query import Usage
 from fairtide.views.wording import gap_sentence
 
@@ -90,7 +90,7 @@ def _billed(resource: str) -> tuple[str, int]:
     """The unit that people bill in, and how many resource-seconds make one."""
     if is_bytes(resource):
         return "GiB-hours", _HOUR_S * 2**30
-    return "hours", _HOUR_S * (1000 if plain(resource) == BATCH_CPU else 1)
+    return "hours", _HOUR_S * (1000 if unflavored(resource) == BATCH_CPU else 1)
 
 
 def _uncounted_ms(answer: Usage, first: date, last: date) -> Counter[int]:

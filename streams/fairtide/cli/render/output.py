@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fairtide.model.quantity import BATCH_CPU, CPU, MEMORY, is_bytes, parse_quantity, plain
+from fairtide.model.quantity import BATCH_CPU, CPU, MEMORY, is_bytes, parse_quantity, unflavored
 
 LISTED_ROWS = 50
 _COLUMN_GAP = 2
@@ -147,7 +147,7 @@ def human_quantity(resource: str, quantity: str) -> str:
     sign = "-" if quantity.startswith("-") else ""
     value = float(parse_quantity(quantity.removeprefix("-")))
     suffix = ""
-    if plain(resource) == BATCH_CPU:
+    if unflavored(resource) == BATCH_CPU:
         value /= 1000
     elif is_bytes(resource):
         for larger in ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"):

@@ -13,7 +13,7 @@ from fairtide.cli.render.output import (
     short_resource,
 )
 from fairtide.formats.words import some_of
-from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes, plain
+from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes, unflavored
 from fairtide.model.reasons import Exclusion, Explained, Wait
 from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished
 from fairtide.simulation.summary import JobFigures, Loss, Summary, Waits
@@ -187,7 +187,7 @@ def _lost(loss: Loss, resource: str) -> str:
 
 def _hours(resource: str, resource_seconds: float) -> str:
     size, unit = (2**30, "Gi-h") if is_bytes(resource) else (1, "h")
-    hours = resource_seconds / 3_600 / (1_000 if plain(resource) == BATCH_CPU else size)
+    hours = resource_seconds / 3_600 / (1_000 if unflavored(resource) == BATCH_CPU else size)
     return f"{hours:,.{0 if hours >= 100 else 1}f} {unit}"
 
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.policy import Policy, exact
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts, is_flavored, plain
+from fairtide.model.quantity import BATCH_RESOURCES, Amounts, is_flavored, unflavored
 
 Cost = int | float  # infinite for a weight of 0
 NOTHING: Amounts = {}
@@ -40,7 +40,9 @@ class Costs:
         names = sorted(capacity)
         scales = as_integers(exact(_scarcity(policy, r)) / capacity[r] for r in names)
         self._all_scales = [(r, scale) for r, scale in zip(names, scales, strict=True) if scale]
-        self._scales = [each for each in self._all_scales if plain(each[0]) not in BATCH_RESOURCES]
+        self._scales = [
+            each for each in self._all_scales if unflavored(each[0]) not in BATCH_RESOURCES
+        ]
         weights = as_integers(exact(queue.policy.weight) * queue.weight_factor for queue in queues)
         self.weights = dict(zip(queues, weights, strict=True))  # as recent use bends them
         self._per_weight = dict(zip(queues, inverses(weights), strict=True))

@@ -19,7 +19,7 @@ from fairtide.model.quantity import (
     Amounts,
     add_amounts,
     is_flavored,
-    plain,
+    unflavored,
 )
 
 
@@ -42,14 +42,14 @@ def slack_limit(leaf: Queue, resource: str) -> Fraction | None:
 
 def _weight(queue: Queue, resource: str) -> float:
     weights = queue.policy.resource_weights
-    return weights.get(resource, weights.get(plain(resource), queue.policy.weight))
+    return weights.get(resource, weights.get(unflavored(resource), queue.policy.weight))
 
 
 def _strays(held: Mapping[str, int], reservation: Amounts) -> bool:
     """Whether a resource that is reserved only by flavor is held on another."""
     rest: Amounts = {}
     for name in reservation:
-        if "@" in name and (whole := plain(name)) not in reservation:
+        if "@" in name and (whole := unflavored(name)) not in reservation:
             rest[whole] = rest.get(whole, held.get(whole, 0)) - held.get(name, 0)
     return any(rest.values())
 

@@ -15,7 +15,7 @@ from fairtide.model.quantity import (
     add_amounts,
     format_amounts,
     parse_amounts,
-    plain,
+    unflavored,
 )
 
 
@@ -28,7 +28,7 @@ def _less(allocatable: Amounts, held: Amounts, floor: Amounts) -> Amounts:
 
 def _on_flavor(amounts: Amounts, flavor: str) -> Amounts:
     """With those that name the flavor in place of the plain ones."""
-    return amounts | {plain(r): a for r, a in amounts.items() if r.endswith(f"@{flavor}")}
+    return amounts | {unflavored(r): a for r, a in amounts.items() if r.endswith(f"@{flavor}")}
 
 
 def _shift(room: defaultdict[str, int], old: Amounts, new: Amounts) -> None:

@@ -16,7 +16,7 @@ from fairtide.model.policy import (
     exact,
     queue_name_problem,
 )
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts, add_amounts, is_flavored, plain
+from fairtide.model.quantity import BATCH_RESOURCES, Amounts, add_amounts, is_flavored, unflavored
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import OWN_PODS_SUFFIX
 
@@ -37,7 +37,7 @@ def _granted(queue: Queue) -> Amounts:
     by_flavor: Amounts = {}
     for name, amount in queue.summed_reservation.items():
         if is_flavored(name):
-            add_amounts(by_flavor, {plain(name): amount})
+            add_amounts(by_flavor, {unflavored(name): amount})
     granted = dict(queue.summed_reservation)
     for name, amount in by_flavor.items():
         below = sum(child.granted.get(name, 0) for child in queue.children)
