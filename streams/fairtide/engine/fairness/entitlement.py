@@ -236,11 +236,11 @@ class Entitlements:
         self, by_resource: dict[str, Allotment], divided: frozenset[str] = frozenset()
     ) -> None:
         self.by_resource = by_resource
-        self._divided = divided
+        self.divided = divided  # the flavored resources whose entitlements count
 
     def divided_for(self, unit: Unit) -> tuple[str, ...]:
-        """Those of the unit's flavored resources whose entitlements count."""
-        return tuple(filter(self._divided.__contains__, unit.request)) if unit.choice else ()
+        """Those of `divided` that the unit would be charged."""
+        return tuple(filter(self.divided.__contains__, unit.request)) if unit.choice else ()
 
     def of(self, queue: Queue, resource: str) -> Ratio:
         """The queue's entitlement of one resource."""
@@ -286,7 +286,7 @@ class Entitlements:
             held = dict(queue.held(accelerator))
             add_amounts(held, extra)
             add_amounts(held, aside if accelerator and accelerator not in aside else NOTHING, -1)
-            if self._divided and _strays(held, reservation):
+            if self.divided and _strays(held, reservation):
                 continue
             if all(
                 held.pop(name, 0) <= reserved for name, reserved in reservation.items()

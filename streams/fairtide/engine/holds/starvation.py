@@ -16,7 +16,7 @@ class Starvation:
 
     def __init__(self, ledger: Ledger, packer: Packer, entitlements: Entitlements) -> None:
         self._packer, self._exceeded = packer, entitlements.exceeded
-        self._divided_for = entitlements.divided_for
+        self._divided = entitlements.divided
         self._old_by_ms = ledger.now_ms - to_ms(ledger.policy.holds.overtaken_hours, HOUR_MS)
         self._sliverless: set[object] = set()
         # By the accelerators asked for: the least that a pod placed in this round took of those.
@@ -40,7 +40,7 @@ class Starvation:
 
     def starves_unseen(self, unit: Unit) -> bool:
         """Whether it alone passes the entitlement, or is old and smaller pods went before it."""
-        if self._exceeded(unit.queue, unit.request, flavored=self._divided_for(unit)):
+        if self._exceeded(unit.queue, unit.request, flavored=self._divided):
             return True
         if unit.seniority[0] > self._old_by_ms:
             return False
@@ -58,4 +58,6 @@ class Starvation:
     def could_starve_unseen(self, extremes: Extremes) -> bool:
         """False only if none of these does."""
         oldest = extremes.by_age[0]
-        return oldest.seniority[0] <= self._old_by_ms or self._exceeded(oldest.queue, extremes.most)
+        return oldest.seniority[0] <= self._old_by_ms or self._exceeded(
+            oldest.queue, extremes.most, flavored=self._divided
+        )
