@@ -3,7 +3,7 @@
 import pytest
 
 from fairtide.core import Core
-from fairtide.model.events import PodEvent, PolicyEvent
+from fairtide.model.events import NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import MINUTE_MS, parse_policy
 from fairtide.model.shape import Shape
 
@@ -53,3 +53,18 @@ def test_pods_that_never_get_a_node_do_not_keep_others_from_one_for_ever():
     assert marked(core) == ["a0"]
     core.run_round(16 * MINUTE_MS, [], pytest.fail)
     assert marked(core) == ["a0", "b"]
+
+
+def test_a_flavor_s_limit_counts_for_pods_that_can_use_no_other():
+    flavors = {name: {"node_labels": {"kind": [name]}} for name in "xy"}
+    policy = parse_policy({"flavors": flavors, "queues": {"q": {"limit": {"cpu@x": 1}}}})
+    nodes = [
+        NodeEvent(time_ms=1, cluster="c", name=n, allocatable={"cpu": "1"}, labels={"kind": n})
+        for n in "xy"
+    ]
+    pods = [pod(f"{name}{n}", "q", 1, node_selector={"kind": name}) for name in "xy" for n in "12"]
+    core = Core()
+    events = [PolicyEvent(time_ms=1, document=policy.document()), *nodes, *pods]
+    core.run_round(1, events, pytest.fail)
+    (closed,) = core.ledger.shortfalls()
+    assert closed == core.ledger.pods["/x2"].line.id

@@ -337,3 +337,12 @@ def test_one_process_exports_each_of_its_pools(kafka, pool, tmp_path):
 def test_bad_buckets_are_refused(kafka, pool, text):
     done = fairtide("run", "--brokers", kafka.brokers, "--pool", pool, "--cycle-buckets", text)
     assert (done.returncode, "--cycle-buckets" in done.stderr) == (2, True)
+
+
+def test_a_flavored_resource_is_exported_beside_the_plain_one(process):
+    flavors = {"fast": {"node_labels": {"kind": ["fast"]}}}
+    fast = replace(node("n", cpu="4"), labels={"kind": "fast"})
+    queues = {"a": {"reservation": {"cpu@fast": 2}}}
+    process.take(policy(flavors=flavors, queues=queues), fast, node("m", cpu="1"), pod("p", "a"))
+    assert process["capacity"] == {"cpu": 5, "cpu@fast": 4}
+    assert process["queue_allocated"] == {("a", "cpu"): 1, ("a", "cpu@fast"): 1}

@@ -181,6 +181,21 @@ class PreemptionRules:
         is_above = self._entitlements.exceeded(queue, borrowed, flavored=flavored)
         return is_above and self._reclaims(unit, pending, depth)
 
+    def _would_owe(self, unit: Unit, pending: Amounts, leaf: Queue, depth: int) -> bool:
+        """Whether it would leave too little of a flavor that the other side reserves.
+
+        That side would take it back, and it would all begin again.
+        """
+        mine, theirs = unit.queue.path[depth], leaf.path[depth]
+        assert mine.parent is not None
+        for name in self.view(unit)[2]:
+            if name in theirs.summed_reservation and name not in mine.summed_reservation:
+                reserved = sum(q.summed_reservation.get(name, 0) for q in mine.parent.children)
+                wanted = mine.held()[name] + pending.get(name, 0)
+                if wanted + reserved > self._shares.capacity.get(name, 0):
+                    return True
+        return False
+
     def _is_futile(self, unit: Unit, pending: Amounts) -> bool:
         """Whether it would trade pods that the reservation protects for one that gets preempted.
 
@@ -211,7 +226,12 @@ class PreemptionRules:
         side, own = self.standing(leaf.path[depth], view), self.standing(leaf, view)
         if not (side.is_above and own.is_above):
             return None
-        if mine.summed_reservation and not unit.revocable and self._reclaims(unit, pending, depth):
+        if (
+            mine.summed_reservation
+            and not unit.revocable
+            and self._reclaims(unit, pending, depth)
+            and not (view[2] and self._would_owe(unit, pending, leaf, depth))
+        ):
             return _RESERVATION
         if rank > unit.rank or self.cost(mine, pending, unit.revocable) >= side.cost:
             return None
