@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from fairtide.engine.placement.eligibility import static_exclusion
 from fairtide.engine.placement.filter import Drained, Standing
-from fairtide.engine.placement.fit import FitIndex
+from fairtide.engine.placement.fit import FitIndex, gang_domain
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger.accounting import assume, forget
 from fairtide.ledger.index.waiting import oldest
@@ -89,12 +89,23 @@ def _pairs(gang: Gang, lines: list[Line]) -> list[_Pair]:
     return pairs
 
 
+def _stay_together(pairs: list[_Pair]) -> bool:
+    """A placeholder's node may have been relabelled out of its gang's domain."""
+    gang = pairs[0][0].gang if pairs else None
+    if gang is None or not gang.uniform_label:
+        return True
+    label = gang.uniform_label
+    domains = {gang_domain(node, label) for _, _, node in pairs}
+    others = {gang_domain(pod.node, label) for pod in gang.active if pod.node} - {None}
+    return len(domains) == 1 and None not in domains and (not others or domains <= others)
+
+
 def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
     """A trial. Each may take no more than its placeholder has, so no limit or hold can object."""
     for _, placeholder, _ in pairs:
         forget(fits.table, placeholder)
     assumed = []
-    for pod, placeholder, node in pairs:
+    for pod, placeholder, node in pairs if _stay_together(pairs) else ():
         kept = Drained(placeholder.profile.request, stays=lambda rival: True)
         standing = Standing((node.held_for,), pod.profile.rank)
         if static_exclusion(pod.profile.shape, pod.event.cluster, node) or fits.filter.check(
