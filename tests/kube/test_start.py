@@ -16,6 +16,7 @@ from fairtide.formats.workloads.kinds import known_kinds
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
 from fairtide.kube.permissions import check_access
+from fairtide.kube.resources import STORAGE
 from fairtide.model.errors import FairtideError
 from servers import HOST, free_ports
 from support.pools import fairtide
@@ -72,6 +73,8 @@ def test_the_chart_grants_just_what_the_bridge_asks_for(cluster):
     asked = complaint(cluster.sign_in("none", made)).partition("permission to ")[2].split(", ")
     optional = {f"podgroups.{group}" for group in POD_GROUP_APIS[1:]}
     optional |= {str(kind) for kind in known_kinds() if kind.group != "batch"}
+    optional |= {str(resource) for resource in STORAGE.values()}
+    granted.remove("patch persistentvolumeclaims")  # which only provisioning needs
     assert set(asked) == {each for each in granted if each.split()[1] not in optional}
     _, rules = rights("trial", "bridge.dryRun.enabled=true")
     assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
