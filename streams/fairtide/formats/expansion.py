@@ -23,7 +23,6 @@ from fairtide.formats.workloads.opt_in import (
 )
 from fairtide.formats.workloads.paths import (
     copied,
-    count_at,
     list_at,
     mapping_at,
     merged,
@@ -147,8 +146,6 @@ class Expansion:
             places = " or ".join(dict.fromkeys(role.at for role in workload.kind.roles))
             raise InputError(f"it has no pod template at {places}")
         count = operator.pod_count(workload, raw)
-        if workload.kind.operator == "job":
-            count = min(count, _completions_left(raw, count))
         if not count:
             self._say(found, "asks for no pods")
         if count > self._pods_left:
@@ -235,12 +232,6 @@ def _why_idle(entered: _Entered) -> str:
     # A CronJob's switch stops no pod, so the table, by which a bridge suspends, doesn't have it.
     switch = value_at(raw, "spec.suspend") if workload.kind.operator == "cron-job" else None
     return "suspended" if workload.suspended or FLAGS.get(str(switch).lower()) else ""
-
-
-def _completions_left(job: Object, width: int) -> int:
-    """A Job without `completions` starts no more pods once one has succeeded."""
-    succeeded = count_at(job, "status.succeeded", 0)
-    return max(0, count_at(job, "spec.completions", 0 if succeeded else width) - succeeded)
 
 
 def _key(workload: Workload) -> _Key:

@@ -22,6 +22,7 @@ from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
 from fairtide.formats.pod_spec import Pod, Priority
 from fairtide.formats.pods import read_pod
+from fairtide.formats.queue_labels import written_at
 from fairtide.formats.references import PriorityClass, References
 from fairtide.formats.slips import idle_path_notes, slips_in
 from fairtide.formats.words import each_said_once, some_of
@@ -225,8 +226,7 @@ def _is_labelled_stranger(found: Found) -> bool:
     """A chart may put its labels on all that it has, Services and ConfigMaps too."""
     if found.used or found.raw.get("apiVersion") == "v1" or "spec" not in found.raw:
         return False
-    labels = value_at(found.raw, "metadata.labels")
-    return isinstance(labels, dict) and QUEUE_LABEL in labels
+    return QUEUE_LABEL in written_at(found.raw, "metadata.labels")
 
 
 def _node_notes(events: list[NamedEvent | PodEvent]) -> Iterator[str]:

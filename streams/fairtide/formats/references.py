@@ -47,7 +47,7 @@ class References:
         if kind == "PriorityClass":
             self.classes[metadata.name] = read_fields(raw, PriorityClass)
         elif kind in Volumes.KINDS:
-            self.volumes.add(kind, raw)
+            self.volumes.add(kind, metadata, raw)
         else:
             self.groups[metadata.namespace, metadata.name] = read_group(raw)
 

@@ -8,7 +8,7 @@ from msgspec import field
 
 from fairtide.formats.constraints import label_selector
 from fairtide.formats.fields import Fields, read_fields
-from fairtide.formats.metadata import Metadata, Named, Object
+from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.limits import MAX_VALUES
 from fairtide.model.quantity import parse_quantity
 from fairtide.model.shape import NodeAffinity, NodeTerm, Requirement
@@ -86,9 +86,8 @@ class StorageClasses:
         self._capacities: dict[tuple[str, str], _Capacity] = {}
         self._with_room: dict[tuple[str, Fraction], NodeAffinity | None] = {}  # a cache
 
-    def add(self, kind: str, raw: Object) -> None:
+    def add(self, kind: str, metadata: Metadata, raw: Object) -> None:
         """Keep an object of one of `KINDS`."""
-        metadata = read_fields(raw, Named).metadata
         self.remove(kind, metadata.namespace, metadata.name)
         if kind == "StorageClass":
             self._classes[metadata.name] = read_fields(raw, StorageClass)

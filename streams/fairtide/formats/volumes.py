@@ -8,7 +8,7 @@ from msgspec import field
 
 from fairtide.formats.constraints import NodeSelector
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
-from fairtide.formats.metadata import Metadata, Named, Object, Owner
+from fairtide.formats.metadata import Metadata, Object, Owner
 from fairtide.formats.pod_spec import Pod
 from fairtide.formats.storage_classes import StorageClass, StorageClasses
 from fairtide.model.quantity import parse_quantity
@@ -121,9 +121,8 @@ class Volumes:
         self._classes = StorageClasses()
         self._demands: dict[str, tuple[_Demand, ...]] = {}  # by volume
 
-    def add(self, kind: str, raw: Object) -> None:
+    def add(self, kind: str, metadata: Metadata, raw: Object) -> None:
         """Keep an object of one of `KINDS`, in place of any earlier one of its name."""
-        metadata = read_fields(raw, Named).metadata
         if kind == "PersistentVolume":
             self._demands[metadata.name] = tuple(_volume_demands(raw))
         elif kind == "PersistentVolumeClaim":
@@ -131,7 +130,7 @@ class Volumes:
             parse_quantity(claim.spec.resources.requests.get("storage", "0"))
             self.claims[metadata.namespace, metadata.name] = claim
         else:
-            self._classes.add(kind, raw)
+            self._classes.add(kind, metadata, raw)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
         """Forget an object of one of `KINDS`."""

@@ -56,7 +56,6 @@ class Binder:
         self._advertiser = advertiser
         self._holdings = advertiser.holdings
         self._notices = notices
-        self._settling: set[str] = set()  # pods that wait for their node's batch resources
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state in _STATES and not pod.node:
@@ -105,7 +104,7 @@ class Binder:
                 self._desired.answer(pod.uid, order, Outcome.FAILED, detail)
                 return
             if not self._advertiser.admits(order.node, needed):  # its kubelet would fail the pod
-                self._recheck_later(pod.uid)
+                self.queue.add_later(pod.uid, after_s=_RECHECK_SECONDS)
                 return
             self._holdings.begin_bind(pod.uid, order.node)
         binding = {
@@ -143,12 +142,3 @@ class Binder:
         if lacks_volume and uid not in self._pods.late_claims:
             return "one of its volume claims can no longer be used"
         return ""
-
-    def _recheck_later(self, uid: str) -> None:
-        if not self._settling:
-            asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._recheck)
-        self._settling.add(uid)
-
-    def _recheck(self) -> None:
-        while self._settling:
-            self.queue.add(self._settling.pop())

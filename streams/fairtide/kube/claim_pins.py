@@ -47,7 +47,6 @@ class ClaimPins:
         self._nodes = nodes
         self._volumes = volumes
         self._since_s: dict[tuple[str, str], float] = {}  # by claim uid and node, from the oldest
-        self._rechecks: set[str] = set()
         self._failures: dict[_ClaimKey, tuple[list[tuple[str, str]], asyncio.TimerHandle]] = {}
 
     def unbound_claims(self, uid: str) -> Iterator[Claim]:
@@ -121,7 +120,7 @@ class ClaimPins:
             node, pinned_s = self._nodes.get(name), self._pinned_seconds(claim.metadata.uid, name)
             is_overdue = pinned_s >= _OVERDUE_FRACTION * self._deadline_seconds
             if node and not node.cordoned and not is_overdue:
-                self._recheck_later(uid)
+                self.queue.add_later(uid, after_s=_RECHECK_SECONDS)
                 continue
             try:
                 await self.select(claim, None)
@@ -130,12 +129,3 @@ class ClaimPins:
                     raise
             if is_overdue:
                 self.avoid(claim, name)
-
-    def _recheck_later(self, uid: str) -> None:
-        if not self._rechecks:
-            asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._recheck)
-        self._rechecks.add(uid)
-
-    def _recheck(self) -> None:
-        while self._rechecks:
-            self.queue.add(self._rechecks.pop())

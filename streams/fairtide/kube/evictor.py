@@ -64,7 +64,6 @@ class Evictor:
         # Two plans that each fit a budget may not fit it together. Budgets are per namespace.
         self._busy_namespaces: set[str] = set()
         self._turn = asyncio.Condition()
-        self._rechecks: set[_Batch] = set()
 
     def consider(self, pod: OwnPod, order: Order) -> None:
         if order.state is PodState.PREEMPTED and pod.node and not pod.terminating:
@@ -103,20 +102,11 @@ class Evictor:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise
             # Something has changed since it was read, which is no cause for a warning.
-            self._recheck(batch, after_s=_SOON_SECONDS)
+            self.queue.add_later(batch, after_s=_SOON_SECONDS)
         finally:
             async with self._turn:
                 self._busy_namespaces -= namespaces
                 self._turn.notify_all()
-
-    def _recheck(self, batch: _Batch, *, after_s: float) -> None:
-        def add() -> None:
-            self._rechecks.remove(batch)
-            self.queue.add(batch)
-
-        if batch not in self._rechecks:
-            self._rechecks.add(batch)
-            asyncio.get_running_loop().call_later(after_s, add)
 
     async def _stop(self, batch: _Batch, victims: _Victims) -> None:
         """Each step takes from `victims` those that it has dealt with."""
@@ -139,7 +129,7 @@ class Evictor:
         if charged := {pod for each in budgets for pod in each.paid if pod.workload in suspended}:
             for budget in budgets:
                 await budget.refund(self._api, charged)
-            self._recheck(batch, after_s=_RECOUNT_SECONDS)
+            self.queue.add_later(batch, after_s=_RECOUNT_SECONDS)
             return
         if refusals := await self._rehearse(victims, budgets, emptied):
             self._refuse(batch, victims, refusals)
@@ -215,7 +205,7 @@ class Evictor:
             return
         for pod in pods:
             del victims[pod]
-        self._recheck(batch, after_s=min(max(left_s, _SOON_SECONDS), _RECHECK_SECONDS))
+        self.queue.add_later(batch, after_s=min(max(left_s, _SOON_SECONDS), _RECHECK_SECONDS))
 
     async def _unfinished(self, refs: Iterable[WorkloadRef | None]) -> list[LiveWorkload]:
         """Of these, those that have a switch."""

@@ -76,6 +76,7 @@ class WorkQueue(Generic[_KeyT]):
         self._active: set[_KeyT] = set()
         self._failures: dict[_KeyT, int] = {}
         self._resting: set[_KeyT] = set()
+        self._later: set[_KeyT] = set()
 
     def __len__(self) -> int:
         """How many keys are due or in hand, leaving out those that are backing off."""
@@ -86,6 +87,17 @@ class WorkQueue(Generic[_KeyT]):
             self._due.add(key)
             if key not in self._active:
                 self._queue.put_nowait(key)
+
+    def add_later(self, key: _KeyT, *, after_s: float) -> None:
+        """Unless it is already to be added later."""
+
+        def add() -> None:
+            self._later.remove(key)
+            self.add(key)
+
+        if key not in self._later:
+            self._later.add(key)
+            asyncio.get_running_loop().call_later(after_s, add)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

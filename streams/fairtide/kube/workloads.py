@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import NamedTuple
 
+from fairtide.formats import kueue
 from fairtide.formats.metadata import Object
 from fairtide.formats.times import parse_time
 from fairtide.formats.workloads.kinds import Kind
@@ -16,8 +17,6 @@ from fairtide.model.policy import SECOND_MS
 
 SUSPENDED_BY = "fairtide.io/suspended-by"  # the label's value is the scheduler's name
 LAST_TIMEOUT = "fairtide.io/last-timeout"  # says which pod passed what limit, and when
-
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 class WorkloadRef(NamedTuple):
@@ -72,7 +71,7 @@ class LiveWorkload:
     @property
     def may_be_suspended(self) -> bool:
         """Kueue resumes at once what it has admitted."""
-        is_kueues = _KUEUE_LABEL in self.metadata.get("labels", {})
+        is_kueues = kueue.QUEUE_NAME in self.metadata.get("labels", {})
         return (
             bool(self.row.suspend) and not is_kueues and operator_of(self.row).may_suspend(self.raw)
         )

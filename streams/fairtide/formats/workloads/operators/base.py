@@ -108,7 +108,7 @@ class Operator:
         return None
 
     def pod_count(self, workload: Workload, raw: Object) -> int:
-        """How many `pods` gives."""
+        """How many of the first of `pods` it would create."""
         return sum(role.count for role in workload.roles)
 
     def pods(self, workload: Workload, raw: Object) -> Iterator[PodToCome]:

@@ -31,6 +31,12 @@ class Job(Operator):
     def succeeded(self, raw: Object) -> int:
         return min(count_at(raw, "status.succeeded", 0), width_of(value_at(raw, "spec")))
 
+    def pod_count(self, workload: Workload, raw: Object) -> int:
+        """One without `completions` starts no more pods once one has succeeded."""
+        width, succeeded = super().pod_count(workload, raw), count_at(raw, "status.succeeded", 0)
+        left = count_at(raw, "spec.completions", 0 if succeeded else width) - succeeded
+        return max(0, min(width, left))
+
     def pods(self, workload: Workload, raw: Object) -> Iterator[PodToCome]:
         for index, pod in enumerate(super().pods(workload, raw)):
             yield pod._replace(labels=job_labels(workload.name, index))
