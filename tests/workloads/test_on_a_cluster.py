@@ -381,6 +381,7 @@ def test_a_kind_that_the_bridge_may_not_read_holds_up_only_its_own_pods(live, cl
     submit(cluster, WORKLOADS["pytorchjob"]("a", 1))
     submit(cluster, job("b", 1))
     runs(cluster, "b", 2)
+    eventually(lambda: "a-master-0" in pods(cluster))
     assert "list and watch pytorchjobs.kubeflow.org" in waits(
         cluster, "a-master-0", "UnsupportedConstraint"
     )
