@@ -21,6 +21,7 @@ from fairtide.log.schemas import ALL_TYPES, header_of, own_schema, own_schemas, 
 from fairtide.log.topics import Topic
 from fairtide.log.writers import compile_writer
 from fairtide.model.changes import Change, Hold, Ready
+from fairtide.model.devices import Device
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent, SyncEvent
 from fairtide.model.limits import MAX_EVENT_BYTES
@@ -50,6 +51,8 @@ def filled(kind):
             return kind.cls(**{field.name: filled(field.type) for field in kind.fields})
         case inspect.UnionType():
             return filled(kind.types[0])
+        case inspect.VarTupleType(item_type=inspect.StructType(cls=cls)) if cls is Device:
+            return (filled(kind.item_type),)  # no two have one name
         case inspect.VarTupleType():
             return (filled(kind.item_type),) * 2
         case inspect.DictType():
@@ -224,13 +227,13 @@ def test_an_unknown_field_is_noticed_in_a_nested_record():
 
 def test_a_shape_with_an_unknown_field_keeps_its_requests_and_is_blocked():
     log = MemoryLog()
-    fields = {"requests": {"cpu": "3"}, "claims": "gpu"}
-    value = pod_with(log, written_with(log, with_field(Shape, "claims", "string"), fields))
+    fields = {"requests": {"cpu": "3"}, "fabric": "gpu"}
+    value = pod_with(log, written_with(log, with_field(Shape, "fabric", "string"), fields))
     codec = codec_of(log)
     shape = codec.decode_event(Topic.JOBS, value).shape
     assert shape.requests == {"cpu": "3"}
     assert [(each.reason, each.detail) for each in shape.blockers] == [
-        ("unsupported-constraint", "unknown fields: claims")
+        ("unsupported-constraint", "unknown fields: fabric")
     ]
     with pytest.raises(InputError, match=r"shape: its schema, \w+, is not in the schemas topic"):
         codec.decode_event(Topic.JOBS, value, schemas_end=0)

@@ -145,9 +145,9 @@ def test_a_schema_cannot_take_the_fingerprint_of_a_released_one(monkeypatch):
 
 
 def test_what_a_later_leader_accepted_is_followed_in_a_full_pool(full, monkeypatch):
-    shape = record("Shape", requests={"type": "map", "values": "string"}, claims="string")
+    shape = record("Shape", requests={"type": "map", "values": "string"}, fabric="string")
     register(full, shape)
-    nested = written(shape, requests={"cpu": "1"}, claims="")
+    nested = written(shape, requests={"cpu": "1"}, fabric="")
     pod = written(schema_definition(PodEvent), time_ms=1, uid="u", name="p", shape=nested)
     full.append(Topic.JOBS, [Message(pod)])
     with monkeypatch.context() as later_release:

@@ -100,7 +100,8 @@ def test_amounts_round_up_to_the_resources_unit(resource, text, amount):
         ("memory", 3 * 2**29, "1536Mi"),
         ("memory", 2 * 10**9, "2G"),
         ("memory", 2**30 + 1, "1073741825"),
-        (GPU, 1024, "1024"),
+        (GPU, 1_024_000, "1024"),
+        (GPU, 460, "460m"),
     ],
 )
 def test_amounts_are_written_as_people_write_them(resource, amount, text):
@@ -114,7 +115,7 @@ def test_a_written_amount_reads_back_the_same(resource, amount):
 
 @given(RESOURCES, st.integers(0, 10**15), st.integers(1, 10**6))
 def test_a_ratio_is_cut_off_after_a_thousandth(resource, numerator, denominator):
-    exact = Fraction(numerator, denominator) / (1000 if resource == "cpu" else 1)
+    exact = Fraction(numerator, denominator) / (1000 if resource in ("cpu", GPU) else 1)
     shown = parse_quantity(format_ratio(resource, numerator, denominator))
     assert 0 <= exact - shown < Fraction(1, 1000)
 

@@ -40,7 +40,7 @@ def test_the_example_runs_and_says_why_one_job_cannot(folder):
     assert "4 nodes: too small" in result.stdout
     runs = list(csv.DictReader((folder / "runs.csv").read_text().splitlines()))
     assert [list(run.values())[3:] for run in runs if run["job"] == "retrain"] == [
-        ["1800", "5400", "finished"]
+        ["1800", "5400", "finished", "0|1|2|3"]
     ]
 
 

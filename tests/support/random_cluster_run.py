@@ -16,7 +16,7 @@ from fairtide.model.changes import Decision, Hold, Kind, SearchMark
 from fairtide.model.errors import InputError
 from fairtide.model.events import OutcomeEvent, Phase, PodEvent, SyncEvent, topic_of
 from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, ShareRow
-from fairtide.model.state import ClockState, PodRecord
+from fairtide.model.state import ClockState, MixRecord, PodRecord
 from support.random_cluster import START_MS, Delete, unrelated_pod
 from support.random_cluster_judge import needless_victims, overlooked_room
 from support.random_cluster_tally import Tally
@@ -287,5 +287,7 @@ class Run:
         for order in (events, shuffled):
             ledger = _begin(Ledger(), 1, START_MS, order)
             ledger.finish_round([])
-            dumps.append([*map(_without_history, ledger.dump())])
+            # A pod whose end comes first never arrives, so the mix is history too.
+            records = (each for each in ledger.dump() if not isinstance(each, MixRecord))
+            dumps.append([*map(_without_history, records)])
         _require_equal("any-order", "shuffled input gives another ledger", *dumps)

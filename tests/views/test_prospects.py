@@ -31,8 +31,8 @@ def test_a_pod_behind_a_hold_is_told_how_to_backfill_and_why_it_is_no_guest(held
     assert answer.estimate.endswith("It is number 2 of 2 in its queue's line.")
     assert answer.notes[0] == (
         "It would fit in room that is held for default/big. A time limit that ends by "
-        "2023-11-15T00:13:20Z would backfill. It can't be a guest there, because affinity, spread "
-        "or a host port bears on it."
+        "2023-11-15T00:13:20Z would backfill. It can't be a guest there, because affinity, spread, "
+        "a host port or a claim bears on it."
     )
 
 

@@ -18,6 +18,7 @@ from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
+from fairtide.model.flavors import NO_FLAVOR
 from fairtide.model.quantity import PODS
 from fairtide.model.reasons import Wait
 
@@ -138,7 +139,7 @@ class Candidates:
         if more or (count and profile.flavored):
             by_leaf = self.demand.revocable if profile.revocable else self.demand.ordinary
             totals = by_leaf.setdefault(leaf, defaultdict(int))
-            for name, amount in profile.items:
+            for name, amount in profile.on(NO_FLAVOR).items:
                 totals[name] += amount * more
             if profile.flavored:
                 self.flavor_demand.count(unit, count, totals)

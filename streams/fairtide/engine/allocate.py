@@ -67,7 +67,7 @@ class Allocation:
         self._ledger, self._fits, self._recorder = ledger, fits, recorder
         self._candidates, self._verdicts = candidates, verdicts
         self._costs, self._entitlements, self._republish = costs, entitlements, republish
-        self._transaction = transaction = Transaction(ledger.nodes)
+        self._transaction = transaction = Transaction(ledger.nodes, fits.devices.pick)
         self._packer = packer = Packer(fits, transaction, ledger)
         self._nominations = Nominations(ledger)
         self._limits = limits = Limits(ledger, entitlements, transaction)
@@ -214,16 +214,20 @@ class Allocation:
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
         most = limits.round.pods_surely_allowed()
         assumed: list[Pod] = []
-        last_kind, node, closed = None, None, self._backlogs.closed
+        last_kind, node, stays_best, closed = None, None, False, self._backlogs.closed
+        pick = self._fits.devices.pick
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
             if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
-            if not (kind is last_kind and node and has_room(node.free, pod.profile.items)):
-                last_kind, node = kind, kind.now.first()
+            if stays_best and kind is last_kind and node and has_room(node.free, pod.profile.items):
+                assume(nodes, pod, node)
+            else:
+                last_kind, (node, stays_best) = kind, kind.best()
                 if node is None or node.held_for:
                     break
-            assume(nodes, pod, node)
+                assume(nodes, pod, node, devices := pick(pod, node))
+                stays_best = stays_best and not devices
             assumed.append(pod)
             if self.searches.may_bind:
                 self.searches.note_placed(unit)

@@ -189,6 +189,7 @@ class Attempts:
             node = pod.node
             assert node is not None
             overlaps = any(node.free[name] < 0 for name in pod.profile.request)
+            overlaps = overlaps or bool(self._packer.fits.devices.contenders(pod, False))
             if (overlaps or minds_neighbours(pod)) and not self._transaction.evicted_on.get(node):
                 plan.promise = True
         if plan.promise and unit.gang is not None and not unit.whole:

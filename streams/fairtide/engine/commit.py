@@ -48,8 +48,8 @@ def _overlaps(transaction: Transaction, fits: FitIndex) -> After:
     if not fits.any_leaving():
         return after
     for pod in transaction.placed:
-        if pod.node is not None and (minds_neighbours(pod) or not fits.shortcuts):
-            rivals = fits.filter.rivals(pod, pod.node)
+        if pod.node and (minds_neighbours(pod) or pod.node.devices or not fits.shortcuts):
+            rivals = fits.filter.rivals(pod, pod.node).union(fits.devices.contenders(pod, False))
             for rival in sorted(rivals, key=lambda rival: rival.id):
                 if rival.presence is LEAVING:
                     after.setdefault(pod, {})[rival] = None

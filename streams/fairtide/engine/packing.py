@@ -58,7 +58,7 @@ class Packer:
             return next(filter(None, nodes), None)
         fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
         is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
-        if is_plain and (best := fit.now.first()) and not best.held_for:
+        if is_plain and (best := fit.best()[0]) and not best.held_for:
             return best
         return self.search.best(fit, pod, standing_of(unit), within, soon)
 

@@ -98,6 +98,7 @@ class Recorder:
                 after=victims,
                 score=score,
                 guest=pod.guest,
+                devices=pod.devices,
             )
             number += 1
             self.changes.append(decision)

@@ -136,7 +136,7 @@ class Engine:
         ledger, caches = self._ledger, self._caches
         ledger.settle()
         caches.publisher.review(recorder)
-        cleared = keep_up(ledger, recorder)
+        cleared = keep_up(ledger, caches.fits.devices, recorder)
         ledger.settle()
         if recorder.withdrawn:  # they counted against what can be reclaimed
             caches.publisher.review(recorder)
@@ -220,7 +220,7 @@ class Engine:
             self._for_each_handover(hand_over, recorder)
         if any(pod.gang for pod in recorder.withdrawn):
             # The member that the rest of a gang was waiting for may be among them.
-            let_start(ledger, keep_up(ledger, recorder), recorder)
+            let_start(ledger, keep_up(ledger, caches.fits.devices, recorder), recorder)
             ledger.settle()
         recorded = len(recorder.changes)
         republish()

@@ -1,7 +1,7 @@
 """The transaction: what a round has assumed and evicted so far. All of it can be undone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ from fairtide.ledger.state.objects import (
 )
 from fairtide.ledger.state.profiles import Profile
 from fairtide.ledger.state.queues import Queue, Totals
+from fairtide.model.devices import Grants
 from fairtide.model.reasons import Cause
 
 
@@ -40,6 +41,7 @@ class Plan(Struct, eq=False):
         victim = eviction.pod
         return (
             pod.node is eviction.node
+            and eviction.node.devices is None
             and pod.profile.items == victim.profile.items
             and not (minds_neighbours(pod) or minds_neighbours(victim))
         )
@@ -54,6 +56,7 @@ class Eviction(Struct, eq=False):
     plan: Plan
     displaces: Plan | None  # the pod was only assumed in this round, so it will count as neither
     despite_budget: bool = False
+    devices: Grants = ()  # that it had
 
     @property
     def stops_work(self) -> bool:
@@ -64,7 +67,10 @@ class Eviction(Struct, eq=False):
 class Transaction:
     """Dictionaries here are in the order of the round's steps, which is the same everywhere."""
 
-    def __init__(self, nodes: NodeTable) -> None:
+    def __init__(
+        self, nodes: NodeTable, pick: Callable[[Pod, Node], Grants] = lambda pod, node: ()
+    ) -> None:
+        self._pick = pick  # needed to `place`
         self.placed: dict[Pod, Plan] = {}
         self.placed_on: defaultdict[Node, dict[Pod, None]] = defaultdict(dict)
         self.placed_by_leaf: dict[Queue, Totals] = defaultdict(lambda: defaultdict(int))
@@ -81,7 +87,7 @@ class Transaction:
     def place(self, plan: Plan, pod: Pod, node: Node) -> None:
         """Assume a waiting pod."""
         plan.pods.append(pod)
-        self._assume(plan, pod, node)
+        self._assume(plan, pod, node, self._pick(pod, node))
 
     def adopt(self, pods: list[Pod], counts: Mapping[tuple[Queue, Profile], int]) -> None:
         """Keep these pods, which the caller has assumed in free room. `counts` is their `tally`."""
@@ -98,8 +104,8 @@ class Transaction:
             for name, amount in profile.items:
                 totals[name] += amount * count
 
-    def _assume(self, plan: Plan, pod: Pod, node: Node) -> None:
-        assume(self._nodes, pod, node)
+    def _assume(self, plan: Plan, pod: Pod, node: Node, devices: Grants) -> None:
+        assume(self._nodes, pod, node, devices)
         self.placed[pod] = plan
         self.placed_on[node][pod] = None
         if plan.kept and plan.promise:
@@ -107,7 +113,7 @@ class Transaction:
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
-        for name, amount in (pod.charge if node.flavor else pod.profile).items:
+        for name, amount in (pod.charge if pod.profile.flavored else pod.profile).items:
             totals[name] += amount
 
     def unplace(self, pod: Pod) -> None:
@@ -118,14 +124,14 @@ class Transaction:
         assert pod.queue is not None
         self.charged.append(pod.queue)
         totals = self.placed_by_leaf[pod.queue]
-        for name, amount in (pod.charge if pod.node.flavor else pod.profile).items:
+        for name, amount in (pod.charge if pod.profile.flavored else pod.profile).items:
             totals[name] -= amount
         forget(self._nodes, pod)
 
     def evict(self, plan: Plan, pod: Pod, cause: Cause) -> None:
         """Free a pod's room for a plan."""
         assert pod.node is not None
-        eviction = Eviction(pod, pod.node, cause, plan, self.placed.get(pod))
+        eviction = Eviction(pod, pod.node, cause, plan, self.placed.get(pod), devices=pod.devices)
         plan.evictions.append(eviction)
         self.redo(eviction)
 
@@ -151,13 +157,13 @@ class Transaction:
             self.victims.append(eviction.pod)
         self._forget(eviction)
         if eviction.displaces is not None:
-            self._assume(eviction.displaces, eviction.pod, eviction.node)
+            self._assume(eviction.displaces, eviction.pod, eviction.node, eviction.devices)
             self._is_reordered = True
         elif eviction.stops_work:
             self.stopped_count -= 1
             set_presence(self._nodes, eviction.pod, STAYING)
         else:
-            assume(self._nodes, eviction.pod, eviction.node)
+            assume(self._nodes, eviction.pod, eviction.node, eviction.devices)
 
     def _forget(self, eviction: Eviction) -> None:
         pod = eviction.pod

@@ -15,11 +15,11 @@ from fairtide.model.errors import InputError
 from fairtide.model.events import Phase, PodEvent
 from fairtide.model.limits import Labels
 from fairtide.model.quantity import (
-    CPU,
     PODS,
+    WHOLE_DEVICE,
     Amounts,
     format_amounts,
-    is_bytes,
+    is_device,
     parse_amounts,
     units_per_whole,
 )
@@ -92,8 +92,9 @@ def _spec_of(role: Role, member: Reading) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *admitted))
 
 
-def _is_device(name: str) -> bool:
-    return name not in (CPU, PODS) and not is_bytes(name)
+def _piece(resource: str, total: int, index: int, pieces: int) -> int:
+    grain = WHOLE_DEVICE if is_device(resource) else 1
+    return (-(-total // grain) + pieces - 1 - index) // pieces * grain
 
 
 def in_pieces(rest: Amounts, member: Reading) -> list[Role]:
@@ -107,17 +108,17 @@ def in_pieces(rest: Amounts, member: Reading) -> list[Role]:
         "nodeSelector": spec.node_selector,
         "affinity": {"nodeAffinity": value_at(spec.affinity, "nodeAffinity")},
     }
-    is_alike = any(map(_is_device, rest.keys() & asked.keys()))
+    is_alike = any(map(is_device, rest.keys() & asked.keys()))
 
     def count(name: str) -> int:
-        is_counted = _is_device(name) or name == PODS
+        is_counted = is_device(name) or name == PODS
         most = asked.get(name) or (units_per_whole(name) if is_counted else rest[name])
         return -(-rest[name] // most)
 
     pieces = min(_MOST_PIECES, max(map(count, rest), default=0))
     roles = []
     for index in range(pieces):
-        share = {name: (total + pieces - 1 - index) // pieces for name, total in rest.items()}
+        share = {name: _piece(name, total, index, pieces) for name, total in rest.items()}
         requests = format_amounts({name: each for name, each in share.items() if name != PODS})
         containers = {"containers": [{"resources": {"requests": requests}}]}
         template = {"spec": containers | place if is_alike else containers}

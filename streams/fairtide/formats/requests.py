@@ -13,6 +13,7 @@ from fairtide.model.quantity import (
     PODS,
     Quantities,
     format_amounts,
+    in_whole_devices,
     to_amount,
 )
 from fairtide.model.shape import HostPort
@@ -118,13 +119,12 @@ def pod_requests(spec: PodSpec, resize: Resize) -> Quantities:
     total = _sum(total, read_quantities(spec.overhead, "spec.overhead"))
     granted = _granted_to_pod(resize)
     total = total | granted if resize.infeasible else _largest(total, granted)
-    return format_amounts(
-        {
-            name: to_amount(name, value)
-            for name, value in total.items()
-            if name in BATCH_RESOURCES or (value and name != PODS)
-        }
-    )
+    amounts = {
+        name: to_amount(name, value)
+        for name, value in total.items()
+        if name in BATCH_RESOURCES or (value and name != PODS)
+    }
+    return format_amounts(in_whole_devices(amounts))
 
 
 def is_best_effort(spec: PodSpec) -> bool:

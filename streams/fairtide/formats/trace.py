@@ -93,7 +93,7 @@ _RESOURCE_COLUMNS = (
     ),
     Column(
         "gpu",
-        holds="a number of whole GPUs",
+        holds="a number of GPUs",
         synonyms=_amount_of("gpu|accelerator"),
         units={"milli|millis": _THOUSANDTH},
         hints=("ngpu", "accelerator"),
@@ -176,7 +176,7 @@ _SUFFIXES = {
     },
     GPU: {},
 }
-_EXAMPLES = {CPU: "4, 0.5 or 500m", MEMORY: "32Gi, 512Mi or 4G", GPU: "0, 1 or 8"}
+_EXAMPLES = {CPU: "4, 0.5 or 500m", MEMORY: "32Gi, 512Mi or 4G", GPU: "0, 0.5, 1 or 8"}
 _NO_LIMIT = {"-", "none", "inf", "infinite", "unlimited", "partition_limit"}  # as Slurm prints
 _TRUTHS = FLAGS | {"1": True, "y": True, "0": False, "n": False}
 
@@ -210,6 +210,8 @@ def read_nodes(path: Path) -> list[NodeEvent]:
     for _ in table:
         name = table.require("name", name_of)
         allocatable = {name: format_amount(name, n) for name, n in _resources(table) if n}
+        if parse_quantity(allocatable.get(GPU, "0")).denominator != 1:
+            raise table.error("gpu", "a node has a whole number of GPUs")
         pod_limit = table.get("pods", partial(_whole, table, 0, MAX_PODS), None)
         if pod_limit is not None:
             allocatable[PODS] = str(pod_limit)
@@ -408,8 +410,8 @@ def _amount(table: Table, resource: str, cell: str) -> int:
     quantity = number[0] + _SUFFIXES[resource].get(suffix, "")
     if table.scale:
         quantity = str(Decimal(quantity) * table.scale)
-    if parse_quantity(quantity).denominator != 1 and resource == GPU:
-        raise InputError(f"{quoted(cell)} is no whole number of GPUs, and a pod takes whole GPUs")
+    if resource == GPU and (gpus := parse_quantity(quantity)) > 1 and gpus.denominator != 1:
+        raise InputError(f"{quoted(cell)} is neither whole GPUs, nor a part of one GPU")
     if resource == MEMORY and not table.scale:
         check_byte_unit(quantity)
     return parse_amount(resource, quantity)

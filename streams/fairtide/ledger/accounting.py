@@ -6,14 +6,15 @@ back. Neither touches a row. `lifecycle.py` makes a placement part of the pod's 
 
 from fairtide.ledger.index.topology import locate, note_move
 from fairtide.ledger.state.node_table import NodeTable
-from fairtide.ledger.state.objects import LEAVING, STAYING, Node, Pod, Presence
+from fairtide.ledger.state.objects import LEAVING, STAYING, Node, NodeDevices, Pod, Presence
 from fairtide.ledger.state.queue_tree import QueueTree
+from fairtide.model.devices import Grants
 from fairtide.model.events import UsageEvent
 from fairtide.model.flavors import Flavors
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 
 
-def assume(nodes: NodeTable, pod: Pod, node: Node) -> None:
+def assume(nodes: NodeTable, pod: Pod, node: Node, devices: Grants = ()) -> None:
     """Put a pod that is on no node on this one, to stay."""
     profile, queue = pod.profile, pod.queue
     pod.node = node
@@ -26,15 +27,18 @@ def assume(nodes: NodeTable, pod: Pod, node: Node) -> None:
             free[name] -= amount
             soon[name] -= amount
         nodes.changed.note(node)
-        queue.charge(pod.charge if node.flavor else profile, 1)
+        queue.charge(pod.charge if profile.flavored else profile, 1)
         if pod.guest:
             queue.charge_guest(pod.charge, 1)
         if pod.gang is not None:
             pod.gang.active.add(pod)
             if pod.gang.quorum:
                 pod.gang.quorum.count(profile, 1)
-    if pod.selections or pod.terms or profile.shape.host_ports:
-        _count_as_neighbour(pod, node, present=True)
+    if devices or profile.fraction or profile.is_particular:
+        pod.devices = devices
+        _count_claims(nodes, pod, node, present=True)
+    if pod.selections or pod.terms:
+        locate(pod, True)
 
 
 def forget(nodes: NodeTable, pod: Pod) -> None:
@@ -52,7 +56,11 @@ def forget(nodes: NodeTable, pod: Pod) -> None:
         node.leaving.discard(pod)
         if presence is STAYING:
             _charge(pod, -1)
-    _count_as_neighbour(pod, node, present=False)
+    if pod.devices or pod.profile.fraction or pod.profile.is_particular:
+        _count_claims(nodes, pod, node, present=False)
+        pod.devices = ()
+    if pod.selections or pod.terms:
+        locate(pod, False)
     nodes.loosenings += 1
     node.pods.remove(pod)
     pod.node, pod.presence = None, STAYING
@@ -65,6 +73,8 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
     pod.presence = presence
     nodes.loosenings += 1
     nodes.changed.note(node)
+    if node.devices is not None:
+        _note_device_change(nodes, pod, node.devices)
     for selection in pod.selections:
         note_move(selection, pod)
     if charge := (presence is STAYING) - (before is STAYING):
@@ -78,6 +88,17 @@ def set_presence(nodes: NodeTable, pod: Pod, presence: Presence) -> None:
             soon = node.soon
             for name, amount in pod.profile.items:
                 soon[name] += amount * release
+
+
+def set_devices(nodes: NodeTable, pod: Pod, devices: Grants) -> None:
+    """Give a pod on a node others in place of its own."""
+    node = pod.node
+    assert node is not None
+    _count_claims(nodes, pod, node, present=False)
+    pod.devices = devices
+    _count_claims(nodes, pod, node, present=True)
+    nodes.loosenings += 1
+    nodes.changed.note(node)
 
 
 def set_guest(nodes: NodeTable, pod: Pod, *, guest: bool) -> None:
@@ -105,11 +126,35 @@ def _count_foreign(nodes: NodeTable, pod: Pod, node: Node, sign: int) -> None:
     nodes.recount(node)
 
 
-def _count_as_neighbour(pod: Pod, node: Node, *, present: bool) -> None:
-    if pod.profile.shape.host_ports:
+def _count_claims(nodes: NodeTable, pod: Pod, node: Node, *, present: bool) -> None:
+    """Its ports, devices and volumes."""
+    profile = pod.profile
+    if profile.shape.host_ports:
         (node.port_users.add if present else node.port_users.remove)(pod)
-    if pod.selections or pod.terms:
-        locate(pod, present)
+    reaches_out = bool(profile.shape.exclusive_volumes)
+    if pod.devices or profile.fraction:
+        devices = node.devices = node.devices or NodeDevices()
+        (devices.users.add if present else devices.users.remove)(pod)
+        reaches_out |= _note_device_change(nodes, pod, devices)
+        if not (devices.users or devices.layout.devices):
+            node.devices = None
+    if reaches_out:
+        nodes.claims.count(pod, node.cluster, present=present)
+
+
+def _note_device_change(nodes: NodeTable, pod: Pod, devices: NodeDevices) -> bool:
+    """Returns whether the pod's grants bear on other nodes."""
+    devices.memo.clear()
+    for grant in pod.devices:
+        if grant.roaming or grant.shared_as:
+            break
+    else:
+        return False
+    for node in nodes.with_roaming_devices if any(each.roaming for each in pod.devices) else ():
+        assert node.devices is not None
+        node.devices.memo.clear()
+        nodes.changed.note(node)
+    return True
 
 
 def _charge_queue(pod: Pod, sign: int) -> None:

@@ -24,7 +24,7 @@ class Admission:
     def check_pod(self, id_: str, event: PodEvent) -> None:
         """Judge a pod that hasn't ended."""
         is_job, pods = event.cluster == NO_CLUSTER, self._pods
-        is_placeholder = event.shape is not None and event.shape.placeholder
+        is_placeholder = event.shape and event.shape.placeholder and not event.shape.foreign
         if is_placeholder and (is_job or event.node or event.gang is None):
             raise InputError("a placeholder needs a cluster and a gang, and can't be bound")
         if is_job:

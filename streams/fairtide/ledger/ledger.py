@@ -151,6 +151,8 @@ class Ledger(Tables):
             self.versions.revive(_POD, id_)
             pods.gangs.forget_success(id_)
             pod = pods.add(id_, event, may_inherit=True)
+            if pod.profile.accelerators and pod.queue is not None:
+                pods.mix.count(pod.profile)
         else:
             pods.update(pod, event)
         if event.node or previous is not None:

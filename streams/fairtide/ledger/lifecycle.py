@@ -18,7 +18,7 @@ A placeholder is never bound. It stays placed, and waits again as soon as it is 
 
 from msgspec.structs import replace
 
-from fairtide.ledger.accounting import set_guest
+from fairtide.ledger.accounting import set_devices, set_guest
 from fairtide.ledger.pod_table import PodTable
 from fairtide.ledger.state.clock import Clock
 from fairtide.ledger.state.node_table import NodeTable
@@ -83,6 +83,8 @@ class Lifecycle:
                 self._release(pod)
             if pod.state is not PREEMPTED:
                 self._run(pod, node)
+            if event.devices and event.devices != pod.devices:
+                set_devices(self._nodes, pod, event.devices)
         elif pod.node is not None and not node_id and self._loses_node(pod, bool(was_bound_to)):
             self._release(pod)
         if node_id and event.started_ms and pod.node and not (pod.is_job and pod.placement):
@@ -136,7 +138,7 @@ class Lifecycle:
         pod = self._pods.by_id[decision.pod_id]
         node = self._nodes.get(object_id(decision.cluster, decision.node))
         if decision.kind is Kind.PLACED:
-            self._pods.move(pod, node)
+            self._pods.move(pod, node, decision.devices)
             self.place(pod, decision)
         else:
             self.stop(pod, node, decision)

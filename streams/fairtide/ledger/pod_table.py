@@ -12,6 +12,7 @@ from fairtide.ledger.index.waiting import WaitingIndex
 from fairtide.ledger.inputs.budget import Budget
 from fairtide.ledger.state.clock import Clock
 from fairtide.ledger.state.gang_table import GangTable
+from fairtide.ledger.state.mix import Mix
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import (
     ENDED,
@@ -31,6 +32,7 @@ from fairtide.ledger.state.queue_tree import QueueTree
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.replacements import Replacements
 from fairtide.model.changes import Hold
+from fairtide.model.devices import Grants
 from fairtide.model.events import NamespaceEvent, PodEvent
 from fairtide.model.policy import SECOND_MS, Policy, to_ms
 from fairtide.model.reasons import Wait
@@ -65,6 +67,7 @@ class PodTable:
         self.by_id: dict[str, Pod] = {}
         self.queues = QueueTree(policy)
         self.replacements = Replacements()
+        self.mix = Mix()
         self.gangs = GangTable(self.replacements)
         self.selectors = SelectorIndex(self.by_id, namespaces, self.touch)
         self.budget = Budget(policy)
@@ -151,14 +154,14 @@ class PodTable:
             pod.event = event
             self.touch(pod)
             return
-        node, gang = pod.node, pod.gang
+        node, devices, gang = pod.node, pod.devices, pod.gang
         self._unlink(pod)
         pod.event, pod.profile = event, profile
         self._link(pod, is_new=False)
         if pod.gang is not gang and event.owner:
             self.gangs.bring_successes(pod)
         if node is not None:
-            assume(self._nodes, pod, node)
+            assume(self._nodes, pod, node, devices)
 
     def remove(self, pod: Pod) -> None:
         """The pod has ended."""
@@ -169,14 +172,14 @@ class PodTable:
             self._set_deadline(pod, None)
         pod.state, pod.since_ms = ENDED, self._clock.now_ms
 
-    def move(self, pod: Pod, node: Node | None) -> None:
+    def move(self, pod: Pod, node: Node | None, devices: Grants = ()) -> None:
         """Assume the pod on this node, or on none. A round may have done so already."""
         if pod.node is not node:
             if pod.node is not None:
                 self._nodes.touch(pod.node)
                 forget(self._nodes, pod)
             if node is not None:
-                assume(self._nodes, pod, node)
+                assume(self._nodes, pod, node, devices)
         self.touch(pod)
 
     def _profile(self, event: PodEvent) -> Profile:

@@ -22,6 +22,7 @@ from fairtide.model.state import (
     ClockState,
     GangRecord,
     Legacy,
+    MixRecord,
     PodRecord,
     RecentUse,
     StateRecord,
@@ -73,6 +74,7 @@ def after_pods(ledger: Tables) -> Iterator[StateRecord]:
     yield from pods.gangs.dump()
     yield from (pods.holds[unit] for unit in sorted(pods.holds))
     yield from pods.queues.recent_uses.dump()
+    yield from pods.mix.dump()
     if ledger.search_mark is not None:
         yield ledger.search_mark
 
@@ -97,6 +99,8 @@ def restore(ledger: Tables, records: Iterable[StateRecord]) -> None:
             ledger.apply(record)
         elif isinstance(record, RecentUse):
             ledger.pods.queues.recent_uses.by_queue[record.queue] = record
+        elif isinstance(record, MixRecord):
+            ledger.pods.mix.restore(record)
         else:
             ledger.put(KIND_OF_EVENT[type(record)], id_of(record), record)
     ledger.pods.queues.weigh()
@@ -127,7 +131,7 @@ def _restore_pod(ledger: Tables, record: PodRecord) -> None:
     pod = ledger.pods.add(object_id(event.cluster, event.uid), event, may_inherit=False)
     pod.restore(record)
     if record.node:
-        ledger.pods.move(pod, ledger.nodes.get(record.node))
+        ledger.pods.move(pod, ledger.nodes.get(record.node), record.devices)
 
 
 def _restore_gang(ledger: Tables, record: GangRecord) -> None:

@@ -109,6 +109,7 @@ class Tables:
 
     def settle(self) -> None:
         """Bring lines, lanes, gangs and totals up to date with what was folded and applied."""
+        self.pods.mix.settle()
         self.pods.settle()
         self.pods.gangs.settle(self.groups)
         self.settle_nodes()

@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from fairtide.model.changes import Change, Decision, Hold
 from fairtide.model.errors import InputError
-from fairtide.model.events import Event, GroupEvent, ObjectKind, PodEvent, SyncEvent
+from fairtide.model.events import Event, GroupEvent, NodeEvent, ObjectKind, PodEvent, SyncEvent
 from fairtide.model.rounds import (
     Fragment,
     Reject,
@@ -60,13 +60,17 @@ class Additions(NamedTuple):
 ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
     Shape: (
         Additions(
-            ("time_limit_seconds", "deadline_seconds", "role", "placeholder", "awaits_volumes")
+            (
+                *("time_limit_seconds", "deadline_seconds", "role", "placeholder"),
+                *("awaits_volumes", "claims", "claimed", "attachments", "exclusive_volumes"),
+            )
         ),
     ),
-    PodEvent: (Additions(("gang_run", "workload", "nominated_node")),),
+    PodEvent: (Additions(("gang_run", "workload", "nominated_node", "devices")),),
+    NodeEvent: (Additions(("devices", "counters", "attach_limits")),),
     GroupEvent: (Additions(("roles", "succeeded")),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),
-    Decision: (Additions(("guest", "despite_budget")),),
+    Decision: (Additions(("guest", "despite_budget", "devices")),),
     Hold: (Additions(("amounts", "limits", "request", "overdue")),),
 }
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
+from fairtide.model.devices import Grant
 from fairtide.model.events import NO_CLUSTER, Zone, object_id
 from fairtide.model.quantity import Quantities
 
@@ -53,6 +54,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     backoff_until_ms: int = 0  # when the pod may again preempt its equals, or be placed again
     guest: bool = False  # placed: in held room, which it must give back
     despite_budget: bool = False  # preempted: a disruption budget would refuse its eviction
+    devices: tuple[Grant, ...] = ()  # placed: those that it is to use
 
     @property
     def pod_id(self) -> str:

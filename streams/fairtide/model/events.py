@@ -5,8 +5,10 @@ from typing import Annotated
 
 import msgspec
 
+from fairtide.model.devices import Device, Grant
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import (
+    DEVICES,
     FEW,
     MANY,
     MAX_EXEMPT_PODS,
@@ -96,11 +98,18 @@ class NodeEvent(ObjectEvent, frozen=True, kw_only=True):
     cordoned: bool = False
     bridged: bool = False  # a bridge manages the cluster: no jobs, and nothing before a sync
     reclaim: ReclaimSettings | None = None
+    devices: Annotated[tuple[Device, ...], DEVICES] = ()
+    counters: Annotated[dict[Name, str], MANY] = {}  # that partitions of its devices take from
+    attach_limits: Annotated[dict[Name, Count], FEW] = {}  # the most volumes, by driver
 
     def __post_init__(self) -> None:
         _check_cluster(self.cluster)
         parse_amounts(self.allocatable)
         parse_amounts(self.capacity)
+        if self.counters:
+            parse_amounts(self.counters)
+        if self.devices and len({each.name for each in self.devices}) < len(self.devices):
+            raise InputError(f"node {quoted(self.name)} lists a device twice")
 
 
 class Zone(msgspec.Struct, frozen=True):
@@ -191,6 +200,7 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
     gang_run: Text = ""  # pods of one gang name but different runs are different gangs
     workload: Text = ""  # what it belongs to, such as `Job/train`
     nominated_node: Text = ""  # where another scheduler has promised it room
+    devices: Annotated[tuple[Grant, ...], DEVICES] = ()  # that it has on its node
 
     def __post_init__(self) -> None:
         if self.cluster or self.node_cluster:

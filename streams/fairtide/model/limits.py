@@ -9,6 +9,7 @@ MAX_RESOURCES = 64
 MAX_LABELS = 1_024
 MAX_TERMS = 64
 MAX_VALUES = 5_000
+MAX_DEVICES = 1_024  # of one node, or one pod
 MAX_EXEMPT_PODS = 1_000  # of one disruption budget
 MAX_GANG_SIZE = 50_000
 MAX_QUEUE_DEPTH = 8
@@ -24,4 +25,5 @@ Count = Annotated[int, Meta(ge=0)]
 Labels = Annotated[dict[Name, Text], Meta(max_length=MAX_LABELS)]
 Resources = Annotated[dict[Name, str], Meta(max_length=MAX_RESOURCES)]
 FEW = Meta(max_length=MAX_TERMS)
+DEVICES = Meta(max_length=MAX_DEVICES)
 MANY = Meta(max_length=MAX_VALUES)

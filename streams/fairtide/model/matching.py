@@ -57,10 +57,13 @@ def _term_selects(term: NodeTerm, node: NodeEvent) -> bool:
 
 def wants_node(shape: Shape, node: NodeEvent) -> bool:
     """Whether the node passes the shape's node selector and node affinity."""
-    return shape.node_selector.items() <= node.labels.items() and all(
-        any(_term_selects(term, node) for term in affinity.terms)
-        for affinity in shape.node_affinity
-    )
+    is_labelled = shape.node_selector.items() <= node.labels.items()
+    return is_labelled and matches_all(shape.node_affinity, node)
+
+
+def matches_all(affinities: Iterable[NodeAffinity], node: NodeEvent) -> bool:
+    """Whether the node matches a term of each."""
+    return all(any(_term_selects(term, node) for term in each.terms) for each in affinities)
 
 
 def without_node_names(shape: Shape) -> Shape:
@@ -105,7 +108,8 @@ def _pod_requirements(shape: Shape) -> Iterator[Requirement]:
 
 def unknown_constraints(shape: Shape) -> Iterator[str]:
     """What the shape asks for that these rules can't evaluate."""
-    for affinity in shape.node_affinity:
+    options = (o for claim in shape.claims for each in claim.requests for o in each.options)
+    for affinity in (*shape.node_affinity, *(each for o in options for each in o.nodes)):
         for term in affinity.terms:
             for requirement in (*term.labels, *term.fields):
                 if requirement.operator not in _NODE_OPERATORS:

@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
-from fairtide.model.quantity import GPU, Amounts, is_flavored, parse_amount, unflavored
+from fairtide.model.quantity import GPU, Amounts, is_device, is_flavored, parse_amount, unflavored
 
 MAX_QUEUES = 10_000
 MAX_FLAVORS = 64
@@ -39,6 +39,7 @@ Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `c
 # Which characters beyond ASCII are letters depends on the release of Python, so all count.
 _NATIVE_RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-[\w\x80-\U0010ffff]+|\S+/\S+"
+    r"|[a-z0-9-]+(\.[a-z0-9-]+){2,}"  # a device class, such as gpu.nvidia.com
 )
 _FLAVOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _MAX_JSON_DEPTH = 100
@@ -244,8 +245,19 @@ class NodePolicy(Section, frozen=True):
     )
     accelerators: Annotated[tuple[Name, ...], FEW] = (GPU, "amd.com/gpu", "google.com/tpu")
     min_held_by_others: Quota = {}
+    device_classes: Annotated[dict[Name, Name], FEW] = {}  # the resource that each is charged as
+
+    def resource_of(self, device_class: str, extended_resource: str) -> str:
+        """What a class's devices are counted as."""
+        return extended_resource or self.device_classes.get(device_class, device_class)
 
     def __post_init__(self) -> None:
+        for device_class, resource in self.device_classes.items():
+            if "/" not in resource or is_flavored(resource) or not is_device(resource):
+                raise InputError(
+                    f"device_classes.{device_class} is {quoted(resource)}, "
+                    f"but must name a kind of device, such as {GPU}"
+                )
         _checked_amounts("min_held_by_others", self.min_held_by_others)
 
 

@@ -1,7 +1,7 @@
 """Kubernetes quantities, exactly: text in, integers inside, text out.
 
-An *amount* is an integer in the resource's unit: millicores for `cpu`, whole units (bytes, devices,
-the millicores of `batch-cpu`) for everything else. That is kube-scheduler's resolution.
+An *amount* is an integer in the resource's unit: thousandths of a core or of a device, and whole
+bytes, pods and millicores of `batch-cpu`.
 """
 
 import math
@@ -22,6 +22,8 @@ GPU = "nvidia.com/gpu"
 BATCH_CPU = "kubernetes.io/batch-cpu"
 BATCH_MEMORY = "kubernetes.io/batch-memory"
 BATCH_RESOURCES = (BATCH_CPU, BATCH_MEMORY)
+
+WHOLE_DEVICE = 1000
 
 MAX_QUANTITY = 2**63 - 1
 MAX_QUANTITY_CHARACTERS = 64
@@ -68,9 +70,21 @@ def is_flavored(resource: str) -> bool:
     return "@" in resource
 
 
+@lru_cache(maxsize=1 << 12)
 def units_per_whole(resource: str) -> int:
     """How many of the resource's units make the quantity `1`."""
-    return 1000 if unflavored(resource) == CPU else 1
+    return 1 if unflavored(resource) in (PODS, BATCH_CPU) or is_bytes(resource) else 1000
+
+
+@lru_cache(maxsize=1 << 12)
+def is_device(resource: str) -> bool:
+    """Whether Kubernetes hands it out in whole pieces, as it does GPUs."""
+    return units_per_whole(resource) == WHOLE_DEVICE and unflavored(resource) != CPU
+
+
+def in_whole_devices(amounts: Mapping[str, int]) -> Amounts:
+    """With each part of a device rounded up."""
+    return {r: a + -a % WHOLE_DEVICE if is_device(r) else a for r, a in amounts.items()}
 
 
 def to_amount(resource: str, value: Fraction) -> int:
@@ -95,7 +109,7 @@ def parse_amounts(quantities: Mapping[str, str]) -> Amounts:
 @lru_cache(maxsize=1 << 16)
 def format_amount(resource: str, amount: int) -> str:
     """The exact quantity for an amount, with the suffix that people would write."""
-    if unflavored(resource) == CPU:
+    if units_per_whole(resource) > 1:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and is_bytes(resource):
         for suffixes, smallest in ((_BINARY_SUFFIXES, 1024), (_DECIMAL_SUFFIXES, 1000)):
@@ -112,8 +126,8 @@ def format_amounts(amounts: Mapping[str, int]) -> Quantities:
 
 def format_ratio(resource: str, numerator: int, denominator: int) -> str:
     """A fractional amount as a quantity, cut off after a thousandth."""
-    if resource == CPU or resource.startswith("cpu@"):
-        return format_amount(CPU, numerator // denominator)
+    if units_per_whole(resource) > 1:
+        return format_amount(resource, numerator // denominator)
     thousandths = numerator * 1000 // denominator
     return f"{thousandths}m" if thousandths % 1000 else format_amount(resource, thousandths // 1000)
 

@@ -45,13 +45,16 @@ class Wait(Explained):
     TERMINATING = "terminating", "it is being deleted"
     GATED = "scheduling-gated", "a scheduling gate or its workload holds it back"
     UNBOUND_VOLUME = "unbound-volume", "a volume claim of it isn't bound"
+    UNUSABLE_CLAIM = "unusable-claim", "a resource claim of it can't be given devices"
     INVALID = "invalid-annotation", "a label or annotation of it is malformed"
     UNSUPPORTED = "unsupported-constraint", "it has a constraint that Fairtide doesn't understand"
 
 
 # Ends the detail of a limit that no amount of waiting gets a unit under.
 ALONE = ", which it passes alone, so it can never start"
-PRODUCER_REASONS = frozenset({Wait.GATED, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED})
+PRODUCER_REASONS = frozenset(
+    {Wait.GATED, Wait.UNBOUND_VOLUME, Wait.UNUSABLE_CLAIM, Wait.INVALID, Wait.UNSUPPORTED}
+)
 
 
 class Cause(Explained):
@@ -96,10 +99,14 @@ class Exclusion(Explained):
     CORDONED = "cordoned", "cordoned"
     TAINT = "taint", "has a taint that the pod doesn't tolerate"
     SELECTOR = "selector", "doesn't match the pod's node selector or affinity"
+    NO_DEVICES = "no-such-devices", "has no devices or volumes that meet the pod's claims"
     TOO_SMALL = "too-small", "too small, even when empty"
     GANG_DOMAIN = "gang-domain", "outside the cluster or label value of the pod's gang"
     FLAVOR = "flavor", "of a flavor that the pod's queue may take no more of"
     INSUFFICIENT = "insufficient", "has too little free"
+    DEVICES = "devices-taken", "has the devices or volumes that the pod needs in use"
+    ATTACH_LIMIT = "attach-limit", "can attach no more of the pod's volumes"
+    VOLUME_IN_USE = "volume-in-use", "can't mount a ReadWriteOncePod volume that another pod has"
     HOST_PORT = "host-port", "has a host port in use"
     SPREAD = "spread", "would break the pod's topology spread"
     POD_AFFINITY = "pod-affinity", "has none of the pods that it must be near"

@@ -9,8 +9,19 @@ from hashlib import blake2b
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
-from fairtide.model.limits import FEW, MANY, Labels, Name, Resources, Seconds, Sentence, Text
+from fairtide.model.limits import (
+    FEW,
+    MANY,
+    MAX_DEVICES,
+    Labels,
+    Name,
+    Resources,
+    Seconds,
+    Sentence,
+    Text,
+)
 from fairtide.model.quantity import parse_amounts
 
 
@@ -99,6 +110,55 @@ class Blocker(Part, frozen=True):
     detail: Sentence = ""
 
 
+class DeviceOption(Part, frozen=True):
+    """One way to meet a request: so many devices that a selector takes."""
+
+    name: Name
+    selector: Text = ""  # as a node's devices list it
+    count: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 1
+    takes_all: bool = False  # instead, all that the node has, which must be one or more
+    nodes: Annotated[tuple[NodeAffinity, ...], FEW] = ()  # where it is open; all must match
+
+
+class DeviceRequest(Part, frozen=True):
+    """Met by the first of its options that leaves a way to meet the pod's other requests."""
+
+    options: Annotated[tuple[DeviceOption, ...], FEW]
+
+
+class DeviceConstraint(Part, frozen=True):
+    """The devices of some options all have an attribute, with one value or with distinct ones."""
+
+    attribute: Name
+    options: Annotated[tuple[Name, ...], MANY]
+    distinct: bool = False
+
+
+class DeviceClaim(Part, frozen=True):
+    """A claim that has no devices yet."""
+
+    name: Name
+    requests: Annotated[tuple[DeviceRequest, ...], FEW]
+    constraints: Annotated[tuple[DeviceConstraint, ...], FEW] = ()
+    shared_as: Text = ""  # its name in the cluster, if other pods use it too
+
+
+class Claimed(Part, frozen=True):
+    """Thousandths of a device that claims take of one class. Which ones they get may decide it."""
+
+    device_class: Name
+    extended_resource: Text = ""
+    least: Annotated[int, msgspec.Meta(ge=0, le=2**40)] = 0  # counted against its node
+    most: Annotated[int, msgspec.Meta(ge=0, le=2**40)] = 0  # charged to its queue
+
+
+class Attachment(Part, frozen=True):
+    """A volume that counts toward a driver's limit on a node."""
+
+    driver: Name
+    shared_as: Text = ""  # its name, if other pods use it too
+
+
 class Shape(Part, frozen=True, kw_only=True, dict=True):
     """What a pod asks for, and where it may run."""
 
@@ -119,8 +179,13 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     time_limit_seconds: Seconds = 0  # a run is stopped after so long; 0 for its queue's default
     deadline_seconds: Seconds = 0  # the same, but someone else stops it: `activeDeadlineSeconds`
     role: Text = ""  # in its gang
-    placeholder: bool = False  # it keeps room for a member of its role that is yet to be created
+    # It keeps room for a member of its role that is yet to be created or, if foreign, for a claim.
+    placeholder: bool = False
     awaits_volumes: bool = False  # they may be provisioned only once it is placed
+    claims: Annotated[tuple[DeviceClaim, ...], FEW] = ()
+    claimed: Annotated[tuple[Claimed, ...], FEW] = ()  # by all its claims, with devices or not
+    attachments: Annotated[tuple[Attachment, ...], MANY] = ()
+    exclusive_volumes: Annotated[tuple[Name, ...], FEW] = ()  # one pod at a time may use each
 
     def __post_init__(self) -> None:
         parse_amounts(self.requests)
@@ -129,3 +194,10 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     def key(self) -> str:
         """Equal for equal shapes."""
         return digest_of(self)
+
+    @cached_property
+    def kin_key(self) -> str:
+        """Equal for a pod and its replacement, whose claims are not as far along."""
+        if not (self.claims or self.claimed or self.attachments or self.exclusive_volumes):
+            return self.key
+        return digest_of(replace(self, claims=(), claimed=(), attachments=(), exclusive_volumes=()))

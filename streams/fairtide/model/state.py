@@ -3,6 +3,7 @@
 import msgspec
 
 from fairtide.model.changes import Figure, Hold, Overload, SearchMark
+from fairtide.model.devices import Grant
 from fairtide.model.events import (
     ControlEvent,
     NamedEvent,
@@ -94,6 +95,7 @@ class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
     guest: bool = False  # it runs in held room
     time_limit_seconds: int = 0  # of this run, as it was when the run was placed
     waited_seconds: int = 0  # before an overdue hold let it start; its run is safe for as long
+    devices: tuple[Grant, ...] = ()
 
 
 class Success(msgspec.Struct, frozen=True):
@@ -123,6 +125,23 @@ class RecentUse(msgspec.Struct, frozen=True, kw_only=True):
     accrued: int  # share times milliseconds in this step, if `current` lasts until its end
 
 
+class MixCount(msgspec.Struct, frozen=True):
+    """How many pods of one shape have arrived, with older ones counting less."""
+
+    shape: str  # as JSON
+    count: int
+    refreshed: int  # the count as packing knows it
+
+
+class MixRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The accelerator pods that have arrived."""
+
+    arrivals: int
+    refreshed_at: int  # in arrivals
+    has_fractions: bool = False  # one has asked for a part of a device
+    counts: tuple[MixCount, ...] = ()
+
+
 StateRecord = (
     ClockState
     | PolicyEvent
@@ -139,6 +158,7 @@ StateRecord = (
     | Overload
     | SearchMark
     | RecentUse
+    | MixRecord
 )
 
 

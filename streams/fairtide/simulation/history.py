@@ -35,6 +35,7 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     outcome: RunOutcome
     cause: str  # of a preemption
     requests: Quantities
+    devices: tuple[int, ...] = ()  # the node's GPUs that it used, whole or in part
 
 
 class JobRecord(msgspec.Struct, gc=False):
@@ -149,12 +150,13 @@ class History:
 def format_runs(runs: Iterable[Run]) -> str:
     """The runs as CSV, in order of their starts."""
     return format_table(
-        ("job", "queue", "node", "start_seconds", "end_seconds", "outcome"),
+        ("job", "queue", "node", "start_seconds", "end_seconds", "outcome", "devices"),
         (
             (
                 *map(as_text, (run.job, run.queue, run.node)),
                 *map(_seconds, (run.start_ms, run.end_ms)),
                 run.outcome,
+                "|".join(map(str, run.devices)),
             )
             for run in sorted(runs, key=lambda run: run.start_ms)
         ),

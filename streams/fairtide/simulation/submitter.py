@@ -17,8 +17,10 @@ from fairtide.model.events import (
     bound_node_id,
     object_id,
 )
+from fairtide.model.quantity import GPU
 from fairtide.model.reasons import Cause
 from fairtide.simulation.charges import Charges
+from fairtide.simulation.device_numbers import DeviceNumbers
 from fairtide.simulation.history import History, JobRecord, Run, RunOutcome
 from fairtide.simulation.meter import Meter
 from fairtide.simulation.workload import SOURCE, Job, Pod
@@ -46,7 +48,7 @@ class Team:
 class Member:
     """A pod of a job."""
 
-    __slots__ = ("charge", "id", "placement", "pod", "start_ms", "team", "timer")
+    __slots__ = ("charge", "gpus", "id", "placement", "pod", "start_ms", "team", "timer")
 
     def __init__(self, pod: Pod, team: Team) -> None:
         self.pod = pod
@@ -55,6 +57,7 @@ class Member:
         self.placement: Decision | None = None
         self.start_ms: int | None = None
         self.charge: dict[str, str] = {}  # for its run
+        self.gpus: tuple[int, ...] = ()
         self.timer: int | None = None  # the number of the timer that will finish its run
 
 
@@ -72,6 +75,7 @@ class Submitter:
         self.setbacks = 0  # the runs preempted since a pod last arrived or ended
         self._history = history
         self._meter = meter
+        self._numbers = DeviceNumbers()
         self._timers: list[tuple[int, int, Callable[[Member], None], Member]] = []
         self._timer_numbers = count()
 
@@ -204,6 +208,8 @@ class Submitter:
                 self._expect(_moved(pod, self.now_ms + (pod.after_start_ms or 0)), team)
         member.charge = self.charges.of(_requests(member), _node_id(placement))
         self._history.allocated[team.record.queue].add(self.now_ms, member.charge, 1)
+        if gpus := _requests(member).get(GPU):
+            member.gpus = self._numbers.take(_node_id(placement), placement, gpus)
         if self._meter:
             self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
         if member.pod.event.cluster != NO_CLUSTER and placement.id:
@@ -262,11 +268,12 @@ class Submitter:
         requests, history = member.charge, self._history
         history.end_ms = self.now_ms
         history.allocated[job.queue].add(self.now_ms, requests, -1)
+        times = (start_ms, self.now_ms)
         history.runs.append(
-            Run(
-                job.name, job.queue, placement.node, start_ms, self.now_ms, outcome, cause, requests
-            )
+            Run(job.name, job.queue, placement.node, *times, outcome, cause, requests, member.gpus)
         )
+        if member.gpus:
+            self._numbers.give_back(_node_id(placement), member.gpus)
         if self._meter:
             self._meter.stop(self.now_ms, _node_id(placement), member.id)
 

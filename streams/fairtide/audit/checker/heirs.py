@@ -28,7 +28,7 @@ class Heirs:
         self._newcomers: list[Pod] = []
 
     def leave(self, pod: Pod, now_ms: int) -> None:
-        self._add(_Estate(pod.age_ms, pod.id, _owner_of(pod), pod.shape.key, pod.past, now_ms))
+        self._add(_Estate(pod.age_ms, pod.id, _owner_of(pod), pod.shape.kin_key, pod.past, now_ms))
 
     def restore(self, legacy: Legacy, past: Past) -> None:
         owner, _, shape = legacy.heir.rpartition("/")
@@ -70,7 +70,9 @@ class Heirs:
         newcomers.sort(key=lambda pod: (pod.age_ms, pod.event.namespace, pod.event.name, pod.id))
         for pod in newcomers:
             left = map(self._estates.__getitem__, self._by_owner.get(_owner_of(pod), ()))
-            fitting = (each for each in left if pod.shape.blockers or each.shape == pod.shape.key)
+            fitting = (
+                each for each in left if pod.shape.blockers or each.shape == pod.shape.kin_key
+            )
             if pod.id in waiting and (estate := min(fitting, default=None)):
                 pod.age_ms, pod.past = min(pod.age_ms, estate.age_ms), estate.past
                 self.cancel(estate.pod_id)

@@ -330,8 +330,10 @@ def _transfer(track: Track, team: Team) -> None:
 def _posts(pod: ReadOnlyPod, team: Team | None) -> list[object]:
     """What it has in common with its replacement. A new leader's workers have a new owner."""
     event, shape = pod.event, pod.profile.shape
-    posts: list[object] = [(event.cluster, event.namespace, event.owner or event.name, shape.key)]
-    return posts + [(team, shape.key)] * bool(team and shape.role)
+    posts: list[object] = [
+        (event.cluster, event.namespace, event.owner or event.name, shape.kin_key)
+    ]
+    return posts + [(team, shape.kin_key)] * bool(team and shape.role)
 
 
 def _is_spent(pod: ReadOnlyPod) -> bool:

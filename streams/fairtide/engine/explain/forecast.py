@@ -24,6 +24,7 @@ from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.accounting import assume, forget, set_presence
 from fairtide.ledger.state.objects import LEAVING, STAYING, Node, Pod, Presence
+from fairtide.model.devices import Grants
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS, to_ms
 
@@ -43,7 +44,7 @@ class Forecast:
     ) -> None:
         self._steps = 0
         self._ledger, self._candidates, self._shares = ledger, candidates, shares
-        self._transaction = Transaction(ledger.nodes)
+        self._transaction = Transaction(ledger.nodes, fits.devices.pick)
         self._packer = Packer(fits, self._transaction, ledger)
         # With a transaction of its own, since the play spans many rounds.
         self._limits = Limits(ledger, shares.entitlements, Transaction(ledger.nodes))
@@ -51,7 +52,7 @@ class Forecast:
         self._preference = Preference(ledger, fits, self._limits, shares)
         self._lifted: tuple[str, ...] = ()  # the holds whose units have started
         self._ends: list[_End] = []  # a heap
-        self._gone: dict[Pod, tuple[Node, Presence]] = {}  # to be put back
+        self._gone: dict[Pod, tuple[Node, Presence, Grants]] = {}  # to be put back
         self._starts_ms: dict[str, int] = {}
         # By level, the units that need the same room.
         self._waiting: defaultdict[tuple[int, bool], dict[object, list[Unit]]] = defaultdict(dict)
@@ -139,12 +140,12 @@ class Forecast:
         if pod in self._transaction.placed:
             self._transaction.unplace(pod)
         elif pod.node is not None:
-            self._gone[pod] = (pod.node, pod.presence)
+            self._gone[pod] = (pod.node, pod.presence, pod.devices)
             forget(self._ledger.nodes, pod)
 
     def _put_back(self, pod: Pod) -> None:
-        node, presence = self._gone.pop(pod)
-        assume(self._ledger.nodes, pod, node)
+        node, presence, devices = self._gone.pop(pod)
+        assume(self._ledger.nodes, pod, node, devices)
         if presence is not STAYING:
             set_presence(self._ledger.nodes, pod, presence)
 

@@ -68,6 +68,8 @@ def _exclusion(
     node_filter: NodeFilter, pod: Pod, node: Node, standing: Standing
 ) -> tuple[Exclusion, str] | None:
     reason = node_filter.check(pod, node, standing, soon=False)
+    if reason and not node_filter.devices.could_meet(pod.profile.need, node):
+        return Exclusion.NO_DEVICES, ""
     if reason is Exclusion.INSUFFICIENT:
         too_small = _lacking(pod, node.empty_room)
         return (Exclusion.TOO_SMALL, too_small) if too_small else (reason, _lacking(pod, node.free))

@@ -53,7 +53,7 @@ class Trial:
 
     def __init__(self, ledger: Ledger, fits: FitIndex, shares: Shares) -> None:
         self._ledger = ledger
-        self._transaction = transaction = Transaction(ledger.nodes)
+        self._transaction = transaction = Transaction(ledger.nodes, fits.devices.pick)
         self._packer = packer = Packer(fits, transaction, ledger)
         self.limits = limits = Limits(ledger, shares.entitlements, transaction)
         self.rules = PreemptionRules(ledger, shares, transaction)

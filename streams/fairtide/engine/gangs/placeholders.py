@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from fairtide.engine.placement.eligibility import static_exclusion
-from fairtide.engine.placement.filter import Drained, Standing
+from fairtide.engine.devices.views import Drained
+from fairtide.engine.placement.eligibility import has_room, static_exclusion
+from fairtide.engine.placement.filter import Standing
 from fairtide.engine.placement.fit import FitIndex, gang_domain
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger.accounting import assume, forget
@@ -17,6 +18,7 @@ from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import PLACED, Gang, Node, Pod
 from fairtide.ledger.state.profiles import Blocked
+from fairtide.model.flavors import NO_FLAVOR
 from fairtide.model.reasons import Cause, Wait
 
 NOT_NEEDED = Blocked(Wait.PLACEHOLDER)
@@ -71,9 +73,10 @@ def hand_over(fits: FitIndex, gang: Gang, lines: list[Line], recorder: Recorder)
     if len(pairs) < sum(len(line.entries) for line in lines):
         recorder.retry_soon()
     plan = f"{recorder.round}-h{recorder.decisions}"
-    for pod, placeholder, node in pairs:
+    for _, placeholder, node in pairs:
         recorder.stop(placeholder, node, Cause.HANDED_OVER)
-        assume(fits.table, pod, node)
+    for pod, _, node in pairs:
+        assume(fits.table, pod, node, fits.devices.pick(pod, node))
     recorder.place([(pod, plan) for pod, _, _ in pairs], {}, set())
 
 
@@ -102,20 +105,27 @@ def _stay_together(pairs: list[_Pair]) -> bool:
 
 def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
     """A trial. Each may take no more than its placeholder has, so no limit or hold can object."""
+    kept_devices = {placeholder: placeholder.devices for _, placeholder, _ in pairs}
     for _, placeholder, _ in pairs:
         forget(fits.table, placeholder)
     assumed = []
     for pod, placeholder, node in pairs if _stay_together(pairs) else ():
-        kept = Drained(placeholder.profile.request, stays=lambda rival: True)
         standing = Standing((node.held_for,), pod.profile.rank)
-        if static_exclusion(pod.profile.shape, pod.event.cluster, node) or fits.filter.check(
-            pod, node, standing, soon=True, drained=kept
+        # Its amounts are the placeholder's, but which devices are free is the node's to say.
+        room = {name: max(node.free[name], amount) for name, amount in placeholder.profile.items}
+        kept = Drained(room, stays=lambda rival: True)
+        if (
+            static_exclusion(pod.profile.shape, pod.event.cluster, node)
+            or not has_room(
+                placeholder.profile.on(NO_FLAVOR).request, pod.profile.on(NO_FLAVOR).items
+            )
+            or fits.filter.check(pod, node, standing, soon=True, drained=kept)
         ):
             break
-        assume(fits.table, pod, node)
+        assume(fits.table, pod, node, fits.devices.pick(pod, node))
         assumed.append(pod)
     for pod in assumed:
         forget(fits.table, pod)
     for _, placeholder, node in pairs:
-        assume(fits.table, placeholder, node)
+        assume(fits.table, placeholder, node, kept_devices[placeholder])
     return len(assumed) == len(pairs)

@@ -9,7 +9,6 @@ from fairtide.engine.fairness.order import Order
 from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.packing import Packer
 from fairtide.engine.placement.eligibility import has_room
-from fairtide.engine.placement.filter import copies_beyond_hold
 from fairtide.engine.placement.finder import FEW_NODES
 from fairtide.engine.placement.fit import Fit
 from fairtide.engine.preemption.budgets import Budgets
@@ -26,7 +25,11 @@ def _why_not_its_kind(unit: Unit) -> str:
     """A pod that minds its neighbours could be in the way of more than the holder."""
     key = unit.lines[0].key
     if unit.kind is None:
-        return "it is in a gang" if unit.gang else "affinity, spread or a host port bears on it"
+        return (
+            "it is in a gang"
+            if unit.gang
+            else "affinity, spread, a host port or a claim bears on it"
+        )
     if unit.revocable:
         return "it is revocable"
     if key.was_guest:
@@ -133,7 +136,7 @@ class Guests:
             return False
         # Room that has come free since its turn is no loan.
         is_lent = self._packer.is_withheld(node, unit)
-        is_lent = is_lent and not copies_beyond_hold(node, pod.profile.items)
+        is_lent = is_lent and not self._packer.fits.filter.fits_beyond_hold(pod, node)
         transaction.place(plan := Plan(), pod, node)
         transaction.keep(plan)
         set_guest(self._ledger.nodes, pod, guest=is_lent)

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 
+from fairtide.engine.devices.views import Drained
 from fairtide.engine.gangs.domains import RankedDomains
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import copies_in
-from fairtide.engine.placement.filter import Drained
 from fairtide.engine.placement.fit import Fit, gang_domain
 from fairtide.engine.placement.search import shared_anti_affinity
 from fairtide.engine.units import Unit
@@ -102,7 +102,8 @@ def _seat(
             return None
         shortfall, _, node = heap[0]
         total += shortfall
-        assume(packer.fits.table, pod, node)
+        devices = packer.fits.devices.pick_in(pod.profile, node, _drained(pod, node, taken))
+        assume(packer.fits.table, pod, node, devices or ())
         add_amounts(taken[node], pod.profile.request)
         heapq.heapreplace(heap, (_shortfall(sample, node), node.id, node))
     return total
@@ -112,6 +113,11 @@ def _could_take(
     packer: Packer, unit: Unit, pod: Pod, node: Node, taken: defaultdict[Node, Amounts]
 ) -> bool:
     """Whether the pod could run on the node once Fairtide's other pods there have ended."""
+    drained = _drained(pod, node, taken)
+    return not packer.fits.filter.check(pod, node, standing_of(unit), soon=True, drained=drained)
+
+
+def _drained(pod: Pod, node: Node, taken: defaultdict[Node, Amounts]) -> Drained:
     room = dict(node.own_room_soon)
     add_amounts(room, taken[node], -1)
 
@@ -119,8 +125,7 @@ def _could_take(
         is_own = rival.gang is not None and rival.gang is pod.gang
         return rival.queue is None or rival.node is not node or is_own
 
-    drained = Drained(room, stays)
-    return not packer.fits.filter.check(pod, node, standing_of(unit), soon=True, drained=drained)
+    return Drained(room, stays)
 
 
 def _shortfall(pod: Pod, node: Node) -> int:

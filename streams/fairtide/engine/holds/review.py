@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from fairtide.engine.devices.rules import takes_devices
 from fairtide.engine.fairness.limits import Excess, Limits
 from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.entitlement import HoldEntitlement
@@ -114,7 +115,12 @@ class HoldReview:
             add_amounts(kept, node.held or {})
         if kept != (total_request(unit.pods) if unit.choice else unit.request):
             return False
-        if len(unit.lines) > 1 or minds_neighbours(unit.pods[0]):
+        pod = unit.pods[0]
+        if (
+            len(unit.lines) > 1
+            or minds_neighbours(pod)
+            or any(takes_devices(pod, n) for n in nodes)
+        ):
             return nearest(self._packer, unit, nodes) is not None
         return nodes <= unit.fit.eligibility.nodes and all(
             has_room(node.own_room_soon, tuple((node.held or {}).items())) for node in nodes

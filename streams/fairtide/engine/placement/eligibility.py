@@ -1,7 +1,9 @@
 """Whether a request fits in some room, and which nodes a shape may use whatever runs on them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
+from fairtide.engine.devices.rules import DeviceRules
+from fairtide.ledger.state.needs import need_of
 from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.events import NO_CLUSTER
@@ -54,17 +56,22 @@ def static_exclusion(shape: Shape, cluster: str, node: Node) -> Exclusion | None
 
 def node_constraints(shape: Shape) -> object:
     """Equal for shapes that select and tolerate the same nodes."""
-    return tuple(sorted(shape.node_selector.items())), shape.node_affinity, shape.tolerations
+    selector = tuple(sorted(shape.node_selector.items()))
+    return selector, shape.node_affinity, shape.tolerations, shape.claims, shape.claimed
 
 
 class Eligibility:
     """The nodes open to all shapes with the same constraints, kept current from the journal."""
 
-    __slots__ = ("__weakref__", "_nodes", "_position", "_table", "cluster", "flavor", "shape")
+    __slots__ = (
+        "__weakref__", "_devices", "_need", "_nodes", "_position", "_table", "cluster", "flavor",
+        "shape",
+    )  # fmt: skip
 
     def __init__(
         self,
         table: NodeTable,
+        devices: DeviceRules,
         shape: Shape,
         cluster: str,
         candidates: Iterable[Node],
@@ -72,6 +79,7 @@ class Eligibility:
     ) -> None:
         self.flavor = flavor  # None for any
         self._table, self.shape, self.cluster = table, shape, cluster
+        self._devices, self._need = devices, need_of(shape.claims, ()) if shape.claims else None
         self._nodes: set[Node] = set()
         self._position = table.reshaped.end
         self._judge(candidates)
@@ -88,14 +96,21 @@ class Eligibility:
             self._position = journal.end
         return self._nodes
 
-    def among(self, nodes: set[Node]) -> "Eligibility":
+    def among(self, nodes: Set[Node]) -> "Eligibility":
         """Only some of them, until a node is reshaped."""
-        return Eligibility(self._table, self.shape, self.cluster, nodes & self.nodes, self.flavor)
+        within = nodes & self.nodes
+        return Eligibility(
+            self._table, self._devices, self.shape, self.cluster, within, self.flavor
+        )
 
     def admits(self, node: Node) -> bool:
         """Whether the node is one of them."""
         is_its_kind = self.flavor is None or self.flavor == node.flavor
-        return is_its_kind and static_exclusion(self.shape, self.cluster, node) is None
+        return (
+            is_its_kind
+            and static_exclusion(self.shape, self.cluster, node) is None
+            and (self._need is None or self._devices.could_meet(self._need, node))
+        )
 
     def _judge(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

@@ -1,8 +1,12 @@
 """The node filter: the rules that keep a pod off an eligible node, given what runs there now."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable
+from functools import partial
 from typing import NamedTuple
 
+from fairtide.engine.devices.rules import DeviceRules, takes_devices
+from fairtide.engine.devices.views import Drained, View, is_there
+from fairtide.engine.devices.volumes import full_drivers, volume_rivals
 from fairtide.engine.placement.affinity import Affinity, any_counts
 from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.placement.host_ports import port_rivals
@@ -19,13 +23,6 @@ class Standing(NamedTuple):
     rank: int
 
 
-class Drained(NamedTuple):
-    """A node as it would be once some of its pods have ended."""
-
-    room: Mapping[str, int]
-    stays: Callable[[Pod], bool]  # whether a rival would still be there
-
-
 def copies_beyond_hold(node: Node, items: Items) -> int:
     """How many times a request fits in what is free on a held node, less what the hold keeps."""
     free, held = node.free, node.held
@@ -37,7 +34,10 @@ def copies_beyond_hold(node: Node, items: Items) -> int:
 class NodeFilter:
     """Placing, preempting, holding and explaining all judge a node here."""
 
-    def __init__(self, ledger: Ledger, affinity: Affinity, spread: Spreading) -> None:
+    def __init__(
+        self, ledger: Ledger, affinity: Affinity, spread: Spreading, devices: DeviceRules
+    ) -> None:
+        self.devices, self._claims = devices, ledger.nodes.claims
         self.holds, self._pods_of_unit = ledger.pods.holds, ledger.pods_of_unit
         self.affinity = affinity
         self.spread = spread
@@ -51,8 +51,14 @@ class NodeFilter:
         exclusion = None
         if not has_room(room, pod.profile.items):
             exclusion = Exclusion.INSUFFICIENT
-        elif shape.host_ports and _any_stays(port_rivals(pod, node), soon, stays):
-            exclusion = Exclusion.HOST_PORT
+        elif (node.devices or shape.claims) and not self.devices.meets(
+            pod.profile.need, node, drained or soon
+        ):
+            exclusion = Exclusion.DEVICES
+        elif pod.profile.is_particular and (
+            taken := self._what_is_taken(pod, node, drained or soon)
+        ):
+            exclusion = taken
         elif shape.spread and not self.spread.allows(pod, node):
             exclusion = Exclusion.SPREAD
         elif shape.pod_affinity and not self.affinity.has_company(pod, node, soon=soon):
@@ -68,11 +74,21 @@ class NodeFilter:
             exclusion = Exclusion.HELD
         return exclusion
 
+    def _what_is_taken(self, pod: Pod, node: Node, view: View) -> Exclusion | None:
+        counts = partial(is_there, view)
+        if any(map(counts, port_rivals(pod, node))):
+            return Exclusion.HOST_PORT
+        if any(map(counts, volume_rivals(pod, node, self._claims))):
+            return Exclusion.VOLUME_IN_USE
+        return (
+            Exclusion.ATTACH_LIMIT if full_drivers(pod, node, filter(counts, node.pods)) else None
+        )
+
     def fits_beyond_hold(self, pod: Pod, node: Node) -> bool:
         """Whether it leaves the held amounts free, and can't be in the holder's way otherwise."""
         return bool(copies_beyond_hold(node, pod.profile.items)) and not (
-            minds_neighbours(pod)
-            and any(_could_clash(pod, member) for member in self._pods_of_unit(node.held_for))
+            (minds_neighbours(pod) or takes_devices(pod, node))
+            and any(_could_clash(pod, each, node) for each in self._pods_of_unit(node.held_for))
         )
 
     def is_withheld(self, node: Node, standing: Standing) -> bool:
@@ -82,12 +98,20 @@ class NodeFilter:
 
     def rivals(self, pod: Pod, node: Node) -> set[Pod]:
         """The pods, leaving or not, that can't run while this one runs on the node."""
-        return {*port_rivals(pod, node), *self.affinity.rivals(pod, node)} - {pod}
+        with_its_volumes = volume_rivals(pod, node, self._claims)
+        return {*port_rivals(pod, node), *with_its_volumes, *self.affinity.rivals(pod, node)} - {
+            pod
+        }
 
 
-def _could_clash(pod: Pod, holder: Pod) -> bool:
+def _could_clash(pod: Pod, holder: Pod, node: Node) -> bool:
     """Whether the pod, on a node, could keep the holder off it by more than its request."""
-    if pod.profile.shape.host_ports and holder.profile.shape.host_ports:
+    own, held = pod.profile.shape, holder.profile.shape
+    if (own.host_ports and held.host_ports) or (own.attachments and held.attachments):
+        return True
+    if not set(own.exclusive_volumes).isdisjoint(held.exclusive_volumes):
+        return True
+    if takes_devices(pod, node) and (held.claims or holder.profile.need.plain):
         return True
     shunned = [term.selection for term in pod.terms.apart] if pod.terms else []
     terms = holder.terms

@@ -1,13 +1,13 @@
-"""The nodes with room for one request, best first.
+"""The nodes with room for one request, tightest first.
 
-Best means: the fewest soft taints that the pod doesn't tolerate, then no accelerators for a pod
-that needs none, then the least free accelerators, CPU and memory, then the node's id.
+That is: the fewest soft taints that the pod doesn't tolerate, then no accelerators for a pod that
+needs none, then the least free accelerators, CPU and memory, then the node's id.
 """
 
 import heapq
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol
 
 from fairtide.engine.placement.eligibility import Eligibility, Items, has_room
@@ -51,6 +51,7 @@ class Finder:
         "_index",
         "_items",
         "_loosenings",
+        "_meets",
         "_position",
         "_revision",
         "_size",
@@ -68,8 +69,10 @@ class Finder:
         items: Items,
         size: tuple[int, int, int],
         tolerations: tuple[Toleration, ...],
+        meets: Callable[[Node], bool],
     ) -> None:
         self._index, self._eligibility = index, eligibility
+        self._meets = meets  # asked of a node on which it matters which devices are free
         self._items, self._size, self._tolerations = items, size, tolerations
         self._tiers: list[list[NodeGroup]] = []
         self._revision = -1
@@ -88,7 +91,8 @@ class Finder:
         table, best = self._index.table, self._best
         if best is not None and self._loosenings == table.loosenings:
             self._best_at = table.changed.pass_over(best, self._best_at)
-            if self._best_at >= 0 and has_room(best.free, self._items):
+            has_its_room = self._best_at >= 0 and has_room(best.free, self._items)
+            if has_its_room and (best.devices is None or self._meets(best)):
                 return best
         best = self._best = self._search()
         self._loosenings, self._best_at = table.loosenings, table.changed.end
@@ -168,6 +172,7 @@ class Finder:
             found = [node for node in unbarred if node.leaving and has_room(node.soon, items)]
         else:
             found = [node for node in unbarred if has_room(node.free, items)]
+        found = [node for node in found if node.devices is None or self._meets(node)]
         if len(found) > 1:
             self._prepare()
             places, aversions = self._index.places, self._aversions
@@ -209,6 +214,7 @@ class Finder:
                 and node in eligible
                 and node not in self._barred
                 and has_room(index.room(node), self._items)
+                and (node.devices is None or self._meets(node))
             ):
                 strays = self._strays.setdefault(place[0], {})
                 strays[node] = place[1]
@@ -223,7 +229,8 @@ class Finder:
         while index < len(slots):
             node = slots[index][4]
             usable = node in eligible and node not in barred
-            if usable and has_room(node.soon if soon else node.free, items):
+            usable = usable and has_room(node.soon if soon else node.free, items)
+            if usable and (node.devices is None or self._meets(node)):
                 yield slots[index]
                 index += 1
             else:
@@ -250,7 +257,8 @@ class Finder:
             else:
                 node = slot[4]
                 usable = node in eligible and node not in self._barred
-                if usable and has_room(node.soon if soon else node.free, self._items):
+                usable = usable and has_room(node.soon if soon else node.free, self._items)
+                if usable and (node.devices is None or self._meets(node)):
                     break
                 index += 1
             steps += 1

@@ -1,10 +1,12 @@
 """All that the engine caches about where a profile fits. None of it changes an answer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from msgspec.structs import replace
 
 from fairtide.engine.placement.affinity import Affinity
 from fairtide.engine.placement.eligibility import (
@@ -15,11 +17,14 @@ from fairtide.engine.placement.eligibility import (
     node_constraints,
 )
 from fairtide.engine.placement.filter import NodeFilter
-from fairtide.engine.placement.finder import Finder, NodeFinder
+from fairtide.engine.placement.finder import FEW_NODES, Finder, NodeFinder
 from fairtide.engine.placement.free_room import FreeRoomIndex
+from fairtide.engine.placement.least_waste import LeastWaste
 from fairtide.engine.placement.spread import Spreading
+from fairtide.engine.placement.states import Rankings
 from fairtide.engine.placement.vacancies import Vacancies
 from fairtide.ledger import Ledger
+from fairtide.ledger.state.needs import Need, need_of
 from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
 from fairtide.ledger.state.selections import Domain, Selection
@@ -28,6 +33,7 @@ from fairtide.model.matching import SOFT_EFFECT, tolerates, without_node_names
 from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
+_NO_NEED = need_of((), ())
 
 _T = TypeVar("_T")
 
@@ -46,10 +52,13 @@ class Fit:
         eligibility: Eligibility,
         items: Items,
         tolerations: tuple[Toleration, ...],
+        need: Need,
     ) -> None:
         self.eligibility = eligibility
         self.items = items
         self.tolerations = tolerations
+        self.need = need
+        self.is_accelerated = any(index.accelerators[name] for name, _ in items)
         self._index = index
         self._witness: Node | None = None
         self._judged_at = -1
@@ -57,12 +66,53 @@ class Fit:
         self._memos_at = -1
         self._by_flavor: dict[str, Fit] = {}
 
-    def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
+    def _finder(self, items: Items, need: Need, *, soon: bool) -> NodeFinder:
         index = self._index
-        size = packing_size(dict(items), index.accelerators)
-        return Finder(
-            index.soon if soon else index.now, self.eligibility, items, size, self.tolerations
+        size, rooms = (
+            packing_size(dict(items), index.accelerators),
+            index.soon if soon else index.now,
         )
+        meets = partial(index.devices.may_meet, need, view=soon)
+        return Finder(rooms, self.eligibility, items, size, self.tolerations, meets)
+
+    def best(self) -> tuple[Node | None, bool]:
+        """The best node with free room, and whether it stays so for as long as it has room."""
+        if self._index.least_waste.mix.refreshed and self.is_accelerated:
+            return next(self.least_wasteful(None), None), False
+        node = self.now.first()
+        if node is not None and self.could_waste(node):
+            return next(self.least_wasteful(None)), False
+        return node, node is not None and node.devices is None
+
+    def could_waste(self, node: Node | None) -> bool:
+        """Whether `least_wasteful` has the say. If it needs no accelerator, give the tightest."""
+        order = self._index.least_waste
+        if not order.mix.refreshed:
+            return False
+        return self.is_accelerated or (node is not None and order.has_accelerators_free(node))
+
+    def least_wasteful(self, within: Set[Node] | None) -> Iterator[Node]:
+        """The nodes with room that have accelerators free, from the best. Assume none meanwhile."""
+        eligible = self.eligibility.nodes
+        if len(eligible if within is None else within) <= FEW_NODES:
+            return self._ranked(
+                filter(self._takes, eligible if within is None else eligible & within)
+            )
+        ranking = self._index.rankings.find(
+            self.eligibility, within, self.items, self.tolerations, self.now.first
+        )
+        return ranking.nodes(self._takes) if ranking else iter(())
+
+    def _ranked(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        return iter(self._index.least_waste.in_order(nodes, self.items, self.tolerations))
+
+    def _takes(self, node: Node) -> bool | None:
+        """None where its devices don't do, and so neither do those of any node in its state."""
+        if not has_room(node.free, self.items):
+            return False
+        if node.devices is None or self._index.devices.may_meet(self.need, node, False):
+            return True
+        return False if self.need.varies_by_node else None
 
     @cached_property
     def now(self) -> NodeFinder:
@@ -71,17 +121,17 @@ class Fit:
 
     def new_finder(self) -> NodeFinder:
         """Like `now`, for a caller that will bar nodes."""
-        return self._finder(self.items, soon=False)
+        return self._finder(self.items, self.need, soon=False)
 
     @cached_property
     def soon(self) -> NodeFinder:
         """Finds room that leaving pods will free."""
-        return self._finder(self.items, soon=True)
+        return self._finder(self.items, self.need, soon=True)
 
     @cached_property
     def sliver(self) -> NodeFinder:
         """Finds nodes with a little of everything that the profile asks for."""
-        return self._finder(tuple((name, 1) for name, _ in self.items), soon=False)
+        return self._finder(tuple((name, 1) for name, _ in self.items), _NO_NEED, soon=False)
 
     def on(self, flavor: str) -> "Fit":
         """The same for the nodes of one flavor."""
@@ -94,9 +144,14 @@ class Fit:
         assert node.event is not None
         soft_taints = [taint for taint in node.event.taints if taint.effect == SOFT_EFFECT]
         shunned = sum(not tolerates(self.tolerations, taint) for taint in soft_taints)
-        accelerators = self._index.accelerators
-        needs_devices = any(accelerators[name] for name, _ in self.items)
-        return shunned, not needs_devices and packing_size(node.allocatable, accelerators)[0] > 0
+        has_any = packing_size(node.allocatable, self._index.accelerators)[0] > 0
+        return shunned, has_any and not self.is_accelerated
+
+    def fits_when_empty(self, node: Node) -> bool:
+        """Of an eligible node."""
+        return has_room(node.empty_room, self.items) and (
+            node.devices is None or self._index.devices.could_meet(self.need, node)
+        )
 
     def could_fit(self) -> bool:
         """Whether any node could hold such a pod when empty."""
@@ -106,11 +161,9 @@ class Fit:
             reshaped = None if self._witness else journal.since(self._judged_at)
             candidates: Iterable[Node] = eligible if reshaped is None else reshaped
             witness = self._witness
-            if not (witness in eligible and witness and has_room(witness.empty_room, self.items)):
-                self._witness = next(
-                    (n for n in candidates if n in eligible and has_room(n.empty_room, self.items)),
-                    None,
-                )
+            if not (witness in eligible and witness and self.fits_when_empty(witness)):
+                nodes = (node for node in candidates if node in eligible)
+                self._witness = next(filter(self.fits_when_empty, nodes), None)
             self._judged_at = journal.end
         return self._witness is not None
 
@@ -137,7 +190,7 @@ class Fit:
 
         def narrow() -> Fit:
             eligibility = self.eligibility.among(self._index.domains(label)[domain])
-            return Fit(self._index, eligibility, self.items, self.tolerations)
+            return Fit(self._index, eligibility, self.items, self.tolerations, self.need)
 
         return self.until_reshaped(("narrowed", label, domain), narrow)
 
@@ -170,7 +223,10 @@ class FitIndex:
 
     def __init__(self, ledger: Ledger) -> None:
         self.table = table = ledger.nodes
-        self.filter = NodeFilter(ledger, Affinity(), Spreading(table))
+        self.least_waste = LeastWaste(ledger, remembers=self.shortcuts)
+        self.devices = self.least_waste.devices
+        self.filter = NodeFilter(ledger, Affinity(), Spreading(table), self.devices)
+        self.rankings = Rankings(table, self.least_waste)
         self.accelerators = accelerators_of(ledger.policy.nodes.accelerators)
         self.now = FreeRoomIndex(table, self.accelerators, soon=False)
         self.soon = FreeRoomIndex(table, self.accelerators, soon=True)
@@ -191,18 +247,21 @@ class FitIndex:
         fit = by_cluster.get(cluster)
         if fit is None:
             key = (self._eligibility(profile.shape, cluster), profile.items)
-            fit = self._shared.get(key) or self._fit_type(self, *key, profile.shape.tolerations)
+            fit = self._shared.get(key) or self._fit_type(
+                self, *key, profile.shape.tolerations, profile.need
+            )
             by_cluster[cluster] = self._shared[key] = fit
         return fit
 
     def on_flavor(self, fit: Fit, flavor: str) -> Fit:
         """Use `Fit.on`, which keeps it."""
         eligibility = self._eligibility(fit.eligibility.shape, fit.eligibility.cluster, flavor)
-        return self._fit_type(self, eligibility, fit.items, fit.tolerations)
+        return self._fit_type(self, eligibility, fit.items, fit.tolerations, fit.need)
 
     def unpinned(self, eligibility: Eligibility) -> Eligibility:
         """The same, but for its tests of nodes' names."""
-        return self._eligibility(without_node_names(eligibility.shape), eligibility.cluster)
+        shape = replace(without_node_names(eligibility.shape), claims=eligibility.shape.claims)
+        return self._eligibility(shape, eligibility.cluster)
 
     def clusters_for(self, pod: Pod) -> list[str]:
         """Its own or, for a job, all that have nodes."""
@@ -250,7 +309,7 @@ class FitIndex:
     def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
         labelled = (self._labelled(*label) for label in shape.node_selector.items())
         candidates = min(labelled, key=len, default=self.table.by_id.values())
-        return Eligibility(self.table, shape, cluster, candidates, flavor)
+        return Eligibility(self.table, self.devices, shape, cluster, candidates, flavor)
 
 
 def anchored_domain(gang: Gang) -> tuple[str, str] | None:

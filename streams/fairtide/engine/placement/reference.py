@@ -5,7 +5,7 @@ with it round by round. The rules and the bounds on a search are the engine's ow
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from typing import TypeVar
 
 from fairtide.engine.placement.affinity import Affinity
@@ -14,10 +14,10 @@ from fairtide.engine.placement.finder import NodeFinder
 from fairtide.engine.placement.fit import Fit, FitIndex, gang_domain
 from fairtide.engine.placement.spread import Bound, CountedNodes, Spreading, bound_of
 from fairtide.ledger import Ledger
+from fairtide.ledger.state.needs import Need
 from fairtide.ledger.state.objects import STAYING, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import packing_size
 from fairtide.ledger.state.selections import Domain, Matcher, term_matcher
-from fairtide.model.accelerators import Accelerators
 from fairtide.model.shape import PodTerm, Shape
 
 _T = TypeVar("_T")
@@ -30,8 +30,9 @@ class _ScannedEligibility(Eligibility):
 
 
 class _Scan:
-    def __init__(self, fit: Fit, items: Items, accelerators: Accelerators, soon: bool) -> None:
-        self._fit, self._items, self._accelerators, self._soon = fit, items, accelerators, soon
+    def __init__(self, fit: Fit, index: FitIndex, items: Items, need: Need, soon: bool) -> None:
+        self._fit, self._items, self._need, self._soon = fit, items, need, soon
+        self._accelerators, self._devices = index.accelerators, index.devices
 
     def first(self) -> Node | None:
         return next(self.nodes(), None)
@@ -48,6 +49,7 @@ class _Scan:
             if (within is None or node in within)
             and (node.leaving or not self._soon)
             and has_room(node.soon if self._soon else node.free, self._items)
+            and self._devices.may_meet(self._need, node, self._soon)
         ]
         return iter(sorted(found, key=self._rank))
 
@@ -57,11 +59,14 @@ class _Scan:
 
 
 class _ScannedFit(Fit):
-    def _finder(self, items: Items, *, soon: bool) -> NodeFinder:
-        return _Scan(self, items, self._index.accelerators, soon)
+    def _finder(self, items: Items, need: Need, *, soon: bool) -> NodeFinder:
+        return _Scan(self, self._index, items, need, soon)
+
+    def least_wasteful(self, within: Set[Node] | None) -> Iterator[Node]:
+        return self._ranked(self.now.nodes(within))
 
     def could_fit(self) -> bool:
-        return any(has_room(node.empty_room, self.items) for node in self.eligibility.nodes)
+        return any(map(self.fits_when_empty, self.eligibility.nodes))
 
     def until_reshaped(self, key: object, work_out: Callable[[], _T]) -> _T:
         return work_out()
@@ -140,7 +145,7 @@ class ReferenceFits(FitIndex):
         self.filter.spread = _ScannedSpreading(ledger)
 
     def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
-        return _ScannedEligibility(self.table, shape, cluster, (), flavor)
+        return _ScannedEligibility(self.table, self.devices, shape, cluster, (), flavor)
 
     def any_leaving(self) -> bool:
         return any(node.leaving for node in self.table.by_id.values() if node.event)

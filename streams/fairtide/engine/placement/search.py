@@ -45,7 +45,9 @@ class NodeSearch:
         self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
     ) -> Node | None:
         """With `soon`, a node that leaving pods will make room on comes after those with room."""
-        if self._fits.shortcuts and minds_neighbours(pod):
+        if not minds_neighbours(pod):
+            node = self._best_for_packing(fit, pod, standing, within, soon)
+        elif self._fits.shortcuts:
             node = self._best_for_neighbours(fit, pod, standing, within, soon)
         else:
             node = self._first(fit.now.nodes(within), pod, standing, soon)
@@ -60,6 +62,15 @@ class NodeSearch:
             if self._filter.check(pod, node, standing, soon) is None:
                 return node
         return None
+
+    def _best_for_packing(
+        self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
+    ) -> Node | None:
+        if not fit.could_waste(None):
+            tightest = self._first(fit.now.nodes(within), pod, standing, soon)
+            if not fit.could_waste(tightest):
+                return tightest
+        return self._first(fit.least_wasteful(within), pod, standing, soon)
 
     def _best_for_neighbours(
         self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool

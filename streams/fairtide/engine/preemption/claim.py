@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from fairtide.engine.devices.rules import could_free_devices
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import relieve
@@ -25,6 +26,7 @@ from fairtide.model.reasons import Cause, Exclusion
 
 # Nodes that have room, and on which only pods elsewhere are in the way: this many are tried.
 _ROOMY_NODES = 64
+_CURABLE = (Exclusion.INSUFFICIENT, Exclusion.DEVICES, Exclusion.ATTACH_LIMIT)  # by victims there
 
 
 class Claim:
@@ -139,7 +141,7 @@ class Claim:
             if gang is None or gang.can_spare(victim):
                 alone = not (gang or minds or victim.owned) and victim.node not in lacks
                 if node := relieved(victim):
-                    yield node, rank, victim if alone else None
+                    yield node, rank, victim if alone and node.devices is None else None
             elif gang not in gangs_seen:
                 gangs_seen.add(gang)
                 members = (pod for pod in goes_with(victim) if pod.gang is gang)
@@ -163,17 +165,20 @@ class Claim:
         lanes, standing = self._lanes_on(node, top_rank), standing_of(self._unit)
         while exclusion := self._filter.check(pod, node, standing, soon=True):
             skewed = not self._filter.spread.allows(pod, node)
-            if not skewed and exclusion is not Exclusion.INSUFFICIENT:
+            if not skewed and exclusion not in _CURABLE:
                 return False
             lacking = {name for name, amount in pod.profile.items if node.soon[name] < amount}
             selections = (
                 {selection for selection, _ in pod.terms.spread} if skewed and pod.terms else set()
             )
             for victim in self._in_order(lanes):
-                helps = not lacking.isdisjoint(victim.profile.request)
-                if (
-                    helps or not selections.isdisjoint(victim.selections)
-                ) and self._evict_unless_needed(victim, pod, node):
+                helps = (
+                    not lacking.isdisjoint(victim.profile.request)
+                    or not selections.isdisjoint(victim.selections)
+                    or (exclusion is Exclusion.DEVICES and could_free_devices(victim, pod, node))
+                    or (exclusion is Exclusion.ATTACH_LIMIT and victim.profile.shape.attachments)
+                )
+                if helps and self._evict_unless_needed(victim, pod, node):
                     break
             else:
                 return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.transaction import Eviction, Transaction
-from fairtide.ledger.accounting import assume, forget
+from fairtide.ledger.accounting import assume, forget, set_devices
 from fairtide.ledger.state.objects import Gang, Pod, minds_neighbours
 
 
@@ -68,10 +68,45 @@ class Reprieve:
                     if resource in pod.profile.request or eviction.displaces:
                         return False
         transaction.restore(eviction)
-        if self._limits.broken_by_transaction() or self._hinders(victim):
+        if (
+            self._limits.broken_by_transaction()
+            or self._hinders(victim)
+            or not self._gets_its_devices_back(victim)
+        ):
             transaction.redo(eviction)
             return False
         return True
+
+    def _gets_its_devices_back(self, victim: Pod) -> bool:
+        """The pods placed on its node in this round take other devices, if they must and can."""
+        node, devices, table = victim.node, self._fits.devices, self._fits.table
+        assert node is not None
+        if not (node.devices or victim.profile.shape.attachments):
+            return True
+        placed = self._transaction.placed
+        here = [pod for pod in self._transaction.placed_on[node] if pod is not victim]
+
+        def is_in_the_way() -> bool:
+            return any(other in placed for other in devices.contenders(victim, True)) or any(
+                victim in devices.contenders(pod, True) for pod in here
+            )
+
+        if not is_in_the_way():
+            return True
+        # Another pod may rest on the devices of a shared claim.
+        movable = [pod for pod in here if pod.devices and not pod.profile.need.has_shared_claims]
+        before = {pod: pod.devices for pod in sorted(movable, key=lambda pod: pod.id)}
+        for pod in before:
+            forget(table, pod)
+        all_fit = True
+        for pod in before:
+            all_fit = all_fit and devices.meets(pod.profile.need, node, True)
+            assume(table, pod, node, devices.pick(pod, node))
+        if all_fit and not is_in_the_way():
+            return True
+        for pod, grants in before.items():
+            set_devices(table, pod, grants)
+        return False
 
     def _hinders(self, victim: Pod) -> bool:
         """Whether a pod placed in this round can't be where it is, now that the victim is back."""
@@ -94,9 +129,9 @@ class Reprieve:
         wanted = pod.terms.near in victim.selections and pod.terms.near in pod.selections
         if not (counted or wanted):
             return False
-        node, rules = pod.node, self._fits.filter
+        node, devices, rules = pod.node, pod.devices, self._fits.filter
         forget(self._fits.table, pod)
         skewed = counted and not rules.spread.allows(pod, node)
         lonely = wanted and not rules.affinity.has_company(pod, node, soon=True)
-        assume(self._fits.table, pod, node)
+        assume(self._fits.table, pod, node, devices)
         return skewed or lonely

@@ -4,9 +4,11 @@ Only pods, nodes and gangs that this round touched can have changed, so only the
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
+from fairtide.engine.devices.rules import DeviceRules
+from fairtide.engine.devices.views import Drained
 from fairtide.engine.placement.eligibility import static_exclusion
 from fairtide.engine.recorder import Recorder
 from fairtide.ledger import Ledger
@@ -26,7 +28,7 @@ def _by_id(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=attrgetter("id"))
 
 
-def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
+def keep_up(ledger: Ledger, devices: DeviceRules, recorder: Recorder) -> set[Pod]:
     """Withdraw what can't land any more. Returns the claimants whose victims are all gone."""
     doomed: dict[Pod, Cause] = {}
     claimants: set[Pod] = set()
@@ -34,6 +36,8 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
         node = ledger.nodes.by_id.get(node_id)
         if node and (node.event is None or min(node.free.values()) < 0):
             doomed.update(_doomed_on(node))
+        if node and node.event and (node.devices or node.event.attach_limits):
+            doomed.update(dict.fromkeys(_ousted_from_devices(node, devices), Cause.NODE_OVERFULL))
     for pod in ledger.pods.touched.values():
         if pod.failed or pod.state in _UNBOUND:
             if cause := _failure(ledger, pod):
@@ -50,6 +54,7 @@ def keep_up(ledger: Ledger, recorder: Recorder) -> set[Pod]:
         doomed.update({pod: Cause.BIND_OVERDUE for pod in late if pod not in doomed})
     cleared = _cleared(claimants - doomed.keys())
     doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if not _has_room_now(pod)})
+    doomed.update({pod: Cause.NODE_OVERFULL for pod in cleared if _lacks_devices(pod, devices)})
     for gang in gangs:
         doomed.update(_doomed_in(gang, doomed))
     for pod in _by_id(doomed):
@@ -83,7 +88,7 @@ def _failure(ledger: Ledger, pod: Pod) -> Cause | None:
 def _doomed_on(node: Node) -> dict[Pod, Cause]:
     if node.event is None:
         return {pod: Cause.NODE_GONE for pod in node.pods if _is_unbound(pod)}
-    room_now = _room_without_claimants(node)
+    room_now = _without(node, lambda pod: pod.state is CLAIMING).room
     return {
         pod: Cause.NODE_OVERFULL
         for pod in node.pods
@@ -95,12 +100,27 @@ def _doomed_on(node: Node) -> dict[Pod, Cause]:
     }
 
 
-def _room_without_claimants(node: Node) -> dict[str, int]:
+def _ousted_from_devices(node: Node, devices: DeviceRules) -> list[Pod]:
+    """The placements whose devices a bound pod, or another scheduler's claim, is seen to have."""
+    if not (unbound := list(filter(_is_unbound, node.pods))):
+        return []
+    started = _without(node, lambda pod: pod.state is CLAIMING)
+    return [pod for pod in unbound if devices.contenders(pod, pod.state is CLAIMING or started)]
+
+
+def _lacks_devices(claimant: Pod, devices: DeviceRules) -> bool:
+    """With only those left out that still wait for victims."""
+    assert claimant.node is not None
+    if not (claimant.node.devices or claimant.profile.shape.attachments):
+        return False
+    return bool(devices.contenders(claimant, _without(claimant.node, lambda pod: bool(pod.after))))
+
+
+def _without(node: Node, is_absent: Callable[[Pod], bool]) -> Drained:
     room = dict(node.free)
-    for pod in node.pods:
-        if pod.state is CLAIMING:
-            add_amounts(room, pod.profile.request)
-    return room
+    for pod in filter(is_absent, node.pods):
+        add_amounts(room, pod.profile.request)
+    return Drained(room, lambda pod: not is_absent(pod))
 
 
 def _cleared(claimants: set[Pod]) -> set[Pod]:

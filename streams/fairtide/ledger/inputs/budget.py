@@ -12,6 +12,7 @@ from fairtide.model.policy import Policy
 
 _OBJECT_BYTES = 1_000
 _LABEL_BYTES = 150
+_GRANT_BYTES = 400
 _SHAPE_BYTES = 4_000  # with its profile, line and caches
 _BYTES_PER_JSON_BYTE = 6
 
@@ -19,7 +20,7 @@ _BYTES_PER_JSON_BYTE = 6
 def _own_bytes(event: PodEvent | NamedEvent) -> int:
     if not isinstance(event, PodEvent):
         return _OBJECT_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event))
-    size = _OBJECT_BYTES + len(event.uid) + len(event.name)
+    size = _OBJECT_BYTES + len(event.uid) + len(event.name) + _GRANT_BYTES * len(event.devices)
     for key, value in event.labels.items():
         size += _LABEL_BYTES + len(key) + len(value)
     return size

@@ -1,10 +1,13 @@
 """All nodes, and the room that each has."""
 
 from collections import defaultdict
+from weakref import WeakValueDictionary
 
 from fairtide.ledger.containers.journal import Journal
+from fairtide.ledger.index.claims import ClaimIndex
+from fairtide.ledger.state.layouts import NO_LAYOUT, Layout
 from fairtide.ledger.state.node_types import NodeTypes, Share
-from fairtide.ledger.state.objects import NO_POD_LIMIT, Node
+from fairtide.ledger.state.objects import NO_POD_LIMIT, Node, NodeDevices
 from fairtide.model.changes import Figure
 from fairtide.model.flavors import Flavors
 from fairtide.model.policy import Policy, quota_amounts
@@ -12,11 +15,14 @@ from fairtide.model.quantity import (
     BATCH_RESOURCES,
     PODS,
     Amounts,
+    Quantities,
     add_amounts,
     format_amounts,
+    in_whole_devices,
     parse_amounts,
     unflavored,
 )
+from fairtide.model.shape import digest_of
 
 
 def _less(allocatable: Amounts, held: Amounts, floor: Amounts) -> Amounts:
@@ -24,6 +30,10 @@ def _less(allocatable: Amounts, held: Amounts, floor: Amounts) -> Amounts:
         name: allocatable.get(name, 0) - max(held.get(name, 0), floor.get(name, 0))
         for name in (*allocatable, *held)
     }
+
+
+def _whole(quantities: Quantities) -> Amounts:
+    return in_whole_devices(parse_amounts(quantities))
 
 
 def _on_flavor(amounts: Amounts, flavor: str) -> Amounts:
@@ -46,6 +56,8 @@ class NodeTable:
         self.figures: dict[str, Figure] = {}
         self.overloaded_since_ms: dict[str, int] = {}
         self.lenders: set[Node] = set()  # that have batch resources
+        self.claims = ClaimIndex()
+        self.with_roaming_devices: set[Node] = set()
         self.changed: Journal[Node] = Journal()  # in any way, trial assumed pods too
         self.reshaped: Journal[Node] = Journal()  # in what it could hold when empty
         self.loosenings = 0  # rises with each change other than assuming one of our pods
@@ -55,6 +67,8 @@ class NodeTable:
         floors = quota_amounts(policy.nodes.min_held_by_others)
         self._min_held = {name: _on_flavor(floors, name) for name in ("", *policy.flavors)}
         self._reclaims = policy.reclaim.enabled
+        self._policy = policy.nodes
+        self._layouts: WeakValueDictionary[str, Layout] = WeakValueDictionary()
 
     def get(self, id_: str) -> Node:
         """The node with this id, made up if it isn't known."""
@@ -67,12 +81,14 @@ class NodeTable:
         """Work out the node's room again, after its event, figure or readiness changed."""
         allocatable: Amounts = {}
         if node.event is not None:
-            allocatable = {PODS: NO_POD_LIMIT, **parse_amounts(node.event.allocatable)}
+            allocatable = {PODS: NO_POD_LIMIT, **_whole(node.event.allocatable)}
             if self._reclaims:
                 for name in BATCH_RESOURCES:
                     allocatable.pop(name, None)
                 if figure := self.figures.get(node.id):
                     allocatable.update(parse_amounts(figure.reclaimable or {}))
+        if node.devices or (node.event and node.event.devices):
+            self._lay_out(node, allocatable)
         node.allocatable = allocatable
         lends = any(name in allocatable for name in BATCH_RESOURCES)
         (self.lenders.add if lends else self.lenders.discard)(node)
@@ -80,6 +96,24 @@ class NodeTable:
         self.recount(node)
         self.reshaped.note(node)
         self.touch(node)
+
+    def _lay_out(self, node: Node, allocatable: Amounts) -> None:
+        """Named devices count where no device plugin advertises their resource."""
+        event, layout = node.event, NO_LAYOUT
+        if event is not None and event.devices:
+            key = digest_of((event.devices, event.counters))
+            layout = self._layouts.get(key) or Layout(
+                key, event.devices, event.counters, self._policy
+            )
+            self._layouts[key] = layout
+        provided = {r: amount for r, amount in layout.amounts.items() if not allocatable.get(r)}
+        allocatable.update(provided)
+        devices = node.devices or NodeDevices()
+        devices.layout, devices.resources = layout, frozenset(provided)
+        devices.memo.clear()
+        node.devices = devices if devices.users or layout.devices else None
+        roaming = self.with_roaming_devices
+        (roaming.add if layout.roaming else roaming.discard)(node)
 
     def recount(self, node: Node) -> None:
         """Work out the node's room again, after other schedulers' pods changed."""

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.state.layouts import NO_LAYOUT
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.node_types import Share
 from fairtide.ledger.state.profiles import Blocked, Profile
@@ -15,6 +16,7 @@ from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.quorum import Quorum
 from fairtide.ledger.state.selections import Domain, Selection, Terms
 from fairtide.ledger.state.time_limits import shorter
+from fairtide.model.devices import Grants
 from fairtide.model.events import NO_CLUSTER, GroupEvent, NodeEvent, PodEvent, gang_id
 from fairtide.model.node_labels import is_outside
 from fairtide.model.policy import SECOND_MS, PreemptionPolicy, to_ms
@@ -45,7 +47,7 @@ class Pod:
     __slots__ = (  # noqa: RUF023
         "id", "event", "state", "since_ms", "age_ms", "node", "started_ms", "placement", "plan",
         "ending", "after", "failed", "failures", "retry_ms", "immune_until_ms", "hold_lapsed_round",
-        "patient_until_ms", "memory", "guest", "time_limit_seconds", "waited_seconds",
+        "patient_until_ms", "memory", "guest", "time_limit_seconds", "waited_seconds", "devices",
         "profile", "presence", "queue", "gang", "terms", "selections", "claimants",
         "line", "is_ranked", "entry", "due_ms", "counted", "owner", "owned",
     )  # fmt: skip
@@ -72,6 +74,7 @@ class Pod:
         self.guest = False
         self.time_limit_seconds = 0
         self.waited_seconds = 0
+        self.devices: Grants = ()
 
         self.profile = profile
         self.presence = STAYING
@@ -179,10 +182,11 @@ class Pod:
             guest=self.guest,
             time_limit_seconds=self.time_limit_seconds,
             waited_seconds=self.waited_seconds,
+            devices=self.devices,
         )
 
     def restore(self, record: PodRecord) -> None:
-        """Take a snapshot's state, apart from the node and `after`, which name other objects."""
+        """Take a snapshot's state, apart from the node, its devices and `after`."""
         self.state, self.since_ms, self.age_ms = record.state, record.since_ms, record.age_ms
         self.started_ms = record.started_ms
         self.placement, self.plan, self.ending = record.placement, record.plan, record.ending
@@ -196,13 +200,26 @@ class Pod:
         self.waited_seconds = record.waited_seconds
 
 
+class NodeDevices:
+    """Of a node on which it matters which device a pod has."""
+
+    __slots__ = ("layout", "memo", "resources", "users")
+
+    def __init__(self) -> None:
+        self.layout = NO_LAYOUT
+        self.resources: frozenset[str] = frozenset()  # that only the layout provides
+        self.users: set[Pod] = set()  # with grants, or with a part of some device
+        self.memo: dict[object, Any] = {}  # the engine's, until a user comes, leaves or goes
+
+
 class Node:
     """A node, or with no event a name that pods are bound to. Room may be negative."""
 
     __slots__ = (
-        "allocatable", "cluster", "empty_room", "event", "flavor", "foreign", "foreign_staying",
-        "free", "held", "held_for", "id", "leaving", "name", "own_room", "own_room_soon", "pods",
-        "port_users", "promised", "ready", "share", "soon", "usage_by_queue",
+        "allocatable", "cluster", "devices", "empty_room", "event", "flavor", "foreign",
+        "foreign_staying", "free", "held", "held_for", "id", "leaving", "name", "own_room",
+        "own_room_soon", "pods", "port_users", "promised", "ready", "share", "soon",
+        "usage_by_queue",
     )  # fmt: skip
 
     def __init__(self, id_: str) -> None:
@@ -222,6 +239,7 @@ class Node:
         self.pods: set[Pod] = set()
         self.leaving: set[Pod] = set()
         self.port_users: set[Pod] = set()
+        self.devices: NodeDevices | None = None
         self.promised: set[Pod] = set()  # those of `pods` that only keep room during a round
         self.held_for = ""  # a hold's unit
         self.held: Amounts | None = None  # what that hold keeps; None for the whole node
@@ -396,8 +414,8 @@ def is_indispensable(pod: Pod) -> bool:
 
 
 def minds_neighbours(pod: Pod) -> bool:
-    """Whether other pods can keep this one off a node that has room."""
-    return bool(pod.selections or pod.terms or pod.profile.shape.host_ports)
+    """Whether other pods can keep this one off a node that has room and devices for it."""
+    return bool(pod.selections or pod.terms or pod.profile.is_particular)
 
 
 def tally(pods: list[Pod]) -> dict[tuple[Queue, Profile], int]:

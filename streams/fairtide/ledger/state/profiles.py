@@ -4,17 +4,21 @@ from collections.abc import Mapping
 from copy import copy
 from typing import NamedTuple
 
+from fairtide.ledger.state.needs import need_of
 from fairtide.model.accelerators import Accelerators
-from fairtide.model.flavors import Flavors, accelerators_of
+from fairtide.model.flavors import NO_FLAVOR, Flavors, accelerators_of
 from fairtide.model.matching import unknown_constraints
-from fairtide.model.policy import ClassPolicy, Policy
+from fairtide.model.policy import ClassPolicy, NodePolicy, Policy
 from fairtide.model.quantity import (
     BATCH_RESOURCES,
     CPU,
     MEMORY,
     PODS,
+    WHOLE_DEVICE,
     Amounts,
     format_amounts,
+    in_whole_devices,
+    is_device,
     parse_amounts,
 )
 from fairtide.model.reasons import PRODUCER_REASONS, Wait
@@ -47,6 +51,16 @@ def _blocked(shape: Shape) -> Blocked | None:
     return None if unknown is None else Blocked(Wait.UNSUPPORTED, unknown)
 
 
+def _add_claimed(amounts: Amounts, shape: Shape, policy: NodePolicy) -> Amounts:
+    """Add the least that claims take. Returns the totals for which the queue is charged more."""
+    most = dict(amounts)
+    for each in shape.claimed:
+        name = policy.resource_of(each.device_class, each.extended_resource)
+        amounts[name] = amounts.get(name, 0) + each.least
+        most[name] = most.get(name, 0) + each.most
+    return {name: amount for name, amount in most.items() if amount > amounts[name]}
+
+
 class Profile:
     """Immutable, and compared by identity: the ledger keeps one for each distinct shape."""
 
@@ -57,10 +71,15 @@ class Profile:
         "class_key",
         "class_policy",
         "flavored",
+        "fraction",
         "has_terms",
+        "is_particular",
         "items",
         "member_kind",
+        "mix_key",
+        "need",
         "negated_items",
+        "numbered",
         "priority",
         "quantities",
         "rank",
@@ -75,9 +94,18 @@ class Profile:
         accelerators = accelerators_of(policy.nodes.accelerators)
         named = parse_amounts(shape.requests)
         named.pop(PODS, None)
-        self.quantities = format_amounts(named)
+        # Only of its first accelerator can it take a part, or be told which.
+        first = next((r for r in named if accelerators[r] and named[r] and is_device(r)), "")
+        self.numbered = first
+        self.fraction = named[first] if first and named[first] < WHOLE_DEVICE else 0
+        named = in_whole_devices(named) | ({first: self.fraction} if self.fraction else {})
+        plain = tuple([(r, amount) for r, amount in named.items() if amount and is_device(r)])
+        self.need = need_of(shape.claims, plain)
+        surcharge = _add_claimed(named, shape, policy.nodes) if shape.claimed else {}
+        self.quantities = format_amounts(named | surcharge)
         self.request: Amounts = {name: amount for name, amount in named.items() if amount}
-        self.request[PODS] = 1
+        if not (shape.foreign and shape.placeholder):
+            self.request[PODS] = 1
         self.items = tuple(self.request.items())
         self.negated_items = tuple((name, -amount) for name, amount in self.items)
         self.size = packing_size(self.request, accelerators)
@@ -89,6 +117,15 @@ class Profile:
         self.accelerators = tuple(r for r in self.request if accelerators[r])
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
+        # Room doesn't tell whether it can start: it has rivals, or may be charged more.
+        self.is_particular = bool(
+            shape.host_ports
+            or shape.attachments
+            or shape.exclusive_volumes
+            or self.need.has_shared_claims
+            or surcharge
+        )
+        self.mix_key = ""  # the mix fills it in
         self.blocked = _blocked(shape)
         # Unlike its shape, this stays the same behind a gate or with a volume of its own.
         self.member_kind = (
@@ -97,21 +134,26 @@ class Profile:
             tuple(sorted(shape.node_selector.items())),
         )
         self.flavored: Mapping[str, Profile] = _NO_FLAVORS  # where it is charged more
-        if flavors.names:
-            counted = {name: flavors.counted(self.request, name) for name in flavors.names}
-            self.flavored = {name: self._with(more) for name, more in counted.items() if more}
+        if flavors.names or surcharge:
+            most = self.request | surcharge
+            counted = {name: flavors.counted(most, name) for name in (*flavors.names, NO_FLAVOR)}
+            self.flavored = {
+                name: self._with(surcharge, more, accelerators)
+                for name, more in counted.items()
+                if more or surcharge
+            }
 
     def on(self, flavor: str) -> "Profile":
         """As its queue is charged for it on a node of the flavor."""
         return self.flavored.get(flavor, self)
 
-    def _with(self, flavored: Amounts) -> "Profile":
+    def _with(self, surcharge: Amounts, flavored: Amounts, accelerators: Accelerators) -> "Profile":
         charge = copy(self)
-        charge.request = self.request | flavored
+        charge.request = self.request | surcharge | flavored
         charge.items = tuple(charge.request.items())
         charge.negated_items = tuple((name, -amount) for name, amount in charge.items)
         # As with an accelerator, what a queue borrows elsewhere voids no claim to a flavor.
-        charge.accelerators = (*self.accelerators, *flavored)
+        charge.accelerators = (*(r for r in charge.request if accelerators[r]), *flavored)
         charge.class_key = (*self.class_key[:2], charge.accelerators)
         return charge
 

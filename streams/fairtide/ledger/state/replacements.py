@@ -8,7 +8,7 @@ from fairtide.model.state import Legacy
 
 def _heir_of(pod: Pod) -> str:
     event = pod.event
-    return f"{event.cluster}/{event.namespace}/{event.owner}/{pod.profile.shape.key}"
+    return f"{event.cluster}/{event.namespace}/{event.owner}/{pod.profile.shape.kin_key}"
 
 
 def _owner_of(heir: str) -> str:
