@@ -214,7 +214,6 @@ def test_preferences_are_left_out_whatever_they_hold():
         ({"tolerations": [{"expression": "x"}]}, "spec.tolerations[0].expression"),
         ({"nodeSelecter": {"a": "b"}}, "spec.nodeSelecter (did you mean nodeSelector?)"),
         ({"containers": [{"resources": {"request": {}}}]}, "spec.containers[0].resources.request"),
-        ({"resourceClaims": [{"name": "gpu"}]}, "resource claim gpu"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef may mark a gang"),
     ],
 )

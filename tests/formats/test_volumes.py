@@ -73,7 +73,7 @@ def test_a_claim_to_provision_says_where(read_objects, objects, allowed):
         ([storage_class(volumeBindingMode="Immediate")], "isn't bound"),
         (
             [storage_class(provisioner="kubernetes.io/no-provisioner")],
-            "has no provisioner, and Fairtide chooses no existing volume",
+            "has no provisioner, and no free volume suits it",
         ),
         (
             [storage_class(), DRIVER, capacity("a", capacity="1Ti", maximumVolumeSize="9Gi")],

@@ -71,6 +71,12 @@ def unknown_fields(value: object, kind: type, path: str) -> Iterator[str]:
     return _unknown_fields(value, _type_info(kind), path)
 
 
+def set_but_unknown(value: Mapping[str, object], kind: type[Fields]) -> str:
+    """The first of a mapping's own fields that isn't empty, and that `kind` doesn't have."""
+    known = kind.__struct_encode_fields__
+    return next((str(name) for name, item in value.items() if item and name not in known), "")
+
+
 def _unknown_fields(value: object, kind: inspect.Type, path: str) -> Iterator[str]:
     if isinstance(kind, inspect.UnionType):
         kind = kind.types[0]

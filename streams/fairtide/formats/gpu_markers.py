@@ -36,5 +36,6 @@ def gpu_blockers(marker: str, requests: Quantities) -> Iterator[Blocker]:
         yield Blocker(
             Wait.UNSUPPORTED,
             f"the {marker} gets it no GPU; under resources.limits, ask for {GPU}, "
-            f"a shared replica ({GPU}.shared) or a MIG slice (nvidia.com/mig-PROFILE)",
+            f"a shared replica ({GPU}.shared) or a MIG slice (nvidia.com/mig-PROFILE); "
+            "or, in a resource claim, for a part of a device's capacity",
         )

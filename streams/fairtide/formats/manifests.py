@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from fairtide.formats.budgets import Counted, counted_budget
+from fairtide.formats.claim_users import User, claim_keys, uid_of
 from fairtide.formats.documents import file_name
 from fairtide.formats.expansion import Expansion
 from fairtide.formats.fields import read_fields
@@ -30,7 +31,14 @@ from fairtide.formats.workloads.kinds import Kinds, known_kinds
 from fairtide.formats.workloads.opt_in import Destination
 from fairtide.formats.workloads.paths import value_at
 from fairtide.model.errors import InputError
-from fairtide.model.events import DEFAULT_CLUSTER, NO_CLUSTER, NamedEvent, NodeEvent, PodEvent
+from fairtide.model.events import (
+    DEFAULT_CLUSTER,
+    NO_CLUSTER,
+    NamedEvent,
+    NodeEvent,
+    Phase,
+    PodEvent,
+)
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import PODS
 from fairtide.model.shape import digest_of
@@ -84,6 +92,7 @@ def read_manifests(
             for each in its_pods:
                 references.pod_uids[namespace, each.metadata("name")] = each.metadata("uid")
                 _learn_class(each, references)
+                _note_claims(each, references, scheduler_name)
         events: list[NamedEvent | PodEvent] = []
         for each in used:
             try:
@@ -93,6 +102,10 @@ def read_manifests(
         budgets = list(_budgets(used, pods, origin, now_ms))
         events = [budget.event for budget in budgets] + gangs.completed(events, now_ms)
         _age_in_file_order(events, now_ms)
+        events = [references.equipped(e) if isinstance(e, NodeEvent) else e for e in events]
+        claims = references.resource_claims
+        stand_ins = (claims.stand_in(*key, origin, now_ms) for key in claims.claims if not jobs)
+        events += filter(None, stand_ins)
     notes += [*each_said_once(slips + expansion.remarks), *gangs.notes, *_node_notes(events)]
     notes += [budget.note for budget in budgets if budget.note]
     notes += _pod_notes(events, references, policy, scheduler_name)
@@ -128,6 +141,18 @@ def _learn_class(pod: Found, references: References) -> None:
         with suppress(InputError):  # reading the pod says what is wrong
             number = read_fields(value, Priority)
             references.classes[name] = PriorityClass(Metadata(name), number)
+
+
+def _note_claims(found: Found, references: References, scheduler_name: str) -> None:
+    """Whether a claim is shared must be known before any of its pods is read."""
+    spec, status = found.raw.get("spec"), found.raw.get("status")
+    has_any = isinstance(spec, dict) and (spec.get("volumes") or spec.get("resourceClaims"))
+    if has_any or (isinstance(status, dict) and status.get("extendedResourceClaimStatus")):
+        with suppress(InputError):  # reading the pod says what is wrong
+            pod = read_fields(found.raw, Pod)
+            user = User(pod.spec.scheduler_name == scheduler_name, bool(pod.spec.node_name))
+            if pod.status.phase.lower() not in (Phase.SUCCEEDED, Phase.FAILED) and any(user):
+                references.users.put(uid_of(pod), claim_keys(pod), user)
 
 
 def _each_once(objects: Iterable[Found]) -> list[Found]:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from fairtide.formats.fields import read_fields
 from fairtide.formats.metadata import Object
+from fairtide.formats.persistent_volumes import VOLUME_PREFIX
 from fairtide.formats.pod_spec import Pod, PodSpec, PodStatus
 from fairtide.formats.pods import Reading
 from fairtide.formats.references import References
@@ -62,18 +63,27 @@ def _placeholder(
         preemption_policy=pod.spec.preemption_policy,
         scheduling_gates=(),
         volumes=tuple(v for v in spec.volumes if (c := v.persistent_volume_claim) and c in shared),
+        resource_claims=tuple(c for c in spec.resource_claims if c.resource_claim_template_name),
     )
-    model = Pod(replace(pod.metadata, labels=labels, annotations={}), spec, PodStatus())
+    metadata = replace(
+        pod.metadata, uid=f"{pod.metadata.namespace}/(placeholders)", labels=labels, annotations={}
+    )
+    model = Pod(metadata, replace(spec, node_name=""), PodStatus())
+    needs = references.needs_of(model, foreign=False)
+    if needs is not None:  # it shares the member's volumes, which the member gets
+        needs.claims = [each for each in needs.claims if not each.name.startswith(VOLUME_PREFIX)]
+        needs.awaits_volumes, needs.exclusive_volumes = False, []
     shape = shape_of(
         model,
         foreign=False,
-        demands=(*problems, *references.volumes.demands(model)),
+        demands=problems,
+        needs=needs,
         time_limit_seconds=event.shape.time_limit_seconds,
         role=role,
         placeholder=True,
     )
     fresh = {"phase": Phase.PENDING, "node": "", "started_ms": 0, "numa_zones": (), "owner": ""}
-    return replace(event, shape=shape, labels=labels, **fresh)
+    return replace(event, shape=shape, labels=labels, devices=(), **fresh)
 
 
 def _spec_of(role: Role, member: Reading) -> PodSpec:

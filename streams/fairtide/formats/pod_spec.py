@@ -68,9 +68,17 @@ class Volume(Fields):
 
 
 class Mention(Fields):
-    """A scheduling gate or resource claim."""
+    """A scheduling gate."""
 
     name: str = ""
+
+
+class ClaimReference(Fields):
+    """A resource claim of the pod's, in its spec or in its status."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str = ""
 
 
 class PodSpec(Fields):
@@ -96,7 +104,7 @@ class PodSpec(Fields):
     scheduling_gates: tuple[Mention, ...] = ()
     scheduling_group: dict[str, Any] = {}
     workload_ref: Fields | None = None
-    resource_claims: tuple[Mention, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
     volumes: tuple[Volume, ...] = ()
 
 
@@ -133,6 +141,8 @@ class PodStatus(Fields):
     resources: Granted | None = None  # of the pod as a whole
     allocated_resources: dict[str, str] = {}
     nominated_node_name: Text = ""
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
+    extended_resource_claim_status: ClaimReference | None = None
 
 
 class Pod(Fields):

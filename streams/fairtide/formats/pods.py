@@ -4,6 +4,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from fairtide.formats.claim_users import uid_of
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
 from fairtide.formats.kueue import topology_blockers
@@ -18,12 +19,13 @@ from fairtide.formats.workload_terms import delays, endings, owner_of, take_work
 from fairtide.formats.workloads.index import Lineage, title_of
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
-from fairtide.model.limits import MAX_LABELS
+from fairtide.model.limits import MAX_DEVICES, MAX_LABELS
 from fairtide.model.policy import queue_name_problem
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity
 
 _PHASES = {phase.value: phase for phase in Phase}
+_ENDED = (Phase.SUCCEEDED, Phase.FAILED)
 _SPEC_FIELDS = frozenset(PodSpec.__struct_encode_fields__)
 _NO_LINEAGE = Lineage()
 
@@ -54,7 +56,6 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         spec.preemption_policy = spec.preemption_policy or granted.preemption_policy
 
     demands: _Demands = []
-    awaits_volumes = False
     queue, limit_seconds, lineage, membership = DEFAULT_QUEUE, 0, _NO_LINEAGE, NO_GANG
     if not foreign:
         queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
@@ -70,9 +71,8 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         if origin.bridged and not spec.node_name:
             demands += delays(pod, lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))
-        if spec.volumes:
-            demands += references.volumes.demands(pod)
-            awaits_volumes = references.volumes.are_provisioned_late(pod)
+    phase = _phase(pod)
+    needs = None if phase in _ENDED else references.needs_of(pod, foreign=foreign)
     labels, zones = _labels(metadata, demands), _zones(metadata, demands)
     is_nominee = foreign and is_current and not spec.node_name
     event = PodEvent(
@@ -81,7 +81,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         cluster=NO_CLUSTER if job else origin.cluster,
         epoch=origin.epoch,
         version=metadata.version,
-        uid=metadata.uid or f"{metadata.namespace}.{metadata.name}",
+        uid=uid_of(pod),
         namespace=metadata.namespace,
         name=metadata.name,
         queue=queue,
@@ -91,9 +91,9 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             demands=tuple(demands),
             time_limit_seconds=limit_seconds,
             role=membership.role if is_current else "",
-            awaits_volumes=awaits_volumes,
+            needs=needs,
         ),
-        phase=_phase(pod),
+        phase=phase,
         node=spec.node_name,
         node_cluster=origin.cluster if job and spec.node_name else "",
         created_ms=read_time_ms(metadata.creation_timestamp, "metadata.creationTimestamp"),
@@ -106,6 +106,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         gang_run=membership.run if is_current else "",
         workload=title_of(metadata, lineage)[:320] if is_current and not foreign else "",
         nominated_node=pod.status.nominated_node_name if is_nominee else "",
+        devices=tuple(needs.devices[:MAX_DEVICES]) if needs else (),
     )
     return Reading(event, pod, membership, lineage)
 

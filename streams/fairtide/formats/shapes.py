@@ -6,11 +6,12 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
+from fairtide.formats.claim_needs import ClaimNeeds
 from fairtide.formats.constraints import Constraints
 from fairtide.formats.features import feature_selector
 from fairtide.formats.fields import Fields, read_fields
 from fairtide.formats.gpu_markers import gpu_blockers, gpu_marker
-from fairtide.formats.pod_spec import Pod, PodSpec
+from fairtide.formats.pod_spec import Container, Pod, PodSpec
 from fairtide.formats.requests import (
     Resize,
     host_ports,
@@ -19,13 +20,14 @@ from fairtide.formats.requests import (
     unknown_resource_fields,
 )
 from fairtide.model.errors import InputError
-from fairtide.model.limits import MAX_RESOURCES, MAX_TERMS
+from fairtide.model.limits import MAX_RESOURCES, MAX_TERMS, MAX_VALUES
 from fairtide.model.quantity import CPU, MEMORY
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Blocker, NodeAffinity, Shape
+from fairtide.model.shape import Attachment, Blocker, Claimed, DeviceClaim, NodeAffinity, Shape
 
 _CACHED_SHAPES = 1 << 14
 _MAX_DETAIL_CHARACTERS = 1_000
+_CLASS_AS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _PREEMPTION_POLICIES = ("", "never", "preemptlowerpriority")
 
 
@@ -42,11 +44,14 @@ class _Inputs(Fields):
     role: str = ""
     placeholder: bool = False
     awaits_volumes: bool = False
+    claims: tuple[DeviceClaim, ...] = ()
+    claimed: tuple[Claimed, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    exclusive_volumes: tuple[str, ...] = ()
     labels: dict[str, str] = {}
 
 
 _encode = msgspec.json.Encoder().encode
-_decode_inputs = msgspec.json.Decoder(_Inputs).decode
 
 
 def shape_of(
@@ -57,9 +62,9 @@ def shape_of(
     time_limit_seconds: int = 0,
     role: str = "",
     placeholder: bool = False,
-    awaits_volumes: bool = False,
+    needs: ClaimNeeds | None = None,
 ) -> Shape:
-    """The pod's shape, with what its markers and volumes demand. Equal shapes are one object."""
+    """The pod's shape, with what its markers and claims demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
     inputs = _Inputs(
         replace(spec, node_name="", volumes=(), scheduling_group={}), foreign, Resize()
@@ -68,7 +73,14 @@ def shape_of(
         inputs.gpu_marker = gpu_marker(pod.metadata)
         inputs.time_limit_seconds = time_limit_seconds
         inputs.role, inputs.placeholder = role, placeholder
-        inputs.awaits_volumes = awaits_volumes
+    if spec.resource_claims:
+        inputs.spec = _without_claims(inputs.spec)
+    if needs is not None:
+        demands += tuple(needs.demands)
+        inputs.awaits_volumes = needs.awaits_volumes
+        inputs.claims, inputs.claimed = tuple(needs.claims), tuple(needs.claimed)
+        inputs.attachments = tuple(needs.attachments)
+        inputs.exclusive_volumes = tuple(needs.exclusive_volumes)
     if demands:
         inputs.volume_affinity = tuple(each for each in demands if isinstance(each, NodeAffinity))
         inputs.blockers = tuple(each for each in demands if isinstance(each, Blocker))
@@ -90,9 +102,19 @@ def shape_of(
     return _built(encoded)
 
 
+def _without_claims(spec: PodSpec) -> PodSpec:
+    """Their names often differ from pod to pod."""
+
+    def bare(container: Container) -> Container:
+        resources = {key: value for key, value in container.resources.items() if key != "claims"}
+        return replace(container, resources=resources)
+
+    return replace(spec, containers=tuple(map(bare, spec.containers)), resource_claims=())
+
+
 @lru_cache(maxsize=_CACHED_SHAPES)
 def _built(encoded: bytes) -> Shape:
-    inputs = _decode_inputs(encoded)
+    inputs = read_fields(msgspec.json.decode(encoded), _Inputs)
     spec = inputs.spec
     constraints = Constraints(spec, inputs.labels)
     held = Shape(
@@ -105,6 +127,9 @@ def _built(encoded: bytes) -> Shape:
         pod_anti_affinity=constraints.pod_anti_affinity(),
         role=inputs.role,
         placeholder=inputs.placeholder,
+        claimed=inputs.claimed,
+        attachments=inputs.attachments,
+        exclusive_volumes=inputs.exclusive_volumes,
     )
     # Of another scheduler's pod, only what it denies to others matters.
     shape = held
@@ -121,6 +146,7 @@ def _built(encoded: bytes) -> Shape:
             time_limit_seconds=inputs.time_limit_seconds,
             deadline_seconds=spec.active_deadline_seconds,
             awaits_volumes=inputs.awaits_volumes,
+            claims=inputs.claims,
         )
     try:
         return _shared(shape)
@@ -133,11 +159,13 @@ def _blockers(inputs: _Inputs, constraints: Constraints, held: Shape) -> Iterato
     if spec.scheduling_gates:
         yield Blocker(Wait.GATED, ", ".join(gate.name for gate in spec.scheduling_gates))
     yield from inputs.blockers
-    yield from gpu_blockers(inputs.gpu_marker, held.requests)
+    if not inputs.claimed:
+        yield from gpu_blockers(inputs.gpu_marker, held.requests)
+    for name in held.requests:
+        if name.startswith(_CLASS_AS_RESOURCE):
+            yield Blocker(Wait.UNSUPPORTED, f"the resource {name}; use a resource claim")
     if spec.preemption_policy.lower() not in _PREEMPTION_POLICIES:
         yield Blocker(Wait.UNSUPPORTED, f"spec.preemptionPolicy: {spec.preemption_policy}")
-    for claim in spec.resource_claims:
-        yield Blocker(Wait.UNSUPPORTED, f"resource claim {claim.name}")
     for path in (*constraints.not_understood(), *unknown_resource_fields(spec)):
         yield Blocker(Wait.UNSUPPORTED, path)
 
@@ -154,6 +182,9 @@ def _cut_to_limits(held: Shape, error: InputError) -> Shape:
         held,
         requests={name: held.requests[name] for name in names[:MAX_RESOURCES]},
         pod_anti_affinity=held.pod_anti_affinity[:MAX_TERMS],
+        claimed=held.claimed[:MAX_TERMS],
+        attachments=held.attachments[:MAX_VALUES],
+        exclusive_volumes=held.exclusive_volumes[:MAX_TERMS],
         blockers=() if held.foreign else (blocker,),
     )
 

@@ -1,28 +1,49 @@
-"""Volumes and their claims: where they let a pod run, and why they make it wait."""
+"""Volume claims: where they let a pod run, what it must get there, and why they make it wait."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import product
+from typing import Any
 
 from msgspec import field
 
-from fairtide.formats.constraints import NodeSelector
-from fairtide.formats.fields import Fields, read_fields, unknown_fields
+from fairtide.formats.attach_limits import AttachLimits
+from fairtide.formats.claim_needs import ClaimNeeds
+from fairtide.formats.claim_users import (
+    VOLUME_CLAIM,
+    ClaimKey,
+    ClaimUsers,
+    uid_of,
+    volume_claim_names,
+)
+from fairtide.formats.constraints import label_selector
+from fairtide.formats.fields import Fields, read_fields
 from fairtide.formats.metadata import Metadata, Object, Owner
+from fairtide.formats.persistent_volumes import (
+    MIGRATED,
+    OLD_CLASS,
+    VOLUME_PREFIX,
+    PersistentVolumes,
+    VolumeAsk,
+)
 from fairtide.formats.pod_spec import Pod
 from fairtide.formats.storage_classes import StorageClass, StorageClasses
+from fairtide.model.errors import InputError
 from fairtide.model.quantity import parse_quantity
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
+from fairtide.model.shape import (
+    Attachment,
+    Blocker,
+    DeviceClaim,
+    DeviceOption,
+    DeviceRequest,
+    NodeAffinity,
+    NodeTerm,
+    Requirement,
+)
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
-_ZONE_LABELS = {  # each with the label that stands in for it on a node that lacks it
-    "topology.kubernetes.io/zone": "",
-    "topology.kubernetes.io/region": "",
-    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
-    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
-}
+_DRIVER_OF = dict(MIGRATED.values())
 
 _Demand = NodeAffinity | Blocker
 
@@ -36,6 +57,9 @@ class _ClaimSpec(Fields):
     access_modes: tuple[str, ...] = ()
     storage_class_name: str | None = None
     resources: _Resources = field(default_factory=_Resources)
+    volume_mode: str = "Filesystem"
+    volume_attributes_class_name: str = ""
+    selector: Any = None
 
 
 class _ClaimStatus(Fields):
@@ -64,126 +88,163 @@ class Claim(Fields):
         """The one that its volume is being provisioned for."""
         return self.metadata.annotations.get(SELECTED_NODE, "")
 
-
-class _VolumeAffinity(Fields):
-    required: NodeSelector | None = None
-
-
-class _VolumeSpec(Fields):
-    node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
-
-
-class _Volume(Fields):
-    metadata: Metadata
-    spec: _VolumeSpec = field(default_factory=_VolumeSpec)
-
-
-def _volume_demands(raw: Object) -> Iterator[_Demand]:
-    volume = read_fields(raw, _Volume)
-    if required := volume.spec.node_affinity.required:
-        yield required.affinity()
-    written = (raw.get("spec") or {}).get("nodeAffinity")
-    for path in unknown_fields(written, _VolumeAffinity, "spec.nodeAffinity"):
-        yield Blocker(Wait.UNSUPPORTED, f"{path} of volume {volume.metadata.name}")
-    # Older volumes give their zones as labels, which bind only nodes that have such labels.
-    labels = volume.metadata.labels
-    if ways := [list(_ways_to_be_in(key, labels[key])) for key in _ZONE_LABELS if labels.get(key)]:
-        zoned = (NodeTerm(sum(tests, ())) for tests in product(*ways))
-        unzoned = NodeTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))
-        yield NodeAffinity((*zoned, unzoned))
+    def ask(self, storage_class: str) -> VolumeAsk:
+        """Of an existing volume."""
+        spec = self.spec
+        return VolumeAsk(
+            storage_class,
+            math.ceil(self.size_bytes),
+            tuple(sorted(spec.access_modes)),
+            spec.volume_mode,
+            spec.volume_attributes_class_name,
+            label_selector(spec.selector, "spec.selector") or (),
+        )
 
 
-def _ways_to_be_in(key: str, zones: str) -> Iterator[tuple[Requirement, ...]]:
-    values = tuple(zones.split("__"))
-    yield (Requirement(key, "In", values),)
-    if newer := _ZONE_LABELS[key]:
-        yield Requirement(key, "DoesNotExist"), Requirement(newer, "In", values)
-
-
-def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
-    """Each volume claim that the pod needs, and whether it is an ephemeral one of its own."""
-    for volume in pod.spec.volumes:
-        if volume.persistent_volume_claim is not None:
-            yield volume.persistent_volume_claim.claim_name, False
-        elif volume.ephemeral is not None:
-            yield f"{pod.metadata.name}-{volume.name}", True
+def position_name(position: int) -> str:
+    """How a shape and its grants name one of a pod's `volume_claim_names`."""
+    return f"{VOLUME_PREFIX}{position}"
 
 
 class Volumes:
-    """The latest of each volume and claim. `can_provision` if a bridge would ask for volumes."""
+    """The latest of each volume and claim. `can_provision` if a bridge would get pods volumes."""
 
-    KINDS = frozenset({"PersistentVolume", "PersistentVolumeClaim", *StorageClasses.KINDS})
+    KINDS = frozenset({"PersistentVolume", VOLUME_CLAIM, "CSINode", *StorageClasses.KINDS})
 
-    def __init__(self, *, can_provision: bool) -> None:
+    def __init__(self, users: ClaimUsers, *, can_provision: bool) -> None:
         self.claims: dict[tuple[str, str], Claim] = {}
         self.avoided: dict[tuple[str, str], NodeAffinity] = {}  # by claim: where it hasn't failed
-        self._can_provision = can_provision
+        self.existing = PersistentVolumes()
+        self.attach_limits = AttachLimits()
+        self._users, self._can_provision = users, can_provision
         self._classes = StorageClasses()
-        self._demands: dict[str, tuple[_Demand, ...]] = {}  # by volume
 
     def add(self, kind: str, metadata: Metadata, raw: Object) -> None:
         """Keep an object of one of `KINDS`, in place of any earlier one of its name."""
         if kind == "PersistentVolume":
-            self._demands[metadata.name] = tuple(_volume_demands(raw))
-        elif kind == "PersistentVolumeClaim":
+            self.existing.add(metadata, raw)
+        elif kind == VOLUME_CLAIM:
             claim = read_fields(raw, Claim)
-            parse_quantity(claim.spec.resources.requests.get("storage", "0"))
+            claim.ask("")  # which finds what is malformed
             self.claims[metadata.namespace, metadata.name] = claim
+        elif kind == "CSINode":
+            self.attach_limits.add(metadata.name, raw)
         else:
             self._classes.add(kind, metadata, raw)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
         """Forget an object of one of `KINDS`."""
         if kind == "PersistentVolume":
-            self._demands.pop(name, None)
-        elif kind == "PersistentVolumeClaim":
+            self.existing.remove(name)
+        elif kind == VOLUME_CLAIM:
             self.claims.pop((namespace, name), None)
+        elif kind == "CSINode":
+            self.attach_limits.remove(name)
         else:
             self._classes.remove(kind, namespace, name)
 
     def is_bound(self, claim: Claim) -> bool:
         """To a volume that has been seen."""
-        return claim.status.phase == "Bound" and claim.spec.volume_name in self._demands
+        return claim.status.phase == "Bound" and claim.spec.volume_name in self.existing.by_name
 
-    def are_provisioned_late(self, pod: Pod) -> bool:
-        """Whether any of its claims is, or was, provisioned only once a pod is placed."""
-        claims = (self.claims.get((pod.metadata.namespace, name)) for name, _ in claim_names(pod))
-        classes = (self._class_of(claim) for claim in claims if claim and self._can_provision)
-        return any(each and each.waits_for_a_pod and each.provisions for each in classes)
+    def add_use(self, pod: Pod, needs: ClaimNeeds) -> None:
+        """What any pod's volumes deny to others."""
+        namespace = pod.metadata.namespace
+        for name in sorted({name for name, _ in volume_claim_names(pod)}):
+            if self._can_provision and (claim := self.claims.get((namespace, name))):
+                shared_as = self._shared_as(claim)
+                if (driver := self._driver_of(claim)) in self.attach_limits.drivers:
+                    needs.attachments.append(Attachment(driver, shared_as))
+                if shared_as and "ReadWriteOncePod" in claim.spec.access_modes:
+                    needs.exclusive_volumes.append(shared_as)
+        needs.attachments.sort(key=lambda each: (each.driver, each.shared_as))
 
-    def demands(self, pod: Pod) -> Iterator[_Demand]:
-        """Where the pod's volumes let it run, and why they make it wait."""
-        for name, ephemeral in claim_names(pod):
-            claim = self.claims.get((pod.metadata.namespace, name))
-            if claim is None:
-                yield _wait(name, "hasn't been seen")
-            elif claim.metadata.deletion_timestamp:
-                yield _wait(name, "is being deleted")
-            elif ephemeral and pod.metadata.uid not in ("", (claim.metadata.owner or Owner()).uid):
-                yield _wait(name, "doesn't belong to this pod")
-            elif "ReadWriteOncePod" in claim.spec.access_modes and not ephemeral:
-                yield Blocker(Wait.UNSUPPORTED, f"access mode ReadWriteOncePod of claim {name}")
-            elif self.is_bound(claim):
-                yield from self._demands[claim.spec.volume_name]
-            elif not claim.spec.volume_name:
-                yield from self._to_provision(claim)
-            elif claim.status.phase == "Bound":
-                volume = claim.spec.volume_name
-                yield _wait(name, f"is bound to volume {volume}, which hasn't been seen")
-            else:
-                yield _wait(name, "isn't bound")
+    def _shared_as(self, claim: Claim) -> str:
+        key = ClaimKey(VOLUME_CLAIM, claim.metadata.namespace, claim.metadata.name)
+        return f"{key.namespace}/{key.name}" if self._users.is_shared(key) else ""
+
+    def _driver_of(self, claim: Claim) -> str:
+        if volume := self.existing.by_name.get(claim.spec.volume_name):
+            return volume.driver
+        provisioner = each.provisioner if (each := self._class_of(claim)) else ""
+        return _DRIVER_OF.get(provisioner, provisioner)
+
+    def add_needs(self, pod: Pod, needs: ClaimNeeds) -> None:
+        """Where one of Fairtide's pods may run, what it must get there, and why it waits."""
+        seen: set[str] = set()
+        wanted: list[tuple[Fraction, DeviceClaim]] = []
+        for position, (name, ephemeral) in enumerate(volume_claim_names(pod)):
+            if name in seen:
+                continue
+            seen.add(name)
+            if (claim := self.claims.get((pod.metadata.namespace, name))) is None:
+                needs.demands.append(_wait(name, "hasn't been seen"))
+                continue
+            storage_class = self._class_of(claim) if self._can_provision else None
+            needs.awaits_volumes |= bool(storage_class and storage_class.waits_for_a_pod)
+            for each in self._demands(pod, claim, position, ephemeral=ephemeral):
+                if isinstance(each, DeviceClaim):
+                    wanted.append((claim.size_bytes, each))
+                else:
+                    needs.demands.append(each)
+        # As in kube-scheduler, the smallest claim chooses first.
+        needs.claims += [each for _, each in sorted(wanted, key=lambda each: each[0])]
+
+    def _demands(
+        self, pod: Pod, claim: Claim, position: int, *, ephemeral: bool
+    ) -> Iterator[_Demand | DeviceClaim]:
+        name, volume = claim.metadata.name, claim.spec.volume_name
+        is_exclusive = "ReadWriteOncePod" in claim.spec.access_modes and not ephemeral
+        if claim.metadata.deletion_timestamp:
+            yield _wait(name, "is being deleted")
+        elif ephemeral and pod.metadata.uid not in ("", (claim.metadata.owner or Owner()).uid):
+            yield _wait(name, "doesn't belong to this pod")
+        elif is_exclusive and not self._can_provision:
+            yield Blocker(Wait.UNSUPPORTED, f"access mode ReadWriteOncePod of claim {name}")
+        elif self.is_bound(claim):
+            yield from self.existing.by_name[volume].demands
+        elif not volume:
+            yield from self._to_bind(pod, claim, position)
+        elif claim.status.phase == "Bound":
+            yield _wait(name, f"is bound to volume {volume}, which hasn't been seen")
+        else:
+            yield _wait(name, "isn't bound")
 
     def _class_of(self, claim: Claim) -> StorageClass | None:
         return self._classes.get(_class_name(claim))
 
-    def _to_provision(self, claim: Claim) -> Iterator[_Demand]:
+    def _to_bind(self, pod: Pod, claim: Claim, position: int) -> Iterator[_Demand | DeviceClaim]:
         name, storage_class = claim.metadata.name, self._class_of(claim)
         if storage_class is None and (class_name := _class_name(claim)):
             yield _wait(name, f"isn't bound, and its storage class {class_name} hasn't been seen")
-        elif not (storage_class and storage_class.waits_for_a_pod and self._can_provision):
+            return
+        if not (storage_class and storage_class.waits_for_a_pod and self._can_provision):
             yield _wait(name, "isn't bound")
-        elif not storage_class.provisions:
-            yield _wait(name, "has no provisioner, and Fairtide chooses no existing volume")
+            return
+        ask = claim.ask(storage_class.metadata.name)
+        if kept := self.existing.kept_for(claim.metadata, ask):
+            yield from kept.demands
+            return
+        to_provision = list(self._to_provision(claim, storage_class))
+        if claim.selected_node or pod.spec.node_name or not self.existing.any_suits(ask):
+            yield from to_provision
+            return
+        try:
+            selector = self.existing.asks.enter(ask, uid_of(pod), pod.metadata.namespace)
+        except InputError as error:
+            yield _wait(name, f"must wait its turn: {error}")
+            return
+        options = [DeviceOption("existing", selector)]
+        places = tuple(each for each in to_provision if isinstance(each, NodeAffinity))
+        if len(places) == len(to_provision):
+            options.append(DeviceOption("provisioned", count=0, nodes=places))
+        shared_as = self._shared_as(claim) and VOLUME_PREFIX + self._shared_as(claim)
+        yield DeviceClaim(position_name(position), (DeviceRequest(tuple(options)),), (), shared_as)
+
+    def _to_provision(self, claim: Claim, storage_class: StorageClass) -> Iterator[_Demand]:
+        name = claim.metadata.name
+        if not storage_class.provisions:
+            yield _wait(name, "has no provisioner, and no free volume suits it")
         elif claim.selected_node:
             # A volume for many nodes is being made, and pods elsewhere need only wait for it.
             if not any(mode.endswith("Many") for mode in claim.spec.access_modes):
@@ -197,7 +258,7 @@ class Volumes:
 
 
 def _class_name(claim: Claim) -> str | None:
-    return claim.metadata.annotations.get(_OLD_CLASS, claim.spec.storage_class_name)
+    return claim.metadata.annotations.get(OLD_CLASS, claim.spec.storage_class_name)
 
 
 def _wait(claim_name: str, problem: str) -> Blocker:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from fairtide.formats.claim_users import volume_claim_names
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
 from fairtide.formats.references import References
 from fairtide.formats.roster import Roster
-from fairtide.formats.volumes import claim_names
 from fairtide.formats.workloads.index import Lineage
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.event_producer import EventProducer
@@ -207,7 +207,7 @@ class PodTable:
         event, volumes = reading.event, self._references.volumes
         if event.node or not reading.pod.spec.volumes:
             return
-        keys = [(event.namespace, name) for name, _ in claim_names(reading.pod)]
+        keys = [(event.namespace, name) for name, _ in volume_claim_names(reading.pod)]
         if event.shape and event.shape.awaits_volumes:
             self.late_claims[event.uid] = keys
         if any((claim := volumes.claims.get(key)) and not claim.spec.volume_name for key in keys):
@@ -251,7 +251,7 @@ def _names(reading: Reading) -> Iterator[str]:
     may_regroup = lineage.known and (event.gang or reading.membership.is_alone)
     if event.node and not (lineage.unseen or may_regroup):
         return
-    names = [*lineage.names, *(name for name, _ in claim_names(reading.pod))]
+    names = [*lineage.names, *(name for name, _ in volume_claim_names(reading.pod))]
     yield from (f"{event.namespace}/{name}" for name in names)
     if lineage.unseen:
         yield str(lineage.unseen.kind)

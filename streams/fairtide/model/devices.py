@@ -35,7 +35,7 @@ class Grant(msgspec.Struct, frozen=True, gc=False):
     """A device that a pod has, whole or in part."""
 
     device: Name  # for a GPU that its node only counts: its number, from 0
-    claim: Text = ""  # as the pod names it; empty for a plain request
+    claim: Text = ""  # as the shape names it; empty for a plain request
     request: Text = ""  # the claim's option or, for a plain request of a named device, its resource
     consumed: Resources = {}  # of a shareable device
     shared_as: Text = ""  # pods that share a claim have the same grants
