@@ -85,6 +85,11 @@ def test_a_new_weight_moves_pods_only_if_some_wait(suite):
     assert min(full["waiting"], full["preempted"]) > 0
 
 
+@pytest.mark.parametrize("way", ["counted", "claimed"])
+def test_both_ways_of_asking_for_a_gpu_fill_the_nodes(suite, way):
+    assert suite("claims").measure(way, 3).work["placed"] == 24
+
+
 def test_the_second_half_of_the_priorities_preempts_some_of_the_first(suite):
     work = suite("growth").measure_priorities(80).work
     assert work["placed"] - work["preempted"] == work["waiting"] == 40

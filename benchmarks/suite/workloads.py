@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairtide.processors.scheduler import MAX_BATCH_RECORDS
 
-from . import changes, constraints, growth, rounds, traces
+from . import changes, claims, constraints, growth, rounds, traces
 from .armada import Armada
 from .comparison import against_peer
 from .pool import NODE_CPUS
@@ -254,6 +254,18 @@ def _constraint(title: str, suite: Suite, name: str, case: str = "", gangs: bool
     return Result(name, f"{title}: jobs of 8 pods, on up to {nodes:,} nodes", lines, verdict)
 
 
+def _claims(suite: Suite, name: str) -> Result:
+    nodes, lines = suite.sized(5_000, 5), []
+    ways = (partial(fresh, claims.measure, way, nodes) for way in claims.WAYS)
+    figures = {"CPU of all steps": "step_cpu_s", "deciding": "decide_s", "reading": "read_cpu_s"}
+    for way, runs in zip(claims.WAYS.values(), suite.repeat(*ways), strict=True):
+        lines += [line(f"{way}, {what}", figure, runs) for what, figure in figures.items()]
+    steps, deciding, reading = (lines[n + 3].value.median / lines[n].value.median for n in range(3))
+    found = f"{digits(steps)} times; deciding {digits(deciding)}, reading {digits(reading)}"
+    verdict = Verdict("claims cost at most 3 times the CPU", found, steps <= 3)
+    return Result(name, f"fill {nodes:,} nodes of 8 GPUs, one to a pod", lines, verdict)
+
+
 TRACES = ("philly", "alibaba")
 WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "philly": partial(_trace, 1.5),
@@ -275,6 +287,7 @@ WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "turnover": _turnover,
     "idle-gang": _idle_gang,
     "weight": _weight,
+    "claims": _claims,
     "exclusive": partial(_constraint, "JobSet's exclusive placement"),
     "exclusive-gangs": partial(
         _constraint, "exclusive placement of gangs", case="exclusive", gangs=True

@@ -250,6 +250,7 @@ def _asks(event: PodEvent) -> str:
     parts += [f"run {event.gang_run}"] * bool(event.gang and event.gang_run)
     parts += [f"role {shape.role}"] * bool(shape.role)
     parts += [" ".join(f"{name}={amount}" for name, amount in shape.requests.items())]
+    parts += [f"claims of {each.device_class}" for each in shape.claimed]
     spans = ("time limit", shape.time_limit_seconds), ("deadline", shape.deadline_seconds)
     parts += [f"{name} {format_time_limit(seconds)}" for name, seconds in spans if seconds]
     parts += [blocker.reason for blocker in shape.blockers]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from fairtide.model.devices import Grants
 from fairtide.model.events import PodEvent
 from fairtide.model.policy import PreemptionPolicy
 from fairtide.model.quantity import Quantities
@@ -97,6 +98,8 @@ class ReadOnlyPod(Protocol):
     def guest(self) -> bool: ...
     @property
     def time_limit_seconds(self) -> int: ...
+    @property
+    def devices(self) -> Grants: ...
     @property
     def immune_until_ms(self) -> int: ...
     @property

@@ -47,3 +47,8 @@ class Grant(msgspec.Struct, frozen=True, gc=False):
 
 
 Grants = tuple[Grant, ...]
+
+
+def device_names(grants: Grants) -> list[str]:
+    """Each once."""
+    return list(dict.fromkeys(grant.device for grant in grants))

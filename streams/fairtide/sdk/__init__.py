@@ -2,6 +2,7 @@
 
 from fairtide.log.contract import LogError, Unavailable
 from fairtide.model.changes import Decision, Hold, Kind, Ready
+from fairtide.model.devices import Device, Grant
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import (
     BudgetEvent,
@@ -25,18 +26,37 @@ from fairtide.model.events import (
     Zone,
 )
 from fairtide.model.reasons import Cause
-from fairtide.model.shape import Requirement, Shape, Taint, Toleration
+from fairtide.model.shape import (
+    Attachment,
+    Claimed,
+    DeviceClaim,
+    DeviceConstraint,
+    DeviceOption,
+    DeviceRequest,
+    Requirement,
+    Shape,
+    Taint,
+    Toleration,
+)
 from fairtide.sdk.pool import Pool, connect, open_folder
 from fairtide.sdk.subscription import Round
 
 __all__ = [
+    "Attachment",
     "BudgetEvent",
     "Cause",
+    "Claimed",
     "ControlEvent",
     "Decision",
+    "Device",
+    "DeviceClaim",
+    "DeviceConstraint",
+    "DeviceOption",
+    "DeviceRequest",
     "Event",
     "FairtideError",
     "GangSpec",
+    "Grant",
     "GroupEvent",
     "Hold",
     "InputError",

@@ -19,6 +19,7 @@ from fairtide.model.events import (
 )
 from fairtide.model.quantity import GPU
 from fairtide.model.reasons import Cause
+from fairtide.model.shape import Shape
 from fairtide.simulation.charges import Charges
 from fairtide.simulation.device_numbers import DeviceNumbers
 from fairtide.simulation.history import History, JobRecord, Run, RunOutcome
@@ -206,9 +207,9 @@ class Submitter:
             team.record.start_ms = self.now_ms
             for pod in team.latecomers:
                 self._expect(_moved(pod, self.now_ms + (pod.after_start_ms or 0)), team)
-        member.charge = self.charges.of(_requests(member), _node_id(placement))
+        member.charge = self.charges.of(_shape(member), _node_id(placement))
         self._history.allocated[team.record.queue].add(self.now_ms, member.charge, 1)
-        if gpus := _requests(member).get(GPU):
+        if gpus := _shape(member).requests.get(GPU):
             member.gpus = self._numbers.take(_node_id(placement), placement, gpus)
         if self._meter:
             self._meter.start(self.now_ms, _node_id(placement), member.id, member.pod)
@@ -318,9 +319,9 @@ def _moved(pod: Pod, time_ms: int) -> Pod:
     return replace(pod, event=event, cancel_ms=cancel_ms)
 
 
-def _requests(member: Member) -> dict[str, str]:
+def _shape(member: Member) -> Shape:
     assert member.pod.event.shape is not None
-    return member.pod.event.shape.requests
+    return member.pod.event.shape
 
 
 def _node_id(placement: Decision) -> str:

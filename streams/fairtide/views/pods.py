@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fairtide.core import LedgerView, ReadOnlyPod, Survey
 from fairtide.model.changes import Change, Decision, Hold, Kind
+from fairtide.model.devices import device_names
 from fairtide.model.events import object_id
 from fairtide.model.quantity import (
     PODS,
@@ -34,6 +35,7 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
         since_ms=pod.since_ms,
         node=pod.node.id if pod.node else "",
         requests=pod.profile.quantities,
+        devices=tuple(device_names(pod.devices)) if pod.devices else (),
         priority=pod.profile.priority,
         gang=pod.event.gang.name if pod.event.gang else "",
         line=pod.line.id if pod.line else "",

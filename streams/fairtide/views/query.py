@@ -175,6 +175,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     since_ms: int  # when it entered that state
     node: str = ""  # id
     requests: Quantities = {}
+    devices: tuple[str, ...] = ()  # that it has on its node
     priority: int = 0
     gang: str = ""
     line: str = ""  # shared by the waiting pods that the rules can't tell apart

@@ -222,7 +222,7 @@ class Tracks:
             self._stop(stay, RunOutcome.PREEMPTED, cause)
         if key and not stay.run:
             self._start(
-                stay, _Run(key, self._now_ms, self._charged(pod.profile.shape.requests, key[0]))
+                stay, _Run(key, self._now_ms, self._charged(pod.profile.quantities, key[0]))
             )
         stay.preempted = pod.state is PodState.PREEMPTED
         if stay.preempted and pod.event.terminating_ms:

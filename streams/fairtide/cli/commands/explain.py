@@ -16,6 +16,7 @@ from fairtide.cli.render.output import (
     plain,
     print_table,
     say,
+    short_device,
 )
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
@@ -92,6 +93,8 @@ def _print_pod(answer: Explanation) -> None:
         "priority": pod.priority,
         "requests": human_quantities(pod.requests),
     } | ({"gang": pod.gang} if pod.gang else {})
+    if pod.devices:
+        facts["devices"] = ", ".join(map(short_device, pod.devices))
     print_table(
         list(facts), [list(facts.values())], title="Placeholder" if pod.placeholder else "Pod"
     )

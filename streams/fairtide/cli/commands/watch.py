@@ -12,9 +12,17 @@ import msgspec
 import typer
 
 from fairtide.cli.common.connection import LogOptions
-from fairtide.cli.render.output import Format, OutputOption, human_quantities, note, plain
+from fairtide.cli.render.output import (
+    Format,
+    OutputOption,
+    human_quantities,
+    note,
+    plain,
+    short_device,
+)
 from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
+from fairtide.model.devices import device_names
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.reasons import Cause
 from fairtide.processors.handovers import handovers_in
@@ -131,4 +139,6 @@ def _detail(decision: Decision, handover: Decision | None) -> str:
         return decision.reason + claimant + ", despite its budget" * decision.despite_budget
     waits = "" if decision.ready else ", once room is freed"
     kept = f", in place of {handover.pod}" if handover else ""
-    return human_quantities(decision.requests) + ", as a guest" * decision.guest + kept + waits
+    devices = "|".join(map(short_device, device_names(decision.devices)))
+    asked = human_quantities(decision.requests) + (devices and f", on {devices}")
+    return asked + ", as a guest" * decision.guest + kept + waits

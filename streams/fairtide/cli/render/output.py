@@ -142,6 +142,11 @@ def short_resource(resource: str) -> str:
     return resource.removeprefix("nvidia.com/").removeprefix("kubernetes.io/")
 
 
+def short_device(device: str) -> str:
+    """Without its driver and pool."""
+    return device.rpartition("/")[2]
+
+
 def human_quantity(resource: str, quantity: str) -> str:
     """A quantity rounded for reading: CPU and batch CPU in cores, bytes as in `1.5Gi`."""
     sign = "-" if quantity.startswith("-") else ""

@@ -9,6 +9,7 @@ import msgspec
 from fairtide.core import Arithmetic, Core, Excluded, LedgerView, PodExplanation
 from fairtide.formats.times import format_time
 from fairtide.model.changes import Decision, Kind
+from fairtide.model.devices import device_names
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event, NamedEvent, PodEvent, PolicyEvent, object_id
 from fairtide.model.policy import Policy
@@ -46,6 +47,7 @@ class Placed(msgspec.Struct, kw_only=True):
     ready: bool
     after: list[str]
     guest: bool  # it runs in held room
+    devices: list[str]  # with the existing volumes that its claims would get
 
 
 class Preempted(msgspec.Struct, kw_only=True):
@@ -198,7 +200,8 @@ def _is_placeholder(ledger: LedgerView, pod_id: str) -> bool:
 
 
 def _placed(decision: Decision) -> Placed:
-    return _entry(Placed, decision, after=[victim.pod for victim in decision.after])
+    after = [victim.pod for victim in decision.after]
+    return _entry(Placed, decision, after=after, devices=device_names(decision.devices))
 
 
 def _refuse(event: Event, error: InputError) -> None:
@@ -225,7 +228,7 @@ def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
     for pod in sorted(pods, key=lambda row: row.pod):
         if _is_placeholder(ledger, pod.id):
             continue
-        shape = ledger.pods[pod.id].event.shape
+        profile = ledger.pods[pod.id].profile
         if pod.line not in explained:
             explained[pod.line] = ledger.explain(pod.id)
         place, start_ms = survey.places.get(pod.id), survey.starts_ms.get(pod.id)
@@ -236,7 +239,7 @@ def _waiting(ledger: LedgerView, rows: Sequence[Row]) -> Iterator[Waiting]:
             queue=pod.queue,
             reason=lines[pod.line].reason,
             detail=lines[pod.line].detail,
-            requests=shape.requests if shape else {},
+            requests=profile.quantities,
             place=place.number if place else None,
             start_by=None if start_ms is None else format_time(start_ms),
         )

@@ -11,6 +11,7 @@ from fairtide.cli.render.output import (
     in_reading_order,
     print_table,
     say,
+    short_device,
     short_resource,
 )
 from fairtide.cli.render.plan_result import Held, Node, Placed, Plan, Preempted, Queue, Waiting
@@ -70,6 +71,10 @@ def _print_totals(label: str, keys: Sequence[str], most: int | None) -> None:
 def _print_placed(placed: list[Placed], most: int | None) -> None:
     columns = ["POD", "QUEUE", "NODE", "REQUESTS"]
     rows = [[each.pod, each.queue, each.node, human_quantities(each.requests)] for each in placed]
+    if any(each.devices for each in placed[:most]):
+        columns.append("DEVICES")
+        for row, each in zip(rows, placed, strict=True):
+            row.append(_names([short_device(name) for name in each.devices], most))
     if any(each.guest or not each.ready for each in placed[:most]):
         columns.append("STARTS")
         for row, each in zip(rows, placed, strict=True):

@@ -16,13 +16,21 @@ def note_absent_resources(policy: Policy, events: Iterable[object]) -> None:
     flavors, taken, present = Flavors(policy), set(), set()
     for node in nodes:
         taken.add(flavor := flavors.of(node.labels))
-        for resource in (*node.allocatable, PODS, *BATCH_RESOURCES):
+        classes = {each for device in node.devices for each in device.classes.items()}
+        provided = (policy.nodes.resource_of(*each) for each in classes)
+        for resource in (*node.allocatable, *provided, PODS, *BATCH_RESOURCES):
             present |= {resource, f"{resource}@{flavor}"}
     for name in flavors.names if nodes else ():
         if name not in taken:
             is_shadowed = any(flavors.matches(name, node.labels) for node in nodes)
             but = " that an earlier flavor doesn't" if is_shadowed else ""
             note(f"flavors.{name} matches no node{but}")
+    extended = {name: r for n in nodes for d in n.devices for name, r in d.classes.items()}
+    for name, resource in policy.nodes.device_classes.items() if nodes else ():
+        if name not in extended:
+            note(f"nodes.device_classes names {name}, of which no node has a device")
+        elif extended[name] not in ("", resource):
+            note(f"device class {name} counts as {extended[name]}, its extendedResourceName")
     for name, queue in policy.queues.items() if nodes else ():
         for key, quota in (("limit", queue.limit), ("reservation", queue.reservation)):
             for resource in sorted(quota.keys() - present):
