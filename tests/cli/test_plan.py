@@ -265,3 +265,10 @@ def test_a_lack_of_nodes_is_noted():
     assert "the files have no Node" in fairtide("plan", job).stderr
     assert "matches no node" in fairtide("plan", nodes, job, "--node-selector", "a=b").stderr
     assert not fairtide("plan", nodes, job, "--node-selector", "a!=b").stderr
+
+
+def test_the_page_on_devices_shows_what_plan_prints():
+    root = Path(__file__).parents[2]
+    shown = (root / "docs" / "devices.md").read_text().split("```console\n$ fairtide ")[1]
+    command, _, output = shown.partition("```")[0].partition("\n")
+    assert in_process(*command.split(), cwd=root).stdout == output

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from fairtide.cli.render.plan_result import make_plan
 from fairtide.formats.manifests import read_manifests
+from fairtide.model.policy import parse_policy
 
 
 @pytest.fixture
@@ -12,3 +14,11 @@ def read_objects(tmp_path):
         return read_manifests([file], now_ms=10_000, **options)
 
     return read
+
+
+@pytest.fixture
+def planned(read_objects):
+    def plan(*objects, **policy):
+        return make_plan(read_objects(*objects).events, parse_policy(policy), 10_000)
+
+    return plan

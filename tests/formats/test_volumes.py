@@ -1,4 +1,4 @@
-"""Where claims that are yet to be provisioned, and volumes with zone labels, let a pod run."""
+"""Where volume claims let a pod run, and which existing volumes they get."""
 
 import pytest
 
@@ -92,3 +92,82 @@ def test_a_zone_label_binds_the_nodes_that_have_any(read_objects, key, allowed):
     nodes = [*NODES, node("d", 1, {OLD_ZONE: "a"}), both, node("f", 1)]
     disk = {"kind": "PersistentVolume", "metadata": {"name": "disk", "labels": {key: "a__c"}}}
     assert allowed_in(read_objects(*nodes, disk, claim(volumeName="disk"), READER)) == allowed
+
+
+def volume(name, size="10Gi", host=None, **spec):
+    fields = {"storageClassName": "fast", "capacity": {"storage": size}, **spec}
+    if host:
+        there = {"key": "metadata.name", "operator": "In", "values": [host]}
+        fields["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchFields": [there]}]}}
+    return {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": fields}
+
+
+def user_of(claim_name, name, **spec):
+    mount = {"name": "v", "persistentVolumeClaim": {"claimName": claim_name}}
+    return pod(name, cpu="100m", volumes=[mount], **spec)
+
+
+def named(made, name):
+    return made | {"metadata": {"name": name}}
+
+
+def where(plan):
+    return {each.pod[8:]: (each.node, *each.devices) for each in plan.placed}
+
+
+LOCAL = storage_class(provisioner="kubernetes.io/no-provisioner")
+
+
+def test_a_claim_gets_the_smallest_volume_that_suits_it(planned):
+    volumes = [
+        volume(name, size, "b") for name, size in (("x", "1Ti"), ("y", "11Gi"), ("z", "9Gi"))
+    ]
+    assert where(planned(*NODES, LOCAL, *volumes, claim(), READER)) == {"p": ("b", "volume:y")}
+
+
+def test_a_volume_that_every_node_reaches_goes_to_one_claim(planned):
+    rival = (named(claim(), "more"), user_of("more", "r"))
+    plan = planned(*NODES, LOCAL, volume("x"), claim(), READER, *rival)
+    assert where(plan) == {"p": ("a", "volume:x")}
+    assert {each.reason for each in plan.waiting[0].excluded} == {"insufficient", "devices-taken"}
+
+
+def test_pods_that_share_a_claim_share_its_volume(planned):
+    volumes = [volume(host, host=host) for host in "ab"]
+    plan = planned(*NODES, LOCAL, *volumes, claim(), user_of("data", "p"), user_of("data", "r"))
+    assert where(plan) == {"p": ("a", "volume:a"), "r": ("a", "volume:a")}
+
+
+def test_a_class_provisions_where_no_volume_is_left(planned):
+    users = [each for n in "pr" for each in (named(claim(), n), user_of(n, n))]
+    plan = planned(
+        *NODES, storage_class(allowedTopologies=zones("c")), volume("x", host="a"), *users
+    )
+    assert where(plan) == {"p": ("a", "volume:x"), "r": ("c",)}
+
+
+def attach_limit(name, count):
+    drivers = [{"name": "disks", "allocatable": {"count": count}}]
+    return {"kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": drivers}}
+
+
+def test_a_pod_preempts_for_an_attachment(planned):
+    users = [user_of("low", "low", nodeName="a"), user_of("high", "high", priority=5)]
+    claims = [named(claim(), name) for name in ("low", "high")]
+    plan = planned(NODES[0], attach_limit("a", 1), storage_class(), *claims, *users)
+    assert [(each.pod, each.after) for each in plan.placed] == [("default/high", ["default/low"])]
+
+
+def test_a_pod_preempts_the_user_of_its_exclusive_volume_on_any_node(planned):
+    only = claim(accessModes=["ReadWriteOncePod"], volumeName="x")
+    low = user_of("data", "low", nodeName="a")
+    high = user_of("data", "high", priority=5, nodeSelector={"host": "b"})
+    plan = planned(*NODES, volume("x"), only, low, high)
+    assert [(each.node, each.after) for each in plan.placed] == [("b", ["default/low"])]
+
+
+def test_volumes_that_no_limit_or_other_pod_bears_on_add_nothing_to_a_shape(read_objects):
+    only = claim(accessModes=["ReadWriteOncePod"], volumeName="x")
+    disk = volume("x", csi={"driver": "disks"})
+    (reader,) = pods_in(read_objects(*NODES, disk, only, READER))
+    assert reader.shape == pods_in(read_objects(pod("p")))[0].shape
