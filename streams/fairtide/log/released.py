@@ -26,7 +26,7 @@ _DIGEST_OF_FINGERPRINT = {
     "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
     "a1e921affa7c4df0": "1684c908d1f5dda62802221f3e3d8a70",  # PodEvent
     "181fe5c17b847d46": "6ea486273398e1f7e13263ff8be4050f",  # SyncEvent
-    "c43f11fc8e8eb9d4": "43d0fcfc077e0fc9f262f7cf9fdbf6a5",  # Shape
+    "3f69606f13291aca": "40b8addf87433b2a4de8a7528ffcdb6d",  # Shape
 }
 RELEASED_INPUTS = {
     MARKER + bytes.fromhex(fingerprint): digest

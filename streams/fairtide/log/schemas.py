@@ -63,6 +63,7 @@ ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
             (
                 *("time_limit_seconds", "deadline_seconds", "role", "placeholder"),
                 *("awaits_volumes", "claims", "claimed", "attachments", "exclusive_volumes"),
+                *("topology", "preferred_nodes", "preferred_pods", "preferred_spread"),
             )
         ),
     ),

@@ -21,6 +21,7 @@ from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Nam
 from fairtide.model.quantity import GPU, Amounts, is_device, is_flavored, parse_amount, unflavored
 
 MAX_QUEUES = 10_000
+MAX_LEVELS = 16
 MAX_FLAVORS = 64
 SECOND_MS = 1_000
 MINUTE_MS = 60 * SECOND_MS
@@ -194,6 +195,16 @@ class GangPolicy(Section, frozen=True):
     max_search_steps: Annotated[int, Meta(ge=1, le=10**7)] = 10_000
 
 
+class TopologyPolicy(Section, frozen=True):
+    """The network, as node labels."""
+
+    levels: Annotated[tuple[Name, ...], Meta(max_length=MAX_LEVELS)] = ()  # from the widest
+
+    def __post_init__(self) -> None:
+        if twice := [level for level in self.levels if self.levels.count(level) > 1]:
+            raise InputError(f"levels lists {quoted(twice[0])} twice")
+
+
 class HoldPolicy(Section, frozen=True):
     """Holds against starvation."""
 
@@ -281,6 +292,7 @@ class Policy(Section, frozen=True):
     fair_share: FairSharePolicy = field(default_factory=FairSharePolicy)
     order: OrderPolicy = field(default_factory=OrderPolicy)
     gangs: GangPolicy = field(default_factory=GangPolicy)
+    topology: TopologyPolicy = field(default_factory=TopologyPolicy)
     holds: HoldPolicy = field(default_factory=HoldPolicy)
     binding: BindingPolicy = field(default_factory=BindingPolicy)
     reclaim: ReclaimPolicy = field(default_factory=ReclaimPolicy)

@@ -15,6 +15,7 @@ from fairtide.model.limits import (
     FEW,
     MANY,
     MAX_DEVICES,
+    MAX_GANG_SIZE,
     Labels,
     Name,
     Resources,
@@ -93,7 +94,7 @@ class PodTerm(Part, frozen=True):
 
 
 class Spread(Part, frozen=True):
-    """A `DoNotSchedule` topology spread constraint."""
+    """A topology spread constraint."""
 
     topology_key: Text
     max_skew: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -101,6 +102,29 @@ class Spread(Part, frozen=True):
     min_domains: Annotated[int, msgspec.Meta(ge=1)] = 1
     honor_node_affinity: bool = True
     honor_taints: bool = False
+
+
+class PreferredNodes(Part, frozen=True):
+    """A node that matches the term scores the weight."""
+
+    weight: Annotated[int, msgspec.Meta(ge=1, le=100)]
+    term: NodeTerm
+
+
+class PreferredPods(Part, frozen=True):
+    """A node scores the weight for each such pod in its domain. Anti-affinity's is negative."""
+
+    weight: Annotated[int, msgspec.Meta(ge=-100, le=100)]
+    term: PodTerm
+
+
+class TopologyRule(Part, frozen=True):
+    """Members of the pod's gang lie in one domain of a level: all, some, or each slice."""
+
+    level: Name
+    preferred: bool = False  # if they can
+    members: Text = ""  # it binds those whose rule has this name; if empty, the whole gang
+    slice_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_GANG_SIZE)] = 0  # of members like this
 
 
 class Blocker(Part, frozen=True):
@@ -186,6 +210,10 @@ class Shape(Part, frozen=True, kw_only=True, dict=True):
     claimed: Annotated[tuple[Claimed, ...], FEW] = ()  # by all its claims, with devices or not
     attachments: Annotated[tuple[Attachment, ...], MANY] = ()
     exclusive_volumes: Annotated[tuple[Name, ...], FEW] = ()  # one pod at a time may use each
+    topology: Annotated[tuple[TopologyRule, ...], FEW] = ()
+    preferred_nodes: Annotated[tuple[PreferredNodes, ...], FEW] = ()
+    preferred_pods: Annotated[tuple[PreferredPods, ...], FEW] = ()
+    preferred_spread: Annotated[tuple[Spread, ...], FEW] = ()  # `ScheduleAnyway`
 
     def __post_init__(self) -> None:
         parse_amounts(self.requests)
