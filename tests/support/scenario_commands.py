@@ -260,6 +260,7 @@ class Commands:
         found = Explainer(self.pool.ledger).nodes(events.object_id(self._pods[uid].cluster, uid))
         counts = [f"{each.nodes} {each.reason} {each.detail}".strip() for each in found.excluded]
         counts += [f"{found.fitting_nodes} fitting"] if found.fitting_nodes else []
+        counts += [found.best_domain] if found.best_domain else []
         return [f"nodes for {uid}: {each}" for each in counts]
 
 

@@ -24,6 +24,7 @@ from fairtide.model.shape import (
     Spread,
     Taint,
     Toleration,
+    TopologyRule,
 )
 
 RESOURCES = {
@@ -92,6 +93,16 @@ def _node_affinity(options):
     return (NodeAffinity((NodeTerm(labels=tests),)),) if tests else ()
 
 
+def _topology(options):
+    """`within=rack`, `prefer-within=rack` and `slices=rack:4,host:2`. `scope` names members."""
+    members = options.pop("scope", "")
+    return (
+        *(TopologyRule(level, False, members) for level in _each(options, "within")),
+        *(TopologyRule(level, True, members) for level in _each(options, "prefer-within")),
+        *(TopologyRule(k, slice_size=int(n)) for k, n in pairs(options.pop("slices", "")).items()),
+    )
+
+
 def _shape(options):
     return Shape(
         requests=_resources(options),
@@ -106,6 +117,7 @@ def _shape(options):
         pod_affinity=_terms(options, "near", PodTerm),
         pod_anti_affinity=_terms(options, "apart", PodTerm),
         spread=_terms(options, "spread", Spread),
+        topology=_topology(options),
         blockers=tuple(map(Blocker, _each(options, "blocked"))),
         time_limit_seconds=duration_ms(options.pop("limit", "0s")) // 1_000,
         deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,

@@ -160,7 +160,11 @@ class LedgerView:
         if gang is None or gang.active or gang.unit in pods.holds or line.key.profile.flavored:
             return line
         # Gangs that hold nothing are judged alike, and there may be thousands of them.
-        return line.key._replace(gang_id=""), gang.uniform_label
+        if not gang.is_confined:
+            return line.key._replace(gang_id="")
+        if len(line.entries) < len(gang.members):
+            return line
+        return line.key._replace(gang_id=""), gang.uniform_label, gang.missing
 
     def explain_reclaim(self, node_id: str) -> Arithmetic:
         """The sums behind a node's figures."""

@@ -8,9 +8,11 @@ from fairtide.engine.fairness.entitlement import Demand
 from fairtide.engine.fairness.limits import bounds_on_one_unit, passed_alone
 from fairtide.engine.fairness.parts import Parts
 from fairtide.engine.flavors.choices import FlavorDemand, choices_for
+from fairtide.engine.gangs.domains import survey_of
 from fairtide.engine.gangs.members import choose_members, could_hold_all, too_few, unplaced
 from fairtide.engine.gangs.placeholders import AWAITING_HANDOVER, set_aside_in
 from fairtide.engine.placement.fit import Fit, FitIndex
+from fairtide.engine.topology.room import When
 from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
@@ -174,6 +176,8 @@ class Candidates:
     def _gang_problem(self, gang: Gang, lines: dict[Line, LineUnit]) -> Blocked | None:
         if (missing := gang.missing) > 0 and (incomplete := too_few(gang, lines)):
             return incomplete
+        if missing > 0 and gang.is_confined and (shortfall := self._lack_of_seats(gang)):
+            return Blocked(Wait.NEVER_FITS, f"{shortfall}, even when empty")
         if missing > 0 and not self._could_fit(gang, lines):
             return Blocked(Wait.NEVER_FITS, f"the gang needs room for {missing} pods together")
         if missing > 0 and (self._bounds or missing > self._most_pods):
@@ -181,6 +185,13 @@ class Candidates:
             verdicts = [passed_alone(self._ledger, unit) for unit in units if unit]
             return verdicts[0] if all(verdicts) else None
         return None
+
+    def _lack_of_seats(self, gang: Gang) -> str:
+        """Of a gang that has yet to start. A repair may find seats once a node comes back."""
+        units = () if gang.active else self.gang_units(gang)
+        surveys = [survey_of(self._fits, each) for u in units for each in (u, u.fallback) if each]
+        shortfalls = [survey.shortfall(When.EMPTY) for survey in surveys]
+        return shortfalls[0] if shortfalls and all(shortfalls) else ""
 
     def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:
         """Only bounds: each kind of member alone on the nodes, and the sum of all."""
@@ -247,7 +258,7 @@ class Candidates:
                 return
             unit = Unit(pods, list(lines), lines[next(iter(lines))].fit, whole=True)
             held = gang.unit in self._ledger.pods.holds
-            if not (held or gang.active or gang.uniform_label or minds_neighbours(pods[0])):
+            if not (held or gang.active or gang.is_confined or minds_neighbours(pods[0])):
                 unit.alike = unit.fit
             unit.choices = choices_for(self._fits, unit)
             yield unit

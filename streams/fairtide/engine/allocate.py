@@ -32,6 +32,7 @@ from fairtide.engine.reclaim.capacity import is_low
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.refusals import ROOMLESS, Refusals
 from fairtide.engine.search_limit import SearchLimit
+from fairtide.engine.topology.filling import is_idle
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.engine.verdicts import Verdicts
@@ -224,7 +225,7 @@ class Allocation:
                 assume(nodes, pod, node)
             else:
                 last_kind, (node, stays_best) = kind, kind.best()
-                if node is None or node.held_for:
+                if node is None or node.held_for or (nodes.levels and is_idle(node)):
                     break
                 assume(nodes, pod, node, devices := pick(pod, node))
                 stays_best = stays_best and not devices

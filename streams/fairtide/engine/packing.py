@@ -1,24 +1,28 @@
 """Finding nodes for a unit's pods: all of them, or none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 
-from fairtide.engine.gangs.domains import ANYWHERE, RankedDomains, domains_for
+from fairtide.engine.gangs.domains import ANYWHERE, RankedDomains, domains_for, survey_of
 from fairtide.engine.gangs.mixed import GaveUpError
 from fairtide.engine.gangs.mixed_packing import MixedPacking, can_search
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
+from fairtide.engine.topology.filling import Filling, is_idle
+from fairtide.engine.topology.nesting import Nesting
+from fairtide.engine.topology.seating import Seating
+from fairtide.engine.topology.tree import Domain
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
 
-__all__ = ["ANYWHERE", "Packer", "Within", "standing_of"]
+__all__ = ["ANYWHERE", "Packer", "PlanSeater", "Within", "standing_of"]
 
 NodeChooser = Callable[[Pod], Node | None]
 
@@ -52,6 +56,25 @@ class Packer:
 
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
+        node = self._best(unit, pod, within, soon=soon)
+        if self.fits.table.levels and node is not None and is_idle(node):
+            return self._in_a_used_domain(unit, pod, node, within)
+        return node
+
+    def _in_a_used_domain(self, unit: Unit, pod: Pod, idle: Node, within: Within) -> Node:
+        """One that the pod likes no less than the idle node, in a domain that is in use."""
+        fit, shape = self.fit_of(unit, pod), pod.profile.shape
+        has_preferences = shape.preferred_nodes or shape.preferred_pods or shape.preferred_spread
+        for domain in () if has_preferences else self.fits.cache(Filling).in_use():
+            if idle in domain.nodes:
+                break
+            nodes = domain.nodes if within is None else domain.nodes & within
+            node = self._best(unit, pod, nodes, soon=False) if nodes else None
+            if node is not None and fit.aversion(node) <= fit.aversion(idle):
+                return node
+        return idle
+
+    def _best(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
         if unit.gate is not None:
             standing = standing_of(unit)
             nodes = (self.search.best(each, pod, standing, within, soon) for each in unit.gate(pod))
@@ -68,7 +91,30 @@ class Packer:
 
     def fit_in_room(self, unit: Unit, domains: Sequence[Within], *, soon: bool) -> Plan | None:
         """Assume the unit without evicting anything."""
-        plan, is_single = Plan(), len(unit.pods) == 1
+        if unit.gang is not None and unit.gang.topology:
+            return self._seat(unit, soon=soon)
+        return self._pack_in_room(unit, domains, Plan(), soon=soon)
+
+    def _seat(self, unit: Unit, *, soon: bool) -> Plan | None:
+        self.gave_up, survey = False, survey_of(self.fits, unit)
+
+        def otherwise(plan: Plan, domain: Domain) -> bool:
+            if not survey.scope.is_nested:
+                return self._pack_in_room(unit, [domain.nodes], plan, soon=soon) is not None
+            choose = partial(self.choose, unit, soon=soon)
+            return Nesting(survey, PlanSeater(self, plan, choose), domain.nodes).run()
+
+        shapes = {pod.profile: pod.profile.shape for pod in unit.pods}.values()
+        is_countable = not (unit.gate or any(each.pod_affinity or each.spread for each in shapes))
+        seating = Seating(
+            self.fits, self.transaction, survey, standing_of(unit), otherwise, soon=soon
+        )
+        return seating.plan(counts_seats=is_countable)
+
+    def _pack_in_room(
+        self, unit: Unit, domains: Sequence[Within], plan: Plan, *, soon: bool
+    ) -> Plan | None:
+        is_single = len(unit.pods) == 1
         counts_first = self.fits.shortcuts and (not is_single or len(domains) > 1)
         tried, self.gave_up = [], False
         for within in self._with_room(unit, domains, soon) if counts_first else domains:
@@ -77,7 +123,7 @@ class Packer:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
                     self.transaction.place(plan, unit.pods[0], node)
                     return plan
-            elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
+            elif self.pack(unit.pods, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
         if tried and len(unit.lines) > 1 and unit.gate is None and can_search(unit.pods):
             standing, steps = standing_of(unit), self._search_steps
@@ -146,17 +192,15 @@ class Packer:
             return copies_beyond_hold(node, fit.items)
         return copies_in(node.soon if soon else node.free, fit.items)
 
-    def pack(self, unit: Unit, plan: Plan, choose: NodeChooser) -> bool:
+    def pack(self, pods: list[Pod], plan: Plan, choose: NodeChooser) -> bool:
         """Assume each pod where `choose` says. On failure the plan is as it was."""
-        members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
-        evictions_before = len(plan.evictions)
+        members = sorted(pods, key=lambda pod: pod.profile.size, reverse=True)
+        undo = self.transaction.checkpoint(plan)
         for _ in range(_MEMBER_ORDERS):
             left_over = self._assume_all(members, plan, choose)
             if left_over is None:
                 return True
-            while plan.pods:
-                self.transaction.unplace(plan.pods.pop())
-            self.transaction.undo_evictions(plan, keep=evictions_before)
+            undo()
             if left_over.line is members[0].line:
                 break
             members.sort(key=lambda pod: pod.line is not left_over.line)
@@ -177,3 +221,20 @@ class Packer:
                 return deferred[0]
             members = deferred
         return None
+
+
+class PlanSeater:
+    """A `Seater` that adds to a plan, with the nodes that `choose` finds within a domain."""
+
+    def __init__(
+        self, packer: Packer, plan: Plan, choose: Callable[[Pod, Within], Node | None]
+    ) -> None:
+        self._packer, self._plan, self._choose = packer, plan, choose
+
+    def put(self, pods: list[Pod], within: Set[Node]) -> bool:
+        """Assume them all, or none."""
+        return self._packer.pack(pods, self._plan, lambda pod: self._choose(pod, within))
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Of the plan."""
+        return self._packer.transaction.checkpoint(self._plan)

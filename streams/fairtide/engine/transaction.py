@@ -196,6 +196,17 @@ class Transaction:
             if self.evicted.get(eviction.pod) is eviction:
                 self.restore(eviction)
 
+    def checkpoint(self, plan: Plan) -> Callable[[], None]:
+        """What takes a trial back to where it is now."""
+        pods, evictions = len(plan.pods), len(plan.evictions)
+
+        def go_back() -> None:
+            while len(plan.pods) > pods:
+                self.unplace(plan.pods.pop())
+            self.undo_evictions(plan, keep=evictions)
+
+        return go_back
+
     def undo(self, plan: Plan) -> None:
         """Take back all of a trial."""
         while plan.pods:

@@ -25,6 +25,7 @@ from fairtide.formats.markers import (
 )
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.formats.pod_spec import Pod
+from fairtide.formats.topology import asks_for_topology, check_keys
 from fairtide.formats.workloads.index import Lineage
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.opt_in import queue_of
@@ -71,6 +72,7 @@ def membership_of(pod: Pod, lineage: Lineage, scheduler_name: str) -> Membership
     metadata = pod.metadata
     said = (wants_gang(metadata), *(each.wants_gang for each in reversed(lineage.known)))
     wanted = next((each for each in said if each is not None), None)
+    check_keys(metadata)
     marks = own_marks(pod)
     marks = marks or (leader_worker_marks(metadata) if wanted is not False else None)
     marks, sizer, unseen = marks or foreign_marks(metadata), lineage.sizer, lineage.unseen
@@ -81,9 +83,10 @@ def membership_of(pod: Pod, lineage: Lineage, scheduler_name: str) -> Membership
         return _marked(marks, pod, lineage)
     if wanted is False or any(each.deleting for each in lineage.known):
         return NO_GANG
-    if unseen and (wanted or unseen.kind.gang):
+    has_topology = asks_for_topology(metadata.annotations)
+    if unseen and (wanted or has_topology or unseen.kind.gang):
         return Membership(GangSpec(f"{unseen.kind.kind.lower()}/{unseen.name}"))
-    if sizer and (wanted or sizer.kind.gang):
+    if sizer and (wanted or has_topology or sizer.kind.gang):
         return _of_workload(metadata, lineage, sizer, scheduler_name)
     return _of_owner(metadata, lineage, wanted=bool(wanted))
 

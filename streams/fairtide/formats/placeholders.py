@@ -6,6 +6,7 @@ from fairtide.formats.fields import read_fields
 from fairtide.formats.metadata import Object
 from fairtide.formats.persistent_volumes import VOLUME_PREFIX
 from fairtide.formats.pod_spec import Pod, PodSpec, PodStatus
+from fairtide.formats.pod_topology import rules_for
 from fairtide.formats.pods import Reading
 from fairtide.formats.references import References
 from fairtide.formats.requests import Resize, pod_requests
@@ -25,7 +26,7 @@ from fairtide.model.quantity import (
     units_per_whole,
 )
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Blocker
+from fairtide.model.shape import Blocker, TopologyRule
 
 REST = "(rest)"  # the role of those that keep the rest of a group's `minResources`
 _MOST_PIECES = 256
@@ -36,12 +37,22 @@ def placeholder_for(role: Role, member: Reading, references: References) -> PodE
     labels, spec = member.event.labels, member.pod.spec
     try:
         if not role.template:
-            return _placeholder(role.name, member, labels, spec, references)
+            topology = _rules(role, member, member.pod.metadata.annotations, spec)
+            return _placeholder(role.name, member, labels, spec, topology, references)
         written = read_fields(mapping_at(role.template, "metadata.labels"), Labels, "labels")
-        return _placeholder(role.name, member, written, _spec_of(role, member), references)
+        annotations = read_fields(mapping_at(role.template, "metadata.annotations"), dict[str, str])
+        own_spec = _spec_of(role, member)
+        topology = _rules(role, member, annotations, own_spec)
+        return _placeholder(role.name, member, written, own_spec, topology, references)
     except InputError as error:
         problem = Blocker(Wait.INVALID, f"the template of the role {role.name}: {error}")
-        return _placeholder(role.name, member, labels, spec, references, problem)
+        return _placeholder(role.name, member, labels, spec, (), references, problem)
+
+
+def _rules(
+    role: Role, member: Reading, annotations: dict[str, str], spec: PodSpec
+) -> tuple[TopologyRule, ...]:
+    return rules_for(annotations, spec, member.membership._replace(role=role.name), member.lineage)
 
 
 def _placeholder(
@@ -49,6 +60,7 @@ def _placeholder(
     member: Reading,
     labels: dict[str, str],
     spec: PodSpec,
+    topology: tuple[TopologyRule, ...],
     references: References,
     *problems: Blocker,
 ) -> PodEvent:
@@ -78,6 +90,7 @@ def _placeholder(
         foreign=False,
         demands=problems,
         needs=needs,
+        topology=topology,
         time_limit_seconds=event.shape.time_limit_seconds,
         role=role,
         placeholder=True,

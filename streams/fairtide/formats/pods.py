@@ -7,11 +7,11 @@ from typing import NamedTuple
 from fairtide.formats.claim_users import uid_of
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
-from fairtide.formats.kueue import topology_blockers
-from fairtide.formats.markers import UnsupportedError
+from fairtide.formats.markers import GANG, UnsupportedError
 from fairtide.formats.membership import NO_GANG, Membership, membership_of
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Object, Origin
 from fairtide.formats.pod_spec import Pod, PodSpec
+from fairtide.formats.pod_topology import lacks_a_gang, rules_for
 from fairtide.formats.references import References
 from fairtide.formats.shapes import shape_of
 from fairtide.formats.time_limits import time_limit_seconds
@@ -22,7 +22,7 @@ from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, Po
 from fairtide.model.limits import MAX_DEVICES, MAX_LABELS
 from fairtide.model.policy import queue_name_problem
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Blocker, NodeAffinity
+from fairtide.model.shape import Blocker, NodeAffinity, TopologyRule
 
 _PHASES = {phase.value: phase for phase in Phase}
 _ENDED = (Phase.SUCCEEDED, Phase.FAILED)
@@ -56,11 +56,12 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         spec.preemption_policy = spec.preemption_policy or granted.preemption_policy
 
     demands: _Demands = []
+    topology: tuple[TopologyRule, ...] = ()
     queue, limit_seconds, lineage, membership = DEFAULT_QUEUE, 0, _NO_LINEAGE, NO_GANG
     if not foreign:
         queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
         membership = _membership(pod, lineage, origin, references, demands)
-        demands += topology_blockers(metadata, membership.gang)
+        topology = _topology(pod, membership, lineage, origin, demands)
         if is_current:
             limit_seconds = _time_limit_seconds(metadata, lineage, demands)
         else:
@@ -92,6 +93,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             time_limit_seconds=limit_seconds,
             role=membership.role if is_current else "",
             needs=needs,
+            topology=topology,
         ),
         phase=phase,
         node=spec.node_name,
@@ -129,6 +131,23 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
         demands.append(Blocker(Wait.INVALID, f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}"))
         return DEFAULT_QUEUE
     return queue
+
+
+def _topology(
+    pod: Pod, membership: Membership, lineage: Lineage, origin: Origin, demands: _Demands
+) -> tuple[TopologyRule, ...]:
+    try:
+        rules = rules_for(pod.metadata.annotations, pod.spec, membership, lineage)
+    except InputError as error:
+        demands.append(Blocker(Wait.INVALID, str(error)))
+        return ()
+    binding = [each for each in rules if not each.preferred]
+    if binding and origin.for_first_release:
+        demands.append(Blocker(Wait.UNSUPPORTED, "topology, until the scheduler is upgraded"))
+    elif lacks_a_gang(binding, pod.metadata, membership):
+        detail = f"its topology binds a gang, but it is in none; see {GANG}"
+        demands.append(Blocker(Wait.INVALID, detail))
+    return () if origin.for_first_release else rules
 
 
 def _time_limit_seconds(metadata: Metadata, lineage: Lineage, demands: _Demands) -> int:

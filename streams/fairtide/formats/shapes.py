@@ -23,7 +23,15 @@ from fairtide.model.errors import InputError
 from fairtide.model.limits import MAX_RESOURCES, MAX_TERMS, MAX_VALUES
 from fairtide.model.quantity import CPU, MEMORY
 from fairtide.model.reasons import Wait
-from fairtide.model.shape import Attachment, Blocker, Claimed, DeviceClaim, NodeAffinity, Shape
+from fairtide.model.shape import (
+    Attachment,
+    Blocker,
+    Claimed,
+    DeviceClaim,
+    NodeAffinity,
+    Shape,
+    TopologyRule,
+)
 
 _CACHED_SHAPES = 1 << 14
 _MAX_DETAIL_CHARACTERS = 1_000
@@ -48,6 +56,7 @@ class _Inputs(Fields):
     claimed: tuple[Claimed, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     exclusive_volumes: tuple[str, ...] = ()
+    topology: tuple[TopologyRule, ...] = ()
     labels: dict[str, str] = {}
 
 
@@ -63,6 +72,7 @@ def shape_of(
     role: str = "",
     placeholder: bool = False,
     needs: ClaimNeeds | None = None,
+    topology: tuple[TopologyRule, ...] = (),
 ) -> Shape:
     """The pod's shape, with what its markers and claims demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
@@ -72,7 +82,7 @@ def shape_of(
     if not foreign:
         inputs.gpu_marker = gpu_marker(pod.metadata)
         inputs.time_limit_seconds = time_limit_seconds
-        inputs.role, inputs.placeholder = role, placeholder
+        inputs.role, inputs.placeholder, inputs.topology = role, placeholder, topology
     if spec.resource_claims:
         inputs.spec = _without_claims(inputs.spec)
     if needs is not None:
@@ -147,6 +157,7 @@ def _built(encoded: bytes) -> Shape:
             deadline_seconds=spec.active_deadline_seconds,
             awaits_volumes=inputs.awaits_volumes,
             claims=inputs.claims,
+            topology=inputs.topology,
         )
     try:
         return _shared(shape)

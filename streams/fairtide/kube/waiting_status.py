@@ -20,6 +20,7 @@ _NODES_THAT = {
     Exclusion.CORDONED: "cordoned",
     Exclusion.TAINT: "with the untolerated taint {}",
     Exclusion.SELECTOR: "not matching its node selector or affinity",
+    Exclusion.NO_TOPOLOGY: "without the topology label {}",
     Exclusion.NO_DEVICES: "without devices or volumes that meet its claims",
     Exclusion.TOO_SMALL: "too small in {}",
     Exclusion.GANG_DOMAIN: "outside its gang's domain",
@@ -81,6 +82,5 @@ def _nodes(judged: PodExplanation) -> str:
         f"{each.nodes} {_NODES_THAT[each.reason].format(each.detail)}" for each in excluded
     )
     available = f"{judged.fitting_nodes}/{total} nodes are available"
-    return (
-        available + " to it alone" * bool(judged.fitting_nodes) + f": {causes}" * bool(causes) + "."
-    )
+    available += " to it alone" * bool(judged.fitting_nodes) + f": {causes}" * bool(causes) + "."
+    return available + f" For its gang, {judged.best_domain}." * bool(judged.best_domain)

@@ -31,11 +31,15 @@ from fairtide.model.events import (
     object_id,
 )
 from fairtide.model.flavors import Flavors
-from fairtide.model.policy import MINUTE_MS, parse_policy_document, to_ms
+from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_ms
 from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
 _OF_JOBS_TOO = (NamespaceEvent, GroupEvent, BudgetEvent)
+
+
+def _of_every_node(policy: Policy) -> object:
+    return policy.nodes, policy.reclaim, policy.topology
 
 
 class Ledger(Tables):
@@ -111,10 +115,7 @@ class Ledger(Tables):
         self.pods.queues.recent_uses.configure(policy.fair_share, self.now_ms)
         # These sections bear on every node's room and every pod's size, so they rebuild the tables.
         same_flavors = Flavors(policy).substance == self.nodes.flavors.substance
-        if same_flavors and (policy.nodes, policy.reclaim) == (
-            self.policy.nodes,
-            self.policy.reclaim,
-        ):
+        if same_flavors and _of_every_node(policy) == _of_every_node(self.policy):
             self.pods.settle()
             self.settle_nodes()  # or a leaf that is dropped and named again would owe its usage
             self.policy = policy

@@ -13,7 +13,7 @@ CORDON = Taint("node.kubernetes.io/unschedulable")
 _SET_OPERATORS = frozenset({"In", "NotIn", "Exists", "DoesNotExist"})
 _NODE_OPERATORS = _SET_OPERATORS | {"Gt", "Lt"}
 _NAME_FIELD = "metadata.name"
-_HOSTNAME = "kubernetes.io/hostname"
+HOSTNAME = "kubernetes.io/hostname"
 _INTEGER = re.compile(r"[-+]?\d{1,19}", re.ASCII)
 
 
@@ -71,10 +71,10 @@ def without_node_names(shape: Shape) -> Shape:
     affinities = []
     for affinity in shape.node_affinity:
         terms = [term for term in affinity.terms if term.labels or term.fields]
-        tests = [tuple(test for test in term.labels if test.key != _HOSTNAME) for term in terms]
+        tests = [tuple(test for test in term.labels if test.key != HOSTNAME) for term in terms]
         if all(tests):  # otherwise a term is left that any node passes
             affinities.append(NodeAffinity(tuple(map(NodeTerm, tests))))
-    selector = {key: value for key, value in shape.node_selector.items() if key != _HOSTNAME}
+    selector = {key: value for key, value in shape.node_selector.items() if key != HOSTNAME}
     return Shape(
         node_selector=selector, node_affinity=tuple(affinities), tolerations=shape.tolerations
     )

@@ -96,6 +96,7 @@ def count_nodes(
         time_ms=ledger.now_ms,
         fitting=judged.fitting_nodes,
         excluded=excluded,
+        best_domain=judged.best_domain,
         nominees=tuple(rivals[:_NAMED_NOMINEES]),
     )
 

@@ -220,6 +220,7 @@ class NodeCount(Struct, frozen=True, kw_only=True):
     time_ms: int
     fitting: int
     excluded: tuple[ExcludedNodes, ...]  # the commonest first
+    best_domain: str = ""  # in words, how near one comes to holding its gang
     nominees: tuple[str, ...] = ()  # some of other schedulers' unbound pods whose room is taken
 
 

@@ -16,6 +16,7 @@ from fairtide.model.reasons import Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
 from fairtide.views.gang_words import belonging_notes, gang_wait, placeholder_doing
 from fairtide.views.query import (
+    ExcludedNodes,
     Explanation,
     Gap,
     GapCause,
@@ -66,6 +67,7 @@ _REMEDIES = {
     Wait.GANG_INCOMPLETE: "once enough of its gang's members have arrived and can start",
     Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
     Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
+    Wait.INVALID_TOPOLOGY: "once its topology annotations, or the policy's levels, are corrected",
     Wait.SEARCH_GAVE_UP: "once there is more room, or perhaps if gangs.max_search_steps is raised",
     Wait.BACKING_OFF: "when the pause ends, at {retry}",
     Wait.CLUSTER_NOT_READY: "once that cluster's bridge runs and has listed its nodes and pods",
@@ -90,10 +92,11 @@ _NODE_REMEDIES = {
     Exclusion.DEVICES: "once the devices or volumes that it needs are free on a node with room",
     Exclusion.INSUFFICIENT: "once one of the nodes that it may use has {asked} free",
     Exclusion.FLAVOR: "once its queue may take more of the flavor ({detail})",
-    Exclusion.GANG_DOMAIN: "once there is room in the cluster or label value of its gang",
+    Exclusion.GANG_DOMAIN: "once there is room in the cluster or domain of its gang",
     Exclusion.CORDONED: "once a node that can hold it is uncordoned or added",
     Exclusion.TOO_SMALL: "only if it asks for less than {asked}, or a larger node is added",
     Exclusion.NO_DEVICES: "once a node has devices or volumes that meet its claims",
+    Exclusion.NO_TOPOLOGY: "once a node has the label {detail}, and those of the other levels",
     Exclusion.SELECTOR: "once a node matches its selector and affinity, or those are loosened",
     Exclusion.TAINT: "once it tolerates the taint {detail}, or a node without it is added",
     Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
@@ -179,7 +182,10 @@ def _why_it_waits(
         remedy = "once the pod ahead of it has started, if room is left or more comes free"
     if wait not in _ABOUT_NODES or nodes is None or detail:
         return f"waits because {why}", remedy
-    if nodes.fitting and pod.gang:
+    if nodes.best_domain and (nodes.fitting or any(map(_is_full, nodes.excluded))):
+        why = f"its gang, {pod.gang}, doesn't fit its topology now: {nodes.best_domain}"
+        remedy = "once enough pods there end, or if it asks for a wider level"
+    elif nodes.fitting and pod.gang:
         why = f"its gang, {pod.gang}, doesn't fit as a whole now"
         remedy = "once there is room for its gang's minimum at the same time"
     elif not nodes.fitting and not nodes.excluded:
@@ -192,6 +198,10 @@ def _why_it_waits(
         remedy = _NODE_REMEDIES[Exclusion(nearest.reason)]
         remedy = remedy.format(detail=nearest.detail, asked=asked)
     return f"waits because {why}", remedy
+
+
+def _is_full(nodes: ExcludedNodes) -> bool:
+    return nodes.reason == Exclusion.INSUFFICIENT
 
 
 def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:

@@ -73,6 +73,7 @@ class Waiting(msgspec.Struct, kw_only=True):
     requests: Quantities
     excluded: tuple[Excluded, ...]
     fitting_nodes: int
+    best_domain: str  # in words, how near one comes to holding its gang
     matching_node_types: tuple[str, ...]
     place: int | None  # in its queue's line, if more room would start it
     start_by: str | None  # if time limits give a time

@@ -111,6 +111,8 @@ def _print_preempted(preempted: list[Preempted], most: int | None) -> None:
 
 def _why(pod: Waiting) -> str:
     why = Wait(pod.reason).sentence + (f" ({pod.detail})" if pod.detail else "")
+    if pod.reason == Wait.NO_NODE_FITS and pod.best_domain:
+        why += f": {pod.best_domain}"
     if pod.reason in (Wait.NO_NODE_FITS, Wait.NEVER_FITS, Wait.SEARCH_GAVE_UP) and pod.excluded:
         counts = [
             f"{each.nodes:,} {each.reason}" + (f" ({each.detail})" if each.detail else "")
@@ -125,7 +127,8 @@ def _why(pod: Waiting) -> str:
 def _print_waiting(waiting: list[Waiting], most: int | None) -> None:
     alike: dict[tuple[object, ...], list[Waiting]] = {}
     for pod in waiting:
-        alike.setdefault((pod.queue, pod.reason, pod.detail, pod.excluded), []).append(pod)
+        key = (pod.queue, pod.reason, pod.detail, pod.excluded, pod.best_domain)
+        alike.setdefault(key, []).append(pod)
     groups = sorted(alike.values(), key=len, reverse=True)
     columns = ["PODS", "QUEUE", "REASON", "WHY"]
     rows = [

@@ -12,6 +12,7 @@ from fairtide.engine.explain.trial import Trial
 from fairtide.engine.fairness.limits import Excess, Limits
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.flavors.choices import choices_for
+from fairtide.engine.gangs.domains import survey_of
 from fairtide.engine.round import Caches
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import LineUnit, Unit
@@ -60,7 +61,12 @@ class Explainer:
 
     def nodes(self, pod_id: str) -> PodExplanation:
         """Judge every node for a waiting pod, taken alone."""
-        return explain_pod(self._ledger, pod_id, self._closed_flavors(pod_id))
+        pod, domains = self._ledger.pods.by_id[pod_id], None
+        if pod.line and pod.gang and pod.gang.is_confined:
+            caches, _ = self._catch_up()
+            unit = _unit_of(pod.line, caches)
+            domains = unit and survey_of(caches.fits, unit)
+        return explain_pod(self._ledger, pod_id, self._closed_flavors(pod_id), domains)
 
     def _closed_flavors(self, pod_id: str) -> dict[str, str]:
         """Those that a limit keeps the pod's unit off, each with the limit in words."""

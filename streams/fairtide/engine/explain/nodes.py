@@ -9,6 +9,8 @@ from fairtide.engine.placement.eligibility import static_exclusion
 from fairtide.engine.placement.filter import NodeFilter, Standing
 from fairtide.engine.placement.fit import FitIndex, anchored_domain, gang_domain
 from fairtide.engine.placement.nominations import nominations_for
+from fairtide.engine.topology.room import When
+from fairtide.engine.topology.survey import Survey
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.matching import repelling_taint
@@ -30,18 +32,22 @@ class PodExplanation(msgspec.Struct, frozen=True):
     matching_node_types: tuple[str, ...]  # ids of the types with a node that it may use
     excluded: tuple[Excluded, ...]  # the commonest first
     fitting_nodes: int
+    best_domain: str = ""  # in words, how near one comes to holding its gang
 
 
 def explain_pod(
-    ledger: Ledger, pod_id: str, closed: Mapping[str, str] | None = None
+    ledger: Ledger, pod_id: str, closed: Mapping[str, str] | None = None, gang: Survey | None = None
 ) -> PodExplanation:
     """Judge every node for a waiting pod, taken alone. `closed` has flavors, and their limits."""
     pod = ledger.pods.by_id[pod_id]
     with nominations_for(ledger, pod.profile.rank):
-        return _explain(ledger, pod, closed or {})
+        return _explain(ledger, pod, closed or {}, gang)
 
 
-def _explain(ledger: Ledger, pod: Pod, closed: Mapping[str, str]) -> PodExplanation:
+def _explain(
+    ledger: Ledger, pod: Pod, closed: Mapping[str, str], gang: Survey | None
+) -> PodExplanation:
+    bound_to = gang.bound_to(pod) if gang else None
     node_filter = FitIndex(ledger).filter
     standing = Standing({pod.id, pod.gang.unit if pod.gang else ""}, pod.profile.rank)
     shape, cluster = pod.profile.shape, pod.event.cluster
@@ -52,16 +58,20 @@ def _explain(ledger: Ledger, pod: Pod, closed: Mapping[str, str]) -> PodExplanat
             continue
         if reason := static_exclusion(shape, cluster, node):
             taint = repelling_taint(shape, node.event) if reason is Exclusion.TAINT else None
-            counts[reason, taint.key if taint else ""] += 1
+            level = node.lacks_level if reason is Exclusion.NO_TOPOLOGY else ""
+            counts[reason, taint.key if taint else level] += 1
         else:
             types.add(node.share.type.id)
             if node.flavor in closed and not _lacking(pod, node.empty_room):
                 counts[Exclusion.FLAVOR, closed[node.flavor]] += 1
+            elif gang and bound_to and node not in bound_to.nodes:
+                counts[Exclusion.GANG_DOMAIN, gang.levels[bound_to.depth - 1]] += 1
             else:
                 counts[_exclusion(node_filter, pod, node, standing)] += 1
     excluded = [Excluded(*key, nodes) for key, nodes in counts.items() if key is not None]
     excluded.sort(key=lambda each: (-each.nodes, each.reason, each.detail))
-    return PodExplanation(tuple(sorted(types)), tuple(excluded), counts[None])
+    best_domain = gang.shortfall(When.NOW) if gang else ""
+    return PodExplanation(tuple(sorted(types)), tuple(excluded), counts[None], best_domain)
 
 
 def _exclusion(

@@ -2,15 +2,16 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from fairtide.engine.devices.views import Drained
-from fairtide.engine.gangs.domains import RankedDomains
+from fairtide.engine.gangs.domains import RankedDomains, survey_of
 from fairtide.engine.packing import Packer, Within, standing_of
 from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.fit import Fit, gang_domain
 from fairtide.engine.placement.search import shared_anti_affinity
+from fairtide.engine.topology.nesting import Nesting
 from fairtide.engine.units import Unit
 from fairtide.ledger.accounting import assume, forget
 from fairtide.ledger.state.objects import Node, Pod, domain_of
@@ -68,20 +69,49 @@ def _most_seats(
 
 def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, Seating] | None:
     """The nodes closest to holding the unit, after how far they are from it."""
-    members = sorted(unit.pods, key=lambda pod: pod.profile.size, reverse=True)
-    taken: defaultdict[Node, Amounts] = defaultdict(dict)
-    total: int | None = 0
-    for _, alike in groupby(members, key=lambda pod: pod.line):
-        shortfall = _seat(packer, unit, list(alike), within, taken)
-        if shortfall is None or total is None:
-            total = None
-            break
-        total += shortfall
-    seating = sorted((node.id, amounts) for node, amounts in taken.items() if amounts)
-    for pod in members:
-        if pod.node is not None:
-            forget(packer.fits.table, pod)
-    return None if total is None else (total, seating)
+    seater = _HoldSeater(packer, unit)
+    undo = seater.checkpoint()
+    survey = survey_of(packer.fits, unit) if unit.gang and unit.gang.topology else None
+    if survey is not None and survey.scope.is_nested:
+        fits = Nesting(survey, seater, within).run()
+    else:
+        fits = seater.put(unit.pods, within)
+    seating = sorted((node.id, dict(amounts)) for node, amounts in seater.taken.items() if amounts)
+    shortfall = seater.shortfall
+    undo()
+    return (shortfall, seating) if fits else None
+
+
+class _HoldSeater:
+    """Assumes a unit's pods over those that run now."""
+
+    def __init__(self, packer: Packer, unit: Unit) -> None:
+        self.taken: defaultdict[Node, Amounts] = defaultdict(dict)
+        self.shortfall = 0
+        self._packer, self._unit = packer, unit
+        self._offered: list[Pod] = []
+
+    def put(self, pods: list[Pod], within: Within) -> bool:
+        members = sorted(pods, key=lambda pod: pod.profile.size, reverse=True)
+        self._offered += members
+        for _, alike in groupby(members, key=lambda pod: pod.line):
+            if (more := _seat(self._packer, self._unit, list(alike), within, self.taken)) is None:
+                return False
+            self.shortfall += more
+        return True
+
+    def checkpoint(self) -> Callable[[], None]:
+        offered, shortfall = len(self._offered), self.shortfall
+
+        def go_back() -> None:
+            for pod in self._offered[offered:]:
+                if pod.node is not None:
+                    add_amounts(self.taken[pod.node], pod.profile.request, -1)
+                    forget(self._packer.fits.table, pod)
+            del self._offered[offered:]
+            self.shortfall = shortfall
+
+        return go_back
 
 
 def _seat(

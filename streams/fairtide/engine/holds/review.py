@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fairtide.engine.devices.rules import takes_devices
 from fairtide.engine.fairness.limits import Excess, Limits
 from fairtide.engine.flavors.preference import Preference
+from fairtide.engine.gangs.domains import lie_in_a_domain
 from fairtide.engine.holds.entitlement import HoldEntitlement
 from fairtide.engine.holds.nodes import nearest
 from fairtide.engine.holds.register import HoldRegister
@@ -108,7 +109,7 @@ class HoldReview:
 
     def _would_fit(self, unit: Unit, hold: Hold) -> bool:
         nodes = {self._ledger.nodes.by_id[node_id] for node_id in hold.nodes}
-        if not any(each is None or nodes.issubset(each) for each in self._packer.domains(unit)):
+        if not lie_in_a_domain(self._packer.fits, unit, nodes):
             return False
         kept: Amounts = {}
         for node in nodes:
@@ -118,6 +119,7 @@ class HoldReview:
         pod = unit.pods[0]
         if (
             len(unit.lines) > 1
+            or (unit.gang and unit.gang.topology)
             or minds_neighbours(pod)
             or any(takes_devices(pod, n) for n in nodes)
         ):

@@ -51,13 +51,16 @@ def static_exclusion(shape: Shape, cluster: str, node: Node) -> Exclusion | None
         return Exclusion.TAINT
     if (shape.node_selector or shape.node_affinity) and not wants_node(shape, event):
         return Exclusion.SELECTOR
+    if shape.topology and node.lacks_level:
+        return Exclusion.NO_TOPOLOGY
     return None
 
 
 def node_constraints(shape: Shape) -> object:
     """Equal for shapes that select and tolerate the same nodes."""
     selector = tuple(sorted(shape.node_selector.items()))
-    return selector, shape.node_affinity, shape.tolerations, shape.claims, shape.claimed
+    devices = shape.claims, shape.claimed
+    return selector, shape.node_affinity, shape.tolerations, devices, bool(shape.topology)
 
 
 class Eligibility:

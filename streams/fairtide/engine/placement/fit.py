@@ -237,6 +237,7 @@ class FitIndex:
         self._by_label: dict[str, dict[Domain, set[Node]]] = {}
         self._by_value: dict[str, dict[str, list[Node]]] = {}
         self._labels_at = -1
+        self._caches: dict[object, Any] = {}
 
     def of(self, pod: Pod) -> Fit:
         """The cache for pods like this one."""
@@ -262,6 +263,18 @@ class FitIndex:
         """The same, but for its tests of nodes' names."""
         shape = replace(without_node_names(eligibility.shape), claims=eligibility.shape.claims)
         return self._eligibility(shape, eligibility.cluster)
+
+    def cache(self, make: Callable[["FitIndex"], _T]) -> _T:
+        """One of a kind, for a package that this one knows nothing of."""
+        if make not in self._caches:
+            self._caches[make] = make(self)
+        known: _T = self._caches[make]
+        return known
+
+    def has_unlike_groups(self) -> bool:
+        """False only if no pod shuns one node more than another."""
+        self.now.sync()
+        return len(self.now.by_kind) > 1
 
     def clusters_for(self, pod: Pod) -> list[str]:
         """Its own or, for a job, all that have nodes."""

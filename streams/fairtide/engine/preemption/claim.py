@@ -5,10 +5,12 @@ from itertools import islice
 
 from fairtide.engine.devices.rules import could_free_devices
 from fairtide.engine.fairness.limits import Limits
-from fairtide.engine.packing import Packer, Within, standing_of
+from fairtide.engine.gangs.domains import survey_of
+from fairtide.engine.packing import Packer, PlanSeater, Within, standing_of
 from fairtide.engine.placement.eligibility import relieve
 from fairtide.engine.preemption.rules import GUEST, Ground
 from fairtide.engine.preemption.victims import Bracket, Victims
+from fairtide.engine.topology.nesting import Nesting
 from fairtide.engine.transaction import Plan, Transaction, goes_with
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import (
@@ -50,7 +52,7 @@ class Claim:
         self._transaction = transaction
         self._plan = Plan()
         self._pending: Amounts = dict(unit.request)  # what is still to be assumed
-        self._assumed = 0
+        self._assumed: list[Pod] = []
 
     def run(self, guests: Iterable[Pod], *, known_full: bool) -> Plan | None:
         """A plan that is assumed in the transaction, with victims that may yet be spared.
@@ -64,10 +66,17 @@ class Claim:
             return None
         for guest in guests:
             self._evict(guest, GUEST)
-        if self._make_quota() and self._packer.pack(self._unit, self._plan, self._choose):
+        if self._make_quota() and self._pack():
             return self._plan
         self._transaction.undo(self._plan)
         return None
+
+    def _pack(self) -> bool:
+        unit, packer, within = self._unit, self._packer, self._within
+        survey = survey_of(packer.fits, unit) if unit.gang and unit.gang.topology else None
+        if survey is not None and survey.scope.is_nested:
+            return Nesting(survey, PlanSeater(packer, self._plan, self._choose), within).run()
+        return packer.pack(unit.pods, self._plan, lambda pod: self._choose(pod, within))
 
     def _brackets(self, pending: Amounts) -> Iterable[Bracket]:
         """A unit that may not preempt only gets its own room back from guests."""
@@ -92,15 +101,16 @@ class Claim:
                 return False
         return True
 
-    def _choose(self, pod: Pod) -> Node | None:
-        node = self._packer.choose(self._unit, pod, self._within, soon=True)
+    def _choose(self, pod: Pod, within: Within) -> Node | None:
+        self._within = within
+        node = self._packer.choose(self._unit, pod, within, soon=True)
         if node is not None:
             return node
         assumed = self._plan.pods
-        if not assumed or len(assumed) < self._assumed:
-            self._pending, self._assumed = dict(self._unit.request), 0
-        add_amounts(self._pending, self._unit.charge(assumed[self._assumed :]), -1)
-        self._assumed = len(assumed)
+        if assumed[: len(self._assumed)] != self._assumed:
+            self._pending, self._assumed = dict(self._unit.request), []
+        add_amounts(self._pending, self._unit.charge(assumed[len(self._assumed) :]), -1)
+        self._assumed += assumed[len(self._assumed) :]
         return self._make_room(pod)
 
     def _make_room(self, pod: Pod) -> Node | None:

@@ -14,6 +14,7 @@ from fairtide.formats.markers import (
 )
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Named, Object
 from fairtide.formats.time_limits import time_limit_seconds
+from fairtide.formats.topology import OWN_KEYS, check_keys
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.operators.base import listed_roles
@@ -41,6 +42,7 @@ def read_workload(kind: Kind, raw: Object) -> Workload:
     try:
         volcanos = member_count(annotations, VOLCANO_MINIMUM, least=0)
         gang = wants_gang(metadata)
+        check_keys(metadata)
         of_pods = (mapping_at(role.template, "metadata.annotations") for role in workload.roles)
         if misplaces_gang(annotations, of_pods):
             raise InputError(MISPLACED_GANG)
@@ -49,6 +51,7 @@ def read_workload(kind: Kind, raw: Object) -> Workload:
             gang=volcanos > 1 or None if gang is None else gang,
             minimum=member_count(annotations, GANG_MINIMUM) or volcanos or workload.minimum,
             uniform_label=annotations.get(GANG_UNIFORM_LABEL, "").strip(),
+            topology={key: annotations[key] for key in OWN_KEYS if key in annotations},
             time_limit_seconds=time_limit_seconds(metadata),
         )
     except InputError as error:

@@ -78,6 +78,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     deleting: bool = False
     gang: bool | None = None  # what its annotation says
     uniform_label: str = ""
+    topology: dict[str, str] = {}  # Fairtide's annotations for it, which its pods inherit
     time_limit_seconds: int = 0
     problem: str = ""  # with an annotation of it
 
@@ -89,7 +90,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def wants_gang(self) -> bool | None:
         """What its annotations say. A gang's terms on a Job make it one."""
-        if self.gang is None and (self.minimum or self.uniform_label):
+        if self.gang is None and (self.minimum or self.uniform_label or self.topology):
             return True
         return self.gang
 

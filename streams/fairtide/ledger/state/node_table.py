@@ -52,6 +52,7 @@ class NodeTable:
     def __init__(self, policy: Policy) -> None:
         self.by_id: dict[str, Node] = {}
         self.flavors = Flavors(policy)
+        self.levels = policy.topology.levels
         self.types = NodeTypes(policy, self.flavors)
         self.figures: dict[str, Figure] = {}
         self.overloaded_since_ms: dict[str, int] = {}
@@ -90,6 +91,9 @@ class NodeTable:
         if node.devices or (node.event and node.event.devices):
             self._lay_out(node, allocatable)
         node.allocatable = allocatable
+        if self.levels:
+            labels = node.event.labels if node.event else {}
+            node.lacks_level = next((level for level in self.levels if level not in labels), "")
         lends = any(name in allocatable for name in BATCH_RESOURCES)
         (self.lenders.add if lends else self.lenders.discard)(node)
         node.empty_room = _less(allocatable, {}, self._min_held[node.flavor])

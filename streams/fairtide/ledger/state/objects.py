@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.state.gang_topology import rules_of, topology_problem
 from fairtide.ledger.state.layouts import NO_LAYOUT
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.node_types import Share
@@ -23,9 +24,11 @@ from fairtide.model.policy import SECOND_MS, PreemptionPolicy, to_ms
 from fairtide.model.quantity import PODS, Amounts
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
+from fairtide.model.shape import TopologyRule
 from fairtide.model.state import Memory, PodRecord, Success
 
 NO_POD_LIMIT = 2**40
+_NO_RULES: frozenset[TopologyRule] = frozenset()
 
 
 class Presence(IntEnum):
@@ -217,8 +220,8 @@ class Node:
 
     __slots__ = (
         "allocatable", "cluster", "devices", "empty_room", "event", "flavor", "foreign",
-        "foreign_staying", "free", "held", "held_for", "id", "leaving", "name", "own_room",
-        "own_room_soon", "pods", "port_users", "promised", "ready", "share", "soon",
+        "foreign_staying", "free", "held", "held_for", "id", "lacks_level", "leaving", "name",
+        "own_room", "own_room_soon", "pods", "port_users", "promised", "ready", "share", "soon",
         "usage_by_queue",
     )  # fmt: skip
 
@@ -227,6 +230,7 @@ class Node:
         self.cluster, _, self.name = id_.partition("/")
         self.event: NodeEvent | None = None
         self.flavor = ""
+        self.lacks_level = ""  # the first of the policy's that it has no label for
         self.ready = False  # it exists, and its cluster is synced and not silent
         self.allocatable: Amounts = {}  # with the published figure
         self.empty_room: Amounts = {}  # less the minimum held for other schedulers
@@ -273,7 +277,7 @@ class Gang:
 
     __slots__ = (
         "_credit", "active", "age_ms", "awaits_volumes", "broken_since_ms", "id", "members",
-        "minimum", "problem", "quorum", "revision", "senior", "succeeded", "title",
+        "minimum", "problem", "quorum", "revision", "senior", "succeeded", "title", "topology",
         "uniform_label",
     )  # fmt: skip
 
@@ -287,6 +291,7 @@ class Gang:
         self.minimum: int | None = None  # unknown while its PodGroup is
         self.quorum: Quorum | None = None  # absent if any members will do
         self.uniform_label = ""
+        self.topology: frozenset[TopologyRule] = _NO_RULES  # of all its members
         self.awaits_volumes = False  # some member does
         self.age_ms = 0
         self.senior: Pod | None = None  # the oldest active member, or else the oldest
@@ -306,6 +311,16 @@ class Gang:
             return len(self.members) - len(self.active)
         missing = self.minimum - len(self.active) - self._credit
         return max(missing, self.quorum.short) if self.quorum and self.quorum.short else missing
+
+    @property
+    def has_successes(self) -> bool:
+        """Whether members that have ended count toward its minimum."""
+        return bool(self._credit)
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether it matters where its other members are, besides their cluster."""
+        return bool(self.uniform_label) or any(not rule.preferred for rule in self.topology)
 
     def can_spare(self, member: Pod) -> bool:
         """Whether it keeps its minimum without this active member."""
@@ -349,9 +364,17 @@ class Gang:
             self.problem = Blocked(Wait.GANG_GROUP_MISSING, self.title)
         elif 0 < spec.size < spec.minimum:
             self.problem = Blocked(Wait.INVALID, "the gang's minimum is above its size")
+        self.topology = _NO_RULES
+        if any(pod.profile.shape.topology for pod in members):
+            self._review_topology([pod.profile for pod in members], spec.size)
         # Once members succeed, those that are left no longer show what it needs.
         if self.minimum is not None and not self._credit:
             self._review_quorum(members, spec.size, group.roles if group else {})
+
+    def _review_topology(self, members: list[Profile], size: int) -> None:
+        self.topology = rules_of(members)
+        if not (self.problem or self.active or self._credit):
+            self.problem = topology_problem(members, self.minimum or 0, size)
 
     def _review_quorum(self, members: list[Pod], size: int, roles: Mapping[str, int]) -> None:
         assert self.minimum is not None

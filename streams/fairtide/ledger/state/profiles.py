@@ -26,6 +26,7 @@ from fairtide.model.shape import Shape
 
 # Subtracted from a revocable pod's priority, it ranks the pod below every ordinary one.
 _REVOCABLE_HANDICAP = 2**33
+_MOST_DETAIL_CHARACTERS = 1_000
 _UNLISTED_CLASS = ClassPolicy()
 _NO_FLAVORS: "Mapping[str, Profile]" = {}
 
@@ -42,11 +43,16 @@ def is_revocable_rank(rank: int) -> bool:
     return rank < -(2**32)
 
 
-def _blocked(shape: Shape) -> Blocked | None:
+def _blocked(shape: Shape, policy: Policy) -> Blocked | None:
     for blocker in shape.blockers:
         if blocker.reason in PRODUCER_REASONS:
             return Blocked(Wait(blocker.reason), blocker.detail)
         return Blocked(Wait.UNSUPPORTED, f"{blocker.reason} {blocker.detail}".strip())
+    for rule in shape.topology:
+        if rule.level not in policy.topology.levels:
+            listed = ", ".join(policy.topology.levels) or "none"
+            detail = f"the policy's topology.levels don't include {rule.level}; they are: {listed}"
+            return Blocked(Wait.INVALID_TOPOLOGY, detail[:_MOST_DETAIL_CHARACTERS])
     unknown = next(unknown_constraints(shape), None)
     return None if unknown is None else Blocked(Wait.UNSUPPORTED, unknown)
 
@@ -77,6 +83,7 @@ class Profile:
         "items",
         "member_kind",
         "mix_key",
+        "names_unknown_level",
         "need",
         "negated_items",
         "numbered",
@@ -87,6 +94,8 @@ class Profile:
         "revocable",
         "shape",
         "size",
+        "slice_kind",
+        "topology_scope",
     )
 
     def __init__(self, shape: Shape, policy: Policy, flavors: Flavors) -> None:
@@ -126,13 +135,19 @@ class Profile:
             or surcharge
         )
         self.mix_key = ""  # the mix fills it in
-        self.blocked = _blocked(shape)
+        self.blocked = _blocked(shape, policy)
         # Unlike its shape, this stays the same behind a gate or with a volume of its own.
         self.member_kind = (
             tuple(sorted(self.items)),
             shape.role,
             tuple(sorted(shape.node_selector.items())),
         )
+        self.names_unknown_level = any(
+            r.level not in policy.topology.levels for r in shape.topology
+        )
+        self.topology_scope = min((r.members for r in shape.topology if r.members), default="")
+        slices = frozenset((r.level, r.slice_size) for r in shape.topology if r.slice_size > 1)
+        self.slice_kind = (self.member_kind, self.topology_scope, slices)
         self.flavored: Mapping[str, Profile] = _NO_FLAVORS  # where it is charged more
         if flavors.names or surcharge:
             most = self.request | surcharge
