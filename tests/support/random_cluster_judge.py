@@ -136,6 +136,11 @@ def _within_caps(books, pod, capacity):
     )
 
 
+def _withheld(reservation, name):
+    by_flavor = sum(n for each, n in reservation.items() if each.startswith(f"{name}@"))
+    return max(by_flavor, reservation.get(name, 0))
+
+
 def _leaves_static_reservations(books, pod, capacity):
     for name in books.charged(pod):
         idle = capacity.get(name, 0) - sum(
@@ -145,7 +150,7 @@ def _leaves_static_reservations(books, pod, capacity):
             max(0, reserved - books.allocated.get(queue, {}).get(name, 0))
             for queue, policy in books.policy.queues.items()
             if policy.static and queue not in pod.queues
-            if (reserved := amounts(policy.reservation).get(name, 0))
+            if (reserved := _withheld(amounts(policy.reservation), name))
         )
         if kept and kept > idle:
             return False

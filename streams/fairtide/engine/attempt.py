@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fairtide.engine.fairness.limits import Excess, Limits
 from fairtide.engine.flavors.preference import Preference
+from fairtide.engine.flavors.spanning import limit_on_spanning
 from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption.preemptor import Preemptor
@@ -106,6 +107,9 @@ class Attempts:
             for each, excess in checked
             if not each.gate
         ]
+        spanning, excess = checked[-1]
+        if spanning.gate and not (excess or limit_on_spanning(unit, self._limits.verdict)):
+            verdicts.append(NO_NODE_FITS)
         otherwise = of_all_flavors(verdicts)
         if all(isinstance(excess, Blocked) for _, excess in checked):
             return otherwise

@@ -70,6 +70,14 @@ def is_flavored(resource: str) -> bool:
     return "@" in resource
 
 
+def summed_over_flavors(amounts: Mapping[str, int]) -> Amounts:
+    """The flavored amounts alone, added up under their plain names."""
+    summed: Amounts = {}
+    for name in filter(is_flavored, amounts):
+        add_amounts(summed, {unflavored(name): amounts[name]})
+    return summed
+
+
 @lru_cache(maxsize=1 << 12)
 def units_per_whole(resource: str) -> int:
     """How many of the resource's units make the quantity `1`."""

@@ -128,7 +128,7 @@ class _Resource:
             if name in queue.limit:
                 total = min(total, self._limit(queue, elsewhere))
             if queue.policy.static and not (self._is_batch or elsewhere):
-                total = max(total, queue.reservation.get(name, 0) * FINE)
+                total = max(total, queue.withheld.get(name, 0) * FINE)
             totals[queue.position] = total
         return totals
 
@@ -288,8 +288,11 @@ class Entitlements:
             add_amounts(held, aside if accelerator and accelerator not in aside else NOTHING, -1)
             if self.divided and _strays(held, reservation):
                 continue
+            # Past a flavor's amount, a reservation of the plain resource still holds.
             if all(
-                held.pop(name, 0) <= reserved for name, reserved in reservation.items()
+                held.pop(name, 0) <= reserved
+                or ("@" in name and unflavored(name) in reservation and "@" not in accelerator)
+                for name, reserved in reservation.items()
             ) and not self.exceeded(queue, held):
                 return True
         return False

@@ -1,12 +1,14 @@
 """All limits on what a queue may take: caps, its own `limit`, and others' static reservations."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from fairtide.engine.fairness.caps import Cap, ClassCap, RoundCap, SlackCap, round_refusal
 from fairtide.engine.fairness.costs import NOTHING
 from fairtide.engine.fairness.entitlement import Entitlements
 from fairtide.engine.fairness.static_reservations import StaticReservations
+from fairtide.engine.flavors.spanning import limit_on_spanning
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -49,6 +51,8 @@ def passed_alone(ledger: Ledger, unit: Unit) -> Blocked | None:
         or round_refusal(policy.round, capacity, unit, 0, ())
         or next(verdicts, None)
     )
+    if verdict is None and unit.may_span:
+        return limit_on_spanning(unit, partial(passed_alone, ledger))
     return verdict and Blocked(verdict.reason, verdict.detail + ALONE)
 
 
@@ -92,6 +96,11 @@ class Limits:
         is_bound = self.limit_holds and unit.id not in self._holds
         kept = self.kept_from(unit, unit.request) if is_bound else None
         return kept or self.excess(unit.queue, unit.request, unit.request)
+
+    def verdict(self, unit: Unit) -> Blocked | None:
+        """Why it would wait, if no victim made room under a limit."""
+        found = self.check(unit)
+        return found.verdict if isinstance(found, Excess) else found
 
     def holds_over(self, unit: Unit) -> Iterator[tuple[Queue, Hold]]:
         """The holds on limits that bind units of this queue and rank."""

@@ -42,7 +42,7 @@ class StaticReservations:
 
     def _unused(self, queue: Queue, resource: str) -> int:
         numerator, denominator = self._entitlements.of(queue, resource)
-        reserved = min(queue.reservation.get(resource, 0), numerator // denominator)
+        reserved = min(queue.withheld.get(resource, 0), numerator // denominator)
         return reserved - queue.allocated.get(resource, 0)
 
     def _withheld(self, queue: Queue, resource: str) -> int:

@@ -170,12 +170,15 @@ class PreemptionRules:
         return ground._replace(spares_users_of=spared) if ground and spared else ground
 
     def _owes(self, queue: Queue, unit: Unit, pending: Amounts, depth: int) -> bool:
-        """A reservation that names no flavor is no defence against one that does."""
+        """A reservation of the plain resource is no defence against one of the flavor."""
         flavored = [
             name
             for name in self.view(unit)[2]
-            if name not in queue.reservation
-            if any(name in mine.reservation for mine in unit.queue.path[depth:])
+            if queue.held()[name] > queue.reservation.get(name, 0)
+            if any(
+                mine.held()[name] + pending.get(name, 0) <= mine.reservation.get(name, -1)
+                for mine in unit.queue.path[depth:]
+            )
         ]
         borrowed = {name: queue.held()[name] for name in flavored}
         is_above = self._entitlements.exceeded(queue, borrowed, flavored=flavored)
@@ -189,10 +192,11 @@ class PreemptionRules:
         mine, theirs = unit.queue.path[depth], leaf.path[depth]
         assert mine.parent is not None
         for name in self.view(unit)[2]:
-            if name in theirs.summed_reservation and name not in mine.summed_reservation:
+            own = mine.summed_reservation.get(name, 0)
+            wanted = mine.held()[name] + pending.get(name, 0)
+            if name in theirs.summed_reservation and wanted > own:
                 reserved = sum(q.summed_reservation.get(name, 0) for q in mine.parent.children)
-                wanted = mine.held()[name] + pending.get(name, 0)
-                if wanted + reserved > self._shares.capacity.get(name, 0):
+                if wanted + reserved - own > self._shares.capacity.get(name, 0):
                     return True
         return False
 

@@ -16,7 +16,13 @@ from fairtide.model.policy import (
     exact,
     queue_name_problem,
 )
-from fairtide.model.quantity import BATCH_RESOURCES, Amounts, add_amounts, is_flavored, unflavored
+from fairtide.model.quantity import (
+    BATCH_RESOURCES,
+    Amounts,
+    add_amounts,
+    is_flavored,
+    summed_over_flavors,
+)
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import OWN_PODS_SUFFIX
 
@@ -34,16 +40,19 @@ def _summed_reservation(queue: Queue) -> Amounts:
 
 def _granted(queue: Queue) -> Amounts:
     """A reservation of a flavor is one of the plain resource too."""
-    by_flavor: Amounts = {}
-    for name, amount in queue.summed_reservation.items():
-        if is_flavored(name):
-            add_amounts(by_flavor, {unflavored(name): amount})
     granted = dict(queue.summed_reservation)
-    for name, amount in by_flavor.items():
+    for name, amount in summed_over_flavors(queue.summed_reservation).items():
         below = sum(child.granted.get(name, 0) for child in queue.children)
         least = max(amount, queue.reservation.get(name, below))
         granted[name] = min(least, queue.limit.get(name, least))
     return granted
+
+
+def _withheld(queue: Queue) -> Amounts:
+    if not queue.policy.static:
+        return {}
+    by_flavor, own = summed_over_flavors(queue.reservation), queue.reservation
+    return own | {name: max(amount, own.get(name, 0)) for name, amount in by_flavor.items()}
 
 
 class QueueTree:
@@ -165,6 +174,7 @@ class QueueTree:
         for queue in reversed(self.all):
             queue.summed_reservation = _summed_reservation(queue)
             queue.granted = _granted(queue)
+            queue.withheld = _withheld(queue)
         self.flavor_reservers = {}
         for queue in self.all:
             for name in filter(is_flavored, queue.reservation):

@@ -22,10 +22,32 @@ class Queue:
     """A leaf, which pods name, or a parent, whose totals are its children's."""
 
     __slots__ = (
-        "_by_class", "_held", "_unclassed", "allocated", "charges", "children", "granted", "guests",
-        "label", "limit", "name", "parent", "path", "pod_counts", "policy", "position", "problem",
-        "recent_share", "recent_use", "reservation", "revocable", "summed_reservation",
-        "time_limits", "usage", "weight_factor",
+        "_by_class",
+        "_held",
+        "_unclassed",
+        "allocated",
+        "charges",
+        "children",
+        "granted",
+        "guests",
+        "label",
+        "limit",
+        "name",
+        "parent",
+        "path",
+        "pod_counts",
+        "policy",
+        "position",
+        "problem",
+        "recent_share",
+        "recent_use",
+        "reservation",
+        "revocable",
+        "summed_reservation",
+        "time_limits",
+        "usage",
+        "weight_factor",
+        "withheld",
     )  # fmt: skip
 
     def __init__(self, label: str, policy: QueuePolicy, problem: Blocked | None = None) -> None:
@@ -42,6 +64,7 @@ class Queue:
         self._held: dict[str, tuple[int, Totals]] = {}  # each with `charges` as it then was
         self.summed_reservation = self.reservation  # with its children's, where it names none
         self.granted = self.reservation  # the same, each plain amount covering its flavors
+        self.withheld: Amounts = {}  # its own static reservation, covered likewise
         self.recent_share = 0  # out of `WHOLE_POOL`
         self.recent_use = (0.0, 0.0)  # that, and its use in this step, divided by its weight
         self.weight_factor = UNBENT
