@@ -1,4 +1,4 @@
-"""Quantities as integers: millicores for `cpu`, whole units for the rest, rounded up."""
+"""Quantities as integers: thousandths of a core or a device, whole units of the rest."""
 
 import math
 import string
@@ -8,6 +8,7 @@ from functools import lru_cache
 
 Amounts = dict[str, int]
 
+WHOLE = 1000  # one device
 BATCH = ("kubernetes.io/batch-cpu", "kubernetes.io/batch-memory")
 
 _SCALE = {
@@ -22,11 +23,23 @@ def _is_cpu(resource: str) -> bool:
     return resource.partition("@")[0] == "cpu"
 
 
+@lru_cache(maxsize=1 << 12)
+def is_device(resource: str) -> bool:
+    name = resource.partition("@")[0]
+    is_bytes = name.endswith(("memory", "storage")) or name.startswith("hugepages-")
+    return not (is_bytes or name in ("cpu", "pods", *BATCH))
+
+
+def rounded_up(exact: Amounts) -> Amounts:
+    """To whole devices."""
+    return {r: -(-each // WHOLE) * WHOLE if is_device(r) else each for r, each in exact.items()}
+
+
 @lru_cache(maxsize=1 << 14)
 def amount(resource: str, quantity: str) -> int:
     number = quantity.rstrip(string.ascii_letters)
     value = Fraction(number) * _SCALE[quantity[len(number) :]]
-    return math.ceil(value * 1000 if _is_cpu(resource) else value)
+    return math.ceil(value * 1000 if _is_cpu(resource) or is_device(resource) else value)
 
 
 def amounts(quantities: Mapping[str, object]) -> Amounts:
@@ -43,4 +56,6 @@ def total_of(resource: str, requests: Iterable[Amounts]) -> int:
 
 
 def spell(resource: str, value: int) -> str:
+    if is_device(resource):
+        return f"{value}m" if value % WHOLE else str(value // WHOLE)
     return f"{value}m" if _is_cpu(resource) else str(value)

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fairtide.audit.checker.amounts import BATCH, Amounts, add, amounts
+from fairtide.audit.checker.amounts import BATCH, Amounts, add, amounts, rounded_up
+from fairtide.audit.checker.requests import asked_by
 from fairtide.audit.checker.runs import Past, Run
 from fairtide.audit.checker.versions import Versions
 from fairtide.model.changes import Hold
+from fairtide.model.devices import Grants
 from fairtide.model.events import BudgetEvent, GroupEvent, Mode, NodeEvent, PodEvent
-from fairtide.model.policy import Policy
+from fairtide.model.policy import NodePolicy, Policy
 from fairtide.model.rows import PodState
 from fairtide.model.state import Success
 
@@ -31,33 +33,39 @@ def gang_of(event: PodEvent) -> str:
 
 
 class Pod:
-    """Take it out of the books before changing its event, state or node."""
+    """Take it out of the books before changing its event, state, node or devices."""
 
-    def __init__(self, event: PodEvent) -> None:
+    def __init__(self, event: PodEvent, policy: NodePolicy) -> None:
         self.id = f"{event.cluster}/{event.uid}"
         self.is_job = not event.cluster
         self.state = PodState.WAITING
         self.node = ""
+        self.devices: Grants = ()
         self.placement = ""  # the id of the decision that placed it
         self.ending = ""  # the id of the one that preempted or withdrew it
         self.after: frozenset[str] = frozenset()
         self.age_ms = event.created_ms or event.time_ms
         self.run, self.past = Run(), Past()
-        self.describe(event)
+        self.describe(event, policy)
 
-    def describe(self, event: PodEvent) -> None:
+    def describe(self, event: PodEvent, policy: NodePolicy) -> None:
         assert event.shape is not None
         self.event = event
         self.shape = event.shape
         self.name = f"{event.namespace}/{event.name}"
-        asked = amounts(self.shape.requests)
-        self.requests = {name: value for name, value in asked.items() if value} | {"pods": 1}
-        self.revocable = any(name in asked for name in BATCH)
+        self.asked = asked_by(policy, self.shape)
+        self.requests = self.asked.of_node
+        self.revocable = any(name in self.shape.requests for name in BATCH)
         parts = event.queue.split(".")
         self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
         self.gang = gang_of(event)
         self.unit = f"gang:{self.gang}" if self.gang else self.id
         self.owner = event.owner and f"{event.cluster}/{event.owner}"  # a pod's id, if it is one
+
+    @property
+    def numbers(self) -> list[str]:
+        """Of its devices that the node only counts."""
+        return [grant.device for grant in self.devices if not (grant.claim or grant.request)]
 
     @property
     def bound_to(self) -> str:
@@ -110,12 +118,18 @@ class Books:
         self._awaiting: dict[str, set[Pod]] = {}  # by the id of a pod that must go first
         self._awaited: dict[str, frozenset[str]] = {}  # by unit; a cache
         self._flavors: dict[str, str] = {}  # by node, of those that have one
-        self.set_policy(Policy())
+        self._sharers: dict[tuple[str, str, str], set[Pod]] = {}  # by cluster, kind and name
+        self.policy = Policy()
+        self.set_policy(self.policy)
 
     def set_policy(self, policy: Policy) -> None:
+        for pod in list(self.pods.values()) if policy.nodes != self.policy.nodes else ():
+            self.take_out(pod)
+            pod.describe(pod.event, policy.nodes)
+            self.put_in(pod)
         self.policy = policy
         self.limits = {name: amounts(queue.limit) for name, queue in policy.queues.items()}
-        self.min_held = amounts(policy.nodes.min_held_by_others)
+        self.min_held = rounded_up(amounts(policy.nodes.min_held_by_others))
         self.queues_limit_time = any(
             queue.default_time_limit_hours or queue.max_time_limit_hours
             for queue in policy.queues.values()
@@ -140,10 +154,15 @@ class Books:
                 self._charge(pod, 1)
 
     def charged(self, pod: Pod) -> Amounts:
-        """Its requests, each also as one of its node's flavor."""
+        """Its requests and the most that its claims take, each also under its node's flavor."""
+        most = pod.asked.of_queue
         if (flavor := self._flavors.get(pod.node)) is None:
-            return pod.requests
-        return pod.requests | {f"{name}@{flavor}": each for name, each in pod.requests.items()}
+            return most
+        return most | {f"{name}@{flavor}": each for name, each in most.items()}
+
+    def sharers(self, node_id: str, kind: str, name: str) -> set[Pod]:
+        """Who has an exclusive `volume`, shared `claim` or roaming `device` in a node's cluster."""
+        return self._sharers.get((node_id.partition("/")[0], kind, name), set())
 
     def least_held_by_others(self, node_id: str, resource: str) -> int:
         flavored = f"{resource}@{self._flavors.get(node_id, '')}"
@@ -201,14 +220,16 @@ class Books:
             self._awaited[pod.unit] = frozenset().union(*(mate.after for mate in mates))
         return self._awaited[pod.unit]
 
-    def move(self, pod: Pod, state: PodState, node: str) -> None:
+    def move(self, pod: Pod, state: PodState, node: str, devices: Grants | None = None) -> None:
+        """Unless it is given others, it keeps its devices."""
         self.take_out(pod)
         pod.state, pod.node = state, node
+        pod.devices = pod.devices if devices is None else devices
         self.put_in(pod)
 
     def vacate(self, pod: Pod) -> None:
         """The pod holds no room any more, so nobody waits for it to go."""
-        self.move(pod, PodState.WAITING, "")
+        self.move(pod, PodState.WAITING, "", ())
         pod.placement = pod.ending = ""
         pod.run = Run()
         for claimant in self._awaiting.pop(pod.id, ()):
@@ -271,7 +292,19 @@ class Books:
         if pod.node:
             load = self.loads.get(pod.node) or self.loads.setdefault(pod.node, Load())
             add(load.others if pod.shape.foreign else load.ours, pod.requests, sign)
+            if pod.devices or pod.shape.exclusive_volumes:
+                self._share(pod, sign)
         self._charge(pod, sign)
+
+    def _share(self, pod: Pod, sign: int) -> None:
+        things = {("volume", name) for name in pod.shape.exclusive_volumes}
+        things |= {("claim", each.shared_as) for each in pod.devices if each.shared_as}
+        things |= {("device", each.device) for each in pod.devices if each.roaming}
+        for key in ((pod.node.partition("/")[0], *thing) for thing in things):
+            sharers = self._sharers.setdefault(key, set())
+            (sharers.add if sign > 0 else sharers.remove)(pod)
+            if not sharers:
+                del self._sharers[key]
 
     def _charge(self, pod: Pod, sign: int) -> None:
         if pod.state in ACTIVE and not pod.shape.foreign:

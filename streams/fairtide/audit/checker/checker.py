@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fairtide.audit.checker import constraints, gangs, holds, room, time_limits, victims
+from fairtide.audit.checker import (
+    constraints,
+    devices,
+    gangs,
+    grants,
+    holds,
+    room,
+    time_limits,
+    victims,
+)
 from fairtide.audit.checker.books import ACTIVE, Pod
 from fairtide.audit.checker.keeper import Keeper
 from fairtide.audit.checker.reasons import Reasons
@@ -110,14 +119,30 @@ class Checker:
         if records:
             books.set_holds(records)
         heirs = gangs.heirs_of_placeholders(decided)
-        yield from self._judge(decided, heirs)
+        yield from self._judge(decided, heirs, first_release=first_release)
         placed = {pod.id: pod for d, pod in decided if d.kind is Kind.PLACED and pod.node}
+        readied = [books.pods.get(each.pod_id) for each in changes if isinstance(each, Ready)]
+        yield from self._device_problems(placed, readied, first_release=first_release)
         if not first_release:
             yield from self._stop_problems(decided, placed, due)
             yield from self._absentee_problems(decided, heirs)
             newly = {pod_id: pod for pod_id, pod in placed.items() if pod not in heirs}
             yield from ((4, text) for text in held.problems(decided, newly, guests))
         held.close(list(placed.values()))
+
+    def _device_problems(
+        self, placed: dict[str, Pod], readied: list[Pod | None], *, first_release: bool
+    ) -> Iterator[_Finding]:
+        """The first release named no devices, and rounded each request up to whole ones."""
+        books, newcomers = self.books, set(placed.values())
+        for pod in (*placed.values(), *(() if first_release else readied)):
+            if pod and pod.state in ACTIVE and pod.node in books.nodes:
+                if pod in newcomers:
+                    found = list(devices.clashes(books, pod, newcomers))
+                    found += () if first_release else grants.objections(books, pod, newcomers)
+                else:
+                    found = list(devices.clashes_at_start(books, pod))
+                yield from ((1, f"{pod.name}, placed on {pod.node}, {text}") for text in found)
 
     def _absentee_problems(self, decided: _Decided, heirs: set[Pod]) -> Iterator[_Finding]:
         stopped: dict[str, list[Pod]] = {}
@@ -181,7 +206,9 @@ class Checker:
             if victim and victim.node:
                 yield 1, f"{pod.name} is ready before {victim.name} is gone"
 
-    def _judge(self, decided: _Decided, heirs: set[Pod]) -> Iterator[_Finding]:
+    def _judge(
+        self, decided: _Decided, heirs: set[Pod], *, first_release: bool
+    ) -> Iterator[_Finding]:
         """By the round's end: its changes take effect together."""
         placed = {pod.id: pod for decision, pod in decided if decision.kind is Kind.PLACED}
         started: dict[str, list[Pod]] = {}
@@ -190,7 +217,7 @@ class Checker:
             if decision.kind is Kind.PLACED:
                 yield from self._placement_problems(decision, pod)
                 if pod not in heirs and pod.node in self.books.nodes:
-                    yield from self._new_room_problems(pod, placed)
+                    yield from self._new_room_problems(pod, placed, exact=not first_release)
                 started.setdefault(pod.gang, []).append(pod)
             elif decision.reason not in _CAUSES:
                 yield 6, f"{pod.name} is {decision.kind} without a named cause"
@@ -206,11 +233,13 @@ class Checker:
             for text in gangs.remainder_problems(self.books, self.books.gangs[gang_id]):
                 yield 3, f"gang {gang_id.lstrip('/')} {text}"
 
-    def _new_room_problems(self, pod: Pod, placed: dict[str, Pod]) -> Iterator[_Finding]:
+    def _new_room_problems(
+        self, pod: Pod, placed: dict[str, Pod], *, exact: bool
+    ) -> Iterator[_Finding]:
         """Of a pod that takes room which no placeholder had for it."""
         books = self.books
         for text in (
-            *room.passes_limits(books, pod),
+            *room.passes_limits(books, pod, exact=exact),
             *room.takes_nominated_room(books, pod, placed),
         ):
             yield 1, f"{pod.name}, placed on {pod.node}, {text}"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fairtide.audit.checker import room
 from fairtide.audit.checker.amounts import Amounts, add, amounts, spell, total_of
 from fairtide.audit.checker.books import ACTIVE, Books, Pod
+from fairtide.audit.checker.requests import is_accelerator
 from fairtide.audit.checker.runs import HOUR_SECONDS, SECOND_MS, whole
 from fairtide.audit.checker.time_limits import least
 from fairtide.audit.checker.victims import budgets_selecting
@@ -28,12 +29,6 @@ class _Stay(NamedTuple):
 
 def _span_ms(pod: Pod) -> float:
     return least(pod.run.limit_seconds, pod.shape.deadline_seconds) * SECOND_MS or math.inf
-
-
-def _is_accelerator(books: Books, resource: str) -> bool:
-    is_slice = resource.startswith("nvidia.com/mig-") or resource == "nvidia.com/gpu.shared"
-    listed = books.policy.nodes.accelerators
-    return resource in listed or (is_slice and "nvidia.com/gpu" in listed)
 
 
 def is_bound_by(books: Books, pod: Pod, hold: Hold) -> bool:
@@ -240,7 +235,7 @@ class HeldRoom:
                 for name in reserved
                 if before.get(name, 0) + charged.get(name, 0) <= reserved[name]
             }
-            devices = {name for name in charged if "@" in name or _is_accelerator(books, name)}
+            devices = {r for r in charged if "@" in r or is_accelerator(books.policy.nodes, r)}
             return bool(within) and (within == reserved.keys() or bool(within & devices))
 
         below = pod.queues[pod.queues.index(limit) + 1 :]

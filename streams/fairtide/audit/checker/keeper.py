@@ -210,10 +210,10 @@ class Keeper:
             was_bound_to, was_in = pod.bound_to, pod.gang
             self._thinned_gangs.add(pod.gang)
             books.take_out(pod)
-            pod.describe(event)
+            pod.describe(event, books.policy.nodes)
         else:
             self._forget_success(pod_id)
-            pod = Pod(event)
+            pod = Pod(event, books.policy.nodes)
             self._heirs.note_new(pod)
             if not self._predates_a_success(pod):
                 self._drop_if_over(pod.gang, event)
@@ -232,6 +232,8 @@ class Keeper:
                 pod.run.limit_seconds = limit_seconds(books, pod)
             if pod.state is not PodState.PREEMPTED:
                 self._run(pod, pod.bound_to)
+            if event.devices:
+                books.move(pod, pod.state, pod.node, event.devices)
         if pod.bound_to and pod.node and event.started_ms and not (pod.is_job and pod.placement):
             pod.run.started_ms = event.started_ms
 
@@ -325,7 +327,7 @@ class Keeper:
             victims = (books.pods.get(victim.id) for victim in decision.after)
             pod.after = frozenset(victim.id for victim in victims if victim and victim.node)
             state = PodState.RUNNING if decision.ready else PodState.CLAIMING
-            books.move(pod, state, f"{decision.cluster}/{decision.node}")
+            books.move(pod, state, f"{decision.cluster}/{decision.node}", decision.devices)
             started_ms = books.now_ms if decision.ready and pod.is_job else None
             pod.run = Run(limit_seconds(books, pod), started_ms, guest=decision.guest)
         elif decision.pending:
@@ -352,9 +354,9 @@ class Keeper:
 
     def restore(self, record: StateRecord) -> None:
         if isinstance(record, PodRecord):
-            pod = Pod(record.event)
+            pod = Pod(record.event, self.books.policy.nodes)
             pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
-            pod.placement, pod.ending = record.placement, record.ending
+            pod.placement, pod.ending, pod.devices = record.placement, record.ending, record.devices
             pod.age_ms, pod.past = record.age_ms, _past(record.memory)
             pod.run = Run(
                 limit_seconds=record.time_limit_seconds,

@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterable, Mapping
 
 from fairtide.model.events import NodeEvent
-from fairtide.model.shape import HostPort, NodeTerm, Requirement, Shape, Taint, Toleration
+from fairtide.model.shape import (
+    HostPort,
+    NodeAffinity,
+    NodeTerm,
+    Requirement,
+    Shape,
+    Taint,
+    Toleration,
+)
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _EVERY_ADDRESS = ("", "0.0.0.0")
@@ -43,10 +51,12 @@ def _term_matches(term: NodeTerm, node: NodeEvent) -> bool:
 
 def wants_node(shape: Shape, node: NodeEvent) -> bool:
     """Whether the node passes the node selector and every node affinity."""
-    return shape.node_selector.items() <= node.labels.items() and all(
-        any(_term_matches(term, node) for term in affinity.terms)
-        for affinity in shape.node_affinity
-    )
+    is_labelled = shape.node_selector.items() <= node.labels.items()
+    return is_labelled and passes_affinities(shape.node_affinity, node)
+
+
+def passes_affinities(affinities: Iterable[NodeAffinity], node: NodeEvent) -> bool:
+    return all(any(_term_matches(term, node) for term in each.terms) for each in affinities)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:

@@ -3,12 +3,33 @@
 import math
 from collections.abc import Iterator
 
-from fairtide.audit.checker.amounts import BATCH, Amounts, amounts, spell, total_of
+from fairtide.audit.checker.amounts import (
+    BATCH,
+    WHOLE,
+    Amounts,
+    add,
+    amounts,
+    rounded_up,
+    spell,
+    total_of,
+)
 from fairtide.audit.checker.books import ACTIVE, Books, Pod
+from fairtide.audit.checker.requests import counted_as
+
+
+def named_amounts(books: Books, node_id: str) -> Amounts:
+    """The node's own named devices, by the resources that no device plugin advertises."""
+    node, total = books.nodes[node_id], Amounts()
+    for device in node.devices:
+        if not device.roaming:
+            names = (counted_as(books.policy.nodes, *each) for each in device.classes.items())
+            add(total, dict.fromkeys(names, WHOLE))
+    advertised = amounts(node.allocatable) if total else {}
+    return {name: value for name, value in total.items() if not advertised.get(name)}
 
 
 def capacity(books: Books, node_id: str) -> Amounts:
-    room = amounts(books.nodes[node_id].allocatable)
+    room = rounded_up(amounts(books.nodes[node_id].allocatable)) | named_amounts(books, node_id)
     if books.policy.reclaim.enabled:
         figure = books.figures.get(node_id, {})
         room.update({name: figure.get(name, 0) for name in BATCH})
@@ -69,6 +90,14 @@ def overfills(books: Books, pod: Pod) -> Iterator[str]:
             )
 
 
+def nominated_by(nominee: Pod) -> Amounts:
+    """A fraction has no number yet, and so a whole device."""
+    room = dict(nominee.requests)
+    add(room, rounded_up(nominee.asked.plain))
+    add(room, nominee.asked.plain, -1)
+    return room
+
+
 def takes_nominated_room(books: Books, pod: Pod, placed: dict[str, Pod]) -> Iterator[str]:
     def binds(nominee: Pod, other: Pod) -> bool:
         return other.revocable or books.priority_of(other) <= books.priority_of(nominee)
@@ -83,14 +112,16 @@ def takes_nominated_room(books: Books, pod: Pod, placed: dict[str, Pod]) -> Iter
             if other.id not in placed or all(binds(nominee, other) for nominee in nominees)
         ]
         for resource in pod.requests:
-            nominated = total_of(resource, (nominee.requests for nominee in nominees))
+            nominated = total_of(resource, map(nominated_by, nominees))
             if nominated and left_beside(books, pod.node, resource, staying) < nominated:
                 yield f"takes {resource} that is nominated for {nominees[0].name}"
 
 
-def passes_limits(books: Books, pod: Pod) -> Iterator[str]:
+def passes_limits(books: Books, pod: Pod, *, exact: bool = True) -> Iterator[str]:
+    """Unless it is `exact`, a limit on devices rounds up."""
     for queue in pod.queues:
-        for resource, limit in books.limits.get(queue, {}).items():
+        limits = books.limits.get(queue, {})
+        for resource, limit in (limits if exact else rounded_up(limits)).items():
             held = books.allocated[queue].get(resource, 0)
             if resource in books.charged(pod) and held > limit:
                 yield (
