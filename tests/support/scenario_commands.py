@@ -17,9 +17,11 @@ from fairtide.model.errors import InputError
 from fairtide.model.events import Outcome, Phase
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodRow, QueueRow, ShareRow
 from fairtide.model.shape import Requirement
+from support import scenario_devices as devices
 from support import scenario_words as words
 from support.scenario_events import (
     duration_ms,
+    each_of,
     node_event,
     pairs,
     pod_event,
@@ -29,6 +31,7 @@ from support.scenario_events import (
 from support.scenario_pool import START_MS, Pool
 
 _TAKES_YAML = ("policy", "manifests")
+_TAKES_FLAGS = ("node", "device", "claim", "pod", "gang", "update")
 _ROWS = {"node": NodeRow, "queue": QueueRow, "share": ShareRow}
 _ROUNDS_TO_SETTLE = 30
 _ROUNDS_IN_A_WAIT = 200
@@ -40,7 +43,7 @@ class Commands:
         self.pool = Pool()
         self._options = {}  # of the command being run
         self._nodes, self._pods = {}, {}  # the last event of each
-        self._pod_options = {}
+        self._pod_options, self._claims = {}, {}
         self._arrivals = count(1)
         self._placements, self._endings = {}, {}  # the last decision of each pod
 
@@ -49,7 +52,7 @@ class Commands:
         handler = getattr(self, "do_" + name.replace("-", "_"))
         if name in _TAKES_YAML:
             return handler(textwrap.dedent(command.removeprefix(name))) or []
-        if name in ("node", "pod", "gang", "update"):  # all after the name is an option or a flag
+        if name in _TAKES_FLAGS:  # all after the name is an option or a flag
             arguments[1:] = [each if "=" in each else f"{each}=" for each in arguments[1:]]
         self._options = dict(each.split("=") for each in arguments if "=" in each)
         try:
@@ -81,6 +84,15 @@ class Commands:
         self._nodes[name] = node_event(name, self._options, self.pool.now_ms)
         self._send(self._nodes[name])
 
+    def do_device(self, name):
+        nodes, device = each_of(self._options, "on"), devices.device(name, self._options)
+        for node in map(self._nodes.get, nodes):
+            self._nodes[node.name] = replace(node, devices=(*node.devices, device))
+            self._send(self._nodes[node.name])
+
+    def do_claim(self, name):
+        self._claims[name] = devices.claim(name, self._options)
+
     def do_zones(self, node):
         options = self._options
         zones = tuple(events.Zone(name, pairs(options.pop(name))) for name in list(options))
@@ -99,7 +111,10 @@ class Commands:
 
     def _send_pod(self, uid, created_ms):
         self._pod_options[uid] = {k: v for k, v in self._options.items() if k != "age"}
-        self._pods[uid] = pod_event(uid, self._options, self.pool.now_ms, created_ms)
+        event = pod_event(uid, self._options, self.pool.now_ms, created_ms)
+        shape = replace(event.shape, **devices.shape_parts(self._options, self._claims))
+        grants = devices.grants(self._options, shape.claims, self._nodes.get(event.node))
+        self._pods[uid] = replace(event, shape=shape, devices=grants)
         self._send(self._pods[uid])
 
     def do_gang(self, name):

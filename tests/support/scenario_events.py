@@ -47,11 +47,11 @@ def pairs(text):
     return dict(pair.split(":") for pair in text.split(",") if pair)
 
 
-def _flag(options, name):
+def flag(options, name):
     return options.pop(name, None) is not None
 
 
-def _each(options, name):
+def each_of(options, name):
     return [each for each in options.pop(name, "").split(",") if each]
 
 
@@ -65,7 +65,7 @@ def versions(options):
 
 
 def node_event(name, options, now_ms):
-    problem = "a malformed annotation" if _flag(options, "malformed") else ""
+    problem = "a malformed annotation" if flag(options, "malformed") else ""
     return NodeEvent(
         time_ms=now_ms,
         name=name,
@@ -73,8 +73,10 @@ def node_event(name, options, now_ms):
         allocatable=_resources(options),
         labels={"host": name, **pairs(options.pop("labels", ""))},
         taints=tuple(Taint(k, effect=e) for k, e in pairs(options.pop("taint", "")).items()),
-        cordoned=_flag(options, "cordoned"),
-        bridged=_flag(options, "bridged"),
+        cordoned=flag(options, "cordoned"),
+        bridged=flag(options, "bridged"),
+        counters=pairs(options.pop("counters", "")),
+        attach_limits={k: int(most) for k, most in pairs(options.pop("attach", "")).items()},
         reclaim=ReclaimSettings(problem=problem) if problem else None,
         **versions(options),
     )
@@ -82,12 +84,12 @@ def node_event(name, options, now_ms):
 
 def _terms(options, name, kind):
     """`app:db@zone` selects the pods labelled app=db, over the node label `zone`."""
-    found = (re.split("[:@]", each) for each in _each(options, name))
+    found = (re.split("[:@]", each) for each in each_of(options, name))
     return tuple(kind(over, selector=(Requirement(k, "In", (v,)),)) for k, v, over in found)
 
 
 def _node_affinity(options):
-    found = (each.split(":") for each in _each(options, "require"))
+    found = (each.split(":") for each in each_of(options, "require"))
     tests = tuple(Requirement(key, operator, tuple(values)) for key, operator, *values in found)
     return (NodeAffinity((NodeTerm(labels=tests),)),) if tests else ()
 
@@ -95,23 +97,23 @@ def _node_affinity(options):
 def _shape(options):
     return Shape(
         requests=_resources(options),
-        foreign=_flag(options, "foreign"),
+        foreign=flag(options, "foreign"),
         priority=int(options.pop("priority", 0)),
         priority_class=options.pop("class", ""),
-        never_preempts=_flag(options, "never-preempts"),
+        never_preempts=flag(options, "never-preempts"),
         node_selector=pairs(options.pop("select", "")),
         node_affinity=_node_affinity(options),
-        tolerations=tuple(Toleration(key, "Exists") for key in _each(options, "tolerate")),
-        host_ports=tuple(HostPort(int(port)) for port in _each(options, "port")),
+        tolerations=tuple(Toleration(key, "Exists") for key in each_of(options, "tolerate")),
+        host_ports=tuple(HostPort(int(port)) for port in each_of(options, "port")),
         pod_affinity=_terms(options, "near", PodTerm),
         pod_anti_affinity=_terms(options, "apart", PodTerm),
         spread=_terms(options, "spread", Spread),
-        blockers=tuple(map(Blocker, _each(options, "blocked"))),
+        blockers=tuple(map(Blocker, each_of(options, "blocked"))),
         time_limit_seconds=duration_ms(options.pop("limit", "0s")) // 1_000,
         deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,
         role=options.pop("role", ""),
-        placeholder=_flag(options, "placeholder"),
-        awaits_volumes=_flag(options, "awaits-volumes"),
+        placeholder=flag(options, "placeholder"),
+        awaits_volumes=flag(options, "awaits-volumes"),
     )
 
 
@@ -135,10 +137,10 @@ def pod_event(uid, options, now_ms, created_ms):
         node=node,
         created_ms=created_ms - duration_ms(options.pop("age", "0s")),
         started_ms=now_ms - duration_ms(ran) if ran else 0,
-        terminating_ms=now_ms if _flag(options, "terminating") else 0,
+        terminating_ms=now_ms if flag(options, "terminating") else 0,
         labels=pairs(options.pop("labels", "")),
         owner=options.pop("owner", ""),
-        numa_zones=tuple(map(int, _each(options, "numa"))),
+        numa_zones=tuple(map(int, each_of(options, "numa"))),
         gang=_gang(options),
         gang_run=options.pop("run", ""),
         nominated_node=options.pop("nominated", ""),

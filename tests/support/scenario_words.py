@@ -35,7 +35,9 @@ def _decision(decision):
     if decision.kind is Kind.PLACED:
         after = ", ".join(sorted(last_part(victim.id) for victim in decision.after))
         when = "" if decision.ready else f" after {after}" if after else " with its gang"
-        return f"place {decision.uid} on {decision.node}{when}{' as a guest' * decision.guest}"
+        devices = "+".join(grant.device for grant in decision.devices)
+        where = f"{decision.node}[{devices}]" if devices else decision.node
+        return f"place {decision.uid} on {where}{when}{' as a guest' * decision.guest}"
     verb = "preempt" if decision.kind is Kind.PREEMPTED else "withdraw"
     claimant = f" for {last_part(decision.claimant.id)}" if decision.claimant else ""
     despite = " despite its budget" * decision.despite_budget

@@ -66,7 +66,7 @@ class Allocation:
         self.searches = searches = SearchLimit(ledger)
         self._ledger, self._fits, self._recorder = ledger, fits, recorder
         self._candidates, self._verdicts = candidates, verdicts
-        self._costs, self._entitlements, self._republish = costs, entitlements, republish
+        self._costs, self._entitlements, self._publish = costs, entitlements, republish
         self._transaction = transaction = Transaction(ledger.nodes, fits.devices.pick)
         self._packer = packer = Packer(fits, transaction, ledger)
         self._nominations = Nominations(ledger)
@@ -135,6 +135,10 @@ class Allocation:
             self._unfinished |= len(self._recorder.changes) > recorded  # a figure may have risen
         self._finish()
         self._nominations.lift()
+
+    def _republish(self) -> None:
+        with self._nominations.lifted():
+            self._publish()
 
     def _passes(self, units: list[Unit], *, revocable: bool) -> bool:
         """Returns whether there were units of the other sort."""

@@ -45,7 +45,8 @@ def _overlaps(transaction: Transaction, fits: FitIndex) -> After:
     for node, pods in transaction.placed_on.items():
         if node.leaving and pods:
             _overlaps_on(node, list(pods), transaction, after)
-    if not fits.any_leaving():
+    # A pod can keep a volume or a roaming device on a node that is gone.
+    if not (fits.any_leaving() or fits.table.claims):
         return after
     for pod in transaction.placed:
         if pod.node and (minds_neighbours(pod) or pod.node.devices or not fits.shortcuts):

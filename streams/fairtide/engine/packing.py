@@ -131,7 +131,7 @@ class Packer:
         if within is not None:
             nodes = filter(fit.eligibility.nodes.__contains__, within)
         elif soon:
-            nodes = chain(fit.soon.nodes(), (n for n in fit.now.nodes() if not n.leaving))
+            nodes = chain(fit.coming_free(), (n for n in fit.now.nodes() if not n.leaving))
         else:
             nodes = fit.now.nodes()
         for node in nodes:

@@ -16,7 +16,7 @@ from fairtide.model.devices import Grant, Grants
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.shape import DeviceClaim, DeviceConstraint, DeviceOption, DeviceRequest
 
-# After so many devices have been put back, a node is taken to have no way.
+# After so many choices have been taken back, a node is taken to have no way.
 MAX_RETREATS = 2_000
 
 
@@ -31,6 +31,7 @@ def allocate(
         path.append(search.ways(*requests[len(path)]))
         while not next(path[-1], False):
             path.pop()
+            search.retreats += 1  # or options that take no device would have no bound
             if not path or search.retreats > MAX_RETREATS:
                 return None
     return tuple(search.grants)
@@ -82,7 +83,8 @@ class _Search:
                 yield True
             elif len(usable) - position >= count - len(taken):
                 index, position = usable[position], position + 1
-                likeness = (self._likenesses[index], self._users[index] > 0, *self._order(index)[1])
+                consumed = sorted(self._consumed[index].items())
+                likeness = (self._likenesses[index], self._users[index] > 0, *consumed)
                 if likeness not in tried[-1] and self._is_open(claim, option, index):
                     tried[-1].add(likeness)
                     self._count(claim, option, index, 1)

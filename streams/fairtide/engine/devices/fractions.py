@@ -25,7 +25,9 @@ class Sharing(NamedTuple):
     def has(self, amount: int, free: int) -> bool:
         """Whether there is a place for a request."""
         if self.partly_free and amount <= self.partly_free[-1]:
-            return True
+            return (
+                self.whole(free) >= 0
+            )  # else a pod without numbers may be waiting for that device
         return self.whole(free) * WHOLE_DEVICE >= amount
 
     def with_free(self, free: int) -> str:
@@ -59,10 +61,11 @@ def sharing_of(pods: Iterable[Pod], resource: str) -> Sharing:
     for pod in pods:
         if pod.profile.numbered == resource:
             each = pod.profile.fraction or WHOLE_DEVICE
+            has_numbers = False
             for grant in pod.devices:
                 if not grant.request:
-                    used[grant.device] = used.get(grant.device, 0) + each
-            if not pod.devices:
+                    used[grant.device], has_numbers = used.get(grant.device, 0) + each, True
+            if not has_numbers:
                 slack += WHOLE_DEVICE - each
     left = [WHOLE_DEVICE - each for each in used.values()]
     return Sharing(used, tuple(sorted(each for each in left if each > 0)), slack + sum(left))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fairtide.engine.devices.allocator import allocate
 from fairtide.engine.devices.usage import UNUSED, Usage, clashing, usage_of
 from fairtide.engine.devices.views import View, is_there
-from fairtide.ledger.index.claims import ClaimIndex, Wanted
+from fairtide.ledger.state.claims import ClaimIndex, Wanted
 from fairtide.ledger.state.layouts import NO_LAYOUT, Layout
 from fairtide.ledger.state.needs import Need, need_of
 from fairtide.ledger.state.objects import Node, Pod
@@ -49,6 +49,16 @@ def _open_on(need: Need, node: Node) -> Need:
 def unshared(need: Need) -> Need:
     """Without the claims that another pod may have got devices for."""
     return need_of(tuple(claim for claim in need.claims if not claim.shared_as), need.plain)
+
+
+def _disagree(one: Pod, other: Pod, shared_as: str) -> bool:
+    """Whether two pods have different devices for a claim that they share."""
+
+    def allocation(pod: Pod) -> set[object]:
+        grants = (each for each in pod.devices if each.shared_as == shared_as)
+        return {(each.device, each.request, each.roaming or pod.node) for each in grants}
+
+    return one is not other and allocation(one) != allocation(other)
 
 
 class NamedDevices:
@@ -127,12 +137,35 @@ class NamedDevices:
             return []
         given = [each for each in holder.devices if each.shared_as == claim.shared_as]
         listed = _layout_of(node).index_of
-        if holder.node is node or all(each.roaming and each.device in listed for each in given):
-            return [replace(each, claim=claim.name) for each in given]
-        return None
+        if any(_disagree(holder, other, claim.shared_as) for other in holders) or not all(
+            each.device in listed and (each.roaming or holder.node is node) for each in given
+        ):
+            return None
+        return [replace(each, claim=claim.name) for each in given]
+
+    def has_none_left(self, need: Need, node: Node) -> bool:
+        """Whether all that it claims is one device, and others have each that would do, whole."""
+        requests = [request for claim in need.claims for request in claim.requests]
+        if len(requests) != 1 or need.has_shared_claims:
+            return False
+        layout, in_use = _layout_of(node), self.usage(node, False)[0]
+        return all(
+            option.count == 1
+            and not option.takes_all
+            and all(
+                in_use >> index & 1 and not layout.devices[index].shareable
+                for index in layout.by_selector.get(option.selector, ())
+            )
+            for option in requests[0].options
+        )
+
+    def has_lost_any(self, pod: Pod, node: Node) -> bool:
+        """Whether the node no longer lists one of the pod's."""
+        listed = _layout_of(node).index_of
+        return any(grant.request and grant.device not in listed for grant in pod.devices)
 
     def contenders(self, pod: Pod, node: Node, view: View) -> list[Pod]:
-        """The others that overdraw a device or counter of a pod that is on the node."""
+        """Those that overdraw a pod's device or counter, or have other devices for its claim."""
         layout = _layout_of(node)
         if not (pod.devices and layout.devices):
             return []
@@ -145,4 +178,12 @@ class NamedDevices:
         ]
         clashes = {grant.device for grant in clashing(layout, pod.devices, [g for _, g in held])}
         shared = {grant.shared_as for grant in pod.devices} - {""}
-        return [o for o, grant in held if grant.device in clashes and grant.shared_as not in shared]
+        return [
+            *(o for o, grant in held if grant.device in clashes and grant.shared_as not in shared),
+            *(
+                other
+                for name in shared
+                for other in self._claims.holders(node.cluster, Wanted.SHARED_CLAIM, name)
+                if is_there(view, other) and _disagree(pod, other, name)
+            ),
+        ]

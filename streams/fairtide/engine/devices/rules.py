@@ -6,7 +6,7 @@ from fairtide.engine.devices.fractions import UNSHARED, Sharing, crowding, shari
 from fairtide.engine.devices.named import NamedDevices, unshared
 from fairtide.engine.devices.usage import UNUSED
 from fairtide.engine.devices.views import View, is_there, room_in
-from fairtide.engine.devices.volumes import attaches, full_drivers
+from fairtide.engine.devices.volumes import attaches, full_drivers, volume_rivals
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.needs import Need
 from fairtide.ledger.state.objects import Node, Pod
@@ -22,7 +22,9 @@ def takes_devices(pod: Pod, node: Node) -> bool:
 
 
 def could_free_devices(victim: Pod, pod: Pod, node: Node) -> bool:
-    """Whether the victim has anything on the node of the kind that the pod needs."""
+    """Whether the victim has anything of the node's of the kind that the pod needs."""
+    if victim.node is not node:
+        return bool(pod.profile.need.claims)  # it has a roaming device
     if any(resource in victim.profile.request for resource, _ in pod.profile.need.plain):
         return True
     is_named = pod.profile.need.claims or (node.devices and node.devices.resources)
@@ -36,7 +38,7 @@ class DeviceRules:
         self, ledger: Ledger, best_device: Callable[[Profile, Node], int], *, remembers: bool
     ) -> None:
         self.named = NamedDevices(ledger.nodes.claims, remembers=remembers)
-        self.mix = ledger.pods.mix
+        self.mix, self._claims = ledger.pods.mix, ledger.nodes.claims
         self._best_device, self._remembers = best_device, remembers
 
     def sharing(self, node: Node, resource: str, view: View) -> Sharing:
@@ -71,6 +73,12 @@ class DeviceRules:
             ):
                 return False
         return not (need.claims or provided) or self.named.grants(need, node, view) is not None
+
+    def has_none_left(self, pod: Pod, node: Node) -> bool:
+        """Whether it needs just one of some device or attachment, and the node has none at all."""
+        if len(pod.profile.shape.attachments) == 1 and full_drivers(pod, node, node.pods):
+            return True
+        return self.named.has_none_left(pod.profile.need, node)
 
     def pick(self, pod: Pod, node: Node, drained: View = True) -> Grants:
         """For a pod about to be assumed: free devices if any will do, else those of `drained`."""
@@ -113,13 +121,15 @@ class DeviceRules:
         return sharing.unused(-(-amount // WHOLE_DEVICE), devices, in_use_now)
 
     def contenders(self, pod: Pod, view: View) -> list[Pod]:
-        """The pods that leave one on a node too little of its devices, or of an attach limit."""
+        """The pods that leave one on a node too little of its devices or volumes."""
         node, profile = pod.node, pod.profile
         assert node is not None
-        if not (node.devices or profile.shape.attachments):
+        if not (node.devices or profile.is_particular):
             return []
         others = [other for other in node.pods if other is not pod and is_there(view, other)]
         found = self.named.contenders(pod, node, view)
+        rivals = volume_rivals(pod, node, self._claims)
+        found += [other for other in rivals if other is not pod and is_there(view, other)]
         if drivers := full_drivers(pod, node, others):
             found += [other for other in others if attaches(other, drivers)]
         for resource, _ in profile.need.plain if node.devices and node.devices.users else ():

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from fairtide.ledger.index.claims import ClaimIndex, Wanted
-from fairtide.ledger.state.objects import Node, Pod
+from fairtide.ledger.state.claims import ClaimIndex, Wanted
+from fairtide.ledger.state.objects import CLAIMING, LEAVING, WAITING, Node, Pod
 
 
 def _volumes(pod: Pod, driver: str) -> set[object]:
@@ -11,15 +11,24 @@ def _volumes(pod: Pod, driver: str) -> set[object]:
     return {each.shared_as or (pod, index) for index, each in attachments if each.driver == driver}
 
 
+def _is_settled(pod: Pod) -> bool:
+    return pod.presence is not LEAVING and pod.state not in (WAITING, CLAIMING)
+
+
 def full_drivers(pod: Pod, node: Node, others: Iterable[Pod]) -> set[str]:
-    """Those whose limit the pod's volumes pass, beside the others'. One that is there adds none."""
+    """Those whose limit the pod's volumes pass, beside the others'.
+
+    A volume that is there adds none, unless its pods are leaving or have yet to start.
+    """
     limits = node.event.attach_limits if node.event else {}
     drivers = {each.driver for each in pod.profile.shape.attachments if each.driver in limits}
     users = [other for other in (others if drivers else ()) if other.profile.shape.attachments]
     full = set()
     for driver in drivers:
-        attached = set().union(*[_volumes(other, driver) for other in users])
-        if (new := _volumes(pod, driver) - attached) and len(attached) + len(new) > limits[driver]:
+        own = _volumes(pod, driver)
+        if len(own.union(*[_volumes(other, driver) for other in users])) > limits[driver] and (
+            own.difference(*[_volumes(other, driver) for other in users if _is_settled(other)])
+        ):
             full.add(driver)
     return full
 

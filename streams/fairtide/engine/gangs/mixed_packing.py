@@ -83,7 +83,7 @@ class MixedPacking:
         for kind, pods in enumerate(self._kinds):
             fit = self._fit_of(pods[0])
             nodes: Iterable[Node] = fit.now.nodes(within)
-            for node in chain(nodes, fit.soon.nodes(within) if self._soon else ()):
+            for node in chain(nodes, fit.coming_free(within) if self._soon else ()):
                 if not self._fits.filter.check(pods[0], node, self._standing, self._soon):
                     most[node][kind] = min(len(pods), copies_in(self._room(node), fit.items))
         return most

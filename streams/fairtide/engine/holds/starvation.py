@@ -29,10 +29,14 @@ class Starvation:
 
     def sees_slivers(self, unit: Unit) -> bool:
         """Where nothing of use to a unit is free, nothing can be taken from under it either."""
+        pod, devices = unit.pods[0], self._packer.fits.devices
+        shape = pod.profile.shape
+        is_single = len(unit.pods) == 1 and bool(shape.claims or shape.attachments)
         for fit in self._packer.needs(unit):
-            kind = (fit.eligibility, unit.rank, *[name for name, _ in fit.items])
+            kind = (fit.eligibility, unit.rank, is_single and shape.key, *[r for r, _ in fit.items])
             if kind not in self._sliverless:
-                if any(not self._packer.is_withheld(node, unit) for node in fit.sliver.nodes()):
+                nodes = (n for n in fit.sliver.nodes() if not self._packer.is_withheld(n, unit))
+                if any(not (is_single and devices.has_none_left(pod, node)) for node in nodes):
                     return True
                 if self._packer.fits.shortcuts:
                     self._sliverless.add(kind)

@@ -112,7 +112,10 @@ class Fit:
             return False
         if node.devices is None or self._index.devices.may_meet(self.need, node, False):
             return True
-        return False if self.need.varies_by_node else None
+        # A state tells all only of named devices, and of whether they give the first accelerator.
+        first, named = self._index.least_waste.first_of(node), node.devices.resources
+        is_in_state = all(name == first and name in named for name, _ in self.need.plain)
+        return None if is_in_state and not self.need.varies_by_node else False
 
     @cached_property
     def now(self) -> NodeFinder:
@@ -127,6 +130,22 @@ class Fit:
     def soon(self) -> NodeFinder:
         """Finds room that leaving pods will free."""
         return self._finder(self.items, self.need, soon=True)
+
+    def coming_free(self, within: Set[Node] | None = None) -> Iterator[Node]:
+        """The nodes of `soon`, then those with a roaming device whose pod is leaving another."""
+        yield from self.soon.nodes(within)
+        usage = self._index.devices.named.usage
+        for node in self.roaming_nodes(within):
+            is_freed = not node.leaving and usage(node, True) != usage(node, False)
+            if is_freed and has_room(node.soon, self.items):
+                yield node
+
+    def roaming_nodes(self, within: Set[Node] | None) -> list[Node]:
+        """By id, those on which its claims could depend on pods elsewhere."""
+        if not self.need.claims:
+            return []
+        nodes = self._index.table.with_roaming_devices & self.eligibility.nodes
+        return sorted(nodes if within is None else nodes & within, key=lambda node: node.id)
 
     @cached_property
     def sliver(self) -> NodeFinder:

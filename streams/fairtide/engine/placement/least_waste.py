@@ -20,7 +20,7 @@ from fairtide.model.matching import tolerates
 from fairtide.model.quantity import CPU, MEMORY, WHOLE_DEVICE
 from fairtide.model.shape import Toleration
 
-_NO_NAMED_DEVICES = ("", UNUSED)
+_NO_NAMED_DEVICES = ("", UNUSED, False)
 
 
 class State(NamedTuple):
@@ -30,7 +30,7 @@ class State(NamedTuple):
     whole: int
     partly_free: tuple[int, ...]
     kind: NodeKind
-    named: tuple[str, Usage]  # its layout, and what is in use of it
+    named: tuple[str, Usage, bool]  # its layout, what is in use of it, and whether that has `kind`
 
 
 Rank = tuple[int, int, int, int, State]
@@ -49,6 +49,11 @@ class LeastWaste:
         """Whether a pod can waste anything there."""
         return packing_size(node.free, self._accelerators)[0] > 0
 
+    def first_of(self, node: Node) -> str:
+        """The accelerator by which a node is judged, if it has any."""
+        kind = self.workload.kinds.get(node)
+        return kind.resource if kind else ""
+
     def state_of(self, node: Node) -> State | None:
         """None if it has no accelerator free. Sync the workload first."""
         kind = self.workload.kinds.get(node)
@@ -56,7 +61,8 @@ class LeastWaste:
             return None
         free, devices, named = node.free[kind.resource], node.devices, _NO_NAMED_DEVICES
         if devices is not None and devices.layout.devices:
-            named = (devices.layout.key, self.devices.named.usage(node, False))
+            usage = self.devices.named.usage(node, False)
+            named = (devices.layout.key, usage, kind.resource in devices.resources)
         if devices is None or kind.resource in devices.resources:
             whole, rest = divmod(free, WHOLE_DEVICE) if free > 0 else (0, 0)
             return State(size, whole, (rest,) if rest else (), kind, named)

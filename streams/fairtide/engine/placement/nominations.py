@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod
 from fairtide.model.events import object_id
+from fairtide.model.quantity import WHOLE_DEVICE
 
 EVERY_RANK = -(2**40)
 
@@ -33,10 +34,21 @@ class Nominations:
         """Give all of it back."""
         self._take(set())
 
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For a step between searches."""
+        taken = self._taken
+        self.lift()
+        yield
+        self._take(taken)
+
     def _take(self, pods: set[Pod]) -> None:
         for pod in pods ^ self._taken:
             node, sign = self._nodes[pod], -1 if pod in pods else 1
-            for name, amount in pod.profile.items:
+            request = dict(pod.profile.request)
+            if pod.profile.fraction:  # nobody knows on which device it will lie
+                request[pod.profile.numbered] += WHOLE_DEVICE - pod.profile.fraction
+            for name, amount in request.items():
                 node.free[name] += sign * amount
                 node.soon[name] += sign * amount
             self._table.changed.note(node)

@@ -52,7 +52,7 @@ class NodeSearch:
         else:
             node = self._first(fit.now.nodes(within), pod, standing, soon)
         if node is None and soon:
-            return self._first(fit.soon.nodes(within), pod, standing, soon)
+            return self._first(fit.coming_free(within), pod, standing, soon)
         return node
 
     def _first(

@@ -151,6 +151,15 @@ class Claim:
             roomy = list(islice(fit.now.nodes(within), _ROOMY_NODES))
             open_nodes = (node for node in roomy if not self._packer.is_withheld(node, self._unit))
             yield from ((node, rank, None) for node in open_nodes if node in eligible)
+        if pod.profile.need.claims and rank is not None:
+            users = self._filter.devices.named.users
+            reaching = (
+                node
+                for node in fit.roaming_nodes(within)
+                if node in eligible and not self._packer.is_withheld(node, self._unit)
+                if any(user.queue and user.node is not node for user in users(node))
+            )
+            yield from ((node, rank, None) for node in list(islice(reaching, _ROOMY_NODES)))
 
     def _lack(self, node: Node, items: tuple[tuple[str, int], ...]) -> Amounts | None:
         if node.held_for and self._packer.is_withheld(node, self._unit):
@@ -162,7 +171,9 @@ class Claim:
         """Evict until the pod fits on the node, taking no victim above `top_rank`."""
         if not self._evict_rivals(pod, node, top_rank):
             return False
-        lanes, standing = self._lanes_on(node, top_rank), standing_of(self._unit)
+        users = self._filter.devices.named.users(node) if pod.profile.need.claims else None
+        lanes = self._lanes_of(node.pods | users if users else node.pods, top_rank)
+        standing = standing_of(self._unit)
         while exclusion := self._filter.check(pod, node, standing, soon=True):
             skewed = not self._filter.spread.allows(pod, node)
             if not skewed and exclusion not in _CURABLE:
@@ -172,12 +183,13 @@ class Claim:
                 {selection for selection, _ in pod.terms.spread} if skewed and pod.terms else set()
             )
             for victim in self._in_order(lanes):
-                helps = (
+                helps = victim.node is node and (
                     not lacking.isdisjoint(victim.profile.request)
                     or not selections.isdisjoint(victim.selections)
-                    or (exclusion is Exclusion.DEVICES and could_free_devices(victim, pod, node))
                     or (exclusion is Exclusion.ATTACH_LIMIT and victim.profile.shape.attachments)
                 )
+                if exclusion is Exclusion.DEVICES and not helps:
+                    helps = could_free_devices(victim, pod, node)
                 if helps and self._evict_unless_needed(victim, pod, node):
                     break
             else:
@@ -194,9 +206,9 @@ class Claim:
             for rival in sorted(self._filter.rivals(pod, node), key=lambda rival: rival.seniority)
         )
 
-    def _lanes_on(self, node: Node, top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
+    def _lanes_of(self, pods: set[Pod], top_rank: int) -> dict[tuple[Queue, int], list[Pod]]:
         lanes: dict[tuple[Queue, int], list[Pod]] = {}
-        for pod in node.pods:
+        for pod in pods:
             if pod.queue and pod.presence is STAYING and pod.profile.rank <= top_rank:
                 lanes.setdefault((pod.queue, pod.profile.rank), []).append(pod)
         return lanes

@@ -16,7 +16,7 @@ def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iter
     """For a unit of alike pods. Grounds shrink with each victim, so count all that may go now."""
     fit, missing = unit.fit, len(unit.pods)
     eligible, items = fit.eligibility.nodes, fit.items
-    for node in {*fit.now.nodes(), *(fit.soon.nodes() if packer.fits.any_leaving() else ())}:
+    for node in {*fit.now.nodes(), *(fit.coming_free() if packer.fits.any_leaving() else ())}:
         missing -= packer.copies_on(node, unit, fit, soon=True)
     # On each node, what one more pod lacks; None where the unit can't preempt.
     lacks: dict[Node, Amounts | None] = {}
@@ -28,6 +28,8 @@ def could_free_enough(packer: Packer, victims: Victims, unit: Unit, guests: Iter
         if pod.queue and pod.queue.path[0] is unit.queue.path[0] and not pod.guest:
             return True  # taking it lowers the cost of the unit's own side, which gives new grounds
         assert node is not None
+        if node.devices is not None and (fit.need.claims or fit.need.plain):
+            return True  # amounts don't tell what its devices would allow
         if node not in lacks:
             lacks[node] = None
             if node in eligible and not (node.held_for and packer.is_withheld(node, unit)):

@@ -71,37 +71,47 @@ class Reprieve:
         if (
             self._limits.broken_by_transaction()
             or self._hinders(victim)
-            or not self._gets_its_devices_back(victim)
+            or not self._gets_its_devices_back(eviction)
         ):
             transaction.redo(eviction)
             return False
         return True
 
-    def _gets_its_devices_back(self, victim: Pod) -> bool:
-        """The pods placed on its node in this round take other devices, if they must and can."""
-        node, devices, table = victim.node, self._fits.devices, self._fits.table
-        assert node is not None
+    def _gets_its_devices_back(self, eviction: Eviction) -> bool:
+        """The pods placed in this round take other devices, if they must and can."""
+        victim, node, plan = eviction.pod, eviction.node, eviction.plan
+        devices, table = self._fits.devices, self._fits.table
         if not (node.devices or victim.profile.shape.attachments):
             return True
         placed = self._transaction.placed
-        here = [pod for pod in self._transaction.placed_on[node] if pod is not victim]
+        near = [pod for pod in self._transaction.placed_on[node] if pod is not victim]
+        if any(grant.roaming or grant.shared_as for grant in victim.devices):
+            near += [pod for pod in placed if pod.devices and pod.node is not node]
 
         def is_in_the_way() -> bool:
-            return any(other in placed for other in devices.contenders(victim, True)) or any(
-                victim in devices.contenders(pod, True) for pod in here
+            return bool(victim in placed and devices.contenders(victim, True)) or any(
+                victim in devices.contenders(pod, True) for pod in near
             )
 
         if not is_in_the_way():
             return True
-        # Another pod may rest on the devices of a shared claim.
-        movable = [pod for pod in here if pod.devices and not pod.profile.need.has_shared_claims]
+        # Another pod may rest on the devices of a shared claim. A trial moves only its own pods,
+        # since it may be undone, and its victims then have their devices back.
+        movable = [
+            pod
+            for pod in near
+            if pod.devices and not pod.profile.need.has_shared_claims
+            if (plan.kept or placed[pod] is plan)
+            if pod.node is node or victim in devices.contenders(pod, True)
+        ]
         before = {pod: pod.devices for pod in sorted(movable, key=lambda pod: pod.id)}
+        homes = {pod: pod.node or node for pod in before}
         for pod in before:
             forget(table, pod)
         all_fit = True
-        for pod in before:
-            all_fit = all_fit and devices.meets(pod.profile.need, node, True)
-            assume(table, pod, node, devices.pick(pod, node))
+        for pod, home in homes.items():
+            all_fit = all_fit and devices.meets(pod.profile.need, home, True)
+            assume(table, pod, home, devices.pick(pod, home))
         if all_fit and not is_in_the_way():
             return True
         for pod, grants in before.items():

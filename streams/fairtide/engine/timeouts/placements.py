@@ -32,12 +32,15 @@ def keep_up(ledger: Ledger, devices: DeviceRules, recorder: Recorder) -> set[Pod
     """Withdraw what can't land any more. Returns the claimants whose victims are all gone."""
     doomed: dict[Pod, Cause] = {}
     claimants: set[Pod] = set()
+    claims = ledger.nodes.claims
+    contested = claims.nodes_shared_with(ledger.pods.touched.values()) if claims else set()
     for node_id in ledger.nodes.touched:
         node = ledger.nodes.by_id.get(node_id)
         if node and (node.event is None or min(node.free.values()) < 0):
             doomed.update(_doomed_on(node))
         if node and node.event and (node.devices or node.event.attach_limits):
-            doomed.update(dict.fromkeys(_ousted_from_devices(node, devices), Cause.NODE_OVERFULL))
+            contested.add(node)
+    doomed.update({p: Cause.NODE_OVERFULL for node in contested for p in _ousted(node, devices)})
     for pod in ledger.pods.touched.values():
         if pod.failed or pod.state in _UNBOUND:
             if cause := _failure(ledger, pod):
@@ -100,18 +103,26 @@ def _doomed_on(node: Node) -> dict[Pod, Cause]:
     }
 
 
-def _ousted_from_devices(node: Node, devices: DeviceRules) -> list[Pod]:
-    """The placements whose devices a bound pod, or another scheduler's claim, is seen to have."""
-    if not (unbound := list(filter(_is_unbound, node.pods))):
+def _ousted(node: Node, devices: DeviceRules) -> list[Pod]:
+    """The placements whose devices a bound pod, or another scheduler's claim, is seen to have.
+
+    So too those with a device that is gone.
+    """
+    if node.event is None or not (unbound := list(filter(_is_unbound, node.pods))):
         return []
     started = _without(node, lambda pod: pod.state is CLAIMING)
-    return [pod for pod in unbound if devices.contenders(pod, pod.state is CLAIMING or started)]
+    return [
+        pod
+        for pod in unbound
+        if devices.named.has_lost_any(pod, node)
+        or devices.contenders(pod, pod.state is CLAIMING or started)
+    ]
 
 
 def _lacks_devices(claimant: Pod, devices: DeviceRules) -> bool:
     """With only those left out that still wait for victims."""
     assert claimant.node is not None
-    if not (claimant.node.devices or claimant.profile.shape.attachments):
+    if not (claimant.node.devices or claimant.profile.is_particular):
         return False
     return bool(devices.contenders(claimant, _without(claimant.node, lambda pod: bool(pod.after))))
 

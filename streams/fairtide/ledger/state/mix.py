@@ -13,6 +13,7 @@ from fairtide.model.quantity import (
     MEMORY,
     WHOLE_DEVICE,
     format_amounts,
+    is_device,
     parse_amounts,
 )
 from fairtide.model.shape import Shape
@@ -80,6 +81,8 @@ class Mix:
     def count(self, profile: Profile) -> None:
         """One of Fairtide's pods that asks for an accelerator has arrived."""
         if not (key := profile.mix_key):
+            if not is_device(profile.accelerators[0]):  # a policy may list any resource
+                return
             key = profile.mix_key = _key_of(profile)
         self._counts[key] = self._counts.get(key, 0) + 1
         self._arrivals += 1

@@ -4,7 +4,7 @@ from collections import defaultdict
 from weakref import WeakValueDictionary
 
 from fairtide.ledger.containers.journal import Journal
-from fairtide.ledger.index.claims import ClaimIndex
+from fairtide.ledger.state.claims import ClaimIndex
 from fairtide.ledger.state.layouts import NO_LAYOUT, Layout
 from fairtide.ledger.state.node_types import NodeTypes, Share
 from fairtide.ledger.state.objects import NO_POD_LIMIT, Node, NodeDevices
@@ -64,7 +64,7 @@ class NodeTable:
         self.touched: set[str] = set()  # ids, by this round's inputs and changes, once settled
         self._unsettled: set[Node] = set()
         self.touch = self._unsettled.add  # the node gets a new row in this round
-        floors = quota_amounts(policy.nodes.min_held_by_others)
+        floors = in_whole_devices(quota_amounts(policy.nodes.min_held_by_others))
         self._min_held = {name: _on_flavor(floors, name) for name in ("", *policy.flavors)}
         self._reclaims = policy.reclaim.enabled
         self._policy = policy.nodes

@@ -1,9 +1,9 @@
 """Who has what pods on different nodes could both want."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
 
-from fairtide.ledger.state.objects import Pod
+from fairtide.ledger.state.objects import Node, Pod
 
 
 class Wanted(Enum):
@@ -29,6 +29,14 @@ class ClaimIndex:
 
     def __init__(self) -> None:
         self._holders: dict[tuple[str, Wanted, str], set[Pod]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._holders)
+
+    def nodes_shared_with(self, pods: Iterable[Pod]) -> set[Node]:
+        """Those of all the pods that have any such thing that one of these has."""
+        keys = {(pod.node.cluster, *each) for pod in pods if pod.node for each in _holdings(pod)}
+        return {other.node for key in keys for other in self._holders[key] if other.node}
 
     def holders(self, cluster: str, kind: Wanted, name: str) -> Collection[Pod]:
         """Their order means nothing."""
