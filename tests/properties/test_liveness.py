@@ -5,9 +5,18 @@ from random import Random
 
 import pytest
 
+from fairtide.model.devices import Device
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import HOUR_MS, MINUTE_MS, parse_policy
-from fairtide.model.shape import Shape
+from fairtide.model.quantity import GPU
+from fairtide.model.shape import (
+    Attachment,
+    Claimed,
+    DeviceClaim,
+    DeviceOption,
+    DeviceRequest,
+    Shape,
+)
 from fairtide.simulation.simulator import simulate
 from fairtide.simulation.workload import Job, Pod, Workload
 
@@ -36,8 +45,31 @@ KINDS = {
 }
 
 
-def job(name, queue, submit_ms, run_ms, *, pods=1, cpus=1, limited=False):
-    shape = Shape(requests={"cpu": str(cpus)}, time_limit_seconds=limited * (run_ms // 1000 + 600))
+def claims(count, *claimed):
+    claim = DeviceClaim("c", (DeviceRequest((DeviceOption("a", "any", count),)),))
+    return {"claims": (claim,), "claimed": claimed}
+
+
+CLASS = "card.example.com"
+CARDS = tuple(Device(f"d{n}", {"any": {}}, {CLASS: ""}) for n in range(NODE_CPUS))
+# What stands in for cores: what a node has, and what a pod asks for in place of so many.
+GOODS = {
+    "cores": ({"allocatable": {"cpu": str(NODE_CPUS)}}, lambda n: {"requests": {"cpu": str(n)}}),
+    "fractions": (
+        {"allocatable": {GPU: str(NODE_CPUS)}},
+        lambda n: {"requests": {GPU: str(n) if n > 1 else "600m"}},
+    ),
+    "claims": ({"devices": CARDS}, lambda n: claims(n, Claimed(CLASS, "", n * 1000, n * 1000))),
+    "uncounted claims": ({"devices": CARDS}, claims),
+    "attachments": (
+        {"attach_limits": {"csi": NODE_CPUS}},
+        lambda n: {"attachments": (Attachment("csi"),) * n},
+    ),
+}
+
+
+def job(name, queue, submit_ms, run_ms, asked, *, pods=1, limited=False):
+    shape = Shape(**asked, time_limit_seconds=limited * (run_ms // 1000 + 600))
     fields = {"queue": queue, "shape": shape, "gang": GangSpec(name, pods) if pods > 1 else None}
     names = [f"{name}-{member}" for member in range(pods)]
     events = (PodEvent(time_ms=submit_ms, uid=each, name=each, **fields) for each in names)
@@ -57,22 +89,24 @@ def bound_ms(policy, run_ms):
     return policy.holds.overdue_hours * HOUR_MS + starts * to_start_ms + 3 * run_ms
 
 
-def late_jobs(kind, mode, seed, **holds):
+def late_jobs(kind, mode, seed, good="cores", **holds):
     """The watched jobs that haven't finished by the bound. Arrivals go on until then."""
     random = Random(f"{kind} {seed}")
     pods, cpus, queue, small_queues, queues = KINDS[kind]
     policy = parse_policy({"queues": queues, "preemption": {"mode": mode}, "holds": holds})
-    limited = seed % 2 == 1
+    limited, (has, asks) = seed % 2 == 1, GOODS[good]
     run_ms = random.randint(*LARGE_RUN_MINUTES) * MINUTE_MS
-    large = job("large", queue, WATCHED_MS, run_ms, pods=pods, cpus=cpus, limited=limited)
+    large = job("large", queue, WATCHED_MS, run_ms, asks(cpus), pods=pods, limited=limited)
     until_ms = int(WATCHED_MS + bound_ms(policy, run_ms))
-    nodes = [NodeEvent(time_ms=0, name=n, allocatable={"cpu": str(NODE_CPUS)}) for n in "mn"]
+    nodes = [NodeEvent(time_ms=0, name=n, **has) for n in "mn"]
     gap_minutes = sum(SMALL_RUN_MINUTES) / 2 / (len(nodes) * NODE_CPUS * LOAD)
     jobs = [large]
     while (submit_ms := int(len(jobs) * gap_minutes) * MINUTE_MS) < until_ms:
         small_ms = random.randint(*SMALL_RUN_MINUTES) * MINUTE_MS
         small_queue = random.choice(small_queues)
-        jobs.append(job(f"s{len(jobs)}", small_queue, submit_ms, small_ms, limited=limited))
+        jobs.append(
+            job(f"s{len(jobs)}", small_queue, submit_ms, small_ms, asks(1), limited=limited)
+        )
     watched = {each.name for each in jobs if each.pods[0].event.time_ms <= WATCHED_MS}
     events = [PolicyEvent(time_ms=0, document=policy.document()), *nodes]
     for stop_ms in (12 * HOUR_MS, until_ms):  # most are done long before the bound
@@ -87,6 +121,13 @@ def late_jobs(kind, mode, seed, **holds):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_unit_finishes_while_small_ones_keep_coming(kind, mode):
     assert late_jobs(kind, mode, seed=[*KINDS].index(kind) + MODES.index(mode)) == set()
+
+
+@pytest.mark.parametrize("good", [*GOODS][1:])
+@pytest.mark.parametrize("kind", ["a large pod", "a gang of the whole pool"])
+def test_so_does_one_that_waits_for_devices(kind, good):
+    for seed, mode in enumerate(("all", "none")):
+        assert late_jobs(kind, mode, seed, good) == set()
 
 
 @pytest.mark.parametrize("kind", ["a gang of the whole pool", "under a limit"])

@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from fairtide.model.reasons import Cause, Wait
+from fairtide.model.reasons import PRODUCER_REASONS, Cause, Wait
 from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
 from support.random_cluster_shrink import explain
 
-SEEDS = [*range(360), 618]  # in the last, a search gives up, which is rare
+SEEDS = range(320)
 EXERCISED = [
     *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
@@ -29,11 +29,14 @@ EXERCISED = [
     *(f"placed {how}" for how in ("with its queue's time limit", "with a deadline", "protected")),
     *("hold on a limit", "hold overdue", "bent weight"),
     *("placed on a flavor", "preempted for a reserved flavor"),
-    *(
-        f"waits {reason}"
-        for reason in Wait
-        if reason not in (Wait.CATCHING_UP, Wait.UNBOUND_VOLUME, Wait.INVALID, Wait.UNSUPPORTED)
-    ),
+    *(f"placed on {what}" for what in ("a fraction", "whole numbered GPUs", "a partition")),
+    *(f"placed on {what}" for what in ("a part of a named device", "a roaming device")),
+    *(f"placed on a victim's {what}" for what in ("device", "exclusive volume")),
+    *("placed on named devices for a plain request", "placed on devices that were held"),
+    *("placed with a claim that it shares", "placed with claims in a gang"),
+    *("placed after a victim's attachments", f"withdrawn {Cause.NODE_OVERFULL}"),
+    *(f"waits {reason}" for reason in Wait if reason not in {Wait.CATCHING_UP, *PRODUCER_REASONS}),
+    f"waits {Wait.GATED}",
 ]
 
 

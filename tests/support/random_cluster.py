@@ -36,6 +36,7 @@ from fairtide.model.shape import (
     Taint,
     Toleration,
 )
+from support.random_cluster_devices import RandomDevices
 from support.random_cluster_flavors import RandomFlavors
 from support.random_cluster_openings import OPENINGS
 
@@ -173,6 +174,7 @@ class _Maker:
             self.on.add("tree")
         self.opening = None
         self.flavors = RandomFlavors(seed)
+        self.devices = RandomDevices(seed)
 
     def chance(self, probability, feature=None):
         return (feature is None or feature in self.on) and self.random.random() < probability
@@ -197,6 +199,8 @@ class _Maker:
             early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
             steps = [Step(0, early)]
         steps[0].actions = first + steps[0].actions + self.budgets()
+        if self.devices.chance(0.5):
+            steps += self.contest()
         if "holds" in self.on:
             steps += self.starvation()
         for _ in range(self.between(1, 5)):
@@ -228,6 +232,8 @@ class _Maker:
         pod, size = self.template(), self.pick([1, 1, 2, 3])
         most = max(int(node.allocatable["cpu"]) for node in self.nodes)
         requests = {"cpu": str(self.between(2, most) if size > 1 else most)}
+        if self.devices.chance(0.5):
+            requests = pod.shape.requests
         shape = replace(pod.shape, requests=requests, never_preempts=self.chance(0.4))
         gang = GangSpec(f"g{len(self.pods)}", size) if size > 1 else None
         early = list(self.pods)
@@ -238,11 +244,24 @@ class _Maker:
             steps.append(Step(wait_s, [*map(self.named, small)]))
         return [*steps, Step(self.pick([5, 130, 700]), self.ends(early))]
 
+    def contest(self):
+        """Waves of rising priority come for devices, while the last wave's victims still leave."""
+        steps, priorities = [], self.priorities
+        for wave in range(self.between(2, 4)):
+            self.priorities, first = [0, wave, wave + 1], len(self.pods)
+            actions = self.arrivals(self.between(1, 4))
+            for pod in self.pods[first:]:
+                self.conduct[pod.uid] = Conduct(*self.devices.slowness())
+            steps.append(Step(self.pick([1, 5, 45]), actions + self.happening()))
+        self.priorities = priorities
+        return steps
+
     def ends(self, pods):
         return [Finish(pod.uid, Phase.SUCCEEDED) for pod in pods if self.chance(0.85)]
 
     def plain_pod(self, queue, requests, **shape):
         shape = Shape(requests=requests, **shape)
+        shape = self.devices.ask(shape) if self.devices.chance(0.5) else shape
         return self.named(replace(self.template(), queue=queue, shape=shape))
 
     def budgets(self):
@@ -294,6 +313,10 @@ class _Maker:
             options.append(lambda: [self.budget()])
         if "bridge" in self.on:
             options.append(lambda: [Relist(pod.uid)])
+        if self.devices.chance(0.3, "observed"):
+            return [self.named(self.devices.outsider(node))]
+        if self.devices.chance(0.1, "named"):
+            return [self.devices.equip(replace(node, devices=(), counters={}))]
         return self.pick(options)()
 
     # Policy
@@ -335,6 +358,7 @@ class _Maker:
         if self.opening:
             self.opening.amend(data)
         self.flavors.amend(data, self.queues, has_gpus=bool(self.on & {"gpus", "resources"}))
+        self.devices.amend(data)
         return PolicyEvent(time_ms=0, document=parse_policy(data).document())
 
     def set_times(self, data):
@@ -420,7 +444,7 @@ class _Maker:
         if "parts" in self.on:
             labels["model"] = ("new", "old")[int(name[1:]) % 2]
             taints += (Taint("old"),) * (labels["model"] == "old" and self.chance(0.5))
-        return NodeEvent(
+        node = NodeEvent(
             time_ms=0,
             cluster=cluster,
             name=name,
@@ -430,6 +454,7 @@ class _Maker:
             cordoned=self.chance(0.1, "node-rules"),
             bridged=cluster == BRIDGED,
         )
+        return self.devices.equip(node)
 
     def usage(self, node):
         pods = tuple(
@@ -464,7 +489,7 @@ class _Maker:
                 events += self.gang()
             elif self.chance(0.35, "owners"):
                 events += self.family()
-            elif self.chance(0.25, "foreign"):
+            elif self.chance(0.25, "foreign") or self.devices.chance(0.1, "observed"):
                 events.append(self.bound_pod())
             elif self.pods and not self.pods[-1].node and self.chance(0.3):
                 events.append(self.named(self.pods[-1]))  # a twin, or one more for its gang
@@ -482,6 +507,8 @@ class _Maker:
             )
         if self.chance(0.3, "time-limits"):
             self.conduct[uid] = self.conduct.get(uid, Conduct())._replace(suspends=True)
+        if self.devices.chance(0.4, "observed"):
+            self.conduct[uid] = Conduct(*self.devices.slowness())
         return self.pods[-1]
 
     def template(self, small=False):
@@ -511,7 +538,8 @@ class _Maker:
             where = {"cluster": node.cluster, "owner": ""}
         else:
             where = {"cluster": "", "node_cluster": node.cluster, "owner": ""}
-        return self.named(replace(pod, shape=shape, node=node.name, phase=Phase.RUNNING, **where))
+        pod = replace(pod, shape=shape, node=node.name, phase=Phase.RUNNING, **where)
+        return self.named(self.devices.observed(pod, node))
 
     def family(self):
         """A driver and its executors. Some are of another queue or class, or own pods in turn."""
@@ -603,7 +631,7 @@ class _Maker:
             parts |= self.pod_rule()
         if selector := self.flavors.selector():
             parts["node_selector"] = parts.get("node_selector", {}) | selector
-        return Shape(**parts)
+        return self.devices.ask(Shape(**parts))
 
     def node_rules(self):
         rules = {}

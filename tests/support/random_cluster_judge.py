@@ -6,25 +6,27 @@ Both try a move in the checker's books, look at the result, and take the move ba
 from contextlib import contextmanager
 from fractions import Fraction
 
-from fairtide.audit.checker import constraints, gangs, holds, room
+from fairtide.audit.checker import constraints, devices, gangs, holds, room
 from fairtide.audit.checker.amounts import amounts, total_of
 from fairtide.audit.checker.books import ACTIVE, LEAVING
 from fairtide.audit.checker.matching import selects, untolerated, wants_node
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
+from support.random_cluster_grants import free_grants, is_particular, takes_devices
 
 
 @contextmanager
-def _running(books, moves):
-    before = [(pod, pod.state, pod.node) for pod, _ in moves]
+def _running(books, moves, grants):
+    """`grants` has, by id, the devices of those that have none now."""
+    before = [(pod, pod.state, pod.node, pod.devices) for pod, _ in moves]
     for pod, node_id in moves:
-        books.move(pod, PodState.RUNNING, node_id)
+        books.move(pod, PodState.RUNNING, node_id, pod.devices or grants.get(pod.id, ()))
     try:
         yield
     finally:
-        for pod, state, node_id in before:
-            books.move(pod, state, node_id)
+        for pod, *how in before:
+            books.move(pod, *how)
 
 
 @contextmanager
@@ -93,11 +95,12 @@ def _spread_holds(books, pod, states):
     return True
 
 
-def _at_ease(books, pod):
+def _at_ease(books, pod, placed=()):
     """Whether the pod has room and keeps its rules on neighbours, before and after others leave."""
     node = books.nodes[pod.node]
     return (
         not any(room.overfills(books, pod))
+        and not any(devices.clashes(books, pod, placed))
         and not any(room.takes_nominated_room(books, pod, {}))
         and not any(constraints.neighbour_objections(books, pod, node))
         and all(
@@ -199,7 +202,11 @@ def _units_to_spare(books, victims):
     yield from (members for members in by_gang.values() if len(members) > 1)
 
 
-def needless_victims(books, changes, report, earlier_holds=()):
+def _is_crowded(books, pod):
+    return any(room.overfills(books, pod)) or any(devices.clashes(books, pod))
+
+
+def needless_victims(books, changes, report, earlier_holds=(), earlier_grants=None):
     records = [change for change in changes if isinstance(change, Hold) and not change.ended]
     decisions = [change for change in changes if isinstance(change, Decision)]
     victims = [
@@ -210,10 +217,11 @@ def needless_victims(books, changes, report, earlier_holds=()):
     placed = [books.pods[each.pod_id] for each in decisions if each.kind is Kind.PLACED]
     for group in _groups_to_spare(books, victims):
         capacity = amounts(report.capacity)
-        with _not_awaited(books, {pod.id for pod, _ in group}), _running(books, group):
+        ids = {pod.id for pod, _ in group}
+        with _not_awaited(books, ids), _running(books, group, earlier_grants or {}):
             spared = [pod for pod, node_id in group if node_id in books.nodes]
-            if not any(any(room.overfills(books, pod)) for pod in spared) and all(
-                _at_ease(books, pod)
+            if not any(_is_crowded(books, pod) for pod in spared) and all(
+                _at_ease(books, pod, placed)
                 and _within_caps(books, pod, capacity)
                 and _leaves_static_reservations(books, pod, capacity)
                 and all(
@@ -233,28 +241,32 @@ def _is_welcome(books, pod, hold):
         holds.guest_objections(books, pod, [hold])
         or pod.id in books.holds
         or any(other.owner == pod.id for other in books.pods.values())
-        or pod.shape.host_ports
+        or is_particular(pod)
         or any(shape.pod_affinity or shape.pod_anti_affinity or shape.spread for shape in shapes)
     )
 
 
 def _is_harmless(books, pod, hold):
     """Whether the pod surely can't clash with the holder on a held node."""
-    holders = [each.shape for each in books.pods.values() if hold.unit in (each.id, each.unit)]
+    pods = [each for each in books.pods.values() if hold.unit in (each.id, each.unit)]
+    holders = [each.shape for each in pods]
     return pod.node not in hold.nodes or not (
         pod.shape.pod_anti_affinity
+        or (takes_devices(books, pod) and any(p.shape.claims or p.asked.plain for p in pods))
+        or any(each.attachments and pod.shape.attachments for each in holders)
+        or any({*each.exclusive_volumes} & {*pod.shape.exclusive_volumes} for each in holders)
         or any(each.pod_anti_affinity or each.spread or each.host_ports for each in holders)
     )
 
 
 def _nominated(books, node_id, name):
     here = (n for n in books.nominees if f"{n.event.cluster}/{n.event.nominated_node}" == node_id)
-    return total_of(name, (nominee.requests for nominee in here))
+    return total_of(name, map(room.nominated_by, here))
 
 
 def _flavor_is_open(books, pod, capacity):
     """A pod waits for room elsewhere while a limit keeps it off a flavor."""
-    flavored = books.charged(pod).keys() - pod.requests.keys()
+    flavored = books.charged(pod).keys() - pod.asked.of_queue.keys()
     return not flavored or (
         _within_caps(books, pod, capacity)
         and _leaves_static_reservations(books, pod, capacity)
@@ -293,7 +305,9 @@ def _first_fit(books, pods, node_ids, lends, capacity):
     if not pods:
         return []
     for node_id in node_ids:
-        with _running(books, [(pods[0], node_id)]):
+        if (grants := free_grants(books, pods[0], node_id)) is None:
+            continue
+        with _running(books, [(pods[0], node_id)], {pods[0].id: grants}):
             if _fits_free_room(books, pods[0], lends, capacity):
                 rest = _first_fit(books, pods[1:], node_ids, lends, capacity)
                 return None if rest is None else [node_id, *rest]
@@ -314,6 +328,8 @@ def _unit_and_domains(books, pod, node_ids):
     alike = all((m.shape, m.event.labels) == (pod.shape, pod.event.labels) for m in unit)
     if not alike or len(unit) < lacking or pod.shape.role:
         return [], []
+    if lacking > 1 and pod.shape.claims:
+        return [], []  # one member's choice of devices may leave the next none
 
     def place(node_id):
         node = books.nodes.get(node_id)

@@ -34,7 +34,7 @@ PROPERTIES = (
 )
 _FOLD_ORDER = ("policy", "control", "nodes", "pods", "jobs", "usage")
 _ROUNDS_BETWEEN_STEPS = 8
-_ROUNDS_TO_SETTLE = 200
+_ROUNDS_TO_SETTLE = 400  # at one search a round, each deadline takes a round for each pod
 _ROUNDS_WITHOUT_DECISIONS = 30
 _HALVINGS_TO_CONVERGE = 21  # recent use is kept in millionths
 _YEAR_MS = 365 * 24 * 3_600_000
@@ -212,11 +212,12 @@ class Run:
     def _judge(self, number, now_ms, events, result):
         checker, decided = self.checker, (result.changes, result.rows, result.report)
         holds = [*checker.books.holds.values()]
+        grants = {pod.id: pod.devices for pod in checker.books.pods.values()}
         if violations := checker.check(number, now_ms, events, *decided):
             raise BrokenPropertyError("guarantees", "; ".join(map(str, violations)))
         self.tally.note(result, holds)
         if "minimal" in self.properties and (
-            spared := needless_victims(checker.books, result.changes, result.report, holds)
+            spared := needless_victims(checker.books, result.changes, result.report, holds, grants)
         ):
             raise BrokenPropertyError("minimal", f"{', '.join(spared)} could have been spared")
         judged = "work-conserving" in self.properties and not self._will_look_again(now_ms, result)

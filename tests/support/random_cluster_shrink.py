@@ -70,7 +70,9 @@ def _plainer(action):
             except ValueError:
                 continue
     elif isinstance(action, NodeEvent):
-        yield from _with_one_default(action, {"labels", "taints", "cordoned"})
+        yield from _with_one_default(action, {"labels", "taints", "cordoned", "attach_limits"})
+        for index in range(len(action.devices)):
+            yield replace(action, devices=action.devices[:index] + action.devices[index + 1 :])
         yield from (replace(action, allocatable=x) for x in _with_one_key_less(action.allocatable))
     elif isinstance(action, PodEvent):
         gang = () if action.shape.placeholder else ("gang",)
@@ -78,7 +80,9 @@ def _plainer(action):
         shape = action.shape
         shapes = [replace(shape, requests=less) for less in _with_one_key_less(shape.requests)]
         shapes = [less for less in shapes if less.requests]
-        shapes += _with_one_default(shape, set(shape.__struct_fields__) - {"requests", "foreign"})
+        kept = {"requests", "foreign", "claims", "claimed"}
+        shapes += _with_one_default(shape, set(shape.__struct_fields__) - kept)
+        shapes.append(replace(shape, claims=(), claimed=()))
         yield from (replace(action, shape=less) for less in shapes)
 
 

@@ -3,11 +3,12 @@
 from collections import Counter
 
 from fairtide.audit.checker import constraints, holds, victims
-from fairtide.audit.checker.amounts import amounts
+from fairtide.audit.checker.amounts import WHOLE, amounts
 from fairtide.model.changes import Decision, Hold, Kind
 from fairtide.model.quantity import GPU
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import LineRow, ShareRow
+from support.random_cluster_devices import PARTITIONS
 from support.random_cluster_judge import leaves_held_amounts
 
 
@@ -16,12 +17,14 @@ class Tally:
         self.seen = Counter()
         self._books = books
         self._entitlements = {}
+        self._holders = set()  # the units that held nodes as the round began
         self._restarted = set()  # the pods that were placed after losing work
 
     def note(self, result, earlier_holds):
         """Of a round that the books have taken in."""
         seen = self.seen
         seen["rounds"] += 1
+        self._holders = {hold.unit for hold in earlier_holds if hold.nodes}
         for row in result.rows:
             if isinstance(row, LineRow) and not row.deleted:
                 seen[f"waits {row.reason}"] += 1
@@ -60,9 +63,34 @@ class Tally:
             "beside held room": beside,
             "as backfill": bound and not beside and pod.run.limit_seconds,
             "with its queue's time limit": pod.run.limit_seconds != pod.shape.time_limit_seconds,
-            "on a flavor": books.charged(pod) != pod.requests,
+            "on a flavor": books.charged(pod) != pod.asked.of_queue,
             "with a deadline": pod.shape.deadline_seconds,
             "protected": pod.run.waited_seconds,
+        } | self._of_devices(pod, decision)
+
+    def _of_devices(self, pod, decision):
+        books, grants = self._books, decision.devices
+        victims = [books.pods[each.id] for each in decision.after]
+        names = {grant.device for grant in grants}
+        return {
+            "on a fraction": pod.numbers and pod.asked.plain[pod.asked.numbered] < WHOLE,
+            "on whole numbered GPUs": pod.numbers and pod.asked.plain[pod.asked.numbered] >= WHOLE,
+            "on named devices for a plain request": any(g.request and not g.claim for g in grants),
+            "on a part of a named device": any(grant.consumed for grant in grants),
+            "on a partition": not names.isdisjoint(PARTITIONS),
+            "on a roaming device": any(grant.roaming for grant in grants),
+            "with a claim that it shares": any(
+                len(books.sharers(pod.node, "claim", grant.shared_as)) > 1 for grant in grants
+            ),
+            "with claims in a gang": pod.gang and pod.shape.claims,
+            "on a victim's device": any(g.device in names for v in victims for g in v.devices),
+            "after a victim's attachments": pod.shape.attachments
+            and any(victim.shape.attachments for victim in victims),
+            "on a victim's exclusive volume": any(
+                {*victim.shape.exclusive_volumes} & {*pod.shape.exclusive_volumes}
+                for victim in victims
+            ),
+            "on devices that were held": grants and pod.unit in self._holders,
         }
 
     def _of_preemption(self, decision, stopped):

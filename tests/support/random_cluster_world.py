@@ -179,7 +179,7 @@ class World:
         if pod.owner.startswith("owner") or pod.owner in self._pods:  # a controller, or a live pod
             heir = f"{pod.uid.partition('r')[0]}r{next(self._serial)}"
             fresh = {"node": "", "phase": Phase.PENDING, "started_ms": 0, "created_ms": self.now_ms}
-            self._send(pod, uid=heir, name=heir, **fresh)
+            self._send(pod, uid=heir, name=heir, devices=(), **fresh)
 
     def _start(self, placement):
         if (pod := self._pods.get(placement.uid)) and pod.shape.placeholder:
@@ -202,7 +202,9 @@ class World:
             node = min(self._nodes, default=node)
         else:
             self._report(placement, Outcome.BOUND)
-        self._send(pod, node=node, phase=Phase.RUNNING, started_ms=self.now_ms)
+        # Of some, the bridge reports the devices too.
+        devices = placement.devices if node == placement.node and len(pod.uid) % 2 else ()
+        self._send(pod, node=node, phase=Phase.RUNNING, started_ms=self.now_ms, devices=devices)
         if pod.shape.deadline_seconds:
             self._later(pod.shape.deadline_seconds, self._act, Finish(pod.uid, Phase.FAILED))
         if pod.gang:
