@@ -6,8 +6,10 @@ from random import Random
 import pytest
 
 from fairtide.core import Core
+from fairtide.engine.gangs.mixed import MixedSearch
 from fairtide.model.changes import Decision
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent
+from fairtide.model.quantity import GPU
 from fairtide.model.shape import HostPort, Shape
 
 
@@ -24,11 +26,11 @@ def fits(nodes, shapes, assignment):
     return True
 
 
-def tight_case(random):
+def tight_case(random, other):
     """Nodes have what one assignment needs, give or take one, so most are close calls."""
     kinds = [
         Shape(
-            requests={"cpu": str(random.randint(1, 5)), "memory": str(random.randint(1, 3))},
+            requests={"cpu": str(random.randint(1, 5)), other: str(random.randint(1, 3))},
             host_ports=(HostPort(80),) * (random.random() < 0.15),
             node_selector={"zone": "a"} if random.random() < 0.15 else {},
         )
@@ -37,7 +39,7 @@ def tight_case(random):
     shapes = [random.choice(kinds) for _ in range(6)]
     nodes = []
     for index, part in enumerate((shapes[:2], shapes[2:3], shapes[3:])):
-        needed = {r: sum(int(each.requests[r]) for each in part) for r in ("cpu", "memory")}
+        needed = {r: sum(int(each.requests[r]) for each in part) for r in ("cpu", other)}
         room = {
             name: str(amount + random.choice([-1, 0, 0, 0, 1])) for name, amount in needed.items()
         }
@@ -47,11 +49,17 @@ def tight_case(random):
     return nodes, shapes
 
 
-@pytest.mark.parametrize("first", [0, 100])
-def test_a_gang_is_placed_whenever_it_can_be(first):
-    outcomes = set()
+@pytest.mark.parametrize(("first", "other"), [(0, "memory"), (100, "memory"), (500, GPU)])
+def test_a_gang_is_placed_whenever_it_can_be(first, other, monkeypatch):
+    outcomes, searches, solve = set(), [], MixedSearch.solve
+
+    def spy(search, counts):
+        searches.append(solve(search, counts))
+        return searches[-1]
+
+    monkeypatch.setattr(MixedSearch, "solve", spy)
     for seed in range(first, first + 100):
-        nodes, shapes = tight_case(Random(seed))
+        nodes, shapes = tight_case(Random(seed), other)
         pods = [
             PodEvent(
                 time_ms=1, uid=str(n), name=str(n), shape=shape, gang=GangSpec("g", len(shapes))
@@ -67,6 +75,7 @@ def test_a_gang_is_placed_whenever_it_can_be(first):
         assert not placed or fits(nodes, shapes, [placed[n] for n in range(len(shapes))])
         outcomes.add(possible)
     assert outcomes == {True, False}
+    assert any(searches), "packing from the largest has solved them all"
 
 
 def test_hundreds_of_members_that_fit_only_if_mixed_are_placed():
