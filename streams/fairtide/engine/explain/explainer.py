@@ -65,7 +65,7 @@ class Explainer:
         if pod.line and pod.gang and pod.gang.is_confined:
             caches, _ = self._catch_up()
             unit = _unit_of(pod.line, caches)
-            domains = unit and survey_of(caches.fits, unit)
+            domains = survey_of(caches.fits, unit) if unit else None
         return explain_pod(self._ledger, pod_id, self._closed_flavors(pod_id), domains)
 
     def _closed_flavors(self, pod_id: str) -> dict[str, str]:

@@ -91,7 +91,8 @@ def _take(
             if seats(place) >= count:
                 enough = [each for each in left[index:] if seats(each) >= count]
                 enough.sort(key=seats)
-                return [*taken, (untie(enough, count)[0], count)]
+                taken.append((untie(enough, count)[0], count))
+                return taken
             taken.append((place, seats(place)))
             count -= seats(place)
     return taken

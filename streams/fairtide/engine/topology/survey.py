@@ -89,12 +89,12 @@ class Survey:
         return ""
 
     def _in_words(self, scope: Scope, depth: int, kind: Kind, seats: int) -> str:
-        level = self.levels[depth - 1] if depth else "cluster"
-        place = f"its {level}" if scope.placed else f"the best {level}"
+        whose = "its" if scope.placed else "the best"
+        place = f"{whose} {self.levels[depth - 1]} has" if depth else "the nodes have"
         role = kind.pods[0].profile.shape.role if len(self.scope.all_kinds()) > 1 else ""
         slices = " and ".join(f"{size} to a {self.levels[at - 1]}" for at, size in kind.slices)
         return (
-            f"{place} has room for {seats} of {len(kind.pods)}"
+            f"{place} room for {seats} of {len(kind.pods)}"
             + (role and f" in the role {role}")
             + (slices and f", in slices of {slices}")
         )
