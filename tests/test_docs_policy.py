@@ -55,7 +55,7 @@ def test_the_example_of_flavors_is_accepted():
     assert parse_policy_text(example).flavors
 
 
-@pytest.mark.parametrize("page", ["rounds.md", "holds.md", "flavors.md"])
+@pytest.mark.parametrize("page", ["rounds.md", "holds.md", "flavors.md", "topology.md"])
 def test_the_worked_example_plays_as_shown(page):
     (example,) = examples((ROOT / "docs" / page).read_text(), "text")
     assert failures(example) == []

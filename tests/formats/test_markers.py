@@ -9,7 +9,6 @@ from support.manifests import blockers_in, gangs_in, pod, pods_in, roles_in, tem
 
 VOLCANO, KAI = "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2alpha2"
 IN_GROUP = {"scheduling.k8s.io/group-name": "g"}
-RACK = "kueue.x-k8s.io/podset-required-topology"
 KOORDINATOR, LWS = "gang.scheduling.koordinator.sh/", "leaderworkerset.sigs.k8s.io/"
 
 
@@ -71,12 +70,6 @@ def test_a_marker_names_the_gang(read_objects, place, markers, gang):
     [
         ({"kueue.x-k8s.io/pod-group-name": "g"}, "invalid-annotation", "pod-group-total-count"),
         ({"armadaproject.io/gangId": "g"}, "invalid-annotation", "gangCardinality"),
-        ({RACK: "rack"}, "unsupported-constraint", "fairtide.io/gang-uniform-label"),
-        (
-            {"kueue.x-k8s.io/podset-slice-required-topology": "rack"},
-            "unsupported-constraint",
-            "slice",
-        ),
         ({"armadaproject.io/gangCardinality": "3"}, "invalid-annotation", "needs armadaproject"),
         ({"yunikorn.apache.org/task-group-name": "a"}, "invalid-annotation", "applicationId"),
         (
@@ -182,21 +175,6 @@ def test_owners_are_gangs_apart_only_if_each_makes_a_whole_one(read_objects, cou
     events = pods_in(read_objects(*(jobs if widths else ()), *pods))
     assert len({each.gang_run for each in events}) == runs
     assert {each.gang.name for each in events} == {"g"}
-
-
-@pytest.mark.parametrize(
-    "more",
-    [
-        {"kueue.x-k8s.io/workload": "job-w-1a2b3"},
-        {
-            "fairtide.io/gang": "g",
-            "fairtide.io/gang-size": "1",
-            "fairtide.io/gang-uniform-label": "rack",
-        },
-    ],
-)
-def test_kueues_topology_holds_back_no_pod_for_which_it_is_met(read_objects, more):
-    assert not blockers_in(read_objects(pod("p", annotations={RACK: "rack"} | more)))
 
 
 def test_koordinators_minimum_goes_with_a_pod_groups_label(read_objects):

@@ -22,8 +22,8 @@ def rules_for(
         return ()
     kind = membership.role or digest_of((pod_requests(spec, Resize()), spec.node_selector))[:12]
     # As in Kueue, each Job of a JobSet is a slice unless a size is given.
-    job = lineage.known[0] if len(lineage.known) > 1 else None
-    width = sum(role.count for role in job.roles) if job and job.kind.operator == "job" else 0
+    job_sets = (each for each in lineage.known if each.kind.kind == "JobSet")
+    width = next((role.width for each in job_sets if (role := each.role(membership.role))), 0)
     uniform_label = membership.gang.uniform_label if membership.gang else ""
     rules = topology_rules(annotations, kind, width)
     # A uniform label meets such a rule, without the policy's levels.

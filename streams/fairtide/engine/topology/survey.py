@@ -80,7 +80,7 @@ class Survey:
         for scope in (self.scope, *self.scope.scopes):
             depth = max(scope.required, self.scope.required)
             options = self.options(scope, None, depth)
-            for kind in scope.all_kinds():
+            for kind in (*scope.all_kinds(), *self._merged(scope.all_kinds())):
                 if self.is_exact(kind) and not (kind.slices and kind.placed):
                     seats = self.room(kind, when).in_domain
                     best = max(map(seats.__getitem__, options), default=0)
@@ -88,10 +88,23 @@ class Survey:
                         return self._in_words(scope, depth, kind, best)
         return ""
 
+    def _merged(self, kinds: list[Kind]) -> list[Kind]:
+        """Several kinds that compete for the same seats, as one."""
+        rivals: dict[Fit, list[Kind]] = {}
+        for kind in kinds:
+            if not is_alone(kind.pods[0]):
+                rivals.setdefault(self.fit_of(kind.pods[0]), []).append(kind)
+        return [
+            Kind([pod for kind in each for pod in kind.pods], [], ())
+            for each in rivals.values()
+            if len(each) > 1
+        ]
+
     def _in_words(self, scope: Scope, depth: int, kind: Kind, seats: int) -> str:
         whose = "its" if scope.placed else "the best"
         place = f"{whose} {self.levels[depth - 1]} has" if depth else "the nodes have"
-        role = kind.pods[0].profile.shape.role if len(self.scope.all_kinds()) > 1 else ""
+        roles = {pod.profile.shape.role for pod in kind.pods}
+        role = roles.pop() if len(roles) == 1 and len(self.scope.all_kinds()) > 1 else ""
         slices = " and ".join(f"{size} to a {self.levels[at - 1]}" for at, size in kind.slices)
         return (
             f"{place} room for {seats} of {len(kind.pods)}"

@@ -1,0 +1,2 @@
+topology:
+  levels: [block, rack, kubernetes.io/hostname]
