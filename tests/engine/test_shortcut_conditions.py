@@ -1,6 +1,7 @@
 """Each case needs one condition of a shortcut, and random clusters rarely reach it. A scenario's
 pool compares every round with a restarted engine and with the reference mode."""
 
+import random
 from itertools import permutations
 
 import pytest
@@ -278,3 +279,19 @@ def test_what_found_no_room_rules_out_nothing_once_a_hold_has_ended():
         "show queue a considered",
     )
     assert printed == ["a considered: 1"]
+
+
+# Least waste
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_of_alike_gpu_pods_go_where_each_alone_would(seed):
+    """On more nodes than are ranked one by one."""
+    pick, commands = random.Random(seed).choice, []
+    for n in range(56):
+        gpus, cpus, memory = pick((2, 4, 8, 8)), pick((8, 32, 64)), pick((64, 256))
+        commands.append(f"node n{n} gpu={gpus} cpu={cpus} memory={memory}Gi")
+    for run in range(8):
+        shape = f"gpu={pick((1, 1, 1, 2, 4))} cpu={pick((1, 4, 12))} memory={pick((4, 32))}Gi"
+        commands += [*(f"pod p{run}-{n} {shape}" for n in range(pick((5, 12, 20)))), "round"]
+    assert any(line.startswith("place p7-") for line in play(*commands))

@@ -5,7 +5,7 @@ from random import Random
 from msgspec.structs import replace
 
 from fairtide.engine.gangs import domains as gang_domains
-from fairtide.engine.placement import finder, search
+from fairtide.engine.placement import finder, fit, search
 from fairtide.ledger.index import topology
 from fairtide.model.events import GangSpec, NamespaceEvent, NodeEvent, Phase, PodEvent, PolicyEvent
 from fairtide.model.policy import parse_policy
@@ -27,6 +27,7 @@ def take_shortcuts_early(monkeypatch, seed):
     few = seed % 3
     monkeypatch.setattr(finder, "FEW_NODES", 2 * few)
     monkeypatch.setattr(search, "FEW_NODES", 2 * few)
+    monkeypatch.setattr(fit, "FEW_NODES", 2 * few)
     monkeypatch.setattr(search, "_FEW", few)
     monkeypatch.setattr(gang_domains, "_NODES_THAT_RANK_DOMAINS", 2 + seed % 7)
     monkeypatch.setattr(topology, "_FEWEST_MOVES_KEPT", seed % 5)

@@ -218,20 +218,24 @@ class Allocation:
         top, nodes, limits = order.top, self._ledger.nodes, self._limits
         most = limits.round.pods_surely_allowed()
         assumed: list[Pod] = []
-        last_kind, node, stays_best, closed = None, None, False, self._backlogs.closed
+        last_kind, node, closed = None, None, self._backlogs.closed
+        run_length: int | None = 0  # for so many more the node stays best; None until it matters
         pick = self._fits.devices.pick
         while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
             if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
-            if stays_best and kind is last_kind and node and has_room(node.free, pod.profile.items):
+            if kind is last_kind and node and run_length is None:
+                run_length = kind.run_length(node)
+            if run_length and kind is last_kind and node and has_room(node.free, pod.profile.items):
                 assume(nodes, pod, node)
+                run_length -= 1
             else:
                 last_kind, (node, stays_best) = kind, kind.best()
                 if node is None or node.held_for:
                     break
                 assume(nodes, pod, node, devices := pick(pod, node))
-                stays_best = stays_best and not devices
+                run_length = 0 if devices else most if stays_best else None
             assumed.append(pod)
             if self.searches.may_bind:
                 self.searches.note_placed(unit)

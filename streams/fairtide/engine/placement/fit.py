@@ -84,6 +84,11 @@ class Fit:
             return next(self.least_wasteful(None)), False
         return node, node is not None and node.devices is None
 
+    def run_length(self, node: Node) -> int:
+        """For how many more pods the node stays best, now that it has taken one as the best."""
+        ranking = self._index.rankings.known(self.eligibility, self.items)
+        return ranking.run_length(node) if ranking else 0
+
     def could_waste(self, node: Node | None) -> bool:
         """Whether `least_wasteful` has the say. If it needs no accelerator, give the tightest."""
         order = self._index.least_waste

@@ -4,7 +4,8 @@ Before that come the soft taints that the pod doesn't tolerate. Ties go to the l
 accelerators, the tightest device, and the least free CPU and memory.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from fairtide.engine.devices.rules import DeviceRules
@@ -92,6 +93,26 @@ class LeastWaste:
             sum(not tolerates(tolerations, each) for each in soft_taints) if soft_taints else 0
         )
         return shunned, after[0] - waste, devices, after[1], state
+
+    def ranks_from_one_back(
+        self, state: State, request: dict[str, int], tolerations: Iterable[Toleration]
+    ) -> Iterator[Rank]:
+        """As a node takes request after request, from the state before this one. Whole devices."""
+        gpu, cpu, memory = packing_size(request, self._accelerators)
+        if gpu % WHOLE_DEVICE or not 0 < gpu == request.get(state.kind.resource):
+            return
+        for taken in count(-1):
+            size = (
+                state.size[0] - taken * gpu,
+                state.size[1] - taken * cpu,
+                state.size[2] - taken * memory,
+            )
+            then = state._replace(size=size, whole=state.whole - taken * gpu // WHOLE_DEVICE)
+            if then.whole <= 0 or not (
+                rank := self.rank(then, self.waste_of(then), request, tolerations)
+            ):
+                return
+            yield rank
 
     def in_order(
         self, nodes: Iterable[Node], items: Items, tolerations: Iterable[Toleration]

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Set
+from itertools import takewhile
 from operator import itemgetter
 from weakref import WeakValueDictionary
 
@@ -86,6 +87,7 @@ class Ranking:
     ) -> None:
         self._index, self._request, self._tolerations = index, dict(items), tolerations
         self._ranks: dict[Peers, Rank | None] = {}
+        self._runs: dict[State, int] = {}
         self._entries: list[tuple[Rank, Peers]] = []
         self._listed: set[Peers] = set()
         self._by_state: object = None
@@ -109,6 +111,18 @@ class Ranking:
                     yield node
             at += 1
 
+    def run_length(self, node: Node) -> int:
+        """For how many more such pods the node stays first, now that it has taken one as first."""
+        order = self._index.order
+        is_current = self._wastes is order.workload.wastes
+        if node.devices is not None or not is_current or (state := order.state_of(node)) is None:
+            return 0
+        if state not in self._runs:
+            ranks = order.ranks_from_one_back(state, self._request, self._tolerations)
+            first = next(ranks, None)
+            self._runs[state] = sum(1 for _ in takewhile(first.__gt__, ranks)) if first else 0
+        return self._runs[state]
+
     def _sync(self) -> None:
         index = self._index
         index.sync()
@@ -116,6 +130,7 @@ class Ranking:
         self._position = index.filled.end
         if filled is None or self._wastes is not wastes or self._by_state is not index.by_state:
             self._wastes, self._by_state, self._ranks = wastes, index.by_state, {}
+            self._runs = {}
             ranked = ((self._rank(each), each) for each in index.by_state.values() if each.nodes)
             self._entries = sorted([(rank, each) for rank, each in ranked if rank], key=_RANK)
             self._listed = {each for _, each in self._entries}
@@ -156,6 +171,10 @@ class Rankings:
             is_all = len(narrowed.nodes) == len(eligibility.nodes)
             self._narrowed[eligibility] = eligibility if is_all else narrowed
         return self._narrowed[eligibility]
+
+    def known(self, eligibility: Eligibility, items: Items) -> Ranking | None:
+        """Without making one."""
+        return self._rankings.get((eligibility, items))
 
     def find(
         self,
