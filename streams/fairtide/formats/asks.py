@@ -28,6 +28,7 @@ class Asks(Generic[_Ask]):
     def __init__(self) -> None:
         self.ids: dict[_Ask, str] = {}  # from the oldest
         self.changed: list[_Ask] = []  # those that came or went, for the owner to clear
+        self.refused: set[str] = set()  # the pods that found no room for one, by uid
         self._of_pod: dict[str, tuple[str, set[_Ask]]] = {}  # by uid, with the namespace
         self._pods: Counter[_Ask] = Counter()
         self._by_namespace: dict[str, Counter[_Ask]] = {}
@@ -40,9 +41,10 @@ class Asks(Generic[_Ask]):
         its_namespace = self._by_namespace.get(namespace) or Counter()
         if ask not in its_namespace and len(its_namespace) >= MAX_ASKS_OF_A_NAMESPACE:
             limit = MAX_ASKS_OF_A_NAMESPACE
+            self.refused.add(uid)
             raise InputError(f"its namespace's waiting pods have {limit} other kinds of request")
         if ask not in self.ids:
-            self._make_room()
+            self._make_room(uid)
             self.ids[ask] = ask_id(ask)
             self.changed.append(ask)
         if ask not in (own := self._of_pod.setdefault(uid, (namespace, set()))[1]):
@@ -52,15 +54,17 @@ class Asks(Generic[_Ask]):
             self._by_namespace[namespace] = its_namespace
         return self.ids[ask]
 
-    def _make_room(self) -> None:
+    def _make_room(self, uid: str) -> None:
         if len(self.ids) >= MAX_ASKS:
             if not (unused := [ask for ask in self.ids if ask not in self._pods]):
+                self.refused.add(uid)
                 raise InputError(f"waiting pods have {MAX_ASKS} other kinds of request")
             del self.ids[unused[0]]
             self.changed.append(unused[0])
 
     def release(self, uid: str) -> None:
         """The pod makes none any more, or is about to be read again."""
+        self.refused.discard(uid)
         namespace, own = self._of_pod.pop(uid, ("", ()))
         for ask in own:
             for counts in (self._pods, self._by_namespace[namespace]):

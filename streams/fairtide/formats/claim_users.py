@@ -65,6 +65,14 @@ class ClaimUsers:
         """The pods that name it."""
         return self._users.get(key, {})
 
+    def keys_of(self, uid: str) -> Collection[ClaimKey]:
+        """The claims that the pod names."""
+        return self._keys.get(uid, ())
+
+    def all_of(self, kind: str) -> set[str]:
+        """The pods that name any claim of that kind."""
+        return {uid for key, users in self._users.items() if key.kind == kind for uid in users}
+
     def is_shared(self, key: ClaimKey) -> bool:
         """Whether several do."""
         return len(self.of(key)) > 1

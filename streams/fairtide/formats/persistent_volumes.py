@@ -192,6 +192,11 @@ class PersistentVolumes:
         if any(volume.suits(ask) for ask, _ in self.asks):
             self._stale_hosts.add(volume.host)
 
+    @property
+    def has_free(self) -> bool:
+        """Whether any could still be given to a claim."""
+        return bool(self._free_on)
+
     def take_stale_hosts(self) -> set[str]:
         """Names or host names of nodes whose volumes may have changed since the last call."""
         stale, self._stale_hosts = self._stale_hosts, set()

@@ -112,7 +112,7 @@ class References:
         """With its devices, the volumes that waiting pods could get, and its attach limits."""
         if not self.can_provision:
             return node
-        devices, counters = self.catalog.on(node)
+        devices, counters = ([], {}) if self.resource_claims.unseen else self.catalog.on(node)
         devices += self.volumes.existing.on(node)
         limits = self.volumes.attach_limits.by_node.get(node.name, {})
         if not (devices or limits):

@@ -24,6 +24,7 @@ from fairtide.formats.persistent_volumes import (
     OLD_CLASS,
     VOLUME_PREFIX,
     PersistentVolumes,
+    Volume,
     VolumeAsk,
 )
 from fairtide.formats.pod_spec import Pod
@@ -146,6 +147,18 @@ class Volumes:
     def is_bound(self, claim: Claim) -> bool:
         """To a volume that has been seen."""
         return claim.status.phase == "Bound" and claim.spec.volume_name in self.existing.by_name
+
+    def kept_for(self, claim: Claim) -> Volume | None:
+        """The volume whose `claimRef` names it."""
+        return self.existing.kept_for(claim.metadata, claim.ask(_class_name(claim) or ""))
+
+    def could_get(self, claim: Claim, volume: Volume) -> bool:
+        """Whether the volume is free, and suits it."""
+        return volume.is_free and volume.suits(claim.ask(_class_name(claim) or ""))
+
+    def is_provisionable(self, claim: Claim) -> bool:
+        """Whether its class has a provisioner."""
+        return bool((storage_class := self._class_of(claim)) and storage_class.provisions)
 
     def add_use(self, pod: Pod, needs: ClaimNeeds) -> None:
         """What any pod's volumes deny to others."""

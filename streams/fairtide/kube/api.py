@@ -19,6 +19,7 @@ from fairtide.model.errors import FairtideError, InputError
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
 
 WATCH_SECONDS = 45  # the server ends a watch by then, so a longer silence is a dead connection
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS + 20)
@@ -79,7 +80,7 @@ class Api:
         self._paused_until = 0.0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            headers={"User-Agent": f"fairtide-bridge/{version('fairtide')}", "Accept": JSON},
+            headers={"User-Agent": f"fairtide-bridge/{version('fairtide')}"},
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_TIMEOUT,
         )
@@ -103,6 +104,17 @@ class Api:
             patched: Object = msgspec.json.decode(await response.read())
             return patched
 
+    async def get_protobuf(self, path: str) -> bytes:
+        async with self._open("GET", path, None, accept=PROTOBUF) as response:
+            if response.content_type != PROTOBUF:
+                raise ApiError(HTTPStatus.NOT_ACCEPTABLE, "its answer is not protobuf")
+            return await response.read()
+
+    async def put_protobuf(self, path: str, body: bytes) -> Object:
+        async with self._open("PUT", path, None, body, PROTOBUF) as response:
+            updated: Object = msgspec.json.decode(await response.read())
+            return updated
+
     async def delete(self, path: str, options: Object) -> None:
         async with self._open("DELETE", path, None, options) as response:
             await response.read()
@@ -120,14 +132,15 @@ class Api:
         method: str,
         path: str,
         query: Query | None,
-        body: Object | None = None,
+        body: Object | bytes | None = None,
         kind: str = JSON,
+        accept: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self.read_only and method != "GET":
             raise RuntimeError(f"a dry run tried to {method} {path}")
         await self._prepare()
         credentials = self.credentials
-        headers = {"Content-Type": kind}
+        headers = {"Content-Type": kind, "Accept": accept}
         if credentials.authorization:
             headers["Authorization"] = credentials.authorization
         try:
@@ -135,7 +148,7 @@ class Api:
                 method,
                 credentials.server + path,
                 params=query,
-                data=msgspec.json.encode(body) if body else None,
+                data=msgspec.json.encode(body) if body and isinstance(body, dict) else body or None,
                 headers=headers,
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,

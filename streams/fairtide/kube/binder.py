@@ -7,18 +7,21 @@ the server takes exactly one. That holds between two bridges as well.
 import asyncio
 from http import HTTPStatus
 
-from fairtide.formats.volumes import Volumes
+from fairtide.formats.claim_users import VOLUME_CLAIM, ClaimKey
 from fairtide.kube.advertiser import SETTLE_SECONDS, Advertiser
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.claim_pins import ClaimPins
+from fairtide.kube.claim_writer import ClaimWriter
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.nodes import NodeTable
+from fairtide.kube.mirror import Mirror
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
 from fairtide.kube.own_pod import WITHDRAWN_AT, OwnPod
-from fairtide.kube.pods import PodTable
+from fairtide.kube.preparation import RECHECK_SECONDS, Preparation
 from fairtide.kube.provisioning import Provisioning
+from fairtide.kube.reservations import Reservations
 from fairtide.kube.rivalry import REMEDY
+from fairtide.kube.steps import Placement
 from fairtide.kube.work import WorkQueue
 from fairtide.model.events import Outcome
 from fairtide.model.matching import CORDON, repelling_taint, tolerates, wants_node
@@ -37,18 +40,35 @@ class Binder:
         self,
         api: Api,
         desired: DesiredState,
-        pods: PodTable,
-        nodes: NodeTable,
-        volumes: Volumes,
+        mirror: Mirror,
+        scheduler_name: str,
         advertiser: Advertiser,
         notices: Notices,
         gate: asyncio.Event,
     ) -> None:
+        pods, nodes, references = mirror.pods, mirror.nodes, mirror.references
         self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
-        self.pins = ClaimPins(api, desired, pods, nodes.sent.events, volumes, gate)
-        self.provisioning = Provisioning(
-            self.pins, desired, pods, volumes, self._obstacle, self.queue.add, gate
+        self.pins = ClaimPins(api, desired, pods, nodes.sent.events, references.volumes, gate)
+        self._reservations = Reservations(
+            ClaimWriter(api, mirror.sight, mirror.claims.written),
+            references,
+            mirror.claims.holders,
+            nodes.events,
+            scheduler_name,
+            mirror.sight.gap,
+            desired.is_placed,
         )
+        self.preparation = Preparation(
+            desired,
+            pods,
+            self.pins,
+            Provisioning(api, self.pins, pods, references.volumes),
+            self._reservations,
+            self._obstacle,
+            self.queue.add,
+            gate,
+        )
+        self._users = references.users
         self._api = api
         self._desired = desired
         self._pods = pods
@@ -58,12 +78,19 @@ class Binder:
         self._notices = notices
 
     def consider(self, pod: OwnPod, order: Order) -> None:
-        if order.state in _STATES and not pod.node:
+        if self._has_work(pod, order):
             self.queue.add(pod.uid)
+
+    def _has_work(self, pod: OwnPod, order: Order) -> bool:
+        if pod.node or order.state in _STATES:
+            return not pod.node
+        # A late write, or a pool that was lost, may have left devices with a pod that waits.
+        has_claims = pod.resource_claims or pod.extended_claim
+        return bool(has_claims and any(self._reservations.left_by(pod)))
 
     async def _handle(self, uid: str) -> None:
         order, pod = self._desired.owed(uid), self._pods.own.get(uid)
-        if order is None or order.state not in _STATES or pod is None:
+        if order is None or pod is None or not self._has_work(pod, order):
             return
         try:
             try:
@@ -90,13 +117,20 @@ class Binder:
             marked = {**pod.preconditions, "annotations": {WITHDRAWN_AT: str(order.since_ms)}}
             await self._api.patch(f"{pod.path}/status", {"metadata": marked})
         self._holdings.cancel_bind(pod.uid)
-        self._desired.answer(pod.uid, order, Outcome.STOPPED)
+        # Only now, or a bind could still land on a pod without its devices.
+        if not await self._reservations.undo(self._pods.own.get(pod.uid, pod)):
+            self.queue.add_later(pod.uid, after_s=RECHECK_SECONDS)
+        elif order.state in _STATES:
+            self._desired.answer(pod.uid, order, Outcome.STOPPED)
 
     async def _bind(self, pod: OwnPod, order: Order) -> None:
-        if self.provisioning.holds_back(pod.uid):
+        if self.preparation.holds_back(Placement(pod, order)):
             return
         if obstacle := self._obstacle(pod.uid, order, pod.withdrawn_at_ms):
             self._desired.answer(pod.uid, order, Outcome.FAILED, obstacle)
+            return
+        if not self._reservations.are_reserved(self._pods.own[pod.uid]):
+            self._desired.answer(pod.uid, order, Outcome.FAILED, "it has lost a resource claim")
             return
         if needed := self._holdings.needed_for(pod.uid, order.node):
             if self._advertiser.is_denied(order.node, needed):
@@ -141,4 +175,9 @@ class Binder:
         lacks_volume = any(each.reason == Wait.UNBOUND_VOLUME for each in shape.blockers)
         if lacks_volume and uid not in self._pods.late_claims:
             return "one of its volume claims can no longer be used"
-        return ""
+        for name in shape.exclusive_volumes:
+            users = self._users.of(ClaimKey(VOLUME_CLAIM, *name.split("/")))
+            if any(user.is_bound for other, user in users.items() if other != uid):
+                return f"another pod has the ReadWriteOncePod claim {name}"
+        unusable = (each.detail for each in shape.blockers if each.reason == Wait.UNUSABLE_CLAIM)
+        return next(unusable, "")

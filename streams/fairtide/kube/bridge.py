@@ -32,6 +32,7 @@ from fairtide.kube.session import (
     heartbeat_seconds,
 )
 from fairtide.kube.settings import Settings
+from fairtide.kube.sight import Regained
 from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
 from fairtide.log.kafka.log import KafkaLog
@@ -162,6 +163,8 @@ class Bridge:
                 logger.warning("the cluster was restored: %s", _first_explained(found))
             except* Upgraded:
                 logger.info("another release leads the pool, so everything is sent again")
+            except* Regained:
+                logger.info("resource claims can be read now, so everything is sent again")
             except* Superseded:
                 await self._stand_by()
 

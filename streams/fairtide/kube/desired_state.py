@@ -62,6 +62,10 @@ class DesiredState:
         """The pod's order, unless it has been dealt with."""
         return None if uid in self._done else self.orders.get(uid)
 
+    def is_placed(self, uid: str) -> bool:
+        order = self.orders.get(uid)
+        return order is not None and order.state is PodState.PLACED
+
     def victims(self, plan: str) -> Iterable[str]:
         return sorted(self._plans.get(plan, ()))
 

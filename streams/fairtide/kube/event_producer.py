@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -34,6 +36,12 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+class Sender(Protocol):
+    """The producer, or something in front of it."""
+
+    def send(self, event: Event) -> None: ...
+
+
 @dataclass(eq=False)
 class _Deferral:
     matches: Callable[[Event], bool]
@@ -49,6 +57,7 @@ class EventProducer:
         self._thread = ThreadPoolExecutor(1, "producer")
         self._registered = False
         self._gathered: dict[str, list[Message]] = {}
+        self._fenced: list[dict[str, list[Message]]] = []  # batches to write before those
         self._deferrals: list[_Deferral] = []  # from the oldest
         self._outcomes = 0  # among those gathered
         self._arrived = asyncio.Event()
@@ -69,6 +78,21 @@ class EventProducer:
             self._deferrals.remove(deferral)
             for event in deferral.events:
                 self._send_after(older, event)
+
+    @contextmanager
+    def diverting(self, matches: Callable[[Event], bool]) -> Iterator[list[Event]]:
+        """The events that match go to the list instead, for the caller to send afterwards."""
+        self._deferrals.append(deferral := _Deferral(matches))
+        try:
+            yield deferral.events
+        finally:
+            self._deferrals.remove(deferral)
+
+    def fence(self) -> None:
+        """Pods that are sent from now on are written after the nodes that have been sent."""
+        if Topic.NODES in self._gathered:
+            self._fenced.append(self._gathered)
+            self._gathered = {}
 
     def _send_after(self, deferrals: list[_Deferral], event: Event) -> None:
         for deferral in reversed(deferrals):
@@ -97,9 +121,9 @@ class EventProducer:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            batch, self._gathered = self._gathered, {}
+            batches, self._fenced, self._gathered = [*self._fenced, self._gathered], [], {}
             in_burst, self._outcomes = self._outcomes >= _BURST_OUTCOMES, 0
-            for topic in _ORDER:
+            for batch, topic in product(batches, _ORDER):
                 if messages := batch.get(topic):
                     await self._deliver(topic, messages)
                     self.backlog -= len(messages)

@@ -38,7 +38,7 @@ class DryRunExecutor:
             self._desired.answer(pod.uid, order, outcome, "dry run")
 
     def see_any_change(self, uid: str) -> None:
-        """No volume is provisioned."""
+        """No claim gets a volume or a device."""
 
     def see_pod(self, pod: OwnPod) -> None:
         """No pod is changed."""
@@ -75,7 +75,7 @@ class Executor:
         advertiser = Advertiser(api, desired, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, desired, pods, lambda: bool(len(binder.queue)), gate)
         binder: Binder = Binder(
-            api, desired, pods, mirror.nodes, mirror.volumes, advertiser, notices, gate
+            api, desired, mirror, settings.scheduler_name, advertiser, notices, gate
         )
         self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name, gate)
         tracking = Tracking(api, desired, pods, gate)
@@ -94,7 +94,7 @@ class Executor:
         self._actors = (binder, evictor, notices)
         self._queues = (
             binder.queue,
-            binder.provisioning.queue,
+            binder.preparation.queue,
             binder.pins.queue,
             evictor.queue,
             tracking.queue,
@@ -103,7 +103,7 @@ class Executor:
             notices.statuses,
             notices.events,
         )
-        self.see_any_change = binder.provisioning.consider
+        self.see_any_change = binder.preparation.consider
         self.see_pod = tracking.see_pod
         self.see_node = advertiser.see_node
         self.see_topology = advertiser.see_topology

@@ -13,19 +13,31 @@ from fairtide.formats.references import References
 from fairtide.kube import resources
 from fairtide.kube.api import Api
 from fairtide.kube.budget_table import BudgetTable
+from fairtide.kube.claim_table import ClaimTable
+from fairtide.kube.equipment import Equipment
 from fairtide.kube.event_producer import EventProducer, now_ms
 from fairtide.kube.holdings import Holdings
 from fairtide.kube.nodes import NodeTable
+from fairtide.kube.outbox import Outbox
 from fairtide.kube.pods import ANY_STORAGE, PodTable
 from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
+from fairtide.kube.sight import Regained, Sight
 from fairtide.kube.tables import EventTable, ObservedTable, ReferenceTable
 from fairtide.kube.usage import UsagePoller, UsageTable
 from fairtide.kube.watch import Table, Watcher
 from fairtide.kube.workload_table import Marked, WorkloadTable
 from fairtide.kube.workloads import WorkloadRef
-from fairtide.model.events import NamedEvent, ObjectKind, SyncEvent
+from fairtide.model.events import (
+    Event,
+    NamedEvent,
+    NamespaceEvent,
+    NodeEvent,
+    ObjectKind,
+    PodEvent,
+    SyncEvent,
+)
 
 _STORAGE_INTERVAL_SECONDS = 1.0
 
@@ -61,29 +73,37 @@ class Mirror:
         self._settings = settings
         self._origin = origin
         self._listener = listener
-        self._references = References(settings.kinds, can_provision=not origin.for_first_release)
-        self.volumes = self._references.volumes
-        self.workloads, self.marked = self._references.workloads, Marked()
+        self.references = references = References(
+            settings.kinds, can_provision=not origin.for_first_release, bridged=True
+        )
+        self.workloads, self.marked = self.references.workloads, Marked()
         self._storage_changed = asyncio.Event()
         self._watchers: dict[Resource, Watcher] = {}
         self._usage = UsageTable(producer, origin)
-        self.nodes = NodeTable(producer, origin, settings.node_selector, self._node_changed)
+        self.nodes = NodeTable(
+            producer, origin, settings.node_selector, references, self._node_changed
+        )
+        outbox = Outbox(producer, references)
         self.pods = PodTable(
             origin,
-            producer,
+            outbox,
             self.nodes.events,
-            self._references,
+            self.references,
             settings.adoption,
             listener.pod_changed,
             self._want,
         )
+        self.claims = ClaimTable(references, self.pods.claims, listener.pod_changed)
+        self.sight = Sight(self._watchers)
+        self._equipment = Equipment(references, self.nodes, self.pods, outbox)
         self.holdings = Holdings(self.pods.events)
         self._budgets = BudgetTable(origin, producer, self.pods)
-        self.resender = Resender(producer, origin)
+        self.resender = Resender(outbox, origin)
         self.resender.follow(ObjectKind.BUDGET, self._budgets.events)
         self.resender.follow(ObjectKind.NODE, self.nodes.sent.events)
         self.resender.follow(ObjectKind.POD, self.pods.events)
         self.resender.follow(ObjectKind.POD, self.pods.gangs.placeholders)
+        self.resender.follow(ObjectKind.POD, self.pods.claims.stand_ins.events)
         self.resender.follow(ObjectKind.GROUP, self.pods.gangs.groups)
 
     @property
@@ -108,25 +128,81 @@ class Mirror:
             # The namespaces' marker claims the cluster for this epoch, before anything else of it.
             namespaces = self._events(ObjectKind.NAMESPACE, namespace_event)
             await self._sync(ObjectKind.NAMESPACE, {resources.NAMESPACES: namespaces})
+            await self._list_equipment()
             # With nodes of this epoch and pods of the last, the cluster takes no work. So no pod
             # is placed, or preempts, on half a list.
-            await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
-            await self._producer.drain(down_to=0)
-            await self._sync_the_rest()
-            pods = ObservedTable(self.pods, self._pod_changed)
-            watchers = await self._start({resources.PODS: pods})
+            catalog, existing = self.references.catalog, self.references.volumes.existing
+            if (catalog.has_devices or existing.has_free) and not self._origin.for_first_release:
+                watchers = await self._list_nodes_with_pods()
+            else:
+                watchers = await self._list_nodes_then_pods()
             self._mark(ObjectKind.GROUP, [])  # only now, since some groups follow from pods
             self._mark(ObjectKind.POD, watchers)
             self._budgets.refresh()  # in the marker's batch, so before any victim is chosen
             self._tasks.create_task(self._budgets.run())
+            if not self._origin.for_first_release:
+                self._tasks.create_task(self._equipment.run())
+                self._tasks.create_task(self._follow_sight())
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
                 poller = UsagePoller(self._api, self._producer, self._origin, self._usage)
                 await poller.run(interval_s, self._unmeasured_nodes, self.pods.events.values)
 
+    async def _list_equipment(self) -> None:
+        """All that nodes' events rest on."""
+        table = self._equipment.table
+        tables = {resources.VOLUMES: table("PersistentVolume")}
+        if not self._origin.for_first_release:
+            tables |= {resource: table(kind) for kind, resource in resources.CATALOG.items()}
+            tables[resources.CSI_NODES] = table("CSINode")
+            tables[resources.CLAIM_TEMPLATES] = table("ResourceClaimTemplate")
+            tables[resources.RESOURCE_CLAIMS] = self.claims
+        await self._start(tables)
+        if not self._origin.for_first_release:
+            self._equipment.set_unseen(self.sight.gap(watching=False))
+
+    async def _list_nodes_then_pods(self) -> list[Watcher]:
+        await self._sync(ObjectKind.NODE, {resources.NODES: self.nodes})
+        await self._producer.drain(down_to=0)
+        return await self._list_pods()
+
+    async def _list_nodes_with_pods(self) -> list[Watcher]:
+        """Nodes list what waiting pods ask for, so nothing is sent until both are known."""
+        with self._producer.diverting(_follows_the_claim) as events:
+            node_watchers = await self._start({resources.NODES: self.nodes})
+            watchers = await self._list_pods()
+        stand_ins = self.pods.claims.stand_ins.events
+        nodes, rest = {}, []
+        for event in events:
+            if isinstance(event, NodeEvent):
+                nodes[event.name] = event
+            elif isinstance(event, PodEvent) and event.uid in stand_ins:
+                self._producer.send(event)
+            else:
+                rest.append(event)
+        for event in nodes.values():
+            self._producer.send(event)
+        self._mark(ObjectKind.NODE, node_watchers)
+        self._producer.fence()
+        for event in rest:
+            self._producer.send(event)
+        return watchers
+
+    async def _list_pods(self) -> list[Watcher]:
+        await self._sync_the_rest()
+        watchers = await self._start({resources.PODS: ObservedTable(self.pods, self._pod_changed)})
+        self._equipment.begin()
+        return watchers
+
+    async def _follow_sight(self) -> None:
+        async for gap in self.sight.gaps(self.references.resource_claims.unseen):
+            if not gap and self.references.catalog.has_devices:
+                raise Regained  # or pods could preempt while only some nodes have their devices
+            self._equipment.set_unseen(gap)
+
     async def _sync_the_rest(self) -> None:
         groups: dict[Resource, Table] = {
-            each: ReferenceTable("PodGroup", self._references, self.pods.group_changed)
+            each: ReferenceTable("PodGroup", self.references, self.pods.group_changed)
             for each in resources.POD_GROUPS
         }
         heard = (self._listener.timed_out_workload_changed, self.pods.read_again)
@@ -140,13 +216,12 @@ class Mirror:
         )
         referred: dict[Resource, Table] = {
             resources.PRIORITY_CLASSES: self._referred("PriorityClass"),
-            resources.VOLUMES: self._referred("PersistentVolume"),
-            resources.CLAIMS: self._referred("PersistentVolumeClaim"),
+            resources.CLAIMS: self._equipment.table("PersistentVolumeClaim"),
         }
         self._tasks.create_task(self._follow_storage())
         for kind, resource in resources.STORAGE.items():
             referred[resource] = ReferenceTable(
-                kind, self._references, lambda _: self._storage_changed.set()
+                kind, self.references, lambda _: self._storage_changed.set()
             )
         await asyncio.gather(
             self._sync_budgets(),
@@ -197,7 +272,7 @@ class Mirror:
         return table
 
     def _referred(self, kind: str) -> ReferenceTable:
-        return ReferenceTable(kind, self._references, self.pods.read_again)
+        return ReferenceTable(kind, self.references, self.pods.read_again)
 
     async def _follow_storage(self) -> None:
         """Capacities change all the time, and each change bears on every pod with an open claim."""
@@ -208,7 +283,7 @@ class Mirror:
 
     def _want(self, name: str) -> None:
         for resource, watcher in self._watchers.items():
-            if name in (str(resource), resource.plural):
+            if name in (str(resource), resource.plural, resource.group):
                 watcher.want()
 
     def _health_changed(self) -> None:
@@ -228,3 +303,8 @@ class Mirror:
 
     def _unmeasured_nodes(self) -> Iterable[str]:
         return self.nodes.events.keys() - self._usage.events.keys()
+
+
+def _follows_the_claim(event: Event) -> bool:
+    is_marker = isinstance(event, SyncEvent) and event.kind is ObjectKind.NAMESPACE
+    return not (is_marker or isinstance(event, NamespaceEvent))

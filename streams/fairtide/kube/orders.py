@@ -20,6 +20,7 @@ from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.schemas import own_schema
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Decision, Figure, Kind
+from fairtide.model.devices import Grants
 from fairtide.model.events import ObjectKind, SyncEvent
 from fairtide.model.latest_rows import fold_rows
 from fairtide.model.policy import Policy
@@ -47,6 +48,7 @@ class Order(NamedTuple):
     by_default_policy: bool = False  # preempted: before the pool was sent any policy
     guest: bool = False  # placed: in held room
     time_limit_seconds: int = 0  # of this run
+    devices: Grants = ()  # placed: what its claims are to get
 
     @property
     def timed_out(self) -> bool:
@@ -220,6 +222,7 @@ class OrderReader:
                 pod.node.name,
                 pod.ending or pod.placement,
                 guest=pod.guest,
+                devices=pod.devices,
             )
         if pod.id not in self._victims:
             self._victims[pod.id] = self._look_up(pod)

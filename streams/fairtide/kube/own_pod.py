@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from fairtide.formats.claim_users import resource_claim_names
 from fairtide.formats.metadata import Object
+from fairtide.formats.pods import Reading
 from fairtide.formats.workloads.index import Lineage
 from fairtide.kube.jobs import TRACKING_FINALIZER, is_job
 from fairtide.kube.workloads import WorkloadRef, controller_of
@@ -40,10 +42,14 @@ class OwnPod(NamedTuple):
     created_with: int  # how many pods its workload creates before any runs
     tracked: bool  # its Job will count its end
     untracked: bool  # it won't, by a bridge's doing
+    resource_claims: tuple[str | None, ...]  # as `resource_claim_names` gives them
+    extended_claim: str  # the one that its status names for its extended resources
 
     @classmethod
-    def of(cls, raw: Object, lineage: Lineage = _NO_LINEAGE) -> "OwnPod":
+    def of(cls, raw: Object, reading: Reading | None = None) -> "OwnPod":
         metadata, status = raw["metadata"], raw.get("status", {})
+        lineage = reading.lineage if reading else _NO_LINEAGE
+        has_claims = "resourceClaims" in raw["spec"]
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         scheduled, annotations = conditions.get("PodScheduled", {}), metadata.get("annotations", {})
         withdrawn_at = annotations.get(WITHDRAWN_AT, "")
@@ -69,6 +75,8 @@ class OwnPod(NamedTuple):
             sum(role.at_once for role in roles if not role.stage),
             TRACKING_FINALIZER in metadata.get("finalizers", ()),
             UNTRACKED_FOR in annotations,
+            tuple(resource_claim_names(reading.pod)) if reading and has_claims else (),
+            status.get("extendedResourceClaimStatus", {}).get("resourceClaimName", ""),
         )
 
     @property

@@ -1,6 +1,6 @@
 """What the bridge must be allowed, checked once at its start. The chart's role grants just this.
 
-Reclaim and overriding budgets need more, but may never be on. Those rights are named when missed.
+Reclaim, claims and overriding budgets need more, but may go unused. Those are named when missed.
 """
 
 import asyncio

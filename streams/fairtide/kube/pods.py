@@ -1,21 +1,21 @@
 """The cluster's pods: what was last sent of each, and what must be read again when."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from fairtide.formats.claim_users import volume_claim_names
+from fairtide.formats.claim_users import User, volume_claim_names
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
 from fairtide.formats.references import References
 from fairtide.formats.roster import Roster
-from fairtide.formats.workloads.index import Lineage
 from fairtide.kube.adoption import Adoption
-from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.claim_links import ClaimLinks
+from fairtide.kube.event_producer import Sender
 from fairtide.kube.gang_table import GangTable
 from fairtide.kube.own_pod import OwnPod
+from fairtide.kube.referrers import Referrers
+from fairtide.kube.resources import CSI_NODES, RESOURCE_CLAIMS
 from fairtide.kube.tables import send_state
 from fairtide.kube.withheld import Withheld
 from fairtide.kube.work import logger
@@ -26,26 +26,21 @@ from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, Shape
 
 ANY_STORAGE = "(storage)"  # stands for every storage class, driver and capacity
+ANY_DEVICES = "(devices)"  # stands for every slice and device class
 _ENDED = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
-
-
-class _Referrer(NamedTuple):
-    raw: bytes  # as JSON, which takes a fraction of the memory
-    version: int
-    names: tuple[str, ...]
 
 
 class PodTable:
     """Keyed by uid. `changed` hears of each change to one of Fairtide's pods.
 
     Another scheduler's pod is withheld until its node is among `nodes`, or a rule can count it.
-    `lacks` is told the resource, such as `jobsets.jobset.x-k8s.io`, of what a pod names in vain.
+    `lacks` is told the resource, such as `jobsets.jobset.x-k8s.io`, or API group that a pod needs.
     """
 
     def __init__(
         self,
         origin: Origin,
-        producer: EventProducer,
+        producer: Sender,
         nodes: Collection[str],
         references: References,
         adoption: Adoption | None,
@@ -57,6 +52,7 @@ class PodTable:
         # Of unbound pods that await volumes: the namespace and name of each claim.
         self.late_claims: dict[str, list[tuple[str, str]]] = {}
         self.gangs = GangTable(Roster(origin, references), producer)
+        self.claims = ClaimLinks(origin, producer, nodes, references, self.read_pods_again)
         self._origin = origin
         self._producer = producer
         self._withheld = Withheld(nodes)
@@ -64,8 +60,7 @@ class PodTable:
         self._adoption = adoption
         self._changed = changed
         self._lacks = lacks
-        self._referrers: dict[str, _Referrer] = {}  # the pods whose events rest on other objects
-        self._referrers_of: dict[str, set[str]] = {}
+        self._referrers = Referrers()
         self._of_workload: dict[WorkloadRef, set[str]] = {}
         self._versions: dict[str, int] = {}  # of the pods in gangs
         self._rerun_if_deleted: set[str] = set()
@@ -94,32 +89,54 @@ class PodTable:
         if is_idle or (not bound and "deletionTimestamp" in metadata):
             self.drop(uid, version)
             return
+        keys = () if ended else self.claims.keys_in(raw)
+        touched = self.claims.enter(uid, keys, User(own, bound))
         event, reading = self._read(raw, own)
+        if keys and not reading:  # its event can't account for their devices
+            self.claims.enter(uid, keys, User(is_own=False, is_bound=bound))
         if own:
             event = self._enter_in_gang(event, reading, version)
         self._send(event, version)
+        if touched:
+            self.claims.settle(touched)
         if own:
-            self._forget(uid)
-            if reading and not ended:
-                self._note_names(raw, reading, version)
-            elif reading and _is_rerun_if_deleted(reading):
+            self._keep_own(raw, reading, version, has_claims=bool(keys))
+        elif keys:
+            self._referrers.put(uid, raw, version, ())
+
+    def _keep_own(
+        self, raw: Object, reading: Reading | None, version: int, *, has_claims: bool
+    ) -> None:
+        self._forget(uid := raw["metadata"]["uid"])
+        if reading and not reading.event.ended:
+            if (names := self._note_names(reading)) or has_claims:
+                self._referrers.put(uid, raw, version, names)
+        else:
+            self._references.release(uid)
+            if reading and _is_rerun_if_deleted(reading):
                 self._rerun_if_deleted.add(uid)
-            self.own[uid] = pod = OwnPod.of(raw, reading.lineage if reading else Lineage())
-            for workload in filter(None, {pod.job, pod.workload}):
-                self._of_workload.setdefault(workload, set()).add(uid)
-            self._changed(uid)
+        self.own[uid] = pod = OwnPod.of(raw, reading)
+        for workload in filter(None, {pod.job, pod.workload}):
+            self._of_workload.setdefault(workload, set()).add(uid)
+        self._changed(uid)
 
     def drop(self, key: str, version: int) -> None:
-        if event := self.events.pop(key, None):
+        if key in self.events:
+            touched = self.claims.enter(key, (), User(is_own=False, is_bound=False))
+            event = self.events.pop(key)
             if key in self._rerun_if_deleted:  # its success no longer counts for its gang
                 event = replace(event, phase=Phase.FAILED)
             if not self._withheld.discard(key):
                 send_state(self._producer, replace(event, deleted=True), version)
+            self.claims.settle(touched)
+            self._references.release(key)
             self._forget(key)
-            self.own.pop(key, None)
+            was_own = self.own.pop(key, None)
             if self._versions.pop(key, None) is not None:
-                self.gangs.roster.drop(key)
+                self.gangs.drop(key)
                 self._settle_gangs()
+            if was_own:
+                self._changed(key)
 
     def _send(self, event: PodEvent, version: int) -> None:
         if event != self.events.get(uid := event.uid):
@@ -131,14 +148,13 @@ class PodTable:
 
     def _enter_in_gang(self, event: PodEvent, reading: Reading | None, version: int) -> PodEvent:
         """Its gang's group and placeholders are sent first, or it could start without them."""
-        roster = self.gangs.roster
         if reading and event.gang:
             self._versions[event.uid] = version
-            roster.put(reading)
+            self.gangs.put(reading)
         elif self._versions.pop(event.uid, None) is not None:
-            roster.drop(event.uid)
+            self.gangs.drop(event.uid)
         self._settle_gangs(but=event.uid)
-        return roster.with_run(event)
+        return self.gangs.roster.with_run(event)
 
     def _settle_gangs(self, but: str = "") -> None:
         for uid, run in self.gangs.settle():
@@ -154,19 +170,21 @@ class PodTable:
     def reveal(self, node: str) -> None:
         """Call it in the same turn as the node's event is sent, so that these are written first."""
         self._send_late(self._withheld.release_on(node))
+        self.claims.stand_ins.reveal(node)
 
     def _send_late(self, released: Iterable[tuple[str, int]]) -> None:
         for uid, version in released:
             send_state(self._producer, self.events[uid], version)
 
     def read_again(self, name: str) -> None:
-        """An object of that name, which pods may refer to, has changed.
+        """An object of that name, which pods may refer to, has changed."""
+        self.read_pods_again(self._referrers.of(name))
 
-        Of equal versions, the later wins.
-        """
-        for uid in list(self._referrers_of.get(name, ())):
-            raw, version, _ = self._referrers[uid]
-            self.put(msgspec.json.decode(raw), version)
+    def read_pods_again(self, uids: Iterable[str]) -> None:
+        """Of equal versions, the later wins."""
+        for uid in list(uids):
+            if kept := self._referrers.get(uid):
+                self.put(*kept)
 
     def _read(self, raw: Object, own: bool) -> tuple[PodEvent, Reading | None]:
         try:
@@ -190,24 +208,27 @@ class PodTable:
             )
             return event, None
 
-    def _note_names(self, raw: Object, reading: Reading, version: int) -> None:
+    def _note_names(self, reading: Reading) -> tuple[str, ...]:
         event, gang, unseen = reading.event, reading.event.gang, reading.lineage.unseen
         needs_group = gang and not (gang.size or gang.minimum or reading.membership.group)
         if unseen:
             self._lacks(str(unseen.kind))
         elif gang and needs_group and (event.namespace, gang.name) not in self._references.groups:
             self._lacks("podgroups")
-        if names := tuple({*_names(reading), *self._note_claims(reading)}):
-            _drop_bulk(raw)
-            self._referrers[event.uid] = _Referrer(msgspec.json.encode(raw), version, names)
-            for name in names:
-                self._referrers_of.setdefault(name, set()).add(event.uid)
+        return tuple({*_names(reading), *self._note_claims(reading)})
 
     def _note_claims(self, reading: Reading) -> Iterator[str]:
         event, volumes = reading.event, self._references.volumes
-        if event.node or not reading.pod.spec.volumes:
+        if event.node:
             return
-        keys = [(event.namespace, name) for name, _ in volume_claim_names(reading.pod)]
+        for entry in reading.pod.spec.resource_claims:
+            if self._references.resource_claims.unseen:
+                self._lacks(RESOURCE_CLAIMS.group)
+            yield from (ANY_DEVICES, f"{event.namespace}/{entry.resource_claim_template_name}")
+        if not reading.pod.spec.volumes:
+            return
+        if keys := [(event.namespace, name) for name, _ in volume_claim_names(reading.pod)]:
+            self._lacks(CSI_NODES.plural)
         if event.shape and event.shape.awaits_volumes:
             self.late_claims[event.uid] = keys
         if any((claim := volumes.claims.get(key)) and not claim.spec.volume_name for key in keys):
@@ -222,11 +243,7 @@ class PodTable:
                 self._of_workload[workload].remove(uid)
                 if not self._of_workload[workload]:
                     del self._of_workload[workload]
-        if referrer := self._referrers.pop(uid, None):
-            for name in referrer.names:
-                self._referrers_of[name].remove(uid)
-                if not self._referrers_of[name]:
-                    del self._referrers_of[name]
+        self._referrers.drop(uid)
 
 
 def _is_rerun_if_deleted(reading: Reading) -> bool:
@@ -235,14 +252,6 @@ def _is_rerun_if_deleted(reading: Reading) -> bool:
     if not (event.gang and event.phase is Phase.SUCCEEDED and owner and known):
         return False
     return known[0].kind.gang and known[0].uid == owner.uid
-
-
-def _drop_bulk(raw: Object) -> None:
-    """Every waiting pod of a workload is kept, and nothing reads these parts of it."""
-    raw["metadata"].pop("managedFields", None)
-    for container in (*raw["spec"]["containers"], *raw["spec"].get("initContainers", ())):
-        for key in ("env", "envFrom", "command", "args"):
-            container.pop(key, None)
 
 
 def _names(reading: Reading) -> Iterator[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from fairtide.formats.metadata import Origin
-from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.event_producer import Sender
 from fairtide.kube.tables import StateEvent, send_state
 from fairtide.kube.work import Complaint
 from fairtide.log.codec import Codec
@@ -37,7 +37,7 @@ class Resender:
     back, so that some that never fit can't block the rest.
     """
 
-    def __init__(self, producer: EventProducer, origin: Origin) -> None:
+    def __init__(self, producer: Sender, origin: Origin) -> None:
         self._producer = producer
         self._origin = origin
         self._tables: list[tuple[ObjectKind, Mapping[str, StateEvent]]] = []

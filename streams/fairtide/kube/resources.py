@@ -51,6 +51,15 @@ STORAGE = {
     "CSIDriver": Resource("csidrivers", "storage.k8s.io"),
     "CSIStorageCapacity": Resource("csistoragecapacities", "storage.k8s.io"),
 }
+CSI_NODES = Resource("csinodes", "storage.k8s.io")
+RESOURCE_CLAIMS = Resource("resourceclaims", "resource.k8s.io")
+CLAIM_TEMPLATES = Resource("resourceclaimtemplates", "resource.k8s.io")
+TAINT_RULES = Resource("devicetaintrules", "resource.k8s.io")
+CATALOG = {
+    "ResourceSlice": Resource("resourceslices", "resource.k8s.io"),
+    "DeviceClass": Resource("deviceclasses", "resource.k8s.io"),
+    "DeviceTaintRule": TAINT_RULES,
+}
 JOBS = Resource("jobs", "batch", "v1")
 BUDGETS = Resource("poddisruptionbudgets", "policy", "v1")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io", "v1")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.references import References
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.kube.event_producer import Sender, now_ms
 from fairtide.kube.watch import Table
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
@@ -23,7 +23,7 @@ def name_key(raw: Object) -> str:
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
 
 
-def send_state(producer: EventProducer, event: StateEvent, version: int) -> None:
+def send_state(producer: Sender, event: StateEvent, version: int) -> None:
     """Events are kept with no version or time, so that only what scheduling reads can differ."""
     producer.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
 
@@ -34,7 +34,7 @@ class EventTable(Generic[_EventT]):
     def __init__(
         self,
         kind: str,
-        producer: EventProducer,
+        producer: Sender,
         read: Callable[[Object], _EventT | None],
         changed: Callable[[str, Object | None], None] = lambda key, raw: None,
     ) -> None:
@@ -60,11 +60,14 @@ class EventTable(Generic[_EventT]):
         if event is None:
             self.drop(key, version)
             return
-        event = replace(event, version=0)
+        self.send(key, replace(event, version=0), version)
+        self._changed(key, raw)
+
+    def send(self, key: str, event: _EventT, version: int) -> None:
+        """Unless it was the last. Of equal versions, the later wins."""
         if event != self.events.get(key):
             self.events[key] = event
             send_state(self._producer, event, version)
-        self._changed(key, raw)
 
     def drop(self, key: str, version: int) -> None:
         if event := self.events.pop(key, None):
@@ -102,6 +105,7 @@ class ReferenceTable:
         self._references = references
         self._changed = changed
         self._known_as: dict[str, str] = {}
+        self._versions: dict[str, str] = {}
 
     def key(self, raw: Object) -> str:
         return name_key(raw)
@@ -110,9 +114,13 @@ class ReferenceTable:
         return self._known_as.keys()
 
     def put(self, raw: Object, version: int) -> None:
-        self.follow(name_key(raw), raw)
+        key, its_version = name_key(raw), raw["metadata"]["resourceVersion"]
+        if its_version != self._versions.get(key):  # most of what is listed again is no news
+            self._versions[key] = its_version
+            self.follow(key, raw)
 
     def drop(self, key: str, version: int) -> None:
+        self._versions.pop(key, None)
         self.follow(key, None)
 
     def follow(self, key: str, raw: Object | None) -> None:

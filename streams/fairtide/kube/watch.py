@@ -47,6 +47,8 @@ class Watcher:
     ) -> None:
         self.path: str | None = None  # None while the resource isn't installed
         self.healthy = False
+        self.listed = False  # and nothing has failed since
+        self.absent = False  # the server has said that it lacks the resource
         self.forbidden = False
         self.first_version = 0  # every object was sent with this version, or a later one
         self.settled = asyncio.Event()  # it has listed once or, if it is optional, has tried to
@@ -65,6 +67,7 @@ class Watcher:
             try:
                 await self._follow()
             except ApiError as error:
+                self.listed = False
                 self._set_health(False)
                 if error.lacks_right and not (self._resource in WATCHED or self._table.keys()):
                     await self._do_without(error)
@@ -101,12 +104,14 @@ class Watcher:
 
     async def _follow(self) -> None:
         self.path = path = await self._resource.locate(self._api)
+        self.absent = path is None
         if path is None:
             for key in list(self._table.keys()):
                 self._table.drop(key, self._version)
             await self._rest()
             return
         await self._list(path)
+        self.listed = True
         self.settled.set()
         while True:
             await self._watch(path)

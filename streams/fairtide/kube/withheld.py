@@ -1,7 +1,8 @@
 """Other schedulers' pods that the ledger has no use for yet.
 
-On a node outside the pool, a pod matters only to rules about neighbours. Most clusters have many
-such pods and few such rules, so it is sent once it has one, or a rule looks at its namespace.
+On a node outside the pool, a pod matters only to rules about neighbours, and to pods that want its
+`ReadWriteOncePod` volumes. Most clusters have many such pods and few such rules, so it is sent once
+it has one, or a rule looks at its namespace.
 """
 
 from collections.abc import Collection, Iterator
@@ -24,6 +25,8 @@ class Withheld:
         """Whether a pod that the ledger doesn't know is withheld."""
         shape = event.shape
         if shape is None or not shape.foreign or shape.pod_anti_affinity or event.nominated_node:
+            return False
+        if shape.exclusive_volumes:  # another pod names one, and may be Fairtide's
             return False
         if event.node in self._nodes or self._all_looked_at or event.namespace in self._looked_at:
             return False

@@ -54,7 +54,15 @@ rules:
     resources: [podgroups]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csidrivers, csistoragecapacities]
+    resources: [storageclasses, csidrivers, csistoragecapacities, csinodes]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources:
+      - resourceclaims
+      - resourceclaimtemplates
+      - resourceslices
+      - deviceclasses
+      - devicetaintrules
     verbs: [list, watch]
   - apiGroups: [slo.koordinator.sh]
     resources: [nodemetrics]
@@ -75,7 +83,14 @@ rules:
     resources: [pods/binding, pods/eviction]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods/status, persistentvolumeclaims]
+    resources: [pods/status, persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, create, patch, update]
+  {{- /* From Kubernetes 1.36, an allocation needs both. */}}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
   {{- if or $values.reclaim ((.Values.policy).reclaim).enabled }}
   - apiGroups: [""]

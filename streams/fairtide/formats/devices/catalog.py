@@ -42,6 +42,9 @@ class Catalog:
         self.asks: Asks[Ask | str] = Asks()  # or the name of an attribute that a constraint reads
         self.revision = 0  # rises when an ask's prospect may have changed
         self._stale_nodes: set[str] = set()
+        self._stale_pools: set[_PoolKey] = set()
+        self._resources: dict[str, str] = {}  # of classes, when stale pools were last taken
+        self._told: dict[Ask, Prospect] | None = {}  # as pods were read; None if classes changed
         self._selectors = Selectors()
         self._rules: dict[str, TaintRule] = {}
         self._pool_of: dict[str, _PoolKey] = {}  # by slice
@@ -76,6 +79,7 @@ class Catalog:
             self._gather(key)
 
     def _gather(self, key: _PoolKey) -> None:
+        self._stale_pools.add(key)
         self._verdicts.pop(key, None)
         self._prospects.clear()
         self.revision += 1
@@ -96,7 +100,29 @@ class Catalog:
         self._verdicts.clear()
         self._prospects.clear()
         self._stale_nodes.update(self._pools_on)
+        self._told = None
         self.revision += 1
+
+    @property
+    def has_devices(self) -> bool:
+        """Whether any slice lists one."""
+        return bool(self._pools_on)
+
+    def take_stale_pools(self) -> set[_PoolKey]:
+        """By driver and name, those whose devices have changed, or what they are charged as."""
+        stale, self._stale_pools, before = self._stale_pools, set(), self._resources
+        self._resources = {
+            n: r for n, each in self.classes.items() if (r := each.extended_resource)
+        }
+        return stale if self._resources == before else stale.union(self._pools)
+
+    def take_news(self) -> bool:
+        """Whether waiting pods must be read again. Most changes to slices change no prospect."""
+        told = self._told
+        if told is not None and all(self.prospect(ask) == known for ask, known in [*told.items()]):
+            return False
+        self._told = {}
+        return True
 
     def take_stale_nodes(self) -> set[str]:
         """Those whose devices may have changed since the last call. `EVERY_NODE` stands for all."""
@@ -107,6 +133,7 @@ class Catalog:
                     stale |= pool.nodes
             if not (isinstance(ask, str) or ask in self.asks.ids):
                 self._prospects.pop(ask, None)
+                (self._told or {}).pop(ask, None)
                 for verdicts in self._verdicts.values():
                     verdicts.pop(ask, None)
         self.asks.changed.clear()
@@ -153,7 +180,10 @@ class Catalog:
         """Of one that `selector_for` has been given."""
         if ask not in self._prospects:
             self._prospects[ask] = self._prospect(ask)
-        return self._prospects[ask]
+        prospect = self._prospects[ask]
+        if self._told is not None and self._told.setdefault(ask, prospect) != prospect:
+            self._told = None
+        return prospect
 
     def _prospect(self, ask: Ask) -> Prospect:
         error = unknown = ""

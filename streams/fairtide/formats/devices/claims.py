@@ -26,7 +26,6 @@ from fairtide.formats.devices.specs import (
     EXTENDED_RESOURCE_CLAIM,
     ClaimSpec,
     ResourceClaim,
-    Result,
 )
 from fairtide.formats.markers import UnsupportedError
 from fairtide.formats.metadata import Metadata, Object, Origin, Owner
@@ -70,6 +69,9 @@ class ResourceClaims:
 
     def __init__(self, catalog: Catalog, users: ClaimUsers, *, bridged: bool) -> None:
         self.claims: dict[tuple[str, str], ResourceClaim] = {}
+        # A bridge sets these two.
+        self.unseen = ""  # why some allocations may be unknown, so that no device counts as free
+        self.lapsing: set[tuple[str, str]] = set()  # Kubernetes is about to deallocate them
         self._templates: dict[tuple[str, str], ClaimSpec] = {}
         self._catalog, self._users, self._bridged = catalog, users, bridged
 
@@ -96,6 +98,11 @@ class ResourceClaims:
             user.is_bound for user in users.values()
         )
 
+    def counts_as_free(self, claim: ResourceClaim) -> bool:
+        """Whether it is in flight, or its pods have just ended."""
+        key = (claim.metadata.namespace, claim.metadata.name)
+        return key in self.lapsing or self.is_in_flight(claim)
+
     def add_needs(self, pod: Pod, needs: ClaimNeeds) -> None:
         """Of one of Fairtide's pods. A claim goes by its position, so that pods stay alike."""
         names = resource_claim_names(pod)
@@ -118,7 +125,9 @@ class ResourceClaims:
     ) -> None:
         namespace, node = pod.metadata.namespace, pod.spec.node_name
         claim = self.claims.get((namespace, name))
-        if claim and claim.allocation and (node or not self.is_in_flight(claim)):
+        if self.unseen and not node:
+            raise InputError(self.unseen)
+        if claim and claim.allocation and (node or not self.counts_as_free(claim)):
             if not node:
                 self._check_usable(pod, entry, claim)
             self._add_allocated(pod, position, claim, needs)
@@ -170,7 +179,7 @@ class ResourceClaims:
     def _grants(self, claim: ResourceClaim, position: str, node: str) -> Iterator[Grant]:
         key = _key(claim)
         is_shared = self._users.is_shared(key) or not self._users.carrier(key)
-        for result in _results(claim):
+        for result in claim.results:
             listed = self._catalog.find(result.id)
             yield Grant(
                 listed.name if listed else result.id.name_on(node),
@@ -182,7 +191,7 @@ class ResourceClaims:
             )
 
     def _claimed(self, claim: ResourceClaim) -> Iterator[Claimed]:
-        for result in _results(claim):
+        for result in claim.results:
             option, listed = claim.spec.option(result.request), self._catalog.find(result.id)
             name = (option and option.device_class_name) or result.driver
             least = most = WHOLE_DEVICE
@@ -195,9 +204,9 @@ class ResourceClaims:
     def stand_in(self, namespace: str, name: str, origin: Origin, now_ms: int) -> PodEvent | None:
         """For a claim that has devices, which no pod's event accounts for."""
         claim = self.claims.get((namespace, name))
-        if not (claim and _results(claim)) or self._users.carrier(_key(claim)):
+        if not (claim and claim.results) or self._users.carrier(_key(claim)):
             return None
-        if self.is_in_flight(claim):
+        if self.counts_as_free(claim):
             return None
         node = self._node_of(claim)
         # Its pod's requests count an extended resource.
@@ -221,7 +230,7 @@ class ResourceClaims:
     def _node_of(self, claim: ResourceClaim) -> str:
         """Where a device that isn't listed would be, were its slice to come back."""
         assert claim.allocation is not None
-        listed = (self._catalog.find(result.id) for result in _results(claim))
+        listed = (self._catalog.find(result.id) for result in claim.results)
         selector = claim.allocation.node_selector
         named = (
             test.values[0]
@@ -234,9 +243,3 @@ class ResourceClaims:
 
 def _key(claim: ResourceClaim) -> ClaimKey:
     return ClaimKey(RESOURCE_CLAIM, claim.metadata.namespace, claim.metadata.name)
-
-
-def _results(claim: ResourceClaim) -> list[Result]:
-    """Access for an administrator takes nothing from others."""
-    results = claim.allocation.devices.results if claim.allocation else ()
-    return [each for each in results if not each.admin_access]

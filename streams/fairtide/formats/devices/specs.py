@@ -10,8 +10,10 @@ from fairtide.formats.fields import Fields, checked_quantities, read_fields, unk
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.shape import Taint, Toleration
 
-# On a claim that a bridge has allocated, or is about to.
+# On a claim that a bridge has allocated, or is about to: its scheduler name, `/` and a pod's uid.
 ALLOCATED_FOR = "fairtide.io/allocated-for"
+# Kubernetes deallocates a claim that has it, once its last pod has ended.
+FINALIZER = "resource.kubernetes.io/delete-protection"
 # On the claim that a scheduler makes for a pod's extended resources.
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 
@@ -139,6 +141,7 @@ class Allocation(Fields):
 class Consumer(Fields):
     """An entry of `reservedFor`."""
 
+    api_group: str = ""
     resource: str = ""
     name: str = ""
     uid: str = ""
@@ -149,15 +152,30 @@ class _Status(Fields):
     reserved_for: tuple[Consumer, ...] = ()
 
 
+class _Finalized(Fields):
+    finalizers: tuple[str, ...] = ()
+
+
 class ResourceClaim:
     """A `ResourceClaim`."""
 
-    __slots__ = ("allocation", "metadata", "reserved_for", "spec")
+    __slots__ = ("allocation", "finalizers", "metadata", "reserved_for", "spec")
 
     def __init__(self, metadata: Metadata, raw: Object, spec: ClaimSpec) -> None:
         status = read_fields(raw.get("status") or {}, _Status, "status")
         self.metadata, self.spec = metadata, spec
         self.allocation, self.reserved_for = status.allocation, status.reserved_for
+        self.finalizers = read_fields(raw["metadata"], _Finalized, "metadata").finalizers
+
+    @property
+    def results(self) -> list[Result]:
+        """What it denies to others. Access for an administrator denies nothing."""
+        results = self.allocation.devices.results if self.allocation else ()
+        return [each for each in results if not each.admin_access]
+
+    def is_reserved_for(self, uid: str) -> bool:
+        """Whether that pod may use it."""
+        return any(each.uid == uid for each in self.reserved_for)
 
 
 class _ClassSpec(Fields):
