@@ -43,7 +43,8 @@ test-core: $(DEV) ## Run the tests that need only Python; ARGS="..." goes to pyt
 bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help
 	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
-chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers and schedulers under load; takes half an hour
+chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers, schedulers and bridges under load; takes half an hour
+	$(if $(ARGS),,FAIRTIDE_TEST_ALL_KILLS=1 $(BIN)/pytest --quiet tests/kube/test_devices.py -k killed)
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports

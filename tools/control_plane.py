@@ -30,6 +30,7 @@ from servers import (
 )
 
 CHART = Path(__file__).resolve().parent.parent / "deploy" / "helm" / "fairtide"
+_DEVICE_GATES = ("ConsumableCapacity", "PartitionableDevices", "DeviceTaints", "ExtendedResource")
 _KEEP_ALIVE_SECONDS = 30  # the server closes a connection that has been idle for 90
 
 Object = dict[str, Any]
@@ -92,12 +93,15 @@ class Etcd(Server):
 
 
 class ApiServer(Server):
-    """With `audited`, it logs each request of a service account to `audit_log`."""
+    """With `audited`, it logs each request of a service account to `audit_log`.
+
+    With `device_features`, it serves those features of resource claims that are off by default.
+    """
 
     name = "kube-apiserver"
     ready_line = b"Serving securely on"
 
-    def __init__(self, folder: Path, etcd: Etcd, *, audited: bool) -> None:
+    def __init__(self, folder: Path, etcd: Etcd, *, audited: bool, device_features: bool) -> None:
         super().__init__(folder, free_ports(1))
         self.url = f"https://{HOST}:{self.port}"
         self.certificate = self.folder / "cert.pem"
@@ -105,6 +109,7 @@ class ApiServer(Server):
         self.admin_token = secrets.token_hex(16)
         self._etcd = etcd
         self._audited = audited
+        self._device_features = device_features
 
     def prepare(self) -> list[str]:
         if not self.certificate.exists():
@@ -133,6 +138,9 @@ class ApiServer(Server):
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition,"
             "StorageObjectInUseProtection",
         }
+        if self._device_features:
+            flags["feature-gates"] = ",".join(f"DRA{each}=true" for each in _DEVICE_GATES)
+            flags["runtime-config"] = "resource.k8s.io/v1alpha3=true"
         if self._audited:
             rule = {"level": "Metadata", "userGroups": ["system:serviceaccounts"]}
             policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
@@ -178,22 +186,25 @@ class JobController(Server):
         kubeconfig: Path,
         *,
         for_operators: bool = False,
-        for_volumes: bool = False,
+        for_claims: bool = False,
     ) -> None:
         super().__init__(folder, free_ports(1))
         self._kubeconfig = kubeconfig
         self._for_operators = for_operators
-        self._for_volumes = for_volumes
+        self._for_claims = for_claims
 
     def prepare(self) -> list[str]:
         shutil.copy(self._kubeconfig, self.config)
         controllers = "--controllers=job-controller,cronjob-controller,disruption-controller"
         flags = [controllers, "--leader-elect=false", "--secure-port=0"]
-        if self._for_volumes:
-            flags[0] += ",persistentvolume-binder-controller,ephemeral-volume-controller"
+        if self._for_claims:
+            kinds = ("persistentvolume-binder", "ephemeral-volume", "resourceclaim")
+            flags[0] += "".join(f",{each}-controller" for each in kinds)
+            flags.append("--feature-gates=DRAExtendedResource=true")  # or it frees no such claim
         if self._for_operators:
             more = ("statefulset", "deployment", "replicaset", "garbage-collector")
             flags[0] += "".join(f",{each}-controller" for each in more)
+        if self._for_claims or self._for_operators:
             flags += ["--kube-api-qps=500", "--kube-api-burst=500"]
         return [program(self.name), f"--kubeconfig={self.config}", *flags]
 
@@ -215,10 +226,14 @@ class RefusedError(Exception):
 class Cluster:
     """etcd and an API server, and an administrator's client for them."""
 
-    def __init__(self, folder: Path, *, audited: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, audited: bool = False, device_features: bool = False
+    ) -> None:
         self.folder = folder
         self.etcd = Etcd(folder / "etcd")
-        self.api = ApiServer(folder / "api", self.etcd, audited=audited)
+        self.api = ApiServer(
+            folder / "api", self.etcd, audited=audited, device_features=device_features
+        )
         self._threads = threading.local()
 
     def __enter__(self) -> Self:

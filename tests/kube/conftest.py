@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from control_plane import Cluster
+from control_plane import Cluster, JobController
 from support.kube import Deployment, clear, install_add_ons, thing
 
 
@@ -15,8 +15,9 @@ def _prepare(cluster):
 
 @pytest.fixture(scope="session")
 def control_planes(tmp_path_factory):
-    """Two clusters. Only the first has Koordinator's, the metrics API's and PodGroup's kinds."""
-    both = [Cluster(tmp_path_factory.mktemp("cluster"), audited=True) for _ in range(2)]
+    """Two clusters. Only the first has the add-ons' kinds, and devices' gated features."""
+    folders = {gated: tmp_path_factory.mktemp("cluster") for gated in (True, False)}
+    both = [Cluster(at, audited=True, device_features=gated) for gated, at in folders.items()]
     with ExitStack() as stack:
         for each in both:
             stack.callback(each.kill)
@@ -24,6 +25,14 @@ def control_planes(tmp_path_factory):
             list(threads.map(_prepare, both))
         install_add_ons(both[0])
         yield both
+
+
+@pytest.fixture(scope="module")
+def claim_controllers(control_planes, tmp_path_factory):
+    """Those of the first cluster that make, bind and free claims of both kinds."""
+    folder, kubeconfig = tmp_path_factory.mktemp("claims"), control_planes[0].kubeconfig()
+    with JobController(folder, kubeconfig, for_claims=True) as started:
+        yield started
 
 
 def _emptied_afterwards(cluster):

@@ -16,7 +16,7 @@ from fairtide.formats.workloads.kinds import known_kinds
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
 from fairtide.kube.permissions import check_access
-from fairtide.kube.resources import STORAGE
+from fairtide.kube.resources import CATALOG, CLAIM_TEMPLATES, CSI_NODES, RESOURCE_CLAIMS, STORAGE
 from fairtide.model.errors import FairtideError
 from servers import HOST, free_ports
 from support.pools import fairtide
@@ -74,7 +74,10 @@ def test_the_chart_grants_just_what_the_bridge_asks_for(cluster):
     optional = {f"podgroups.{group}" for group in POD_GROUP_APIS[1:]}
     optional |= {str(kind) for kind in known_kinds() if kind.group != "batch"}
     optional |= {str(resource) for resource in STORAGE.values()}
-    granted.remove("patch persistentvolumeclaims")  # which only provisioning needs
+    optional |= set(map(str, (*CATALOG.values(), RESOURCE_CLAIMS, CLAIM_TEMPLATES, CSI_NODES)))
+    optional |= {f"resourceclaims/{part}.resource.k8s.io" for part in ("status", "binding")}
+    for needed_for_volumes in ("persistentvolumeclaims", "persistentvolumes"):
+        granted.remove(f"patch {needed_for_volumes}")
     assert set(asked) == {each for each in granted if each.split()[1] not in optional}
     _, rules = rights("trial", "bridge.dryRun.enabled=true")
     assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
@@ -93,7 +96,8 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
     patched = {each for rule in rules if "patch" in rule["verbs"] for each in rule["resources"]}
     more = {"nodes/status", "noderesourcetopologies"} if granted else set()
     always = {"pods/status", "poddisruptionbudgets/status", "jobs", "jobs/status", "leases"}
-    always.add("persistentvolumeclaims")
+    always |= {"persistentvolumeclaims", "persistentvolumes", "resourceclaims"}
+    always |= {"resourceclaims/status", "resourceclaims/binding"}
     assert patched == always | more | {kind.plural for kind in known_kinds() if kind.suspend}
 
 

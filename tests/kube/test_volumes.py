@@ -2,12 +2,26 @@
 
 import pytest
 
-from control_plane import JobController
-from support.kube import bound, gang, node, patch, pod, pods, remove, terminating, thing, waits
+from support.claims import clear_claims, csi_node, local_class, local_volume, mounting, volume_claim
+from support.kube import (
+    bound,
+    condition,
+    foreign_pod,
+    gang,
+    node,
+    patch,
+    pod,
+    pods,
+    remove,
+    terminating,
+    thing,
+    waits,
+)
 from support.pools import eventually
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 SELECTED, ZONE = "volume.kubernetes.io/selected-node", "topology.kubernetes.io/zone"
+MINIMUM = "fairtide.io/gang-min"
 WANTED = {
     "accessModes": ["ReadWriteOnce"],
     "storageClassName": "zonal",
@@ -16,13 +30,13 @@ WANTED = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def controllers(control_planes, tmp_path_factory):
+def classes(control_planes, claim_controllers):
     cluster = control_planes[0]
     zones = [{"matchLabelExpressions": [{"key": ZONE, "values": ["a", "b"]}]}]
     late = {"volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": zones}
     cluster.create(thing("storage.k8s.io/v1", "StorageClass", "zonal", provisioner="x.io", **late))
-    with JobController(tmp_path_factory.mktemp("volumes"), cluster.kubeconfig(), for_volumes=True):
-        yield
+    yield
+    clear_claims(cluster)
 
 
 @pytest.fixture(autouse=True)
@@ -36,13 +50,8 @@ def live(deployment, cluster):
     return deployment
 
 
-def claim(name):
-    return thing("v1", "PersistentVolumeClaim", name, "default", spec=WANTED)
-
-
-def mounting(raw, claim_name):
-    raw["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": claim_name}}]
-    return raw
+def claim(name, **more):
+    return volume_claim(name, **WANTED | more)
 
 
 def selected(cluster, name):
@@ -54,12 +63,12 @@ def selected(cluster, name):
 def provision(cluster, name):
     """Returns the zone, which is the node's name."""
     eventually(lambda: selected(cluster, name))
-    zone, uid = (
-        selected(cluster, name),
-        cluster.request("GET", f"{CLAIMS}/{name}")["metadata"]["uid"],
-    )
+    its = cluster.request("GET", f"{CLAIMS}/{name}")
+    zone, uid = selected(cluster, name), its["metadata"]["uid"]
     there = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
-    spec = {key: WANTED[key] for key in ("accessModes", "storageClassName")} | {
+    spec = {
+        "storageClassName": "zonal",
+        "accessModes": its["spec"]["accessModes"],
         "capacity": {"storage": "1Gi"},
         "csi": {"driver": "x.io", "volumeHandle": uid},
         "claimRef": {"namespace": "default", "name": name, "uid": uid},
@@ -134,3 +143,50 @@ def test_a_claim_leaves_a_node_that_is_cordoned_or_takes_too_long(live, cluster)
     eventually(lambda: selected(cluster, "moved") not in (None, first))
     zone = provision(cluster, "moved")
     eventually(lambda: pods(cluster)["p"]["spec"].get("nodeName") == zone)
+
+
+def test_existing_volumes_exclusive_claims_attach_limits_and_spare_members(live, cluster):
+    def volume_of(name):
+        return cluster.request("GET", f"{CLAIMS}/{name}")["spec"].get("volumeName")
+
+    sizes = {"small": ("b", 1), "large": ("b", 9), "medium": ("c", 5)}
+    cluster.create(local_class(), *(local_volume(name, *its) for name, its in sizes.items()))
+    cluster.create(local_volume("kept", "a", 1, claimRef={"namespace": "default", "name": "k"}))
+    cluster.create(volume_claim("one"), volume_claim("seven", 7), volume_claim("k"))
+    first, second = gang("g", 2, 0)
+    cluster.create(mounting(first, "one"), mounting(second, "seven"), mounting(pod("k", 0), "k"))
+    eventually(lambda: len(bound(cluster)) == 3)
+    places = bound(cluster)
+    assert (volume_of("seven"), places["g-1"]) == ("large", "b")
+    assert (volume_of("one"), places["g-0"]) in {("small", "b"), ("medium", "c")}
+    assert (volume_of("k"), places["k"]) == ("kept", "a")
+    cluster.create(volume_claim("late", 7), mounting(pod("late", 0), "late"))
+    assert "no free volume" in waits(cluster, "late", "UnboundVolume")
+    cluster.create(local_volume("new", "a", 7))
+    eventually(lambda: bound(cluster).get("late") == "a")
+
+    # The spare member's volume is made only once the others run.
+    members = gang("elastic", 3, 0)
+    for each in members:
+        each["metadata"]["annotations"] = each["metadata"]["annotations"] | {MINIMUM: "2"}
+    cluster.create(claim("spare"), mounting(members[0], "spare"), *members[1:])
+    eventually(lambda: {"elastic-1", "elastic-2"} <= bound(cluster).keys())
+    assert "elastic-0" not in bound(cluster)
+    zone = provision(cluster, "spare")
+    eventually(lambda: bound(cluster).get("elastic-0") == zone)
+
+    remove(cluster, "elastic-0")
+    cluster.create(mounting(foreign_pod("attached", 0, nodeName=zone), "spare"))
+    cluster.create(csi_node(zone, "x.io", 1))
+    eventually(lambda: any(each.event.attach_limits for each in live.ledger.nodes.by_id.values()))
+    cluster.create(claim("only", accessModes=["ReadWriteOncePod"]))
+    cluster.create(mounting(pod("p", 0, nodeSelector={ZONE: zone}), "only"))
+    eventually(lambda: "limit of attached volumes" in waits(cluster, "p", "Unschedulable"))
+    remove(cluster, "attached")
+    provision(cluster, "only")
+    eventually(lambda: bound(cluster).get("p") == zone)
+
+    cluster.create(mounting(pod("q", 0), "only"))
+    eventually(lambda: "ReadWriteOncePod" in condition(cluster, "q").get("message", ""))
+    remove(cluster, "p")
+    eventually(lambda: bound(cluster).get("q") == zone)

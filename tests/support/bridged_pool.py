@@ -6,15 +6,25 @@ from itertools import count
 from msgspec.structs import replace
 
 from fairtide.formats.metadata import Origin
-from fairtide.formats.nodes import node_event
 from fairtide.formats.references import References
 from fairtide.formats.times import format_time
+from fairtide.kube.claim_table import ClaimTable
+from fairtide.kube.equipment import Equipment
+from fairtide.kube.nodes import NodeTable
+from fairtide.kube.outbox import Outbox
 from fairtide.kube.pods import PodTable
 from fairtide.kube.tables import ReferenceTable
 from fairtide.kube.workload_table import Marked, WorkloadTable
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import ObjectKind, SyncEvent
 from support.scenario_pool import Pool
+
+_CLUSTER_WIDE = ("PersistentVolume", "CSINode", "ResourceSlice", "DeviceClass", "DeviceTaintRule")
+_EQUIPMENT = (*_CLUSTER_WIDE, "PersistentVolumeClaim", "ResourceClaimTemplate")
+
+
+def _ignore(*_):
+    pass
 
 
 def node(name, cpu, labels=None, **more):
@@ -24,7 +34,8 @@ def node(name, cpu, labels=None, **more):
 
 
 class BridgedPool:
-    def __init__(self, *nodes, first_release=False):
+    def __init__(self, *nodes, first_release=False, selector=""):
+        self._selector = selector
         self.pool, self.objects, self.sent, self.stopped = Pool(), {}, 0, []
         self._nodes, self._versions, self._epochs = nodes, count(10), count(1)
         self.restart(first_release=first_release)
@@ -33,22 +44,31 @@ class BridgedPool:
         self.pool.inbox.append(replace(event, time_ms=self.pool.now_ms))
         self.sent += 1
 
+    def fence(self):
+        """Its events are in one order anyway."""
+
     def restart(self, *, first_release=False, pods_first=False):
         self._origin = origin = Origin(
             epoch=next(self._epochs), bridged=True, for_first_release=first_release
         )
-        references, names = References(), {each["metadata"]["name"] for each in self._nodes}
-        pods = PodTable(origin, self, names, references, None, lambda _: None, lambda _: None)
+        self.references = references = References(can_provision=not first_release, bridged=True)
+        outbox, selector = Outbox(self, references), self._selector
+        nodes = NodeTable(self, origin, selector, references, lambda name, _: pods.reveal(name))
+        pods = PodTable(origin, outbox, nodes.events, references, None, _ignore, _ignore)
+        self.equipment = Equipment(references, nodes, pods, outbox)
         known, marked = references.workloads, Marked()
         self._tables = {
-            kind.kind: WorkloadTable(kind, known, marked, lambda *_: None, pods.read_again)
+            kind.kind: WorkloadTable(kind, known, marked, _ignore, pods.read_again)
             for kind in known.kinds
         } | {"Pod": pods, "PodGroup": ReferenceTable("PodGroup", references, pods.group_changed)}
+        self._tables |= {kind: self.equipment.table(kind) for kind in _EQUIPMENT} | {"Node": nodes}
+        self._tables["ResourceClaim"] = ClaimTable(references, pods.claims, _ignore)
         self._listed = next(self._versions)
         for raw in self._nodes:
-            self.send(replace(node_event(raw, origin, 0), version=self._listed))
+            nodes.put(raw, self._listed)
         for raw in sorted(self.objects.values(), key=lambda o: (o["kind"] == "Pod") != pods_first):
             self._tables[raw["kind"]].put(deepcopy(raw), self._listed)
+        self.equipment.begin()
         self._sync(ObjectKind.GROUP, 1)
 
     def _sync(self, kind, version):
@@ -58,7 +78,8 @@ class BridgedPool:
     def put(self, *objects):
         for raw in objects:
             metadata = raw["metadata"]
-            metadata.setdefault("namespace", "default")
+            if raw["kind"] not in _CLUSTER_WIDE:
+                metadata.setdefault("namespace", "default")
             metadata["resourceVersion"] = str(version := next(self._versions))
             metadata.setdefault("uid", metadata["name"])
             metadata.setdefault("creationTimestamp", format_time(self.pool.now_ms // 1000 * 1000))
@@ -89,6 +110,7 @@ class BridgedPool:
                 pass
 
     def _round(self):
+        self.equipment.settle()
         self._sync(ObjectKind.NODE, self._listed)
         self._sync(ObjectKind.POD, self._listed)
         rejections, changes = self.pool.round()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -215,6 +216,10 @@ class BridgeProcess:
 
     def wait_to_work(self):
         return self.wait_to_say("in step")
+
+    def wait_to_die(self):
+        eventually(lambda: self.process.poll() is not None)
+        assert self.process.returncode == -signal.SIGKILL, self.said
 
     def get(self, path):
         """What it serves with `--http`."""
