@@ -41,6 +41,7 @@ class Binder:
         api: Api,
         desired: DesiredState,
         mirror: Mirror,
+        writer: ClaimWriter,
         scheduler_name: str,
         advertiser: Advertiser,
         notices: Notices,
@@ -50,7 +51,7 @@ class Binder:
         self.queue = WorkQueue("bind or withdraw", self._handle, gate, workers=_REQUESTS_AT_ONCE)
         self.pins = ClaimPins(api, desired, pods, nodes.sent.events, references.volumes, gate)
         self._reservations = Reservations(
-            ClaimWriter(api, mirror.sight, mirror.claims.written),
+            writer,
             references,
             mirror.claims.holders,
             nodes.events,

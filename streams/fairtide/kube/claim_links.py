@@ -40,6 +40,7 @@ class ClaimLinks:
         read_again: Callable[[Iterable[str]], None],
     ) -> None:
         self.stand_ins = StandIns(producer, nodes)
+        self.deserted: Callable[[ClaimKey], None] = lambda key: None  # its pods have ended
         self._origin = origin
         self._users = references.users
         self._volumes = references.volumes
@@ -54,7 +55,7 @@ class ClaimLinks:
 
     def begin(self) -> None:
         """All pods have been listed, so it is known whose each claim is."""
-        self._has_begun = True
+        self._has_begun = not self._origin.for_first_release
         for key in list(self._pools_of):
             self.claim_changed(key)
 
@@ -150,6 +151,7 @@ class ClaimLinks:
         elif self._users.carrier(key):
             self._carried.add(key)
         elif self._is_deserted(key, claim):
+            self.deserted(key)
             now_s = time.monotonic()
             if now_s < self._lapsing_since_s.setdefault(key, now_s) + LAPSE_SECONDS:
                 self._claims.lapsing.add(key[1:])

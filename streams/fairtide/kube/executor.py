@@ -7,6 +7,7 @@ from fairtide.formats.metadata import Object
 from fairtide.kube.advertiser import Advertiser
 from fairtide.kube.api import Api
 from fairtide.kube.binder import Binder
+from fairtide.kube.claim_writer import ClaimWriter
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.evictor import Evictor
@@ -16,6 +17,7 @@ from fairtide.kube.orders import Order, Standing
 from fairtide.kube.own_pod import OwnPod
 from fairtide.kube.settings import Settings
 from fairtide.kube.suspender import Suspender
+from fairtide.kube.sweeper import Sweeper
 from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
 from fairtide.kube.workloads import WorkloadRef
@@ -74,8 +76,11 @@ class Executor:
         pods = mirror.pods
         advertiser = Advertiser(api, desired, mirror.holdings, mirror.topology_path, gate)
         notices = Notices(api, desired, pods, lambda: bool(len(binder.queue)), gate)
+        writer = ClaimWriter(api, mirror.sight, mirror.claims.written)
+        sweeper = Sweeper(api, writer, mirror.references.resource_claims, gate)
+        pods.claims.deserted = sweeper.queue.add
         binder: Binder = Binder(
-            api, desired, mirror, settings.scheduler_name, advertiser, notices, gate
+            api, desired, mirror, writer, settings.scheduler_name, advertiser, notices, gate
         )
         self._suspender = Suspender(api, desired, mirror, producer, settings.scheduler_name, gate)
         tracking = Tracking(api, desired, pods, gate)
@@ -96,6 +101,7 @@ class Executor:
             binder.queue,
             binder.preparation.queue,
             binder.pins.queue,
+            sweeper.queue,
             evictor.queue,
             tracking.queue,
             self._timeouts.queue,
