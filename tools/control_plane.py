@@ -200,7 +200,6 @@ class JobController(Server):
         if self._for_claims:
             kinds = ("persistentvolume-binder", "ephemeral-volume", "resourceclaim")
             flags[0] += "".join(f",{each}-controller" for each in kinds)
-            flags.append("--feature-gates=DRAExtendedResource=true")  # or it frees no such claim
         if self._for_operators:
             more = ("statefulset", "deployment", "replicaset", "garbage-collector")
             flags[0] += "".join(f",{each}-controller" for each in more)

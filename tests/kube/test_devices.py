@@ -6,6 +6,9 @@ from itertools import count
 import pytest
 
 from control_plane import render_chart
+from fairtide.formats.devices.specs import ALLOCATED_FOR, FINALIZER
+from fairtide.log.topics import Topic
+from fairtide.model.events import NodeEvent
 from support.claims import (
     DRIVER,
     GPU,
@@ -94,7 +97,7 @@ def test_a_gang_starts_is_preempted_and_starts_again(live, cluster, claim_contro
         assert not bound(cluster)
     eventually(has_started)
     raw = claim_of(cluster, "g-0")
-    assert raw["metadata"]["finalizers"] == ["resource.kubernetes.io/delete-protection"]
+    assert raw["metadata"]["finalizers"] == [FINALIZER]
     (term,) = raw["status"]["allocation"]["nodeSelector"]["nodeSelectorTerms"]
     assert term["matchFields"][0]["values"] == [bound(cluster)["g-0"]]
 
@@ -116,10 +119,23 @@ def test_a_gang_starts_is_preempted_and_starts_again(live, cluster, claim_contro
     eventually(has_started)
 
 
-def test_foreign_shared_and_failing_claims(live, cluster, claim_controllers):
+def test_failing_leftover_foreign_and_shared_claims(live, cluster, claim_controllers):
     cluster.create(template("faulty", wanting(**selecting('device.attributes["x.io"].y == 1'))))
     cluster.create(claiming(pod("faulty"), templates=["faulty"]))
     assert "selector 1 fails on device" in waits(cluster, "faulty", "UnusableClaim")
+
+    # As a bridge of a pool that has since been lost may have left it.
+    (left,) = cluster.create(resource_claim("left"))
+    (stuck,) = cluster.create(claiming(pod("stuck", 99), "left"))
+    uid = stuck["metadata"]["uid"]
+    marks = {"finalizers": [FINALIZER], "annotations": {ALLOCATED_FOR: f"fairtide/{uid}"}}
+    consumer = {"reservedFor": [{"resource": "pods", "name": "stuck", "uid": uid}]}
+    waits(cluster, "stuck", "Unschedulable")
+    patch(cluster, left, {"metadata": marks})
+    eventually(lambda: "finalizers" not in resource_claims(cluster)["left"]["metadata"])
+    patch(cluster, left, {"metadata": {"finalizers": [FINALIZER]}})
+    patch(cluster, left, {"status": allocated("a", "gpu-0") | consumer}, "/status")
+    eventually(lambda: not holdings(cluster))
 
     with claim_controllers.frozen():
         cluster.create(claiming(pod("loser"), templates=["two"]))
@@ -178,6 +194,16 @@ def test_capacity_taints_config_and_extended_resources(live, cluster):
         CONFIG | {"source": "FromClass", "requests": ["r/part"]},
         CONFIG | {"source": "FromClaim", "requests": ["r"]},
     ]
+
+    # A new bridge sends each node once, already with what the waiting pod asks for.
+    def sent_nodes():
+        return [each for each in live.sent(Topic.NODES) if isinstance(each, NodeEvent)]
+
+    before = sent_nodes()
+    live.bridge(cluster.bridge_config).wait_to_work()
+    again = sent_nodes()[len(before) :]
+    assert sorted(each.name for each in again) == ["a", "b", "c"]
+    assert {e.name: e.devices for e in again} == {e.name: e.devices for e in before}
     remove(cluster, "p0")
     eventually(lambda: "p2" in bound(cluster))
 
@@ -247,8 +273,7 @@ FORWARD = ("volume", "create", "name", "mark", "allocate", "bind")
 # Each is the steps at which bridges die, with what befalls the gang meanwhile.
 STORIES = [
     ("allocate", "cordon", "fence", "release", "unmark"),
-    ("create",),
-    *((step,) for step in FORWARD if step != "create"),
+    *((step,) for step in FORWARD),
     *((step, "rival") for step in FORWARD[1:]),
     ("mark", "cordon", "fence", "unmark"),
     ("allocate", "rival", "release"),
@@ -269,7 +294,7 @@ def test_a_bridge_that_is_killed_gives_no_device_twice_and_leaves_none_behind(de
 
     deployment.set_policy(binding={"backoff_seconds": 0.1}, preemption={"backoff_seconds": 0.1})
     cluster.create(local_class(), resource_claim("card", wanting(of="nic")))
-    stories = STORIES if os.environ.get("FAIRTIDE_TEST_ALL_KILLS") else STORIES[:2]
+    stories = STORIES if os.environ.get("FAIRTIDE_TEST_ALL_KILLS") else STORIES[:1]
     for number, story in enumerate(stories):
         members = gang(f"g{number}", 2, resources=ONE_GPU)
         rivals = gang(f"rival{number}", 2, priorityClassName="urgent")
@@ -290,6 +315,6 @@ def test_a_bridge_that_is_killed_gives_no_device_twice_and_leaves_none_behind(de
             eventually(lambda: settles_with(set()))
             cordon(False)
         eventually(lambda names=names: settles_with(names))
-        bridge.kill()
         remove(cluster, *pods(cluster))
         eventually(lambda: not holdings(cluster))
+        bridge.kill()

@@ -62,6 +62,7 @@ class BridgedPool:
             for kind in known.kinds
         } | {"Pod": pods, "PodGroup": ReferenceTable("PodGroup", references, pods.group_changed)}
         self._tables |= {kind: self.equipment.table(kind) for kind in _EQUIPMENT} | {"Node": nodes}
+        self._tables["StorageClass"] = ReferenceTable("StorageClass", references, _ignore)
         self._tables["ResourceClaim"] = ClaimTable(references, pods.claims, _ignore)
         self._listed = next(self._versions)
         for raw in self._nodes:
@@ -78,7 +79,7 @@ class BridgedPool:
     def put(self, *objects):
         for raw in objects:
             metadata = raw["metadata"]
-            if raw["kind"] not in _CLUSTER_WIDE:
+            if raw["kind"] not in ("Node", "StorageClass", *_CLUSTER_WIDE):
                 metadata.setdefault("namespace", "default")
             metadata["resourceVersion"] = str(version := next(self._versions))
             metadata.setdefault("uid", metadata["name"])
