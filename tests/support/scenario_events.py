@@ -145,6 +145,7 @@ def pod_event(uid, options, now_ms, created_ms):
         namespace=options.pop("namespace", "default"),
         cluster=options.pop("cluster", ""),
         queue=options.pop("queue", "default"),
+        queue_alias=options.pop("alias", ""),
         phase=Phase.RUNNING if node else Phase.PENDING,
         node=node,
         created_ms=created_ms - duration_ms(options.pop("age", "0s")),

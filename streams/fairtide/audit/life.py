@@ -230,7 +230,7 @@ def _explained(names: type[Explained], reason: str) -> str:
 
 
 def _terms(event: PodEvent) -> object:
-    return event.shape, event.queue, event.gang, event.gang_run
+    return event.shape, event.queue, event.queue_alias, event.gang, event.gang_run
 
 
 def _nominated(event: PodEvent) -> str:
@@ -242,7 +242,9 @@ def _asks(event: PodEvent) -> str:
     shape = event.shape
     assert shape is not None
     parts = ["a placeholder"] * shape.placeholder
-    parts += ["another scheduler's" if shape.foreign else f"queue {event.queue}"]
+    parts += [
+        "another scheduler's" if shape.foreign else f"queue {event.queue_alias or event.queue}"
+    ]
     parts += [f"priority {shape.priority}"] * bool(shape.priority)
     parts += [f"class {shape.priority_class}"] * bool(shape.priority_class)
     parts += [f"workload {event.workload}"] * bool(event.workload)

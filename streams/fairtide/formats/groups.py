@@ -9,7 +9,7 @@ from fairtide.formats.fields import Fields, read_fields, read_quantities, unknow
 from fairtide.formats.metadata import Metadata, Named, Object, Origin, header
 from fairtide.model.errors import InputError
 from fairtide.model.events import NamespaceEvent
-from fairtide.model.limits import MANY, MAX_GANG_SIZE, MAX_LABELS, Name
+from fairtide.model.limits import MANY, MAX_GANG_SIZE, MAX_LABELS, Name, Text
 from fairtide.model.quantity import PODS, Amounts, to_amount
 
 POD_GROUP_APIS = (
@@ -56,6 +56,7 @@ class _GroupSpec(Fields):
     resource_claims: Any = None
     parent_composite_pod_group_name: Any = None
     disruption_mode: Any = None
+    queue: Text = ""  # Volcano's
     min_task_member: Annotated[dict[Name, _Members], MANY] = {}  # Volcano's
     sub_group_policy: Any = None
     network_topology: dict[str, Any] = {}
@@ -81,6 +82,7 @@ class Group(Fields):
     resources: Amounts = {}  # that its members need together, whether they exist yet or not
     succeeded: int = 0  # as its controller counts them
     independent: bool = False  # its pods are no gang
+    queue: str = ""
     unsupported: str = ""  # the first of its fields that Fairtide can't honour
 
 
@@ -113,6 +115,7 @@ def read_group(raw: Object) -> Group:
         minimum=max(1, min(minimum, MAX_GANG_SIZE)),
         roles={role.lower(): count for role, count in roles.items() if count},
         resources=_resources(spec.min_resources),
+        queue=spec.queue,
         independent=policy.basic is not None and policy.gang is None,
         unsupported=unsupported[0] if unsupported else "",
     )

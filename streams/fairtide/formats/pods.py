@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairtide.formats.claim_users import uid_of
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
+from fairtide.formats.foreign_queues import foreign_queue, kueue_class
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
 from fairtide.formats.markers import GANG, UnsupportedError
 from fairtide.formats.membership import NO_GANG, Membership, membership_of
@@ -21,6 +22,7 @@ from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NO_CLUSTER, GangSpec, Phase, PodEvent
 from fairtide.model.limits import MAX_DEVICES, MAX_LABELS
 from fairtide.model.policy import queue_name_problem
+from fairtide.model.queue_aliases import KUEUE_CLASS_PREFIX
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity, TopologyRule
 
@@ -57,12 +59,14 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
 
     demands: _Demands = []
     topology: tuple[TopologyRule, ...] = ()
-    queue, limit_seconds, lineage, membership = DEFAULT_QUEUE, 0, _NO_LINEAGE, NO_GANG
+    queue, alias, limit_seconds, lineage, membership = DEFAULT_QUEUE, "", 0, _NO_LINEAGE, NO_GANG
     if not foreign:
         queue, lineage = _queue(metadata, demands), references.workloads.lineage_of(metadata)
         membership = _membership(pod, lineage, origin, references, demands)
         topology = _topology(pod, membership, lineage, origin, demands)
         if is_current:
+            alias = _queue_alias(metadata, membership, lineage, references)
+            spec.priority_class_name = spec.priority_class_name or _kueue_class(metadata, lineage)
             limit_seconds = _time_limit_seconds(metadata, lineage, demands)
         else:
             spec.active_deadline_seconds = 0
@@ -86,6 +90,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         namespace=metadata.namespace,
         name=metadata.name,
         queue=queue,
+        queue_alias=alias,
         shape=shape_of(
             pod,
             foreign=foreign,
@@ -131,6 +136,26 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
         demands.append(Blocker(Wait.INVALID, f"{QUEUE_LABEL} is {quoted(queue)}, but {problem}"))
         return DEFAULT_QUEUE
     return queue
+
+
+def _queue_alias(
+    metadata: Metadata, membership: Membership, lineage: Lineage, references: References
+) -> str:
+    """Fairtide's own label comes first, then the pod's name for it, then its owners'."""
+    if QUEUE_LABEL in metadata.labels:
+        return ""
+    group = membership.gang and references.groups.get((metadata.namespace, membership.gang.name))
+    names = (
+        foreign_queue(metadata),
+        group.queue if group else "",
+        *(each.foreign_queue for each in lineage.known),
+    )
+    return next(filter(None, names), "")
+
+
+def _kueue_class(metadata: Metadata, lineage: Lineage) -> str:
+    names = (kueue_class(metadata), *(each.kueue_class for each in lineage.known))
+    return next((KUEUE_CLASS_PREFIX + name for name in names if name), "")
 
 
 def _topology(

@@ -54,7 +54,8 @@ def _terms(event: PodEvent) -> tuple[object, ...]:
     shape = event.shape
     assert shape is not None
     limit = shape.time_limit_seconds
-    return event.queue, event.gang, event.gang_run, shape.priority, shape.priority_class, limit
+    queue = event.queue, event.queue_alias
+    return queue, event.gang, event.gang_run, shape.priority, shape.priority_class, limit
 
 
 class Roster:

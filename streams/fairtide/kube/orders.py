@@ -213,7 +213,7 @@ class OrderReader:
     def _order(self, pod: ReadOnlyPod) -> Order | None:
         if pod.queue is None or pod.state is PodState.RUNNING:
             return None
-        heading = (pod.state, pod.since_ms, pod.event.queue)
+        heading = (pod.state, pod.since_ms, pod.queue_name)
         if pod.node is None:
             return Order(*heading, line=pod.line.id if pod.line else "")
         if pod.state is not PodState.PREEMPTED:

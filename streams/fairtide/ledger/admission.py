@@ -9,6 +9,7 @@ from fairtide.ledger.inputs.versions import Versions
 from fairtide.ledger.pod_table import PodTable
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent, bound_node_id
+from fairtide.model.queue_aliases import queue_for
 
 _POD = ObjectKind.POD
 
@@ -39,13 +40,14 @@ class Admission:
         if is_job and pod is None:
             self._check_not_ended(id_, event)
         pods.budget.check(event, known)
+        queue = queue_for(event, pods.queues.aliases)
         if not event.shape.foreign:
-            pods.queues.check_room_for(event.queue)
+            pods.queues.check_room_for(queue)
         if (
             pod is not None
             and is_job
             and pod.placement
-            and (event.queue, event.shape.requests) != (pod.event.queue, pod.profile.shape.requests)
+            and (queue, event.shape.requests) != (pod.queue_name, pod.profile.shape.requests)
         ):
             raise InputError(f"job {pod.title} is placed, so its queue and requests can't change")
 

@@ -38,8 +38,9 @@ _POD = ObjectKind.POD
 _OF_JOBS_TOO = (NamespaceEvent, GroupEvent, BudgetEvent)
 
 
-def _of_every_node(policy: Policy) -> object:
-    return policy.nodes, policy.reclaim, policy.topology
+def _bearing_on_all(policy: Policy) -> object:
+    """What could change any node's room, or any pod's size or queue."""
+    return policy.nodes, policy.reclaim, policy.topology, policy.queue_aliases()
 
 
 class Ledger(Tables):
@@ -113,9 +114,8 @@ class Ledger(Tables):
         self.clock.note_progress()
         self.pods.hand_down()
         self.pods.queues.recent_uses.configure(policy.fair_share, self.now_ms)
-        # These sections bear on every node's room and every pod's size, so they rebuild the tables.
         same_flavors = Flavors(policy).substance == self.nodes.flavors.substance
-        if same_flavors and _of_every_node(policy) == _of_every_node(self.policy):
+        if same_flavors and _bearing_on_all(policy) == _bearing_on_all(self.policy):
             self.pods.settle()
             self.settle_nodes()  # or a leaf that is dropped and named again would owe its usage
             self.policy = policy

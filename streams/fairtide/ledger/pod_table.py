@@ -35,6 +35,7 @@ from fairtide.model.changes import Hold
 from fairtide.model.devices import Grants
 from fairtide.model.events import NamespaceEvent, PodEvent
 from fairtide.model.policy import SECOND_MS, Policy, to_ms
+from fairtide.model.queue_aliases import queue_for
 from fairtide.model.reasons import Wait
 
 _TERMINATING = Blocked(Wait.TERMINATING)
@@ -147,7 +148,7 @@ class PodTable:
         old, profile = pod.event, self._profile(event)
         self.budget.count(event, 1)
         self.budget.count(old, -1)
-        if profile is pod.profile and (
+        if (profile, event.queue_alias) == (pod.profile, old.queue_alias) and (
             (old.queue, old.gang, old.gang_run, old.namespace, old.labels, old.owner)
             == (event.queue, event.gang, event.gang_run, event.namespace, event.labels, event.owner)
         ):
@@ -194,7 +195,7 @@ class PodTable:
         self.by_id[pod.id] = pod
         pod.queue = None
         if not pod.profile.shape.foreign:
-            pod.queue = self.queues.leaf(pod.event.queue)
+            pod.queue = self.queues.leaf(queue_for(pod.event, self.queues.aliases))
             if pod.event.gang is not None:
                 self.gangs.join(pod, is_new=is_new)
         self.selectors.add(pod)

@@ -201,6 +201,7 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
     workload: Text = ""  # what it belongs to, such as `Job/train`
     nominated_node: Text = ""  # where another scheduler has promised it room
     devices: Annotated[tuple[Grant, ...], DEVICES] = ()  # that it has on its node
+    queue_alias: Text = ""  # another scheduler's name for its queue
 
     def __post_init__(self) -> None:
         if self.cluster or self.node_cluster:

@@ -100,6 +100,7 @@ class QueuePolicy(Section, frozen=True):
     priority_classes: Annotated[tuple[Name, ...], MANY] | None = None
     default_time_limit_hours: TimeLimit | None = None
     max_time_limit_hours: TimeLimit | None = None
+    aliases: Annotated[tuple[Name, ...], Meta(max_length=MAX_QUEUES)] = ()  # `[NAMESPACE/]NAME`
 
     def __post_init__(self) -> None:
         default, most = self.default_time_limit_hours, self.max_time_limit_hours
@@ -307,9 +308,25 @@ class Policy(Section, frozen=True):
             parent = name.rpartition(".")[0]
             if parent and parent not in self.queues:
                 raise InputError(f"queues.{name}: its parent, {quoted(parent)}, is not listed")
+        self._check_aliases()
         for name in self.flavors:
             if not _FLAVOR_NAME.fullmatch(name):
                 raise InputError(f"flavors.{name}: a name is up to 63 letters, digits, - and _")
+
+    def _check_aliases(self) -> None:
+        parents, taken = {name.rpartition(".")[0] for name in self.queues}, dict[str, str]()
+        for name, queue in self.queues.items():
+            if queue.aliases and name in parents:
+                raise InputError(f"queues.{name}.aliases: only a leaf takes pods")
+            for alias in queue.aliases:
+                is_a_leaf = alias in self.queues and alias not in parents
+                other = taken.setdefault(alias, alias if is_a_leaf else name)
+                if other != name:
+                    raise InputError(f"queues.{name}.aliases: {quoted(alias)} means {other} too")
+
+    def queue_aliases(self) -> dict[str, str]:
+        """The leaf that each names."""
+        return {alias: name for name, queue in self.queues.items() for alias in queue.aliases}
 
     def flavored_resources(self) -> Iterator[tuple[str, str, str]]:
         """Each `RESOURCE@FLAVOR` that it names, after the section and the key that do."""

@@ -38,7 +38,7 @@ class PoolState:
         self.named: set[str] = set()  # the queues that have series of their own
         self.resources: list[str] = []
         self.waiting = {
-            pod.id: (pod.event.queue, pod.since_ms)
+            pod.id: (pod.queue_name, pod.since_ms)
             for pod in ledger.pods.values()
             if pod.queue is not None and pod.shown_state is PodState.WAITING
         }

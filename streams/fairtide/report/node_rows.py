@@ -106,7 +106,7 @@ def pod_rows(ledger: Ledger) -> list[PodRow]:
             round=number,
             id=pod.id,
             pod=f"{event.namespace}/{event.name}",
-            queue=event.queue,
+            queue=pod.queue_name,
             state=pod.counted or pod.state,
             since_ms=pod.since_ms,
             node=pod.node.id if pod.node else "",

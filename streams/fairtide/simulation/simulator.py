@@ -12,9 +12,10 @@ from collections import deque
 
 from fairtide.core import LedgerView
 from fairtide.log.contract import Log
-from fairtide.model.events import NodeEvent
+from fairtide.model.events import NodeEvent, PolicyEvent
 from fairtide.model.latest_rows import fold_rows
 from fairtide.model.limits import MAX_TIME_MS
+from fairtide.model.policy import Policy, parse_policy_document
 from fairtide.model.reasons import Ending, Wait
 from fairtide.model.rows import LineRow, ShareRow
 from fairtide.simulation.history import ExcludedNodes, History, Stop, Unfinished
@@ -54,6 +55,9 @@ class Simulation:
         self._until_ms = workload.until_ms
         self._meter = Meter(workload.usage, self._history.measured) if workload.usage else None
         self._submitter = Submitter(self._history, self._meter)
+        policies = [each for each in self._events if isinstance(each, PolicyEvent)]
+        policy = parse_policy_document(policies[-1].document) if policies else Policy()
+        self._aliases = policy.queue_aliases()
         for job in workload.jobs:
             self.submit(job)
         self._runner = (
@@ -87,7 +91,7 @@ class Simulation:
 
     def submit(self, job: Job) -> None:
         """Add a job. Pods whose time has passed arrive at the next `advance`."""
-        self._submitter.add(job)
+        self._submitter.add(job.under(self._aliases))
 
     def advance(self) -> bool:
         """Go through the next instant at which something is due. False if there is none."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fairtide.formats.trace import Sample, TraceJob
 from fairtide.model.events import Event, GangSpec, NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import Policy
+from fairtide.model.queue_aliases import queue_for
 
 SOURCE = "simulator"
 
@@ -38,6 +39,13 @@ class Job(msgspec.Struct, frozen=True, gc=False):
     def queue(self) -> str:
         """The queue of all its pods."""
         return self.pods[0].event.queue
+
+    def under(self, aliases: Mapping[str, str]) -> "Job":
+        """Naming the queue that a policy's aliases put it in, so that it is reported there."""
+        if (queue := queue_for(self.pods[0].event, aliases)) == self.queue:
+            return self
+        pods = (replace(p, event=replace(p.event, queue=queue, queue_alias="")) for p in self.pods)
+        return replace(self, pods=tuple(pods))
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):

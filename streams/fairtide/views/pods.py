@@ -30,7 +30,7 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
     return PodView(
         id=pod.id,
         pod=pod.title,
-        queue=pod.event.queue,
+        queue=pod.queue_name,
         state=pod.shown_state,
         since_ms=pod.since_ms,
         node=pod.node.id if pod.node else "",

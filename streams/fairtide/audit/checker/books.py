@@ -11,7 +11,7 @@ from fairtide.audit.checker.versions import Versions
 from fairtide.model.changes import Hold
 from fairtide.model.devices import Grants
 from fairtide.model.events import BudgetEvent, GroupEvent, Mode, NodeEvent, PodEvent
-from fairtide.model.policy import NodePolicy, Policy
+from fairtide.model.policy import Policy
 from fairtide.model.rows import PodState
 from fairtide.model.state import Success
 
@@ -32,10 +32,19 @@ def gang_of(event: PodEvent) -> str:
     return f"{group}#{event.gang_run}" if group and event.gang_run else group
 
 
+def _queue_of(event: PodEvent, policy: Policy) -> str:
+    written = event.queue_alias or event.queue
+    for alias in (f"{event.namespace}/{written}", written):
+        for name, queue in policy.queues.items():
+            if alias in queue.aliases:
+                return name
+    return event.queue
+
+
 class Pod:
     """Take it out of the books before changing its event, state, node or devices."""
 
-    def __init__(self, event: PodEvent, policy: NodePolicy) -> None:
+    def __init__(self, event: PodEvent, policy: Policy) -> None:
         self.id = f"{event.cluster}/{event.uid}"
         self.is_job = not event.cluster
         self.state = PodState.WAITING
@@ -48,15 +57,15 @@ class Pod:
         self.run, self.past = Run(), Past()
         self.describe(event, policy)
 
-    def describe(self, event: PodEvent, policy: NodePolicy) -> None:
+    def describe(self, event: PodEvent, policy: Policy) -> None:
         assert event.shape is not None
         self.event = event
         self.shape = event.shape
         self.name = f"{event.namespace}/{event.name}"
-        self.asked = asked_by(policy, self.shape)
+        self.asked = asked_by(policy.nodes, self.shape)
         self.requests = self.asked.of_node
         self.revocable = any(name in self.shape.requests for name in BATCH)
-        parts = event.queue.split(".")
+        parts = _queue_of(event, policy).split(".")
         self.queues = [".".join(parts[: depth + 1]) for depth in range(len(parts))]
         self.gang = gang_of(event)
         self.unit = f"gang:{self.gang}" if self.gang else self.id
@@ -123,9 +132,13 @@ class Books:
         self.set_policy(self.policy)
 
     def set_policy(self, policy: Policy) -> None:
-        for pod in list(self.pods.values()) if policy.nodes != self.policy.nodes else ():
+        old, new = (
+            (each.nodes, {name: q.aliases for name, q in each.queues.items() if q.aliases})
+            for each in (self.policy, policy)
+        )
+        for pod in list(self.pods.values()) if old != new else ():
             self.take_out(pod)
-            pod.describe(pod.event, policy.nodes)
+            pod.describe(pod.event, policy)
             self.put_in(pod)
         self.policy = policy
         self.limits = {name: amounts(queue.limit) for name, queue in policy.queues.items()}

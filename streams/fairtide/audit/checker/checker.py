@@ -294,7 +294,7 @@ class Checker:
             yield f"its class {victim.shape.priority_class} isn't preemptible"
         if claimant.revocable and not victim.revocable:
             yield f"its claimant {claimant.name} is only revocable"
-        mode, apart = policy.preemption.mode, victim.event.queue != claimant.event.queue
+        mode, apart = policy.preemption.mode, victim.queues[-1] != claimant.queues[-1]
         if mode == "none" or (mode == "within-queue" and apart):
             yield f"the policy's preemption mode is {mode}"
 

@@ -61,7 +61,7 @@ def absentees(
         waiting = [pod for pod in waiting if _kind(pod) in running]
     absent = [pod for pod in dict.fromkeys((*waiting, *stopped)) if pod.id not in active]
     members = [*active.values(), *absent]
-    terms = {(pod.event.queue, books.priority_of(pod), pod.event.gang) for pod in members}
+    terms = {(pod.queues[-1], books.priority_of(pod), pod.event.gang) for pod in members}
     is_elastic = (spec.size or len(members)) > (minimum_of(books, member) or 0)
     if is_elastic and len(terms) == 1 and not any(pod.shape.placeholder for pod in members):
         kinds = Counter(_kind(pod) for pod in members if not pod.event.terminating_ms)
@@ -95,7 +95,7 @@ def heirs_of_placeholders(decided: list[tuple[Decision, Pod]]) -> set[Pod]:
     kept: dict[tuple[str, ...], list[Pod]] = {}
     heirs = set()
     for decision, pod in decided:
-        place = (pod.gang, pod.shape.role, pod.event.queue, decision.cluster, decision.node)
+        place = (pod.gang, pod.shape.role, pod.queues[-1], decision.cluster, decision.node)
         if decision.reason == Cause.HANDED_OVER:
             kept.setdefault(place, []).insert(0, pod)
         elif not decision.reason and kept.get(place):

@@ -41,7 +41,7 @@ def guest_objections(books: Books, pod: Pod, holds: list[Hold]) -> list[str]:
     """Why the pod may be the guest of none of these holds."""
     mode = books.policy.preemption.mode
     its_class = books.policy.priority_classes.get(pod.shape.priority_class)
-    own_queue = any(hold.queue == pod.event.queue for hold in holds)
+    own_queue = any(hold.queue == pod.queues[-1] for hold in holds)
     lends = mode == "all" or (mode == "within-queue" and own_queue)
     objections = {
         "its node has no hold": not holds,

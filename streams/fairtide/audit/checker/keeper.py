@@ -210,10 +210,10 @@ class Keeper:
             was_bound_to, was_in = pod.bound_to, pod.gang
             self._thinned_gangs.add(pod.gang)
             books.take_out(pod)
-            pod.describe(event, books.policy.nodes)
+            pod.describe(event, books.policy)
         else:
             self._forget_success(pod_id)
-            pod = Pod(event, books.policy.nodes)
+            pod = Pod(event, books.policy)
             self._heirs.note_new(pod)
             if not self._predates_a_success(pod):
                 self._drop_if_over(pod.gang, event)
@@ -354,7 +354,7 @@ class Keeper:
 
     def restore(self, record: StateRecord) -> None:
         if isinstance(record, PodRecord):
-            pod = Pod(record.event, self.books.policy.nodes)
+            pod = Pod(record.event, self.books.policy)
             pod.state, pod.node, pod.after = record.state, record.node, frozenset(record.after)
             pod.placement, pod.ending, pod.devices = record.placement, record.ending, record.devices
             pod.age_ms, pod.past = record.age_ms, _past(record.memory)

@@ -14,7 +14,7 @@ def _queue_limits_seconds(books: Books, pod: Pod) -> tuple[int, int]:
     """The default and the maximum, or 0."""
     default = most = 0
     listed = books.policy.queues
-    for queue in map(listed.get, pod.queues if pod.event.queue in listed else ()):
+    for queue in map(listed.get, pod.queues if pod.queues[-1] in listed else ()):
         if queue and queue.default_time_limit_hours:
             default = whole(queue.default_time_limit_hours, HOUR_SECONDS)
         if queue and queue.max_time_limit_hours:

@@ -129,7 +129,7 @@ class Tracks:
         if team := self._live_team(_gang_id(pod)):
             return team
         name = f"{len(self._teams)}:{pod.gang.title if pod.gang else pod.title}"
-        team = Team(JobRecord(name, pod.event.queue, self._now_ms, 0))
+        team = Team(JobRecord(name, pod.queue_name, self._now_ms, 0))
         self._teams.append(team)
         if pod.gang and pod.event.gang:
             team.gang_name = self._unique(f"gang:{_group_id(pod)}", pod.event.gang.name)

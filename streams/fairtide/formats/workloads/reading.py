@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fairtide.formats.fields import read_fields
+from fairtide.formats.foreign_queues import foreign_queue, kueue_class
 from fairtide.formats.markers import (
     GANG_MINIMUM,
     GANG_UNIFORM_LABEL,
@@ -37,6 +38,8 @@ def read_workload(kind: Kind, raw: Object) -> Workload:
         succeeded=operator_of(kind).succeeded(raw),
         suspended=flag_at(raw, kind.suspend),
         finished=is_finished(kind, raw),
+        foreign_queue=foreign_queue(metadata),
+        kueue_class=kueue_class(metadata),
     )
     annotations = metadata.annotations
     try:

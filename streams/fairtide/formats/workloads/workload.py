@@ -80,6 +80,8 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     uniform_label: str = ""
     topology: dict[str, str] = {}  # Fairtide's annotations for it, which its pods inherit
     time_limit_seconds: int = 0
+    foreign_queue: str = ""  # as Kueue or Volcano names it
+    kueue_class: str = ""
     problem: str = ""  # with an annotation of it
 
     @property

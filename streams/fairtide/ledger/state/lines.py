@@ -33,7 +33,7 @@ class LineKey(NamedTuple):
         return (
             queue.problem
             or profile.blocked
-            or queue.refusal(self.namespace, profile.shape.priority_class, profile.priority)
+            or queue.refusal(self.namespace, profile.class_name, profile.priority)
             or queue.time_limits.refusal(profile.shape)
             or self.pause
         )

@@ -95,6 +95,11 @@ class Pod:
         self.owned: set[Pod] | None = None  # Fairtide's pods whose controller it is
 
     @property
+    def queue_name(self) -> str:
+        """As its event names it, unless that is an alias."""
+        return self.queue.label if self.queue else self.event.queue
+
+    @property
     def title(self) -> str:
         """`namespace/name`."""
         return f"{self.event.namespace}/{self.event.name}"
@@ -412,7 +417,7 @@ class Gang:
 
 
 def _disagreement(members: list[Pod]) -> str:
-    if len({pod.event.queue for pod in members}) > 1:
+    if len({pod.queue_name for pod in members}) > 1:
         return "on their queue"
     if len({pod.profile.priority for pod in members}) > 1:
         return "on their priority"

@@ -21,6 +21,7 @@ from fairtide.model.quantity import (
     is_device,
     parse_amounts,
 )
+from fairtide.model.queue_aliases import KUEUE_CLASS_PREFIX
 from fairtide.model.reasons import PRODUCER_REASONS, Wait
 from fairtide.model.shape import Shape
 
@@ -75,6 +76,7 @@ class Profile:
         "accelerators",
         "blocked",
         "class_key",
+        "class_name",
         "class_policy",
         "flavored",
         "fraction",
@@ -124,6 +126,9 @@ class Profile:
         self.priority = shape.priority if listed_priority is None else listed_priority
         self.rank = self.priority - _REVOCABLE_HANDICAP * self.revocable
         self.accelerators = tuple(r for r in self.request if accelerators[r])
+        name, listed = shape.priority_class, policy.priority_classes
+        is_kueues_alone = name.startswith(KUEUE_CLASS_PREFIX) and name not in listed
+        self.class_name = "" if is_kueues_alone else name  # as queues admit it
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
         # Room doesn't tell whether it can start: it has rivals, or may be charged more.

@@ -73,7 +73,7 @@ class QueueTree:
     def configure(self, policy: Policy) -> list[Queue]:
         """Take a policy's queues. Returns the leaves that may now admit other pods."""
         before = {leaf: leaf.admission for leaf in self.leaves.values()}
-        self._listed = policy.queues
+        self._listed, self.aliases = policy.queues, policy.queue_aliases()
         self.has_limits = any(queue.limit for queue in self._listed.values())
         self._listed_leaves = self._listed.keys() - {n.rpartition(".")[0] for n in self._listed}
         for label, leaf in list(self.leaves.items()):

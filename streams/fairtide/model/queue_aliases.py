@@ -1,0 +1,17 @@
+"""Other names for a queue, such as those that pods written for Kueue or Volcano carry."""
+
+from collections.abc import Mapping
+
+from fairtide.model.events import PodEvent
+
+# Before the name of a WorkloadPriorityClass. No `priorityClassName` has a slash, so a label that
+# anyone may write reaches none of the classes that a ResourceQuota guards.
+KUEUE_CLASS_PREFIX = "kueue/"
+
+
+def queue_for(event: PodEvent, aliases: Mapping[str, str]) -> str:
+    """The queue that a pod lands in. An alias for its namespace comes before one for all."""
+    if not aliases:
+        return event.queue
+    name = event.queue_alias or event.queue
+    return aliases.get(f"{event.namespace}/{name}") or aliases.get(name, event.queue)
