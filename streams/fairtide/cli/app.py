@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": ("demo:demo", "Schedule and replay a generated day of a shared GPU cluster."),
     "simulate": ("simulate:simulate", "Run a trace through the scheduler in simulated time."),
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
+    "import": ("import_policy:import_policy", "Make a policy of Kueue's or Volcano's queues."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
     "bridge": ("bridge:bridge", "Connect a Kubernetes cluster to a pool until stopped."),
     "webhook": ("webhook:webhook", "Send labelled workloads to Fairtide until stopped."),

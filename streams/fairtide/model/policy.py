@@ -64,11 +64,16 @@ def quota_amounts(quota: Mapping[str, str | int | float]) -> Amounts:
     return {name: parse_amount(name, str(quota[name])) for name in sorted(quota)}
 
 
+def names_a_resource(name: str) -> bool:
+    """Whether a pod could ask for it, perhaps on a flavor."""
+    return any(map(_NATIVE_RESOURCE.fullmatch, (name, unflavored(name))))
+
+
 def _check_resources(**maps: Mapping[str, object]) -> None:
     # A misspelt name would limit nothing, silently.
     for key, resources in maps.items():
         for name in resources:
-            if not any(map(_NATIVE_RESOURCE.fullmatch, (name, unflavored(name)))):
+            if not names_a_resource(name):
                 raise InputError(
                     f"{key} names {quoted(name)}, which is no Kubernetes resource "
                     f"(those are cpu, memory, pods, ephemeral-storage, or like {GPU})"

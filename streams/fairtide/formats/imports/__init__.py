@@ -1,0 +1,1 @@
+"""A policy from the objects of another scheduler, with a list of all that has no equal."""
