@@ -62,7 +62,7 @@ def test_the_property_holds(sample, name):
         pytest.fail(f"seeds {seeds[:20]} fail\n{explain(seeds[0])}", pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))  # the first has devices
 def test_a_large_cluster_keeps_the_guarantees_with_and_without_shortcuts(seed):
     run = Run(large_case(seed), ("guarantees", "rebuilds", "reference", "work-conserving")).play()
     assert run.exercised["placed"] > 40

@@ -83,6 +83,11 @@ def _has_them_to_itself(books, pod):
 
 def free_grants(books, pod, node_id):
     """For a waiting pod, some that no other has, leaving or claiming. None if there are none."""
+    if not (pod.shape.claims or pod.asked.plain or is_particular(pod)):
+        return ()
+    here = list(books.pods_on(node_id))
+    if any(room.left_beside(books, node_id, r, here) < each for r, each in pod.requests.items()):
+        return None
     try:
         for way in list(_ways(books, pod, node_id)):
             books.move(pod, PodState.RUNNING, node_id, way)
