@@ -34,7 +34,7 @@ def assume(nodes: NodeTable, pod: Pod, node: Node, devices: Grants = ()) -> None
             pod.gang.active.add(pod)
             if pod.gang.quorum:
                 pod.gang.quorum.count(profile, 1)
-    if devices or profile.fraction or profile.is_particular:
+    if devices or profile.has_part or profile.is_particular:
         pod.devices = devices
         _count_claims(nodes, pod, node, present=True)
     if pod.selections or pod.terms:
@@ -56,7 +56,7 @@ def forget(nodes: NodeTable, pod: Pod) -> None:
         node.leaving.discard(pod)
         if presence is STAYING:
             _charge(pod, -1)
-    if pod.devices or pod.profile.fraction or pod.profile.is_particular:
+    if pod.devices or pod.profile.has_part or pod.profile.is_particular:
         _count_claims(nodes, pod, node, present=False)
         pod.devices = ()
     if pod.selections or pod.terms:
@@ -132,7 +132,7 @@ def _count_claims(nodes: NodeTable, pod: Pod, node: Node, *, present: bool) -> N
     if profile.shape.host_ports:
         (node.port_users.add if present else node.port_users.remove)(pod)
     reaches_out = bool(profile.shape.exclusive_volumes)
-    if pod.devices or profile.fraction:
+    if pod.devices or profile.has_part:
         devices = node.devices = node.devices or NodeDevices()
         (devices.users.add if present else devices.users.remove)(pod)
         reaches_out |= _note_device_change(nodes, pod, devices)

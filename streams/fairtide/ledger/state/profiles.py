@@ -72,6 +72,7 @@ class Profile:
         "class_policy",
         "flavored",
         "fraction",
+        "has_part",
         "has_terms",
         "is_particular",
         "items",
@@ -102,6 +103,8 @@ class Profile:
         plain = tuple([(r, amount) for r, amount in named.items() if amount and is_device(r)])
         self.need = need_of(shape.claims, plain)
         surcharge = _add_claimed(named, shape, policy.nodes) if shape.claimed else {}
+        # Where such a pod is, amounts don't tell how many devices are wholly free.
+        self.has_part = bool(self.fraction) or any(c.least % WHOLE_DEVICE for c in shape.claimed)
         self.quantities = format_amounts(named | surcharge)
         self.request: Amounts = {name: amount for name, amount in named.items() if amount}
         if not (shape.foreign and shape.placeholder):
