@@ -88,9 +88,8 @@ def free_grants(books, pod, node_id):
     here = list(books.pods_on(node_id))
     if any(room.left_beside(books, node_id, r, here) < each for r, each in pod.requests.items()):
         return None
-    free = room.left_beside(books, node_id, pod.asked.numbered, here)
     is_split = any(each.least % WHOLE for other in here for each in other.shape.claimed)
-    if _has_fraction(pod) and is_split and free < WHOLE:
+    if is_split and pod.asked.plain.keys() - room.named_amounts(books, node_id).keys():
         return None  # a claim's part of a counted GPU has no number, and so keeps all of one
     try:
         for way in list(_ways(books, pod, node_id)):
