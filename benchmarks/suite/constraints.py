@@ -10,7 +10,15 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent
-from fairtide.model.shape import PodTerm, Requirement, Shape, Spread
+from fairtide.model.shape import (
+    NodeTerm,
+    PodTerm,
+    PreferredNodes,
+    PreferredPods,
+    Requirement,
+    Shape,
+    Spread,
+)
 
 from .pool import HOSTNAME, Pool, make_job, make_nodes
 from .process import BenchError, Run
@@ -23,6 +31,7 @@ _ZONES = 3
 _QUEUES = 3  # with more taking turns, no two pods of a job would meet on a node anyway
 _REQUESTS = {"cpu": "8", "memory": "32Gi"}
 _OF_THE_APP = Requirement("app", "In", ("trainer",))
+_FIRST_ZONE = NodeTerm((Requirement(ZONE, "In", ("zone-0",)),))
 
 
 def _exclusive(of_the_job: Requirement) -> dict:
@@ -34,6 +43,10 @@ def _exclusive(of_the_job: Requirement) -> dict:
     }
 
 
+def _prefer(weight: int, key: str, *selector: Requirement) -> dict:
+    return {"preferred_pods": (PreferredPods(weight, PodTerm(key, selector)),)}
+
+
 CASES: dict[str, Callable[[Requirement], dict]] = {
     "plain": lambda _: {},
     "exclusive": _exclusive,
@@ -42,6 +55,15 @@ CASES: dict[str, Callable[[Requirement], dict]] = {
     },
     "job-spread": lambda job: {"spread": (Spread(ZONE, selector=(_OF_THE_APP, job)),)},
     "app-spread": lambda _: {"spread": (Spread(ZONE, selector=(_OF_THE_APP,)),)},
+    "prefer-zone": lambda _: {"preferred_nodes": (PreferredNodes(100, _FIRST_ZONE),)},
+    "prefer-job-apart": lambda job: _prefer(-100, HOSTNAME, _OF_THE_APP, job),
+    "prefer-job-near": lambda job: _prefer(100, RACK, _OF_THE_APP, job),
+    "prefer-app-apart": lambda _: _prefer(-100, HOSTNAME, _OF_THE_APP),
+    "prefer-job-spread": lambda job: {
+        "preferred_spread": tuple(
+            Spread(key, selector=(_OF_THE_APP, job)) for key in (ZONE, HOSTNAME)
+        )
+    },
 }
 
 
@@ -68,9 +90,10 @@ def pods_of(case: str, jobs: int, gangs: bool) -> list[PodEvent]:
     return pods
 
 
-def measure(case: str, jobs: int, gangs: bool) -> Run:
+def measure(case: str, jobs: int, gangs: bool, room: int = 1) -> Run:
+    """With `room`, there are nodes for so many times the jobs."""
     pods = pods_of(case, jobs, gangs)
-    cost = Pool(nodes_for(jobs)).settle(pods)
+    cost = Pool(nodes_for(jobs * room)).settle(pods)
     if cost.placed != len(pods):
         raise BenchError(f"{cost.placed:,} of {len(pods):,} pods were placed")
     return Run(figures={"step_cpu_s": cost.step_cpu_s}, work=cost.work())

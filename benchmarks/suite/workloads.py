@@ -235,10 +235,12 @@ def _each_under(most_s: float, lines: list[Line]) -> Verdict:
     return Verdict(f"each under {amount('_s', most_s)}", found, max(medians_s) < most_s)
 
 
-def _constraint(title: str, suite: Suite, name: str, case: str = "", gangs: bool = False) -> Result:
-    jobs = suite.sized(50, 2)
+def _constraint(
+    title: str, suite: Suite, name: str, case: str = "", gangs: bool = False, room: int = 1
+) -> Result:
+    jobs = suite.sized(50 if room == 1 else 13, 2)
     cases = [(each, size) for size in (jobs, 10 * jobs) for each in ("plain", case or name)]
-    ways = (partial(suite.limited, constraints.measure, *each, gangs) for each in cases)
+    ways = (partial(suite.limited, constraints.measure, *each, gangs, room) for each in cases)
     lines = [
         line(f"{size:,} jobs, {each}, CPU of all steps", "step_cpu_s", runs, goal=1)
         for (each, size), runs in zip(cases, suite.repeat(*ways), strict=True)
@@ -250,7 +252,7 @@ def _constraint(title: str, suite: Suite, name: str, case: str = "", gangs: bool
         f"{digits(over_plain)} times, and {digits(over_small)} times",
         over_plain <= 4 and over_small <= _LINEAR,
     )
-    nodes = len(constraints.nodes_for(10 * jobs))
+    nodes = len(constraints.nodes_for(10 * jobs * room))
     return Result(name, f"{title}: jobs of 8 pods, on up to {nodes:,} nodes", lines, verdict)
 
 
@@ -295,4 +297,12 @@ WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "job-anti-affinity": partial(_constraint, "anti-affinity by app and job"),
     "job-spread": partial(_constraint, "each job spread over zones"),
     "app-spread": partial(_constraint, "all jobs spread over zones together"),
+    "prefer-zone": partial(_constraint, "a preferred zone that fills up"),
+    "prefer-job-apart": partial(_constraint, "each job would rather be on separate nodes"),
+    "prefer-job-near": partial(_constraint, "each job would rather be in one rack"),
+    "prefer-job-spread": partial(_constraint, "each job would rather be spread in two ways"),
+    "prefer-app-apart": partial(_constraint, "all pods would rather be apart, and can't be"),
+    "prefer-replicas": partial(
+        _constraint, "all pods would rather be apart", case="prefer-app-apart", room=16
+    ),
 }

@@ -25,6 +25,7 @@ from fairtide.model.shape import (
     Taint,
     Toleration,
 )
+from support.scenario_preferences import preferred_nodes, preferred_pods
 
 RESOURCES = {
     "cpu": "cpu",
@@ -108,6 +109,9 @@ def _shape(options):
         pod_affinity=_terms(options, "near", PodTerm),
         pod_anti_affinity=_terms(options, "apart", PodTerm),
         spread=_terms(options, "spread", Spread),
+        preferred_nodes=preferred_nodes(options),
+        preferred_pods=preferred_pods(options),
+        preferred_spread=_terms(options, "prefer-spread", Spread),
         blockers=tuple(map(Blocker, each_of(options, "blocked"))),
         time_limit_seconds=duration_ms(options.pop("limit", "0s")) // 1_000,
         deadline_seconds=duration_ms(options.pop("deadline", "0s")) // 1_000,

@@ -71,7 +71,7 @@ class Allocation:
         self._packer = packer = Packer(fits, transaction, ledger)
         self._nominations = Nominations(ledger)
         self._limits = limits = Limits(ledger, entitlements, transaction)
-        self._preference = preference = Preference(ledger, fits, limits, shares)
+        self._preference = preference = Preference(ledger, packer, limits, shares)
         self.victims = victims = Victims(
             ledger,
             transaction,
@@ -224,10 +224,15 @@ class Allocation:
             if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
+            if prefers := pod.profile.prefers:
+                stays_best = False
             if stays_best and kind is last_kind and node and has_room(node.free, pod.profile.items):
                 assume(nodes, pod, node)
             else:
-                last_kind, (node, stays_best) = kind, kind.best()
+                if prefers:
+                    node = self._packer.choose(unit, pod, None, soon=False)
+                else:
+                    last_kind, (node, stays_best) = kind, kind.best()
                 if node is None or node.held_for:
                     break
                 assume(nodes, pod, node, devices := pick(pod, node))

@@ -75,7 +75,10 @@ class Attempts:
             outcome = second if isinstance(second, Plan) else outcome
         if isinstance(outcome, Plan) and self._undoes_itself(unit, outcome):
             self._transaction.undo(outcome)
-            return NO_NODE_FITS
+            if not (unit.prefers and self._packer.heeds_preferences):
+                return NO_NODE_FITS
+            with self._packer.without_preferences():
+                return self.attempt(unit)
         return outcome
 
     def _attempt(self, unit: Unit) -> Plan | Blocked:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -13,6 +14,7 @@ from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
+from fairtide.engine.preferences.search import PreferenceSearch
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -39,6 +41,8 @@ class Packer:
         self.fits = fits
         self.transaction = transaction
         self.search = NodeSearch(fits)
+        self.preferences = PreferenceSearch(ledger, fits, self.search)
+        self.heeds_preferences = True
         self.gave_up = False  # the last `fit_in_room` can't say that there is no way
         self._holds, self._search_steps = ledger.pods.holds, ledger.policy.gangs.max_search_steps
 
@@ -51,7 +55,12 @@ class Packer:
         return unit.choice.fits[pod.profile] if unit.choice else self.fits.of(pod)
 
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
-        """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
+        """The best node for one pod. With `soon`, also one that leaving pods will make room on.
+
+        Preferences count only without `soon`, so that no pod waits or preempts for one.
+        """
+        if pod.profile.prefers and self.heeds_preferences and not soon:
+            return self._preferred(unit, pod, within)
         if unit.gate is not None:
             standing = standing_of(unit)
             nodes = (self.search.best(each, pod, standing, within, soon) for each in unit.gate(pod))
@@ -61,6 +70,31 @@ class Packer:
         if is_plain and (best := fit.best()[0]) and not best.held_for:
             return best
         return self.search.best(fit, pod, standing_of(unit), within, soon)
+
+    def _preferred(self, unit: Unit, pod: Pod, within: Within) -> Node | None:
+        standing, best = standing_of(unit), self.preferences.best
+        if unit.gate is None:
+            fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
+            return best(fit, pod, standing, within)
+        found = filter(None, [best(each, pod, standing, within) for each in unit.gate(pod)])
+        return min(found, key=self.preferences.costs(pod), default=None)
+
+    @contextmanager
+    def without_preferences(self) -> Iterator[None]:
+        """For another try at a unit that they may have kept from starting."""
+        before, self.heeds_preferences = self.heeds_preferences, False
+        yield
+        self.heeds_preferences = before
+
+    def pack_in_room(self, unit: Unit, plan: Plan, within: Within, *, soon: bool) -> bool:
+        """`pack`, on the nodes that the pods prefer or, if not all fit then, as if they didn't."""
+        choose = partial(self.choose, unit, within=within, soon=soon)
+        if self.pack(unit, plan, choose):
+            return True
+        if soon or not (self.heeds_preferences and unit.prefers):
+            return False
+        with self.without_preferences():
+            return self.pack(unit, plan, choose)
 
     def domains(self, unit: Unit) -> Sequence[Within]:
         """The sets of nodes of which the unit must stay within one, in the order to try them."""
@@ -77,7 +111,7 @@ class Packer:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
                     self.transaction.place(plan, unit.pods[0], node)
                     return plan
-            elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
+            elif self.pack_in_room(unit, plan, within, soon=soon):
                 return plan
         if tried and len(unit.lines) > 1 and unit.gate is None and can_search(unit.pods):
             standing, steps = standing_of(unit), self._search_steps

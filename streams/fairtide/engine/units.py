@@ -132,6 +132,11 @@ class Unit:
         return len(self.choices) > 1 and len(self.pods) > 1
 
     @property
+    def prefers(self) -> bool:
+        """Whether any of its lines has preferences."""
+        return any(line.key.profile.prefers for line in self.lines)
+
+    @property
     def repairs(self) -> bool:
         """Whether it mends a gang that runs below its minimum."""
         return self.whole and self.gang is not None and bool(self.gang.active)

@@ -1,4 +1,4 @@
-"""A pod's required constraints. Mere preferences are left out, and nothing else is."""
+"""A pod's required constraints. `preferences.py` reads the others, and nothing is left out."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _PREFERENCE = "ScheduleAnyway"
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-_INCLUSION_POLICIES = ("Honor", "Ignore")
+INCLUSION_POLICIES = ("Honor", "Ignore")
 
 
 class _Expression(Fields):
@@ -23,24 +23,25 @@ class _Expression(Fields):
     values: tuple[str, ...] = ()
 
 
-class _NodeTerm(Fields):
+class NodeTermFields(Fields):
+    """A `NodeSelectorTerm`."""
+
     match_expressions: tuple[_Expression, ...] = ()
     match_fields: tuple[_Expression, ...] = ()
+
+    def term(self) -> NodeTerm:
+        """The same, as a shape holds it."""
+        return NodeTerm(_requirements(self.match_expressions), _requirements(self.match_fields))
 
 
 class NodeSelector(Fields):
     """The terms of a pod's or a volume's node affinity."""
 
-    node_selector_terms: tuple[_NodeTerm, ...] = ()
+    node_selector_terms: tuple[NodeTermFields, ...] = ()
 
     def affinity(self) -> NodeAffinity:
         """The same, as a shape holds it."""
-        return NodeAffinity(
-            tuple(
-                NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
-                for term in self.node_selector_terms
-            )
-        )
+        return NodeAffinity(tuple(each.term() for each in self.node_selector_terms))
 
 
 class _LabelSelector(Fields):
@@ -48,7 +49,9 @@ class _LabelSelector(Fields):
     match_expressions: tuple[_Expression, ...] = ()
 
 
-class _PodTerm(Fields):
+class PodTermFields(Fields):
+    """A `PodAffinityTerm`."""
+
     topology_key: str = ""
     label_selector: _LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -63,7 +66,7 @@ class _NodeAffinity(Fields):
 
 
 class _PodAffinity(Fields):
-    required: tuple[_PodTerm, ...] = field(default=(), name=_REQUIRED)
+    required: tuple[PodTermFields, ...] = field(default=(), name=_REQUIRED)
     preferred: Any = field(default=None, name=_PREFERRED)
 
 
@@ -73,7 +76,9 @@ class _Affinity(Fields):
     pod_anti_affinity: _PodAffinity = field(default_factory=_PodAffinity)
 
 
-class _Spread(Fields):
+class SpreadFields(Fields):
+    """A `TopologySpreadConstraint`."""
+
     topology_key: str = ""
     max_skew: Annotated[int, Meta(ge=1, lt=2**31)] = 1
     min_domains: Annotated[int, Meta(ge=1, lt=2**31)] = 1
@@ -130,33 +135,40 @@ class Constraints:
 
     def __init__(self, spec: PodSpec, labels: Mapping[str, str]) -> None:
         self._spec, self._labels = spec, labels
-        self._affinity = read_fields(spec.affinity, _Affinity, "spec.affinity")
+        self.affinity = read_fields(spec.affinity, _Affinity, "spec.affinity")
 
     def node_affinity(self) -> tuple[NodeAffinity, ...]:
         """The required node affinity, if any."""
-        required = self._affinity.node_affinity.required
+        required = self.affinity.node_affinity.required
         return () if required is None else (required.affinity(),)
 
     def pod_affinity(self) -> tuple[PodTerm, ...]:
         """The pods that it must be near."""
-        return tuple(map(self._pod_term, self._affinity.pod_affinity.required))
+        return tuple(map(self.pod_term, self.affinity.pod_affinity.required))
 
     def pod_anti_affinity(self) -> tuple[PodTerm, ...]:
         """The pods that it must keep away from."""
-        return tuple(map(self._pod_term, self._affinity.pod_anti_affinity.required))
+        return tuple(map(self.pod_term, self.affinity.pod_anti_affinity.required))
 
     def spread(self) -> tuple[Spread, ...]:
         """The spread constraints that are more than a preference."""
-        return tuple(
-            Spread(
-                spread.topology_key,
-                spread.max_skew,
-                _selector(spread.label_selector, *self._own("In", spread.match_label_keys)),
-                spread.min_domains,
-                honor_node_affinity=spread.node_affinity_policy == "Honor",
-                honor_taints=spread.node_taints_policy == "Honor",
-            )
-            for spread in (read_fields(raw, _Spread, path) for raw, path in self._spreads())
+        rules = (read_fields(raw, SpreadFields, path) for raw, path in self._spreads())
+        return tuple(map(self.spread_rule, rules))
+
+    def raw_preferred_spread(self) -> list[dict[str, Any]]:
+        """The others, as they were written."""
+        written = self._spec.topology_spread_constraints
+        return [raw for raw in written if raw.get("whenUnsatisfiable") == _PREFERENCE]
+
+    def spread_rule(self, spread: SpreadFields) -> Spread:
+        """As a shape holds it."""
+        return Spread(
+            spread.topology_key,
+            spread.max_skew,
+            _selector(spread.label_selector, *self._own("In", spread.match_label_keys)),
+            spread.min_domains,
+            honor_node_affinity=spread.node_affinity_policy == "Honor",
+            honor_taints=spread.node_taints_policy == "Honor",
         )
 
     def tolerations(self) -> tuple[Toleration, ...]:
@@ -172,11 +184,11 @@ class Constraints:
         for raw, path in self._tolerations():
             yield from unknown_fields(raw, _Toleration, path)
         for raw, path in self._spreads():
-            yield from unknown_fields(raw, _Spread, path)
+            yield from unknown_fields(raw, SpreadFields, path)
             for key, known in (
                 ("whenUnsatisfiable", ("DoNotSchedule",)),
-                ("nodeAffinityPolicy", _INCLUSION_POLICIES),
-                ("nodeTaintsPolicy", _INCLUSION_POLICIES),
+                ("nodeAffinityPolicy", INCLUSION_POLICIES),
+                ("nodeTaintsPolicy", INCLUSION_POLICIES),
             ):
                 if raw.get(key) not in (None, *known):
                     yield f"{path}.{key}: {raw[key]}"
@@ -195,7 +207,8 @@ class Constraints:
         labels = self._labels
         return [Requirement(key, operator, (labels[key],)) for key in keys if key in labels]
 
-    def _pod_term(self, term: _PodTerm) -> PodTerm:
+    def pod_term(self, term: PodTermFields) -> PodTerm:
+        """As a shape holds it."""
         own = self._own("In", term.match_label_keys) + self._own("NotIn", term.mismatch_label_keys)
         return PodTerm(
             term.topology_key,

@@ -92,6 +92,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             time_limit_seconds=limit_seconds,
             role=membership.role if is_current else "",
             needs=needs,
+            with_preferences=is_current,
         ),
         phase=phase,
         node=spec.node_name,

@@ -12,6 +12,7 @@ from fairtide.formats.features import feature_selector
 from fairtide.formats.fields import Fields, read_fields
 from fairtide.formats.gpu_markers import gpu_blockers, gpu_marker
 from fairtide.formats.pod_spec import Container, Pod, PodSpec
+from fairtide.formats.preferences import preferred_nodes, preferred_pods, preferred_spread
 from fairtide.formats.requests import (
     Resize,
     host_ports,
@@ -49,6 +50,7 @@ class _Inputs(Fields):
     attachments: tuple[Attachment, ...] = ()
     exclusive_volumes: tuple[str, ...] = ()
     labels: dict[str, str] = {}
+    with_preferences: bool = True
 
 
 _encode = msgspec.json.Encoder().encode
@@ -63,6 +65,7 @@ def shape_of(
     role: str = "",
     placeholder: bool = False,
     needs: ClaimNeeds | None = None,
+    with_preferences: bool = True,
 ) -> Shape:
     """The pod's shape, with what its markers and claims demand. Equal shapes are one object."""
     spec, status = pod.spec, pod.status
@@ -73,6 +76,7 @@ def shape_of(
         inputs.gpu_marker = gpu_marker(pod.metadata)
         inputs.time_limit_seconds = time_limit_seconds
         inputs.role, inputs.placeholder = role, placeholder
+    inputs.with_preferences = with_preferences
     if spec.resource_claims:
         inputs.spec = _without_claims(inputs.spec)
     if needs is not None:
@@ -148,10 +152,20 @@ def _built(encoded: bytes) -> Shape:
             awaits_volumes=inputs.awaits_volumes,
             claims=inputs.claims,
         )
+    if inputs.with_preferences and (spec.affinity or spec.topology_spread_constraints):
+        shape = _with_preferences(shape, constraints)
     try:
         return _shared(shape)
     except InputError as error:
         return _shared(_cut_to_limits(held, error))
+
+
+def _with_preferences(shape: Shape, constraints: Constraints) -> Shape:
+    shape = replace(shape, preferred_pods=preferred_pods(constraints, foreign=shape.foreign))
+    if shape.foreign:
+        return shape
+    nodes, spread = preferred_nodes(constraints), preferred_spread(constraints)
+    return replace(shape, preferred_nodes=nodes, preferred_spread=spread)
 
 
 def _blockers(inputs: _Inputs, constraints: Constraints, held: Shape) -> Iterator[Blocker]:

@@ -1,7 +1,8 @@
 """Other schedulers' pods that the ledger has no use for yet.
 
 On a node outside the pool, a pod matters only to rules about neighbours. Most clusters have many
-such pods and few such rules, so it is sent once it has one, or a rule looks at its namespace.
+such pods and few such rules, so it is sent once it has one, or a rule looks at its namespace. Its
+own preferred terms bear only on pods that have some too, so they wait for the first of those.
 """
 
 from collections.abc import Collection, Iterator
@@ -19,6 +20,7 @@ class Withheld:
         self._by_namespace: dict[str, set[str]] = {}
         self._looked_at: set[str] = set()  # namespaces
         self._all_looked_at = False
+        self._terms_are_heeded = False
 
     def keep(self, event: PodEvent, version: int) -> bool:
         """Whether a pod that the ledger doesn't know is withheld."""
@@ -26,6 +28,8 @@ class Withheld:
         if shape is None or not shape.foreign or shape.pod_anti_affinity or event.nominated_node:
             return False
         if event.node in self._nodes or self._all_looked_at or event.namespace in self._looked_at:
+            return False
+        if shape.preferred_pods and self._terms_are_heeded:
             return False
         self._pods[event.uid] = (event, version)
         self._by_node.setdefault(event.node, set()).add(event.uid)
@@ -52,8 +56,13 @@ class Withheld:
         shape = event.shape
         if event.node or shape is None:
             return
-        namespaces = {event.namespace} if shape.spread else set()
-        for term in (*shape.pod_affinity, *shape.pod_anti_affinity):
+        preferred = () if shape.foreign else [each.term for each in shape.preferred_pods]
+        if preferred and not self._terms_are_heeded:
+            self._terms_are_heeded = True
+            shapes = {uid: each.shape for uid, (each, _) in self._pods.items()}
+            yield from self._release([u for u, its in shapes.items() if its and its.preferred_pods])
+        namespaces = {event.namespace} if shape.spread or shape.preferred_spread else set()
+        for term in (*shape.pod_affinity, *shape.pod_anti_affinity, *preferred):
             namespaces.update(term.namespaces or [event.namespace])
             if term.namespace_selector is not None:
                 self._all_looked_at = True

@@ -47,7 +47,8 @@ def selects(selector: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
     return all(_passes(requirement, labels) for requirement in selector)
 
 
-def _term_selects(term: NodeTerm, node: NodeEvent) -> bool:
+def term_selects(term: NodeTerm, node: NodeEvent) -> bool:
+    """Whether the node matches the term."""
     return (
         bool(term.labels or term.fields)
         and selects(term.labels, node.labels)
@@ -63,7 +64,7 @@ def wants_node(shape: Shape, node: NodeEvent) -> bool:
 
 def matches_all(affinities: Iterable[NodeAffinity], node: NodeEvent) -> bool:
     """Whether the node matches a term of each."""
-    return all(any(_term_selects(term, node) for term in each.terms) for each in affinities)
+    return all(any(term_selects(term, node) for term in each.terms) for each in affinities)
 
 
 def without_node_names(shape: Shape) -> Shape:
@@ -96,6 +97,17 @@ def repelling_taint(shape: Shape, node: NodeEvent) -> Taint | None:
         if taint.effect != SOFT_EFFECT and not tolerates(shape.tolerations, taint):
             return taint
     return None
+
+
+def is_known_selector(selector: Iterable[Requirement] | None) -> bool:
+    """Whether these rules can evaluate it on pods or namespaces."""
+    return all(each.operator in _SET_OPERATORS for each in selector or ())
+
+
+def is_known_node_term(term: NodeTerm) -> bool:
+    """Whether these rules can evaluate it."""
+    operators = {each.operator for each in (*term.labels, *term.fields)}
+    return operators <= _NODE_OPERATORS and all(each.key == _NAME_FIELD for each in term.fields)
 
 
 def _pod_requirements(shape: Shape) -> Iterator[Requirement]:

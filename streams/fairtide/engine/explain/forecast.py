@@ -49,7 +49,7 @@ class Forecast:
         # With a transaction of its own, since the play spans many rounds.
         self._limits = Limits(ledger, shares.entitlements, Transaction(ledger.nodes))
         self._limits.limit_holds = dict(ledger.pods.limit_holds)
-        self._preference = Preference(ledger, fits, self._limits, shares)
+        self._preference = Preference(ledger, self._packer, self._limits, shares)
         self._lifted: tuple[str, ...] = ()  # the holds whose units have started
         self._ends: list[_End] = []  # a heap
         self._gone: dict[Pod, tuple[Node, Presence, Grants]] = {}  # to be put back

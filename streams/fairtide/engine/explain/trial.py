@@ -65,7 +65,7 @@ class Trial:
         searches.may_bind = False
         preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
         backfill = Backfill(ledger, packer)  # told of no hold, so it lends nothing
-        self.preference = Preference(ledger, fits, limits, shares)
+        self.preference = Preference(ledger, packer, limits, shares)
         self.attempts = Attempts(
             ledger,
             transaction,

@@ -5,7 +5,8 @@ from functools import partial
 from fairtide.engine.fairness.limits import Limits, passed_alone
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.flavors.choices import on_every_flavor
-from fairtide.engine.placement.fit import Fit, FitIndex
+from fairtide.engine.packing import Packer, standing_of
+from fairtide.engine.placement.fit import Fit
 from fairtide.engine.units import Choice, Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Pod
@@ -19,8 +20,8 @@ _NO_ROOM = ((2**31, True), (0, 0, 0), "")
 class Preference:
     """For one round."""
 
-    def __init__(self, ledger: Ledger, fits: FitIndex, limits: Limits, shares: Shares) -> None:
-        self._ledger, self._fits, self._limits = ledger, fits, limits
+    def __init__(self, ledger: Ledger, packer: Packer, limits: Limits, shares: Shares) -> None:
+        self._ledger, self._packer, self._fits, self._limits = ledger, packer, packer.fits, limits
         self.has_flavors = bool(ledger.nodes.flavors.names)
         self._needed = shares.needed_flavors
 
@@ -84,11 +85,26 @@ class Preference:
         return (
             variant.choice.flavor not in flavors,
             not self.is_reserved(variant),
-            aversion,
+            aversion[0],
+            self._dislike(variant),
+            aversion[1],
             any(name in self._needed for name in names),
             any(self._is_lent(name, variant) for name in names),
             tightness,
         )
+
+    def _dislike(self, variant: Unit) -> tuple[int, int]:
+        """Of one pod of each shape that prefers: how many find no node, and what the rest pay."""
+        packer, unplaced, cost = self._packer, 0, 0
+        if packer.heeds_preferences and variant.prefers:
+            waiting = (pod for pod in variant.pods if pod.profile.prefers and pod.node is None)
+            for pod in {pod.profile: pod for pod in waiting}.values():
+                fit = packer.fit_of(variant, pod)
+                if node := packer.preferences.best(fit, pod, standing_of(variant), None):
+                    cost += packer.preferences.costs(pod)(node)
+                else:
+                    unplaced += 1
+        return unplaced, cost
 
     def _is_lent(self, resource: str, variant: Unit) -> bool:
         """Whether another queue could come for it."""

@@ -204,12 +204,15 @@ class Fit:
             ("domains", label), lambda: sorted(+self.copies_when_empty(label))
         )
 
+    def among(self, eligibility: Eligibility) -> "Fit":
+        """The same for some of its nodes."""
+        return Fit(self._index, eligibility, self.items, self.tolerations, self.need)
+
     def narrowed(self, label: str, domain: Domain) -> "Fit":
         """The same for one domain, until a node is reshaped."""
 
         def narrow() -> Fit:
-            eligibility = self.eligibility.among(self._index.domains(label)[domain])
-            return Fit(self._index, eligibility, self.items, self.tolerations, self.need)
+            return self.among(self.eligibility.among(self._index.domains(label)[domain]))
 
         return self.until_reshaped(("narrowed", label, domain), narrow)
 
@@ -256,6 +259,7 @@ class FitIndex:
         self._by_label: dict[str, dict[Domain, set[Node]]] = {}
         self._by_value: dict[str, dict[str, list[Node]]] = {}
         self._labels_at = -1
+        self.companions: dict[type, Any] = {}  # other packages' caches for the same nodes
 
     def of(self, pod: Pod) -> Fit:
         """The cache for pods like this one."""
@@ -305,7 +309,8 @@ class FitIndex:
         if self._labels_at != self.table.reshaped.end:
             self._by_label, self._by_value, self._labels_at = {}, {}, self.table.reshaped.end
 
-    def _labelled(self, label: str, value: str) -> list[Node]:
+    def labelled(self, label: str, value: str) -> list[Node]:
+        """The nodes with a label, of all clusters."""
         self._expire_labels()
         if label not in self._by_value:
             by_value = self._by_value[label] = {}
@@ -326,7 +331,7 @@ class FitIndex:
         return eligibility
 
     def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
-        labelled = (self._labelled(*label) for label in shape.node_selector.items())
+        labelled = (self.labelled(*label) for label in shape.node_selector.items())
         candidates = min(labelled, key=len, default=self.table.by_id.values())
         return Eligibility(self.table, self.devices, shape, cluster, candidates, flavor)
 

@@ -75,7 +75,7 @@ class NodeSearch:
     def _best_for_neighbours(
         self, fit: Fit, pod: Pod, standing: Standing, within: Within, soon: bool
     ) -> Node | None:
-        if (near := self._near_company(pod, soon)) is not None:
+        if (near := self.near_company(pod, soon)) is not None:
             within = near if within is None or within is near else near & within
         if within is not None and len(within) <= FEW_NODES:
             return self._first(fit.now.nodes(within), pod, standing, soon)
@@ -90,7 +90,7 @@ class NodeSearch:
         found = {n for part in parts for n in self._contenders(part, pod, standing, within, soon)}
         return next(fit.now.nodes(found) if len(found) > 1 else iter(found), None)
 
-    def _near_company(self, pod: Pod, soon: bool) -> Within:
+    def near_company(self, pod: Pod, soon: bool) -> Within:
         """The nodes to which the pod's affinity confines it, if they are quick to name."""
         if pod.terms is None or (wanted := pod.terms.near) is None:
             return None

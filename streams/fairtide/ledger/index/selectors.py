@@ -58,6 +58,7 @@ class SelectorIndex:
         namespaces: Mapping[str, NamespaceEvent],
         touch: Callable[[Pod], None],
     ) -> None:
+        self.relabels = 0  # of namespaces
         self._pods = pods
         self._namespaces = namespaces
         self._touch = touch
@@ -104,6 +105,7 @@ class SelectorIndex:
 
     def relabel_namespace(self, name: str) -> None:
         """Match a namespace's pods again after its labels changed."""
+        self.relabels += 1
         affected = {
             selection
             for selection in self._selections.values()
@@ -210,7 +212,7 @@ class SelectorIndex:
 
     def _rematch_values(self, family: _Family, values: Iterable[str]) -> None:
         for value in values:
-            for pod in self._labelled(family.label, value):
+            for pod in self.labelled(family.label, value):
                 self._rematch(family, pod)
 
     def _start(self, selection: _Matched) -> _Matched:
@@ -224,7 +226,7 @@ class SelectorIndex:
         candidates: Iterable[Pod] = self._pods.values()
         if options:
             selection.anchor = min(options, key=self._commonness)
-            candidates = [pod for label in selection.anchor for pod in self._labelled(*label)]
+            candidates = [pod for label in selection.anchor for pod in self.labelled(*label)]
             for label in selection.anchor:
                 self._anchored.setdefault(label, set()).add(selection)
         else:
@@ -234,7 +236,7 @@ class SelectorIndex:
         return selection
 
     def _commonness(self, labels: set[_Label]) -> int:
-        return sum(len(self._labelled(*at)) + len(self._anchored.get(at, ())) for at in labels)
+        return sum(len(self.labelled(*at)) + len(self._anchored.get(at, ())) for at in labels)
 
     def _stop(self, selection: _Matched) -> None:
         del self._selections[selection.key]
@@ -251,7 +253,8 @@ class SelectorIndex:
             if key in self._pods_by_label:
                 file_under(self._pods_by_label[key], value, pod, present)
 
-    def _labelled(self, key: str, value: str) -> Collection[Pod]:
+    def labelled(self, key: str, value: str) -> Collection[Pod]:
+        """The pods with a label, on nodes or not."""
         if key not in self._pods_by_label:
             by_value = self._pods_by_label[key] = {}
             for pod in self._pods.values():

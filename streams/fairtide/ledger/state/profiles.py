@@ -80,6 +80,7 @@ class Profile:
         "need",
         "negated_items",
         "numbered",
+        "prefers",
         "priority",
         "quantities",
         "rank",
@@ -117,6 +118,7 @@ class Profile:
         self.accelerators = tuple(r for r in self.request if accelerators[r])
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
+        self.prefers = bool(shape.preferred_nodes or shape.preferred_pods or shape.preferred_spread)
         # Room doesn't tell whether it can start: it has rivals, or may be charged more.
         self.is_particular = bool(
             shape.host_ports
