@@ -117,11 +117,23 @@ def constraints_kept(constraints, pool, case, gangs):
         "job-anti-affinity": all(len(hosts) == 8 for hosts in counts(pool.HOSTNAME)),
         "job-spread": all(map(even, zones)),
         "app-spread": even(sum(zones, Counter())),
+        "prefer-job-apart": all(len(hosts) == 8 for hosts in counts(pool.HOSTNAME)),
+        "prefer-job-spread": all(map(even, zones)),
     }
     return {name for name in kept if kept[name]}
 
 
-@pytest.mark.parametrize("case", ["exclusive", "job-anti-affinity", "job-spread", "app-spread"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "exclusive",
+        "job-anti-affinity",
+        "job-spread",
+        "app-spread",
+        "prefer-job-apart",
+        "prefer-job-spread",
+    ],
+)
 def test_a_constraint_changes_where_pods_go(suite, case):
     modules = suite("constraints"), suite("pool")
     assert case in constraints_kept(*modules, case, gangs=False)

@@ -147,9 +147,10 @@ class KubeScheduler(Server):
     name = "kube-scheduler"
     ready_line = b"Starting Kubernetes Scheduler"
 
-    def __init__(self, folder: Path, kubeconfig: Path) -> None:
+    def __init__(self, folder: Path, kubeconfig: Path, *, logs_scores: bool = False) -> None:
         super().__init__(folder, free_ports(1))
         self._kubeconfig = kubeconfig
+        self._flags = ["--vmodule=schedule_one=10"] * logs_scores
 
     def prepare(self) -> list[str]:
         settings = {
@@ -159,7 +160,7 @@ class KubeScheduler(Server):
             "leaderElection": {"leaderElect": False},
         }
         self.config.write_text(json.dumps(settings))
-        return [program(self.name), f"--config={self.config}", "--secure-port=0"]
+        return [program(self.name), f"--config={self.config}", "--secure-port=0", *self._flags]
 
 
 class JobController(Server):

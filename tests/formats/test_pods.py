@@ -191,7 +191,7 @@ def test_label_keys_are_merged_into_selectors_once():
     assert read(metadata={"labels": {"hash": "next"}}, **spec).shape != shape
 
 
-def test_preferences_are_left_out_whatever_they_hold():
+def test_unknown_preferences_are_left_out():
     event = read(
         affinity={kind: {PREFERRED: [{"novel": 1}]} for kind in ("nodeAffinity", "podAffinity")},
         topologySpreadConstraints=[{"whenUnsatisfiable": "ScheduleAnyway", "novel": 1}],

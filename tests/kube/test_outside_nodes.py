@@ -137,6 +137,30 @@ def test_pods_outside_are_sent_only_from_namespaces_that_a_rule_looks_at():
     assert list(withheld.release_on("theirs")) == [("private.p", 7), ("private.q", 9)]
 
 
+def test_pods_outside_are_sent_once_a_preference_counts_them_or_heeds_their_terms():
+    def read(raw):
+        return read_pod(raw, Origin(), 1, References()).event
+
+    def outsider(name, namespace, **spec):
+        return read(foreign_pod(name, namespace=namespace, nodeName="theirs", **spec))
+
+    def shuns(*namespaces):
+        term = {"topologyKey": ZONE, "labelSelector": {}, "namespaces": namespaces}
+        terms = [{"weight": 1, "podAffinityTerm": term}]
+        return {"affinity": {"podAntiAffinity": {REQUIRED.replace("required", "preferred"): terms}}}
+
+    withheld = Withheld({"ours"})
+    assert all(withheld.keep(outsider("p", each), 7) for each in ("default", "db", "private"))
+    assert withheld.keep(outsider("shy", "private", **shuns("default")), 8)
+    even = [{"topologyKey": ZONE, "whenUnsatisfiable": "ScheduleAnyway"}]
+    released = withheld.release_for(read(pod("even", topologySpreadConstraints=even)))
+    assert list(released) == [("default.p", 7)]
+    released = withheld.release_for(read(pod("apart", **shuns("db"))))
+    assert list(released) == [("private.shy", 8), ("db.p", 7)]
+    assert not withheld.keep(outsider("later", "private", **shuns("default")), 9)
+    assert withheld.keep(outsider("q", "private"), 9)
+
+
 def test_a_selector_chooses_the_nodes_that_the_api_server_does(cluster):
     labels = {
         "none": {},
