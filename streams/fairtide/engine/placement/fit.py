@@ -59,6 +59,7 @@ class Fit:
         self.tolerations = tolerations
         self.need = need
         self.is_accelerated = any(index.accelerators[name] for name, _ in items)
+        self.free_rooms = index.now  # which has at least its nodes
         self._index = index
         self._witness: Node | None = None
         self._judged_at = -1
@@ -70,7 +71,7 @@ class Fit:
         index = self._index
         size, rooms = (
             packing_size(dict(items), index.accelerators),
-            index.soon if soon else index.now,
+            index.soon if soon else self.free_rooms,
         )
         meets = partial(index.devices.may_meet, need, view=soon)
         return Finder(rooms, self.eligibility, items, size, self.tolerations, meets)
@@ -204,15 +205,12 @@ class Fit:
             ("domains", label), lambda: sorted(+self.copies_when_empty(label))
         )
 
-    def among(self, eligibility: Eligibility) -> "Fit":
-        """The same for some of its nodes."""
-        return Fit(self._index, eligibility, self.items, self.tolerations, self.need)
-
     def narrowed(self, label: str, domain: Domain) -> "Fit":
         """The same for one domain, until a node is reshaped."""
 
         def narrow() -> Fit:
-            return self.among(self.eligibility.among(self._index.domains(label)[domain]))
+            eligibility = self.eligibility.among(self._index.domains(label)[domain])
+            return Fit(self._index, eligibility, self.items, self.tolerations, self.need)
 
         return self.until_reshaped(("narrowed", label, domain), narrow)
 

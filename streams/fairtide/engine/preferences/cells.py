@@ -4,10 +4,23 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fairtide.engine.placement.eligibility import Eligibility
-from fairtide.engine.placement.fit import Fit
+from fairtide.engine.placement.fit import Fit, FitIndex
+from fairtide.engine.placement.free_room import FreeRoomIndex
 from fairtide.engine.preferences.terms import NodeWishes
 from fairtide.ledger.state.objects import Node, domain_of
 from fairtide.ledger.state.selections import Domain
+
+
+class _CellRooms(FreeRoomIndex):
+    """Only a cell's nodes, so that a walk doesn't pass over those of the other cells."""
+
+    def __init__(self, fits: FitIndex, nodes: set[Node]) -> None:
+        super().__init__(fits.table, fits.accelerators, soon=False)
+        self._nodes = nodes
+
+    def _place(self, node: Node) -> None:
+        if node in self._nodes:
+            super()._place(node)
 
 
 class Cell(NamedTuple):
@@ -16,13 +29,16 @@ class Cell(NamedTuple):
     cost: int  # of their taints and labels
     domains: dict[str, Domain | None]
     eligibility: Eligibility
+    rooms: FreeRoomIndex
 
 
 class Cells:
     """For all requests and selectors, until a node is reshaped."""
 
-    def __init__(self, eligibility: Eligibility, wishes: NodeWishes, keys: frozenset[str]) -> None:
-        self.keys = keys
+    def __init__(
+        self, fits: FitIndex, eligibility: Eligibility, wishes: NodeWishes, keys: frozenset[str]
+    ) -> None:
+        self.keys, self._index = keys, fits
         alike: dict[tuple[int, tuple[Domain | None, ...]], set[Node]] = {}
         for node in eligibility.nodes:
             assert node.event is not None
@@ -33,6 +49,7 @@ class Cells:
                 cost,
                 dict(zip(keys, domains, strict=True)),
                 eligibility.among(nodes) if len(alike) > 1 else eligibility,
+                _CellRooms(fits, nodes),
             )
             for (cost, domains), nodes in alike.items()
         ]
@@ -45,5 +62,7 @@ class Cells:
             return fit
         known = self._fits.get(fit) or self._fits.setdefault(fit, {})
         if index not in known:
-            known[index] = fit.among(self.all[index].eligibility)
+            cell = self.all[index]
+            known[index] = Fit(self._index, cell.eligibility, fit.items, fit.tolerations, fit.need)
+            known[index].free_rooms = cell.rooms
         return known[index]

@@ -92,7 +92,7 @@ class CostIndex:
         """Those of the fit's nodes."""
         key = (fit.eligibility, costs.wishes.of_nodes, costs.wishes.cell_keys)
         known = self._cells.pop(key, None)
-        cells = self._cells[key] = known or Cells(*key)
+        cells = self._cells[key] = known or Cells(self._fits, *key)
         if len(self._cells) > _MOST_CELLS:
             del self._cells[next(iter(self._cells))]
         return cells

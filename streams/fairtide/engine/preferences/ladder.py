@@ -49,27 +49,34 @@ class Ladder:
 
     def sync(self) -> None:
         """Place again each node that changed, or whose domain did."""
-        changed = self._changed()
-        if changed is None:
+        journal = self._fits.table.changed
+        changed, self._position = journal.since(self._position), journal.end
+        neighbours = self._neighbours()
+        if changed is None or neighbours is None:
             self._rungs, self.by_cell = {}, [[] for _ in self.by_cell]
             for node, cell in self._cell_of.items():
-                if rung := self._rung(node):
-                    self.by_cell[cell].append(rung)
+                if key := self.order.key(node):
+                    self.by_cell[cell].append(self._rung(node, key))
             for rungs in self.by_cell:
                 rungs.sort()
             return
-        for node in changed:
+        for node in set(changed):
             if node in self._cell_of:
-                rungs = self.by_cell[self._cell_of[node]]
-                if old := self._rungs.pop(node, None):
-                    del rungs[bisect_left(rungs, old)]
-                if rung := self._rung(node):
-                    insort(rungs, rung)
+                self._replace(node, self.order.key(node))
+        for node in neighbours.difference(changed):
+            if node in self._rungs:
+                self._replace(node, self._rungs[node][1])
 
-    def _changed(self) -> set[Node] | None:
-        journal = self._fits.table.changed
-        nodes, self._position = journal.since(self._position), journal.end
-        changed = None if nodes is None else set(nodes)
+    def _replace(self, node: Node, key: Key | None) -> None:
+        rungs = self.by_cell[self._cell_of[node]]
+        if old := self._rungs.pop(node, None):
+            del rungs[bisect_left(rungs, old)]
+        if key:
+            insort(rungs, self._rung(node, key))
+
+    def _neighbours(self) -> set[Node] | None:
+        """The nodes of the domains whose counts have changed, if that is known."""
+        changed: set[Node] | None = set()
         for tally in dict(self.charges):
             moves = tally.moves = tally.moves or Journal()
             domains = moves.since(self._positions.get(tally, -1))
@@ -80,9 +87,7 @@ class Ladder:
                 changed.update(*map(self._fits.domains(tally.topology_key).__getitem__, {*domains}))
         return changed
 
-    def _rung(self, node: Node) -> Rung | None:
-        if (key := self.order.key(node)) is None:
-            return None
+    def _rung(self, node: Node, key: Key) -> Rung:
         rung = self._rungs[node] = (cost_on(node, self.charges), key, node)
         return rung
 
