@@ -72,7 +72,7 @@ class Allocation:
         self._packer = packer = Packer(fits, transaction, ledger)
         self._nominations = Nominations(ledger)
         self._limits = limits = Limits(ledger, entitlements, transaction)
-        self._preference = preference = Preference(ledger, fits, limits, shares)
+        self._preference = preference = Preference(ledger, packer, limits, shares)
         self.victims = victims = Victims(
             ledger,
             transaction,
@@ -226,13 +226,18 @@ class Allocation:
             if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
                 break
             pod = unit.pods[0]
+            if prefers := pod.profile.prefers:
+                last_kind, stays_best = None, False
             if kind is last_kind and node and run_length is None:
                 run_length = kind.run_length(node)
             if run_length and kind is last_kind and node and has_room(node.free, pod.profile.items):
                 assume(nodes, pod, node)
                 run_length -= 1
             else:
-                last_kind, (node, stays_best) = kind, kind.best()
+                if prefers:
+                    node = self._packer.choose(unit, pod, None, soon=False)
+                else:
+                    last_kind, (node, stays_best) = kind, kind.best()
                 if node is None or node.held_for or (nodes.levels and is_idle(node)):
                     break
                 assume(nodes, pod, node, devices := pick(pod, node))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -13,6 +14,7 @@ from fairtide.engine.placement.eligibility import copies_in
 from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
+from fairtide.engine.preferences.search import PreferenceSearch
 from fairtide.engine.topology.filling import Filling, is_idle
 from fairtide.engine.topology.nesting import Nesting
 from fairtide.engine.topology.seating import Seating
@@ -43,6 +45,8 @@ class Packer:
         self.fits = fits
         self.transaction = transaction
         self.search = NodeSearch(fits)
+        self.preferences = PreferenceSearch(ledger, fits, self.search)
+        self.heeds_preferences = True
         self.gave_up = False  # the last `fit_in_room` can't say that there is no way
         self._holds, self._search_steps = ledger.pods.holds, ledger.policy.gangs.max_search_steps
 
@@ -55,7 +59,12 @@ class Packer:
         return unit.choice.fits[pod.profile] if unit.choice else self.fits.of(pod)
 
     def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
-        """The best node for one pod. With `soon`, also one that leaving pods will make room on."""
+        """The best node for one pod. With `soon`, also one that leaving pods will make room on.
+
+        Preferences count only without `soon`, so that no pod waits or preempts for one.
+        """
+        if pod.profile.prefers and self.heeds_preferences and not soon:
+            return self._preferred(unit, pod, within)
         node = self._best(unit, pod, within, soon=soon)
         if self.fits.table.levels and node is not None and is_idle(node):
             return self._in_a_used_domain(unit, pod, node, within)
@@ -63,9 +72,8 @@ class Packer:
 
     def _in_a_used_domain(self, unit: Unit, pod: Pod, idle: Node, within: Within) -> Node:
         """One that the pod likes no less than the idle node, in a domain that is in use."""
-        fit, shape = self.fit_of(unit, pod), pod.profile.shape
-        has_preferences = shape.preferred_nodes or shape.preferred_pods or shape.preferred_spread
-        for domain in () if has_preferences else self.fits.cache(Filling).in_use():
+        fit = self.fit_of(unit, pod)
+        for domain in self.fits.cache(Filling).in_use():
             if idle in domain.nodes:
                 break
             nodes = domain.nodes if within is None else domain.nodes & within
@@ -85,6 +93,31 @@ class Packer:
             return best
         return self.search.best(fit, pod, standing_of(unit), within, soon)
 
+    def _preferred(self, unit: Unit, pod: Pod, within: Within) -> Node | None:
+        standing, best = standing_of(unit), self.preferences.best
+        if unit.gate is None:
+            fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
+            return best(fit, pod, standing, within)
+        found = filter(None, [best(each, pod, standing, within) for each in unit.gate(pod)])
+        return min(found, key=self.preferences.costs(pod), default=None)
+
+    @contextmanager
+    def without_preferences(self) -> Iterator[None]:
+        """For another try at a unit that they may have kept from starting."""
+        before, self.heeds_preferences = self.heeds_preferences, False
+        yield
+        self.heeds_preferences = before
+
+    def pack_in_room(self, unit: Unit, plan: Plan, within: Within, *, soon: bool) -> bool:
+        """`pack`, on the nodes that the pods prefer or, if not all fit then, as if they didn't."""
+        choose = partial(self.choose, unit, within=within, soon=soon)
+        if self.pack(unit.pods, plan, choose):
+            return True
+        if soon or not (self.heeds_preferences and unit.prefers):
+            return False
+        with self.without_preferences():
+            return self.pack(unit.pods, plan, choose)
+
     def domains(self, unit: Unit) -> Sequence[Within]:
         """The sets of nodes of which the unit must stay within one, in the order to try them."""
         return domains_for(self.fits, unit)
@@ -102,14 +135,25 @@ class Packer:
             if not survey.scope.is_nested:
                 return self._pack_in_room(unit, [domain.nodes], plan, soon=soon) is not None
             choose = partial(self.choose, unit, soon=soon)
-            return Nesting(survey, PlanSeater(self, plan, choose), domain.nodes).run()
+            with self.without_preferences():
+                return Nesting(survey, PlanSeater(self, plan, choose), domain.nodes).run()
 
         shapes = {pod.profile: pod.profile.shape for pod in unit.pods}.values()
         is_countable = not (unit.gate or any(each.pod_affinity or each.spread for each in shapes))
         seating = Seating(
             self.fits, self.transaction, survey, standing_of(unit), otherwise, soon=soon
         )
+        if unit.prefers and self.heeds_preferences and not soon:
+            for pod in {pod.profile: pod for pod in unit.pods if pod.profile.prefers}.values():
+                seating.shunned[pod.profile] = self._second_choices(unit, pod)
         return seating.plan(counts_seats=is_countable)
+
+    def _second_choices(self, unit: Unit, pod: Pod) -> list[Node]:
+        """The nodes with room that the pod likes less than the best of them."""
+        cost_of = self.preferences.costs(pod)
+        costs = {node: cost_of(node) for node in self.fit_of(unit, pod).now.nodes()}
+        least = min(costs.values(), default=0)
+        return [node for node, cost in costs.items() if cost > least]
 
     def _pack_in_room(
         self, unit: Unit, domains: Sequence[Within], plan: Plan, *, soon: bool
@@ -123,7 +167,7 @@ class Packer:
                 if node := self.choose(unit, unit.pods[0], within, soon=soon):
                     self.transaction.place(plan, unit.pods[0], node)
                     return plan
-            elif self.pack(unit.pods, plan, partial(self.choose, unit, within=within, soon=soon)):
+            elif self.pack_in_room(unit, plan, within, soon=soon):
                 return plan
         if tried and len(unit.lines) > 1 and unit.gate is None and can_search(unit.pods):
             standing, steps = standing_of(unit), self._search_steps

@@ -59,6 +59,7 @@ class Fit:
         self.tolerations = tolerations
         self.need = need
         self.is_accelerated = any(index.accelerators[name] for name, _ in items)
+        self.free_rooms = index.now  # which has at least its nodes
         self._index = index
         self._witness: Node | None = None
         self._judged_at = -1
@@ -70,7 +71,7 @@ class Fit:
         index = self._index
         size, rooms = (
             packing_size(dict(items), index.accelerators),
-            index.soon if soon else index.now,
+            index.soon if soon else self.free_rooms,
         )
         meets = partial(index.devices.may_meet, need, view=soon)
         return Finder(rooms, self.eligibility, items, size, self.tolerations, meets)
@@ -288,10 +289,10 @@ class FitIndex:
         shape = replace(without_node_names(eligibility.shape), claims=eligibility.shape.claims)
         return self._eligibility(shape, eligibility.cluster)
 
-    def cache(self, make: Callable[["FitIndex"], _T]) -> _T:
-        """One of a kind, for a package that this one knows nothing of."""
+    def cache(self, make: Callable[..., _T], *before: object) -> _T:
+        """One `make(*before, self)`, for a package that this one knows nothing of."""
         if make not in self._caches:
-            self._caches[make] = make(self)
+            self._caches[make] = make(*before, self)
         known: _T = self._caches[make]
         return known
 
@@ -323,7 +324,8 @@ class FitIndex:
         if self._labels_at != self.table.reshaped.end:
             self._by_label, self._by_value, self._labels_at = {}, {}, self.table.reshaped.end
 
-    def _labelled(self, label: str, value: str) -> list[Node]:
+    def labelled(self, label: str, value: str) -> list[Node]:
+        """The nodes with a label, of all clusters."""
         self._expire_labels()
         if label not in self._by_value:
             by_value = self._by_value[label] = {}
@@ -344,7 +346,7 @@ class FitIndex:
         return eligibility
 
     def _new_eligibility(self, shape: Shape, cluster: str, flavor: str | None) -> Eligibility:
-        labelled = (self._labelled(*label) for label in shape.node_selector.items())
+        labelled = (self.labelled(*label) for label in shape.node_selector.items())
         candidates = min(labelled, key=len, default=self.table.by_id.values())
         return Eligibility(self.table, self.devices, shape, cluster, candidates, flavor)
 
