@@ -99,6 +99,7 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             role=membership.role if is_current else "",
             needs=needs,
             topology=topology,
+            with_preferences=is_current,
         ),
         phase=phase,
         node=spec.node_name,

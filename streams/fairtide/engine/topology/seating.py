@@ -13,6 +13,7 @@ from fairtide.engine.topology.survey import MOST_TRIED, Survey
 from fairtide.engine.topology.tree import Domain
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
+from fairtide.ledger.state.profiles import Profile
 
 _Part = Kind | Scope
 
@@ -33,6 +34,7 @@ class Seating:
         self._fits, self._transaction, self._survey = fits, transaction, survey
         self._standing, self._otherwise, self._soon = standing, otherwise, soon
         self._when = When.SOON if soon else When.NOW
+        self.shunned: dict[Profile, list[Node]] = {}  # for a preference, so tried second
         self._plan = Plan()
         self._choosy = False
         self._tries = 0
@@ -56,6 +58,8 @@ class Seating:
             if rules.is_withheld(node, self._standing):
                 fits_beyond = rules.fits_beyond_hold(pod, node)
                 room.lower(node, copies_beyond_hold(node, pod.profile.items) if fits_beyond else 0)
+        for node in self.shunned.get(pod.profile, ()) if self._choosy else ():
+            room.lower(node, 0)
         minds = minds_neighbours(pod)
         for node in (
             domain.nodes
@@ -103,6 +107,8 @@ class Seating:
         def is_mixed() -> bool:
             return len({any(fit.aversion(node)) for node in fit.eligibility.nodes}) > 1
 
+        if self.shunned.get(kind.pods[0].profile):
+            return True
         return self._fits.has_unlike_groups() and fit.until_reshaped(Seating, is_mixed)
 
     def _undo(self, keep: int) -> None:

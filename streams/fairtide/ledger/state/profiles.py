@@ -80,6 +80,7 @@ class Profile:
         "class_policy",
         "flavored",
         "fraction",
+        "has_part",
         "has_terms",
         "is_particular",
         "items",
@@ -89,6 +90,7 @@ class Profile:
         "need",
         "negated_items",
         "numbered",
+        "prefers",
         "priority",
         "quantities",
         "rank",
@@ -113,6 +115,8 @@ class Profile:
         plain = tuple([(r, amount) for r, amount in named.items() if amount and is_device(r)])
         self.need = need_of(shape.claims, plain)
         surcharge = _add_claimed(named, shape, policy.nodes) if shape.claimed else {}
+        # Where such a pod is, amounts don't tell how many devices are wholly free.
+        self.has_part = bool(self.fraction) or any(c.least % WHOLE_DEVICE for c in shape.claimed)
         self.quantities = format_amounts(named | surcharge)
         self.request: Amounts = {name: amount for name, amount in named.items() if amount}
         if not (shape.foreign and shape.placeholder):
@@ -131,6 +135,7 @@ class Profile:
         self.class_name = "" if is_kueues_alone else name  # as queues admit it
         self.class_key = (self.priority, shape.priority_class, self.accelerators)
         self.has_terms = bool(shape.pod_affinity or shape.pod_anti_affinity or shape.spread)
+        self.prefers = bool(shape.preferred_nodes or shape.preferred_pods or shape.preferred_spread)
         # Room doesn't tell whether it can start: it has rivals, or may be charged more.
         self.is_particular = bool(
             shape.host_ports
