@@ -10,8 +10,12 @@ KUEUE_CLASS_PREFIX = "kueue/"
 
 
 def queue_for(event: PodEvent, aliases: Mapping[str, str]) -> str:
-    """The queue that a pod lands in. An alias for its namespace comes before one for all."""
+    """The queue that a pod lands in. An alias for its namespace comes before one for all.
+
+    A policy with no aliases ignores other schedulers' names. Under any other, one that is unknown
+    makes its pod wait, as it would have there.
+    """
     if not aliases:
         return event.queue
     name = event.queue_alias or event.queue
-    return aliases.get(f"{event.namespace}/{name}") or aliases.get(name, event.queue)
+    return aliases.get(f"{event.namespace}/{name}") or aliases.get(name, name)

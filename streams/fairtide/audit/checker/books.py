@@ -38,7 +38,7 @@ def _queue_of(event: PodEvent, policy: Policy) -> str:
         for name, queue in policy.queues.items():
             if alias in queue.aliases:
                 return name
-    return event.queue
+    return written if any(queue.aliases for queue in policy.queues.values()) else event.queue
 
 
 class Pod:

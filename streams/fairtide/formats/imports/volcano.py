@@ -36,7 +36,7 @@ class _QueueSpec(Fields):
 
 
 class VolcanoImport:
-    """Each leaf has its Queue's name as an alias, if its path differs."""
+    """Each leaf has its Queue's name as an alias, by which its pods find it."""
 
     def __init__(self, draft: Draft, objects: list[Found]) -> None:
         self._draft = draft
@@ -57,7 +57,7 @@ class VolcanoImport:
             self._set_weight(path, weight)
             self._set_quota(path, found, spec)
             self._note_the_rest(found, spec)
-            if path != name and name not in parents.values():
+            if name not in parents.values():
                 draft.section("queues")[path]["aliases"] = [name]
         if DEFAULT_QUEUE not in self._queues:  # Volcano always has it
             draft.section("queues").setdefault(DEFAULT_QUEUE, {})
