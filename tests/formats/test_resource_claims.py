@@ -248,3 +248,21 @@ def test_alike_nodes_and_pods_stay_alike_whatever_their_names_and_uuids(read_obj
 def test_a_job_without_a_cluster_gets_no_claim(read_objects):
     read = read_objects(*BASE, *with_claims("p"), jobs=True)
     assert blockers_in(read) == {(UNKNOWN, "resource claim p")}
+
+
+def shared_with_another_scheduler():
+    side = claimant("side", "team", nodeName="a", schedulerName="default-scheduler")
+    return allocated(claim("team"), "a", "old"), claimant("own", "team", nodeName="a"), side
+
+
+def test_a_sharer_of_another_scheduler_takes_no_charge_away(planned):
+    objects = (*BASE, *shared_with_another_scheduler(), *with_claims("p"))
+    plan = planned(*objects, queues={"q": {"limit": {DRIVER: 1}}})
+    assert (held(plan), waits(plan)) == ({DRIVER: "1"}, {"p": "queue-limit"})
+    assert given(planned(*objects)) == {"p": "a new"}
+
+
+def test_no_pod_is_preempted_for_a_device_that_another_scheduler_would_keep(planned):
+    both = (claim("p", option(count=2)), claimant("p", priority=5))
+    plan = planned(*BASE, *shared_with_another_scheduler(), *both)
+    assert (plan.preempted, waits(plan)) == ([], {"p": "no-node-fits"})

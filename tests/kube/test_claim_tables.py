@@ -132,6 +132,17 @@ def test_devices_pass_between_a_stand_in_and_a_pod_with_no_gap():
     assert bridged.objects["rival"]["spec"]["nodeName"] == "a"
 
 
+def test_a_stand_in_keeps_a_charged_pods_devices_while_another_scheduler_shares_them():
+    bridged = pool_of(held("x", "a", "p"), claiming(pod("p", nodeName="a"), "x"))
+    bridged.put(claiming(foreign_pod("side", nodeName="a"), "x"))
+    bridged.run()
+    shapes = {each.event.name: each.event.shape for each in bridged.pool.ledger.pods.by_id.values()}
+    assert (len(shapes["p"].claimed), shapes["default.x"].claimed) == (1, ())
+    bridged.drop("side")
+    bridged.run()
+    assert bridged.named("running") == {"p"}
+
+
 def test_a_stand_in_outside_the_pool_is_sent_only_before_its_node_joins():
     bridged = pool_of()
     bridged.put(held("x", "c"))

@@ -78,11 +78,13 @@ class ClaimUsers:
         return len(self.of(key)) > 1
 
     def carrier(self, key: ClaimKey) -> str:
-        """The bound pod that its devices count against, if only Fairtide's pods use it."""
-        users = self.of(key)
-        if not all(user.is_own for user in users.values()):
-            return ""
-        return min((uid for uid, user in users.items() if user.is_bound), default="")
+        """The bound pod of Fairtide's that is charged for its devices, if there is one."""
+        users = self.of(key).items()
+        return min((uid for uid, user in users if user.is_own and user.is_bound), default="")
+
+    def has_foreign(self, key: ClaimKey) -> bool:
+        """Whether another scheduler's pod names it, so that no preemption frees its devices."""
+        return not all(user.is_own for user in self.of(key).values())
 
     def put(self, uid: str, keys: Collection[ClaimKey], user: User) -> list[ClaimKey]:
         """Returns the claims whose other users must be read again. With no keys, it has ended."""

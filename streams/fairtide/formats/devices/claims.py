@@ -1,7 +1,8 @@
 """Resource claims: what they add to the pods that name them, and the devices that they have.
 
-An allocated claim's devices count once: against one of Fairtide's bound pods if only such pods use
-it, and otherwise against a stand-in, which is another scheduler's placeholder.
+An allocated claim's devices count once: against one of Fairtide's bound pods if any uses it, and
+otherwise against a stand-in, which is another scheduler's placeholder. While another scheduler's
+pod uses them too, a stand-in has them without counting them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -202,15 +203,16 @@ class ResourceClaims:
             yield Claimed(name, resource, 0 if listed and not listed.node else least, most)
 
     def stand_in(self, namespace: str, name: str, origin: Origin, now_ms: int) -> PodEvent | None:
-        """For a claim that has devices, which no pod's event accounts for."""
+        """For a claim that has devices, which would outlast all of Fairtide's pods."""
         claim = self.claims.get((namespace, name))
-        if not (claim and claim.results) or self._users.carrier(_key(claim)):
+        if not (claim and claim.results) or self.counts_as_free(claim):
             return None
-        if self.counts_as_free(claim):
+        carrier = self._users.carrier(_key(claim))
+        if carrier and not self._users.has_foreign(_key(claim)):
             return None
         node = self._node_of(claim)
         # Its pod's requests count an extended resource.
-        is_counted = EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations
+        is_counted = carrier or EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations
         claimed = [] if is_counted else summed(self._claimed(claim))
         return PodEvent(
             source=origin.source,
