@@ -54,6 +54,13 @@ ROOM = [capacity("a", capacity="9Gi"), capacity("b", capacity="10Gi"), capacity(
         ([storage_class(allowedTopologies=zones("a", "c")), claim()], "ac"),
         ([storage_class(), claim(SELECTED)], "b"),
         ([storage_class(), claim(SELECTED, accessModes=["ReadWriteMany"])], "abc"),
+        (
+            [
+                storage_class(allowedTopologies=zones("b", "c")),
+                claim(SELECTED, accessModes=["ReadWriteMany"]),
+            ],
+            "bc",
+        ),
         ([storage_class(), claim(), *ROOM], "abc"),
         ([storage_class(), claim(), *ROOM, DRIVER], "b"),
         ([storage_class(), claim(), capacity("x", nodeTopology={}, capacity="1Ti"), DRIVER], "abc"),
@@ -102,9 +109,9 @@ def volume(name, size="10Gi", host=None, **spec):
     return {"kind": "PersistentVolume", "metadata": {"name": name}, "spec": fields}
 
 
-def user_of(claim_name, name, **spec):
+def user_of(claim_name, name, cpu="100m", **spec):
     mount = {"name": "v", "persistentVolumeClaim": {"claimName": claim_name}}
-    return pod(name, cpu="100m", volumes=[mount], **spec)
+    return pod(name, cpu=cpu, volumes=[mount], **spec)
 
 
 def named(made, name):
@@ -171,3 +178,25 @@ def test_volumes_that_no_limit_or_other_pod_bears_on_add_nothing_to_a_shape(read
     disk = volume("x", csi={"driver": "disks"})
     (reader,) = pods_in(read_objects(*NODES, disk, only, READER))
     assert reader.shape == pods_in(read_objects(pod("p")))[0].shape
+
+
+GANG = {"fairtide.io/gang": "g", "fairtide.io/gang-size": "2"}
+
+
+def nodes_of(plan):
+    return "".join(sorted(each.node for each in plan.placed))
+
+
+@pytest.mark.parametrize("existing", [[], [volume("x", host="gone")]])
+@pytest.mark.parametrize(("mode", "nodes"), [("ReadWriteOnce", "a"), ("ReadWriteMany", "ab")])
+def test_pods_follow_the_first_to_a_volume_for_one_node(planned, existing, mode, nodes):
+    users = [user_of("data", name, cpu=1) for name in "pr"]
+    existing = [each | {"spec": each["spec"] | {"accessModes": [mode]}} for each in existing]
+    plan = planned(*NODES, storage_class(), *existing, claim(accessModes=[mode]), *users)
+    assert nodes_of(plan) == nodes
+
+
+@pytest.mark.parametrize(("more", "nodes"), [([], ""), ([node("d", 2)], "dd")])
+def test_a_gang_with_a_volume_for_one_node_needs_a_node_for_all(planned, more, nodes):
+    members = [user_of("data", name, cpu=1, annotations=GANG) for name in "pr"]
+    assert nodes_of(planned(*NODES, *more, storage_class(), claim(), *members)) == nodes

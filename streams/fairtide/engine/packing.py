@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 
 from fairtide.engine.gangs.domains import ANYWHERE, RankedDomains, domains_for
 from fairtide.engine.gangs.mixed import GaveUpError
 from fairtide.engine.gangs.mixed_packing import MixedPacking, can_search
-from fairtide.engine.placement.eligibility import copies_in
+from fairtide.engine.placement.eligibility import copies_in, has_room
 from fairtide.engine.placement.filter import Standing, copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
@@ -24,6 +24,7 @@ NodeChooser = Callable[[Pod], Node | None]
 
 # Unlike members are packed from the largest. If that fails, the one left over goes first next time.
 _MEMBER_ORDERS = 4
+_HOMES_TRIED = 16  # for members that share a claim
 _PROFILE = attrgetter("profile")
 
 
@@ -79,6 +80,8 @@ class Packer:
                     return plan
             elif self.pack(unit, plan, partial(self.choose, unit, within=within, soon=soon)):
                 return plan
+        if not is_single and any(self._pack_on_one_node(unit, plan, each, soon) for each in tried):
+            return plan
         if tried and len(unit.lines) > 1 and unit.gate is None and can_search(unit.pods):
             standing, steps = standing_of(unit), self._search_steps
             packing = MixedPacking(
@@ -90,6 +93,23 @@ class Packer:
             except GaveUpError:
                 self.gave_up = True
         return None
+
+    def _pack_on_one_node(self, unit: Unit, plan: Plan, within: Within, soon: bool) -> bool:
+        """Members that share a claim follow the first, whose best node may be too small for all."""
+        sharers = [pod for pod in unit.pods if pod.profile.need.has_shared_claims]
+        if len(sharers) < 2:
+            return False
+        total: Counter[str] = Counter()
+        for pod in sharers:
+            total.update(pod.profile.request)
+        items, nodes = tuple(total.items()), self.fit_of(unit, sharers[0]).now.nodes(within)
+        homes = list(islice((n for n in nodes if has_room(n.free, items)), _HOMES_TRIED))
+
+        def choose(home: Node, pod: Pod) -> Node | None:
+            where = {home} if pod.profile.need.has_shared_claims else within
+            return self.choose(unit, pod, where, soon=soon)
+
+        return any(self.pack(unit, plan, partial(choose, home)) for home in homes)
 
     def needs(self, unit: Unit) -> dict[Fit, int]:
         """How many of the unit's pods make each request."""

@@ -21,6 +21,7 @@ from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
 
 OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 VOLUME_PREFIX = "volume:"  # before a volume's name, as one of a node's devices
+NEW_VOLUME = f"{VOLUME_PREFIX}(new)"  # one that is to be provisioned on the pod's node
 HOSTNAME = "kubernetes.io/hostname"
 # Each volume type that was built into Kubernetes: its provisioner, and the driver that has it now.
 MIGRATED = {

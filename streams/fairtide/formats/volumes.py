@@ -21,6 +21,7 @@ from fairtide.formats.fields import Fields, read_fields
 from fairtide.formats.metadata import Metadata, Object, Owner
 from fairtide.formats.persistent_volumes import (
     MIGRATED,
+    NEW_VOLUME,
     OLD_CLASS,
     VOLUME_PREFIX,
     PersistentVolumes,
@@ -83,6 +84,11 @@ class Claim(Fields):
     def is_open(self) -> bool:
         """Whether it has neither a volume nor a node."""
         return not (self.selected_node or self.spec.volume_name)
+
+    @property
+    def serves_many_nodes(self) -> bool:
+        """Whether pods on several nodes may use it at once."""
+        return any(mode.endswith("Many") for mode in self.spec.access_modes)
 
     @property
     def selected_node(self) -> str:
@@ -239,30 +245,39 @@ class Volumes:
             yield from kept.demands
             return
         to_provision = list(self._to_provision(claim, storage_class))
-        if claim.selected_node or pod.spec.node_name or not self.existing.any_suits(ask):
+        if claim.selected_node or pod.spec.node_name:
             yield from to_provision
             return
-        try:
-            selector = self.existing.asks.enter(ask, uid_of(pod), pod.metadata.namespace)
-        except InputError as error:
-            yield _wait(name, f"must wait its turn: {error}")
-            return
-        options = [DeviceOption("existing", selector)]
-        places = tuple(each for each in to_provision if isinstance(each, NodeAffinity))
-        if len(places) == len(to_provision):
-            options.append(DeviceOption("provisioned", count=0, nodes=places))
         shared_as = self._shared_as(claim) and VOLUME_PREFIX + self._shared_as(claim)
+        # The first placement selects the node, to which the claim's other pods must then keep.
+        pin = NEW_VOLUME if shared_as and not claim.serves_many_nodes else ""
+        if self.existing.any_suits(ask):
+            try:
+                selector = self.existing.asks.enter(ask, uid_of(pod), pod.metadata.namespace)
+            except InputError as error:
+                yield _wait(name, f"must wait its turn: {error}")
+                return
+            options = [DeviceOption("existing", selector)]
+            places = tuple(each for each in to_provision if isinstance(each, NodeAffinity))
+            if len(places) == len(to_provision):
+                options.append(DeviceOption("provisioned", pin, count=0, nodes=places))
+        else:
+            yield from to_provision
+            if not pin:
+                return
+            options = [DeviceOption("provisioned", pin, count=0)]
         yield DeviceClaim(position_name(position), (DeviceRequest(tuple(options)),), (), shared_as)
 
     def _to_provision(self, claim: Claim, storage_class: StorageClass) -> Iterator[_Demand]:
         name = claim.metadata.name
         if not storage_class.provisions:
             yield _wait(name, "has no provisioner, and no free volume suits it")
+        elif claim.selected_node and claim.serves_many_nodes:
+            # It is being made, so it needs no more capacity, and pods elsewhere need only wait.
+            yield from self._classes.places(storage_class, Fraction(0))
         elif claim.selected_node:
-            # A volume for many nodes is being made, and pods elsewhere need only wait for it.
-            if not any(mode.endswith("Many") for mode in claim.spec.access_modes):
-                there = Requirement("metadata.name", "In", (claim.selected_node,))
-                yield NodeAffinity((NodeTerm(fields=(there,)),))
+            there = Requirement("metadata.name", "In", (claim.selected_node,))
+            yield NodeAffinity((NodeTerm(fields=(there,)),))
         else:
             for place in self._classes.places(storage_class, claim.size_bytes):
                 yield place if place.terms else _wait(name, "is too large for any free storage")

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from fairtide.formats.persistent_volumes import VOLUME_PREFIX, Volume
+from fairtide.formats.persistent_volumes import NEW_VOLUME, VOLUME_PREFIX, Volume
 from fairtide.formats.volumes import Claim, Volumes, position_name
 from fairtide.kube.api import Api
 from fairtide.kube.claim_pins import ClaimPins
@@ -56,7 +56,7 @@ class Provisioning:
         if kept := volumes.kept_for(claim):
             is_told = kept.claim_ref and kept.claim_ref.uid
             return None if is_told else partial(self._keep, claim, kept)
-        if device:
+        if device not in ("", NEW_VOLUME):
             volume = volumes.existing.by_name.get(chosen := device.removeprefix(VOLUME_PREFIX))
             if not (volume and volumes.could_get(claim, volume)):
                 raise Obstacle(f"volume {chosen} is no longer free for claim {name}")

@@ -114,7 +114,9 @@ class DeviceOption(Part, frozen=True):
     """One way to meet a request: so many devices that a selector takes."""
 
     name: Name
-    selector: Text = ""  # as a node's devices list it
+    # As a node's devices list it. With a count of 0, the name of a device that is yet to be made on
+    # the pod's node: it is granted, so the pods that share the claim follow the first.
+    selector: Text = ""
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 1
     takes_all: bool = False  # instead, all that the node has, which must be one or more
     nodes: Annotated[tuple[NodeAffinity, ...], FEW] = ()  # where it is open; all must match

@@ -60,6 +60,14 @@ class _Search:
     def ways(self, claim: DeviceClaim, request: DeviceRequest) -> Iterator[bool]:
         """Each step leaves the request met in another way. After the last it has no device."""
         for option in request.options:
+            if option.selector and not (option.count or option.takes_all):
+                self.grants.append(
+                    Grant(option.selector, claim.name, option.name, {}, claim.shared_as)
+                )
+                yield True
+                self.grants.pop()
+                self.retreats += 1
+                continue
             matching = self._layout.by_selector.get(option.selector, [])
             count = max(1, len(matching)) if option.takes_all else option.count
             usable = [index for index in matching if self._is_open(claim, option, index)]

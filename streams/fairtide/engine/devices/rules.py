@@ -75,9 +75,8 @@ class DeviceRules:
     def pick(self, pod: Pod, node: Node, drained: View = True) -> Grants:
         """For a pod about to be assumed: free devices if any will do, else those of `drained`."""
         profile = pod.profile
-        if not (
-            node.devices or (profile.numbered and (self.mix.has_fractions or profile.fraction))
-        ):
+        is_numbered = profile.numbered and (self.mix.has_fractions or profile.fraction)
+        if not (node.devices or is_numbered or profile.need.has_shared_claims):
             return ()
         grants = self.pick_in(profile, node, False)
         return (self.pick_in(profile, node, drained) or ()) if grants is None else grants
