@@ -266,3 +266,10 @@ def test_no_pod_is_preempted_for_a_device_that_another_scheduler_would_keep(plan
     both = (claim("p", option(count=2)), claimant("p", priority=5))
     plan = planned(*BASE, *shared_with_another_scheduler(), *both)
     assert (plan.preempted, waits(plan)) == ([], {"p": "no-node-fits"})
+
+
+def test_a_template_without_its_inner_spec_is_not_taken_for_empty(read_objects):
+    user = pod("p", resourceClaims=[{"name": "g", "resourceClaimTemplateName": "t"}])
+    flat = claim("t") | {"kind": "ResourceClaimTemplate"}
+    why = "resource claim g: spec.devices of its template, whose claim belongs under spec.spec"
+    assert blockers_in(read_objects(*BASE, flat, user)) == {(UNKNOWN, why)}

@@ -6,6 +6,7 @@ pod uses them too, a stand-in has them without counting them.
 """
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import lru_cache
 
 import msgspec
@@ -52,6 +53,17 @@ def _spec(encoded: bytes, path: str) -> ClaimSpec:
     return ClaimSpec(msgspec.json.decode(encoded), path)
 
 
+def _template_spec(spec: object) -> ClaimSpec:
+    """A claim's fields that are written a level too high must not read as an empty claim."""
+    if not isinstance(spec, dict):
+        return _spec(_encode(spec), "spec")
+    inner = _spec(_encode(spec.get("spec")), "spec.spec")
+    if strays := [name for name in spec if name not in ("metadata", "spec") and spec[name]]:
+        inner = copy(inner)
+        inner.unknown = f"spec.{strays[0]} of its template, whose claim belongs under spec.spec"
+    return inner
+
+
 def summed(claimed: Iterable[Claimed]) -> list[Claimed]:
     """One for each class."""
     totals: dict[str, Claimed] = {}
@@ -82,8 +94,7 @@ class ResourceClaims:
         if kind == RESOURCE_CLAIM:
             self.claims[key] = ResourceClaim(metadata, raw, _spec(_encode(spec), "spec"))
         else:
-            inner = spec.get("spec") if isinstance(spec, dict) else spec
-            self._templates[key] = _spec(_encode(inner), "spec.spec")
+            self._templates[key] = _template_spec(spec)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
         """Forget one, if it is known."""
