@@ -15,6 +15,7 @@ from support.claim_objects import (
     device_class,
     option,
     resource_slice,
+    selector,
     shareable,
 )
 from support.manifests import blockers_in, pod, pods_in
@@ -273,3 +274,22 @@ def test_a_template_without_its_inner_spec_is_not_taken_for_empty(read_objects):
     flat = claim("t") | {"kind": "ResourceClaimTemplate"}
     why = "resource claim g: spec.devices of its template, whose claim belongs under spec.spec"
     assert blockers_in(read_objects(*BASE, flat, user)) == {(UNKNOWN, why)}
+
+
+@pytest.mark.parametrize(
+    ("targets", "placed"),
+    [
+        ({"deviceClassName": "t4"}, {"p": "a new"}),
+        ({"deviceClassName": "absent"}, {"p": "a old", "r": "a new"}),
+        ({"selectors": [selector(H100)]}, {"p": "a old"}),
+        ({"deviceClassName": "t4", "selectors": [selector(H100)]}, {"p": "a old", "r": "a new"}),
+        ({"selectors": [selector(f"{attribute('numa')} == 1")]}, {"p": "a old", "r": "a new"}),
+        ({"selectors": [selector("isURL(device.driver)")]}, {}),
+        ({"selectors": [selector(NESTED)]}, {}),
+    ],
+)
+def test_a_taint_rule_goes_by_its_class_and_selectors(planned, targets, placed):
+    spec = {"deviceSelector": targets, "taint": {"key": "bad", "effect": "NoSchedule"}}
+    rule = {"kind": "DeviceTaintRule", "metadata": {"name": "r"}, "spec": spec}
+    t4 = device_class("t4", selectors=[selector(f"{attribute('model')} == 'T4'")])
+    assert given(planned(*BASE, t4, rule, *with_claims("p", "r"))) == placed

@@ -157,8 +157,11 @@ class Catalog:
         return ask_id(ask) if ask == Ask(ask.device_class) else self.asks.enter(ask, uid, namespace)
 
     def _taints_of(self, device: Listed) -> Iterable[Taint]:
-        ruled = (rule.taint for rule in self._rules.values() if rule.taints(device.id))
-        return (*device.taints, *ruled)
+        yield from device.taints
+        for rule in self._rules.values():
+            expressions = rule.expressions(self.classes) if rule.names(device.id) else None
+            if expressions is not None and self._selectors.may_pass(expressions, device):
+                yield rule.taint
 
     def _verdicts_on(self, key: _PoolKey, ask: Ask) -> Verdicts:
         known = self._verdicts.setdefault(key, {})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fairtide.formats.devices.capacity import consumed, thousandths
+from fairtide.formats.devices.cel.cost import TOO_COSTLY
 from fairtide.formats.devices.cel.selector import Selector
 from fairtide.formats.devices.slices import DeviceId, Listed, Pool
 from fairtide.formats.devices.specs import DeviceClass
@@ -55,6 +56,21 @@ class Selectors:
         if isinstance(known, str):
             raise InputError(known)
         return known
+
+    def may_pass(self, expressions: Iterable[str], device: Listed) -> bool:
+        """For a taint rule. One that fails on the device spares it, as in Kubernetes.
+
+        One that is only past Fairtide's means may pass there, so it spares nothing.
+        """
+        for expression in expressions:
+            selector = None
+            try:
+                if not (selector := self.get(expression)).matches(device.facts):
+                    return False
+            except InputError as error:
+                if selector is not None and str(error) != TOO_COSTLY:
+                    return False
+        return True
 
     def of(self, ask: Ask, device_class: DeviceClass) -> list[tuple[str, Selector]]:
         """The class's and then its own, each with what an error calls it."""

@@ -1,5 +1,6 @@
 """What resource claims, their templates and device classes say."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta, field
@@ -199,6 +200,8 @@ class _Targets(Fields):
     driver: str = ""
     pool: str = ""
     device: str = ""
+    device_class_name: str = ""
+    selectors: tuple[Selector, ...] = ()
 
 
 class TaintRule(Fields):
@@ -207,8 +210,17 @@ class TaintRule(Fields):
     taint: Taint
     device_selector: _Targets | None = None
 
-    def taints(self, device: DeviceId) -> bool:
-        """Whether it selects the device."""
+    def expressions(self, classes: Mapping[str, DeviceClass]) -> tuple[str, ...] | None:
+        """Those that a device must pass. None if it names a class that doesn't exist."""
+        wanted = self.device_selector or _Targets()
+        own = tuple(each.cel.expression for each in wanted.selectors if each.cel)
+        if not wanted.device_class_name:
+            return own
+        known = classes.get(wanted.device_class_name)
+        return None if known is None else known.expressions + own
+
+    def names(self, device: DeviceId) -> bool:
+        """Whether the device has its driver, pool and name."""
         if (wanted := self.device_selector) is None:
             return False
         names = (wanted.driver, wanted.pool, wanted.device)
