@@ -293,3 +293,19 @@ def test_a_taint_rule_goes_by_its_class_and_selectors(planned, targets, placed):
     rule = {"kind": "DeviceTaintRule", "metadata": {"name": "r"}, "spec": spec}
     t4 = device_class("t4", selectors=[selector(f"{attribute('model')} == 'T4'")])
     assert given(planned(*BASE, t4, rule, *with_claims("p", "r"))) == placed
+
+
+@pytest.mark.parametrize(
+    ("name", "resource"),
+    [
+        ("dra.net", "dra.net"),
+        ("dra.memory", "dra.memory/devices"),
+        ("cpu", "cpu/devices"),
+        ("gpu", "gpu/devices"),
+    ],
+)
+def test_a_class_of_any_name_is_counted_and_limited_as_devices(planned, name, resource):
+    users = with_claims("p", "r", exactly=option(deviceClassName=name))
+    plan = planned(A, device_class(name), PAIR, *users, queues={"q": {"limit": {resource: 1}}})
+    assert (held(plan), waits(plan)) == ({resource: "1"}, {"r": "queue-limit"})
+    assert plan.report.capacity["cpu"] == "8"

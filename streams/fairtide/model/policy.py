@@ -39,7 +39,7 @@ Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `c
 # Which characters beyond ASCII are letters depends on the release of Python, so all count.
 _NATIVE_RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-[\w\x80-\U0010ffff]+|\S+/\S+"
-    r"|[a-z0-9-]+(\.[a-z0-9-]+){2,}"  # a device class, such as gpu.nvidia.com
+    r"|[a-z0-9-]+(\.[a-z0-9-]+)+"  # a device class, such as gpu.nvidia.com
 )
 _FLAVOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _MAX_JSON_DEPTH = 100
@@ -248,8 +248,9 @@ class NodePolicy(Section, frozen=True):
     device_classes: Annotated[dict[Name, Name], FEW] = {}  # the resource that each is charged as
 
     def resource_of(self, device_class: str, extended_resource: str) -> str:
-        """What a class's devices are counted as."""
-        return extended_resource or self.device_classes.get(device_class, device_class)
+        """What a class's devices are counted as: never a name that reads as CPU, pods or bytes."""
+        name = extended_resource or self.device_classes.get(device_class, device_class)
+        return name if is_device(name) and ("." in name or "/" in name) else f"{name}/devices"
 
     def __post_init__(self) -> None:
         for device_class, resource in self.device_classes.items():
