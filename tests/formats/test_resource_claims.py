@@ -309,3 +309,21 @@ def test_a_class_of_any_name_is_counted_and_limited_as_devices(planned, name, re
     plan = planned(A, device_class(name), PAIR, *users, queues={"q": {"limit": {resource: 1}}})
     assert (held(plan), waits(plan)) == ({resource: "1"}, {"r": "queue-limit"})
     assert plan.report.capacity["cpu"] == "8"
+
+
+@pytest.mark.parametrize(
+    ("defined_in", "placed"), [("xy", {"p": "a x", "r": "a y"}), ("x", {"p": "a x"})]
+)
+def test_a_counter_set_is_a_slices_own_or_else_its_pools(planned, defined_in, placed):
+    counters = {"counters": {"memory": {"value": "40Gi"}}}
+    slices = [
+        resource_slice(
+            "a",
+            device(name, consumesCounters=[{"counterSet": "card", **counters}]),
+            name=name,
+            slices=2,
+            sharedCounters=[{"name": "card", **counters}] * (name in defined_in),
+        )
+        for name in "xy"
+    ]
+    assert given(planned(A, device_class(), *slices, *with_claims("p", "r"))) == placed

@@ -1,5 +1,6 @@
 """`ResourceSlice`s: the devices that drivers publish, pool by pool."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -165,12 +166,35 @@ def read_slice(raw: Object) -> Slice:
     )
 
 
+def _with_own_counters(slices: list[Slice]) -> list[Slice]:
+    """Counters are a slice's in Kubernetes 1.34, so two may share a name. Later they are a pool's."""
+    defined = Counter(name for each in slices for name in each.counters)
+    if len(defined) == defined.total():
+        return slices
+
+    def renamed(number: int, counters: Quantities) -> Quantities:
+        own = slices[number].counters
+        return {
+            f"{number}/{name}" if name in own and defined[name] > 1 else name: text
+            for name, text in counters.items()
+        }
+
+    return [
+        each._replace(
+            counters=renamed(number, each.counters),
+            devices=[d._replace(counters=renamed(number, d.counters)) for d in each.devices],
+        )
+        for number, each in enumerate(slices)
+    ]
+
+
 class Pool:
     """The slices of its newest generation. One that lists a device twice has none."""
 
     def __init__(self, slices: Mapping[str, Slice]) -> None:
         newest = max(each.generation for each in slices.values())
         current = [slices[name] for name in sorted(slices) if slices[name].generation == newest]
+        current = _with_own_counters(current)
         self.is_complete = len(current) == current[0].slice_count
         self.counters = {name: text for each in current for name, text in each.counters.items()}
         listed = [device for each in current for device in each.devices]
