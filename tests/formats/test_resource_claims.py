@@ -3,6 +3,7 @@
 import pytest
 
 from fairtide.formats.asks import MAX_ASKS_OF_A_NAMESPACE
+from fairtide.log.codec import Codec, encode
 from fairtide.model.events import NodeEvent
 from support.bridged_pool import node
 from support.claim_objects import (
@@ -252,7 +253,8 @@ def test_a_job_without_a_cluster_gets_no_claim(read_objects):
 
 
 def shared_with_another_scheduler():
-    side = claimant("side", "team", nodeName="a", schedulerName="default-scheduler")
+    side = claimant("side", "team", nodeName="a")
+    side["spec"]["schedulerName"] = "default-scheduler"
     return allocated(claim("team"), "a", "old"), claimant("own", "team", nodeName="a"), side
 
 
@@ -327,3 +329,120 @@ def test_a_counter_set_is_a_slices_own_or_else_its_pools(planned, defined_in, pl
         for name in "xy"
     ]
     assert given(planned(A, device_class(), *slices, *with_claims("p", "r"))) == placed
+
+
+ALL = option(allocationMode="All")
+TAINTED = [{"key": "bad", "effect": "NoSchedule"}]
+
+
+def cards(count, at="a"):
+    return resource_slice(at, *(device(f"g{n}") for n in range(count)))
+
+
+def on_node(made, name):
+    return made | {"spec": made["spec"] | {"nodeName": name}}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        resource_slice("other", device("x", taints=TAINTED), device("y")),
+        resource_slice("other", device("x"), slices=2),
+        resource_slice("other", device("x"), device("x")),
+    ],
+)
+def test_all_means_all_of_a_nodes_pools(planned, other):
+    everything = with_claims("p", exactly=ALL)
+    assert waits(planned(*BASE, on_node(other, "a"), *everything)) == {"p": "never-fits"}
+    assert given(planned(*BASE, B, on_node(other, "b"), *everything)) == {"p": "a old new"}
+
+
+def test_all_means_only_the_nodes_part_of_a_pool(planned):
+    here = resource_slice("a", device("x"), slices=2)
+    there = on_node(resource_slice("a", device("y", taints=TAINTED), name="b", slices=2), "b")
+    plan = planned(A, B, device_class(), here, there, *with_claims("p", exactly=ALL))
+    assert given(plan) == {"p": "a x"}
+
+
+def first_of(name, *options):
+    return {"name": name, "firstAvailable": [o | {"name": f"o{n}"} for n, o in enumerate(options)]}
+
+
+@pytest.mark.parametrize(
+    ("requests", "count"),
+    [
+        ([first_of("x", option(count=40), option())], 1),
+        ([first_of("x", ALL, option())], 1),
+        ([first_of(name, option(count=20), option()) for name in "xy"], 21),
+    ],
+)
+def test_an_option_that_would_overfill_its_claim_is_passed_over(planned, requests, count):
+    plan = planned(A, device_class(), cards(44), *with_claims("p", requests=requests))
+    assert len(plan.placed[0].devices) == count
+
+
+def test_all_is_not_given_on_a_node_with_more_than_a_claim_holds(planned):
+    objects = (A, B, device_class(), cards(33), *with_claims("p", exactly=ALL))
+    (waiting,) = planned(*objects).waiting
+    assert waiting.detail == "resource claim p: it asks for more than 32 devices"
+    plan = planned(*objects, cards(2, "b"))
+    assert (given(plan), held(plan)) == ({"p": "b g0 g1"}, {DRIVER: "2"})
+
+
+@pytest.mark.parametrize("running", [0, 200])
+def test_a_claim_serves_no_more_than_256_pods(planned, running):
+    made = allocated(claim("team"), "a", "old") if running else claim("team")
+    if running:
+        made["status"]["reservedFor"] = [{"uid": f"uid-{n}"} for n in range(running)]
+    users = [claimant(f"p{n}", "team", cpu="1m") for n in range(300)]
+    assert len(planned(*BASE, made, *users).placed) == 256 - running
+
+
+def test_all_is_charged_by_the_nodes_that_its_pod_selects(planned):
+    nodes = (node("a", 8, {"size": "small"}), B, device_class(), cards(2), cards(8, "b"))
+    user = claimant("p", nodeSelector={"size": "small"})
+    plan = planned(*nodes, claim("p", ALL), user, queues={"q": {"limit": {DRIVER: 4}}})
+    assert (given(plan), held(plan)) == ({"p": "a g0 g1"}, {DRIVER: "2"})
+
+
+def test_a_selector_may_fail_on_nodes_that_its_pod_excludes(planned):
+    objects = (node("a", 8, {"new": "yes"}), B, *BASE[1:], cards(1, "b"), claim("p", option(H100)))
+    assert given(planned(*objects, claimant("p", nodeSelector={"new": "yes"}))) == {"p": "a new"}
+    assert waits(planned(*objects, claimant("p"))) == {"p": UNUSABLE}
+
+
+def test_gated_pods_use_up_no_selectors(planned):
+    gated = [
+        each
+        for n in range(MAX_ASKS_OF_A_NAMESPACE)
+        for each in (
+            claim(f"g{n}", option(f"{n} >= 0")),
+            claimant(f"g{n}", schedulingGates=[{"name": "later"}]),
+        )
+    ]
+    assert given(planned(*BASE, *gated, *with_claims("p", exactly=option(H100)))) == {"p": "a new"}
+
+
+def node_through_the_codec(manifests):
+    (event,) = (each for each in manifests.events if isinstance(each, NodeEvent))
+    return Codec().decode(encode(event))
+
+
+def test_no_claims_make_a_nodes_event_too_large(read_objects):
+    users = []
+    for number in range(200):
+        for each in with_claims(f"p{number}", exactly=option(f"{number} >= 0")):
+            each["metadata"]["namespace"] = f"team-{number % 8}"
+            users.append(each)
+    read = read_objects(A, device_class(), cards(200), *users)
+    assert len(node_through_the_codec(read).devices) == 200
+    assert {pod.namespace for pod in pods_in(read) if not pod.shape.blockers} == {
+        f"team-{number}" for number in range(8)
+    }
+    assert all("a node's event can hold" in detail for _, detail in blockers_in(read))
+
+
+def test_a_device_counts_toward_its_first_64_classes(read_objects):
+    classes = [device_class(f"c{number:02}.example.com") for number in range(65)]
+    listed = node_through_the_codec(read_objects(A, *classes, PAIR)).devices[0]
+    assert max(listed.classes) == "c63.example.com"

@@ -113,6 +113,38 @@ def test_a_pod_waits_for_its_class_and_for_a_place_among_the_selectors(monkeypat
     assert bridged.named("running") == {"p"}
 
 
+def test_requests_that_outgrow_a_nodes_event_make_way(monkeypatch):
+    monkeypatch.setattr(asks, "MAX_ASKED_BYTES", 10 * asks.ENTRY_BYTES)
+    templates = [template(name, wanting(**selecting(f'"{name}" != ""'))) for name in "xy"]
+    bridged = pool_of(*templates, *(claiming(pod(name, 99), templates=[name]) for name in "xy"))
+    bridged.put(resource_slice("a", gpus(8)))
+    bridged.run()
+    ledger = bridged.pool.ledger
+    blocked = [bool(ledger.pods.by_id[f"default/{name}"].event.shape.blockers) for name in "xy"]
+    assert sorted(blocked) == [False, True]
+    assert len(ledger.nodes.by_id["default/a"].event.devices[0].matches) == 2  # with its class
+
+
+def test_a_pod_is_charged_afresh_when_a_larger_node_gets_its_label():
+    everything = template("all", wanting(allocationMode="All"))
+    user = claiming(pod("p", 99, nodeSelector={"x": "y"}), templates=["all"])
+    bridged = pool_of(resource_slice("b", gpus(4)), everything, user)
+    for name, charged in (("a", 1000), ("b", 4000)):
+        bridged.put(node(name, 4, {"pool": "yes", "x": "y"}))
+        bridged.run()
+        assert bridged.pool.ledger.pods.by_id["default/p"].event.shape.claimed[0].most == charged
+
+
+def test_a_pod_gets_the_place_on_a_full_claim_that_another_leaves(monkeypatch):
+    monkeypatch.setattr("fairtide.formats.devices.claims.MAX_CONSUMERS", 1)
+    bridged = pool_of(resource_claim("x"), *(claiming(pod(name), "x") for name in "pr"))
+    assert bridged.named("waiting") == {"r"}
+    bridged.drop("p")
+    bridged.equipment.review()
+    bridged.run()
+    assert bridged.named("running") == {"r"}
+
+
 def test_devices_pass_between_a_stand_in_and_a_pod_with_no_gap():
     bridged = pool_of(held("x", "a"), held("y", "b"), template("one"))
     bridged.put(claiming(pod("rival"), templates=["one"]))

@@ -190,7 +190,9 @@ def _events(
     if kind == "Pod":
         yield gangs.put(read_pod(raw, origin, now_ms, references))
     elif kind == "Node":
-        yield node_event(raw, origin, now_ms)
+        node = node_event(raw, origin, now_ms)
+        references.catalog.note_node(node.name, node)
+        yield node
     elif kind == "NodeResourceTopology":
         yield topology_event(raw, origin, now_ms)
     elif kind == "NodeMetric" and (usage := usage_event(raw, origin)):

@@ -9,7 +9,7 @@ from msgspec import field
 
 from fairtide.formats.asks import Asks
 from fairtide.formats.constraints import NodeSelector
-from fairtide.formats.devices.catalog import EVERY_NODE
+from fairtide.formats.devices.slices import EVERY_NODE
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.devices import Device

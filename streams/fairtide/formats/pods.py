@@ -74,6 +74,9 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
     phase = _phase(pod)
     needs = None if phase in _ENDED else references.needs_of(pod, foreign=foreign)
     labels, zones = _labels(metadata, demands), _zones(metadata, demands)
+    is_held_back = spec.scheduling_gates or any(isinstance(each, Blocker) for each in demands)
+    if needs and is_held_back and not spec.node_name:
+        references.release(uid_of(pod))  # it keeps no place from pods that could run
     is_nominee = foreign and is_current and not spec.node_name
     event = PodEvent(
         source=origin.source,

@@ -104,9 +104,15 @@ class References:
         return needs
 
     def release(self, uid: str) -> None:
-        """The pod asks nothing of nodes any more."""
+        """The pod asks nothing of nodes or claims any more."""
         self.catalog.asks.release(uid)
         self.volumes.existing.asks.release(uid)
+        self.resource_claims.consumers.release(uid)
+
+    def refused(self) -> list[str]:
+        """The pods that found no place for what they ask, and should be read again now and then."""
+        for_asks = self.catalog.asks.refused | self.volumes.existing.asks.refused
+        return [*sorted(for_asks), *self.resource_claims.consumers.next_in_line()]
 
     def equipped(self, node: NodeEvent) -> NodeEvent:
         """With its devices, the volumes that waiting pods could get, and its attach limits."""

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import count
 
 from fairtide.formats.claim_users import VOLUME_CLAIM
-from fairtide.formats.devices.catalog import EVERY_NODE, Catalog
+from fairtide.formats.devices.catalog import Catalog
+from fairtide.formats.devices.slices import EVERY_NODE
 from fairtide.formats.persistent_volumes import HOSTNAME
 from fairtide.formats.references import References
 from fairtide.kube.gang_table import gang_of
@@ -114,7 +115,9 @@ class Equipment:
     def review(self) -> None:
         """Look at what no change to an object brings up."""
         self._pods.claims.expire()
-        self._pods.read_pods_again(sorted(self._catalog.asks.refused | self._existing.asks.refused))
+        self._pods.read_pods_again(self._references.refused())
+        if self._catalog.has_new_labels:
+            self._outbox.stale.set()
 
     def _pass(self) -> Iterator[None]:
         is_all_stale, self._is_all_stale = self._is_all_stale, False

@@ -90,6 +90,7 @@ class NodeTable:
 
     def _note(self, name: str, raw: Object | None) -> None:
         event = self.sent.events.get(name)
+        self._references.catalog.note_node(name, event)
         if event is not None and not is_outside(event):
             self.events[name] = event
             self._changed(name, raw)

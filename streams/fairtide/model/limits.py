@@ -10,6 +10,7 @@ MAX_LABELS = 1_024
 MAX_TERMS = 64
 MAX_VALUES = 5_000
 MAX_DEVICES = 1_024  # of one node, or one pod
+MAX_DEVICES_OF_A_CLAIM = 32  # as in Kubernetes
 MAX_EXEMPT_PODS = 1_000  # of one disruption budget
 MAX_GANG_SIZE = 50_000
 MAX_QUEUE_DEPTH = 8

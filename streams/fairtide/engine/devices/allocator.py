@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fairtide.engine.devices.usage import Usage, counters_left
 from fairtide.ledger.state.layouts import Layout
 from fairtide.model.devices import Grant, Grants
+from fairtide.model.limits import MAX_DEVICES_OF_A_CLAIM
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.shape import DeviceClaim, DeviceConstraint, DeviceOption, DeviceRequest
 
@@ -70,6 +71,8 @@ class _Search:
                 continue
             matching = self._layout.by_selector.get(option.selector, [])
             count = max(1, len(matching)) if option.takes_all else option.count
+            if count + sum(g.claim == claim.name for g in self.grants) > MAX_DEVICES_OF_A_CLAIM:
+                continue
             usable = [index for index in matching if self._is_open(claim, option, index)]
             usable.sort(key=self._order)
             yield from self._subsets(claim, option, usable, count)

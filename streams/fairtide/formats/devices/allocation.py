@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from fairtide.formats.devices.catalog import Catalog
-from fairtide.formats.devices.requests import MAX_DEVICES_OF_A_CLAIM, requests_of
+from fairtide.formats.devices.prospects import NOWHERE
+from fairtide.formats.devices.requests import Asker, requests_of
 from fairtide.formats.devices.slices import DeviceId
 from fairtide.formats.devices.specs import ClaimSpec, Result
 from fairtide.formats.metadata import Object
 from fairtide.model.devices import Device, Grant
 from fairtide.model.errors import InputError
 from fairtide.model.events import NodeEvent
+from fairtide.model.limits import MAX_DEVICES_OF_A_CLAIM
 from fairtide.model.quantity import parse_amounts
 from fairtide.model.shape import DeviceConstraint, DeviceRequest, Requirement
 
@@ -38,10 +40,16 @@ def are_alike(some: Sequence[Result], others: Sequence[Result]) -> bool:
 
 
 def checked(
-    spec: ClaimSpec, results: Sequence[Result], catalog: Catalog, node: NodeEvent, *pod: str
+    spec: ClaimSpec,
+    results: Sequence[Result],
+    catalog: Catalog,
+    node: NodeEvent,
+    uid: str,
+    namespace: str,
 ) -> NodeDevices:
-    """Raises `InputError` unless they meet the claim of `pod`, which is a uid and a namespace."""
-    requests, constraints, _ = requests_of(spec, catalog, *pod)
+    """Raises `InputError` unless they meet the claim of that pod."""
+    # What other nodes' devices make of its selectors no longer matters.
+    requests, constraints, _ = requests_of(spec, catalog, Asker(uid, namespace, NOWHERE))
     listed = NodeDevices(catalog, node)
     given: dict[str, list[tuple[Device, Result]]] = {}
     for result in results:

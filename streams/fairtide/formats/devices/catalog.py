@@ -1,35 +1,33 @@
 """The cluster's devices and their classes: what each node has, and what an ask could get."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
 
 from fairtide.formats.asks import Asks, ask_id
 from fairtide.formats.devices.matching import Ask, Selectors, Verdicts, judge
-from fairtide.formats.devices.slices import DeviceId, Listed, Pool, Slice, read_slice
+from fairtide.formats.devices.prospects import (
+    Prospect,
+    Scope,
+    attribute_bytes,
+    prospect_of,
+    selector_bytes,
+)
+from fairtide.formats.devices.slices import EVERY_NODE, DeviceId, Listed, Pool, Slice, read_slice
 from fairtide.formats.devices.specs import DeviceClass, TaintRule
 from fairtide.formats.fields import read_fields
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.devices import Device
 from fairtide.model.errors import InputError
 from fairtide.model.events import NodeEvent
-from fairtide.model.matching import matches_all
+from fairtide.model.limits import MAX_TERMS
 from fairtide.model.quantity import Quantities
 from fairtide.model.shape import Taint
 
-EVERY_NODE = ""  # among the names of nodes
-
 _PoolKey = tuple[str, str]
-_NO_VERDICTS = Verdicts(frozenset(), {}, {}, "", "")
-
-
-class Prospect(NamedTuple):
-    """What an ask could get anywhere. Amounts are thousandths of a device."""
-
-    error: str
-    unknown: str  # a feature that keeps it from every device that it would take
-    of_one: tuple[int, int] | None  # the least and the most; None if it takes none
-    of_all: tuple[int, int] | None  # the same, for all that one node has
+_Question = tuple[Ask, Scope | None]  # with None, of every node that has a slice
+_NO_VERDICTS = Verdicts(frozenset(), {}, {}, frozenset(), {}, {})
+_MOST_REMEMBERED = 4_096
 
 
 class Catalog:
@@ -44,7 +42,11 @@ class Catalog:
         self._stale_nodes: set[str] = set()
         self._stale_pools: set[_PoolKey] = set()
         self._resources: dict[str, str] = {}  # of classes, when stale pools were last taken
-        self._told: dict[Ask, Prospect] | None = {}  # as pods were read; None if classes changed
+        self.has_new_labels = False  # a node has, since news was last taken
+        self._nodes: dict[str, NodeEvent] = {}  # only their names and labels are current
+        self._told: dict[_Question, Prospect] | None = {}  # as pods were read; None if unknown
+        self._told_sizes: dict[Ask | str, int] = {}
+        self._sizes: dict[Ask | str, int] = {}
         self._selectors = Selectors()
         self._rules: dict[str, TaintRule] = {}
         self._pool_of: dict[str, _PoolKey] = {}  # by slice
@@ -52,7 +54,7 @@ class Catalog:
         self._pools: dict[_PoolKey, Pool] = {}
         self._pools_on: dict[str, set[_PoolKey]] = {}  # by node
         self._verdicts: dict[_PoolKey, dict[Ask, Verdicts]] = {}
-        self._prospects: dict[Ask, Prospect] = {}
+        self._prospects: dict[_Question, Prospect] = {}
 
     def add(self, kind: str, metadata: Metadata, raw: Object) -> None:
         """Keep an object of one of `KINDS`, in place of any earlier one of its name."""
@@ -78,9 +80,19 @@ class Catalog:
             del self._slices[key][name]
             self._gather(key)
 
+    def note_node(self, name: str, node: NodeEvent | None) -> None:
+        """Its labels decide which pods could get its devices. None if it is gone."""
+        known = self._nodes.pop(name, None)
+        if node is not None:
+            self._nodes[name] = node
+        if name in self._pools_on and (known and known.labels) != (node and node.labels):
+            self._prospects.clear()
+            self.has_new_labels = True
+
     def _gather(self, key: _PoolKey) -> None:
         self._stale_pools.add(key)
         self._verdicts.pop(key, None)
+        self._sizes.clear()
         self._prospects.clear()
         self.revision += 1
         for node in old.nodes if (old := self._pools.pop(key, None)) else ():
@@ -98,6 +110,7 @@ class Catalog:
 
     def _judge_afresh(self) -> None:
         self._verdicts.clear()
+        self._sizes.clear()
         self._prospects.clear()
         self._stale_nodes.update(self._pools_on)
         self._told = None
@@ -118,10 +131,14 @@ class Catalog:
 
     def take_news(self) -> bool:
         """Whether waiting pods must be read again. Most changes to slices change no prospect."""
-        told = self._told
-        if told is not None and all(self.prospect(ask) == known for ask, known in [*told.items()]):
+        told, self.has_new_labels = self._told, False
+        if (
+            told is not None
+            and all(self._answer(*question) == known for question, known in told.items())
+            and all(self._size_of(ask) <= known for ask, known in self._told_sizes.items())
+        ):
             return False
-        self._told = {}
+        self._told, self._told_sizes = {}, {}
         return True
 
     def take_stale_nodes(self) -> set[str]:
@@ -131,13 +148,22 @@ class Catalog:
             for key, pool in self._pools.items():
                 if isinstance(ask, str) or self._verdicts_on(key, ask).consumed:
                     stale |= pool.nodes
-            if not (isinstance(ask, str) or ask in self.asks.ids):
-                self._prospects.pop(ask, None)
-                (self._told or {}).pop(ask, None)
-                for verdicts in self._verdicts.values():
-                    verdicts.pop(ask, None)
+            if ask not in self.asks.ids:
+                self._forget(ask)
         self.asks.changed.clear()
         return stale
+
+    def _forget(self, ask: Ask | str) -> None:
+        self._told_sizes.pop(ask, None)
+        for answers in (self._prospects, self._told or {}):
+            for question in [each for each in answers if each[0] == ask]:
+                del answers[question]
+        self._forget_verdicts(ask)
+
+    def _forget_verdicts(self, ask: Ask | str) -> None:
+        if isinstance(ask, Ask):
+            for verdicts in self._verdicts.values():
+                verdicts.pop(ask, None)
 
     def find(self, device: DeviceId) -> Listed | None:
         """In its pool's newest generation."""
@@ -154,7 +180,33 @@ class Catalog:
 
     def selector_for(self, ask: Ask, uid: str, namespace: str) -> str:
         """Its id, by which nodes' devices will list it. They always list those of whole classes."""
-        return ask_id(ask) if ask == Ask(ask.device_class) else self.asks.enter(ask, uid, namespace)
+        return ask_id(ask) if ask == Ask(ask.device_class) else self.enter(ask, uid, namespace)
+
+    def enter(self, ask: Ask | str, uid: str, namespace: str) -> str:
+        """Have nodes list it for a pod. Raises `InputError` if their events have no room."""
+        is_weighed = ask in self._sizes
+        try:
+            id_ = self.asks.enter(ask, uid, namespace, self._size_of)
+        except InputError:
+            if ask in self._sizes and not (is_weighed or ask in self.asks.ids):
+                self._forget_verdicts(ask)
+            raise
+        self._told_sizes.setdefault(ask, self._size_of(ask))
+        return id_
+
+    def _size_of(self, ask: Ask | str) -> int:
+        if ask not in self._sizes:
+            if len(self._sizes) >= _MOST_REMEMBERED:
+                self._sizes.clear()
+            self._sizes[ask] = (
+                attribute_bytes(self._pools.values(), ask)
+                if isinstance(ask, str)
+                else selector_bytes(self._judged(ask))
+            )
+        return self._sizes[ask]
+
+    def _judged(self, ask: Ask) -> Iterator[tuple[Pool, Verdicts]]:
+        return ((self._pools[key], self._verdicts_on(key, ask)) for key in sorted(self._pools))
 
     def _taints_of(self, device: Listed) -> Iterable[Taint]:
         yield from device.taints
@@ -172,80 +224,92 @@ class Catalog:
                     selectors = self._selectors.of(ask, device_class)
                     known[ask] = judge(ask, selectors, self._pools[key], self._taints_of)
                 except InputError as error:
-                    known[ask] = _NO_VERDICTS._replace(error=str(error))
+                    known[ask] = _NO_VERDICTS._replace(errors={EVERY_NODE: str(error)})
         return known[ask]
 
     def check(self, ask: Ask) -> None:
         """Raises `InputError` if a selector of it, or of its class, doesn't compile."""
         self._selectors.of(ask, self.classes[ask.device_class])
 
-    def prospect(self, ask: Ask) -> Prospect:
-        """Of one that `selector_for` has been given."""
-        if ask not in self._prospects:
-            self._prospects[ask] = self._prospect(ask)
-        prospect = self._prospects[ask]
-        if self._told is not None and self._told.setdefault(ask, prospect) != prospect:
+    def prospect(self, ask: Ask, scope: Scope) -> Prospect:
+        """Of one that `selector_for` has been given. Most are the same wherever the pod may run."""
+        general = self._tell(ask, None)
+        least, most = general.amounts or (0, 0)
+        return self._tell(ask, scope) if general.error or least != most else general
+
+    def _tell(self, ask: Ask, scope: Scope | None) -> Prospect:
+        prospect, told = self._answer(ask, scope), self._told
+        if told is not None and (
+            told.setdefault((ask, scope), prospect) != prospect or len(told) > _MOST_REMEMBERED
+        ):
             self._told = None
         return prospect
 
-    def _prospect(self, ask: Ask) -> Prospect:
-        error = unknown = ""
-        parts: set[tuple[int, int]] = set()
-        least_on: Counter[str] = Counter()
-        most_on: Counter[str] = Counter()
-        for key in sorted(self._pools):
-            verdicts = self._verdicts_on(key, ask)
-            error, unknown = error or verdicts.error, unknown or verdicts.unknown
-            parts.update(verdicts.parts.values())
-            for device, (least, most) in verdicts.parts.items() if ask.takes_all else ():
-                least_on[node := self._pools[key].devices[device].node] += least
-                most_on[node] += most
-        if not parts:
-            return Prospect(error, unknown, None, None)
-        roaming = most_on.pop(EVERY_NODE, 0)
-        of_all = min(least_on.values(), default=0), max(most_on.values(), default=0) + roaming
-        return Prospect(error, "", (min(parts)[0], max(most for _, most in parts)), of_all)
+    def _answer(self, ask: Ask, scope: Scope | None) -> Prospect:
+        if (ask, scope) not in self._prospects:
+            if len(self._prospects) > _MOST_REMEMBERED:
+                self._prospects.clear()
+            selects = partial(self._selects, scope)
+            prospect = prospect_of(self._judged(ask), selects, of_all=ask.takes_all)
+            self._prospects[ask, scope] = prospect
+        return self._prospects[ask, scope]
+
+    def _selects(self, scope: Scope | None, name: str) -> bool | None:
+        if scope is None or name == EVERY_NODE:
+            return True
+        return scope.has(self._nodes[name]) if name in self._nodes else None
 
     def on(self, node: NodeEvent) -> tuple[list[Device], Quantities]:
         """The node's devices, its own before those that roam, and the counters that they share."""
+        reached = {
+            (key, name): its
+            for name in (node.name, EVERY_NODE)
+            for key in sorted(self._pools_on.get(name, ()))
+            if (its := [d for d in self._pools[key].listed if d.node == name and d.reaches(node)])
+        }
+        asks = {
+            id_: ask
+            for ask, id_ in self.asks
+            if isinstance(ask, Ask)
+            if not ask.takes_all
+            or all(self._gives_all(key, its, ask) for (key, _), its in reached.items())
+        }
         devices: list[Device] = []
         counters: Quantities = {}
-        for name in (node.name, EVERY_NODE):
-            for key in sorted(self._pools_on.get(name, ())):
-                pool = self._pools[key]
-                prefix = DeviceId(*key, "").name_on(name)
-                reached = [
-                    each
-                    for each in pool.devices.values()
-                    if each.node == name
-                    and (name or not each.reach or matches_all([each.reach], node))
-                ]
-                devices += self._described(key, reached, prefix)
-                if any(each.counters for each in reached):
+        for (key, name), listed in reached.items():
+            pool, prefix = self._pools[key], DeviceId(*key, "").name_on(name)
+            if pool.devices:
+                devices += self._described(key, listed, prefix, asks)
+                if any(each.counters for each in listed):
                     counters |= {prefix + counter: text for counter, text in pool.counters.items()}
         return devices, counters
 
-    def _described(self, key: _PoolKey, listed: list[Listed], prefix: str) -> Iterator[Device]:
+    def _gives_all(self, key: _PoolKey, listed: list[Listed], ask: Ask) -> bool:
+        """As in Kubernetes, a pool that is incomplete may hide a device that the ask selects."""
+        refused = self._verdicts_on(key, ask).refused
+        return self._pools[key].is_complete and refused.isdisjoint(each.id for each in listed)
+
+    def _described(
+        self, key: _PoolKey, listed: list[Listed], prefix: str, asks: dict[str, Ask]
+    ) -> Iterator[Device]:
         of_class = {name: self._verdicts_on(key, Ask(name)) for name in sorted(self.classes)}
         by_selector = {ask_id(Ask(name)): each for name, each in of_class.items() if each.consumed}
         for name, each in of_class.items():
             resource = self.classes[name].extended_resource
             if each.consumed and resource and self.class_for(resource) == name:
                 by_selector[resource] = each
-        by_selector |= {
-            id_: self._verdicts_on(key, ask) for ask, id_ in self.asks if not isinstance(ask, str)
-        }
+        by_selector |= {id_: self._verdicts_on(key, ask) for id_, ask in asks.items()}
         constrained = sorted(ask for ask, _ in self.asks if isinstance(ask, str))
         for device in listed:
             id_, facts = device.id, device.facts
             shareable = facts.allow_multiple_allocations
+            classes = (name for name, each in of_class.items() if id_ in each.selected)
             yield Device(
                 device.name,
                 matches={s: v.consumed[id_] for s, v in by_selector.items() if id_ in v.consumed},
                 classes={
                     name: self.classes[name].extended_resource
-                    for name, each in of_class.items()
-                    if id_ in each.selected
+                    for name in islice(classes, MAX_TERMS)
                 },
                 attributes={
                     name: ask_id((type(value).__name__, value))

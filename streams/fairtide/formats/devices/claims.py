@@ -20,9 +20,12 @@ from fairtide.formats.claim_users import (
     resource_claim_names,
     uid_of,
 )
+from fairtide.formats.constraints import Constraints
 from fairtide.formats.devices.capacity import thousandths
 from fairtide.formats.devices.catalog import Catalog
-from fairtide.formats.devices.requests import requests_of
+from fairtide.formats.devices.consumers import Consumers
+from fairtide.formats.devices.prospects import Scope
+from fairtide.formats.devices.requests import Asker, requests_of
 from fairtide.formats.devices.specs import (
     ALLOCATED_FOR,
     EXTENDED_RESOURCE_CLAIM,
@@ -82,6 +85,7 @@ class ResourceClaims:
 
     def __init__(self, catalog: Catalog, users: ClaimUsers, *, bridged: bool) -> None:
         self.claims: dict[tuple[str, str], ResourceClaim] = {}
+        self.consumers = Consumers(MAX_CONSUMERS)
         # A bridge sets these two.
         self.unseen = ""  # why some allocations may be unknown, so that no device counts as free
         self.lapsing: set[tuple[str, str]] = set()  # Kubernetes is about to deallocate them
@@ -139,6 +143,9 @@ class ResourceClaims:
         claim = self.claims.get((namespace, name))
         if self.unseen and not node:
             raise InputError(self.unseen)
+        if claim and entry.resource_claim_name:
+            reserved = [each.uid for each in claim.reserved_for]
+            self.consumers.enter(_key(claim), uid_of(pod), reserved, is_bound=bool(node))
         if claim and claim.allocation and (node or not self.counts_as_free(claim)):
             if not node:
                 self._check_usable(pod, entry, claim)
@@ -154,7 +161,7 @@ class ResourceClaims:
             )
         if name and name in resource_claim_names(pod)[: int(position)]:
             return
-        requests, constraints, claimed = requests_of(spec, self._catalog, uid_of(pod), namespace)
+        requests, constraints, claimed = requests_of(spec, self._catalog, _asker(pod))
         is_shared = self._users.is_shared(ClaimKey(RESOURCE_CLAIM, namespace, name))
         # A pod that finds its claim's devices given takes none, but which pod will is unknown.
         needs.claimed += [replace(each, least=0) for each in claimed] if is_shared else claimed
@@ -168,9 +175,6 @@ class ResourceClaims:
             raise InputError("it is being deleted")
         if entry.resource_claim_template_name and uid and owner.uid not in ("", uid):
             raise InputError("it belongs to another pod")
-        others = [each for each in claim.reserved_for if each.uid != uid]
-        if len(others) >= MAX_CONSUMERS:
-            raise InputError(f"{MAX_CONSUMERS} pods use it already")
 
     def _add_allocated(
         self, pod: Pod, position: str, claim: ResourceClaim, needs: ClaimNeeds
@@ -252,6 +256,13 @@ class ResourceClaims:
             if test.operator == "In" and test.values
         )
         return next((each.node for each in listed if each and each.node), next(named, _NO_NODE))
+
+
+def _asker(pod: Pod) -> Asker:
+    spec = pod.spec
+    affinities = Constraints(spec, {}).node_affinity() if spec.affinity else ()
+    scope = Scope(tuple(sorted(spec.node_selector.items())), affinities)
+    return Asker(uid_of(pod), pod.metadata.namespace, scope)
 
 
 def _key(claim: ResourceClaim) -> ClaimKey:

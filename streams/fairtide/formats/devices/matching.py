@@ -33,8 +33,9 @@ class Verdicts(NamedTuple):
     selected: frozenset[DeviceId]  # by its selectors alone
     consumed: dict[DeviceId, Quantities]  # of each that it can have
     parts: dict[DeviceId, tuple[int, int]]  # the least and most thousandths of each of those
-    error: str
-    unknown: str  # a feature of a device that it would take otherwise
+    refused: frozenset[DeviceId]  # it may select these but can't have them, so it can't have all
+    errors: dict[str, str]  # the first on each node
+    unknown: dict[str, str]  # by node, a feature of a device that it would take otherwise
 
 
 class Selectors:
@@ -107,14 +108,17 @@ def judge(
     pool: Pool,
     taints_of: Callable[[Listed], Iterable[Taint]],
 ) -> Verdicts:
-    """One that takes all gets none of a pool that is incomplete, or where it can't have one."""
-    selected, error = [], ""
+    """Each device alone. Whether a request can have all of a node's is the node's question."""
+    selected, refused = [], set()
+    errors: dict[str, str] = {}
+    unknown: dict[str, str] = {}
     for device in pool.devices.values():
         try:
             selected += [device] * _selects(selectors, device)
         except InputError as fault:
-            error = error or str(fault)
-    taken, parts, unknown, is_thwarted = {}, {}, "", not pool.is_complete
+            errors.setdefault(device.node, str(fault))
+            refused.add(device.id)
+    taken, parts = {}, {}
     for device in selected:
         shareable = device.facts.allow_multiple_allocations
         amounts = consumed(
@@ -122,14 +126,15 @@ def judge(
         )
         if amounts is None:
             continue
+        if device.unknown:
+            unknown.setdefault(device.node, device.unknown)
         repelling = (taint for taint in taints_of(device) if taint.effect in _REPELLING)
         if device.unknown or not all(tolerates(ask.tolerations, taint) for taint in repelling):
-            unknown, is_thwarted = unknown or device.unknown, True
+            refused.add(device.id)
             continue
         taken[device.id] = amounts
         whole = (WHOLE_DEVICE, WHOLE_DEVICE)
         least, most = thousandths(device.capacities, amounts) if shareable else whole
         parts[device.id] = (least if device.node else 0, most)
-    if ask.takes_all and is_thwarted:
-        taken, parts = {}, {}
-    return Verdicts(frozenset(each.id for each in selected), taken, parts, error, unknown)
+    ids = frozenset(each.id for each in selected)
+    return Verdicts(ids, taken, parts, frozenset(refused), errors, unknown)

@@ -5,14 +5,23 @@ from typing import NamedTuple
 
 from fairtide.formats.devices.catalog import Catalog
 from fairtide.formats.devices.matching import Ask
+from fairtide.formats.devices.prospects import Scope
 from fairtide.formats.devices.specs import ClaimSpec, Option
 from fairtide.formats.markers import UnsupportedError
 from fairtide.model.errors import InputError, quoted
+from fairtide.model.limits import MAX_DEVICES_OF_A_CLAIM
 from fairtide.model.quantity import WHOLE_DEVICE
 from fairtide.model.shape import Claimed, DeviceConstraint, DeviceOption, DeviceRequest
 
-MAX_DEVICES_OF_A_CLAIM = 32  # Kubernetes' limit
 _MODES = {"exactcount": False, "": False, "all": True}
+
+
+class Asker(NamedTuple):
+    """A pod."""
+
+    uid: str
+    namespace: str
+    scope: Scope
 
 
 class Requests(NamedTuple):
@@ -23,14 +32,14 @@ class Requests(NamedTuple):
     claimed: list[Claimed]
 
 
-def requests_of(spec: ClaimSpec, catalog: Catalog, uid: str, namespace: str) -> Requests:
+def requests_of(spec: ClaimSpec, catalog: Catalog, asker: Asker) -> Requests:
     """For a pod. Raises `InputError`, or `UnsupportedError`, with why the claim can't be met."""
     if spec.unknown:
         raise UnsupportedError(spec.unknown)
     requests: list[DeviceRequest] = []
     claimed: list[Claimed] = []
     for options in spec.requests:
-        read = [_option(name, each, catalog, uid, namespace) for name, each in options.items()]
+        read = [_option(name, each, catalog, asker) for name, each in options.items()]
         requests.append(DeviceRequest(tuple(option for option, _, _ in read)))
         claimed += _bounds([each for _, each, matches in read if matches] or [read[0][1]])
     counts = (min(each.count for each in request.options) for request in requests)
@@ -38,7 +47,7 @@ def requests_of(spec: ClaimSpec, catalog: Catalog, uid: str, namespace: str) -> 
         raise InputError(f"it asks for more than {MAX_DEVICES_OF_A_CLAIM} devices")
     constraints = tuple(_constraints(spec))
     for each in constraints:
-        catalog.asks.enter(each.attribute, uid, namespace)
+        catalog.enter(each.attribute, asker.uid, asker.namespace)
     return Requests(tuple(requests), constraints, claimed)
 
 
@@ -67,13 +76,13 @@ def _ask(option: Option, catalog: Catalog) -> Ask:
 
 
 def _option(
-    name: str, option: Option, catalog: Catalog, uid: str, namespace: str
+    name: str, option: Option, catalog: Catalog, asker: Asker
 ) -> tuple[DeviceOption, Claimed, bool]:
-    """With what it would take, and whether any device matches."""
+    """With what it would take, and whether any node could meet it."""
     try:
         catalog.check(ask := _ask(option, catalog))
-        selector = catalog.selector_for(ask, uid, namespace)
-        prospect = catalog.prospect(ask)
+        selector = catalog.selector_for(ask, asker.uid, asker.namespace)
+        prospect = catalog.prospect(ask, asker.scope)
         if prospect.error:
             raise InputError(prospect.error)
         if prospect.unknown:
@@ -81,11 +90,13 @@ def _option(
     except InputError as error:
         raise type(error)(f"request {name}: {error}") from None
     count = 1 if ask.takes_all else min(option.count or 1, MAX_DEVICES_OF_A_CLAIM + 1)
-    amounts = prospect.of_all if ask.takes_all else prospect.of_one
-    least, most = amounts or (WHOLE_DEVICE, WHOLE_DEVICE)
+    least, most = prospect.amounts or (WHOLE_DEVICE, WHOLE_DEVICE)
     resource = catalog.classes[ask.device_class].extended_resource
     claimed = Claimed(ask.device_class, resource, count * least, count * most)
-    return DeviceOption(name, selector, count, ask.takes_all), claimed, amounts is not None
+    is_too_many = prospect.is_too_many or count > MAX_DEVICES_OF_A_CLAIM
+    if is_too_many:  # so that it isn't taken, and a claim that has no other option says why
+        return DeviceOption(name, selector, MAX_DEVICES_OF_A_CLAIM + 1), claimed, False
+    return DeviceOption(name, selector, count, ask.takes_all), claimed, prospect.amounts is not None
 
 
 def _bounds(options: list[Claimed]) -> Iterator[Claimed]:

@@ -12,8 +12,12 @@ from fairtide.formats.devices.cel.facts import DeviceFacts, Version
 from fairtide.formats.fields import Fields, read_fields, set_but_unknown
 from fairtide.formats.metadata import Object
 from fairtide.model.errors import InputError
+from fairtide.model.events import NodeEvent
+from fairtide.model.matching import matches_all
 from fairtide.model.quantity import Quantities, parse_quantity
 from fairtide.model.shape import NodeAffinity, Taint
+
+EVERY_NODE = ""  # among the names of nodes
 
 
 class _Attribute(Fields):
@@ -101,6 +105,12 @@ class Listed(NamedTuple):
         """As events name it."""
         return self.id.name_on(self.node)
 
+    def reaches(self, node: NodeEvent) -> bool:
+        """Whether pods on the node can use it."""
+        if self.node:
+            return self.node == node.name
+        return self.reach is None or matches_all([self.reach], node)
+
 
 class Slice(NamedTuple):
     """A part of a pool."""
@@ -167,7 +177,7 @@ def read_slice(raw: Object) -> Slice:
 
 
 def _with_own_counters(slices: list[Slice]) -> list[Slice]:
-    """Counters are a slice's in Kubernetes 1.34, so two may share a name. Later they are a pool's."""
+    """In Kubernetes 1.34 counters are a slice's, so names may recur. Later they are a pool's."""
     defined = Counter(name for each in slices for name in each.counters)
     if len(defined) == defined.total():
         return slices
@@ -203,5 +213,5 @@ class Pool:
             listed = [each._replace(unknown=unknown) if each.counters else each for each in listed]
         self.devices = {each.id: each for each in listed}
         if len(self.devices) < len(listed):
-            self.devices = {}
-        self.nodes = {each.node for each in self.devices.values()}
+            self.devices, self.is_complete = {}, False
+        self.listed, self.nodes = listed, {each.node for each in listed}
