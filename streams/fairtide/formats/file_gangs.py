@@ -23,7 +23,7 @@ class FileGangs:
         self._origin = origin
         self._roster = Roster(origin, references)
         self.note_group = self._roster.note_group
-        self._of_unseen: dict[tuple[str, str], list[Reading]] = {}  # by namespace and gang
+        self._of_unseen: dict[tuple[str, str], dict[str, Reading]] = {}  # by gang, then uid
         self._taken_for_no_gang: dict[str, None] = {}
 
     def put(self, reading: Reading) -> PodEvent:
@@ -31,7 +31,7 @@ class FileGangs:
         event, unseen = reading.event, reading.lineage.unseen
         self._roster.put(reading)
         if event.gang and unseen and (unseen.kind.gang or not reading.membership.is_marked):
-            self._of_unseen.setdefault((event.namespace, event.gang.name), []).append(reading)
+            self._of_unseen.setdefault((event.namespace, event.gang.name), {})[event.uid] = reading
         elif unseen and not (event.gang or event.node or event.ended):
             self._taken_for_no_gang[f"{unseen.kind.kind} {event.namespace}/{unseen.name}"] = None
         return event
@@ -62,7 +62,8 @@ class FileGangs:
     def _standing_for_workloads(self) -> Iterator[Reading]:
         """Each gang has its workers' priority and, if no marker gives one, the size that it has."""
         titles = []
-        for (namespace, name), members in self._of_unseen.items():
+        for (namespace, name), by_uid in self._of_unseen.items():
+            members = list(by_uid.values())
             counted = [
                 each.event
                 for each in members

@@ -99,6 +99,12 @@ def read_manifests(
                 events += _events(each, origin, now_ms, references, gangs)
             except InputError as error:
                 raise each.error(error) from None
+        if outdated := set(references.users.take_outdated()):
+            again = (
+                read_pod(e.raw, origin, now_ms, references) for e in used if _is_among(e, outdated)
+            )
+            fresh = {each.event.uid: gangs.put(each) for each in again}
+            events = [fresh.get(e.uid, e) if isinstance(e, PodEvent) else e for e in events]
         budgets = list(_budgets(used, pods, origin, now_ms))
         events = [budget.event for budget in budgets] + gangs.completed(events, now_ms)
         _age_in_file_order(events, now_ms)
@@ -153,6 +159,11 @@ def _note_claims(found: Found, references: References, scheduler_name: str) -> N
             user = User(pod.spec.scheduler_name == scheduler_name, bool(pod.spec.node_name))
             if pod.status.phase.lower() not in (Phase.SUCCEEDED, Phase.FAILED) and any(user):
                 references.users.put(uid_of(pod), claim_keys(pod), user)
+
+
+def _is_among(found: Found, uids: set[str]) -> bool:
+    uid = found.metadata("uid") or f"{found.namespace}.{found.metadata('name')}"
+    return found.kind == "Pod" and uid in uids
 
 
 def _each_once(objects: Iterable[Found]) -> list[Found]:

@@ -1,10 +1,13 @@
 """Placeholders for the members of a gang that don't exist yet, modelled on one that does."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
+from fairtide.formats.claim_needs import ClaimNeeds
+from fairtide.formats.claim_users import RESOURCE_CLAIM, VOLUME_CLAIM, ClaimKey, claim_keys, uid_of
 from fairtide.formats.fields import read_fields
 from fairtide.formats.metadata import Object
-from fairtide.formats.persistent_volumes import VOLUME_PREFIX
 from fairtide.formats.pod_spec import Pod, PodSpec, PodStatus
 from fairtide.formats.pods import Reading
 from fairtide.formats.references import References
@@ -33,7 +36,7 @@ _MOST_PIECES = 256
 
 def placeholder_for(role: Role, member: Reading, references: References) -> PodEvent:
     """It has the role's template or, without one, the member's spec. Its caller names it."""
-    labels, spec = member.event.labels, member.pod.spec
+    labels, spec = member.event.labels, _without_own_claims(member.pod, references)
     try:
         if not role.template:
             return _placeholder(role.name, member, labels, spec, references)
@@ -54,25 +57,18 @@ def _placeholder(
 ) -> PodEvent:
     event, pod = member.event, member.pod
     assert event.shape is not None
-    # Only the claims that the member has too are sure to exist before the pod does.
-    shared = [each.persistent_volume_claim for each in pod.spec.volumes]
     spec = replace(
         spec,
         priority=pod.spec.priority,
         priority_class_name=pod.spec.priority_class_name,
         preemption_policy=pod.spec.preemption_policy,
         scheduling_gates=(),
-        volumes=tuple(v for v in spec.volumes if (c := v.persistent_volume_claim) and c in shared),
-        resource_claims=tuple(c for c in spec.resource_claims if c.resource_claim_template_name),
     )
     metadata = replace(
         pod.metadata, uid=f"{pod.metadata.namespace}/(placeholders)", labels=labels, annotations={}
     )
     model = Pod(metadata, replace(spec, node_name=""), PodStatus())
-    needs = references.needs_of(model, foreign=False)
-    if needs is not None:  # it shares the member's volumes, which the member gets
-        needs.claims = [each for each in needs.claims if not each.name.startswith(VOLUME_PREFIX)]
-        needs.awaits_volumes, needs.exclusive_volumes = False, []
+    needs = _needs_of(model, pod, references)
     shape = shape_of(
         model,
         foreign=False,
@@ -84,6 +80,47 @@ def _placeholder(
     )
     fresh = {"phase": Phase.PENDING, "node": "", "started_ms": 0, "numa_zones": (), "owner": ""}
     return replace(event, shape=shape, labels=labels, devices=(), **fresh)
+
+
+def _with_claims(pod: Pod, is_kept: Callable[[ClaimKey], bool]) -> Pod:
+    """With only some of those that it names. Ephemeral volumes are made with the pod."""
+    spec, namespace = pod.spec, pod.metadata.namespace
+    volumes = tuple(
+        each
+        for each in spec.volumes
+        if (source := each.persistent_volume_claim)
+        and is_kept(ClaimKey(VOLUME_CLAIM, namespace, source.claim_name))
+    )
+    claims = tuple(
+        each
+        for each in spec.resource_claims
+        if each.resource_claim_template_name
+        or is_kept(ClaimKey(RESOURCE_CLAIM, namespace, each.resource_claim_name or ""))
+    )
+    return replace(pod, spec=replace(spec, volumes=volumes, resource_claims=claims))
+
+
+def _without_own_claims(member: Pod, references: References) -> PodSpec:
+    """Others that are like it would each have their own, perhaps where its bound volumes are."""
+
+    def is_kept(key: ClaimKey) -> bool:
+        claim = references.volumes.claims.get(key[1:]) if key.kind == VOLUME_CLAIM else None
+        return references.users.is_shared(key) or bool(claim and not claim.is_open)
+
+    return _with_claims(member, is_kept).spec
+
+
+def _needs_of(model: Pod, member: Pod, references: References) -> ClaimNeeds | None:
+    """A claim that hasn't been seen is left out, since it may be created with its pod."""
+    model, members = _with_claims(model, references.has_seen), claim_keys(member)
+    # The member is charged for the claims that it has too.
+    charged = references.needs_of(
+        _with_claims(model, lambda key: key not in members), foreign=False
+    )
+    if needs := references.needs_of(model, foreign=False):
+        needs.claimed, needs.awaits_volumes = charged.claimed if charged else [], False
+    references.resource_claims.consumers.release(uid_of(model))
+    return needs
 
 
 def _spec_of(role: Role, member: Reading) -> PodSpec:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from fairtide.formats.claim_users import uid_of
+from fairtide.formats.claim_users import placeholders_uid, template_keys, uid_of
 from fairtide.formats.fields import near_name, read_fields, read_time_ms
 from fairtide.formats.koordinator import RESOURCE_STATUS, numa_zones
 from fairtide.formats.kueue import topology_blockers
@@ -72,6 +72,8 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
             demands += delays(pod, lineage, references, is_marked=membership.is_marked)
         demands += _misspellings(frozenset(raw["spec"]))
     phase = _phase(pod)
+    if membership.roles and is_current and not (origin.jobs or phase in _ENDED):
+        _expect_placeholders(pod, membership, references)
     needs = None if phase in _ENDED else references.needs_of(pod, foreign=foreign)
     labels, zones = _labels(metadata, demands), _zones(metadata, demands)
     is_held_back = spec.scheduling_gates or any(isinstance(each, Blocker) for each in demands)
@@ -112,6 +114,14 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         devices=tuple(needs.devices[:MAX_DEVICES]) if needs else (),
     )
     return Reading(event, pod, membership, lineage)
+
+
+def _expect_placeholders(pod: Pod, membership: Membership, references: References) -> None:
+    """A member must know that it shares a claim with them, though they are modelled after it."""
+    if gang := membership.gang:
+        namespace, staged = pod.metadata.namespace, (r for r in membership.roles if r.is_staged)
+        keys = (key for role in staged for key in template_keys(namespace, role.template))
+        references.users.expect(placeholders_uid(namespace, gang.name), keys, uid_of(pod))
 
 
 def _phase(pod: Pod) -> Phase:

@@ -6,7 +6,7 @@ They shape a pod's event. Whoever keeps them must read a waiting pod again when 
 from msgspec.structs import replace
 
 from fairtide.formats.claim_needs import ClaimNeeds
-from fairtide.formats.claim_users import ClaimUsers, uid_of
+from fairtide.formats.claim_users import VOLUME_CLAIM, ClaimKey, ClaimUsers, uid_of
 from fairtide.formats.devices.catalog import Catalog
 from fairtide.formats.devices.claims import ResourceClaims
 from fairtide.formats.fields import Fields, read_fields
@@ -84,6 +84,11 @@ class References:
             self.catalog.remove(kind, name)
         else:
             self.groups.pop((namespace, name), None)
+
+    def has_seen(self, key: ClaimKey) -> bool:
+        """Whether the claim exists."""
+        keeper = self.volumes if key.kind == VOLUME_CLAIM else self.resource_claims
+        return (key.namespace, key.name) in keeper.claims
 
     def needs_of(self, pod: Pod, *, foreign: bool) -> ClaimNeeds | None:
         """What a pod's claims add to its event. Put it in `users` first."""

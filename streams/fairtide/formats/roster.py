@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fairtide.formats.claim_users import placeholders_uid
 from fairtide.formats.gang_tally import GangTally
 from fairtide.formats.groups import Group
 from fairtide.formats.metadata import Origin
@@ -86,6 +87,11 @@ class Roster:
         """The `PodGroup` of that name, among the references, has changed."""
         self._touch((namespace, name))
 
+    def remodel(self, namespace: str, name: str) -> None:
+        """A claim that the gang's placeholders name has changed."""
+        if (namespace, name) in self._gangs:
+            self._touch((namespace, name)).models = {}
+
     def _touch(self, key: _Key) -> _Gang:
         self._changed[key] = None
         return self._gangs.get(key) or self._gangs.setdefault(key, _Gang())
@@ -113,6 +119,8 @@ class Roster:
                     group, wanted = self._for_resources(gang, member, group)
             yield from self._say_group(key, gang, group)
             yield from self._say_placeholders(gang, wanted)
+            if not gang.tally:
+                self._references.users.expect_none(placeholders_uid(*key))
             if not gang.tally and gang.group is None:
                 del self._gangs[key]
 

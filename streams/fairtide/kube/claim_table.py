@@ -64,7 +64,7 @@ class ClaimTable:
         self.holders.see(key, self._references.resource_claims.claims.get(key[1:]))
         self._links.claim_changed(key)
         for uid, user in list(self._references.users.of(key).items()):
-            if not user.is_bound:
+            if not (user.is_bound or user.is_placeholder):
                 self._changed(uid)
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from itertools import count
 
-from fairtide.formats.claim_users import VOLUME_CLAIM
+from fairtide.formats.claim_users import VOLUME_CLAIM, ClaimKey
 from fairtide.formats.devices.catalog import Catalog
 from fairtide.formats.devices.slices import EVERY_NODE
 from fairtide.formats.persistent_volumes import HOSTNAME
@@ -68,6 +68,8 @@ class Equipment:
         namespace, _, claim = name.rpartition("/")
         self._pods.claims.volume_claim_changed(namespace, claim)
         self._pods.read_again(name)
+        users = self._references.users.of(ClaimKey(VOLUME_CLAIM, namespace, claim))
+        self._pods.read_pods_again(uid for uid, user in users.items() if user.is_placeholder)
 
     def _limits_changed(self, _: str) -> None:
         if self._limits.stale_nodes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from fairtide.formats.claim_users import User, volume_claim_names
+from fairtide.formats.claim_users import User, gang_of_placeholders, volume_claim_names
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
 from fairtide.formats.references import References
@@ -103,6 +103,7 @@ class PodTable:
             self._keep_own(raw, reading, version, has_claims=bool(keys))
         elif keys:
             self._referrers.put(uid, raw, version, ())
+        self.read_pods_again(self._references.users.take_outdated())
 
     def _keep_own(
         self, raw: Object, reading: Reading | None, version: int, *, has_claims: bool
@@ -179,12 +180,17 @@ class PodTable:
     def read_again(self, name: str) -> None:
         """An object of that name, which pods may refer to, has changed."""
         self.read_pods_again(self._referrers.of(name))
+        if name == ANY_STORAGE:
+            self.read_pods_again(sorted(self._references.users.placeholders))
 
     def read_pods_again(self, uids: Iterable[str]) -> None:
         """Of equal versions, the later wins."""
         for uid in list(uids):
             if kept := self._referrers.get(uid):
                 self.put(*kept)
+            elif gang := gang_of_placeholders(uid):
+                self.gangs.roster.remodel(*gang)
+                self._settle_gangs()
 
     def _read(self, raw: Object, own: bool) -> tuple[PodEvent, Reading | None]:
         try:
