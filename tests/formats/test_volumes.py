@@ -200,3 +200,17 @@ def test_pods_follow_the_first_to_a_volume_for_one_node(planned, existing, mode,
 def test_a_gang_with_a_volume_for_one_node_needs_a_node_for_all(planned, more, nodes):
     members = [user_of("data", name, cpu=1, annotations=GANG) for name in "pr"]
     assert nodes_of(planned(*NODES, *more, storage_class(), claim(), *members)) == nodes
+
+
+@pytest.mark.parametrize(("handles", "nodes"), [("hh", "aa"), ("hi", "a")])
+def test_volumes_with_one_handle_are_attached_once(planned, handles, nodes):
+    objects = [
+        each
+        for name, handle in zip("pr", handles, strict=True)
+        for each in (
+            volume(name, csi={"driver": "disks", "volumeHandle": handle}),
+            named(claim(volumeName=name), name),
+            user_of(name, name),
+        )
+    ]
+    assert nodes_of(planned(NODES[0], attach_limit("a", 1), *objects)) == nodes

@@ -245,6 +245,16 @@ def test_attached_volumes_are_sent_only_under_a_limit_and_before_it():
     assert sent(bridged) == ["theirs", "a"]
 
 
+def test_a_running_pod_is_read_again_when_its_volume_gets_a_twin():
+    bridged = pool_of(csi_node("a", "x.io", 1))
+    for name, at in (("v", {"nodeName": "a"}), ("w", {})):
+        volume, claim = bound_claim(name)
+        volume["spec"]["csi"]["volumeHandle"] = "one"
+        bridged.put(volume, claim, mounting(pod(f"p-{name}", **at), name))
+    bridged.run()
+    assert bridged.objects["p-w"]["spec"]["nodeName"] == "a"
+
+
 def test_free_volumes_are_listed_only_while_a_claim_could_get_them():
     bridged = pool_of(local_class(), volume_claim("v"))
     bridged.put(local_volume("free", "b"))

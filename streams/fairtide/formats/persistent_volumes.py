@@ -53,6 +53,7 @@ class _ClaimRef(Fields):
 
 class _Csi(Fields):
     driver: str = ""
+    volume_handle: str = ""
 
 
 class _Spec(Fields):
@@ -96,7 +97,9 @@ class Volume:
         self.demands = tuple(_demands(metadata, fields.spec, written))
         migrated = (driver for kind, (_, driver) in MIGRATED.items() if written.get(kind))
         self.driver = fields.spec.csi.driver if fields.spec.csi else next(migrated, "")
-        self.affinities = [each for each in self.demands if isinstance(each, NodeAffinity)]
+        csi = fields.spec.csi
+        self.handle = f"{csi.driver}/{csi.volume_handle}" if csi and csi.volume_handle else ""
+        self.affinities = tuple(each for each in self.demands if isinstance(each, NodeAffinity))
         self.is_free = (
             fields.status.phase == "Available"
             and not (self.claim_ref or metadata.deletion_timestamp)
@@ -144,7 +147,7 @@ def _ways_to_be_in(key: str, zones: str) -> Iterator[tuple[Requirement, ...]]:
         yield Requirement(key, "DoesNotExist"), Requirement(newer, "In", values)
 
 
-def _only_host(affinities: list[NodeAffinity]) -> str:
+def _only_host(affinities: tuple[NodeAffinity, ...]) -> str:
     """The name or host name of the one node that can use a local volume; else `EVERY_NODE`."""
     for affinity in (each for each in affinities if len(each.terms) == 1):
         for test in (*affinity.terms[0].labels, *affinity.terms[0].fields):
@@ -163,6 +166,8 @@ class PersistentVolumes:
         self.revision = 0  # rises when the free ones change
         self._free_on: dict[str, dict[str, Volume]] = {}  # by host
         self._kept_for: dict[tuple[str, str], dict[str, Volume]] = {}  # by claim
+        self._with_handle: dict[str, dict[str, Volume]] = {}
+        self._stale_claims: set[tuple[str, str]] = set()
         self._stale_hosts: set[str] = set()
         self._any_suits: dict[VolumeAsk, bool] = {}
 
@@ -171,6 +176,11 @@ class PersistentVolumes:
         volume = Volume(metadata, raw)
         self.remove(metadata.name)
         self.by_name[metadata.name] = volume
+        if volume.handle:
+            alike = self._with_handle.setdefault(volume.handle, {})
+            if len(alike) == 1 and (ref := next(iter(alike.values())).claim_ref):
+                self._stale_claims.add((ref.namespace, ref.name))
+            alike[metadata.name] = volume
         if volume.is_free:
             self._free_on.setdefault(volume.host, {})[metadata.name] = volume
             self._note_free(volume)
@@ -181,11 +191,22 @@ class PersistentVolumes:
         """If it is known."""
         if (volume := self.by_name.pop(name, None)) is None:
             return
+        if volume.handle:
+            _discard(self._with_handle, volume.handle, name)
         if volume.is_free:
             _discard(self._free_on, volume.host, name)
             self._note_free(volume)
         elif ref := volume.claim_ref:
             _discard(self._kept_for, (ref.namespace, ref.name), name)
+
+    def has_twin(self, volume: Volume) -> bool:
+        """Whether another stands for the same disk, which a node attaches once."""
+        return len(self._with_handle.get(volume.handle, ())) > 1
+
+    def take_stale_claims(self) -> list[tuple[str, str]]:
+        """By namespace and name, those whose volumes have got a twin since the last call."""
+        stale, self._stale_claims = self._stale_claims, set()
+        return sorted(stale)
 
     def _note_free(self, volume: Volume) -> None:
         self.revision += 1

@@ -42,6 +42,7 @@ from fairtide.model.shape import (
     NodeAffinity,
     NodeTerm,
     Requirement,
+    digest_of,
 )
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -173,7 +174,9 @@ class Volumes:
             if self._can_provision and (claim := self.claims.get((namespace, name))):
                 shared_as = self._shared_as(claim)
                 if (driver := self._driver_of(claim)) in self.attach_limits.drivers:
-                    needs.attachments.append(Attachment(driver, shared_as))
+                    needs.attachments.append(
+                        Attachment(driver, self._twin_name(claim) or shared_as)
+                    )
                 if shared_as and "ReadWriteOncePod" in claim.spec.access_modes:
                     needs.exclusive_volumes.append(shared_as)
         needs.attachments.sort(key=lambda each: (each.driver, each.shared_as))
@@ -181,6 +184,10 @@ class Volumes:
     def _shared_as(self, claim: Claim) -> str:
         key = ClaimKey(VOLUME_CLAIM, claim.metadata.namespace, claim.metadata.name)
         return f"{key.namespace}/{key.name}" if self._users.is_shared(key) else ""
+
+    def _twin_name(self, claim: Claim) -> str:
+        volume = self.existing.by_name.get(claim.spec.volume_name)
+        return digest_of(volume.handle) if volume and self.existing.has_twin(volume) else ""
 
     def _driver_of(self, claim: Claim) -> str:
         if volume := self.existing.by_name.get(claim.spec.volume_name):

@@ -70,6 +70,8 @@ class Equipment:
         self._pods.read_again(name)
         users = self._references.users.of(ClaimKey(VOLUME_CLAIM, namespace, claim))
         self._pods.read_pods_again(uid for uid, user in users.items() if user.is_placeholder)
+        for twin in self._existing.take_stale_claims():
+            self._volume_changed("/".join(twin))
 
     def _limits_changed(self, _: str) -> None:
         if self._limits.stale_nodes:
