@@ -214,3 +214,12 @@ def test_volumes_with_one_handle_are_attached_once(planned, handles, nodes):
         )
     ]
     assert nodes_of(planned(NODES[0], attach_limit("a", 1), *objects)) == nodes
+
+
+def test_nodes_that_reach_the_same_volumes_share_one_listing(read_objects):
+    here = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}
+    zonal = volume("x", nodeAffinity={"required": {"nodeSelectorTerms": [here]}})
+    read = read_objects(*NODES, node("d", 1, {ZONE: "a"}), LOCAL, zonal, claim(), READER)
+    listed = {each.name: each.devices for each in read.events if isinstance(each, NodeEvent)}
+    assert listed["a"][0] is listed["d"][0]
+    assert listed["b"] == ()

@@ -38,6 +38,7 @@ _ZONE_LABELS = {  # each with the label that stands in for it on a node that lac
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
+_MOST_LISTINGS = 64
 _MOST_LISTED = 512  # on one node, shared among the asks
 
 
@@ -170,6 +171,9 @@ class PersistentVolumes:
         self._stale_claims: set[tuple[str, str]] = set()
         self._stale_hosts: set[str] = set()
         self._any_suits: dict[VolumeAsk, bool] = {}
+        # Caches, since a zone's nodes all reach the same: free volumes by affinity, and as listed.
+        self._roaming: dict[tuple[NodeAffinity, ...], list[Volume]] | None = None
+        self._listings: dict[object, list[Device]] = {}
 
     def add(self, metadata: Metadata, raw: Object) -> None:
         """In place of any earlier one of its name."""
@@ -210,6 +214,8 @@ class PersistentVolumes:
 
     def _note_free(self, volume: Volume) -> None:
         self.revision += 1
+        self._roaming = None
+        self._listings.clear()
         self._any_suits.clear()
         if any(volume.suits(ask) for ask, _ in self.asks):
             self._stale_hosts.add(volume.host)
@@ -254,9 +260,25 @@ class PersistentVolumes:
         """From the smallest, which is the one that a claim should get."""
         if not self.asks.ids:
             return []
-        hosts = {node.name, node.labels.get(HOSTNAME, ""), EVERY_NODE}
+        hosts = {node.name, node.labels.get(HOSTNAME, "")} - {EVERY_NODE}
         near = (volume for host in hosts for volume in self._free_on.get(host, {}).values())
-        reached = [volume for volume in near if matches_all(volume.affinities, node)]
+        local = [volume for volume in near if matches_all(volume.affinities, node)]
+        if self._roaming is None:
+            self._roaming = {}
+            for volume in self._free_on.get(EVERY_NODE, {}).values():
+                self._roaming.setdefault(volume.affinities, []).append(volume)
+        places = tuple(each for each in self._roaming if matches_all(each, node))
+        key = (places, tuple(self.asks.ids.values()))
+        if not local and key in self._listings:
+            return self._listings[key]
+        listing = self._listing([*local, *(v for each in places for v in self._roaming[each])])
+        if not local:
+            if len(self._listings) >= _MOST_LISTINGS:
+                self._listings.clear()
+            self._listings[key] = listing
+        return listing
+
+    def _listing(self, reached: list[Volume]) -> list[Device]:
         reached.sort(key=lambda volume: (volume.size_bytes, volume.metadata.name))
         suited = {id_: [each for each in reached if each.suits(ask)] for ask, id_ in self.asks}
         most = _MOST_LISTED // max(1, sum(map(bool, suited.values())))
