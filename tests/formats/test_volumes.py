@@ -5,7 +5,7 @@ import pytest
 from fairtide.model.events import NodeEvent
 from fairtide.model.matching import wants_node
 from support.bridged_pool import node
-from support.manifests import blockers_in, pod, pods_in
+from support.manifests import blockers_in, pod, pods_in, template, workload
 
 ZONE, OLD_ZONE = "topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"
 NODES = [node(name, 1, {ZONE: name, "host": name}) for name in "abc"]
@@ -223,3 +223,28 @@ def test_nodes_that_reach_the_same_volumes_share_one_listing(read_objects):
     listed = {each.name: each.devices for each in read.events if isinstance(each, NodeEvent)}
     assert listed["a"][0] is listed["d"][0]
     assert listed["b"] == ()
+
+
+WANTED = {"metadata": {"name": "v"}, "spec": claim()["spec"]}
+SCRATCH = [{"name": "v", "ephemeral": {"volumeClaimTemplate": WANTED}}]
+MINE = {"schedulerName": "fairtide"}
+
+
+@pytest.mark.parametrize(
+    ("made", "claim_name"),
+    [
+        (pod("p", volumes=SCRATCH), "p-v"),
+        (workload("batch/v1", "Job", template=template(volumes=SCRATCH, **MINE)), "w-0-v"),
+        (
+            workload(
+                "apps/v1", "StatefulSet", template=template(**MINE), volumeClaimTemplates=[WANTED]
+            ),
+            "v-w-0",
+        ),
+    ],
+)
+def test_a_new_pods_claim_is_made_unless_it_is_in_the_files(planned, made, claim_name):
+    objects = (*NODES, storage_class(allowedTopologies=zones("c")), made)
+    assert nodes_of(planned(*objects)) == "c"
+    existing = (volume("x", host="b"), named(claim(volumeName="x"), claim_name))
+    assert nodes_of(planned(*objects, *existing)) == "b"

@@ -18,6 +18,7 @@ from fairtide.formats.expansion import Expansion
 from fairtide.formats.fields import read_fields
 from fairtide.formats.file_gangs import FileGangs
 from fairtide.formats.groups import namespace_event
+from fairtide.formats.implied_claims import implied_claims
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
@@ -86,6 +87,7 @@ def read_manifests(
         slips = list(slips_in(used))
         expansion = Expansion(used, references.workloads, destination)
         used = _each_once(expansion.with_pods(jobs=jobs))
+        used += [] if jobs else list(implied_claims(used))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
         pods, gangs = _pods_by_namespace(used), FileGangs(origin, references)
         for namespace, its_pods in pods.items():
