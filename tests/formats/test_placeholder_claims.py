@@ -47,7 +47,7 @@ def leader_of_two(leader, worker, worker_cpu=1):
 
 
 def nodes_of(plan):
-    return "".join(sorted(each.node for each in plan.placed))
+    return "".join(sorted(each.node for each in (*plan.placed, *plan.placeholders)))
 
 
 def gpu_on_b():

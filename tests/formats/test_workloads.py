@@ -368,7 +368,7 @@ def test_a_stateful_sets_pods_name_their_claims(read_objects):
         "apps/v1", "StatefulSet", **replicas(2), volumeClaimTemplates=claims, ordinals={"start": 5}
     )
     assert blockers_in(read_objects(made)) == {
-        ("unbound-volume", f"claim data-w-{ordinal} hasn't been seen") for ordinal in (5, 6)
+        ("unbound-volume", f"claim data-w-{ordinal} isn't bound") for ordinal in (5, 6)
     }
 
 

@@ -2,16 +2,21 @@
 
 import asyncio
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from fairtide.formats import asks
 from fairtide.formats.devices.specs import ALLOCATED_FOR
+from fairtide.formats.persistent_volumes import NEW_VOLUME
 from fairtide.kube import claim_links
 from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.provisioning import Provisioning
 from fairtide.kube.resources import CATALOG, NODES, PODS, RESOURCE_CLAIMS, TAINT_RULES
 from fairtide.kube.sight import Sight
+from fairtide.kube.steps import Placement
 from fairtide.log.topics import Topic
+from fairtide.model.devices import Grant
 from fairtide.model.events import NodeEvent, PodEvent
 from support import pools
 from support.bridged_pool import BridgedPool, node
@@ -253,6 +258,19 @@ def test_a_running_pod_is_read_again_when_its_volume_gets_a_twin():
         bridged.put(volume, claim, mounting(pod(f"p-{name}", **at), name))
     bridged.run()
     assert bridged.objects["p-w"]["spec"]["nodeName"] == "a"
+
+
+def test_a_new_volume_that_pods_share_is_provisioned_for_their_node():
+    users = (mounting(pod(name, 99), "v") for name in "pr")
+    bridged = pool_of(local_class() | {"provisioner": "x.io"}, volume_claim("v"), *users)
+    pins = SimpleNamespace(select=AsyncMock(return_value=1))
+    pods = SimpleNamespace(late_claims={"p": [("default", "v")]})
+    order = SimpleNamespace(node="b", devices=[Grant(NEW_VOLUME, "volume:0", "provisioned")])
+    placement = Placement(SimpleNamespace(uid="p"), order)
+    volumes = bridged.references.volumes
+    (write,) = Provisioning(None, pins, pods, volumes).todo(placement).writes.values()
+    asyncio.run(write([placement]))
+    pins.select.assert_awaited_once_with(volumes.claims["default", "v"], "b")
 
 
 def test_free_volumes_are_listed_only_while_a_claim_could_get_them():
