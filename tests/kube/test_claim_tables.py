@@ -2,16 +2,21 @@
 
 import asyncio
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from fairtide.formats import asks
 from fairtide.formats.devices.specs import ALLOCATED_FOR
+from fairtide.formats.persistent_volumes import NEW_VOLUME
 from fairtide.kube import claim_links
 from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.provisioning import Provisioning
 from fairtide.kube.resources import CATALOG, NODES, PODS, RESOURCE_CLAIMS, TAINT_RULES
 from fairtide.kube.sight import Sight
+from fairtide.kube.steps import Placement
 from fairtide.log.topics import Topic
+from fairtide.model.devices import Grant
 from fairtide.model.events import NodeEvent, PodEvent
 from support import pools
 from support.bridged_pool import BridgedPool, node
@@ -113,6 +118,38 @@ def test_a_pod_waits_for_its_class_and_for_a_place_among_the_selectors(monkeypat
     assert bridged.named("running") == {"p"}
 
 
+def test_requests_that_outgrow_a_nodes_event_make_way(monkeypatch):
+    monkeypatch.setattr(asks, "MAX_ASKED_BYTES", 10 * asks.ENTRY_BYTES)
+    templates = [template(name, wanting(**selecting(f'"{name}" != ""'))) for name in "xy"]
+    bridged = pool_of(*templates, *(claiming(pod(name, 99), templates=[name]) for name in "xy"))
+    bridged.put(resource_slice("a", gpus(8)))
+    bridged.run()
+    ledger = bridged.pool.ledger
+    blocked = [bool(ledger.pods.by_id[f"default/{name}"].event.shape.blockers) for name in "xy"]
+    assert sorted(blocked) == [False, True]
+    assert len(ledger.nodes.by_id["default/a"].event.devices[0].matches) == 2  # with its class
+
+
+def test_a_pod_is_charged_afresh_when_a_larger_node_gets_its_label():
+    everything = template("all", wanting(allocationMode="All"))
+    user = claiming(pod("p", 99, nodeSelector={"x": "y"}), templates=["all"])
+    bridged = pool_of(resource_slice("b", gpus(4)), everything, user)
+    for name, charged in (("a", 1000), ("b", 4000)):
+        bridged.put(node(name, 4, {"pool": "yes", "x": "y"}))
+        bridged.run()
+        assert bridged.pool.ledger.pods.by_id["default/p"].event.shape.claimed[0].most == charged
+
+
+def test_a_pod_gets_the_place_on_a_full_claim_that_another_leaves(monkeypatch):
+    monkeypatch.setattr("fairtide.formats.devices.claims.MAX_CONSUMERS", 1)
+    bridged = pool_of(resource_claim("x"), *(claiming(pod(name), "x") for name in "pr"))
+    assert bridged.named("waiting") == {"r"}
+    bridged.drop("p")
+    bridged.equipment.review()
+    bridged.run()
+    assert bridged.named("running") == {"r"}
+
+
 def test_devices_pass_between_a_stand_in_and_a_pod_with_no_gap():
     bridged = pool_of(held("x", "a"), held("y", "b"), template("one"))
     bridged.put(claiming(pod("rival"), templates=["one"]))
@@ -130,6 +167,17 @@ def test_devices_pass_between_a_stand_in_and_a_pod_with_no_gap():
     bridged.put(resource_claim("x"))
     bridged.run()
     assert bridged.objects["rival"]["spec"]["nodeName"] == "a"
+
+
+def test_a_stand_in_keeps_a_charged_pods_devices_while_another_scheduler_shares_them():
+    bridged = pool_of(held("x", "a", "p"), claiming(pod("p", nodeName="a"), "x"))
+    bridged.put(claiming(foreign_pod("side", nodeName="a"), "x"))
+    bridged.run()
+    shapes = {each.event.name: each.event.shape for each in bridged.pool.ledger.pods.by_id.values()}
+    assert (len(shapes["p"].claimed), shapes["default.x"].claimed) == (1, ())
+    bridged.drop("side")
+    bridged.run()
+    assert bridged.named("running") == {"p"}
 
 
 def test_a_stand_in_outside_the_pool_is_sent_only_before_its_node_joins():
@@ -200,6 +248,29 @@ def test_attached_volumes_are_sent_only_under_a_limit_and_before_it():
     assert sent(bridged) == []
     bridged.put(csi_node("a", "x.io", 1))
     assert sent(bridged) == ["theirs", "a"]
+
+
+def test_a_running_pod_is_read_again_when_its_volume_gets_a_twin():
+    bridged = pool_of(csi_node("a", "x.io", 1))
+    for name, at in (("v", {"nodeName": "a"}), ("w", {})):
+        volume, claim = bound_claim(name)
+        volume["spec"]["csi"]["volumeHandle"] = "one"
+        bridged.put(volume, claim, mounting(pod(f"p-{name}", **at), name))
+    bridged.run()
+    assert bridged.objects["p-w"]["spec"]["nodeName"] == "a"
+
+
+def test_a_new_volume_that_pods_share_is_provisioned_for_their_node():
+    users = (mounting(pod(name, 99), "v") for name in "pr")
+    bridged = pool_of(local_class() | {"provisioner": "x.io"}, volume_claim("v"), *users)
+    pins = SimpleNamespace(select=AsyncMock(return_value=1))
+    pods = SimpleNamespace(late_claims={"p": [("default", "v")]})
+    order = SimpleNamespace(node="b", devices=[Grant(NEW_VOLUME, "volume:0", "provisioned")])
+    placement = Placement(SimpleNamespace(uid="p"), order)
+    volumes = bridged.references.volumes
+    (write,) = Provisioning(None, pins, pods, volumes).todo(placement).writes.values()
+    asyncio.run(write([placement]))
+    pins.select.assert_awaited_once_with(volumes.claims["default", "v"], "b")
 
 
 def test_free_volumes_are_listed_only_while_a_claim_could_get_them():

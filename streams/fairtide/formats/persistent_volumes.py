@@ -9,7 +9,7 @@ from msgspec import field
 
 from fairtide.formats.asks import Asks
 from fairtide.formats.constraints import NodeSelector
-from fairtide.formats.devices.catalog import EVERY_NODE
+from fairtide.formats.devices.slices import EVERY_NODE
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.devices import Device
@@ -21,6 +21,7 @@ from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
 
 OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 VOLUME_PREFIX = "volume:"  # before a volume's name, as one of a node's devices
+NEW_VOLUME = f"{VOLUME_PREFIX}(new)"  # one that is to be provisioned on the pod's node
 HOSTNAME = "kubernetes.io/hostname"
 # Each volume type that was built into Kubernetes: its provisioner, and the driver that has it now.
 MIGRATED = {
@@ -37,6 +38,7 @@ _ZONE_LABELS = {  # each with the label that stands in for it on a node that lac
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
+_MOST_LISTINGS = 64
 _MOST_LISTED = 512  # on one node, shared among the asks
 
 
@@ -52,6 +54,7 @@ class _ClaimRef(Fields):
 
 class _Csi(Fields):
     driver: str = ""
+    volume_handle: str = ""
 
 
 class _Spec(Fields):
@@ -95,7 +98,9 @@ class Volume:
         self.demands = tuple(_demands(metadata, fields.spec, written))
         migrated = (driver for kind, (_, driver) in MIGRATED.items() if written.get(kind))
         self.driver = fields.spec.csi.driver if fields.spec.csi else next(migrated, "")
-        self.affinities = [each for each in self.demands if isinstance(each, NodeAffinity)]
+        csi = fields.spec.csi
+        self.handle = f"{csi.driver}/{csi.volume_handle}" if csi and csi.volume_handle else ""
+        self.affinities = tuple(each for each in self.demands if isinstance(each, NodeAffinity))
         self.is_free = (
             fields.status.phase == "Available"
             and not (self.claim_ref or metadata.deletion_timestamp)
@@ -143,7 +148,7 @@ def _ways_to_be_in(key: str, zones: str) -> Iterator[tuple[Requirement, ...]]:
         yield Requirement(key, "DoesNotExist"), Requirement(newer, "In", values)
 
 
-def _only_host(affinities: list[NodeAffinity]) -> str:
+def _only_host(affinities: tuple[NodeAffinity, ...]) -> str:
     """The name or host name of the one node that can use a local volume; else `EVERY_NODE`."""
     for affinity in (each for each in affinities if len(each.terms) == 1):
         for test in (*affinity.terms[0].labels, *affinity.terms[0].fields):
@@ -162,14 +167,24 @@ class PersistentVolumes:
         self.revision = 0  # rises when the free ones change
         self._free_on: dict[str, dict[str, Volume]] = {}  # by host
         self._kept_for: dict[tuple[str, str], dict[str, Volume]] = {}  # by claim
+        self._with_handle: dict[str, dict[str, Volume]] = {}
+        self._stale_claims: set[tuple[str, str]] = set()
         self._stale_hosts: set[str] = set()
         self._any_suits: dict[VolumeAsk, bool] = {}
+        # Caches, since a zone's nodes all reach the same: free volumes by affinity, and as listed.
+        self._roaming: dict[tuple[NodeAffinity, ...], list[Volume]] | None = None
+        self._listings: dict[object, list[Device]] = {}
 
     def add(self, metadata: Metadata, raw: Object) -> None:
         """In place of any earlier one of its name."""
         volume = Volume(metadata, raw)
         self.remove(metadata.name)
         self.by_name[metadata.name] = volume
+        if volume.handle:
+            alike = self._with_handle.setdefault(volume.handle, {})
+            if len(alike) == 1 and (ref := next(iter(alike.values())).claim_ref):
+                self._stale_claims.add((ref.namespace, ref.name))
+            alike[metadata.name] = volume
         if volume.is_free:
             self._free_on.setdefault(volume.host, {})[metadata.name] = volume
             self._note_free(volume)
@@ -180,14 +195,27 @@ class PersistentVolumes:
         """If it is known."""
         if (volume := self.by_name.pop(name, None)) is None:
             return
+        if volume.handle:
+            _discard(self._with_handle, volume.handle, name)
         if volume.is_free:
             _discard(self._free_on, volume.host, name)
             self._note_free(volume)
         elif ref := volume.claim_ref:
             _discard(self._kept_for, (ref.namespace, ref.name), name)
 
+    def has_twin(self, volume: Volume) -> bool:
+        """Whether another stands for the same disk, which a node attaches once."""
+        return len(self._with_handle.get(volume.handle, ())) > 1
+
+    def take_stale_claims(self) -> list[tuple[str, str]]:
+        """By namespace and name, those whose volumes have got a twin since the last call."""
+        stale, self._stale_claims = self._stale_claims, set()
+        return sorted(stale)
+
     def _note_free(self, volume: Volume) -> None:
         self.revision += 1
+        self._roaming = None
+        self._listings.clear()
         self._any_suits.clear()
         if any(volume.suits(ask) for ask, _ in self.asks):
             self._stale_hosts.add(volume.host)
@@ -232,9 +260,25 @@ class PersistentVolumes:
         """From the smallest, which is the one that a claim should get."""
         if not self.asks.ids:
             return []
-        hosts = {node.name, node.labels.get(HOSTNAME, ""), EVERY_NODE}
+        hosts = {node.name, node.labels.get(HOSTNAME, "")} - {EVERY_NODE}
         near = (volume for host in hosts for volume in self._free_on.get(host, {}).values())
-        reached = [volume for volume in near if matches_all(volume.affinities, node)]
+        local = [volume for volume in near if matches_all(volume.affinities, node)]
+        if self._roaming is None:
+            self._roaming = {}
+            for volume in self._free_on.get(EVERY_NODE, {}).values():
+                self._roaming.setdefault(volume.affinities, []).append(volume)
+        places = tuple(each for each in self._roaming if matches_all(each, node))
+        key = (places, tuple(self.asks.ids.values()))
+        if not local and key in self._listings:
+            return self._listings[key]
+        listing = self._listing([*local, *(v for each in places for v in self._roaming[each])])
+        if not local:
+            if len(self._listings) >= _MOST_LISTINGS:
+                self._listings.clear()
+            self._listings[key] = listing
+        return listing
+
+    def _listing(self, reached: list[Volume]) -> list[Device]:
         reached.sort(key=lambda volume: (volume.size_bytes, volume.metadata.name))
         suited = {id_: [each for each in reached if each.suits(ask)] for ask, id_ in self.asks}
         most = _MOST_LISTED // max(1, sum(map(bool, suited.values())))

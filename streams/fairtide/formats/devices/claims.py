@@ -1,10 +1,12 @@
 """Resource claims: what they add to the pods that name them, and the devices that they have.
 
-An allocated claim's devices count once: against one of Fairtide's bound pods if only such pods use
-it, and otherwise against a stand-in, which is another scheduler's placeholder.
+An allocated claim's devices count once: against one of Fairtide's bound pods if any uses it, and
+otherwise against a stand-in, which is another scheduler's placeholder. While another scheduler's
+pod uses them too, a stand-in has them without counting them.
 """
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import lru_cache
 
 import msgspec
@@ -18,9 +20,12 @@ from fairtide.formats.claim_users import (
     resource_claim_names,
     uid_of,
 )
+from fairtide.formats.constraints import Constraints
 from fairtide.formats.devices.capacity import thousandths
 from fairtide.formats.devices.catalog import Catalog
-from fairtide.formats.devices.requests import requests_of
+from fairtide.formats.devices.consumers import Consumers
+from fairtide.formats.devices.prospects import Scope
+from fairtide.formats.devices.requests import Asker, requests_of
 from fairtide.formats.devices.specs import (
     ALLOCATED_FOR,
     EXTENDED_RESOURCE_CLAIM,
@@ -51,6 +56,17 @@ def _spec(encoded: bytes, path: str) -> ClaimSpec:
     return ClaimSpec(msgspec.json.decode(encoded), path)
 
 
+def _template_spec(spec: object) -> ClaimSpec:
+    """A claim's fields that are written a level too high must not read as an empty claim."""
+    if not isinstance(spec, dict):
+        return _spec(_encode(spec), "spec")
+    inner = _spec(_encode(spec.get("spec")), "spec.spec")
+    if strays := [name for name in spec if name not in ("metadata", "spec") and spec[name]]:
+        inner = copy(inner)
+        inner.unknown = f"spec.{strays[0]} of its template, whose claim belongs under spec.spec"
+    return inner
+
+
 def summed(claimed: Iterable[Claimed]) -> list[Claimed]:
     """One for each class."""
     totals: dict[str, Claimed] = {}
@@ -69,6 +85,7 @@ class ResourceClaims:
 
     def __init__(self, catalog: Catalog, users: ClaimUsers, *, bridged: bool) -> None:
         self.claims: dict[tuple[str, str], ResourceClaim] = {}
+        self.consumers = Consumers(MAX_CONSUMERS)
         # A bridge sets these two.
         self.unseen = ""  # why some allocations may be unknown, so that no device counts as free
         self.lapsing: set[tuple[str, str]] = set()  # Kubernetes is about to deallocate them
@@ -81,8 +98,7 @@ class ResourceClaims:
         if kind == RESOURCE_CLAIM:
             self.claims[key] = ResourceClaim(metadata, raw, _spec(_encode(spec), "spec"))
         else:
-            inner = spec.get("spec") if isinstance(spec, dict) else spec
-            self._templates[key] = _spec(_encode(inner), "spec.spec")
+            self._templates[key] = _template_spec(spec)
 
     def remove(self, kind: str, namespace: str, name: str) -> None:
         """Forget one, if it is known."""
@@ -127,6 +143,9 @@ class ResourceClaims:
         claim = self.claims.get((namespace, name))
         if self.unseen and not node:
             raise InputError(self.unseen)
+        if claim and entry.resource_claim_name:
+            reserved = [each.uid for each in claim.reserved_for]
+            self.consumers.enter(_key(claim), uid_of(pod), reserved, is_bound=bool(node))
         if claim and claim.allocation and (node or not self.counts_as_free(claim)):
             if not node:
                 self._check_usable(pod, entry, claim)
@@ -142,7 +161,7 @@ class ResourceClaims:
             )
         if name and name in resource_claim_names(pod)[: int(position)]:
             return
-        requests, constraints, claimed = requests_of(spec, self._catalog, uid_of(pod), namespace)
+        requests, constraints, claimed = requests_of(spec, self._catalog, _asker(pod))
         is_shared = self._users.is_shared(ClaimKey(RESOURCE_CLAIM, namespace, name))
         # A pod that finds its claim's devices given takes none, but which pod will is unknown.
         needs.claimed += [replace(each, least=0) for each in claimed] if is_shared else claimed
@@ -156,9 +175,6 @@ class ResourceClaims:
             raise InputError("it is being deleted")
         if entry.resource_claim_template_name and uid and owner.uid not in ("", uid):
             raise InputError("it belongs to another pod")
-        others = [each for each in claim.reserved_for if each.uid != uid]
-        if len(others) >= MAX_CONSUMERS:
-            raise InputError(f"{MAX_CONSUMERS} pods use it already")
 
     def _add_allocated(
         self, pod: Pod, position: str, claim: ResourceClaim, needs: ClaimNeeds
@@ -202,15 +218,16 @@ class ResourceClaims:
             yield Claimed(name, resource, 0 if listed and not listed.node else least, most)
 
     def stand_in(self, namespace: str, name: str, origin: Origin, now_ms: int) -> PodEvent | None:
-        """For a claim that has devices, which no pod's event accounts for."""
+        """For a claim that has devices, which would outlast all of Fairtide's pods."""
         claim = self.claims.get((namespace, name))
-        if not (claim and claim.results) or self._users.carrier(_key(claim)):
+        if not (claim and claim.results) or self.counts_as_free(claim):
             return None
-        if self.counts_as_free(claim):
+        carrier = self._users.carrier(_key(claim))
+        if carrier and not self._users.has_foreign(_key(claim)):
             return None
         node = self._node_of(claim)
         # Its pod's requests count an extended resource.
-        is_counted = EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations
+        is_counted = carrier or EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations
         claimed = [] if is_counted else summed(self._claimed(claim))
         return PodEvent(
             source=origin.source,
@@ -239,6 +256,13 @@ class ResourceClaims:
             if test.operator == "In" and test.values
         )
         return next((each.node for each in listed if each and each.node), next(named, _NO_NODE))
+
+
+def _asker(pod: Pod) -> Asker:
+    spec = pod.spec
+    affinities = Constraints(spec, {}).node_affinity() if spec.affinity else ()
+    scope = Scope(tuple(sorted(spec.node_selector.items())), affinities)
+    return Asker(uid_of(pod), pod.metadata.namespace, scope)
 
 
 def _key(claim: ResourceClaim) -> ClaimKey:

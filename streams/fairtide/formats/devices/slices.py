@@ -1,5 +1,6 @@
 """`ResourceSlice`s: the devices that drivers publish, pool by pool."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +12,12 @@ from fairtide.formats.devices.cel.facts import DeviceFacts, Version
 from fairtide.formats.fields import Fields, read_fields, set_but_unknown
 from fairtide.formats.metadata import Object
 from fairtide.model.errors import InputError
+from fairtide.model.events import NodeEvent
+from fairtide.model.matching import matches_all
 from fairtide.model.quantity import Quantities, parse_quantity
 from fairtide.model.shape import NodeAffinity, Taint
+
+EVERY_NODE = ""  # among the names of nodes
 
 
 class _Attribute(Fields):
@@ -100,6 +105,12 @@ class Listed(NamedTuple):
         """As events name it."""
         return self.id.name_on(self.node)
 
+    def reaches(self, node: NodeEvent) -> bool:
+        """Whether pods on the node can use it."""
+        if self.node:
+            return self.node == node.name
+        return self.reach is None or matches_all([self.reach], node)
+
 
 class Slice(NamedTuple):
     """A part of a pool."""
@@ -165,12 +176,35 @@ def read_slice(raw: Object) -> Slice:
     )
 
 
+def _with_own_counters(slices: list[Slice]) -> list[Slice]:
+    """In Kubernetes 1.34 counters are a slice's, so names may recur. Later they are a pool's."""
+    defined = Counter(name for each in slices for name in each.counters)
+    if len(defined) == defined.total():
+        return slices
+
+    def renamed(number: int, counters: Quantities) -> Quantities:
+        own = slices[number].counters
+        return {
+            f"{number}/{name}" if name in own and defined[name] > 1 else name: text
+            for name, text in counters.items()
+        }
+
+    return [
+        each._replace(
+            counters=renamed(number, each.counters),
+            devices=[d._replace(counters=renamed(number, d.counters)) for d in each.devices],
+        )
+        for number, each in enumerate(slices)
+    ]
+
+
 class Pool:
     """The slices of its newest generation. One that lists a device twice has none."""
 
     def __init__(self, slices: Mapping[str, Slice]) -> None:
         newest = max(each.generation for each in slices.values())
         current = [slices[name] for name in sorted(slices) if slices[name].generation == newest]
+        current = _with_own_counters(current)
         self.is_complete = len(current) == current[0].slice_count
         self.counters = {name: text for each in current for name, text in each.counters.items()}
         listed = [device for each in current for device in each.devices]
@@ -179,5 +213,5 @@ class Pool:
             listed = [each._replace(unknown=unknown) if each.counters else each for each in listed]
         self.devices = {each.id: each for each in listed}
         if len(self.devices) < len(listed):
-            self.devices = {}
-        self.nodes = {each.node for each in self.devices.values()}
+            self.devices, self.is_complete = {}, False
+        self.listed, self.nodes = listed, {each.node for each in listed}
