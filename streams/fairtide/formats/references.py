@@ -6,7 +6,7 @@ They shape a pod's event. Whoever keeps them must read a waiting pod again when 
 from msgspec.structs import replace
 
 from fairtide.formats.claim_needs import ClaimNeeds
-from fairtide.formats.claim_users import ClaimUsers, uid_of
+from fairtide.formats.claim_users import VOLUME_CLAIM, ClaimKey, ClaimUsers, uid_of
 from fairtide.formats.devices.catalog import Catalog
 from fairtide.formats.devices.claims import ResourceClaims
 from fairtide.formats.fields import Fields, read_fields
@@ -85,6 +85,11 @@ class References:
         else:
             self.groups.pop((namespace, name), None)
 
+    def has_seen(self, key: ClaimKey) -> bool:
+        """Whether the claim exists."""
+        keeper = self.volumes if key.kind == VOLUME_CLAIM else self.resource_claims
+        return (key.namespace, key.name) in keeper.claims
+
     def needs_of(self, pod: Pod, *, foreign: bool) -> ClaimNeeds | None:
         """What a pod's claims add to its event. Put it in `users` first."""
         spec = pod.spec
@@ -104,9 +109,15 @@ class References:
         return needs
 
     def release(self, uid: str) -> None:
-        """The pod asks nothing of nodes any more."""
+        """The pod asks nothing of nodes or claims any more."""
         self.catalog.asks.release(uid)
         self.volumes.existing.asks.release(uid)
+        self.resource_claims.consumers.release(uid)
+
+    def refused(self) -> list[str]:
+        """The pods that found no place for what they ask, and should be read again now and then."""
+        for_asks = self.catalog.asks.refused | self.volumes.existing.asks.refused
+        return [*sorted(for_asks), *self.resource_claims.consumers.next_in_line()]
 
     def equipped(self, node: NodeEvent) -> NodeEvent:
         """With its devices, the volumes that waiting pods could get, and its attach limits."""
