@@ -18,6 +18,7 @@ from fairtide.formats.expansion import Expansion
 from fairtide.formats.fields import read_fields
 from fairtide.formats.file_gangs import FileGangs
 from fairtide.formats.groups import namespace_event
+from fairtide.formats.implied_claims import implied_claims
 from fairtide.formats.metadata import QUEUE_LABEL, Metadata, Origin
 from fairtide.formats.nodes import node_event, topology_event, usage_event
 from fairtide.formats.objects import Found, find_objects
@@ -86,6 +87,7 @@ def read_manifests(
         slips = list(slips_in(used))
         expansion = Expansion(used, references.workloads, destination)
         used = _each_once(expansion.with_pods(jobs=jobs))
+        used += [] if jobs else list(implied_claims(used))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others
         pods, gangs = _pods_by_namespace(used), FileGangs(origin, references)
         for namespace, its_pods in pods.items():
@@ -99,6 +101,12 @@ def read_manifests(
                 events += _events(each, origin, now_ms, references, gangs)
             except InputError as error:
                 raise each.error(error) from None
+        if outdated := set(references.users.take_outdated()):
+            again = (
+                read_pod(e.raw, origin, now_ms, references) for e in used if _is_among(e, outdated)
+            )
+            fresh = {each.event.uid: gangs.put(each) for each in again}
+            events = [fresh.get(e.uid, e) if isinstance(e, PodEvent) else e for e in events]
         budgets = list(_budgets(used, pods, origin, now_ms))
         events = [budget.event for budget in budgets] + gangs.completed(events, now_ms)
         _age_in_file_order(events, now_ms)
@@ -155,6 +163,11 @@ def _note_claims(found: Found, references: References, scheduler_name: str) -> N
                 references.users.put(uid_of(pod), claim_keys(pod), user)
 
 
+def _is_among(found: Found, uids: set[str]) -> bool:
+    uid = found.metadata("uid") or f"{found.namespace}.{found.metadata('name')}"
+    return found.kind == "Pod" and uid in uids
+
+
 def _each_once(objects: Iterable[Found]) -> list[Found]:
     by_title: dict[str, Found] = {}
     for found in objects:
@@ -190,7 +203,9 @@ def _events(
     if kind == "Pod":
         yield gangs.put(read_pod(raw, origin, now_ms, references))
     elif kind == "Node":
-        yield node_event(raw, origin, now_ms)
+        node = node_event(raw, origin, now_ms)
+        references.catalog.note_node(node.name, node)
+        yield node
     elif kind == "NodeResourceTopology":
         yield topology_event(raw, origin, now_ms)
     elif kind == "NodeMetric" and (usage := usage_event(raw, origin)):

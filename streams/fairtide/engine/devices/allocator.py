@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fairtide.engine.devices.usage import Usage, counters_left
 from fairtide.ledger.state.layouts import Layout
 from fairtide.model.devices import Grant, Grants
+from fairtide.model.limits import MAX_DEVICES_OF_A_CLAIM
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.shape import DeviceClaim, DeviceConstraint, DeviceOption, DeviceRequest
 
@@ -61,8 +62,18 @@ class _Search:
     def ways(self, claim: DeviceClaim, request: DeviceRequest) -> Iterator[bool]:
         """Each step leaves the request met in another way. After the last it has no device."""
         for option in request.options:
+            if option.selector and not (option.count or option.takes_all):
+                self.grants.append(
+                    Grant(option.selector, claim.name, option.name, {}, claim.shared_as)
+                )
+                yield True
+                self.grants.pop()
+                self.retreats += 1
+                continue
             matching = self._layout.by_selector.get(option.selector, [])
             count = max(1, len(matching)) if option.takes_all else option.count
+            if count + sum(g.claim == claim.name for g in self.grants) > MAX_DEVICES_OF_A_CLAIM:
+                continue
             usable = [index for index in matching if self._is_open(claim, option, index)]
             usable.sort(key=self._order)
             yield from self._subsets(claim, option, usable, count)
