@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fairtide.engine.fairness.limits import Excess, Limits
+from fairtide.engine.fairness.spanning import limit_on_spanning
 from fairtide.engine.flavors.preference import Preference
-from fairtide.engine.flavors.spanning import limit_on_spanning
 from fairtide.engine.holds.backfill import Backfill
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.preemption.preemptor import Preemptor

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from fairtide.engine.fairness.caps import Cap, ClassCap, RoundCap, SlackCap, round_refusal
 from fairtide.engine.fairness.costs import NOTHING
 from fairtide.engine.fairness.entitlement import Entitlements
+from fairtide.engine.fairness.spanning import limit_on_spanning
 from fairtide.engine.fairness.static_reservations import StaticReservations
-from fairtide.engine.flavors.spanning import limit_on_spanning
 from fairtide.engine.transaction import Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
