@@ -199,7 +199,7 @@ class Packer:
             where = {home} if pod.profile.need.has_shared_claims else within
             return self.choose(unit, pod, where, soon=soon)
 
-        return any(self.pack(unit, plan, partial(choose, home)) for home in homes)
+        return any(self.pack(unit.pods, plan, partial(choose, home)) for home in homes)
 
     def needs(self, unit: Unit) -> dict[Fit, int]:
         """How many of the unit's pods make each request."""
