@@ -9,9 +9,12 @@ import pytest
 import yaml
 
 from control_plane import Cluster
+from fairtide.formats import kueue
+from fairtide.formats.foreign_queues import VOLCANO_QUEUE_KEYS
 from fairtide.formats.groups import POD_GROUP_APIS
 from fairtide.formats.workloads.kinds import Kind, RoleSpec, known_kinds, read_kinds
 from fairtide.formats.workloads.opt_in import ANSWERED, OWNERS_OF_NODE_AGENTS, SYSTEM_NAMESPACES
+from fairtide.formats.workloads.take_over import TAKE_OVER
 from support.deployment import CHART, tool
 from support.deployment import render as render_values
 
@@ -87,6 +90,7 @@ def test_rights_and_rules_follow_the_kinds(rows, tmp_path):
     assert [resources_in(each["rules"]) for each in objects[CONFIGURATION]["webhooks"]] == [
         *({"pods."}, {"pods."}),
         *(every - {"replicasets.apps"}, every - watched - {"replicasets.apps"}),
+        *({"pods."}, every - {"replicasets.apps"}),
     ]
     trial = render(kinds=rows, bridge={"dryRun": {"enabled": True}})
     assert granted(trial, "watch") == granted(objects, "watch")
@@ -111,6 +115,15 @@ def test_its_conditions_name_what_the_code_does(usual):
         assert each["namespaceSelector"]["matchExpressions"][0]["values"] == [*SYSTEM_NAMESPACES]
     assert str([*OWNERS_OF_NODE_AGENTS]) in str(hooks[0]["matchConditions"])
     assert str([*ANSWERED]) in hooks[3]["matchConditions"][-1]["expression"]
+    theirs = [kueue.QUEUE_NAME, kueue.PRIORITY_CLASS, *VOLCANO_QUEUE_KEYS]
+    assert str(theirs) in hooks[5]["matchConditions"][-1]["expression"]
+    paths = {
+        (each["clientConfig"]["service"]["path"], test["operator"], *test["values"])
+        for each in hooks
+        for test in each["namespaceSelector"]["matchExpressions"]
+        if test["key"] == TAKE_OVER
+    }
+    assert paths == {("/mutate", "NotIn", "true"), ("/take-over", "In", "true")}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The pods that the workloads in some files would create."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -9,8 +9,9 @@ from typing import NamedTuple
 from fairtide.formats.fields import FLAGS
 from fairtide.formats.metadata import DEFAULT_NAMESPACE, Object
 from fairtide.formats.objects import Found
-from fairtide.formats.queue_labels import lack_of_label, mistake_in_label
+from fairtide.formats.queue_labels import lack_of_label, lack_of_take_over, mistake_in_label
 from fairtide.formats.words import some_of
+from fairtide.formats.workloads import volcano_job
 from fairtide.formats.workloads.index import Workloads
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators import operator_of
@@ -30,6 +31,7 @@ from fairtide.formats.workloads.paths import (
     value_at,
 )
 from fairtide.formats.workloads.reading import read_workload
+from fairtide.formats.workloads.take_over import is_taken_over, take_pod, take_workload, was_taken
 from fairtide.formats.workloads.workload import Role, Workload
 from fairtide.model.errors import InputError, quoted
 
@@ -45,6 +47,16 @@ class _Entered(NamedTuple):
     workload: Workload
 
 
+def taken_over_in(objects: Iterable[Found]) -> set[str]:
+    """The names of the namespaces that are labelled for it."""
+    names = set()
+    for each in objects:
+        with suppress(InputError):  # reading the namespace says what is wrong with it
+            if each.kind == "Namespace" and is_taken_over(each.raw):
+                names.add(each.metadata("name"))
+    return names
+
+
 class Expansion:
     """A workload that has pods or other workloads in the files stands for nothing more."""
 
@@ -56,6 +68,7 @@ class Expansion:
         self._by_name = {
             (each.kind, each.namespace, each.metadata("name")): each for each in objects
         }
+        self._taken_over = taken_over_in(objects)
         self._pods_left = MAX_EXPANDED_PODS
 
     def with_pods(self, *, jobs: bool) -> list[Found]:
@@ -68,8 +81,14 @@ class Expansion:
             objects.append(each)
             if each.kind == "Pod" and _is_yet_to_be_created(each):
                 each.raw = self._sent(each, each.raw)
-                if mistake := mistake_in_label(each.raw):
+                mistake = mistake_in_label(each.raw)
+                if not (mistake or self._is_fairtides(each.raw)):
+                    mistake = self._lack_of_take_over(each, {})
+                if mistake:
                     self._say(each, lack_of_label(mistake))
+            elif each.kind == volcano_job.KIND:
+                if ("job", each.namespace, each.metadata("name")) not in creators:
+                    objects += self._expand_volcanos(each)
             elif (own := entered.get(id(each))) is None:
                 continue
             elif (has_live := creators.get(_key(own.workload))) is None:
@@ -83,7 +102,14 @@ class Expansion:
 
     def _enter(self, found: Found, raw: Object, kind: Kind) -> _Entered:
         try:
-            pass_label_on(kind, raw := copied(raw))
+            raw = copied(raw)
+            # One that a cluster has taken, and that is suspended, is meant to be.
+            is_settled = was_taken(raw) and text_at(raw, "metadata.uid")
+            if found.namespace in self._taken_over and not is_settled:
+                queue = self._queue_of_namespace(found)
+                take_workload(kind, raw, None, self._workloads.kinds, queue)
+            else:
+                pass_label_on(kind, raw)
             workload = read_workload(kind, raw)
         except InputError as error:
             raise found.error(error) from None
@@ -114,7 +140,8 @@ class Expansion:
         found, raw, workload = entered
         operator = operator_of(workload.kind)
         if why := _why_idle(entered):
-            self._say(found, f"is {why}, so it has no pods")
+            cause = self._lack_of_take_over(found, {}) if why == "suspended" else ""
+            self._say(found, f"is {why}{cause and f' ({cause})'}, so it has no pods")
             return []
         try:
             if jobs and any(role.stage for role in workload.roles):
@@ -134,6 +161,34 @@ class Expansion:
             self._enter(found, merged(child, {"metadata": metadata}), kind), jobs=jobs
         )
 
+    def _expand_volcanos(self, found: Found) -> list[Found]:
+        place = {"name": found.metadata("name"), "namespace": found.namespace}
+        try:
+            if volcano_job.is_over(found.raw):
+                self._say(found, "is finished, so it has no pods")
+                return []
+            self._count_pods(found, volcano_job.pod_count(found.raw))
+            group, pods = (
+                volcano_job.pod_group(found.raw, place),
+                volcano_job.pods(found.raw, place),
+            )
+            made = [("PodGroup", group), *(("Pod", pod) for pod in pods)]
+        except InputError as error:
+            raise found.error(error) from None
+        return [
+            replace(
+                found, kind=kind, raw=self._sent(found, raw) if kind == "Pod" else raw, source=found
+            )
+            for kind, raw in made
+        ]
+
+    def _count_pods(self, found: Found, count: int) -> None:
+        if not count:
+            self._say(found, "asks for no pods")
+        if count > self._pods_left:
+            raise InputError(f"the files' workloads would have over {MAX_EXPANDED_PODS:,} pods")
+        self._pods_left -= count
+
     def _find(self, kind: str, namespace: str, name: str) -> Object | None:
         places = (namespace, DEFAULT_NAMESPACE) if kind.startswith("Cluster") else (namespace,)
         found = (self._by_name.get((kind, each, name)) for each in places)
@@ -145,19 +200,14 @@ class Expansion:
         if not workload.roles:
             places = " or ".join(dict.fromkeys(role.at for role in workload.kind.roles))
             raise InputError(f"it has no pod template at {places}")
-        count = operator.pod_count(workload, raw)
-        if not count:
-            self._say(found, "asks for no pods")
-        if count > self._pods_left:
-            raise InputError(f"the files' workloads would have over {MAX_EXPANDED_PODS:,} pods")
-        self._pods_left -= count
+        self._count_pods(found, count := operator.pod_count(workload, raw))
         templates: dict[int, tuple[Role, Object]] = {}  # by the id of the template, which it keeps
         for pod in islice(operator.pods(workload, raw), count):
             template = pod.role.template
             if id(template) not in templates:
                 templates[id(template)] = pod.role, self._sent(found, template)
             if self._is_fairtides(sent := templates[id(template)][1]):
-                yield replace(found, kind="Pod", raw=_pod(pod, sent, entered), source=found)
+                yield replace(found, kind="Pod", raw=pod_of(pod, sent, workload, raw), source=found)
         self._explain(found, list(templates.values()))
 
     def _is_fairtides(self, pod: Object) -> bool:
@@ -182,7 +232,8 @@ class Expansion:
         if not value_at(role.template, "spec.containers"):
             return "has no pod template"
         if queue_of(role.template) is None and self._queue_of_namespace(found) is None:
-            return lack_of_label(self._mistake(found, role))
+            mistake = self._mistake(found, role) or self._lack_of_take_over(found, role.template)
+            return lack_of_label(mistake)
         if found.namespace in SYSTEM_NAMESPACES:
             return "is in a namespace of Kubernetes' own"
         if text_at(role.template, "spec.nodeName"):
@@ -195,6 +246,11 @@ class Expansion:
             return mistake_in_label(namespace.raw, "its namespace")
         return mistake
 
+    def _lack_of_take_over(self, found: Found, template: Object) -> str:
+        if found.namespace in self._taken_over:
+            return ""
+        return lack_of_take_over(found.raw) or lack_of_take_over(template, "its template")
+
     def _namespace_of(self, found: Found) -> Found | None:
         return self._by_name.get(("Namespace", DEFAULT_NAMESPACE, found.namespace))
 
@@ -205,7 +261,9 @@ class Expansion:
     def _sent(self, found: Found, pod: Object) -> Object:
         try:
             namespace_queue = self._queue_of_namespace(found)
-            if namespace_queue is not None or queue_of(pod) is not None:
+            if found.namespace in self._taken_over:
+                take_pod(self._destination, pod := copied(pod), found.namespace, namespace_queue)
+            elif namespace_queue is not None or queue_of(pod) is not None:
                 self._destination.send(pod := copied(pod), found.namespace, namespace_queue)
         except InputError as error:
             raise found.error(error) from None
@@ -244,8 +302,8 @@ def _reference_to(workload: Workload) -> Object:
     return {"apiVersion": f"{kind.group}/v1", **named, "controller": True}
 
 
-def _pod(pod: PodToCome, template: Object, entered: _Entered) -> Object:
-    _, raw, workload = entered
+def pod_of(pod: PodToCome, template: Object, workload: Workload, raw: Object) -> Object:
+    """As its operator would create it. `raw` is the workload's object."""
     labels = mapping_at(template, "metadata.labels") | pod.labels
     metadata = {
         "name": pod.name,

@@ -14,7 +14,7 @@ import msgspec
 from fairtide.formats.budgets import Counted, counted_budget
 from fairtide.formats.claim_users import User, claim_keys, uid_of
 from fairtide.formats.documents import file_name
-from fairtide.formats.expansion import Expansion
+from fairtide.formats.expansion import Expansion, taken_over_in
 from fairtide.formats.fields import read_fields
 from fairtide.formats.file_gangs import FileGangs
 from fairtide.formats.groups import namespace_event
@@ -27,6 +27,7 @@ from fairtide.formats.queue_labels import written_at
 from fairtide.formats.references import PriorityClass, References
 from fairtide.formats.slips import idle_path_notes, slips_in
 from fairtide.formats.words import each_said_once, some_of
+from fairtide.formats.workloads import volcano_job
 from fairtide.formats.workloads.kinds import Kinds, known_kinds
 from fairtide.formats.workloads.opt_in import Destination
 from fairtide.formats.workloads.paths import value_at
@@ -80,10 +81,13 @@ def read_manifests(
         empty = [f"{name}: it holds no Kubernetes object" for name, objects in files if not objects]
         if empty and not found:
             raise InputError(empty[0])
+        taken_over = taken_over_in(found)
+        for each in found:
+            each.used |= each.kind == volcano_job.KIND and each.namespace in taken_over
         used = _each_once(_named([each for each in found if each.used], now_ms))
         references = References(kinds, can_provision=not jobs)
         notes = [*_skipped_notes(found), *idle_path_notes(used)]
-        slips = list(slips_in(used))
+        slips = list(slips_in(used, taken_over))
         expansion = Expansion(used, references.workloads, destination)
         used = _each_once(expansion.with_pods(jobs=jobs))
         used.sort(key=lambda each: each.kind == "Pod")  # they refer to the others

@@ -19,6 +19,8 @@ GANG_SCHEDULING = "fairtide.io/gang-scheduling"
 GANG_MISPLACED = "fairtide.io/gang-misplaced-on"  # tells the pods of a workload that isn't watched
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
+VOLCANO_GROUP_KEYS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+VOLCANO_ROLE = "volcano.sh/task-spec"
 LWS = "leaderworkerset.sigs.k8s.io/"
 LWS_SIZE, LWS_EXCLUSIVE = LWS + "size", LWS + "exclusive-topology"
 TASK_GROUPS = "yunikorn.apache.org/task-groups"
@@ -55,10 +57,7 @@ class _Dialect(NamedTuple):
 
 
 _DIALECTS = (
-    *(
-        _Dialect(name, minimum=VOLCANO_MINIMUM, role="volcano.sh/task-spec")
-        for name in ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
-    ),
+    *(_Dialect(name, minimum=VOLCANO_MINIMUM, role=VOLCANO_ROLE) for name in VOLCANO_GROUP_KEYS),
     _Dialect(_KUEUE + "pod-group-name", size=_KUEUE + "pod-group-total-count", has_groups=False),
     _Dialect(_OLD_COSCHEDULING),
     _Dialect(_OLD_NAME, _KOORDINATOR_TOTAL, _OLD_MINIMUM),

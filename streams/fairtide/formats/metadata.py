@@ -1,5 +1,6 @@
 """What every Kubernetes object has, and where objects come from."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -12,6 +13,13 @@ Object = dict[str, Any]  # a Kubernetes object, as parsed from JSON or YAML
 DEFAULT_NAMESPACE = "default"
 QUEUE_LABEL = "fairtide.io/queue"
 SCHEDULER_NAME = "fairtide"  # unless another is chosen
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+def is_label_value(text: str) -> bool:
+    """Whether an API server takes it, and it isn't empty."""
+    return _LABEL_VALUE.fullmatch(text) is not None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Any
 from fairtide.formats.documents import file_name, read_documents
 from fairtide.formats.groups import POD_GROUP_APIS
 from fairtide.formats.metadata import DEFAULT_NAMESPACE, Object
+from fairtide.formats.workloads import volcano_job
 from fairtide.formats.workloads.kinds import Kind, Kinds
 from fairtide.model.errors import InputError
 
@@ -46,6 +47,7 @@ _NAMESPACED = frozenset(
         "PodGroup",
         "PodDisruptionBudget",
         "TrainingRuntime",
+        volcano_job.KIND,
     }
 )
 

@@ -4,11 +4,11 @@ import re
 
 from fairtide.formats.fields import near_name
 from fairtide.formats.kueue import QUEUE_NAME
-from fairtide.formats.metadata import QUEUE_LABEL, Object
+from fairtide.formats.metadata import QUEUE_LABEL, Object, is_label_value
 from fairtide.formats.workloads.paths import value_at
+from fairtide.formats.workloads.take_over import TAKE_OVER
 from fairtide.model.errors import quoted, shortened
 
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _UNFILLED = re.compile(r"<no value>|<nil>|\{\{|\$")
 
 
@@ -32,13 +32,20 @@ def mistake_in_label(raw: Object, subject: str = "it") -> str:
         return f"{subject} has an annotation of that name"
     if near := near_name(QUEUE_LABEL, [key for key in labels if "/" in key], 0.85):
         return f"{subject} has {shortened(near)}"
-    return f"{subject} has Kueue's {QUEUE_NAME}, which isn't read" if QUEUE_NAME in labels else ""
+    return ""
+
+
+def lack_of_take_over(raw: Object, subject: str = "it") -> str:
+    """Why Kueue's label on an object doesn't send its pods to Fairtide."""
+    if QUEUE_NAME not in written_at(raw, "metadata.labels"):
+        return ""
+    return f"{subject} has Kueue's {QUEUE_NAME}, but its namespace lacks {TAKE_OVER}=true"
 
 
 def illegal_queue(raw: Object) -> str:
     """What is said of an object whose label an API server would refuse."""
     queue = written_at(raw, "metadata.labels").get(QUEUE_LABEL)
-    if not queue or not isinstance(queue, str) or _LABEL_VALUE.fullmatch(queue):
+    if not queue or not isinstance(queue, str) or is_label_value(queue):
         return ""
     cause = "a label has up to 63 letters and digits, with `-`, `_` or `.` between them"
     if _UNFILLED.search(queue):

@@ -1,31 +1,35 @@
 """What the author of a file wrote that has no effect, or not the one that they meant."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
 from fairtide.formats.fields import near_name
 from fairtide.formats.groups import GROUP_FIELDS
-from fairtide.formats.kueue import REPLACEMENTS
+from fairtide.formats.kueue import MIN_PARALLELISM
+from fairtide.formats.markers import GANG_MINIMUM
 from fairtide.formats.metadata import Object
 from fairtide.formats.objects import Found
 from fairtide.formats.queue_labels import illegal_queue, written_at
+from fairtide.formats.time_limits import KUEUE_TIME_LIMIT
 from fairtide.formats.workloads.kinds import Kind, known_kinds
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.operators.base import parts_of
 from fairtide.formats.workloads.paths import list_at, value_at
+from fairtide.formats.workloads.take_over import TAKE_OVER, is_taken_over
 from fairtide.model.errors import InputError, shortened
 
 _METADATA = ("metadata.labels", "metadata.annotations", "metadata.namespace")
 _LIKENESS = 0.85  # `completionMode` is no `completions`, nor `maxReplicas` a `minReplicas`
 
 
-def slips_in(objects: Iterable[Found]) -> Iterator[tuple[str, str]]:
+def slips_in(objects: Iterable[Found], taken_over: Collection[str]) -> Iterator[tuple[str, str]]:
     """An object's title, and what is said of it. Pods from a cluster are many, and well formed."""
     for found in objects:
         if found.kind != "Pod" or not found.metadata("uid"):
             with suppress(InputError):  # reading the object says what is wrong with it
-                yield from ((found.title(), text) for text in _slips(found) if text)
+                texts = (*_slips(found), *_unread_of_kueues(found, taken_over))
+                yield from ((found.title(), text) for text in texts if text)
 
 
 def _slips(found: Found) -> Iterator[str]:
@@ -33,6 +37,8 @@ def _slips(found: Found) -> Iterator[str]:
     yield from _near_misses(raw, _METADATA)
     if found.kind == "Namespace":
         yield illegal_queue(raw)
+        if TAKE_OVER in written_at(raw, "metadata.labels") and not is_taken_over(raw):
+            yield f'has the label {TAKE_OVER}, which does nothing unless it is "true"'
     elif found.kind == "PodGroup":
         yield from _near_misses(raw, [f"spec.{name}" for name in GROUP_FIELDS])
     elif found.kind == "Pod":
@@ -42,7 +48,7 @@ def _slips(found: Found) -> Iterator[str]:
 
 
 def _in_workload(kind: Kind, raw: Object) -> Iterator[str]:
-    yield from _in_labels(raw)
+    yield illegal_queue(raw)
     paths = [kind.suspend, kind.minimum, *(role.at for role in kind.roles)]
     yield from _near_misses(raw, paths + ["spec.completions"] * (kind.operator == "job"))
     for role, _, part in parts_of(kind, raw):
@@ -60,17 +66,23 @@ def _in_workload(kind: Kind, raw: Object) -> Iterator[str]:
 
 
 def _in_template(pod: Object) -> Iterator[str]:
-    yield from _in_labels(pod)
+    yield illegal_queue(pod)
     for container in (*list_at(pod, "spec.containers"), *list_at(pod, "spec.initContainers")):
         yield from _near_misses(container, ("resources",))
 
 
-def _in_labels(raw: Object) -> Iterator[str]:
-    yield illegal_queue(raw)
-    written = written_at(raw, "metadata.labels") | written_at(raw, "metadata.annotations")
-    for key, replacement in REPLACEMENTS.items():
-        if key in written:
-            yield f"has Kueue's {key}, which isn't read; use {replacement}"
+def _unread_of_kueues(found: Found, taken_over: Collection[str]) -> Iterator[str]:
+    if (kind := found.row) is None:
+        return
+    job = written_at(found.raw, "spec.jobTemplate") or found.raw
+    has_minimum = MIN_PARALLELISM in written_at(job, "metadata.annotations")
+    if has_minimum and found.namespace not in taken_over:
+        yield (
+            f"has Kueue's {MIN_PARALLELISM}, which is read only in a namespace that is taken over; "
+            f"use the annotation {GANG_MINIMUM}"
+        )
+    if not kind.watched and KUEUE_TIME_LIMIT in written_at(found.raw, "metadata.labels"):
+        yield f"has Kueue's {KUEUE_TIME_LIMIT}, which on a {kind.kind} belongs in the template"
 
 
 def _near_misses(start: Object, paths: Iterable[str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from fairtide.formats.workloads.kinds import Kind
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.paths import flag_at, nested, value_at
 from fairtide.formats.workloads.reading import is_finished
+from fairtide.formats.workloads.take_over import was_taken
 from fairtide.formats.workloads.workload import Workload
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.work import logger
@@ -70,8 +71,8 @@ class LiveWorkload:
 
     @property
     def may_be_suspended(self) -> bool:
-        """Kueue resumes at once what it has admitted."""
-        is_kueues = kueue.QUEUE_NAME in self.metadata.get("labels", {})
+        """Kueue resumes at once what it has admitted, unless that has been taken from it."""
+        is_kueues = kueue.QUEUE_NAME in self.metadata.get("labels", {}) and not was_taken(self.raw)
         return (
             bool(self.row.suspend) and not is_kueues and operator_of(self.row).may_suspend(self.raw)
         )

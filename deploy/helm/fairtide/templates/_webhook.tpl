@@ -37,6 +37,10 @@ out newer defaults, so these repeat those of values.yaml.
   expression: >-
     !has(object.metadata.ownerReferences) ||
     !object.metadata.ownerReferences.exists(owner, owner.kind in ['DaemonSet', 'Node'])
+{{ include "fairtide.ownPartCondition" . }}
+{{- end }}
+
+{{- define "fairtide.ownPartCondition" -}}
 # Or the webhook's own pods would need it, once their namespace had the label.
 - name: is-no-part-of-fairtide
   expression: >-
@@ -67,6 +71,20 @@ out newer defaults, so these repeat those of values.yaml.
     !(key in object.spec && key in oldObject.spec && object.spec[key] == oldObject.spec[key])))
 {{- end }}
 
+{{/*
+More for the last of those, in a namespace that is taken over: Kueue's workloads are also seen when
+they are suspended or resumed, and any when it names another of their queues or classes.
+*/}}
+{{- define "fairtide.orChangesTheirTerms" -}}
+|| (object.spec != oldObject.spec &&
+{{ include "fairtide.mark" (list "object" "labels" "'kueue.x-k8s.io/queue-name'") }} != []) ||
+['kueue.x-k8s.io/queue-name', 'kueue.x-k8s.io/priority-class', 'scheduling.volcano.sh/queue-name', 'volcano.sh/queue-name'].exists(key,
+{{- range list "labels" "annotations" }}
+{{ include "fairtide.mark" (list "object" . "key") }} != {{ include "fairtide.mark" (list "oldObject" . "key") }} ||
+{{- end }}
+false)
+{{- end }}
+
 {{/* Whether a workload has, or had, an annotation to pass on. */}}
 {{- define "fairtide.annotatedCondition" -}}
 - name: has-annotations-to-pass-on
@@ -77,7 +95,8 @@ out newer defaults, so these repeat those of values.yaml.
 
 {{/*
 One entry of the configuration, but for its conditions. "namespace" and "object" each say whether
-that must have the label ("Exists") or lack it ("DoesNotExist"), if it matters.
+that must have the label ("Exists") or lack it ("DoesNotExist"), if it matters. "takingOver" is for
+namespaces that are taken over, which the other entries leave out.
 */}}
 {{- define "fairtide.hook" -}}
 name: {{ .name }}.fairtide.io
@@ -93,6 +112,7 @@ namespaceSelector:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: [kube-system, kube-public, kube-node-lease]
+    - {key: fairtide.io/take-over, operator: {{ .takingOver | default false | ternary "In" "NotIn" }}, values: ["true"]}
     {{- with .namespace }}
     - {key: fairtide.io/queue, operator: {{ . }}}
     {{- end }}

@@ -131,4 +131,13 @@ webhooks:
     matchConditions:
       {{- include "fairtide.workloadConditions" . | nindent 6 }}
       {{- include "fairtide.annotatedCondition" . | nindent 6 }}
+  {{- $taking := dict "takingOver" true "client" (merge (dict "service" (dict "path" "/take-over")) $client) }}
+  - {{- include "fairtide.hook" (merge (dict "name" "pods-taken-over") $taking $pods) | nindent 4 }}
+    matchConditions:
+      {{- include "fairtide.podConditions" . | nindent 6 }}
+  - {{- include "fairtide.hook" (merge (dict "name" "workloads-taken-over" "rows" $labelled) $taking $workloads) | nindent 4 }}
+    matchConditions:
+      {{- include "fairtide.ownPartCondition" . | nindent 6 }}
+      {{- include "fairtide.workloadConditions" . | nindent 6 }}
+      {{- include "fairtide.orChangesTheirTerms" . | nindent 10 }}
 {{- end }}

@@ -32,7 +32,8 @@ def webhook(
 ) -> None:
     """Send workloads that have the label fairtide.io/queue to Fairtide, until stopped.
 
-    The API server calls it at /mutate, as a mutating admission webhook.
+    The API server calls it at /mutate, as a mutating admission webhook, or at /take-over for
+    namespaces that are taken over from Kueue or Volcano.
     """
     destination, table = sent_to.destination(), read_kinds(kinds)
     address = parse_address("--https", https)

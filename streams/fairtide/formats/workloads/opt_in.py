@@ -128,10 +128,15 @@ class Destination:
 
     def send(self, pod: Object, namespace: str, namespace_queue: str | None) -> str:
         """Make a new pod Fairtide's, if it or its namespace asks. Returns any warning."""
-        queue = namespace_queue if (own := queue_of(pod)) is None else own
+        if namespace_queue is None and queue_of(pod) is None:
+            return ""
+        return self.claim(pod, namespace, namespace_queue)
+
+    def claim(self, pod: Object, namespace: str, queue: str | None) -> str:
+        """The same without asking. `queue`, if any, is for a pod that has no label."""
         owners = list_at(pod, "metadata.ownerReferences")
         is_agent = any(owner.get("kind") in OWNERS_OF_NODE_AGENTS for owner in owners)
-        if queue is None or namespace in SYSTEM_NAMESPACES or is_agent:
+        if namespace in SYSTEM_NAMESPACES or is_agent:
             return ""
         if text_at(pod, "spec.nodeName"):  # no scheduler sees it
             return ""
@@ -139,7 +144,10 @@ class Destination:
         if scheduler not in _REPLACED_SCHEDULERS and scheduler != self.scheduler_name:
             return f"it names the scheduler {scheduler}, so {self.scheduler_name} leaves it alone"
         # One that names its queue in an annotation is to wait and be told, not run in another.
-        if own is not None or QUEUE_LABEL not in mapping_at(pod, "metadata.annotations"):
+        is_named = queue_of(pod) is not None or QUEUE_LABEL in mapping_at(
+            pod, "metadata.annotations"
+        )
+        if queue is not None and not is_named:
             made_at(pod, "metadata.labels")[QUEUE_LABEL] = queue
         made_at(pod, "spec")["schedulerName"] = self.scheduler_name
         self._add_tolerations(pod)

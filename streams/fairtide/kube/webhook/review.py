@@ -12,6 +12,7 @@ from fairtide.formats.metadata import QUEUE_LABEL, Object
 from fairtide.formats.workloads.kinds import Kinds
 from fairtide.formats.workloads.opt_in import Destination, pass_label_on, queue_of
 from fairtide.formats.workloads.paths import copied
+from fairtide.formats.workloads.take_over import take_pod, take_workload
 from fairtide.kube.api import ApiError
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.policy import queue_name_problem
@@ -48,12 +49,15 @@ class Reviewer:
         self._destination, self._kinds = destination, kinds
         self._queue_of_namespace = queue_of_namespace
 
-    async def answer(self, review: Review) -> Object:
-        """What can't be sent to its queue is refused, since it would run outside its quota."""
+    async def answer(self, review: Review, *, taking_over: bool = False) -> Object:
+        """What can't be sent to its queue is refused, since it would run outside its quota.
+
+        `taking_over` is the API server's word that the namespace is labelled for that.
+        """
         request, response = review.request, {}
         try:
             changed = copied(request.object)
-            warning = await self._change(request, changed)
+            warning = await (self._take if taking_over else self._change)(request, changed)
             response = {"allowed": True, "warnings": [warning] if warning else []}
             if steps := list(json_patch(request.object, changed, "")):
                 patch = base64.b64encode(msgspec.json.encode(steps)).decode()
@@ -78,6 +82,21 @@ class Reviewer:
             its = quoted(f"{request.kind.kind}.{request.kind.group}")
             raise InputError(f"the kind {its} isn't in this webhook's table; see its --kinds")
         return ""
+
+    async def _take(self, request: _Request, raw: Object) -> str:
+        before, namespace = request.old_object, request.namespace
+        kind = self._kinds.find(request.kind.kind, f"{request.kind.group}/")
+        is_new_pod = (request.kind.kind, request.kind.group, before) == ("Pod", "", None)
+        if not (kind or is_new_pod):
+            return await self._change(request, raw)
+        inherited = await self._queue_of_namespace(namespace) if queue_of(raw) is None else None
+        if kind:
+            warning = take_workload(kind, raw, before, self._kinds, inherited)
+        else:
+            warning = take_pod(self._destination, raw, namespace, inherited)
+        if before is None or queue_of(before) != queue_of(raw):
+            _check_name(queue_of(raw), "its queue")
+        return warning
 
     async def _send(self, pod: Object, namespace: str) -> str:
         inherited = await self._queue_of_namespace(namespace) if queue_of(pod) is None else None

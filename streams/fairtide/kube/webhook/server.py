@@ -71,15 +71,18 @@ async def serve(
         stack.push_async_callback(api.close)
         reviewer = Reviewer(destination, kinds, partial(_queue_of_namespace, api))
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        app.add_routes(
-            [web.post("/mutate", partial(_mutate, reviewer)), web.get("/healthz", _well)]
-        )
+        app.router.add_post("/mutate", partial(_mutate, reviewer, taking_over=False))
+        app.router.add_post("/take-over", partial(_mutate, reviewer, taking_over=True))
+        app.router.add_get("/healthz", _well)
         runner = web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_SECONDS)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         listener: socket.socket = listen(*address)
         await web.SockSite(runner, listener, ssl_context=certificate.tls).start()
-        logger.info("serving /mutate and /healthz on %s", address_text(*listener.getsockname()[:2]))
+        logger.info(
+            "serving on %s",
+            address_text(*listener.getsockname()[:2]),
+        )
         complain = Complaint("read the certificate again")
         while True:
             await asyncio.sleep(_RELOAD_SECONDS)
@@ -98,9 +101,10 @@ async def _queue_of_namespace(api: Api, name: str) -> str | None:
         raise ApiError(0, "the API server didn't answer in time") from None
 
 
-async def _mutate(reviewer: Reviewer, request: web.Request) -> web.Response:
+async def _mutate(reviewer: Reviewer, request: web.Request, *, taking_over: bool) -> web.Response:
     try:
-        answer = await reviewer.answer(msgspec.json.decode(await request.read(), type=Review))
+        review = msgspec.json.decode(await request.read(), type=Review)
+        answer = await reviewer.answer(review, taking_over=taking_over)
     except (msgspec.DecodeError, UnicodeError, RecursionError, ConnectionError) as error:
         raise web.HTTPBadRequest(text=f"this is no AdmissionReview: {error}") from None
     return web.json_response(body=msgspec.json.encode(answer))
