@@ -1,15 +1,32 @@
 """The checks before an allocation is written, and the claim for extended resources."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from fairtide.formats.claim_users import RESOURCE_CLAIM, ClaimKey
 from fairtide.formats.devices.allocation import NodeDevices, checked
 from fairtide.formats.devices.extended import Wanted, requests_for
-from fairtide.formats.devices.specs import ClaimSpec, Result
+from fairtide.formats.devices.specs import ALLOCATED_FOR, FINALIZER, ClaimSpec, Result
 from fairtide.formats.references import References
 from fairtide.kube.device_holders import DeviceHolders
+from fairtide.kube.orders import Order
+from fairtide.kube.reservations import Reservations
+from fairtide.kube.steps import Placement
+from fairtide.model.devices import Grant
 from fairtide.model.errors import InputError
-from support.claims import DRIVER, GPU, device_class, gpus, resource_slice, selecting, wanting
+from fairtide.model.rows import PodState
+from support.claims import (
+    DRIVER,
+    GPU,
+    device_class,
+    gpus,
+    resource_claim,
+    resource_slice,
+    selecting,
+    wanting,
+)
 from support.pools import node
 
 NODE = node("a")
@@ -64,6 +81,32 @@ def test_a_write_holds_its_devices_until_the_claim_is_seen_to_change():
     assert holders.rivals(key("y"), given(1, 1), listed) == {key("y")}
     holders.see(key("x"), None)
     assert not holders.rivals(key("y"), given(0), listed)
+
+
+@pytest.mark.parametrize(("placed", "unmarked"), [({"x", "y"}, []), ({"y"}, ["x"])])
+def test_an_unanswered_write_for_a_pod_that_is_gone_is_called_off(placed, unmarked):
+    references, holders, written = References(), DeviceHolders(), []
+    references.add("DeviceClass", device_class())
+    references.add("ResourceSlice", resource_slice("a", gpus(1)))
+    for name in "xy":
+        raw, mark = resource_claim(name), {ALLOCATED_FOR: f"fairtide/{name}"}
+        raw["metadata"] |= {"finalizers": [FINALIZER], "annotations": mark}
+        references.add(RESOURCE_CLAIM, raw)
+    holders.promise(key("x"), given(0))
+
+    async def unmark(claim):
+        written.append(claim.metadata.name)
+
+    writer, is_placed = SimpleNamespace(unmark=unmark), placed.__contains__
+    reservations = Reservations(
+        writer, references, holders, {"a": NODE}, "fairtide", str, is_placed
+    )
+    pod = SimpleNamespace(uid="y", namespace="default", resource_claims=("y",), extended_claim="")
+    grant = Grant(given(0)[0].id.name_on("a"), "0", "r")
+    placement = Placement(pod, Order(PodState.PLACED, 1, "q", "a", devices=(grant,)))
+    for write in reservations.todo(placement).writes.values():
+        asyncio.run(write([placement]))
+    assert written == unmarked
 
 
 def test_capacity_is_not_overdrawn():

@@ -48,6 +48,17 @@ def _key(claim: ResourceClaim) -> ClaimKey:
     return ClaimKey(RESOURCE_CLAIM, claim.metadata.namespace, claim.metadata.name)
 
 
+def _grants_for(placement: Placement, name: str) -> list[Grant]:
+    """Of a claim that the pod's spec names."""
+    names = placement.pod.resource_claims
+    position = str(names.index(name)) if name in names else None
+    return [each for each in placement.order.devices if each.claim == position]
+
+
+def _marked_for(claim: ResourceClaim) -> str:
+    return claim.metadata.annotations.get(ALLOCATED_FOR, "").rpartition("/")[2]
+
+
 class Reservations:
     """`gap` says whether some allocations may be unknown just now."""
 
@@ -73,15 +84,14 @@ class Reservations:
 
     def todo(self, placement: Placement) -> Todo:
         """The earliest step that any of its claims needs. Raises `Obstacle`."""
-        pod, order = placement
+        pod = placement.pod
         if not has_resource_claims(placement):
             return _DONE
         if self._writing[pod.uid] or self._gap():
             return Todo(Step.CLAIMS, polls=True)
         todos = [self._for_extended(placement)]
         for name in dict.fromkeys(each for each in pod.resource_claims if each is not None):
-            position = str(pod.resource_claims.index(name))
-            grants = [each for each in order.devices if each.claim == position]
+            grants = _grants_for(placement, name)
             claim = self._claims.claims.get((pod.namespace, name))
             todos.append(self._for_claim(placement, claim, grants) if claim else Todo(Step.CLAIMS))
         step = min(each.step for each in todos)
@@ -135,8 +145,8 @@ class Reservations:
         if is_in_flight:
             if not are_alike(results, claim.results):
                 raise InputError("it has the devices of another placement")
-            if self._free_devices(placement, claim, results) is None:
-                return Todo(Step.ALLOCATIONS, polls=True)
+            if rivals := self._check(placement, claim, results)[1]:
+                return self._wait_for(rivals)
         if claim.is_reserved_for(pod.uid):
             return _DONE
         # Or it would be in flight if its other pods ended, with no grants to hold its devices.
@@ -149,26 +159,32 @@ class Reservations:
     def _to_allocate(
         self, placement: Placement, claim: ResourceClaim, results: list[Result]
     ) -> Todo:
-        listed, key = self._free_devices(placement, claim, results), _key(claim)
+        (_, rivals), key = self._check(placement, claim, results), _key(claim)
         # The mark must name a placed pod, whose withdrawal then clears it.
-        marked_for = claim.metadata.annotations.get(ALLOCATED_FOR, "").rpartition("/")[2]
-        if FINALIZER not in claim.finalizers or not self._is_placed(marked_for):
+        if FINALIZER not in claim.finalizers or not self._is_placed(_marked_for(claim)):
             mark = self._mark(placement.pod.uid)
             return self._by(Step.MARKS, key, lambda _: self._writer.mark(claim, mark))
-        if listed is None:
-            return Todo(Step.ALLOCATIONS, polls=True)
+        if rivals:
+            return self._wait_for(rivals)
         return self._by(Step.ALLOCATIONS, key, partial(self._reserve, claim, results))
 
-    def _free_devices(
+    def _wait_for(self, rivals: set[ClaimKey]) -> Todo:
+        """A promise lasts until its claim changes. If its pod is gone, nothing else changes it."""
+        for key in sorted(filter(self._holders.is_promised, rivals)):
+            if not self._is_placed(_marked_for(rival := self._claims.claims[key[1:]])):
+                return self._by(Step.MARKS, key, lambda _: self._writer.unmark(rival))
+        return Todo(Step.ALLOCATIONS, polls=True)
+
+    def _check(
         self, placement: Placement, claim: ResourceClaim, results: list[Result]
-    ) -> NodeDevices | None:
-        """None while claims that are about to give them up have some. Raises `InputError`."""
+    ) -> tuple[NodeDevices, set[ClaimKey]]:
+        """The node's devices, and the claims that must give some up first. Raises `InputError`."""
         pod, key, node = placement.pod, _key(claim), self._nodes[placement.order.node]
         listed = checked(claim.spec, results, self._catalog, node, pod.uid, pod.namespace)
         rivals = self._holders.rivals(key, results, listed)
         if rivals and (key in rivals or not any(map(self._may_give_way, rivals))):
             raise InputError("its devices have been given to other claims")
-        return None if rivals else listed
+        return listed, rivals
 
     def _may_give_way(self, key: ClaimKey) -> bool:
         claim = self._claims.claims[key[1:]]
@@ -184,10 +200,10 @@ class Reservations:
             return
         if not claim.allocation:
             try:
-                listed = self._free_devices(first, claim, results)
+                listed, rivals = self._check(first, claim, results)
             except InputError:  # the next look at its pods says why
                 return
-            if listed is None:
+            if rivals:
                 return
             allocation = allocation_of(claim.spec, results, self._catalog, listed)
             self._holders.promise(_key(claim), results)
@@ -247,8 +263,7 @@ def _shares(placement: Placement, first: Placement, claim: ResourceClaim) -> boo
     """Whether both were given the same devices for the claim."""
 
     def given(each: Placement) -> list[Result]:
-        position = str(each.pod.resource_claims.index(claim.metadata.name))
-        grants = (grant for grant in each.order.devices if grant.claim == position)
+        grants = _grants_for(each, claim.metadata.name)
         return [result_of(grant, each.order.node) for grant in grants]
 
     return placement is first or are_alike(given(placement), given(first))
