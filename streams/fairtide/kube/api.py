@@ -14,6 +14,7 @@ import msgspec
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.credentials import Credentials
+from fairtide.kube.lenient_json import decode
 from fairtide.model.errors import FairtideError, InputError
 
 JSON = "application/json"
@@ -90,8 +91,7 @@ class Api:
 
     async def get(self, path: str, query: Query | None = None) -> Object:
         async with self._open("GET", path, query) as response:
-            found: Object = msgspec.json.decode(await response.read())
-            return found
+            return decode(await response.read())
 
     async def post(self, path: str, body: Object, query: Query | None = None) -> bytes:
         async with self._open("POST", path, query, body) as response:
@@ -101,8 +101,7 @@ class Api:
         self, path: str, body: Object, kind: str = MERGE_PATCH, query: Query | None = None
     ) -> Object:
         async with self._open("PATCH", path, query, body, kind) as response:
-            patched: Object = msgspec.json.decode(await response.read())
-            return patched
+            return decode(await response.read())
 
     async def get_protobuf(self, path: str) -> bytes:
         async with self._open("GET", path, None, accept=PROTOBUF) as response:
@@ -112,8 +111,7 @@ class Api:
 
     async def put_protobuf(self, path: str, body: bytes) -> Object:
         async with self._open("PUT", path, None, body, PROTOBUF) as response:
-            updated: Object = msgspec.json.decode(await response.read())
-            return updated
+            return decode(await response.read())
 
     async def delete(self, path: str, options: Object) -> None:
         async with self._open("DELETE", path, None, options) as response:
@@ -192,7 +190,7 @@ async def _batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Objec
     unfinished = b""
     async for data in response.content.iter_any():
         *lines, unfinished = (unfinished + data).split(b"\n")
-        yield [msgspec.json.decode(line) for line in lines if line]
+        yield [decode(line) for line in lines if line]
 
 
 def _failure(error: Exception) -> str:

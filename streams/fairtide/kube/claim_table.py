@@ -7,6 +7,7 @@ from fairtide.formats.metadata import Object
 from fairtide.formats.references import References
 from fairtide.kube.claim_links import ClaimLinks
 from fairtide.kube.device_holders import DeviceHolders
+from fairtide.kube.lenient_json import is_too_deep
 from fairtide.kube.tables import name_key
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
@@ -53,6 +54,8 @@ class ClaimTable:
             return
         self._versions[key] = version
         try:
+            if is_too_deep(raw.get("spec")):
+                raise InputError("its spec is nested too deeply")
             self._references.add(RESOURCE_CLAIM, raw)
         except InputError as error:
             logger.warning("%s %s can't be used: %s", RESOURCE_CLAIM, key, error)
@@ -73,4 +76,6 @@ def _only_its_devices(raw: Object) -> Object:
     status = raw.get("status", {})
     for result in status.get("allocation", {}).get("devices", {}).get("results", ()):
         result.pop("consumedCapacity", None)
-    return {**raw, "spec": {"(unreadable)": True}}
+    # The server takes an owner's name of any length.
+    metadata = {**raw["metadata"], "ownerReferences": []}
+    return {"metadata": metadata, "spec": {"(unreadable)": True}, "status": status}

@@ -130,7 +130,7 @@ class ReferenceTable:
         if raw is not None:
             try:
                 self._references.add(self._kind, raw)
-            except InputError as error:
+            except (InputError, RecursionError) as error:
                 logger.warning("%s %s is left out: %s", self._kind, key, error)
             claim = raw.get("spec", {}).get("claimRef", {})  # pods know a volume by its claim
             self._known_as[key] = name_key({"metadata": claim}) if "name" in claim else key
