@@ -1,6 +1,7 @@
 """What the bridge sends of devices and volumes, and in what order. There is no server."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,15 @@ from fairtide.formats import asks
 from fairtide.formats.devices.specs import ALLOCATED_FOR
 from fairtide.kube import claim_links
 from fairtide.kube.event_producer import EventProducer
-from fairtide.kube.resources import CATALOG, NODES, PODS, RESOURCE_CLAIMS, TAINT_RULES
+from fairtide.kube.resources import (
+    ATTACH_LIMITS,
+    CAPACITIES,
+    CATALOG,
+    NODES,
+    PODS,
+    RESOURCE_CLAIMS,
+    TAINT_RULES,
+)
 from fairtide.kube.sight import Sight
 from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, PodEvent
@@ -31,7 +40,7 @@ from support.claims import (
     volume_claim,
     wanting,
 )
-from support.kube import foreign_pod, pod
+from support.kube import foreign_pod, pod, thing
 from support.memory_log import MemoryLog
 
 
@@ -158,10 +167,38 @@ def test_a_claim_gets_a_stand_in_only_if_it_long_outlasts_its_pod(monkeypatch):
     assert sent(bridged) == ["-p", "default.x"]
 
 
-def test_a_claim_that_cannot_be_read_still_has_its_devices():
+@pytest.mark.parametrize("fault", ["quantity", "owner", "nesting"])
+def test_a_claim_that_cannot_be_read_still_has_its_devices(fault):
     raw = held("x", "a")
-    raw["spec"]["devices"] = wanting(capacity={"requests": {"memory": "much"}})
-    assert pool_of(raw).named("running") == {"default.x"}
+    if fault == "quantity":
+        raw["spec"]["devices"] = wanting(capacity={"requests": {"memory": "much"}})
+    elif fault == "owner":
+        raw["metadata"]["ownerReferences"] = [{"name": "n" * 999}]
+    else:
+        parameters = json.loads("[" * 150 + "]" * 150)
+        raw["spec"]["devices"]["config"] = [{"opaque": {"parameters": parameters}}]
+    bridged = pool_of(raw)
+    assert bridged.named("running") == {"default.x"}
+    bridged.put(raw | {"status": {}}, claiming(pod("p"), "x"))
+    bridged.run()
+    assert bridged.named("waiting") == {"p"}
+
+
+@pytest.mark.parametrize(
+    ("needed", "waiting"), [(ATTACH_LIMITS, {"attached", "new"}), (CAPACITIES, {"new"})]
+)
+def test_a_pod_waits_while_a_limit_on_its_volume_cannot_be_read(needed, waiting):
+    late = {"provisioner": "x.io", "volumeBindingMode": "WaitForFirstConsumer"}
+    bridged = pool_of(thing("storage.k8s.io/v1", "StorageClass", "local", **late))
+    disk = local_volume("disk", "a", claimRef={"namespace": "default", "name": "local"})
+    bridged.put(disk, volume_claim("local", volumeName="disk"), volume_claim("new"))
+    bridged.put(*bound_claim("attached"), pod("plain"))
+    bridged.put(*(mounting(pod(name), name) for name in ("attached", "new", "local")))
+    bridged.equipment.set_storage_unseen(needed, "it is dark")
+    bridged.run()
+    assert bridged.named("waiting") == waiting
+    (blocker,) = bridged.pool.ledger.pods.by_id["default/new"].event.shape.blockers
+    assert blocker.detail == "claim new can't be checked: it is dark"
 
 
 def test_without_sight_of_claims_nodes_list_no_devices():

@@ -256,6 +256,35 @@ def test_claims_wait_for_a_right_and_a_dry_run_only_mirrors_them(deployment, clu
     eventually(both_run)
 
 
+def test_volumes_wait_for_a_right_and_odd_claims_stop_nobody(deployment, cluster):
+    wanted = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
+    made = [each for each in render_chart("limitless") if each["kind"] in wanted]
+    role = next(each for each in made if each["kind"] == "ClusterRole")
+    reading = next(r["resources"] for r in role["rules"] if "csinodes" in r["resources"])
+    reading.remove("csinodes")
+    owned = resource_claim("owned")
+    owner = {"apiVersion": "example.com/v1", "kind": "Thing", "name": "n" * 999, "uid": "u"}
+    owned["metadata"]["ownerReferences"] = [owner]
+    unpaired = {"opaque": {"driver": DRIVER, "parameters": {"text": "\ud800"}}}
+    cluster.create(owned, template("unpaired", wanting() | {"config": [unpaired]}))
+    deployment.bridge(cluster.sign_in("limitless", made)).wait_to_work()
+    cluster.create(local_class(), local_volume("disk", "a"), volume_claim("v"))
+    cluster.create(mounting(pod("q"), "v"), claiming(pod("p"), templates=["unpaired"]))
+    eventually(lambda: "p" in bound(cluster))
+    message = waits(cluster, "q", "UnboundVolume")
+    assert "lacks permission to list and watch csinodes.storage.k8s.io" in message
+
+    reading.append("csinodes")
+    patch(cluster, role, {"rules": role["rules"]})
+    touches = count()
+
+    def it_runs():
+        patch(cluster, pod("q"), {"metadata": {"annotations": {"touch": str(next(touches))}}})
+        return "q" in bound(cluster)
+
+    eventually(it_runs)
+
+
 # The write after which a bridge dies, for each step.
 STEPS = {
     "volume": "/persistentvolumes/",

@@ -164,7 +164,7 @@ class Bridge:
             except* Upgraded:
                 logger.info("another release leads the pool, so everything is sent again")
             except* Regained:
-                logger.info("resource claims can be read now, so everything is sent again")
+                logger.info("devices or volumes can be read now, so everything is sent again")
             except* Superseded:
                 await self._stand_by()
 

@@ -16,6 +16,7 @@ from fairtide.kube.gang_table import gang_of
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.outbox import Outbox
 from fairtide.kube.pods import ANY_DEVICES, ANY_STORAGE, PodTable
+from fairtide.kube.resources import Resource
 from fairtide.kube.tables import ReferenceTable
 from fairtide.kube.watch import Table
 
@@ -57,6 +58,14 @@ class Equipment:
             claims.unseen, self._is_all_stale = why, True
             self._outbox.stale.set()
 
+    def set_storage_unseen(self, needed: tuple[Resource, ...], why: str) -> None:
+        """While limits on volumes may be unknown, the pods that they could bear on wait."""
+        self._pods.storage_gaps.unseen[needed] = why
+        self._read_mounting_pods_again()
+
+    def _read_mounting_pods_again(self) -> None:
+        self._pods.read_pods_again(sorted(self._references.users.all_of(VOLUME_CLAIM)))
+
     def _catalog_changed(self, _: str) -> None:
         self._outbox.stale.set()
         self._pods.claims.pools_changed(self._catalog.take_stale_pools())
@@ -73,7 +82,7 @@ class Equipment:
             self._outbox.stale.set()
         if self._limits.drivers.keys() != self._drivers:
             self._drivers = set(self._limits.drivers)
-            self._pods.read_pods_again(sorted(self._references.users.all_of(VOLUME_CLAIM)))
+            self._read_mounting_pods_again()
 
     def _template_changed(self, name: str) -> None:
         self._pods.read_again(name)

@@ -142,7 +142,9 @@ class Mirror:
             self._tasks.create_task(self._budgets.run())
             if not self._origin.for_first_release:
                 self._tasks.create_task(self._equipment.run())
-                self._tasks.create_task(self._follow_sight())
+                self._tasks.create_task(self._follow_sight_of_devices())
+                for needed in self.pods.storage_gaps.unseen:
+                    self._tasks.create_task(self._follow_sight_of_storage(needed))
             self._listener.health_changed()
             if interval_s := self._settings.metrics_interval_s:
                 poller = UsagePoller(self._api, self._producer, self._origin, self._usage)
@@ -190,15 +192,24 @@ class Mirror:
 
     async def _list_pods(self) -> list[Watcher]:
         await self._sync_the_rest()
+        if not self._origin.for_first_release:
+            for needed in self.pods.storage_gaps.unseen:
+                self._equipment.set_storage_unseen(needed, self.sight.gap(needed, watching=False))
         watchers = await self._start({resources.PODS: ObservedTable(self.pods, self._pod_changed)})
         self._equipment.begin()
         return watchers
 
-    async def _follow_sight(self) -> None:
-        async for gap in self.sight.gaps(self.references.resource_claims.unseen):
+    async def _follow_sight_of_devices(self) -> None:
+        async for gap in self.sight.gaps(resources.DEVICES, self.references.resource_claims.unseen):
             if not gap and self.references.catalog.has_devices:
                 raise Regained  # or pods could preempt while only some nodes have their devices
             self._equipment.set_unseen(gap)
+
+    async def _follow_sight_of_storage(self, needed: tuple[Resource, ...]) -> None:
+        async for gap in self.sight.gaps(needed, self.pods.storage_gaps.unseen[needed]):
+            if not gap:
+                raise Regained  # or pods could be placed while only some nodes have their limits
+            self._equipment.set_storage_unseen(needed, gap)
 
     async def _sync_the_rest(self) -> None:
         groups: dict[Resource, Table] = {

@@ -16,6 +16,7 @@ from fairtide.kube.gang_table import GangTable
 from fairtide.kube.own_pod import OwnPod
 from fairtide.kube.referrers import Referrers
 from fairtide.kube.resources import CSI_NODES, RESOURCE_CLAIMS
+from fairtide.kube.storage_gaps import StorageGaps
 from fairtide.kube.tables import send_state
 from fairtide.kube.withheld import Withheld
 from fairtide.kube.work import logger
@@ -53,6 +54,7 @@ class PodTable:
         self.late_claims: dict[str, list[tuple[str, str]]] = {}
         self.gangs = GangTable(Roster(origin, references), producer)
         self.claims = ClaimLinks(origin, producer, nodes, references, self.read_pods_again)
+        self.storage_gaps = StorageGaps(references.volumes)
         self._origin = origin
         self._producer = producer
         self._withheld = Withheld(nodes)
@@ -189,6 +191,9 @@ class PodTable:
     def _read(self, raw: Object, own: bool) -> tuple[PodEvent, Reading | None]:
         try:
             reading = read_pod(raw, self._origin, 0, self._references)
+            if reading.pod.spec.volumes and (blocked := self.storage_gaps.blocked(reading)):
+                self._lacks(CSI_NODES.group)
+                reading = blocked
             return replace(reading.event, version=0), reading
         except InputError as error:
             metadata, origin = raw["metadata"], self._origin
@@ -227,8 +232,7 @@ class PodTable:
             yield from (ANY_DEVICES, f"{event.namespace}/{entry.resource_claim_template_name}")
         if not reading.pod.spec.volumes:
             return
-        if keys := [(event.namespace, name) for name, _ in volume_claim_names(reading.pod)]:
-            self._lacks(CSI_NODES.plural)
+        keys = [(event.namespace, name) for name, _ in volume_claim_names(reading.pod)]
         if event.shape and event.shape.awaits_volumes:
             self.late_claims[event.uid] = keys
         if any((claim := volumes.claims.get(key)) and not claim.spec.volume_name for key in keys):

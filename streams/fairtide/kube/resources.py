@@ -60,6 +60,10 @@ CATALOG = {
     "DeviceClass": Resource("deviceclasses", "resource.k8s.io"),
     "DeviceTaintRule": TAINT_RULES,
 }
+# Each is all that must be read to know one thing.
+DEVICES = (RESOURCE_CLAIMS, *CATALOG.values())
+ATTACH_LIMITS = (CSI_NODES,)
+CAPACITIES = (STORAGE["CSIDriver"], STORAGE["CSIStorageCapacity"])
 JOBS = Resource("jobs", "batch", "v1")
 BUDGETS = Resource("poddisruptionbudgets", "policy", "v1")
 PRIORITY_CLASSES = Resource("priorityclasses", "scheduling.k8s.io", "v1")
