@@ -171,3 +171,18 @@ def test_queues_show_recent_use_and_a_weight_that_it_bends(run, tmp_path):
     assert heavy["weight_factor"] < 1
     table = " ".join(run("queues", "--log", tmp_path)[1].split())
     assert f"a 1 x{heavy['weight_factor']:.3g} 50% " in table
+
+
+def test_a_fraction_names_its_device_and_waits_for_room_on_one(run, tmp_path):
+    def part(name):
+        event = queued(name, "lab")
+        return replace(event, shape=replace(event.shape, requests={"nvidia.com/gpu": "600m"}))
+
+    with closing(FolderLog.create(tmp_path)) as log:
+        gpus = replace(node("n"), allocatable={"cpu": "4", "nvidia.com/gpu": "2"})
+        Cluster(log).round(gpus, *map(part, "abc"))
+    assert "gpu=0.6 #0" in " ".join(run("explain", "a", "--log", tmp_path)[1].split())
+    _, said, _ = run("explain", "c", "--log", tmp_path)
+    assert "on devices that are partly in use" in said
+    assert "parts of several don't add up" in said
+    assert "volumes" not in said

@@ -2,11 +2,13 @@ import re
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from fairtide.log.folder.log import FolderLog
 from fairtide.views.web import Archive, serve_web
-from support.views import Cluster, hold_and_lend
+from support.pools import node
+from support.views import Cluster, hold_and_lend, policy, queued
 from support.web import chromium
 from support.workload_story import WorkloadStory
 
@@ -54,6 +56,19 @@ def test_a_pod_shows_its_estimate_its_obstacle_or_its_host(page, tmp_path):
         expect(explanation(page)).to_contain_text("Should start by2023-11-15 03:13:20")
         page.goto(f"http://127.0.0.1:{port}/#/pods?pod=lent&at=3")
         expect(explanation(page)).to_contain_text("Guest ofdefault/big")
+
+
+def test_a_fraction_shows_its_device_and_the_summary_no_flavor(page, tmp_path):
+    part = queued("part", "lab")
+    part = replace(part, shape=replace(part.shape, requests={"nvidia.com/gpu": "250m"}))
+    gpus = replace(node("n"), allocatable={"cpu": "4", "nvidia.com/gpu": "2"})
+    with closing(FolderLog.create(tmp_path)) as log:
+        Cluster(log).round(policy(flavors={"h100": {}}), gpus, part)
+    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=part")
+        expect(explanation(page)).to_contain_text("Devices#0")
+        expect(page.locator("#summary")).to_contain_text("GPU allocated")
+        expect(page.locator("#summary")).not_to_contain_text("h100")
 
 
 def test_a_workload_is_found_and_explained_as_a_whole(page, tmp_path):

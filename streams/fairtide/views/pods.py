@@ -17,6 +17,7 @@ from fairtide.model.quantity import (
 from fairtide.model.reasons import Cause, Exclusion
 from fairtide.model.rounds import RoundRecord
 from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
+from fairtide.views.wording import SPLIT_OVER_DEVICES
 
 _NAMED_VICTIMS = 5
 _NAMED_NOMINEES = 3
@@ -78,18 +79,17 @@ def count_nodes(
     ledger: LedgerView, pod_id: str, nominees: Callable[[], Sequence[ReadOnlyPod]]
 ) -> NodeCount:
     """Judge every node for a waiting pod."""
-    judged = ledger.explain(pod_id)
+    judged, pod = ledger.explain(pod_id), ledger.pods[pod_id]
     excluded = tuple(
         ExcludedNodes(
             reason=each.reason.value,
             detail=each.detail,
-            sentence=each.reason.sentence,
+            sentence=_verdict(each.reason, pod),
             nodes=each.nodes,
         )
         for each in judged.excluded
     )
     is_short = any(each.reason is Exclusion.INSUFFICIENT for each in judged.excluded)
-    pod = ledger.pods[pod_id]
     rivals = sorted(each.title for each in (nominees() if is_short else ()) if _binds(each, pod))
     return NodeCount(
         round=ledger.round,
@@ -98,6 +98,11 @@ def count_nodes(
         excluded=excluded,
         nominees=tuple(rivals[:_NAMED_NOMINEES]),
     )
+
+
+def _verdict(reason: Exclusion, pod: ReadOnlyPod) -> str:
+    is_split = reason is Exclusion.DEVICES and not pod.profile.shape.claims
+    return SPLIT_OVER_DEVICES if is_split else reason.sentence
 
 
 def _binds(nominee: ReadOnlyPod, pod: ReadOnlyPod) -> bool:

@@ -73,7 +73,7 @@ _REMEDIES = {
     Wait.CATCHING_UP: "once the scheduler has read the backlog",
     Wait.TERMINATING: "only if it is created anew",
     Wait.GATED: "once it has no scheduling gate, and any workload of it is there and not suspended",
-    Wait.UNBOUND_VOLUME: "once that claim is bound",
+    Wait.UNBOUND_VOLUME: "once that claim is bound, and can be used",
     Wait.UNUSABLE_CLAIM: "once that claim, or what it names, is there and can be used",
     Wait.INVALID: "once that is corrected",
     Wait.UNSUPPORTED: "only without that constraint, or under another scheduler",
@@ -99,6 +99,8 @@ _NODE_REMEDIES = {
     Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
     Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
 }
+# A pod without claims needs no volume or certain device, so `Exclusion.DEVICES` would mislead.
+SPLIT_OVER_DEVICES = "has enough free in all, but on devices that are partly in use"
 _ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
 
@@ -190,6 +192,8 @@ def _why_it_waits(
         lacking = {r: q for r, q in pod.requests.items() if r in nearest.detail.split(", ")}
         asked = listed(lacking) or "one pod's room"
         remedy = _NODE_REMEDIES[Exclusion(nearest.reason)]
+        if nearest.sentence == SPLIT_OVER_DEVICES:
+            remedy = "once enough is free on single devices, since parts of several don't add up"
         remedy = remedy.format(detail=nearest.detail, asked=asked)
     return f"waits because {why}", remedy
 

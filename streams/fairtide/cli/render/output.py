@@ -143,8 +143,8 @@ def short_resource(resource: str) -> str:
 
 
 def short_device(device: str) -> str:
-    """Without its driver and pool."""
-    return device.rpartition("/")[2]
+    """Without its driver and pool. A bare number would read as a count."""
+    return f"#{device}" if device.isdecimal() else device.rpartition("/")[2]
 
 
 def human_quantity(resource: str, quantity: str) -> str:

@@ -119,7 +119,9 @@ function showStamp(down = false) {
 
 function showSummary({ capacity, allocated, nodes, pods_waiting: waiting }) {
   const tile = (name, figure, ...rest) => h("div.tile", h("span.soft", name), h("strong", figure), rest);
-  const resources = format.inOrder(Object.keys(capacity)).slice(0, MAX_SUMMARISED).map((name) => {
+  // Flavors are parts of a plain figure, and there is room for only some of them.
+  const plain = Object.keys(capacity).filter((name) => !name.includes("@"));
+  const resources = format.inOrder(plain).slice(0, MAX_SUMMARISED).map((name) => {
     const [held, whole] = [format.amountOf(allocated, name), format.amountOf(capacity, name)];
     return tile(`${format.resourceName(name)} allocated`, format.percent(held, whole),
       h("span.soft.of", `${format.amount(name, held)} of ${format.amount(name, whole)}`),

@@ -97,7 +97,7 @@ function explained({ stamp, pod, sentence: why, reason, remedy, estimate, outloo
       ["Role", pod.role],
       ["Gang", pod.gang && partOf(pod, `gang/${pod.gang}`)],
       ["Node", pod.node && parts.nodeLink(pod.node)],
-      ["Devices", pod.devices.join(", ")],
+      ["Devices", pod.devices.map((name) => name.replace(/^\d+$/, "#$&")).join(", ")],
       [`${sentence(stateOf(pod))} since`, `${time(pod.since_ms)} (${ageOf(pod, stamp)})`],
       ["Place in line", outlook && `${number(outlook.place)} of ${number(outlook.waiting)}`],
       ["Should start by", outlook?.start_by_ms != null && time(outlook.start_by_ms)],
