@@ -19,10 +19,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fairtide.formats.policy_file import read_policy
 from fairtide.formats.table import format_table
 from fairtide.formats.trace import TraceJob, read_jobs
 from fairtide.model.errors import FairtideError
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY
+from fairtide.model.shape import TopologyRule
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 
@@ -34,6 +36,7 @@ MOST_OVERESTIMATE = 5
 COLUMNS = (
     *("name", "queue", "submit_seconds", "run_seconds", "limit_seconds", "pods", "cpu", "memory"),
     *("gpu", "gpu_model", "priority", "priority_class", "revocable"),
+    *("topology_required", "topology_preferred", "topology_slices"),
 )
 
 
@@ -63,6 +66,12 @@ def rough_limits(jobs: Sequence[TraceJob], seed: int) -> list[int]:
     return limits
 
 
+def topology_cells(rules: Sequence[TopologyRule]) -> tuple[str, str, str]:
+    levels = {rule.preferred: rule.level for rule in rules if not rule.slice_size}
+    slices = "|".join(f"{rule.level}={rule.slice_size}" for rule in rules if rule.slice_size)
+    return levels.get(False, ""), levels.get(True, ""), slices
+
+
 def write_jobs(path: Path, jobs: Sequence[TraceJob], limits: Sequence[int]) -> None:
     rows = []
     for job, limit in zip(jobs, limits, strict=True):
@@ -76,6 +85,7 @@ def write_jobs(path: Path, jobs: Sequence[TraceJob], limits: Sequence[int]) -> N
                 *(job.name, job.queue, job.submit_ms / 1000, job.run_ms / 1000, limit or ""),
                 *(job.pods, cpu, memory, requests.get(GPU, ""), "|".join(models)),
                 *(shape.priority, shape.priority_class, revocable),
+                *topology_cells(shape.topology),
             )
         )
     path.write_text(format_table(COLUMNS, rows), encoding="utf-8")
@@ -150,7 +160,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.shuffles < 1:
         parser.error("--shuffles must be at least 1")
-    jobs, shuffles = read_jobs(arguments.jobs), arguments.shuffles
+    levels = read_policy(arguments.policy).topology.levels
+    jobs, shuffles = read_jobs(arguments.jobs, levels=levels), arguments.shuffles
     options = ["simulate", f"--nodes={arguments.nodes}"]
     options += [f"--policy={arguments.policy}"] if arguments.policy else []
     rows, base = [], None

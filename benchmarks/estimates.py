@@ -92,12 +92,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if not 0 < arguments.sample <= 1:
         parser.error("--sample must be above 0, and at most 1")
-    jobs = read_jobs(arguments.jobs)
+    policy = read_policy(arguments.policy)
+    jobs = read_jobs(arguments.jobs, levels=policy.topology.levels)
     limited = [
         replace(job, shape=replace(job.shape, time_limit_seconds=seconds))
         for job, seconds in zip(jobs, rough_limits(jobs, arguments.seed), strict=True)
     ]
-    workload = trace_workload(read_nodes(arguments.nodes), limited, read_policy(arguments.policy))
+    workload = trace_workload(read_nodes(arguments.nodes, policy.topology.levels), limited, policy)
     waited, costs_s = ask(workload, arguments.sample, arguments.seed)
     print("| jobs | waited | asked | got an estimate | started by it | median actual / estimated |")
     print("| --- " * 6 + "|")

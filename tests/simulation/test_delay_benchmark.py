@@ -30,6 +30,16 @@ def test_the_trace_that_it_writes_differs_only_in_names_and_limits(tmp_path):
         assert after.shape.time_limit_seconds * 1000 >= after.run_ms == before.run_ms
 
 
+def test_the_trace_that_it_writes_keeps_topology(tmp_path):
+    (path := tmp_path / "jobs.csv").write_text(
+        "name,submit_seconds,run_seconds,pods,topology_required,topology_preferred,topology_slices\n"
+        "gang,0,60,4,block,rack,block=4|rack=2\n"
+    )
+    jobs = read_jobs(path, levels=("block", "rack"))
+    DELAY["write_jobs"](path, jobs, [0])
+    assert read_jobs(path, levels=("block", "rack")) == jobs
+
+
 def test_its_figures_are_the_summarys(tmp_path):
     (tmp_path / "nodes.csv").write_text("name,gpu\nm,4\nn,4\n")
     (tmp_path / "jobs.csv").write_text(

@@ -34,7 +34,8 @@ class Match(NamedTuple):
     scale: Decimal | None = None
 
 
-def _name(title: str) -> str:
+def plain_title(title: str) -> str:
+    """Equal for titles that differ only in letter case and in what joins their words."""
     return re.sub(r"[\s_-]+", "_", title.lower())
 
 
@@ -43,7 +44,8 @@ def _words(title: str) -> list[str]:
 
 
 def _is_called(column: Column, words: Sequence[str]) -> bool:
-    return bool(words and re.fullmatch(f"{column.name}|{column.synonyms}", "_".join(words)))
+    pattern = f"{re.escape(column.name)}|{column.synonyms}"
+    return bool(words and re.fullmatch(pattern, "_".join(words)))
 
 
 def _unit(column: Column, title: str) -> str:
@@ -61,7 +63,7 @@ def _unit(column: Column, title: str) -> str:
 
 def count_known(header: Sequence[str], columns: Sequence[Column]) -> int:
     """How many of the columns a row names, if it is taken as the header."""
-    return len({column.name for column in columns}.intersection(map(_name, header)))
+    return len({plain_title(each.name) for each in columns}.intersection(map(plain_title, header)))
 
 
 def match_columns(
@@ -69,10 +71,12 @@ def match_columns(
 ) -> dict[str, Match]:
     """By name, the columns that the header has. `error` takes a column and a cause."""
     absent = {column.name: column for column in columns}
+    names = {plain_title(name): name for name in absent}
     matches: dict[str, Match] = {}
     others = {}
     for position, title in enumerate(header):
-        if (name := _name(title)) in matches:
+        name = names.get(plain := plain_title(title), plain)
+        if name in matches:
             raise error(name, "the header has it twice")
         if absent.pop(name, None):
             matches[name] = Match(position)
@@ -108,7 +112,7 @@ def _match_with_unit(
 
 def _mistake(title: str, absent: Mapping[str, Column]) -> str:
     """Why an unknown column can't be passed over: its values would be lost without a word."""
-    name, words = _name(title[:200]), _words(title)
+    name, words = plain_title(title[:200]), _words(title)
     singulars = {word.removesuffix("s") for word in re.findall(r"[a-z]+", " ".join(words))}
     near = [absent[each] for each in get_close_matches(name, absent, cutoff=0.75)]
     suspects = [column for column in near if column.required or not _only_unit(column, name)] + [

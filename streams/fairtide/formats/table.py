@@ -77,6 +77,10 @@ class Table:
                 self.line = line
                 raise self.error("", f"the trace is over the limit of {most:,} {noun}")
 
+    def has(self, column: str) -> bool:
+        """Whether the header names the column."""
+        return column in self._positions
+
     @property
     def scale(self) -> Decimal | None:
         """The factor on the numbers of the column being parsed, if its title gives a unit."""

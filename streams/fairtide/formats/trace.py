@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -14,9 +14,11 @@ from fairtide.formats.columns import Column
 from fairtide.formats.fields import FLAGS, check_byte_unit
 from fairtide.formats.table import Table
 from fairtide.formats.times import parse_time_limit
+from fairtide.formats.trace_topology import NO_VALUE, RuleReader, level_columns, rule_columns
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
 from fairtide.model.limits import MAX_GANG_SIZE, MAX_RUN_SECONDS
+from fairtide.model.matching import HOSTNAME
 from fairtide.model.policy import MAX_QUEUES, SECOND_MS, queue_name_problem
 from fairtide.model.quantity import (
     BATCH_CPU,
@@ -29,7 +31,7 @@ from fairtide.model.quantity import (
     parse_amount,
     parse_quantity,
 )
-from fairtide.model.shape import NodeAffinity, NodeTerm, Requirement, Shape
+from fairtide.model.shape import NodeAffinity, NodeTerm, Requirement, Shape, TopologyRule
 
 GPU_MODEL_LABEL = "nvidia.com/gpu.product"
 MAX_NODES = 100_000
@@ -201,9 +203,10 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     memory_percent: float
 
 
-def read_nodes(path: Path) -> list[NodeEvent]:
-    """The nodes, as events at time 0."""
-    table = Table(path, _NODE_COLUMNS)
+def read_nodes(path: Path, levels: Sequence[str] = ()) -> list[NodeEvent]:
+    """The nodes, as events at time 0. A column named for one of the levels gives that label."""
+    table = Table(path, (*_NODE_COLUMNS, *level_columns(levels, _NODE_COLUMNS)))
+    domain_readers = {level: _spelt_one_way(table, _domain) for level in levels}
     table.limit_rows(MAX_NODES, "nodes")
     name_of, model_of = _unique_names(table), _spelt_one_way(table, _text)
     nodes: list[NodeEvent] = []
@@ -221,13 +224,21 @@ def read_nodes(path: Path) -> list[NodeEvent]:
             )
         model = table.get("gpu_model", model_of, "")
         labels = {GPU_MODEL_LABEL: model} if model else {}
+        if HOSTNAME in levels:
+            labels[HOSTNAME] = name
+        for level, domain_of in domain_readers.items():
+            if domain := table.get(level, domain_of, ""):
+                labels[level] = domain
         nodes.append(NodeEvent(time_ms=0, name=name, allocatable=allocatable, labels=labels))
     return nodes
 
 
-def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob]:
+def read_jobs(
+    path: Path, series: frozenset[str] | None = None, levels: Sequence[str] = ()
+) -> list[TraceJob]:
     """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
-    table = Table(path, _JOB_COLUMNS)
+    table = Table(path, (*_JOB_COLUMNS, *rule_columns(levels)))
+    rules = RuleReader(table, levels)
     table.limit_rows(MAX_PODS, "pods")
     name_of, milliseconds = _unique_names(table), partial(_milliseconds, table)
     queue_of, class_of = _spelt_one_way(table, _queue), _spelt_one_way(table, _text)
@@ -238,7 +249,7 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
             queue=table.get("queue", queue_of, DEFAULT_QUEUE),
             submit_ms=table.require("submit_seconds", milliseconds),
             run_ms=table.require("run_seconds", milliseconds),
-            pods=table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1),
+            pods=(size := table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1)),
             shape=_shape(
                 _resources(table),
                 table.get("gpu_model", _text, ""),
@@ -246,6 +257,7 @@ def read_jobs(path: Path, series: frozenset[str] | None = None) -> list[TraceJob
                 table.get("priority_class", class_of, ""),
                 table.get("revocable", _truth, False),
                 table.get("limit_seconds", partial(_limit_seconds, table), 0),
+                rules.read(size),
             ),
             usage_series=table.get("usage_series", _text, ""),
         )
@@ -301,6 +313,7 @@ def _shape(
     priority_class: str,
     revocable: bool,
     limit_seconds: int,
+    topology: tuple[TopologyRule, ...],
 ) -> Shape:
     requests = {name: amount for name, amount in amounts if amount}
     if revocable:
@@ -313,6 +326,7 @@ def _shape(
         priority_class=priority_class,
         node_affinity=(NodeAffinity((term,)),) if models else (),
         time_limit_seconds=limit_seconds,
+        topology=topology,
     )
 
 
@@ -350,6 +364,12 @@ def _text(cell: str) -> str:
     if re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
         raise InputError(f"{quoted(cell)} has a line break or control character")
     return unicodedata.normalize("NFC", cell)
+
+
+def _domain(cell: str) -> str:
+    if re.fullmatch(r"#[A-Z/0]+[!?]", cell):
+        raise InputError(f"{quoted(cell)} is a spreadsheet's error, not a domain")
+    return "" if cell.lower() in NO_VALUE else _text(cell)
 
 
 def _queue(cell: str) -> str:
