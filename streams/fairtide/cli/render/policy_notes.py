@@ -25,6 +25,7 @@ def note_absent_resources(policy: Policy, events: Iterable[object]) -> None:
             is_shadowed = any(flavors.matches(name, node.labels) for node in nodes)
             but = " that an earlier flavor doesn't" if is_shadowed else ""
             note(f"flavors.{name} matches no node{but}")
+    _note_absent_levels(policy, nodes)
     extended = {name: r for n in nodes for d in n.devices for name, r in d.classes.items()}
     for name, resource in policy.nodes.device_classes.items() if nodes else ():
         if name not in extended:
@@ -35,3 +36,9 @@ def note_absent_resources(policy: Policy, events: Iterable[object]) -> None:
         for key, quota in (("limit", queue.limit), ("reservation", queue.reservation)):
             for resource in sorted(quota.keys() - present):
                 note(f"queues.{name}.{key} names {resource}, which no node has")
+
+
+def _note_absent_levels(policy: Policy, nodes: list[NodeEvent]) -> None:
+    for level in policy.topology.levels if nodes else ():
+        if not any(level in node.labels for node in nodes):
+            note(f"topology.levels names {level}, a label that no node has")
