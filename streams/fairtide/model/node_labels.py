@@ -1,4 +1,6 @@
-"""Labels that Fairtide gives nodes itself. With a colon, none can be a Kubernetes label."""
+"""What nodes' labels say. Those that Fairtide gives have a colon, which Kubernetes' can't."""
+
+from collections.abc import Mapping, Sequence
 
 from fairtide.model.events import NodeEvent
 from fairtide.model.quantity import PODS
@@ -11,6 +13,13 @@ FEATURE_LABEL_PREFIX = "fairtide:feature/"
 FLAVOR_LABEL = "fairtide:flavor"
 
 NO_ROOM = {PODS: "0"}
+
+
+def domain_path(cluster: str, labels: Mapping[str, str], levels: Sequence[str]) -> tuple[str, ...]:
+    """What names a node's domain at the last of these levels. Empty if it lacks any."""
+    if all(level in labels for level in levels):
+        return (cluster, *(labels[level] for level in levels))
+    return ()
 
 
 def is_outside(node: NodeEvent | None) -> bool:

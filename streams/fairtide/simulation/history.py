@@ -8,6 +8,7 @@ from functools import lru_cache
 import msgspec
 
 from fairtide.formats.table import as_text, format_table
+from fairtide.model.events import NodeEvent, object_id
 from fairtide.model.policy import SECOND_MS
 from fairtide.model.quantity import PODS, Quantities, parse_quantity
 from fairtide.model.rows import ShareRow
@@ -36,6 +37,12 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     cause: str  # of a preemption
     requests: Quantities
     devices: tuple[int, ...] = ()  # the node's GPUs that it used, whole or in part
+    cluster: str = ""  # without one, `node` is an id
+
+    @property
+    def node_id(self) -> str:
+        """Unique in the pool."""
+        return object_id(self.cluster, self.node) if self.cluster else self.node
 
 
 class JobRecord(msgspec.Struct, gc=False):
@@ -124,6 +131,8 @@ class History:
         self.jobs: list[JobRecord] = []
         self.runs: list[Run] = []
         self.unfinished: list[Unfinished] = []
+        self.topology_levels: tuple[str, ...] = ()  # of the last policy
+        self.nodes: list[NodeEvent] = []
         self.capacity = Levels()
         self.measured = Levels()
         self.allocated: defaultdict[str, Levels] = defaultdict(Levels)

@@ -116,6 +116,7 @@ class Simulation:
         """Stop, and find out why the jobs that are left wait."""
         history = self._history
         history.unfinished = self._unfinished()
+        history.topology_levels = self.ledger.policy.topology.levels
         if history.stop is Stop.DONE and history.unfinished:
             history.stop = Stop.STUCK
         self._submitter.cut_off()
@@ -145,6 +146,7 @@ class Simulation:
             self._submitter.outbox.append(event)
             self._submitter.charges.see(event)
             if isinstance(event, NodeEvent):
+                self._history.nodes.append(event)
                 if event.deleted:
                     self._submitter.lose_node(event.cluster, event.name)
                 if self._meter:

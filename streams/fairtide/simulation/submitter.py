@@ -269,9 +269,9 @@ class Submitter:
         requests, history = member.charge, self._history
         history.end_ms = self.now_ms
         history.allocated[job.queue].add(self.now_ms, requests, -1)
-        times = (start_ms, self.now_ms)
+        stay = (placement.node, start_ms, self.now_ms, outcome, cause)
         history.runs.append(
-            Run(job.name, job.queue, placement.node, *times, outcome, cause, requests, member.gpus)
+            Run(job.name, job.queue, *stay, requests, member.gpus, placement.cluster)
         )
         if member.gpus:
             self._numbers.give_back(_node_id(placement), member.gpus)

@@ -18,6 +18,7 @@ from fairtide.simulation.history import (
     Unfinished,
     number,
 )
+from fairtide.simulation.spans import Span, spans_of
 
 
 class Waits(msgspec.Struct, frozen=True):
@@ -83,6 +84,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     preempted_by_cause: dict[str, Loss]
     timed_out: Loss
     unfinished: list[Unfinished]
+    topology: dict[str, Span] | msgspec.UnsetType = msgspec.UNSET  # by level, if there are any
 
 
 def summarise(history: History) -> Summary:
@@ -95,6 +97,7 @@ def summarise(history: History) -> Summary:
         by_queue[job.queue].append(job)
     preempted = [run for run in history.runs if run.outcome is RunOutcome.PREEMPTED]
     victims = Counter(run.queue for run in preempted)
+    levels = history.topology_levels
 
     def loss(runs: Sequence[Run]) -> Loss:
         lost: dict[str, float] = defaultdict(float)
@@ -124,6 +127,7 @@ def summarise(history: History) -> Summary:
         },
         timed_out=loss([run for run in history.runs if run.outcome is RunOutcome.TIMED_OUT]),
         unfinished=history.unfinished,
+        topology=spans_of(history.runs, history.nodes, levels) if levels else msgspec.UNSET,
     )
 
 

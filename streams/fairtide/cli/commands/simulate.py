@@ -16,10 +16,12 @@ from fairtide.cli.render.simulation_page import render_report
 from fairtide.cli.render.simulation_tables import print_summary
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
+from fairtide.formats.words import some_of
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.folder.manifest import MANIFEST_NAME, topic_path
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
+from fairtide.model.events import NodeEvent
 from fairtide.model.policy import SECOND_MS, Policy
 from fairtide.model.quantity import BATCH_CPU
 from fairtide.simulation.history import History, format_runs
@@ -28,18 +30,25 @@ from fairtide.simulation.summary import summarise
 from fairtide.simulation.workload import Workload, trace_workload
 
 _INSTANTS_BETWEEN_UPDATES = 20
+_NODES_NAMED = 3
 
 
 def simulate(
     nodes: Annotated[
-        Path, typer.Option(metavar="CSV", help="Columns: name, cpu, memory, gpu, gpu_model, pods.")
+        Path,
+        typer.Option(
+            metavar="CSV",
+            help="Columns: name, cpu, memory, gpu, gpu_model, pods, and the policy's "
+            "topology.levels.",
+        ),
     ],
     jobs: Annotated[
         Path,
         typer.Option(
             metavar="CSV",
             help="Columns: name, queue, submit_seconds, run_seconds, limit_seconds, pods, cpu, "
-            "memory, gpu, gpu_model, priority, priority_class, revocable, usage_series.",
+            "memory, gpu, gpu_model, priority, priority_class, revocable, usage_series, "
+            "topology_required, topology_preferred, topology_slices.",
         ),
     ],
     policy: Annotated[
@@ -84,9 +93,11 @@ def simulate(
 def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None = None) -> Workload:
     """The workload in these files."""
     rules, series = read_policy(policy), read_usage(usage) if usage else None
-    node_events = read_nodes(nodes)
-    trace = read_jobs(jobs, frozenset(series) if series else None)
+    levels = rules.topology.levels
+    node_events = read_nodes(nodes, levels)
+    trace = read_jobs(jobs, frozenset(series) if series else None, levels)
     note_absent_resources(rules, node_events)
+    _note_empty_cells(node_events, levels)
     _note_surprises(trace, rules, measured=series is not None)
     return trace_workload(node_events, trace, rules, series)
 
@@ -105,6 +116,17 @@ def run_workload(workload: Workload, folder: Path | None, *, for_report: bool) -
                 ended, elapsed_s = simulation.jobs_ended, (simulation.now_ms - start_ms) / SECOND_MS
                 show(f"{ended:,}/{jobs:,} jobs, {human_duration(elapsed_s)}", ended / max(jobs, 1))
         return simulation.finish()
+
+
+def _note_empty_cells(nodes: list[NodeEvent], levels: tuple[str, ...]) -> None:
+    """A spreadsheet saves merged cells so, with the value in their first row alone."""
+    for level in levels:
+        lacking = [node.name for node in nodes if level not in node.labels]
+        if 0 < len(lacking) < len(nodes):
+            note(
+                f"the column {level} is empty for {some_of(lacking, _NODES_NAMED)}; "
+                "such nodes take no job that asks for topology"
+            )
 
 
 def _note_surprises(jobs: list[TraceJob], policy: Policy, *, measured: bool) -> None:

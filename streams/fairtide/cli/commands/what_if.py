@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from fairtide.audit.what_if.comparison import Comparison, Figures, Pair, compare
-from fairtide.audit.what_if.recording import read_recording
+from fairtide.audit.what_if.recording import Recording, read_recording
 from fairtide.cli.commands.simulate import run_workload
 from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
 from fairtide.cli.render.output import (
@@ -23,14 +23,16 @@ from fairtide.cli.render.output import (
     short_resource,
 )
 from fairtide.cli.render.progress import round_progress
-from fairtide.cli.render.simulation_tables import percent
+from fairtide.cli.render.simulation_tables import SPAN_COLUMNS, percent, span_cells
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import format_moment
 from fairtide.formats.words import some_of
 from fairtide.model.errors import InputError
-from fairtide.model.policy import SECOND_MS
+from fairtide.model.events import NodeEvent, PolicyEvent
+from fairtide.model.policy import SECOND_MS, parse_policy_document
 from fairtide.model.reasons import Wait
-from fairtide.simulation.history import Stop
+from fairtide.simulation.history import History, Stop
+from fairtide.simulation.spans import Span, spans_of
 
 _QUEUES_NAMED = 5
 _IF_ANY = ("timed out", "unstarted")
@@ -72,19 +74,43 @@ def what_if(
         before = run_workload(recording.workload(), None, for_report=False)
     after = run_workload(recording.workload(other), None, for_report=False)
     comparison = compare(recording, before, after)
+    spans = _spans(recording, before, after)
     if output is Format.JSON:
-        print_json({"pool": opened.pool, "baseline": baseline} | asdict(comparison))
+        topology = {"topology": spans} if spans else {}
+        print_json({"pool": opened.pool, "baseline": baseline} | asdict(comparison) | topology)
         return
     span = human_duration((comparison.end_ms - comparison.start_ms) / SECOND_MS)
     rounds = f"Rounds {comparison.first_round}-{comparison.last_round}"
     say(f"{rounds} of pool {opened.pool}: {counted(comparison.total.jobs, 'job')} in {span}.")
     say(f"Each pair is as {baseline}, then simulated under {policy or 'the same policy'}.")
     _print_table(comparison)
+    if spans:
+        _print_spans(spans)
     say()
     start, end = map(format_moment, (comparison.shares_start_ms, comparison.shares_end_ms))
     window = human_duration((comparison.shares_end_ms - comparison.shares_start_ms) / SECOND_MS)
     say(f"Shares cover the {window} from {start} to {end}.")
     _print_conclusions(comparison)
+
+
+def _spans(recording: Recording, before: History, after: History) -> dict[str, dict[str, Span]]:
+    """Both sides by the same levels: those of the policy that is tried, or else the log's last."""
+    policies = [event for event in recording.events if isinstance(event, PolicyEvent)]
+    levels = after.topology_levels or parse_policy_document(policies[-1].document).topology.levels
+    if not levels:
+        return {}
+    nodes = [event for event in recording.events if isinstance(event, NodeEvent)]
+    baseline, tried = (spans_of(side.runs, nodes, levels) for side in (before, after))
+    return {level: {"baseline": baseline[level], "what_if": tried[level]} for level in levels}
+
+
+def _print_spans(spans: dict[str, dict[str, Span]]) -> None:
+    rows = [
+        [level, *map(" -> ".join, zip(*map(span_cells, sides.values()), strict=True))]
+        for level, sides in spans.items()
+    ]
+    figures = [name.lower() for name in SPAN_COLUMNS]
+    print_table(["level", *figures], rows, title="Domains that gangs spanned", figures=figures)
 
 
 def _print_table(comparison: Comparison) -> None:

@@ -37,6 +37,7 @@ def render_report(history: History, summary: Summary) -> str:
         page.allocation,
         page.queues,
         page.waits,
+        page.spans,
         page.preemptions,
         page.entitlement,  # last, since it grows with the queues
     )
@@ -141,6 +142,11 @@ class _Page:
         yield "<h2>Queues</h2>" + _table(tables.queue_grid(self._summary))
         if self._summary.jobs.timed_out:
             yield f"<p>{escape(tables.time_outs(self._summary))}</p>"
+
+    def spans(self) -> Iterable[str]:
+        if (grid := tables.span_grid(self._summary)).rows:
+            yield f"<h2>{grid.title}</h2><p>The fewest are those that a gang would need "
+            yield f"if all nodes were empty.</p>{_table(grid)}"
 
     def preemptions(self) -> Iterable[str]:
         yield "<h2>Preemptions</h2>"

@@ -16,10 +16,12 @@ from fairtide.formats.words import some_of
 from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes, unflavored
 from fairtide.model.reasons import Exclusion, Explained, Wait
 from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished
+from fairtide.simulation.spans import Span
 from fairtide.simulation.summary import JobFigures, Loss, Summary, Waits
 
 MAX_NAMED_JOBS = 10
 MAX_EXPLANATIONS = 20
+SPAN_COLUMNS = ("Gangs", "In one", "In fewest", "Mean", "Fewest", "Most")
 
 _STOPS = {
     Stop.TIME_UP: " It stopped at the workload's end.",
@@ -45,7 +47,7 @@ class Explanation(NamedTuple):
 def print_summary(summary: Summary) -> None:
     """Print the outcome, the tables, and why any job is left."""
     say(headline(summary))
-    for make in (utilisation_grid, queue_grid, wait_grid, preemption_grid):
+    for make in (utilisation_grid, queue_grid, wait_grid, span_grid, preemption_grid):
         if (grid := make(summary)).rows:
             print_table(grid.header, grid.rows, title=grid.title, figures=grid.header[1:])
     if not summary.preempted.runs:
@@ -133,6 +135,24 @@ def wait_grid(summary: Summary) -> Grid:
     header = ["Queue", "Mean wait", "p50", "p95", "Mean delay", "p95", "Worst"]
     rows = [[name, *_waits(jobs.wait), *_delays(jobs.delay)] for name, jobs in figures]
     return Grid("Waits for the first start, and delays until the run that finished", header, rows)
+
+
+def span_grid(summary: Summary) -> Grid:
+    """One row for each level of the topology."""
+    rows = [[level, *span_cells(span)] for level, span in (summary.topology or {}).items()]
+    return Grid("Domains that gangs spanned", ["Level", *SPAN_COLUMNS], rows)
+
+
+def span_cells(span: Span) -> list[str]:
+    """As `SPAN_COLUMNS` names them."""
+    if not span.gangs:
+        return ["0", *"-" * (len(SPAN_COLUMNS) - 1)]
+    return [
+        f"{span.gangs:,}",
+        *map(percent, (span.within_one, span.at_fewest)),
+        *(f"{mean:,.2f}" for mean in (span.mean_domains, span.mean_fewest)),
+        f"{span.most_domains:,}",
+    ]
 
 
 def preemption_grid(summary: Summary) -> Grid:
