@@ -37,6 +37,7 @@ from fairtide.model.shape import (
     Shape,
     Taint,
     Toleration,
+    TopologyRule,
 )
 from fairtide.sdk.pool import Pool, connect, open_folder
 from fairtide.sdk.subscription import Round
@@ -81,6 +82,7 @@ __all__ = [
     "Taint",
     "Toleration",
     "TopologyEvent",
+    "TopologyRule",
     "Unavailable",
     "UsageEvent",
     "Zone",

@@ -10,7 +10,9 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from fairtide.formats.job_topology import check_slices, rules_of_term
 from fairtide.formats.times import parse_time_limit, wall_clock_ms
+from fairtide.formats.topology import PREFERRED, REQUIRED, SLICES
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.folder.log import FolderLog
@@ -178,16 +180,34 @@ class Pool:
         uid: str | None = None,
         labels: Mapping[str, str] | None = None,
         time_limit: str | timedelta | None = None,
+        topology_required: str | None = None,
+        topology_preferred: str | None = None,
+        topology_slices: Mapping[str, int] | str | None = None,
     ) -> list[str]:
         """Submit jobs NAME-0, NAME-1... that start together, and return their uids, UID-0...
 
         `requests` is each member's. At least `minimum` start, or none; by default, all.
+
+        The gang lies in one domain of the level `topology_required`, such as "rack", and if it
+        can, in one of `topology_preferred`. With `topology_slices={"rack": 4}` its members go in
+        groups of 4 to a rack. It waits while the policy's `topology.levels` lack such a level.
         """
         if not 1 <= size <= MAX_GANG_SIZE or not 0 <= minimum <= size:
             raise InputError(
                 f"gang {name!r}: its size must be 1 to {MAX_GANG_SIZE:,}, and at least its minimum"
             )
-        job = self._job(name, _shape(requests, time_limit), queue, namespace, uid, labels)
+        shape = _shape(requests, time_limit)
+        terms = {
+            REQUIRED: topology_required,
+            PREFERRED: topology_preferred,
+            SLICES: topology_slices,
+        }
+        try:
+            shape = _with_topology(shape, terms)
+            check_slices(shape.topology, size, minimum)
+        except InputError as error:
+            raise InputError(f"gang {name!r}: {error}") from None
+        job = self._job(name, shape, queue, namespace, uid, labels)
         gang = GangSpec(name, size, minimum)
         members = [
             replace(job, uid=f"{job.uid}-{index}", name=f"{name}-{index}", gang=gang)
@@ -280,6 +300,14 @@ def _shape(requests: Resources | Shape, time_limit: str | timedelta | None) -> S
         return replace(shape, time_limit_seconds=parse_time_limit(str(time_limit)))
     except InputError as error:
         raise InputError(f"time_limit: {error}") from None
+
+
+def _with_topology(shape: Shape, terms: Mapping[str, Mapping[str, int] | str | None]) -> Shape:
+    rules = list(shape.topology)
+    for annotation, value in terms.items():
+        if value is not None:
+            rules += rules_of_term(annotation, value)
+    return replace(shape, topology=tuple(dict.fromkeys(rules)))
 
 
 def _quantities(resources: Resources) -> dict[str, str]:

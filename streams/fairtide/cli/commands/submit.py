@@ -9,6 +9,7 @@ import typer
 
 from fairtide.cli.commands.control import sender
 from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.topology_check import check_topology
 from fairtide.cli.common.workloads import DestinationOptions, KindsOption
 from fairtide.cli.render.output import (
     Format,
@@ -96,6 +97,8 @@ def submit(
     except InputError:  # the pool is missing; any other cause is raised again here
         log, is_new = where.open(create=True), True
         note(f"pool {pool} is new: its topics were created, and `fairtide run` will schedule it")
+        if isinstance(events[0], PolicyEvent):
+            note_absent_resources(parse_policy_document(events[0].document), events)
     with Pool(log) as connection:
         victims = [] if is_new else _preview(log, events, yes=yes)
         if victims and output is Format.TABLE:
@@ -169,6 +172,7 @@ def _read_events(
     for text in manifests.notes:
         note(text)
     events: list[Event] = [*manifests.events]
+    check_topology(events, policy)
     if policy:
         events.insert(0, PolicyEvent(source=source, time_ms=now_ms, document=policy.document()))
     if not events:
