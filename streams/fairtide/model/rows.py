@@ -63,7 +63,7 @@ class NodeRow(BaseRow, frozen=True, kw_only=True):
     usage: tuple[QueueUsage, ...] = ()
     pods: dict[str, int] = {}  # Fairtide's, by state
     taints: tuple[Taint, ...] = ()
-    labels: dict[str, str] = {}  # tracked ones
+    labels: dict[str, str] = {}  # tracked ones, and the topology's levels
     reclaimable: Quantities | None = None
     zones: tuple[Zone, ...] = ()
     held_for: str = ""

@@ -52,6 +52,13 @@ def _allocated(node: Node, own: list[Pod]) -> tuple[AtPriority, ...]:
     return by_priority([(pod.profile, 1) for pod in own])
 
 
+def _labels(node: Node, node_type: NodeType, levels: tuple[str, ...]) -> dict[str, str]:
+    if not (levels and node.event):
+        return node_type.labels
+    own = node.event.labels
+    return node_type.labels | {level: own[level] for level in levels if level in own}
+
+
 def _node_row(ledger: Ledger, node: Node) -> NodeRow:
     share, free = node.share, node.free
     assert share is not None
@@ -76,7 +83,7 @@ def _node_row(ledger: Ledger, node: Node) -> NodeRow:
         else (),
         pods={name: states.count(state) for state, name in STATE_NAMES if state in present},
         taints=share.type.taints,
-        labels=share.type.labels,
+        labels=_labels(node, share.type, ledger.nodes.levels),
         reclaimable=figure.reclaimable if figure else None,
         zones=figure.zones if figure else (),
         held_for=hold.name if hold else "",

@@ -14,6 +14,7 @@ from fairtide.model.events import object_id
 from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
 from fairtide.model.rows import LineRow, PodState
 from fairtide.views.board import as_tree
+from fairtide.views.domains import level_views
 from fairtide.views.history import Frame, as_series, frame_of
 from fairtide.views.query import (
     MAX_PODS,
@@ -74,7 +75,8 @@ class Answers(ABC):
         """Thinned, the oldest first."""
 
     @abstractmethod
-    def _read_nodes(self) -> Nodes: ...
+    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
+        """In any order and without domains; and the names of the levels."""
 
     @abstractmethod
     def _read_usage(self) -> Usage: ...
@@ -121,20 +123,12 @@ class Answers(ABC):
         return History(stamp=now.stamp, series=as_series(frames, queues))
 
     def nodes(self, name: str = "") -> Nodes:
-        answer = self._read_nodes()
-        by_id = {object_id(row.cluster, row.name): row for row in answer.nodes}
-        ids = sorted(id_ for id_, row in by_id.items() if name in {"", id_, row.name})
-        if name and not ids:
-            raise NotFound("node", name, near_names(name, by_id, "/"))
-        if name and len(ids) > 1:
-            raise Ambiguous("node", name, ids[:_NEAR_MATCHES])
-        nodes = tuple(by_id[id_] for id_ in ids)
-        used = {row.node_type for row in nodes}
-        types = sorted((row for row in answer.types if row.id in used), key=lambda row: row.id)
-        return Nodes(stamp=answer.stamp, types=tuple(types), nodes=nodes)
+        answer, levels = self._read_nodes()
+        answer = _named_nodes(answer, name)
+        return answer if name else replace(answer, levels=level_views(answer.nodes, levels))
 
     def node_map(self) -> NodeMap:
-        answer = self.nodes()
+        answer = _named_nodes(self._read_nodes()[0], "")
         named = {name for row in answer.nodes for name in row.allocatable} - {PODS}
         resources = tuple(sorted(named, key=lambda name: (name != CPU, name != MEMORY, name)))
 
@@ -242,6 +236,20 @@ class Answers(ABC):
                 of = {name.title: pod for pod in candidates.values() for name in names_of(pod)}
                 return [of[title] for title in near]
         return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
+
+
+def _named_nodes(answer: Nodes, name: str) -> Nodes:
+    """In order: all, or the one with that name or id."""
+    by_id = {object_id(row.cluster, row.name): row for row in answer.nodes}
+    ids = sorted(id_ for id_, row in by_id.items() if name in {"", id_, row.name})
+    if name and not ids:
+        raise NotFound("node", name, near_names(name, by_id, "/"))
+    if name and len(ids) > 1:
+        raise Ambiguous("node", name, ids[:_NEAR_MATCHES])
+    nodes = tuple(by_id[id_] for id_ in ids)
+    used = {row.node_type for row in nodes}
+    types = sorted((row for row in answer.types if row.id in used), key=lambda row: row.id)
+    return Nodes(stamp=answer.stamp, types=tuple(types), nodes=nodes)
 
 
 def _checked(text: str) -> str:

@@ -219,9 +219,9 @@ class LogQuery(Answers):
             frames = {frame.time_ms: frame for frame in self._frames if frame.time_ms >= since_ms}
             return [frames[time_ms] for time_ms in thinned(list(frames), points)]
 
-    def _read_nodes(self) -> Nodes:
+    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
         with self._lock:
-            return self._nodes
+            return self._nodes, self._present[0].policy.topology.levels
 
     def _read_usage(self) -> Usage:
         with self._lock:

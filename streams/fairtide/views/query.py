@@ -145,9 +145,29 @@ class NodeMap(Answer, frozen=True, kw_only=True):
     nodes: tuple[NodeBrief, ...]  # by id
 
 
+class DomainView(Struct, frozen=True, kw_only=True):
+    """Some nodes' room."""
+
+    path: tuple[str, ...]  # the cluster, then a value for each level down to its own
+    nodes: int
+    schedulable_nodes: int
+    free_nodes: int  # schedulable, and with nothing on them but other schedulers' daemons
+    allocatable: Quantities
+    available: Quantities  # on the schedulable ones
+
+
+class LevelView(Struct, frozen=True, kw_only=True):
+    """One of the policy's `topology.levels`."""
+
+    name: str
+    domains: tuple[DomainView, ...] = ()  # by path
+    lacking: DomainView | None = None  # the nodes for which this is the first missing label
+
+
 class Nodes(Answer, frozen=True, kw_only=True):
     types: tuple[NodeTypeRow, ...]
     nodes: tuple[NodeRow, ...]  # by id
+    levels: tuple[LevelView, ...] = ()  # from the widest; none if one node was asked for
 
 
 class RoundView(Struct, frozen=True, kw_only=True):
@@ -362,7 +382,7 @@ class Query(Protocol):
         """All nodes, compactly."""
 
     def nodes(self, name: str = "") -> Nodes:
-        """All nodes in full, or the one with this name or id."""
+        """All nodes in full with their domains, or the one with this name or id."""
 
     def rounds(self, limit: int = 20) -> Rounds:
         """The latest, up to `MAX_ROUNDS`."""

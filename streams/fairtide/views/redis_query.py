@@ -128,10 +128,11 @@ class RedisQuery(Answers):
         _, (values,) = self._read(("HMGET", Key.FRAMES, *slots))
         return sorted(_all(values, Frame), key=lambda frame: frame.time_ms)
 
-    def _read_nodes(self) -> Nodes:
+    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
         head, (types, nodes) = self._read(("HVALS", Key.TYPES), ("HVALS", Key.NODES))
         stamp = self._stamp(head)
-        return Nodes(stamp=stamp, types=_all(types, NodeTypeRow), nodes=_all(nodes, NodeRow))
+        answer = Nodes(stamp=stamp, types=_all(types, NodeTypeRow), nodes=_all(nodes, NodeRow))
+        return answer, head.levels
 
     def _read_usage(self) -> Usage:
         head, (closed, accounts, coverage) = self._read(

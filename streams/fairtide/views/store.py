@@ -72,6 +72,7 @@ class Head(Struct, frozen=True, kw_only=True):
     report: Report
     clusters: tuple[str, ...]  # that pods live in, to find one by its uid
     checked_ms: int  # no later round had been committed by then
+    levels: tuple[str, ...] = ()  # of the policy's topology
     token: str = ""  # of the write, so that a writer knows its own
 
 

@@ -125,6 +125,7 @@ class Tabulator:
             report=record.report,
             clusters=tuple(sorted(self._clusters)),
             checked_ms=record.time_ms if self.has_more() else now_ms,
+            levels=self._replica.state.ledger.policy.topology.levels,
         )
 
     def everything(self) -> Update:

@@ -13,6 +13,7 @@ from fairtide.cli.render.output import (
     AllOption,
     Format,
     OutputOption,
+    counted,
     human_quantities,
     human_quantity,
     in_reading_order,
@@ -20,6 +21,7 @@ from fairtide.cli.render.output import (
     say,
     short_resource,
 )
+from fairtide.model.matching import HOSTNAME
 from fairtide.model.quantity import (
     BATCH_RESOURCES,
     PODS,
@@ -30,7 +32,7 @@ from fairtide.model.quantity import (
     parse_amounts,
 )
 from fairtide.model.rows import NodeRow, NodeTypeRow
-from fairtide.views.query import Nodes
+from fairtide.views.query import DomainView, LevelView, Nodes
 
 
 def nodes(
@@ -40,7 +42,7 @@ def nodes(
     at: AtOption = "",
     output: OutputOption = Format.TABLE,
 ) -> None:
-    """Show capacity by node type and by node, with what can be reclaimed."""
+    """Show capacity by node type, by domain and by node, with what can be reclaimed."""
     with where.open(at) as query:
         answer = query.nodes(node)
     most = None if everything else LISTED_ROWS
@@ -50,6 +52,8 @@ def nodes(
 def print_nodes(answer: Nodes, most: int | None) -> None:
     if answer.nodes:
         _print_types(answer)
+        for level in answer.levels:
+            _print_level(level, _resources(answer), most)
         _print_each(answer, most)
     else:
         say("The pool has no nodes.")
@@ -95,6 +99,36 @@ def _print_types(answer: Nodes) -> None:
     figures = ("schedulable", *map(short_resource, resources))
     title = "Node types (free/capacity)"
     print_table(("type", *figures, "labels and taints"), rows, title=title, figures=figures)
+
+
+def _print_level(level: LevelView, resources: list[str], most: int | None) -> None:
+    """The roomiest come first, since a long list is cut. Hosts have the table of nodes."""
+
+    def room(domain: DomainView) -> list[int]:
+        available = parse_amounts(domain.available)
+        devices_first = (name for name in resources[::-1] if name not in BATCH_RESOURCES)
+        return [domain.free_nodes, *(available.get(name, 0) for name in devices_first)]
+
+    if level.domains and level.name != HOSTNAME:
+        rows = [
+            (
+                "/".join(domain.path),
+                f"{domain.schedulable_nodes:,}/{domain.nodes:,}",
+                f"{domain.free_nodes:,}",
+                *(_free_of(name, domain.available, domain.allocatable) for name in resources),
+            )
+            for domain in sorted(level.domains, key=room, reverse=True)
+        ]
+        whole = sum(domain.free_nodes == domain.nodes for domain in level.domains)
+        count = counted(len(rows), "domain")
+        title = f"Level {level.name}: {count}, {whole:,} wholly free (free/allocatable)"
+        figures = ("schedulable", "wholly free", *map(short_resource, resources))
+        print_table(("domain", *figures), rows, title=title, figures=figures, most=most)
+    if apart := level.lacking:
+        free = human_quantities({name: apart.available.get(name, "0") for name in resources})
+        say()
+        say(f"Without the label {level.name}, and so in no domain: {counted(apart.nodes, 'node')}")
+        say(f"  {apart.free_nodes:,} wholly free; free in all: {free}")
 
 
 def _print_each(answer: Nodes, most: int | None) -> None:

@@ -160,7 +160,7 @@ class AskNodeMap(Question, frozen=True, kw_only=True):
 
 
 class AskNodes(Question, frozen=True, kw_only=True):
-    """All nodes in full, or one by its name or `cluster/name`."""
+    """All nodes in full with the free room by domain, or one by its name or `cluster/name`."""
 
     path = "/api/nodes"
     node: _Name = ""
