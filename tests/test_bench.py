@@ -90,6 +90,25 @@ def test_both_ways_of_asking_for_a_gpu_fill_the_nodes(suite, way):
     assert suite("claims").measure(way, 3).work["placed"] == 24
 
 
+def test_a_large_gang_is_placed_by_its_rule(suite):
+    topology = suite("topology")
+    plain, required = (topology.measure(case, 40).work for case in ("plain", "required"))
+    assert plain["placed"] == required["placed"] == 40
+    assert topology.measure("slices", 40).work["blocks"] == required["blocks"] == 1
+    assert topology.measure("preferred", 40).work["racks"] <= plain["racks"]
+
+
+def test_gangs_that_prefer_a_rack_are_compared_with_plain_ones(tmp_path):
+    (tmp_path / "nodes.csv").write_text("name,gpu\na,8\nb,8\nc,8\nd,8\n")
+    (tmp_path / "jobs.csv").write_text(
+        "name,submit_seconds,run_seconds,pods,gpu\nfirst,0,600,1,8\ngang,60,60,2,8\n"
+    )
+    command = [sys.executable, ROOT / "benchmarks/racks.py", "nodes.csv", "jobs.csv"]
+    said = subprocess.check_output([*command, "--rack-nodes=2"], cwd=tmp_path, text=True)
+    assert "| none | 0.0% | 0.0% | 2.00 | 0.0 |" in said
+    assert "| preferred | 100.0% | 100.0% | 1.00 | 0.0 |" in said
+
+
 def test_the_second_half_of_the_priorities_preempts_some_of_the_first(suite):
     work = suite("growth").measure_priorities(80).work
     assert work["placed"] - work["preempted"] == work["waiting"] == 40

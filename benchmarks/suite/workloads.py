@@ -4,11 +4,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import truediv
 from pathlib import Path
 
 from fairtide.processors.scheduler import MAX_BATCH_RECORDS
 
-from . import changes, claims, constraints, growth, rounds, traces
+from . import changes, claims, constraints, growth, rounds, topology, traces
 from .armada import Armada
 from .comparison import against_peer
 from .pool import NODE_CPUS
@@ -266,6 +267,26 @@ def _claims(suite: Suite, name: str) -> Result:
     return Result(name, f"fill {nodes:,} nodes of 8 GPUs, one to a pod", lines, verdict)
 
 
+def _topology(suite: Suite, name: str) -> Result:
+    members, lines = topology.SLICE * suite.sized(250, 2), []
+    ways = (partial(fresh, topology.measure, case, members) for case in topology.CASES)
+    figures = {"first gang": "cold_cpu_s", "later gangs": "warm_cpu_s", "loading": "load_cpu_s"}
+    medians_s = {}
+    for case, runs in zip(topology.CASES, suite.repeat(*ways), strict=True):
+        lines += [line(f"{case}, {what}", figure, runs) for what, figure in figures.items()]
+        medians_s[case] = [each.value.median for each in lines[-3:-1]]
+    ratios = {case: list(map(truediv, own, medians_s["plain"])) for case, own in medians_s.items()}
+    cold, warm = map(max, *(ratios[case] for case, rules in topology.CASES.items() if rules))
+    verdict = Verdict(
+        "each rule costs at most twice the CPU of deciding a plain gang",
+        f"at worst {digits(cold)} times for the first gang, and {digits(warm)} for later ones; "
+        f"levels only, {' and '.join(map(digits, ratios['levels only']))}",
+        max(cold, warm) <= 2,
+    )
+    title = f"a gang of {members:,} among {members * topology.NODES_A_MEMBER:,} nodes in 3 levels"
+    return Result(name, title, lines, verdict)
+
+
 TRACES = ("philly", "alibaba")
 WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "philly": partial(_trace, 1.5),
@@ -288,6 +309,7 @@ WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
     "idle-gang": _idle_gang,
     "weight": _weight,
     "claims": _claims,
+    "topology": _topology,
     "exclusive": partial(_constraint, "JobSet's exclusive placement"),
     "exclusive-gangs": partial(
         _constraint, "exclusive placement of gangs", case="exclusive", gangs=True
