@@ -172,3 +172,8 @@ def test_a_node_without_the_narrowest_label_takes_no_pod_that_asks(planned):
     asking = pod("p", annotations=IN_GANG | {OWN + "required": "rack"})
     (waiting,) = planned(node, asking, topology=LEVELS).waiting
     assert [(each.reason, each.detail) for each in waiting.excluded] == [("no-topology", HOST)]
+
+
+def test_kueues_preference_holds_nothing_back_without_levels(planned):
+    asking = job(3, on_pods={KUEUE + "preferred-topology": "rack"})
+    assert len(planned(*nodes(a=2), asking).placed) == 3

@@ -12,7 +12,7 @@ from fairtide.model.shape import TopologyRule
 def rules_of(members: Collection[Profile]) -> frozenset[TopologyRule]:
     """Of those that could run."""
     profiles = (each for each in set(members) if not each.names_unknown_level)
-    return frozenset(rule for each in profiles for rule in each.shape.topology)
+    return frozenset(rule for each in profiles for rule in each.topology)
 
 
 def topology_problem(members: Collection[Profile], minimum: int, size: int) -> Blocked | None:

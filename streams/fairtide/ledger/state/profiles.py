@@ -22,7 +22,7 @@ from fairtide.model.quantity import (
     parse_amounts,
 )
 from fairtide.model.reasons import PRODUCER_REASONS, Wait
-from fairtide.model.shape import Shape
+from fairtide.model.shape import Shape, TopologyRule
 
 # Subtracted from a revocable pod's priority, it ranks the pod below every ordinary one.
 _REVOCABLE_HANDICAP = 2**33
@@ -43,12 +43,19 @@ def is_revocable_rank(rank: int) -> bool:
     return rank < -(2**32)
 
 
+def _topology(shape: Shape, policy: Policy) -> tuple[TopologyRule, ...]:
+    """A preference that was written for Kueue holds no pod back in a pool without levels."""
+    if policy.topology.levels or not shape.topology:
+        return shape.topology
+    return tuple(rule for rule in shape.topology if not (rule.preferred and rule.members))
+
+
 def _blocked(shape: Shape, policy: Policy) -> Blocked | None:
     for blocker in shape.blockers:
         if blocker.reason in PRODUCER_REASONS:
             return Blocked(Wait(blocker.reason), blocker.detail)
         return Blocked(Wait.UNSUPPORTED, f"{blocker.reason} {blocker.detail}".strip())
-    for rule in shape.topology:
+    for rule in _topology(shape, policy):
         if rule.level not in policy.topology.levels:
             listed = ", ".join(policy.topology.levels) or "none"
             detail = f"the policy's topology.levels don't include {rule.level}; they are: {listed}"
@@ -97,6 +104,7 @@ class Profile:
         "shape",
         "size",
         "slice_kind",
+        "topology",
         "topology_scope",
     )
 
@@ -147,10 +155,9 @@ class Profile:
             shape.role,
             tuple(sorted(shape.node_selector.items())),
         )
-        self.names_unknown_level = any(
-            r.level not in policy.topology.levels for r in shape.topology
-        )
-        self.topology_scope = min((r.members for r in shape.topology if r.members), default="")
+        self.topology = _topology(shape, policy)
+        self.names_unknown_level = any(r.level not in policy.topology.levels for r in self.topology)
+        self.topology_scope = min((r.members for r in self.topology if r.members), default="")
         slices = frozenset((r.level, r.slice_size) for r in shape.topology if r.slice_size > 1)
         self.slice_kind = (self.member_kind, self.topology_scope, slices)
         self.flavored: Mapping[str, Profile] = _NO_FLAVORS  # where it is charged more
