@@ -113,6 +113,10 @@ class LedgerView:
         """Those that have nodes."""
         return {cluster for cluster, _ in self._ledger.clusters.node_counts}
 
+    def is_closed(self, cluster: str) -> bool:
+        """Whether its bridge hasn't listed it whole, or has gone silent."""
+        return self._ledger.clusters.is_closed(cluster)
+
     def dump(self) -> Iterator[StateRecord]:
         """The whole state, as `Core` takes it."""
         return self._ledger.dump()

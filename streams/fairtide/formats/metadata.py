@@ -12,6 +12,7 @@ Object = dict[str, Any]  # a Kubernetes object, as parsed from JSON or YAML
 
 DEFAULT_NAMESPACE = "default"
 QUEUE_LABEL = "fairtide.io/queue"
+QUEUED = "fairtide.io/queued"  # labels a pod that a dry run makes up for work that has none yet
 SCHEDULER_NAME = "fairtide"  # unless another is chosen
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)

@@ -37,11 +37,12 @@ from fairtide.kube.watch import Rewound
 from fairtide.kube.work import logger, patiently
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
+from fairtide.model.events import DRY_RUN_SOURCE
 
 _MISSED_HEARTBEATS = 3  # after which a standby takes over
 _FLUSH_SECONDS = 5
 _STUCK_SECONDS = 60
-_DRY_RUN, _REAL = "dry-run", "bridge"  # how the events' source begins
+_DRY_RUN, _REAL = DRY_RUN_SOURCE, "bridge"  # how the events' source begins
 
 
 class Bridge:

@@ -26,6 +26,7 @@ from fairtide.model.shape import Selector, Shape, Taint
 
 DEFAULT_CLUSTER = "default"
 DEFAULT_QUEUE = "default"
+DRY_RUN_SOURCE = "dry-run"  # how the source of a dry run's events begins
 NO_CLUSTER = ""  # where the pods of the `jobs` topic live
 
 GangCount = Annotated[int, msgspec.Meta(ge=0, le=MAX_GANG_SIZE)]

@@ -34,15 +34,16 @@ class Job(msgspec.Struct, frozen=True, gc=False):
     name: str
     pods: tuple[Pod, ...]
     lockstep: bool = True  # its pods make progress only while all unfinished ones run
+    reported_in: str = ""  # a queue, whichever one a policy's aliases put it in
 
     @property
     def queue(self) -> str:
         """The queue of all its pods."""
-        return self.pods[0].event.queue
+        return self.reported_in or self.pods[0].event.queue
 
     def under(self, aliases: Mapping[str, str]) -> "Job":
         """Naming the queue that a policy's aliases put it in, so that it is reported there."""
-        if (queue := queue_for(self.pods[0].event, aliases)) == self.queue:
+        if self.reported_in or (queue := queue_for(self.pods[0].event, aliases)) == self.queue:
             return self
         pods = (replace(p, event=replace(p.event, queue=queue, queue_alias="")) for p in self.pods)
         return replace(self, pods=tuple(pods))

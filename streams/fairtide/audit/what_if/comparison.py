@@ -56,7 +56,14 @@ class _Fate(NamedTuple):
 
 
 class _Side:
-    def __init__(self, history: History, recording: Recording, end_ms: int, until_ms: int) -> None:
+    def __init__(
+        self,
+        history: History,
+        recording: Recording,
+        end_ms: int,
+        span: tuple[int, int],
+        wholes: dict[str, float],
+    ) -> None:
         self.starts = {job.name: job.start_ms for job in history.jobs}
         self.jobs: defaultdict[str, list[_Fate]] = defaultdict(list)
         last_starts: dict[str, int] = {}
@@ -76,14 +83,14 @@ class _Side:
             for run in history.runs
             if run.outcome is RunOutcome.PREEMPTED and run.cause not in {"", *PLACEMENT_FAILURES}
         )
-        self._history, self._span = history, (history.start_ms, until_ms)
+        self._history, self._span, self._wholes = history, span, wholes
 
     def shares(self, queues: Sequence[str]) -> dict[str, float]:
         allocated = self._history.allocated
         return {
             name: sum(allocated[queue][name].area(*self._span) for queue in queues) / whole
-            for name, capacity in self._history.capacity.items()
-            if (whole := capacity.area(*self._span))
+            for name, whole in self._wholes.items()
+            if whole
         }
 
     def figures(self, queues: Sequence[str], resource: str) -> Figures:
@@ -100,8 +107,11 @@ class _Side:
 
 def compare(recording: Recording, baseline: History, what_if: History) -> Comparison:
     end_ms = max(recording.end_ms, baseline.end_ms, what_if.end_ms)
-    until_ms = _end_of_waiting(baseline, recording.end_ms)
-    before, after = (_Side(each, recording, end_ms, until_ms) for each in (baseline, what_if))
+    span = recording.opened_ms, _end_of_waiting(baseline, recording)
+    before, after = (
+        _Side(own, recording, end_ms, span, _wholes(own, other, span))
+        for own, other in ((baseline, what_if), (what_if, baseline))
+    )
 
     def pair(queues: Sequence[str]) -> Pair:
         held = [item for side in (before, after) for item in side.shares(queues).items() if item[1]]
@@ -125,8 +135,8 @@ def compare(recording: Recording, baseline: History, what_if: History) -> Compar
         last_round=recording.last_round,
         start_ms=recording.history.start_ms,
         end_ms=recording.end_ms,
-        shares_start_ms=baseline.start_ms,
-        shares_end_ms=until_ms,
+        shares_start_ms=span[0],
+        shares_end_ms=span[1],
         complete=recording.complete,
         estimated_pods=recording.estimated_pods,
         stop=what_if.stop,
@@ -137,6 +147,18 @@ def compare(recording: Recording, baseline: History, what_if: History) -> Compar
     )
 
 
+def _wholes(own: History, other: History, span: tuple[int, int]) -> dict[str, float]:
+    """What shares are of. While a bridge is away the log has no capacity, though its pods run on.
+
+    So both sides take the larger, except of what nodes lend, which depends on the policy.
+    """
+    wholes = {name: capacity.area(*span) for name, capacity in own.capacity.items()}
+    for name, capacity in other.capacity.items():
+        if name not in BATCH_RESOURCES:
+            wholes[name] = max(wholes.get(name, 0.0), capacity.area(*span))
+    return wholes
+
+
 def _unstarted(history: History) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = {}
     for job in history.unfinished:
@@ -145,7 +167,8 @@ def _unstarted(history: History) -> dict[str, Counter[str]]:
     return counts
 
 
-def _end_of_waiting(history: History, end_ms: int) -> int:
+def _end_of_waiting(history: History, recording: Recording) -> int:
     """Over all time each queue gets what it submitted, so shares are taken while jobs waited."""
+    end_ms = recording.end_ms
     last_ms = max(end_ms if job.start_ms is None else job.start_ms for job in history.jobs)
-    return last_ms if last_ms > history.start_ms else end_ms
+    return last_ms if last_ms > recording.opened_ms else end_ms

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fairtide.audit.what_if.staging import unstage
-from fairtide.audit.what_if.teams import Team, Track
+from fairtide.audit.what_if.teams import Team, Terms, Track
 from fairtide.model.events import GroupEvent, PodEvent
 from fairtide.simulation.history import History
 from fairtide.simulation.workload import SOURCE, Job, Pod
@@ -27,6 +27,8 @@ def jobs_of(teams: Iterable[Team], history: History) -> Jobs:
         for team in teams
         if not all(track.is_placeholder for track in team.tracks)
     }
+    for team, tracks in casts.items():
+        _ask_no_more_than_it_had(team, tracks)
     known = {
         track: run_ms
         for team, tracks in casts.items()
@@ -49,9 +51,18 @@ def jobs_of(teams: Iterable[Team], history: History) -> Jobs:
         estimated_pods += sum(not (track in known or track.is_placeholder) for track in tracks)
         team.record.submit_ms = min(pod.event.time_ms for pod in pods)
         history.jobs.append(team.record)
-        jobs.append(Job(team.record.name, pods, _is_lockstep(team, tracks)))
+        jobs.append(Job(team.record.name, pods, _is_lockstep(team, tracks), team.record.queue))
         groups += _group(team, pods[0].event)
     return Jobs(jobs, groups, estimated_pods)
+
+
+def _ask_no_more_than_it_had(team: Team, tracks: Sequence[Track]) -> None:
+    """A gang can run with fewer than its minimum, if others succeeded before it was seen."""
+    if team.record.start_ms is not None and team.terms and team.terms.minimum > len(tracks):
+        team.terms = Terms(len(tracks), {})
+        for track in tracks:
+            if gang := track.event.gang:
+                track.event = replace(track.event, gang=replace(gang, size=len(tracks), minimum=0))
 
 
 def _cancel_ms(track: Track) -> int | None:

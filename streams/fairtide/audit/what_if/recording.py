@@ -6,7 +6,7 @@
 The log is folded by a real ledger, so late, repeated and rejected events count as they did.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -52,6 +52,12 @@ class Recording:
     history: History
     events: list[Event]
     jobs: list[Job]
+    synced_ms: dict[str, int]  # when each cluster had first been listed whole
+
+    @property
+    def opened_ms(self) -> int:
+        """When the pool first had nodes that could take work."""
+        return min(self.synced_ms.values(), default=self.history.start_ms)
 
     def workload(self, policy: Policy | None = None) -> Workload:
         """Under this policy throughout, or under those recorded, each from its time."""
@@ -64,8 +70,10 @@ class Recording:
         return Workload(events=events, jobs=self.jobs, until_ms=until_ms)
 
     def _heartbeats(self, clusters: list[str]) -> Iterator[SyncEvent]:
-        for time_ms in range(self.history.start_ms, self.end_ms + 1, _HEARTBEAT_MS):
-            for cluster in clusters:
+        """Nodes are listed before their pods, and must not count as idle capacity meanwhile."""
+        for cluster in clusters:
+            first_ms = self.synced_ms.get(cluster, self.history.start_ms)
+            for time_ms in range(first_ms, self.end_ms + 1, _HEARTBEAT_MS):
                 for kind in (ObjectKind.NODE, ObjectKind.POD):
                     yield SyncEvent(time_ms=time_ms, cluster=cluster, kind=kind, version=0)
 
@@ -83,6 +91,7 @@ class _Surroundings:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self.synced_ms: dict[str, int] = {}
         self._objects: dict[tuple[ObjectKind, str], NamedEvent] = {}
         self._pods: dict[str, PodEvent] = {}
         self._policy: Policy | None = None
@@ -93,6 +102,9 @@ class _Surroundings:
         if self._policy is None or not ledger.policy.is_same(self._policy):
             self._policy = ledger.policy
             self.events.append(PolicyEvent(time_ms=now_ms, document=ledger.policy.document()))
+        for cluster in ledger.clusters() - self.synced_ms.keys():
+            if not ledger.is_closed(cluster):
+                self.synced_ms[cluster] = now_ms
         if ledger.mode is not self._mode:
             self._mode = ledger.mode
             self.events.append(ControlEvent(time_ms=now_ms, mode=ledger.mode))
@@ -124,7 +136,9 @@ def read_recording(
     from_round: int | None = None,
     to_round: int | None = None,
     progress: Progress | None = None,
+    aliases: Mapping[str, str] | None = None,
 ) -> Recording:
+    """`aliases` are those of the policy to be tried, so that both sides have the same queues."""
     start, end = span_of_rounds(log, from_round, to_round)
     surroundings = _Surroundings()
     with closing(RoundReader(log, start)) as reader:
@@ -134,7 +148,7 @@ def read_recording(
         witness = Witness(None if first.record.number == 1 else first.snapshot())
         state, ledger = State(reader.codec, witness), witness.ledger
         history = History(first.record.time_ms, entitlements=False)
-        tracks = Tracks(history, ledger.charged)
+        tracks = Tracks(history, ledger.charged, aliases)
         for whole in chain([first], rounds):
             if whole.record.time_ms < ledger.now_ms:
                 raise FairtideError(
@@ -163,4 +177,5 @@ def read_recording(
         history=history,
         events=[*surroundings.events, *groups],
         jobs=jobs,
+        synced_ms=surroundings.synced_ms,
     )

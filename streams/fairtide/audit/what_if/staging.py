@@ -18,8 +18,10 @@ def unstage(team: Team, history: History) -> list[Track]:
     placeholders = [track for track in team.tracks if track.is_placeholder]
     members = [track for track in team.tracks if not track.is_placeholder]
     if not placeholders:
-        for track in members:
-            track.after_start_ms = None
+        # If its start was held back, so were the pods that came as others ended.
+        if not any(track.was_queued for track in members):
+            for track in members:
+                track.after_start_ms = None
         return members
     # A placeholder whose pod never came runs as that pod. The latest of them tell most.
     stand_ins = sorted(placeholders, key=lambda track: (track.handed_over, -track.event.time_ms))

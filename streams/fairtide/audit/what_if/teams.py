@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fairtide.model.events import PodEvent
 from fairtide.simulation.history import JobRecord
 
@@ -43,6 +45,12 @@ class Track:
     finished: bool = False
     timed_out: bool = False
     handed_over: bool = False
+    was_queued: bool = False  # by Kueue or Volcano, since its event's time
+
+    def date_from(self, earlier: PodEvent) -> None:
+        """Have it submitted when that was."""
+        self.event = replace(self.event, time_ms=earlier.time_ms, created_ms=earlier.created_ms)
+        self.after_start_ms, self.was_queued = None, True
 
     @property
     def is_placeholder(self) -> bool:

@@ -6,19 +6,30 @@ counts as running while it keeps room beside a member that does.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from fairtide.audit.what_if.jobs import Jobs, jobs_of
+from fairtide.audit.what_if.spells import Spells, is_made_up
 from fairtide.audit.what_if.teams import Team, Terms, Track
 from fairtide.core import Changed, LedgerView, ReadOnlyPod
+from fairtide.formats import kueue
 from fairtide.formats.placeholders import REST
-from fairtide.model.events import GroupEvent, ObjectEvent, ObjectKind, Phase, PodEvent, gang_id
+from fairtide.model.events import (
+    DRY_RUN_SOURCE,
+    GroupEvent,
+    ObjectEvent,
+    ObjectKind,
+    Phase,
+    PodEvent,
+    gang_id,
+)
 from fairtide.model.policy import HOUR_MS
 from fairtide.model.quantity import Quantities
+from fairtide.model.queue_aliases import queue_for
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.simulation import workload
@@ -58,10 +69,19 @@ class _Vacancy(NamedTuple):
 
 
 class Tracks:
-    """Fills in a history of what happened, as the simulator would have."""
+    """Fills in a history of what happened, as the simulator would have.
 
-    def __init__(self, history: History, charged: Callable[[Quantities, str], Quantities]) -> None:
-        self._history, self._charged = history, charged
+    Jobs count for the queues that `aliases` give them or, with None, for those that they were in.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        charged: Callable[[Quantities, str], Quantities],
+        aliases: Mapping[str, str] | None,
+    ) -> None:
+        self._history, self._charged, self._aliases = history, charged, aliases
+        self._spells = Spells()
         self._now_ms = history.start_ms
         self._teams: list[Team] = []
         self._gangs: dict[str, Team] = {}
@@ -105,6 +125,7 @@ class Tracks:
         self._now_ms = self._history.end_ms = end_ms
         for stay in self._stays.values():
             self._stop(stay, RunOutcome.CUT_OFF)
+        self._spells.finish()
         return jobs_of(self._teams, self._history)
 
     def _unique(self, id_: str, name: str) -> str:
@@ -113,7 +134,7 @@ class Tracks:
         return name if self._uses[id_] == 1 else f"{name[:300]}~{self._uses[id_]}"
 
     def _meet(self, pod: ReadOnlyPod) -> None:
-        track = self._replaced_by(pod)
+        track = None if is_made_up(pod.event) else self._replaced_by(pod)
         if track is None and _is_spent(pod):
             return
         if track and pod.gang:
@@ -129,12 +150,15 @@ class Tracks:
         if team := self._live_team(_gang_id(pod)):
             return team
         name = f"{len(self._teams)}:{pod.gang.title if pod.gang else pod.title}"
-        team = Team(JobRecord(name, pod.queue_name, self._now_ms, 0))
+        team = Team(JobRecord(name, self._queue_of(pod), self._now_ms, 0))
         self._teams.append(team)
         if pod.gang and pod.event.gang:
             team.gang_name = self._unique(f"gang:{_group_id(pod)}", pod.event.gang.name)
             self._gangs[pod.gang.id] = team
         return team
+
+    def _queue_of(self, pod: ReadOnlyPod) -> str:
+        return pod.queue_name if self._aliases is None else queue_for(pod.event, self._aliases)
 
     def _continue_in(self, team: Team, gang: str) -> None:
         """The team's pods are now that gang's, unless it has others. Placeholders come first."""
@@ -175,6 +199,7 @@ class Tracks:
             place = {"node": pod.node.name, "node_cluster": pod.node.cluster * pod.is_job}
             track.event = replace(track.event, started_ms=started_ms, **place)
         team.tracks[track] = None
+        self._spells.meet(track, self._now_ms)
         return track
 
     def _was_running(self, pod: ReadOnlyPod) -> bool:
@@ -207,9 +232,8 @@ class Tracks:
             # Room for the rest of `minResources` is in pieces, which its pods don't match.
             if REST not in roles or team.terms is None or REST in team.terms.roles:
                 team.terms = Terms(pod.gang.minimum, roles)
-        # A pod whose gates are lifted, or whose requests are mended, counts as submitted then.
-        if track.began_ms is None and not track.event.node and track.event.shape != pod.event.shape:
-            track.event = self._submission(pod, track.event.uid)
+        if track.began_ms is None and not track.event.node:
+            self._follow_submission(track, pod)
         runs = pod.started_ms is not None
         if track.is_placeholder:
             runs = pod.state is PodState.PLACED and team.running > 0
@@ -224,10 +248,27 @@ class Tracks:
             self._start(
                 stay, _Run(key, self._now_ms, self._charged(pod.profile.quantities, key[0]))
             )
-        stay.preempted = pod.state is PodState.PREEMPTED
+        # A dry run's victim may end by itself before the bridge has answered that it stays.
+        stay.preempted = pod.state is PodState.PREEMPTED and not _is_in_dry_run(pod)
         if stay.preempted and pod.event.terminating_ms:
             track.timed_out = cause == Cause.TIMED_OUT
             self._vacate(stay, pod)
+
+    def _follow_submission(self, track: Track, pod: ReadOnlyPod) -> None:
+        """A pod whose gates are lifted, or whose requests are mended, counts as submitted then.
+
+        Not so one that Kueue admits, and gives the selector of a flavor: it has waited all along.
+        """
+        before, event, record = track.event, pod.event, track.team.record
+        if before.shape != event.shape:
+            track.event = self._submission(pod, before.uid)
+            is_admitted = _is_in_dry_run(pod) and kueue.MANAGED in event.labels
+            if track.was_queued or (is_admitted and before.shape and not before.shape.blockers):
+                track.date_from(before)
+        if (before.queue, before.queue_alias) != (event.queue, event.queue_alias):
+            track.event = replace(track.event, queue=event.queue, queue_alias=event.queue_alias)
+        if record.start_ms is None:
+            record.queue = self._queue_of(pod)
 
     def _follow_placeholders(self, ledger: LedgerView) -> None:
         """No round touches them when the first of their gang is bound, or the last ends."""
@@ -283,6 +324,8 @@ class Tracks:
         track, run = stay.track, stay.run
         self._members[stay.gang_id] -= 1
         succeeded = ending is not None and ending.phase is Phase.SUCCEEDED
+        if ending is not None and ending.phase is Phase.FAILED and is_made_up(track.event):
+            self._spells.cancel(track.event)
         evicted = stay.preempted and not (succeeded and pod.is_job)
         lost = run and not succeeded and run.key[0] not in ledger.nodes
         if evicted or lost:
@@ -311,6 +354,10 @@ class Tracks:
                     track.pod_id, track.end_ms = pod.id, None
                     return track
         return None
+
+
+def _is_in_dry_run(pod: ReadOnlyPod) -> bool:
+    return pod.event.source.startswith(DRY_RUN_SOURCE)
 
 
 def _gang_id(pod: ReadOnlyPod) -> str:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from fairtide.audit.what_if.queues_seen import QueueSeen, queues_seen
+from fairtide.audit.what_if.recording import read_recording
 from fairtide.cli.commands.nodes import print_nodes
 from fairtide.cli.commands.queues import print_queues
 from fairtide.cli.common.asking import show
@@ -18,9 +20,11 @@ from fairtide.cli.render.output import (
     OutputOption,
     human_duration,
     human_quantities,
+    print_json,
     print_table,
     say,
 )
+from fairtide.cli.render.progress import round_progress
 from fairtide.formats.times import format_moment
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS
@@ -34,6 +38,10 @@ def state(
     at: Annotated[
         str, typer.Option(metavar="TIME|ROUND", help="After this round, or the last by this time.")
     ] = "",
+    seen: Annotated[
+        bool,
+        typer.Option("--seen", help="Only list every queue that jobs have named, even ended ones."),
+    ] = False,
     everything: AllOption = False,
     output: OutputOption = Format.TABLE,
 ) -> None:
@@ -42,7 +50,28 @@ def state(
         with blaming("--at"):
             query = LogQuery(log, at)
         answer = query.state()
+        if seen:
+            with round_progress("Reading") as progress:
+                recording = read_recording(log, None, answer.stamp.round, progress)
+            _print_seen(queues_seen(recording), output)
+            return
     show(answer, output, partial(_print_state, most=None if everything else LISTED_ROWS))
+
+
+def _print_seen(queues: list[QueueSeen], output: Format) -> None:
+    if output is Format.JSON:
+        print_json({"queues": queues})
+        return
+    rows = [
+        (
+            each.name,
+            f"{each.jobs:,}",
+            format_moment(each.last_submit_ms),
+            ", ".join(each.namespaces),
+        )
+        for each in queues
+    ]
+    print_table(("queue", "jobs", "last submitted", "namespaces"), rows, figures=("jobs",))
 
 
 def _print_state(answer: PoolState, most: int | None) -> None:
@@ -52,6 +81,8 @@ def _print_state(answer: PoolState, most: int | None) -> None:
         why = f": {control.note}" if control.note else "."
         say(f"{what} at {format_moment(control.time_ms)} by {control.source or 'an operator'}{why}")
     print_queues(Queues(stamp=stamp, capacity=answer.report.capacity, queues=answer.queues), most)
+    if not answer.policy.queues:
+        say("A queue that has no pods now may be missing here; --seen lists them all.")
     print_nodes(Nodes(stamp=stamp, types=answer.node_types, nodes=answer.nodes), most)
     rows = [
         (

@@ -66,7 +66,8 @@ def what_if(
         closing(where.open()) as opened,
         round_progress("Reading") as progress,
     ):
-        recording = read_recording(opened, from_round, to_round, progress)
+        aliases = other.queue_aliases() if other else None
+        recording = read_recording(opened, from_round, to_round, progress, aliases)
     before = recording.history
     if baseline is Baseline.SIMULATED:
         before = run_workload(recording.workload(), None, for_report=False)
