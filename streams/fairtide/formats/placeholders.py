@@ -115,7 +115,8 @@ def _spec_of(role: Role, member: Reading) -> PodSpec:
     return replace(spec, tolerations=(*spec.tolerations, *admitted))
 
 
-def _piece(resource: str, total: int, index: int, pieces: int) -> int:
+def piece_of(resource: str, total: int, index: int, pieces: int) -> int:
+    """As even as whole devices allow."""
     grain = WHOLE_DEVICE if is_device(resource) else 1
     return (-(-total // grain) + pieces - 1 - index) // pieces * grain
 
@@ -141,7 +142,7 @@ def in_pieces(rest: Amounts, member: Reading) -> list[Role]:
     pieces = min(_MOST_PIECES, max(map(count, rest), default=0))
     roles = []
     for index in range(pieces):
-        share = {name: _piece(name, total, index, pieces) for name, total in rest.items()}
+        share = {name: piece_of(name, total, index, pieces) for name, total in rest.items()}
         requests = format_amounts({name: each for name, each in share.items() if name != PODS})
         containers = {"containers": [{"resources": {"requests": requests}}]}
         template = {"spec": containers | place if is_alike else containers}

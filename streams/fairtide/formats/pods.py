@@ -65,7 +65,8 @@ def read_pod(raw: Object, origin: Origin, now_ms: int, references: References) -
         membership = _membership(pod, lineage, origin, references, demands)
         topology = _topology(pod, membership, lineage, origin, demands)
         if is_current:
-            alias = _queue_alias(metadata, membership, lineage, references)
+            if QUEUE_LABEL not in metadata.labels:
+                alias = their_queue(metadata, membership, lineage, references)
             spec.priority_class_name = spec.priority_class_name or _kueue_class(metadata, lineage)
             limit_seconds = _time_limit_seconds(metadata, lineage, demands)
         else:
@@ -139,12 +140,10 @@ def _queue(metadata: Metadata, demands: _Demands) -> str:
     return queue
 
 
-def _queue_alias(
+def their_queue(
     metadata: Metadata, membership: Membership, lineage: Lineage, references: References
 ) -> str:
-    """Fairtide's own label comes first, then the pod's name for it, then its owners'."""
-    if QUEUE_LABEL in metadata.labels:
-        return ""
+    """Kueue's or Volcano's name for a pod's queue: its own, its group's, or its owners'."""
     group = membership.gang and references.groups.get((metadata.namespace, membership.gang.name))
     names = (
         foreign_queue(metadata),

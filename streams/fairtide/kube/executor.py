@@ -20,6 +20,7 @@ from fairtide.kube.suspender import Suspender
 from fairtide.kube.sweeper import Sweeper
 from fairtide.kube.timeouts import Timeouts
 from fairtide.kube.tracking import Tracking
+from fairtide.kube.volcano_groups import Enqueuer
 from fairtide.kube.workloads import WorkloadRef
 from fairtide.model.events import Outcome
 from fairtide.model.rows import PodState
@@ -104,6 +105,7 @@ class Executor:
             sweeper.queue,
             evictor.queue,
             tracking.queue,
+            Enqueuer(api, mirror.pending_groups, gate).queue,
             self._timeouts.queue,
             advertiser.queue,
             notices.statuses,

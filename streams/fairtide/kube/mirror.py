@@ -10,8 +10,10 @@ from fairtide.formats.groups import namespace_event
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
+from fairtide.formats.workloads.kinds import Kind
 from fairtide.kube import resources
 from fairtide.kube.api import Api
+from fairtide.kube.backlog import Backlog
 from fairtide.kube.budget_table import BudgetTable
 from fairtide.kube.claim_table import ClaimTable
 from fairtide.kube.equipment import Equipment
@@ -24,8 +26,9 @@ from fairtide.kube.resender import Resender
 from fairtide.kube.resources import Resource
 from fairtide.kube.settings import Settings
 from fairtide.kube.sight import Regained, Sight
-from fairtide.kube.tables import EventTable, ObservedTable, ReferenceTable
+from fairtide.kube.tables import EventTable, ObservedTable, ReferenceTable, TappedTable
 from fairtide.kube.usage import UsagePoller, UsageTable
+from fairtide.kube.volcano_groups import PendingGroups
 from fairtide.kube.watch import Table, Watcher
 from fairtide.kube.workload_table import Marked, WorkloadTable
 from fairtide.kube.workloads import WorkloadRef
@@ -93,6 +96,8 @@ class Mirror:
             listener.pod_changed,
             self._want,
         )
+        self.pending_groups = PendingGroups()
+        self._backlog = Backlog(self.pods, self.workloads)
         self.claims = ClaimTable(references, self.pods.claims, listener.pod_changed)
         self.sight = Sight(self._watchers)
         self._equipment = Equipment(references, self.nodes, self.pods, outbox)
@@ -126,7 +131,9 @@ class Mirror:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
             # The namespaces' marker claims the cluster for this epoch, before anything else of it.
-            namespaces = self._events(ObjectKind.NAMESPACE, namespace_event)
+            namespaces = self._events(
+                ObjectKind.NAMESPACE, namespace_event, self.pending_groups.see_namespace
+            )
             await self._sync(ObjectKind.NAMESPACE, {resources.NAMESPACES: namespaces})
             await self._list_equipment()
             # With nodes of this epoch and pods of the last, the cluster takes no work. So no pod
@@ -191,6 +198,7 @@ class Mirror:
     async def _list_pods(self) -> list[Watcher]:
         await self._sync_the_rest()
         watchers = await self._start({resources.PODS: ObservedTable(self.pods, self._pod_changed)})
+        self._backlog.start()
         self._equipment.begin()
         return watchers
 
@@ -201,13 +209,9 @@ class Mirror:
             self._equipment.set_unseen(gap)
 
     async def _sync_the_rest(self) -> None:
-        groups: dict[Resource, Table] = {
-            each: ReferenceTable("PodGroup", self.references, self.pods.group_changed)
-            for each in resources.POD_GROUPS
-        }
-        heard = (self._listener.timed_out_workload_changed, self.pods.read_again)
-        workloads: dict[Resource, Table] = {
-            resources.resource_of(kind): WorkloadTable(kind, self.workloads, self.marked, *heard)
+        groups = {each: self._group_table(each) for each in resources.POD_GROUPS}
+        workloads = {
+            resources.resource_of(kind): self._workload_table(kind)
             for kind in self._settings.kinds
             if kind.watched
         }
@@ -230,6 +234,19 @@ class Mirror:
             self._start({resources.KOORDINATOR_METRICS: self._usage}),
             self._start(workloads | groups | referred),
         )
+
+    def _group_table(self, resource: Resource) -> Table:
+        table = ReferenceTable("PodGroup", self.references, self.pods.group_changed)
+        if resource != resources.VOLCANO_GROUPS:
+            return table
+        if self._settings.dry_run:
+            return self._backlog.of_volcano(table)
+        return TappedTable(table, self.pending_groups.see_group)
+
+    def _workload_table(self, kind: Kind) -> Table:
+        heard = (self._listener.timed_out_workload_changed, self.pods.read_again)
+        table = WorkloadTable(kind, self.workloads, self.marked, *heard)
+        return self._backlog.of_kind(kind, table) if self._settings.dry_run else table
 
     async def _sync_budgets(self) -> None:
         if not self._origin.for_first_release:

@@ -9,7 +9,7 @@ from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
 from fairtide.formats.references import References
 from fairtide.formats.roster import Roster
-from fairtide.kube.adoption import Adoption
+from fairtide.kube.adoption import Adoption, adopted
 from fairtide.kube.claim_links import ClaimLinks
 from fairtide.kube.event_producer import Sender
 from fairtide.kube.gang_table import GangTable
@@ -49,6 +49,7 @@ class PodTable:
     ) -> None:
         self.events: dict[str, PodEvent] = {}
         self.own: dict[str, OwnPod] = {}
+        self.made_up: set[str] = set()  # by a dry run, so that no list has them
         # Of unbound pods that await volumes: the namespace and name of each claim.
         self.late_claims: dict[str, list[tuple[str, str]]] = {}
         self.gangs = GangTable(Roster(origin, references), producer)
@@ -69,7 +70,20 @@ class PodTable:
         return str(raw["metadata"]["uid"])
 
     def keys(self) -> Collection[str]:
-        return self.events.keys()
+        return self.events.keys() - self.made_up
+
+    def put_made_up(self, raw: Object, version: int) -> None:
+        self.put(raw, version)
+        if (uid := self.key(raw)) in self.events:
+            self.made_up.add(uid)
+
+    def drop_made_up(self, uid: str, version: int, *, failed: bool) -> None:
+        """`failed` says that no real pod will take its place."""
+        if uid in self.made_up:
+            self.made_up.remove(uid)
+            if failed:
+                self.events[uid] = replace(self.events[uid], phase=Phase.FAILED)
+            self.drop(uid, version)
 
     def of_workload(self, workload: WorkloadRef, *, ended: bool = False) -> Iterator[OwnPod]:
         """Of a pod's `job` or its `workload`: those that haven't ended, or else those that have."""
@@ -189,6 +203,8 @@ class PodTable:
     def _read(self, raw: Object, own: bool) -> tuple[PodEvent, Reading | None]:
         try:
             reading = read_pod(raw, self._origin, 0, self._references)
+            if self._adoption and own:
+                reading = adopted(reading, self._references)
             return replace(reading.event, version=0), reading
         except InputError as error:
             metadata, origin = raw["metadata"], self._origin

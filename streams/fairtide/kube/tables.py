@@ -97,6 +97,28 @@ class ObservedTable:
         self._changed(key)
 
 
+class TappedTable:
+    """Another table. `see` gets each object first, or None; `after` then gets its key."""
+
+    def __init__(
+        self,
+        table: Table,
+        see: Callable[[str, Object | None], None],
+        after: Callable[[str], None] = lambda key: None,
+    ) -> None:
+        self._table, self._see, self._after = table, see, after
+        self.key, self.keys = table.key, table.keys
+
+    def put(self, raw: Object, version: int) -> None:
+        self._see(key := self.key(raw), raw)
+        self._table.put(raw, version)
+        self._after(key)
+
+    def drop(self, key: str, version: int) -> None:
+        self._see(key, None)
+        self._table.drop(key, version)
+
+
 class ReferenceTable:
     """Objects that shape the events of the pods that name them. `changed` is told that name."""
 

@@ -114,6 +114,9 @@ rules:
   {{- range include "fairtide.resources" $switched | fromYamlArray }}
   - {{ set . "verbs" (list "get" "patch") | toJson }}
   {{- end }}
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [get]

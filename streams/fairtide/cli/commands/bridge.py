@@ -88,7 +88,8 @@ def bridge(
         list[str] | None,
         typer.Option(
             metavar="NAMESPACE=QUEUE",
-            help="Dry run: the queue of pods without that label. By default, their namespace.",
+            help="Dry run: the queue of pods without that label. By default, Kueue's or "
+            "Volcano's, else their namespace.",
         ),
     ] = None,
     http: ProbesOption = None,

@@ -84,9 +84,9 @@ def _take(kind: Kind, raw: Object, *, is_kueues: bool) -> None:
         labels.setdefault(QUEUE_LABEL, name)
     if is_kueues:
         start_whole(kind, raw)
-    if not kind.watched and (name := labels.get(kueue.PRIORITY_CLASS)):
+    if not kind.watched and kueue.PRIORITY_CLASS in labels:
         for template in operator_of(kind).templates(kind, raw):
-            made_at(template, _LABELS)[kueue.PRIORITY_CLASS] = name
+            made_at(template, _LABELS)[kueue.PRIORITY_CLASS] = labels[kueue.PRIORITY_CLASS]
 
 
 def start_whole(kind: Kind, raw: Object) -> None:
@@ -119,11 +119,14 @@ def _take_if_resumed(kind: Kind, raw: Object, before: Object, *, is_kueues: bool
 
 
 def _take_again(kind: Kind, raw: Object, before: Object, *, is_kueues: bool) -> str:
-    """A manifest that is applied again lacks what was added, and may name another queue."""
-    labels, was = made_at(raw, _LABELS), _their_queue(before)
-    if was and queue_of(raw) == queue_of(before) == was:
-        del labels[QUEUE_LABEL]
-    if not (is_kueues or _their_queue(raw)):
+    """A manifest that is applied again lacks what was added, and may name another queue.
+
+    One that drops their label keeps its queue, since it may have put Fairtide's in its place.
+    """
+    labels, name = made_at(raw, _LABELS), _their_queue(raw)
+    if name and queue_of(raw) == queue_of(before) == _their_queue(before):
+        labels[QUEUE_LABEL] = name
+    if not (is_kueues or name):
         labels.pop(TAKEN_OVER, None)
         return ""
     _take(kind, raw, is_kueues=is_kueues)
