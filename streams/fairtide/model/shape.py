@@ -144,6 +144,15 @@ class DeviceClaim(Part, frozen=True):
     constraints: Annotated[tuple[DeviceConstraint, ...], FEW] = ()
     shared_as: Text = ""  # its name in the cluster, if other pods use it too
 
+    def is_to_be_made(self, option: DeviceOption) -> bool:
+        """Whether its selector names a device that no node lists, which keeps sharers together."""
+        return bool(self.shared_as and option.selector) and not (option.count or option.takes_all)
+
+    def devices_to_be_made(self) -> set[str]:
+        """Their names."""
+        options = (option for request in self.requests for option in request.options)
+        return {option.selector for option in options if self.is_to_be_made(option)}
+
 
 class Claimed(Part, frozen=True):
     """Thousandths of a device that claims take of one class. Which ones they get may decide it."""

@@ -67,12 +67,24 @@ def _claim_objections(
         yield f"doesn't get the devices that {min(each.name for each in sharers)} has"
     if any(grant.shared_as != claim.shared_as for grant in grants):
         yield "is given a device under another claim's name"
-    if unlisted := [grant.device for grant in grants if grant.device not in listed]:
+    if unlisted := [
+        g.device for g in grants if g.device not in listed and not _is_promise(claim, g)
+    ]:
         yield f"is given {unlisted[0]}, which the node doesn't list"
     elif not alike.difference(placed):  # else it is allocated already, as someone saw fit
         homes = (books.nodes[each.node] for each in alike if each.node in books.nodes)
         if all(any(_unmet(claim, grants, home)) for home in homes):
             yield from _unmet(claim, grants, node)
+
+
+def _is_promise(claim: DeviceClaim, grant: Grant) -> bool:
+    """Of a shared device that is yet to be made on the node, which an option of 0 names."""
+    return bool(claim.shared_as) and any(
+        (option.name, option.selector, option.count) == (grant.request, grant.device, 0)
+        and not (option.takes_all or grant.roaming)
+        for request in claim.requests
+        for option in request.options
+    )
 
 
 def _is_same_allocation(claim: DeviceClaim, grants: list[Grant], node_id: str, other: Pod) -> bool:
@@ -93,6 +105,9 @@ def _unmet(claim: DeviceClaim, grants: list[Grant], node: NodeEvent) -> Iterator
         given = [option for option in request.options if option.name in by_option]
         if len(given) > 1:
             yield f"is given both {given[0].name} and {given[1].name}"
+        elif given and all(_is_promise(claim, each) for each in by_option[given[0].name]):
+            if not passes_affinities(given[0].nodes, node):
+                yield f"is given {given[0].name}, which is for other nodes"
         elif given:
             yield from _option_objections(given[0], by_option[given[0].name], node, listed)
         elif not any(_is_free(option, node) for option in request.options):

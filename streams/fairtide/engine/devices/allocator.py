@@ -62,7 +62,7 @@ class _Search:
     def ways(self, claim: DeviceClaim, request: DeviceRequest) -> Iterator[bool]:
         """Each step leaves the request met in another way. After the last it has no device."""
         for option in request.options:
-            if option.selector and not (option.count or option.takes_all):
+            if claim.is_to_be_made(option):
                 self.grants.append(
                     Grant(option.selector, claim.name, option.name, {}, claim.shared_as)
                 )

@@ -136,9 +136,11 @@ class NamedDevices:
         if (holder := min(holders, key=lambda pod: pod.id, default=None)) is None:
             return []
         given = [each for each in holder.devices if each.shared_as == claim.shared_as]
-        listed = _layout_of(node).index_of
+        listed, unmade = _layout_of(node).index_of, claim.devices_to_be_made()
         if any(_disagree(holder, other, claim.shared_as) for other in holders) or not all(
-            each.device in listed and (each.roaming or holder.node is node) for each in given
+            (each.device in listed or each.device in unmade)
+            and (each.roaming or holder.node is node)
+            for each in given
         ):
             return None
         return [replace(each, claim=claim.name) for each in given]
@@ -162,7 +164,11 @@ class NamedDevices:
     def has_lost_any(self, pod: Pod, node: Node) -> bool:
         """Whether the node no longer lists one of the pod's."""
         listed = _layout_of(node).index_of
-        return any(grant.request and grant.device not in listed for grant in pod.devices)
+        unlisted = {
+            each.device for each in pod.devices if each.request and each.device not in listed
+        }
+        claims = pod.profile.need.claims if unlisted else ()
+        return bool(unlisted.difference(*(claim.devices_to_be_made() for claim in claims)))
 
     def contenders(self, pod: Pod, node: Node, view: View) -> list[Pod]:
         """Those that overdraw a pod's device or counter, or have other devices for its claim."""
