@@ -1,9 +1,11 @@
 """Files of JSON or YAML documents, read within stated limits."""
 
 import codecs
+import gzip
 import json
 import re
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from os import SEEK_END
@@ -18,6 +20,7 @@ MAX_JSON_BYTES = 1024 * MEBIBYTE
 MAX_YAML_BYTES = 128 * MEBIBYTE
 STANDARD_INPUT = "-"
 
+_GZIP_MAGIC = b"\x1f\x8b"
 _OPENING_BYTES = 4 * MEBIBYTE + 4  # more than a mebibyte of characters, in any encoding
 _LONGEST_JSON_TOKEN = 16  # other than a string or a number, which may be cut anywhere
 
@@ -31,16 +34,18 @@ def file_name(path: Path | str) -> str:
     return "standard input" if str(path) == STANDARD_INPUT else str(path)
 
 
-def read_text(path: Path | str, limit_bytes: int) -> str:
-    """The text of a file, or of standard input for `-`."""
-    return _read(path, lambda _: (limit_bytes, _too_large(limit_bytes)))
+def read_text(path: Path | str, limit_bytes: int, *, unzip: bool = False) -> str:
+    """The text of a file, or of standard input for `-`. With `unzip`, it may be gzipped."""
+    return _read(path, lambda _: (limit_bytes, _too_large(limit_bytes)), unzip=unzip)
 
 
 def _too_large(limit_bytes: int) -> str:
     return f"it is larger than the limit of {limit_bytes // MEBIBYTE:,} MiB"
 
 
-def _read(path: Path | str, limit_for: Callable[[bytes], tuple[int, str]]) -> str:
+def _read(
+    path: Path | str, limit_for: Callable[[bytes], tuple[int, str]], *, unzip: bool = False
+) -> str:
     """`limit_for` gives, from the opening of the file, its most bytes and the refusal of more."""
     try:
         with ExitStack() as stack:
@@ -59,7 +64,8 @@ def _read(path: Path | str, limit_for: Callable[[bytes], tuple[int, str]]) -> st
             if file.seek(0, SEEK_END) > limit_bytes:
                 raise InputError(refusal)
             file.seek(0)
-            data = file.read()
+            is_zipped = unzip and opening.startswith(_GZIP_MAGIC)
+            data = _unzipped(file, limit_bytes) if is_zipped else file.read()
         return data.decode(json.detect_encoding(data))
     except IsADirectoryError:
         raise InputError("it is a folder; name the files in it") from None
@@ -68,6 +74,16 @@ def _read(path: Path | str, limit_for: Callable[[bytes], tuple[int, str]]) -> st
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: this is not UTF-8 text") from None
+
+
+def _unzipped(file: IO[bytes], limit_bytes: int) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=file, mode="rb").read(limit_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError("it is a gzip file that is damaged or cut short") from None
+    if len(data) > limit_bytes:
+        raise InputError(f"unzipped, {_too_large(limit_bytes)}")
+    return data
 
 
 def _limit_of_documents(opening: bytes) -> tuple[int, str]:

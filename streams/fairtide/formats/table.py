@@ -1,7 +1,6 @@
 """CSV tables, as spreadsheets save them and people type them."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -10,11 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from fairtide.formats.columns import Column, Match, count_known, match_columns
-from fairtide.formats.documents import MEBIBYTE, file_name, read_text
+from fairtide.formats.trace_file import TraceFile
 from fairtide.model.errors import InputError, quoted
 
-MAX_TABLE_BYTES = 128 * MEBIBYTE
-MAX_LINE_CHARACTERS = 1_000_000
 MAX_COLUMNS = 1_000
 MAX_CELL_CHARACTERS = 253
 MAX_TITLE_LINES = 20
@@ -35,12 +32,9 @@ _T = TypeVar("_T")
 class Table:
     """Iterating moves from row to row, and `get` reads a cell of the current one."""
 
-    def __init__(self, path: Path, columns: Sequence[Column]) -> None:
-        self.name = file_name(path)
-        try:
-            self._data = read_text(path, MAX_TABLE_BYTES).encode()
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from None
+    def __init__(self, file: Path | TraceFile, columns: Sequence[Column]) -> None:
+        self._file = file if isinstance(file, TraceFile) else TraceFile(file)
+        self.name = self._file.name
         self._columns = columns
         self._column = ""  # the one being parsed
         self._decimal_marks: dict[str, str] = {}
@@ -72,7 +66,7 @@ class Table:
 
     def limit_rows(self, most: int, noun: str) -> None:
         """Refuse too many rows by counting them, which is far quicker than reading them."""
-        if max(map(self._data.count, (b"\n", b"\r"))) > most:
+        if max(map(self._file.utf8.count, (b"\n", b"\r"))) > most:
             for line, _ in islice(self._body(), most, most + 1):
                 self.line = line
                 raise self.error("", f"the trace is over the limit of {most:,} {noun}")
@@ -131,8 +125,7 @@ class Table:
         """An error that names the current line."""
         if column in self._matches and self._matches[column].scale:
             column = quoted(self._header[self._positions[column]])
-        place = f"line {self.line}, column {column}" if column else f"line {self.line}"
-        return InputError(f"{self.name}: {place}: {cause}")
+        return self._file.error(self.line, cause, column)
 
     def _decimal_mark(self, column: str) -> str:
         """The mark that the column's clear numbers agree on, if any."""
@@ -147,16 +140,8 @@ class Table:
             self._decimal_marks[column] = seen.pop() if len(seen) == 1 else ""
         return self._decimal_marks[column]
 
-    def _lines(self) -> Iterator[str]:
-        text = io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
-        for number, line in enumerate(text, 1):
-            if len(line) > MAX_LINE_CHARACTERS:
-                limit = f"the limit of {MAX_LINE_CHARACTERS:,} characters"
-                raise InputError(f"{self.name}: line {number}: it is over {limit}")
-            yield line
-
     def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(self._lines(), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(self._file.lines(), delimiter=separator, skipinitialspace=True)
         line = 1
         try:
             for row in reader:

@@ -14,6 +14,7 @@ from fairtide.formats.columns import Column
 from fairtide.formats.fields import FLAGS, check_byte_unit
 from fairtide.formats.table import Table
 from fairtide.formats.times import parse_time_limit
+from fairtide.formats.trace_file import TraceFile
 from fairtide.formats.trace_topology import NO_VALUE, RuleReader, level_columns, rule_columns
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
@@ -193,6 +194,9 @@ class TraceJob(msgspec.Struct, frozen=True, gc=False):
     pods: int
     shape: Shape
     usage_series: str
+    # Only other systems' files give these.
+    other_shapes: tuple[Shape, ...] = ()  # one for each pod that its gang has beyond `pods`
+    recorded_wait_ms: int | None = None
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):
@@ -203,19 +207,19 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     memory_percent: float
 
 
-def read_nodes(path: Path, levels: Sequence[str] = ()) -> list[NodeEvent]:
+def read_nodes(file: Path | TraceFile, levels: Sequence[str] = ()) -> list[NodeEvent]:
     """The nodes, as events at time 0. A column named for one of the levels gives that label."""
-    table = Table(path, (*_NODE_COLUMNS, *level_columns(levels, _NODE_COLUMNS)))
+    table = Table(file, (*_NODE_COLUMNS, *level_columns(levels, _NODE_COLUMNS)))
     domain_readers = {level: _spelt_one_way(table, _domain) for level in levels}
     table.limit_rows(MAX_NODES, "nodes")
-    name_of, model_of = _unique_names(table), _spelt_one_way(table, _text)
+    name_of, model_of = unique_names(table), _spelt_one_way(table, _text)
     nodes: list[NodeEvent] = []
     for _ in table:
         name = table.require("name", name_of)
         allocatable = {name: format_amount(name, n) for name, n in _resources(table) if n}
         if parse_quantity(allocatable.get(GPU, "0")).denominator != 1:
             raise table.error("gpu", "a node has a whole number of GPUs")
-        pod_limit = table.get("pods", partial(_whole, table, 0, MAX_PODS), None)
+        pod_limit = table.get("pods", partial(whole_number, table, 0, MAX_PODS), None)
         if pod_limit is not None:
             allocatable[PODS] = str(pod_limit)
         if nodes and nodes[0].allocatable and not allocatable:
@@ -234,13 +238,13 @@ def read_nodes(path: Path, levels: Sequence[str] = ()) -> list[NodeEvent]:
 
 
 def read_jobs(
-    path: Path, series: frozenset[str] | None = None, levels: Sequence[str] = ()
+    file: Path | TraceFile, series: frozenset[str] | None = None, levels: Sequence[str] = ()
 ) -> list[TraceJob]:
     """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
-    table = Table(path, (*_JOB_COLUMNS, *rule_columns(levels)))
+    table = Table(file, (*_JOB_COLUMNS, *rule_columns(levels)))
     rules = RuleReader(table, levels)
     table.limit_rows(MAX_PODS, "pods")
-    name_of, milliseconds = _unique_names(table), partial(_milliseconds, table)
+    name_of, milliseconds = unique_names(table), partial(seconds_as_ms, table)
     queue_of, class_of = _spelt_one_way(table, _queue), _spelt_one_way(table, _text)
     jobs, queues, pods = [], set(), 0
     for _ in table:
@@ -249,11 +253,11 @@ def read_jobs(
             queue=table.get("queue", queue_of, DEFAULT_QUEUE),
             submit_ms=table.require("submit_seconds", milliseconds),
             run_ms=table.require("run_seconds", milliseconds),
-            pods=(size := table.get("pods", partial(_whole, table, 1, MAX_GANG_SIZE), 1)),
-            shape=_shape(
+            pods=(size := table.get("pods", partial(whole_number, table, 1, MAX_GANG_SIZE), 1)),
+            shape=job_shape(
                 _resources(table),
                 table.get("gpu_model", _text, ""),
-                table.get("priority", partial(_whole, table, -(2**31), 2**31 - 1), 0),
+                table.get("priority", partial(whole_number, table, -(2**31), 2**31 - 1), 0),
                 table.get("priority_class", class_of, ""),
                 table.get("revocable", _truth, False),
                 table.get("limit_seconds", partial(_limit_seconds, table), 0),
@@ -278,7 +282,7 @@ def read_jobs(
 def read_usage(path: Path) -> dict[str, list[Sample]]:
     """Each series in order of first appearance, with its samples in order of time from 0."""
     table = Table(path, _USAGE_COLUMNS)
-    milliseconds, percent = partial(_milliseconds, table), partial(_percent, table)
+    milliseconds, percent = partial(seconds_as_ms, table), partial(_percent, table)
     series_of = _spelt_one_way(table, _text)
     series: dict[str, dict[int, tuple[float, float]]] = {}
     for _ in table:
@@ -306,7 +310,7 @@ def _resources(table: Table) -> tuple[tuple[str, int], ...]:
 
 
 @lru_cache(maxsize=1 << 14)
-def _shape(
+def job_shape(
     amounts: tuple[tuple[str, int], ...],
     gpu_models: str,
     priority: int,
@@ -315,6 +319,7 @@ def _shape(
     limit_seconds: int,
     topology: tuple[TopologyRule, ...],
 ) -> Shape:
+    """Alike jobs share one. `gpu_models` are split by `|`."""
     requests = {name: amount for name, amount in amounts if amount}
     if revocable:
         requests |= {BATCH_CPU: requests.pop(CPU, 0), BATCH_MEMORY: requests.pop(MEMORY, 0)}
@@ -330,7 +335,8 @@ def _shape(
     )
 
 
-def _unique_names(table: Table) -> Callable[[str], str]:
+def unique_names(table: Table) -> Callable[[str], str]:
+    """A parser for a column in which no name may come twice."""
     lines: dict[str, int] = {}
 
     def parse(cell: str) -> str:
@@ -396,14 +402,16 @@ def _number(table: Table, lowest: int, highest: int, cell: str) -> Decimal:
     return value
 
 
-def _whole(table: Table, lowest: int, highest: int, cell: str) -> int:
+def whole_number(table: Table, lowest: int, highest: int, cell: str) -> int:
+    """A cell of the table, in its locale."""
     value = _number(table, lowest, highest, cell)
     if value != int(value):
         raise InputError(f"{quoted(cell)} is not a whole number")
     return int(value)
 
 
-def _milliseconds(table: Table, cell: str) -> int:
+def seconds_as_ms(table: Table, cell: str) -> int:
+    """A cell of the table, in its locale."""
     return round(_number(table, 0, MAX_SECONDS, cell) * SECOND_MS)
 
 
