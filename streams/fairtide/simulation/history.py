@@ -57,6 +57,7 @@ class JobRecord(msgspec.Struct, gc=False):
     finish_ms: int | None = None
     cancelled: bool = False
     timed_out: bool = False
+    recorded_wait_ms: int | None = None  # under the scheduler that the trace comes from
 
 
 class ExcludedNodes(msgspec.Struct, frozen=True):

@@ -38,6 +38,7 @@ class Team:
             queue=job.queue,
             submit_ms=min(pod.event.time_ms for pod in job.pods),
             run_ms=max(pod.run_ms or 0 for pod in job.pods),
+            recorded_wait_ms=job.recorded_wait_ms,
         )
         self.lockstep = job.lockstep
         self.members: dict[str, Member] = {}  # submitted and not ended, by pod id

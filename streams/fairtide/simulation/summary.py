@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from fairtide.formats.traces.intake import Intake
 from fairtide.model.policy import SECOND_MS
 from fairtide.model.quantity import BATCH_RESOURCES, is_flavored
 from fairtide.simulation.history import (
@@ -30,6 +31,14 @@ class Waits(msgspec.Struct, frozen=True):
     max_seconds: float
 
 
+class ComparedWaits(msgspec.Struct, frozen=True, kw_only=True):
+    """The jobs that have a recorded wait, and started in the simulation too."""
+
+    jobs: int
+    recorded: Waits
+    simulated: Waits
+
+
 class JobFigures(msgspec.Struct, frozen=True, kw_only=True):
     """What became of some jobs."""
 
@@ -39,6 +48,7 @@ class JobFigures(msgspec.Struct, frozen=True, kw_only=True):
     never_started: int
     wait: Waits | None  # from submission to the first start
     delay: Waits | None  # from submission to the start of the run that finished
+    compared_waits: ComparedWaits | msgspec.UnsetType = msgspec.UNSET
 
 
 class Utilisation(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,9 +95,10 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     timed_out: Loss
     unfinished: list[Unfinished]
     topology: dict[str, Span] | msgspec.UnsetType = msgspec.UNSET  # by level, if there are any
+    trace: Intake | msgspec.UnsetType = msgspec.UNSET  # if it is in another system's format
 
 
-def summarise(history: History) -> Summary:
+def summarise(history: History, intake: Intake | None = None) -> Summary:
     """The figures of a simulation that has stopped."""
     span = history.start_ms, history.end_ms
     capacity = _resource_seconds([history.capacity], *span)
@@ -128,6 +139,7 @@ def summarise(history: History) -> Summary:
         timed_out=loss([run for run in history.runs if run.outcome is RunOutcome.TIMED_OUT]),
         unfinished=history.unfinished,
         topology=spans_of(history.runs, history.nodes, levels) if levels else msgspec.UNSET,
+        trace=intake or msgspec.UNSET,
     )
 
 
@@ -144,7 +156,21 @@ def job_figures(jobs: Sequence[JobRecord]) -> JobFigures:
         never_started=len(jobs) - len(waits_ms),
         wait=distribution(waits_ms),
         delay=distribution(delays_ms),
+        compared_waits=_compared_waits(jobs),
     )
+
+
+def _compared_waits(jobs: Sequence[JobRecord]) -> ComparedWaits | msgspec.UnsetType:
+    pairs_ms = [
+        (job.recorded_wait_ms, job.start_ms - job.submit_ms)
+        for job in jobs
+        if job.recorded_wait_ms is not None and job.start_ms is not None
+    ]
+    recorded = distribution([wait_ms for wait_ms, _ in pairs_ms])
+    simulated = distribution([wait_ms for _, wait_ms in pairs_ms])
+    if recorded is None or simulated is None:
+        return msgspec.UNSET
+    return ComparedWaits(jobs=len(pairs_ms), recorded=recorded, simulated=simulated)
 
 
 def distribution(durations_ms: list[int]) -> Waits | None:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fairtide.formats.trace import Sample, TraceJob
+from fairtide.formats.traces.intake import Intake
 from fairtide.model.events import Event, GangSpec, NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import Policy
 from fairtide.model.queue_aliases import queue_for
@@ -34,6 +35,7 @@ class Job(msgspec.Struct, frozen=True, gc=False):
     name: str
     pods: tuple[Pod, ...]
     lockstep: bool = True  # its pods make progress only while all unfinished ones run
+    recorded_wait_ms: int | None = None  # under the scheduler that the trace comes from
 
     @property
     def queue(self) -> str:
@@ -57,11 +59,13 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     # With series, the simulator measures the nodes itself, so `events` should have no usage.
     usage: Mapping[str, Sequence[Sample]] = {}
     until_ms: int | None = None  # stop then, whatever still runs or waits
+    intake: Intake | None = None  # of a trace in another system's format
 
 
 def trace_job(number: int, job: TraceJob) -> Job:
     """A trace's job as pods. Their uids follow `number`, so the file's order breaks ties of age."""
-    gang = GangSpec(job.name, size=job.pods) if job.pods > 1 else None
+    shapes = (job.shape,) * job.pods + job.other_shapes
+    gang = GangSpec(job.name, size=len(shapes)) if len(shapes) > 1 else None
     events = (
         PodEvent(
             source=SOURCE,
@@ -69,12 +73,13 @@ def trace_job(number: int, job: TraceJob) -> Job:
             uid=f"{number:07d}-{member}",
             name=f"{job.name}-{member}" if gang else job.name,
             queue=job.queue,
-            shape=job.shape,
+            shape=shape,
             gang=gang,
         )
-        for member in range(job.pods)
+        for member, shape in enumerate(shapes)
     )
-    return Job(job.name, tuple(Pod(event, job.run_ms, None, job.usage_series) for event in events))
+    pods = tuple(Pod(event, job.run_ms, None, job.usage_series) for event in events)
+    return Job(job.name, pods, recorded_wait_ms=job.recorded_wait_ms)
 
 
 def trace_workload(

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from fairtide.cli.render.output import Format, OutputOption, human_duration, note, print_json
 from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.cli.render.progress import progress_bar
 from fairtide.cli.render.simulation_page import render_report
 from fairtide.cli.render.simulation_tables import print_summary
+from fairtide.cli.render.trace_notes import note_intake
 from fairtide.formats.policy_file import read_policy
-from fairtide.formats.trace import TraceJob, read_jobs, read_nodes, read_usage
+from fairtide.formats.trace import TraceJob, read_usage
+from fairtide.formats.traces.reading import read_any_trace
 from fairtide.formats.words import some_of
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.folder.manifest import MANIFEST_NAME, topic_path
@@ -34,23 +37,25 @@ _NODES_NAMED = 3
 
 
 def simulate(
-    nodes: Annotated[
-        Path,
-        typer.Option(
-            metavar="CSV",
-            help="Columns: name, cpu, memory, gpu, gpu_model, pods, and the policy's "
-            "topology.levels.",
-        ),
-    ],
     jobs: Annotated[
         Path,
         typer.Option(
-            metavar="CSV",
-            help="Columns: name, queue, submit_seconds, run_seconds, limit_seconds, pods, cpu, "
+            metavar="FILE",
+            help="The output of `sacct --parsable2`, an SWF log, Alibaba's pod list, or CSV with "
+            "the columns name, queue, submit_seconds, run_seconds, limit_seconds, pods, cpu, "
             "memory, gpu, gpu_model, priority, priority_class, revocable, usage_series, "
             "topology_required, topology_preferred, topology_slices.",
         ),
     ],
+    nodes: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The output of `scontrol show nodes` or `sinfo --Node`, slurm.conf, Alibaba's "
+            "node list, or CSV with the columns name, cpu, memory, gpu, gpu_model, pods, and the "
+            "policy's topology.levels. An SWF log needs none.",
+        ),
+    ] = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The policy, in YAML.")
     ] = None,
@@ -78,8 +83,9 @@ def simulate(
         {"--runs": runs, "--report": report},
         log,
     )
-    history = run_workload(read_trace(nodes, jobs, policy, usage), log, for_report=bool(report))
-    summary = summarise(history)
+    workload = read_trace(nodes, jobs, policy, usage)
+    history = run_workload(workload, log, for_report=bool(report))
+    summary = summarise(history, workload.intake)
     if runs:
         runs.write_text(format_runs(history.runs), encoding="utf-8")
     if report:
@@ -90,16 +96,17 @@ def simulate(
         print_summary(summary)
 
 
-def read_trace(nodes: Path, jobs: Path, policy: Path | None, usage: Path | None = None) -> Workload:
+def read_trace(
+    nodes: Path | None, jobs: Path, policy: Path | None, usage: Path | None = None
+) -> Workload:
     """The workload in these files."""
     rules, series = read_policy(policy), read_usage(usage) if usage else None
-    levels = rules.topology.levels
-    node_events = read_nodes(nodes, levels)
-    trace = read_jobs(jobs, frozenset(series) if series else None, levels)
-    note_absent_resources(rules, node_events)
-    _note_empty_cells(node_events, levels)
-    _note_surprises(trace, rules, measured=series is not None)
-    return trace_workload(node_events, trace, rules, series)
+    trace = read_any_trace(nodes, jobs, rules, frozenset(series) if series else None)
+    note_intake(trace, rules)
+    note_absent_resources(rules, trace.nodes)
+    _note_empty_cells(trace.nodes, rules.topology.levels)
+    _note_surprises(trace.jobs, rules, measured=series is not None)
+    return replace(trace_workload(trace.nodes, trace.jobs, rules, series), intake=trace.intake)
 
 
 def run_workload(workload: Workload, folder: Path | None, *, for_report: bool) -> History:

@@ -10,6 +10,7 @@ from fairtide.cli.render import simulation_tables as tables
 from fairtide.cli.render.charts import Trace, chart, legend, round_top
 from fairtide.cli.render.output import counted, human_duration, in_reading_order, short_resource
 from fairtide.cli.render.simulation_tables import amount, percent
+from fairtide.cli.render.trace_notes import intake_lines
 from fairtide.model.policy import SECOND_MS
 from fairtide.model.quantity import BATCH_RESOURCES, is_bytes, is_flavored
 from fairtide.simulation.history import History, RunOutcome
@@ -32,6 +33,7 @@ def render_report(history: History, summary: Summary) -> str:
     """The whole page."""
     page = _Page(history, summary)
     sections = (
+        page.intake,
         page.unfinished,
         page.utilisation,
         page.allocation,
@@ -60,6 +62,12 @@ class _Page:
         self._summary = summary
         self._seconds = max(history.end_ms - history.start_ms, 1) / SECOND_MS
         self._chart = partial(chart, seconds=self._seconds)
+
+    def intake(self) -> Iterable[str]:
+        if self._summary.trace:
+            yield "<h2>The trace</h2><ul>"
+            yield from (f"<li>{escape(line)}</li>" for line in intake_lines(self._summary.trace))
+            yield "</ul>"
 
     def unfinished(self) -> Iterable[str]:
         if self._summary.unfinished:
@@ -137,6 +145,9 @@ class _Page:
         )
         yield from self._counts(waiting)
         yield _table(tables.wait_grid(self._summary))
+        if (recorded := tables.recorded_wait_grid(self._summary)).rows:
+            yield f"<p>{recorded.title}.</p>"
+            yield _table(recorded)
 
     def queues(self) -> Iterable[str]:
         yield "<h2>Queues</h2>" + _table(tables.queue_grid(self._summary))

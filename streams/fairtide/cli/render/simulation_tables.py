@@ -47,7 +47,8 @@ class Explanation(NamedTuple):
 def print_summary(summary: Summary) -> None:
     """Print the outcome, the tables, and why any job is left."""
     say(headline(summary))
-    for make in (utilisation_grid, queue_grid, wait_grid, span_grid, preemption_grid):
+    grids = utilisation_grid, queue_grid, wait_grid, recorded_wait_grid, span_grid, preemption_grid
+    for make in grids:
         if (grid := make(summary)).rows:
             print_table(grid.header, grid.rows, title=grid.title, figures=grid.header[1:])
     if not summary.preempted.runs:
@@ -130,11 +131,25 @@ def queue_grid(summary: Summary) -> Grid:
 
 def wait_grid(summary: Summary) -> Grid:
     """One row for each queue, and one for all."""
-    figures = [(name, queue.jobs) for name, queue in summary.queues.items()]
-    figures += [("all queues", summary.jobs)] * (len(figures) > 1)
     header = ["Queue", "Mean wait", "p50", "p95", "Mean delay", "p95", "Worst"]
-    rows = [[name, *_waits(jobs.wait), *_delays(jobs.delay)] for name, jobs in figures]
+    rows = [[name, *_waits(jobs.wait), *_delays(jobs.delay)] for name, jobs in _by_queue(summary)]
     return Grid("Waits for the first start, and delays until the run that finished", header, rows)
+
+
+def recorded_wait_grid(summary: Summary) -> Grid:
+    """One row for each queue whose jobs' real waits are known, and one for all."""
+    header = ["Queue", "Jobs", "Recorded mean", "p50", "p95", "Simulated mean", "p50", "p95"]
+    rows = [
+        [name, f"{waits.jobs:,}", *_waits(waits.recorded), *_waits(waits.simulated)]
+        for name, jobs in _by_queue(summary)
+        if (waits := jobs.compared_waits)
+    ]
+    return Grid("Waits of the same jobs, as recorded and as simulated", header, rows)
+
+
+def _by_queue(summary: Summary) -> list[tuple[str, JobFigures]]:
+    figures = [(name, queue.jobs) for name, queue in summary.queues.items()]
+    return figures + [("all queues", summary.jobs)] * (len(figures) > 1)
 
 
 def span_grid(summary: Summary) -> Grid:
