@@ -232,6 +232,7 @@ def test_a_row_whose_account_could_be_either_of_two_cells_is_skipped(read):
 
 def test_other_delimiters_and_a_spreadsheets_quotes(read):
     expected = read(sacct({})).jobs
+    assert read(sacct({}).replace("JobID", "Job ID").replace("cTRES", "c_tres")).jobs == expected
     for bar in ("|#", ";", "\t"):
         assert read(sacct({}, bar=bar)).jobs == expected
     assert read(sacct({"AllocTRES": f'"{SACCT["AllocTRES"]}"'}, bar=",")).jobs == expected
@@ -417,6 +418,9 @@ def test_fairtides_own_files_are_never_taken_for_anothers(read, tmp_path):
         (swf_row(run="1e30"), NODES, "line 1: a time is over the limit"),
         (gzip.compress(swf_row().encode(), mtime=0)[:-9], NODES, "damaged or cut short"),
         (ALIBABA_PODS.replace("500,15", "500,5"), NODES, "line 2, column scheduled_time"),
+        (ALIBABA_PODS.replace("num_gpu", "#"), NODES, "column num_gpu: the header lacks it"),
+        (ALIBABA_PODS.replace("BE,Failed", "ls,Failed"), NODES, "'ls' is spelt 'LS' on line 2"),
+        (ALIBABA_PODS + "a note\n", NODES, "line 5, column cpu_milli: it is empty"),
     ],
 )
 def test_refusals_name_the_cause(read, jobs, nodes, message):

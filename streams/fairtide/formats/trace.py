@@ -210,9 +210,9 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
 def read_nodes(file: Path | TraceFile, levels: Sequence[str] = ()) -> list[NodeEvent]:
     """The nodes, as events at time 0. A column named for one of the levels gives that label."""
     table = Table(file, (*_NODE_COLUMNS, *level_columns(levels, _NODE_COLUMNS)))
-    domain_readers = {level: _spelt_one_way(table, _domain) for level in levels}
+    domain_readers = {level: spelt_one_way(table, _domain) for level in levels}
     table.limit_rows(MAX_NODES, "nodes")
-    name_of, model_of = unique_names(table), _spelt_one_way(table, _text)
+    name_of, model_of = unique_names(table), spelt_one_way(table, _text)
     nodes: list[NodeEvent] = []
     for _ in table:
         name = table.require("name", name_of)
@@ -245,7 +245,7 @@ def read_jobs(
     rules = RuleReader(table, levels)
     table.limit_rows(MAX_PODS, "pods")
     name_of, milliseconds = unique_names(table), partial(seconds_as_ms, table)
-    queue_of, class_of = _spelt_one_way(table, _queue), _spelt_one_way(table, _text)
+    queue_of, class_of = spelt_one_way(table, _queue), spelt_one_way(table, _text)
     jobs, queues, pods = [], set(), 0
     for _ in table:
         job = TraceJob(
@@ -283,7 +283,7 @@ def read_usage(path: Path) -> dict[str, list[Sample]]:
     """Each series in order of first appearance, with its samples in order of time from 0."""
     table = Table(path, _USAGE_COLUMNS)
     milliseconds, percent = partial(seconds_as_ms, table), partial(_percent, table)
-    series_of = _spelt_one_way(table, _text)
+    series_of = spelt_one_way(table, _text)
     series: dict[str, dict[int, tuple[float, float]]] = {}
     for _ in table:
         samples = series.setdefault(table.require("series", series_of), {})
@@ -348,7 +348,7 @@ def unique_names(table: Table) -> Callable[[str], str]:
     return parse
 
 
-def _spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], str]:
+def spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], str]:
     """Names are exact, so `Vision` among `vision` would silently be a second queue."""
     firsts: dict[str, tuple[str, int]] = {}
 

@@ -6,7 +6,14 @@ from functools import partial
 from fairtide.formats.columns import Column
 from fairtide.formats.documents import MEBIBYTE
 from fairtide.formats.table import Table
-from fairtide.formats.trace import MAX_NODES, MAX_PODS, seconds_as_ms, unique_names, whole_number
+from fairtide.formats.trace import (
+    MAX_NODES,
+    MAX_PODS,
+    seconds_as_ms,
+    spelt_one_way,
+    unique_names,
+    whole_number,
+)
 from fairtide.formats.trace_file import TraceFile
 from fairtide.formats.trace_topology import NO_VALUE
 from fairtide.formats.traces.intake import Adjustment, Skip, Tally
@@ -15,25 +22,27 @@ from fairtide.model.events import NodeEvent
 from fairtide.model.limits import MAX_DEVICES
 from fairtide.model.policy import HOUR_MS
 
-NODE_TITLES = ("sn", "cpu_milli", "memory_mib", "gpu")
-POD_TITLES = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
-
+_NODE_TITLES = ("sn", "cpu_milli", "memory_mib", "gpu")
+_POD_TITLES = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _TIME_TITLES = ("creation_time", "scheduled_time", "deletion_time")
 _MAX_AMOUNT = 10**9
 
 
 def read_nodes(file: TraceFile) -> list[NodeEvent]:
     """From `openb_node_list_*.csv`."""
-    table = Table(file, [*(Column(title, required=True) for title in NODE_TITLES), Column("model")])
+    table = Table(
+        file, [*(Column(title, required=True) for title in _NODE_TITLES), Column("model")]
+    )
     table.limit_rows(MAX_NODES, "nodes")
     name_of, amount = unique_names(table), partial(whole_number, table, 0, _MAX_AMOUNT)
+    model_of = spelt_one_way(table, _text)
     return [
         node_event(
             table.require("sn", name_of),
             cpu_milli=table.require("cpu_milli", amount),
             memory_bytes=table.require("memory_mib", amount) * MEBIBYTE,
             gpus=table.get("gpu", partial(whole_number, table, 0, MAX_DEVICES), 0),
-            gpu_model=table.get("model", _text, ""),
+            gpu_model=table.get("model", model_of, ""),
         )
         for _ in table
     ]
@@ -42,29 +51,30 @@ def read_nodes(file: TraceFile) -> list[NodeEvent]:
 def read_jobs(file: TraceFile, tally: Tally) -> Iterator[RecordedJob]:
     """From `openb_pod_list_*.csv`. A pod's quality of service stands for its account."""
     optional = map(Column, ("gpu_spec", "qos", "pod_phase", *_TIME_TITLES))
-    table = Table(file, [*(Column(title, required=True) for title in POD_TITLES), *optional])
+    table = Table(file, [*(Column(title, required=True) for title in _POD_TITLES), *optional])
     table.limit_rows(MAX_PODS, "pods")
     lacking = [title for title in _TIME_TITLES if not table.has(title)]
     if 0 < len(lacking) < len(_TIME_TITLES):
         raise table.error(lacking[0], "the header lacks it")
-    name_of = unique_names(table)
+    name_of, qos_of = unique_names(table), spelt_one_way(table, _text)
     for _ in table:
         tally.rows += 1
+        name, allocation = table.require("name", name_of), _allocation(table)
         if lacking:
             tally.adjust(Adjustment.NO_TIMES, table.line)
         times = (0, None, HOUR_MS) if lacking else _submit_wait_and_run_ms(table)
         if isinstance(times, Skip):
             tally.skip(times, table.line)
             continue
-        qos = table.get("qos", _text, "")
+        qos = table.get("qos", qos_of, "")
         yield RecordedJob(
             line=table.line,
-            name=table.require("name", name_of),
+            name=name,
             account=qos,
             submit_ms=times[0],
             wait_ms=times[1],
             run_ms=times[2],
-            allocations=(_allocation(table),),
+            allocations=(allocation,),
             qos=qos,
         )
 

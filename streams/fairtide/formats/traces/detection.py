@@ -5,7 +5,7 @@ from itertools import islice
 
 from fairtide.formats.columns import plain_title
 from fairtide.formats.trace_file import TraceFile
-from fairtide.formats.traces import alibaba, sacct, slurm_nodes, swf
+from fairtide.formats.traces import sacct, slurm_nodes, swf
 from fairtide.formats.traces.intake import TraceFormat
 from fairtide.formats.traces.sacct_rows import find_header
 
@@ -20,7 +20,7 @@ def jobs_format(file: TraceFile) -> TraceFormat:
     if any("submit" in text.lower() and _has_titles(text, "name") for _, text in lines):
         return TraceFormat.FAIRTIDE
     for _, text in lines:
-        if _has_titles(text, *alibaba.POD_TITLES):
+        if _has_titles(text, "num_gpu", "gpu_milli") or _has_titles(text, "pod_phase", "qos"):
             return TraceFormat.ALIBABA
         if find_header(text):
             return TraceFormat.SLURM
@@ -38,7 +38,7 @@ def nodes_format(file: TraceFile) -> TraceFormat:
     if any(_has_titles(text, "name") for _, text in lines):
         return TraceFormat.FAIRTIDE
     for line, text in lines:
-        if _has_titles(text, *alibaba.NODE_TITLES):
+        if _has_titles(text, "sn"):
             return TraceFormat.ALIBABA
         if slurm_nodes.describes_nodes(text):
             return TraceFormat.SLURM

@@ -16,7 +16,7 @@ _TEXTS = re.compile(
     "jobname|(admin|system)?comment|constraints|container|extra|submitline|workdir|wckey"
     "|std(in|out|err)"
 )
-_TITLE = r'"?[A-Za-z][A-Za-z_]*"?'
+_TITLE = r'"?[A-Za-z][A-Za-z_ ]*+"?'
 _FIRST_DELIMITER = re.compile(rf'\s*{_TITLE} *([^\w\s"]+|\t)|\s*([,;])')
 _KNOWN_TITLES = frozenset({"jobid", "jobidraw", "submit", "alloctres", "reqtres", "alloccpus"})
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
@@ -31,7 +31,7 @@ def find_header(line: str) -> tuple[str, list[str]] | None:
     if not (match := _FIRST_DELIMITER.match(line)):
         return None
     delimiter = match[1] or match[2]
-    titles = [title.strip().strip('"').lower() for title in line.split(delimiter, MAX_COLUMNS)]
+    titles = [re.sub(r'[\s"_]', "", title).lower() for title in line.split(delimiter, MAX_COLUMNS)]
     # Many a CSV file has one such title.
     needed = 2 if delimiter in _SPREADSHEET_DELIMITERS else 1
     return (delimiter, titles) if len(_KNOWN_TITLES.intersection(titles)) >= needed else None
