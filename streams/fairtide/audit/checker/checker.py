@@ -1,5 +1,6 @@
 """One round at a time: enter it in the books, then hold the result against the guarantees."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from fairtide.audit.checker import (
     holds,
     room,
     time_limits,
+    topology,
     victims,
 )
 from fairtide.audit.checker.books import ACTIVE, Pod
@@ -116,11 +118,14 @@ class Checker:
                 yield from ((4, text) for text in victims.protection_problems(books, pod))
         decided: _Decided = []
         yield from self._apply(changes, decided, counts_losses=not first_release)
+        earlier_holds = books.holds
         if records:
             books.set_holds(records)
         heirs = gangs.heirs_of_placeholders(decided)
         yield from self._judge(decided, heirs, first_release=first_release)
         placed = {pod.id: pod for d, pod in decided if d.kind is Kind.PLACED and pod.node}
+        if books.policy.topology.levels:
+            yield from self._topology_problems(decided, heirs, earlier_holds)
         readied = [books.pods.get(each.pod_id) for each in changes if isinstance(each, Ready)]
         yield from self._device_problems(placed, readied, first_release=first_release)
         if not first_release:
@@ -143,6 +148,26 @@ class Checker:
                 else:
                     found = list(devices.clashes_at_start(books, pod))
                 yield from ((1, f"{pod.name}, placed on {pod.node}, {text}") for text in found)
+
+    def _topology_problems(
+        self, decided: _Decided, heirs: set[Pod], earlier_holds: dict[str, Hold]
+    ) -> Iterator[_Finding]:
+        books = self.books
+        started: dict[str, list[Pod]] = {}
+        taken: defaultdict[str, dict[Pod, str]] = defaultdict(dict)  # by unit
+        for decision, pod in decided:
+            if decision.kind is Kind.PLACED and pod.gang and pod.node in books.nodes:
+                started.setdefault(pod.gang, []).append(pod)
+            elif decision.claimant:
+                taken[pod.unit][pod] = f"{decision.cluster}/{decision.node}"
+        for gang_id, members in started.items():
+            gang, lost = books.gangs[gang_id], taken[members[0].unit]
+            for text in topology.start_problems(books, gang, members, heirs, lost):
+                yield 3, f"gang {gang_id.lstrip('/')} {text}"
+        for unit, hold in books.holds.items():
+            if unit not in earlier_holds or earlier_holds[unit].nodes != hold.nodes:
+                for text in topology.hold_problems(books, hold, taken[unit]):
+                    yield 3, f"the hold for {hold.name} {text}"
 
     def _absentee_problems(self, decided: _Decided, heirs: set[Pod]) -> Iterator[_Finding]:
         stopped: dict[str, list[Pod]] = {}
@@ -268,6 +293,10 @@ class Checker:
             yield 1, f"{pod.name} is placed while scheduling is paused"
         if pod.shape.blockers:
             yield 7, f"{pod.name} is placed in spite of {pod.shape.blockers[0].reason}"
+        for level in topology.unknown_levels(books, pod)[:1]:
+            yield 7, f"{pod.name} is placed, but the policy has no level {level}"
+        for level in topology.missing_labels(books, pod.node)[:1] if pod.shape.topology else ():
+            yield 1, f"{pod.name} asks for topology, but {pod.node} lacks the label {level}"
         for text in time_limits.placement_problems(books, pod):
             yield 8, f"{pod.name} {text}"
 

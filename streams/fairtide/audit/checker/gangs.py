@@ -17,7 +17,7 @@ def minimum_of(books: Books, pod: Pod) -> int | None:
     return spec.minimum or spec.size or (group.minimum if group else None)
 
 
-def _successes(books: Books, gang: Gang) -> int:
+def successes_of(books: Books, gang: Gang) -> int:
     """Those that were seen, or those that its group tells of."""
     member = books.pods[next(iter(gang.members))] if gang.members else None
     group = books.groups.get(group_of(member.event)) if member else None
@@ -26,10 +26,10 @@ def _successes(books: Books, gang: Gang) -> int:
 
 def strength_of(books: Books, gang: Gang) -> int:
     """How many members count toward its minimum."""
-    return len(gang.active) + _successes(books, gang)
+    return len(gang.active) + successes_of(books, gang)
 
 
-def _kind(pod: Pod) -> object:
+def kind_of(pod: Pod) -> object:
     requests, selector = pod.requests.items(), pod.shape.node_selector.items()
     return frozenset(requests), pod.shape.role, frozenset(selector)
 
@@ -45,7 +45,7 @@ def absentees(
     """Those without which its active and any spared members are no minimum, however many."""
     active = gang.active | {pod.id: pod for pod in spared}
     member = next(iter(active.values()), None)
-    if member is None or _successes(books, gang) or (spec := member.event.gang) is None:
+    if member is None or successes_of(books, gang) or (spec := member.event.gang) is None:
         return
     group = books.groups.get(group_of(member.event))
     if group and group.roles:
@@ -57,16 +57,16 @@ def absentees(
     waiting = [books.pods[pod_id] for pod_id in sorted(gang.members & books.waiting)]
     stopped = list(stopped)
     if not (starts or spec.size):  # a new kind that joins a running gang of no size is spare
-        running = set(map(_kind, (*active.values(), *stopped)))
-        waiting = [pod for pod in waiting if _kind(pod) in running]
+        running = set(map(kind_of, (*active.values(), *stopped)))
+        waiting = [pod for pod in waiting if kind_of(pod) in running]
     absent = [pod for pod in dict.fromkeys((*waiting, *stopped)) if pod.id not in active]
     members = [*active.values(), *absent]
     terms = {(pod.event.queue, books.priority_of(pod), pod.event.gang) for pod in members}
     is_elastic = (spec.size or len(members)) > (minimum_of(books, member) or 0)
     if is_elastic and len(terms) == 1 and not any(pod.shape.placeholder for pod in members):
-        kinds = Counter(_kind(pod) for pod in members if not pod.event.terminating_ms)
+        kinds = Counter(kind_of(pod) for pod in members if not pod.event.terminating_ms)
         for pod in absent:
-            if not pod.event.terminating_ms and kinds[_kind(pod)] < max(kinds.values()):
+            if not pod.event.terminating_ms and kinds[kind_of(pod)] < max(kinds.values()):
                 yield f"no {pod.name}, which is unlike most of its members"
 
 
