@@ -15,8 +15,10 @@ from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.topology.filling import Filling, is_idle
 from fairtide.engine.topology.nesting import Nesting
+from fairtide.engine.topology.openings import Openings, candidates
+from fairtide.engine.topology.room import When
 from fairtide.engine.topology.seating import Seating
-from fairtide.engine.topology.tree import Domain
+from fairtide.engine.topology.survey import Survey, no_price
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -92,24 +94,38 @@ class Packer:
     def fit_in_room(self, unit: Unit, domains: Sequence[Within], *, soon: bool) -> Plan | None:
         """Assume the unit without evicting anything."""
         if unit.gang is not None and unit.gang.topology:
-            return self._seat(unit, soon=soon)
+            return self._seat(unit, Plan(), soon=soon)
         return self._pack_in_room(unit, domains, Plan(), soon=soon)
 
-    def _seat(self, unit: Unit, *, soon: bool) -> Plan | None:
+    def seat_again(self, unit: Unit, plan: Plan) -> None:
+        """Move a gang with topology to the best seats that there are, now that victims leave."""
+        put_back = self.transaction.lift(plan)
+        if not self._seat(unit, plan, soon=True):
+            put_back()
+
+    def _seat(self, unit: Unit, plan: Plan, *, soon: bool) -> Plan | None:
+        """Where counting seats fails, they only choose the domain, and it is packed pod by pod."""
         self.gave_up, survey = False, survey_of(self.fits, unit)
-
-        def otherwise(plan: Plan, domain: Domain) -> bool:
-            if not survey.scope.is_nested:
-                return self._pack_in_room(unit, [domain.nodes], plan, soon=soon) is not None
-            choose = partial(self.choose, unit, soon=soon)
-            return Nesting(survey, PlanSeater(self, plan, choose), domain.nodes).run()
-
         shapes = {pod.profile: pod.profile.shape for pod in unit.pods}.values()
         is_countable = not (unit.gate or any(each.pod_affinity or each.spread for each in shapes))
-        seating = Seating(
-            self.fits, self.transaction, survey, standing_of(unit), otherwise, soon=soon
-        )
-        return seating.plan(counts_seats=is_countable)
+        openings = Openings(self.fits, survey, standing_of(unit), When.SOON if soon else When.NOW)
+        for domain, way in candidates(survey.scope, None, openings.each_way()):
+            if is_countable and Seating(way, self.transaction, plan).fill(survey.scope, domain):
+                return plan
+            if not way.choosy and self._pack_domain(unit, survey, domain.nodes, plan, soon=soon):
+                return plan
+        return None
+
+    def _pack_domain(
+        self, unit: Unit, survey: Survey, nodes: Set[Node], plan: Plan, *, soon: bool
+    ) -> bool:
+        if not survey.scope.is_nested:
+            gave_up_before = self.gave_up
+            is_packed = self._pack_in_room(unit, [nodes], plan, soon=soon) is not None
+            self.gave_up |= gave_up_before
+            return is_packed
+        seater = PlanSeater(self, plan, partial(self.choose, unit, soon=soon))
+        return Nesting(survey, seater, nodes, no_price).run()
 
     def _pack_in_room(
         self, unit: Unit, domains: Sequence[Within], plan: Plan, *, soon: bool

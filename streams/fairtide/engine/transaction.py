@@ -207,6 +207,19 @@ class Transaction:
 
         return go_back
 
+    def lift(self, plan: Plan) -> Callable[[], None]:
+        """Forget a trial's pods, but not its victims. Returns what puts the pods back."""
+        seats = [(pod, pod.node, pod.devices) for pod in plan.pods if pod.node]
+        while plan.pods:
+            self.unplace(plan.pods.pop())
+
+        def put_back() -> None:
+            for pod, node, devices in seats:
+                plan.pods.append(pod)
+                self._assume(plan, pod, node, devices)
+
+        return put_back
+
     def undo(self, plan: Plan) -> None:
         """Take back all of a trial."""
         while plan.pods:

@@ -9,7 +9,7 @@ from typing import Any
 from fairtide.engine.placement.fit import FitIndex, anchored_domain, gang_domain
 from fairtide.engine.placement.search import Within
 from fairtide.engine.topology.room import Rooms, Seat, When
-from fairtide.engine.topology.survey import Survey
+from fairtide.engine.topology.survey import Survey, no_price
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import Gang, Node, Pod
 from fairtide.ledger.state.selections import Domain
@@ -71,15 +71,14 @@ class RankedDomains(Sequence[Within]):
 
 
 class RequiredDomains(Sequence[Within]):
-    """Of a gang with topology, from the nearest to having room. For victims and holds."""
+    """Of a gang with topology, from the nearest to having room by seats alone."""
 
     def __init__(self, fits: FitIndex, unit: Unit) -> None:
         self._fits, self._unit = fits, unit
 
     @cached_property
     def _all(self) -> list[Within]:
-        survey = survey_of(self._fits, self._unit)
-        return [domain.nodes for domain in survey.nearest(survey.scope, None)]
+        return [domain.nodes for domain in survey_of(self._fits, self._unit).required(no_price)]
 
     def __getitem__(self, index: Any) -> Any:
         return self._all[index]

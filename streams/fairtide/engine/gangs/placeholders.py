@@ -13,6 +13,7 @@ from fairtide.engine.placement.eligibility import has_room, static_exclusion
 from fairtide.engine.placement.filter import Standing
 from fairtide.engine.placement.fit import FitIndex, gang_domain
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.topology.survey import Survey
 from fairtide.ledger.accounting import assume, forget
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
@@ -108,7 +109,9 @@ def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
     kept_devices = {placeholder: placeholder.devices for _, placeholder, _ in pairs}
     for _, placeholder, _ in pairs:
         forget(fits.table, placeholder)
-    assumed = []
+    assumed, heirs = [], [pod for pod, _, _ in pairs]
+    gang = heirs[0].gang if heirs else None
+    survey = Survey(fits, gang, heirs, fits.of) if gang and gang.topology else None
     for pod, placeholder, node in pairs if _stay_together(pairs) else ():
         standing = Standing((node.held_for,), pod.profile.rank)
         # Its amounts are the placeholder's, but which devices are free is the node's to say.
@@ -124,8 +127,9 @@ def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
             break
         assume(fits.table, pod, node, fits.devices.pick(pod, node))
         assumed.append(pod)
+    all_suit = len(assumed) == len(pairs) and (not survey or survey.scope.is_kept(survey.tree))
     for pod in assumed:
         forget(fits.table, pod)
     for _, placeholder, node in pairs:
         assume(fits.table, placeholder, node, kept_devices[placeholder])
-    return len(assumed) == len(pairs)
+    return all_suit

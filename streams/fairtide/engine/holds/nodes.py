@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from itertools import groupby
 
 from fairtide.engine.devices.views import Drained
@@ -27,6 +27,9 @@ def nodes_to_hold(packer: Packer, unit: Unit) -> Seating:
     label = domains.label if isinstance(domains, RankedDomains) else ""
     if packer.fits.shortcuts and _lacks_seats(packer, unit, label):
         return []
+    if unit.gang and unit.gang.topology:  # by seats alone, all full domains would be equally near
+        nearest_first = survey_of(packer.fits, unit).required(_HoldSeater(packer, unit).price)
+        domains = [domain.nodes for domain in nearest_first]
     options = filter(None, (nearest(packer, unit, within) for within in domains))
     nearest_option = min(options, key=lambda each: (each[0], each[1][0][0]), default=None)
     return nearest_option[1] if nearest_option else []
@@ -73,7 +76,7 @@ def nearest(packer: Packer, unit: Unit, within: Within) -> tuple[int, Seating] |
     undo = seater.checkpoint()
     survey = survey_of(packer.fits, unit) if unit.gang and unit.gang.topology else None
     if survey is not None and survey.scope.is_nested:
-        fits = Nesting(survey, seater, within).run()
+        fits = Nesting(survey, seater, within, seater.price).run()
     else:
         fits = seater.put(unit.pods, within)
     seating = sorted((node.id, dict(amounts)) for node, amounts in seater.taken.items() if amounts)
@@ -99,6 +102,17 @@ class _HoldSeater:
                 return False
             self.shortfall += more
         return True
+
+    def price(self, pod: Pod, count: int, nodes: Set[Node]) -> tuple[int, ...]:
+        """How many seats they would lack even when drained, and the shortfall of the others."""
+        packer, unit, items = self._packer, self._unit, pod.profile.items
+        shortfalls = [
+            _shortfall(pod, node, ahead)
+            for node in nodes & packer.fit_of(unit, pod).eligibility.nodes
+            if not packer.is_withheld(node, unit)
+            for ahead in range(min(count, copies_in(_drained(pod, node, self.taken).room, items)))
+        ]
+        return max(0, count - len(shortfalls)), sum(heapq.nsmallest(count, shortfalls))
 
     def checkpoint(self) -> Callable[[], None]:
         offered, shortfall = len(self._offered), self.shortfall
@@ -158,6 +172,7 @@ def _drained(pod: Pod, node: Node, taken: defaultdict[Node, Amounts]) -> Drained
     return Drained(room, stays)
 
 
-def _shortfall(pod: Pod, node: Node) -> int:
-    """How much of the pod's request the node has yet to free, in thousandths."""
-    return max(0, *(1000 - 1000 * node.soon[name] // amount for name, amount in pod.profile.items))
+def _shortfall(pod: Pod, node: Node, ahead: int = 0) -> int:
+    """How much of the pod's request the node has yet to free, in thousandths, behind others."""
+    free = min(1000 * node.soon[name] // amount for name, amount in pod.profile.items)
+    return max(0, 1000 * (ahead + 1) - free)

@@ -11,6 +11,7 @@ from fairtide.engine.placement.eligibility import relieve
 from fairtide.engine.preemption.rules import GUEST, Ground
 from fairtide.engine.preemption.victims import Bracket, Victims
 from fairtide.engine.topology.nesting import Nesting
+from fairtide.engine.topology.survey import Price
 from fairtide.engine.transaction import Plan, Transaction, goes_with
 from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import (
@@ -42,7 +43,9 @@ class Claim:
         victims: Victims,
         limits: Limits,
         transaction: Transaction,
+        price: Price | None,  # for a gang with topology
     ) -> None:
+        self._price = price
         self._unit = unit
         self._within = within
         self._packer = packer
@@ -73,9 +76,9 @@ class Claim:
 
     def _pack(self) -> bool:
         unit, packer, within = self._unit, self._packer, self._within
-        survey = survey_of(packer.fits, unit) if unit.gang and unit.gang.topology else None
-        if survey is not None and survey.scope.is_nested:
-            return Nesting(survey, PlanSeater(packer, self._plan, self._choose), within).run()
+        if self._price and (survey := survey_of(packer.fits, unit)).scope.is_nested:
+            seater = PlanSeater(packer, self._plan, self._choose)
+            return Nesting(survey, seater, within, self._price).run()
         return packer.pack(unit.pods, self._plan, lambda pod: self._choose(pod, within))
 
     def _brackets(self, pending: Amounts) -> Iterable[Bracket]:

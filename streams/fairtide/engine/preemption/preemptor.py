@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import le
 from typing import NamedTuple
 
 from fairtide.engine.fairness.costs import NOTHING, Cost
 from fairtide.engine.fairness.limits import Limits
+from fairtide.engine.gangs.domains import survey_of
 from fairtide.engine.packing import ANYWHERE, Packer, Within
 from fairtide.engine.placement.eligibility import Items, has_room
 from fairtide.engine.preemption.claim import Claim
 from fairtide.engine.preemption.outlook import could_free_enough
+from fairtide.engine.preemption.prices import VictimPrices
 from fairtide.engine.preemption.reprieve import Reprieve
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.search_limit import SearchLimit
+from fairtide.engine.topology.survey import Price
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
@@ -24,6 +28,8 @@ from fairtide.model.reasons import Cause, Wait
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
+
+_Claimer = Callable[[Within], Plan | None]
 
 
 class _Failure(NamedTuple):
@@ -170,16 +176,53 @@ class Preemptor:
     def _search(
         self, unit: Unit, domains: Sequence[Within], guests: list[Pod], *, known_full: bool
     ) -> Plan | None:
+        if unit.gang is not None and unit.gang.topology:
+            return self._search_by_topology(unit, guests)
         if len(domains) == 1:
             return self._claim(unit, domains[0], guests, known_full=known_full)
+        return self._least_harmful(domains, partial(self._claim, unit, guests=guests))
+
+    def _least_harmful(self, domains: Sequence[Within], claim: _Claimer) -> Plan | None:
         harms: list[tuple[tuple[int, int, int], int]] = []
         for index, within in enumerate(domains):
-            if plan := self._claim(unit, within, guests):
+            if plan := claim(within):
                 harms.append((self.harm(plan), index))
                 self._transaction.undo(plan)
                 if len(harms) == _DOMAINS_COMPARED:
                     break
-        return self._claim(unit, domains[min(harms)[1]], guests) if harms else None
+        return claim(domains[min(harms)[1]]) if harms else None
+
+    def _search_by_topology(self, unit: Unit, guests: list[Pod]) -> Plan | None:
+        """In the required domain that loses the least, or a preferred one that loses no more."""
+        survey = survey_of(self._packer.fits, unit)
+        price = VictimPrices(self._packer, self._victims, unit)
+        claim = partial(self._claim, unit, guests=guests, price=price)
+        required = [domain.nodes for domain in survey.required(price)]
+        if len(required) == 1:
+            search = partial(claim, required[0])
+        else:
+            search = partial(self._least_harmful, required, claim)
+        preferred = [d.nodes for each in survey.preferred(price) for d in each[:_DOMAINS_COMPARED]]
+        plan = search()
+        if plan is not None and preferred:
+            harm = self.harm(plan)
+            self._transaction.undo(plan)
+            plan = self._no_worse_than(harm, preferred, claim) or search()
+        if plan is not None:
+            # Pods took nodes in the order of their victims, which knows no ranks or levels.
+            self._packer.seat_again(unit, plan)
+            self.reprieve.spare_own(plan.evictions)
+        return plan
+
+    def _no_worse_than(
+        self, harm: tuple[int, int, int], domains: Sequence[Within], claim: _Claimer
+    ) -> Plan | None:
+        for within in domains:
+            if plan := claim(within):
+                if all(map(le, self.harm(plan), harm)):
+                    return plan
+                self._transaction.undo(plan)
+        return None
 
     def harm(self, plan: Plan) -> tuple[int, int, int]:
         """Sorts plans: by the highest rank of their victims, the work lost, and their number."""
@@ -188,9 +231,17 @@ class Preemptor:
         return top_rank, sum(self._victims.work.own(pod) for pod in victims), len(victims)
 
     def _claim(
-        self, unit: Unit, within: Within, guests: list[Pod], *, known_full: bool = False
+        self,
+        unit: Unit,
+        within: Within,
+        guests: list[Pod],
+        *,
+        known_full: bool = False,
+        price: Price | None = None,
     ) -> Plan | None:
-        claim = Claim(unit, within, self._packer, self._victims, self._limits, self._transaction)
+        claim = Claim(
+            unit, within, self._packer, self._victims, self._limits, self._transaction, price
+        )
         plan = claim.run(guests, known_full=known_full)
         if plan is not None and not (known_full and len(plan.evictions) == 1):
             self.reprieve.spare_own(plan.evictions)

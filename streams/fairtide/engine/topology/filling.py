@@ -29,7 +29,9 @@ class Filling:
         """Those with busy and idle nodes: the narrowest first, then those with the fewest idle."""
         self._sync()
         counts = self._counts
-        wide_enough = (domain for domain in self._partly_used if domain.depth)
+        wide_enough = (
+            domain for domain in self._partly_used if domain.depth and domain.is_labelled
+        )
         return nsmallest(
             MOST_TRIED, wide_enough, key=lambda d: (-d.depth, len(d.nodes) - counts[d], d.id)
         )

@@ -19,6 +19,11 @@ _MOST_KEPT = 64
 _NO_BOUND = 2**40
 
 
+def grain_at(slices: Slices, depth: int) -> int:
+    """What the pods in one domain of this depth are a multiple of."""
+    return math.lcm(*[size for at, size in slices if at >= depth])
+
+
 class When(Enum):
     """Which of a node's rooms counts."""
 
@@ -43,11 +48,8 @@ class Room:
 
     def __init__(self, fits: FitIndex, tree: Tree, seat: Seat) -> None:
         self.tree, self._seat, self._table = tree, seat, fits.table
-        # By depth: what the pods in one domain are a multiple of. The last is a node's.
-        self.grains = [
-            math.lcm(*[size for at, size in seat.slices if at >= depth])
-            for depth in range(len(tree.levels) + 2)
-        ]
+        # By depth. The last is a node's.
+        self.grains = [grain_at(seat.slices, depth) for depth in range(len(tree.levels) + 2)]
         self.on_node: defaultdict[Node, int] = defaultdict(int)
         self.in_domain: defaultdict[Domain, int] = defaultdict(int)
         self.below: defaultdict[Domain, int] = defaultdict(int)  # the same, before its own slices
@@ -74,11 +76,8 @@ class Room:
 
     def _counted(self, nodes: Iterable[Node]) -> Iterable[tuple[Node, int]]:
         seat, placed = self._seat, self.tree.leaf_of
-        eligible, items, most = (
-            seat.fit.eligibility.nodes,
-            seat.fit.items,
-            1 if seat.alone else _NO_BOUND,
-        )
+        eligible, items = seat.fit.eligibility.nodes, seat.fit.items
+        most = 1 if seat.alone else _NO_BOUND
         for node in nodes:
             if node not in placed:
                 continue

@@ -1,25 +1,25 @@
 """The seats that a unit's kinds have, and its domains from the one that is nearest to enough."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from heapq import nsmallest
 
 from fairtide.engine.placement.fit import Fit, FitIndex
+from fairtide.engine.topology.kinds import Kind
 from fairtide.engine.topology.room import Room, Rooms, Seat, When
-from fairtide.engine.topology.scopes import Kind, Scope, levels_of, scope_of
+from fairtide.engine.topology.scopes import Scope, scope_of
 from fairtide.engine.topology.tree import Domain
-from fairtide.ledger.state.objects import Gang, Pod
-from fairtide.model.matching import HOSTNAME
+from fairtide.ledger.state.objects import Gang, Node, Pod
 
 # Of the domains of one level, so many are tried for room, for victims or for a hold.
 MOST_TRIED = 64
 
+# Sorts sets of nodes by what it would take to make room there for so many such pods.
+Price = Callable[[Pod, int, Set[Node]], tuple[int, ...]]
 
-def is_alone(pod: Pod) -> bool:
-    """Whether a host port or its own anti-affinity keeps others like it off its node."""
-    return bool(pod.profile.shape.host_ports) or any(
-        key == HOSTNAME and pod in selection.pods and not (exempt and pod in exempt.pods)
-        for selection, exempt, key in (pod.terms.apart if pod.terms else ())
-    )
+
+def no_price(pod: Pod, count: int, nodes: Set[Node]) -> tuple[int, ...]:
+    """For a caller that makes no room. It sorts after a domain that needs none."""
+    return (0,)
 
 
 class Survey:
@@ -28,35 +28,40 @@ class Survey:
     def __init__(
         self, fits: FitIndex, gang: Gang, pods: list[Pod], fit_of: Callable[[Pod], Fit]
     ) -> None:
-        self.levels = levels_of(gang, fits.table.levels if gang.topology else ())
-        self.scope = scope_of(gang, pods, fits.table.levels if gang.topology else ())
+        listed = fits.table.levels if gang.topology else ()
+        # A uniform label is one more level, above the others.
+        self.levels = (gang.uniform_label, *listed) if gang.uniform_label else listed
+        self.scope = scope_of(gang, pods, self.levels)
         self._rooms, self.fit_of = fits.cache(Rooms), fit_of
         self.tree = self._rooms.tree(self.levels)
 
     def room(self, kind: Kind, when: When, *, choosy: bool = False) -> Room:
         """As for `Rooms.room`. Members that differ only in where they may go count as the first."""
-        pod = kind.pods[0]
-        seat = Seat(self.levels, self.fit_of(pod), when, kind.slices, is_alone(pod), choosy)
+        seat = Seat(self.levels, self.fit_of(kind.pods[0]), when, kind.slices, kind.alone, choosy)
         return self._rooms.room(seat)
 
     def is_exact(self, kind: Kind) -> bool:
-        """Whether the kind's seats are a bound for all its pods."""
+        """Whether all the kind's pods have the same seats."""
         samples = {pod.profile: pod for pod in kind.pods}.values()
         return len(samples) == 1 or len(set(map(self.fit_of, samples))) == 1
 
-    def options(self, scope: Scope, within: Domain | None, depth: int) -> Iterable[Domain]:
+    def is_bounded(self, kind: Kind) -> bool:
+        """Whether a domain with too few seats for the kind can't hold it."""
+        return self.is_exact(kind) and not kind.mends_slices
+
+    def options(self, scope: Scope, outer: Domain | None, depth: int) -> Iterable[Domain]:
         """The domains of a depth that a scope could take. One that has members stays with them."""
         if scope.placed:
             anchor = scope.anchor(self.tree)
-            if anchor is None or within is None:
-                return [anchor] if anchor else []
-            wide, narrow = sorted((anchor, within), key=lambda each: each.depth)
-            return [narrow] if wide in narrow.lineage() else []
-        return self.tree.by_depth[depth] if within is None else within.below(depth)
+            home = anchor.overlap(outer) if anchor and outer else anchor
+            return [home] if home else []
+        if outer is not None:
+            return outer.below(depth)
+        return [domain for domain in self.tree.by_depth[depth] if domain.is_labelled]
 
     def bound_to(self, pod: Pod) -> Domain | None:
         """The narrowest domain below a cluster that running members keep this one to."""
-        inner = (each for each in self.scope.scopes if any(pod in k.pods for k in each.kinds))
+        inner = (each for each in self.scope.inner if any(pod in k.pods for k in each.kinds))
         anchors = (each.anchor(self.tree) for each in (self.scope, *inner) if each.required)
         return max(filter(None, anchors), key=lambda domain: domain.depth, default=None)
 
@@ -64,24 +69,43 @@ class Survey:
         """Those that have seats for each kind, taken alone."""
         left = list(domains)
         for kind in scope.all_kinds():
-            if self.is_exact(kind) and not (kind.slices and kind.placed):
+            if self.is_bounded(kind):
                 seats = self.room(kind, when).in_domain
                 left = [domain for domain in left if seats[domain] >= len(kind.pods)]
         return left
 
-    def nearest(self, scope: Scope, within: Domain | None) -> list[Domain]:
-        """Of the required domains that could hold it when empty, those with the most seats soon."""
-        options = self.could_hold(scope, self.options(scope, within, scope.required), When.EMPTY)
-        seats = self.room(scope.all_kinds()[0], When.SOON).below
-        return nsmallest(MOST_TRIED, options, key=lambda domain: (-seats[domain], domain.id))
+    def nearest(self, scope: Scope, domains: Iterable[Domain], price: Price) -> list[Domain]:
+        """Of those that could hold it when empty: the tightest with seats, then the cheapest."""
+        kind, options = scope.main_kind, self.could_hold(scope, domains, When.EMPTY)
+        if len(options) < 2:
+            return options
+        seats, count = self.room(kind, When.SOON).below, len(kind.pods)
+
+        def distance(domain: Domain) -> tuple[object, ...]:
+            cost = () if seats[domain] >= count else price(kind.pods[0], count, domain.nodes)
+            return cost, abs(seats[domain] - count), domain.id
+
+        return nsmallest(MOST_TRIED, options, key=distance)
+
+    def required(self, price: Price) -> list[Domain]:
+        """The whole gang's domains of its required level, from the nearest."""
+        return self.nearest(self.scope, self.options(self.scope, None, self.scope.required), price)
+
+    def preferred(self, price: Price) -> list[list[Domain]]:
+        """The same for each narrower level, from the one that any of its members prefer."""
+        scope = self.scope
+        hopeful = (each for each in (scope, *scope.inner) if each.preferred > each.required)
+        narrowest = max((each.preferred for each in hopeful), default=0)
+        depths = () if scope.placed else range(narrowest, scope.required, -1)
+        return [self.nearest(scope, self.options(scope, None, each), price) for each in depths]
 
     def shortfall(self, when: When) -> str:
         """In words, how near the best domain comes to the first kind that has too few seats."""
-        for scope in (self.scope, *self.scope.scopes):
+        for scope in (self.scope, *self.scope.inner):
             depth = max(scope.required, self.scope.required)
             options = self.options(scope, None, depth)
             for kind in scope.all_kinds():
-                if self.is_exact(kind) and not (kind.slices and kind.placed):
+                if self.is_bounded(kind):
                     seats = self.room(kind, when).in_domain
                     best = max(map(seats.__getitem__, options), default=0)
                     if best < len(kind.pods) and (depth or kind.slices):

@@ -21,15 +21,17 @@ def topology_problem(members: Collection[Profile], minimum: int, size: int) -> B
         each.blocked for each in set(members) if each.names_unknown_level and each.blocked
     ]:
         return min(unknown)
-    kinds = Counter(each.slice_kind for each in members if each.slice_kind[-1])
-    if kinds and max(size, len(members)) > minimum:
+    sliced = [each for each in members if each.slice_kind[-1]]
+    # A placeholder stays a member until its pod is bound.
+    if sliced and max(size, sum(not each.shape.placeholder for each in members)) > minimum:
         return Blocked(
             Wait.INVALID_TOPOLOGY, "a gang with slices needs all its members as its minimum"
         )
+    counts = Counter((each.slice_kind, each.shape.role) for each in sliced)
     details = [
         f"slices of {math.lcm(*(size for _, size in slices))} don't divide its {count} members"
-        + (member_kind[1] and f" in the role {member_kind[1]}")
-        for (member_kind, _, slices), count in kinds.items()
+        + (role and f" in the role {role}")
+        for ((_, _, slices), role), count in counts.items()
         if len(members) == minimum and any(count % size for _, size in slices)
     ]
     return Blocked(Wait.INVALID_TOPOLOGY, min(details)) if details else None

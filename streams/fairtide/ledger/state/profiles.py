@@ -53,6 +53,8 @@ def _blocked(shape: Shape, policy: Policy) -> Blocked | None:
             listed = ", ".join(policy.topology.levels) or "none"
             detail = f"the policy's topology.levels don't include {rule.level}; they are: {listed}"
             return Blocked(Wait.INVALID_TOPOLOGY, detail[:_MOST_DETAIL_CHARACTERS])
+    if len({rule.members for rule in shape.topology} - {""}) > 1:
+        return Blocked(Wait.UNSUPPORTED, "topology rules for more than one set of members")
     unknown = next(unknown_constraints(shape), None)
     return None if unknown is None else Blocked(Wait.UNSUPPORTED, unknown)
 
@@ -147,7 +149,9 @@ class Profile:
         )
         self.topology_scope = min((r.members for r in shape.topology if r.members), default="")
         slices = frozenset((r.level, r.slice_size) for r in shape.topology if r.slice_size > 1)
-        self.slice_kind = (self.member_kind, self.topology_scope, slices)
+        # A role is sliced as one, though a pod may ask for more than its placeholder did.
+        sliced_with = shape.role if slices and shape.role else self.member_kind
+        self.slice_kind = (sliced_with, self.topology_scope, slices)
         self.flavored: Mapping[str, Profile] = _NO_FLAVORS  # where it is charged more
         if flavors.names or surcharge:
             most = self.request | surcharge
