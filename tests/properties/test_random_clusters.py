@@ -35,6 +35,10 @@ EXERCISED = [
     *("placed on named devices for a plain request", "placed on devices that were held"),
     *("placed with a claim that it shares", "placed with claims in a gang"),
     *("placed after a victim's attachments", f"withdrawn {Cause.NODE_OVERFULL}"),
+    *(f"placed in {whose} domain" for whose in ("a required", "a preferred", "a scope's")),
+    *(f"placed in {what} after victims" for what in ("a domain", "slices")),
+    *(f"placed in its running gang's {what}" for what in ("domain", "slices")),
+    *("placed in a placeholder's domain", "placed in a domain that was held"),
     *(f"waits {reason}" for reason in Wait if reason not in {Wait.CATCHING_UP, *PRODUCER_REASONS}),
     f"waits {Wait.GATED}",
 ]

@@ -39,6 +39,7 @@ from fairtide.model.shape import (
 from support.random_cluster_devices import RandomDevices
 from support.random_cluster_flavors import RandomFlavors
 from support.random_cluster_openings import OPENINGS
+from support.random_cluster_topology import RandomTopology
 
 START_MS = 1_800_000_000_000
 BRIDGED = "live"
@@ -175,6 +176,7 @@ class _Maker:
         self.opening = None
         self.flavors = RandomFlavors(seed)
         self.devices = RandomDevices(seed)
+        self.topology = RandomTopology(seed)
 
     def chance(self, probability, feature=None):
         return (feature is None or feature in self.on) and self.random.random() < probability
@@ -185,7 +187,8 @@ class _Maker:
             self.on = {name for name in sorted(self.on) if self.chance(0.5)}
             self.on.update(self.opening.features)
             self.queues, self.clusters = ["a", "b"], self.clusters[:1]
-        first = [self.policy(), *(self.new_node() for _ in range(self.between(1, 4)))]
+        count = self.between(1, 4) + self.topology.more_nodes()
+        first = [self.policy(), *(self.new_node() for _ in range(count))]
         if "pod-rules" in self.on:
             first += [
                 NamespaceEvent(time_ms=0, cluster=cluster, name="other", labels={"team": "blue"})
@@ -201,8 +204,12 @@ class _Maker:
         steps[0].actions = first + steps[0].actions + self.budgets()
         if self.devices.chance(0.5):
             steps += self.contest()
-        if "holds" in self.on:
+        if "holds" in self.on or self.topology.chance(0.2):
             steps += self.starvation()
+        if self.topology.chance(0.5):
+            steps += self.gang_contest()
+        if self.topology.chance(0.5):
+            steps += self.repairs()
         for _ in range(self.between(1, 5)):
             actions = self.arrivals(self.between(0, 3))
             for _ in range(self.between(0, 2)):
@@ -237,7 +244,8 @@ class _Maker:
         shape = replace(pod.shape, requests=requests, never_preempts=self.chance(0.4))
         gang = GangSpec(f"g{len(self.pods)}", size) if size > 1 else None
         early = list(self.pods)
-        large = [self.named(replace(pod, shape=shape, gang=gang)) for _ in range(size)]
+        members = self.topology.ask([replace(pod, shape=shape, gang=gang)] * size)
+        large = [*map(self.named, members)]
         steps = [Step(self.pick([1, 30]), [*large, Finish(self.pick(early).uid, Phase.SUCCEEDED)])]
         for wait_s in (self.pick([700, 700, 5 * 3600]), self.pick([5, 130])):
             small = [self.template(small=True) for _ in range(self.between(1, 2))]
@@ -254,6 +262,26 @@ class _Maker:
                 self.conduct[pod.uid] = Conduct(*self.devices.slowness())
             steps.append(Step(self.pick([1, 5, 45]), actions + self.happening()))
         self.priorities = priorities
+        return steps
+
+    def gang_contest(self):
+        """Large pods take what room is left, and gangs of higher priority come for it."""
+        queue, priorities = self.pick(self.queues), self.priorities
+        fillers = [self.plain_pod(queue, {"cpu": self.pick("233")}) for _ in self.nodes]
+        self.priorities = [1, 2, 3]
+        gangs = [event for _ in range(self.between(1, 2)) for event in self.gang()]
+        self.priorities = priorities
+        return [Step(1, fillers), Step(self.pick([1, 30]), gangs)]
+
+    def repairs(self):
+        """Gangs lose members and get others, while nodes move between domains."""
+        steps = []
+        for _ in range(self.between(1, 3)):
+            members = [pod for pod in self.pods if pod.gang and not pod.shape.placeholder]
+            actions = [self.topology.relabel(self.pick(self.nodes))] * self.chance(0.4)
+            for pod in [self.pick(members) for _ in range(self.between(1, 2))] if members else ():
+                actions += [Delete(pod.uid, 0)] * self.chance(0.8) + [self.named(pod)]
+            steps.append(Step(self.pick([1, 5, 30]), actions))
         return steps
 
     def ends(self, pods):
@@ -313,6 +341,8 @@ class _Maker:
             options.append(lambda: [self.budget()])
         if "bridge" in self.on:
             options.append(lambda: [Relist(pod.uid)])
+        if self.topology.chance(0.2):
+            return [self.topology.relabel(node)]
         if self.devices.chance(0.3, "observed"):
             return [self.named(self.devices.outsider(node))]
         if self.devices.chance(0.1, "named"):
@@ -359,6 +389,7 @@ class _Maker:
             self.opening.amend(data)
         self.flavors.amend(data, self.queues, has_gpus=bool(self.on & {"gpus", "resources"}))
         self.devices.amend(data)
+        self.topology.amend(data)
         return PolicyEvent(time_ms=0, document=parse_policy(data).document())
 
     def set_times(self, data):
@@ -435,7 +466,7 @@ class _Maker:
             room["pods"] = str(self.between(2, 4))
         if self.chance(0.6, "revocable"):
             room |= {BATCH_CPU: "3000", BATCH_MEMORY: "4Gi"}
-        labels = {HOST: name} | self.flavors.node_labels()
+        labels = {HOST: name} | self.flavors.node_labels() | self.topology.node_labels()
         if self.chance(0.9):
             labels["zone"] = self.pick("12")
         taints = ()
@@ -485,7 +516,7 @@ class _Maker:
         for _ in range(count):
             if self.chance(0.3, "workloads"):
                 events += self.pick([self.workload, self.workload, self.runs, self.nominee])()
-            elif self.chance(0.35, "gangs"):
+            elif self.chance(0.35, "gangs") or self.topology.chance(0.3):
                 events += self.gang()
             elif self.chance(0.35, "owners"):
                 events += self.family()
@@ -551,7 +582,8 @@ class _Maker:
         return pods
 
     def gang(self):
-        pod, size = self.template(), self.between(2, 4)
+        pod, size = self.template(small=self.topology.chance(0.7)), self.between(2, 4)
+        size += 2 * self.topology.chance(0.15)
         name, minimum = f"g{len(self.pods)}", self.pick([0, 0, self.between(1, size)])
         label = self.pick(["", "", "zone"])
         pod = replace(pod, gang=GangSpec(name, size, minimum, label))
@@ -561,15 +593,15 @@ class _Maker:
             if self.chance(0.9):
                 where = {"cluster": pod.cluster, "namespace": pod.namespace}
                 events.append(GroupEvent(time_ms=0, name=name, minimum=minimum or size, **where))
-        mixed = self.chance(0.3)
+        mixed, members = self.chance(0.3), []
         for _ in range(size - self.chance(0.1)):
             member = pod
             if mixed:
                 member = replace(pod, shape=replace(pod.shape, requests=self.requests(small=True)))
             if self.chance(0.02):
                 member = replace(member, queue=self.pick(self.queues))
-            events.append(self.named(member))
-        return events
+            members.append(member)
+        return [*events, *map(self.named, self.topology.ask(members))]
 
     def workload(self):
         """A leader and workers. Those that come only once it runs have placeholders."""
@@ -583,7 +615,7 @@ class _Maker:
         worker = replace(pod.shape, role="worker", placeholder=staged)
         members = [replace(pod, shape=worker, owner="" if staged else pod.owner)] * workers
         members.insert(self.between(0, workers), replace(pod, shape=leader))
-        return [group, *map(self.named, members)]
+        return [group, *map(self.named, self.topology.ask(members))]
 
     def runs(self):
         """Two owners' pods of one gang name."""

@@ -6,7 +6,7 @@ Both try a move in the checker's books, look at the result, and take the move ba
 from contextlib import contextmanager
 from fractions import Fraction
 
-from fairtide.audit.checker import constraints, devices, gangs, holds, room
+from fairtide.audit.checker import constraints, devices, gangs, holds, room, topology
 from fairtide.audit.checker.amounts import amounts, total_of
 from fairtide.audit.checker.books import ACTIVE, LEAVING
 from fairtide.audit.checker.matching import selects, untolerated, wants_node
@@ -292,6 +292,7 @@ def _fits_free_room(books, pod, lends, capacity):
             for name in pod.requests
         )
         and not any(constraints.node_objections(books, pod, node))
+        and not (pod.shape.topology and topology.missing_labels(books, pod.node))
         and _at_ease(books, pod)
         and _flavor_is_open(books, pod, capacity)
         and all(
@@ -336,12 +337,19 @@ def _unit_and_domains(books, pod, node_ids):
     if lacking > 1 and pod.shape.claims:
         return [], []  # one member's choice of devices may leave the next none
 
+    rules = {rule for member in gang.members for rule in books.pods[member].shape.topology}
+    if rules != set(pod.shape.topology) or any(rule.slice_size for rule in rules):
+        return [], []  # `test_topology.py` holds slices against brute force
+    levels = books.policy.topology.levels
+    depth = max((levels.index(r.level) + 1 for r in rules if not r.preferred), default=0)
+    keys = [*filter(None, [label]), *levels[:depth]]
+
     def place(node_id):
         node = books.nodes.get(node_id)
-        return node and (node.cluster, node.labels.get(label) if label else "")
+        return node and (node.cluster, *map(node.labels.get, keys))
 
     taken = {place(member.node) for member in gang.active.values()}
-    places = {where for where in map(place, node_ids) if where[1] is not None and taken <= {where}}
+    places = {where for where in map(place, node_ids) if None not in where and taken <= {where}}
     return unit[:lacking], [[n for n in node_ids if place(n) == where] for where in sorted(places)]
 
 

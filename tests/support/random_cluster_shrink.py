@@ -82,6 +82,7 @@ def _plainer(action):
         shapes = [less for less in shapes if less.requests]
         kept = {"requests", "foreign", "claims", "claimed"}
         shapes += _with_one_default(shape, set(shape.__struct_fields__) - kept)
+        shapes += [replace(shape, topology=(rule,)) for rule in shape.topology]
         shapes.append(replace(shape, claims=(), claimed=()))
         yield from (replace(action, shape=less) for less in shapes)
 

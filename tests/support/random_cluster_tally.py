@@ -56,17 +56,41 @@ class Tally:
         hold = books.held.get(pod.node, (None,))[0]
         bound = hold in earlier_holds and holds.is_bound_by(books, pod, hold) and not decision.guest
         beside = bound and leaves_held_amounts(books, pod, hold)
+        return (
+            {
+                "after victims": not decision.ready,
+                "in a bridged cluster": not decision.job,
+                "as a guest": decision.guest,
+                "beside held room": beside,
+                "as backfill": bound and not beside and pod.run.limit_seconds,
+                "with its queue's time limit": pod.run.limit_seconds
+                != pod.shape.time_limit_seconds,
+                "on a flavor": books.charged(pod) != pod.asked.of_queue,
+                "with a deadline": pod.shape.deadline_seconds,
+                "protected": pod.run.waited_seconds,
+            }
+            | self._of_devices(pod, decision)
+            | self._of_topology(pod, decision)
+        )
+
+    def _of_topology(self, pod, decision):
+        rules = pod.shape.topology
+        required = [rule for rule in rules if not (rule.preferred or rule.slice_size)]
+        sliced = any(rule.slice_size for rule in rules)
+        mates = self._books.gangs[pod.gang].active.values() if pod.gang else ()
+        joins = any(not mate.placement.startswith(f"{decision.round}-") for mate in mates)
         return {
-            "after victims": not decision.ready,
-            "in a bridged cluster": not decision.job,
-            "as a guest": decision.guest,
-            "beside held room": beside,
-            "as backfill": bound and not beside and pod.run.limit_seconds,
-            "with its queue's time limit": pod.run.limit_seconds != pod.shape.time_limit_seconds,
-            "on a flavor": books.charged(pod) != pod.asked.of_queue,
-            "with a deadline": pod.shape.deadline_seconds,
-            "protected": pod.run.waited_seconds,
-        } | self._of_devices(pod, decision)
+            "in a required domain": required,
+            "in a scope's domain": any(rule.members for rule in required),
+            "in a preferred domain": any(rule.preferred for rule in rules),
+            "in slices": sliced,
+            "in a domain after victims": required and decision.after,
+            "in slices after victims": sliced and decision.after,
+            "in its running gang's domain": required and joins,
+            "in its running gang's slices": sliced and joins,
+            "in a placeholder's domain": required and "-h" in decision.plan,
+            "in a domain that was held": required and pod.unit in self._holders,
+        }
 
     def _of_devices(self, pod, decision):
         books, grants = self._books, decision.devices
