@@ -202,14 +202,7 @@ class _Maker:
             early = self.early_birds() if self.chance(0.6) else self.arrivals(self.between(2, 7))
             steps = [Step(0, early)]
         steps[0].actions = first + steps[0].actions + self.budgets()
-        if self.devices.chance(0.5):
-            steps += self.contest()
-        if "holds" in self.on or self.topology.chance(0.2):
-            steps += self.starvation()
-        if self.topology.chance(0.5):
-            steps += self.gang_contest()
-        if self.topology.chance(0.5):
-            steps += self.repairs()
+        steps += self.episodes()
         for _ in range(self.between(1, 5)):
             actions = self.arrivals(self.between(0, 3))
             for _ in range(self.between(0, 2)):
@@ -233,6 +226,16 @@ class _Maker:
                 actions += self.happening()
             steps.append(Step(self.pick(WAITS_S), actions))
         return Case(self.seed, steps, self.conduct)
+
+    def episodes(self):
+        steps = self.contest() if self.devices.chance(0.5) else []
+        if "holds" in self.on or self.topology.chance(0.2):
+            steps += self.starvation()
+        if self.topology.chance(0.5):
+            steps += self.gang_contest()
+        if self.topology.chance(0.5):
+            steps += self.repairs()
+        return steps
 
     def starvation(self):
         """A large unit waits until it is due a hold, and then small pods come for its room."""

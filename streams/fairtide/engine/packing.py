@@ -16,6 +16,7 @@ from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.topology.filling import Filling, is_idle
 from fairtide.engine.topology.nesting import Nesting
 from fairtide.engine.topology.openings import Openings, candidates
+from fairtide.engine.topology.ranks import trades_for_rank
 from fairtide.engine.topology.room import When
 from fairtide.engine.topology.seating import Seating
 from fairtide.engine.topology.survey import Survey, no_price
@@ -99,9 +100,9 @@ class Packer:
 
     def seat_again(self, unit: Unit, plan: Plan) -> None:
         """Move a gang with topology to the best seats that there are, now that victims leave."""
-        put_back = self.transaction.lift(plan)
+        before = self.transaction.lift(plan)
         if not self._seat(unit, plan, soon=True):
-            put_back()
+            self.transaction.put(plan, before)
 
     def _seat(self, unit: Unit, plan: Plan, *, soon: bool) -> Plan | None:
         """Where counting seats fails, they only choose the domain, and it is packed pod by pod."""
@@ -113,6 +114,9 @@ class Packer:
             if is_countable and Seating(way, self.transaction, plan).fill(survey.scope, domain):
                 return plan
             if not way.choosy and self._pack_domain(unit, survey, domain.nodes, plan, soon=soon):
+                takers = trades_for_rank(survey.tree, plan.pods)
+                lifted = self.transaction.lift(plan)
+                self.transaction.put(plan, [(takers[pod], node, has) for pod, node, has in lifted])
                 return plan
         return None
 

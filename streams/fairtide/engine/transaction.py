@@ -21,6 +21,8 @@ from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.devices import Grants
 from fairtide.model.reasons import Cause
 
+Placement = tuple[Pod, Node, Grants]
+
 
 class Plan(Struct, eq=False):
     """One unit's assumed pods, and the evictions made for them."""
@@ -207,18 +209,18 @@ class Transaction:
 
         return go_back
 
-    def lift(self, plan: Plan) -> Callable[[], None]:
-        """Forget a trial's pods, but not its victims. Returns what puts the pods back."""
-        seats = [(pod, pod.node, pod.devices) for pod in plan.pods if pod.node]
+    def lift(self, plan: Plan) -> list[Placement]:
+        """Forget a trial's pods, but not its victims. Returns where they were."""
+        placements = [(pod, pod.node, pod.devices) for pod in plan.pods if pod.node]
         while plan.pods:
             self.unplace(plan.pods.pop())
+        return placements
 
-        def put_back() -> None:
-            for pod, node, devices in seats:
-                plan.pods.append(pod)
-                self._assume(plan, pod, node, devices)
-
-        return put_back
+    def put(self, plan: Plan, placements: list[Placement]) -> None:
+        """Assume pods in places that were lifted."""
+        for pod, node, devices in placements:
+            plan.pods.append(pod)
+            self._assume(plan, pod, node, devices)
 
     def undo(self, plan: Plan) -> None:
         """Take back all of a trial."""

@@ -1,8 +1,9 @@
 """Preemption: the best plan for a unit that doesn't fit, or none."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from operator import le
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from fairtide.model.reasons import Cause, Wait
 
 # A gang's domains are tried in order until this many have given a plan.
 _DOMAINS_COMPARED = 8
+_PREFERRED_TRIED = 3  # of each level, for a gang that already has a plan
 
 _Claimer = Callable[[Within], Plan | None]
 
@@ -202,11 +204,12 @@ class Preemptor:
             search = partial(claim, required[0])
         else:
             search = partial(self._least_harmful, required, claim)
-        preferred = [d.nodes for each in survey.preferred(price) for d in each[:_DOMAINS_COMPARED]]
         plan = search()
-        if plan is not None and preferred:
+        if plan is not None and (depths := survey.scope.preferred_depths):
             harm = self.harm(plan)
             self._transaction.undo(plan)
+            cheapest = (survey.of_depth(depth, price)[:_PREFERRED_TRIED] for depth in depths)
+            preferred = (domain.nodes for domain in chain.from_iterable(cheapest))
             plan = self._no_worse_than(harm, preferred, claim) or search()
         if plan is not None:
             # Pods took nodes in the order of their victims, which knows no ranks or levels.
@@ -215,7 +218,7 @@ class Preemptor:
         return plan
 
     def _no_worse_than(
-        self, harm: tuple[int, int, int], domains: Sequence[Within], claim: _Claimer
+        self, harm: tuple[int, int, int], domains: Iterable[Within], claim: _Claimer
     ) -> Plan | None:
         for within in domains:
             if plan := claim(within):

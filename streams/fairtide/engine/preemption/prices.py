@@ -10,6 +10,8 @@ from fairtide.engine.units import Unit
 from fairtide.ledger.state.objects import STAYING, Node, Pod
 from fairtide.model.quantity import add_amounts
 
+_Gain = tuple[int, int, list[Pod]]  # at which victim's turn, how many seats, and from whom
+
 
 class VictimPrices:
     """For one search. It goes through the unit's possible victims once, and counts amounts only."""
@@ -24,7 +26,8 @@ class VictimPrices:
     def __call__(self, pod: Pod, count: int, nodes: Set[Node]) -> tuple[int, ...]:
         """How many seats would still be lacking, and then as `Preemptor.harm`."""
         packer, unit = self._packer, self._unit
-        fit, gains = packer.fit_of(unit, pod), []
+        fit = packer.fit_of(unit, pod)
+        gains: list[_Gain] = []
         for node in nodes & fit.eligibility.nodes:
             count -= packer.copies_on(node, unit, fit, soon=True)
             if not packer.is_withheld(node, unit):
@@ -39,8 +42,8 @@ class VictimPrices:
         top_rank = max((victim.profile.rank for victim in going), default=-(2**40))
         return max(count, 0), top_rank, sum(lost.values()), len(going)
 
-    def _gains(self, node: Node, items: Items) -> Iterator[tuple[int, int, list[Pod]]]:
-        """Each time that the node gains seats: at which victim's turn, how many, and from whom."""
+    def _gains(self, node: Node, items: Items) -> Iterator[_Gain]:
+        """Each time that the node gains seats, as its victims go in turn."""
         room, going = dict(node.soon), []
         seats = copies_in(room, items)
         for turn, victim in self._on.get(node, ()):

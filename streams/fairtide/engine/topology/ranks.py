@@ -1,5 +1,6 @@
 """The order of a gang's members, in which neighbours get neighbouring nodes."""
 
+from fairtide.engine.topology.tree import Tree
 from fairtide.ledger.state.objects import Pod
 
 # Of a member's group within its gang, and then of the member.
@@ -22,3 +23,20 @@ def rank_of(pod: Pod) -> tuple[object, ...]:
     )
     stem = name.rstrip("0123456789")
     return indexes, stem, len(name), name, pod.id
+
+
+def trades_for_rank(tree: Tree, assumed: list[Pod]) -> dict[Pod, Pod]:
+    """Who should have each pod's place. Only those of one line can trade."""
+
+    def place(pod: Pod) -> tuple[object, ...]:
+        assert pod.node is not None
+        return tree.leaf_of[pod.node].id, pod.node.id
+
+    lines: dict[object, list[Pod]] = {}
+    for pod in assumed:
+        lines.setdefault(pod.line, []).append(pod)
+    return {
+        pod: taker
+        for pods in lines.values()
+        for pod, taker in zip(sorted(pods, key=place), sorted(pods, key=rank_of), strict=True)
+    }

@@ -38,6 +38,13 @@ class Scope(NamedTuple):
         """Whether more is required than that all lie in one domain."""
         return any(each.required for each in self.inner) or any(k.slices for k in self.all_kinds())
 
+    @property
+    def preferred_depths(self) -> range:
+        """Those below the required in which all of it would meet a preference, narrowest first."""
+        hopeful = (each for each in (self, *self.inner) if each.preferred > each.required)
+        narrowest = 0 if self.placed else max((each.preferred for each in hopeful), default=0)
+        return range(narrowest, self.required, -1)
+
     def anchor(self, tree: Tree) -> Domain | None:
         """The required domain of the oldest placed member that is in one."""
         homes = (tree.at(pod.node, self.required) for pod in sorted(self.placed, key=_AGE))

@@ -87,17 +87,13 @@ class Survey:
 
         return nsmallest(MOST_TRIED, options, key=distance)
 
-    def required(self, price: Price) -> list[Domain]:
-        """The whole gang's domains of its required level, from the nearest."""
-        return self.nearest(self.scope, self.options(self.scope, None, self.scope.required), price)
+    def of_depth(self, depth: int, price: Price) -> list[Domain]:
+        """The `nearest` for the whole gang."""
+        return self.nearest(self.scope, self.options(self.scope, None, depth), price)
 
-    def preferred(self, price: Price) -> list[list[Domain]]:
-        """The same for each narrower level, from the one that any of its members prefer."""
-        scope = self.scope
-        hopeful = (each for each in (scope, *scope.inner) if each.preferred > each.required)
-        narrowest = max((each.preferred for each in hopeful), default=0)
-        depths = () if scope.placed else range(narrowest, scope.required, -1)
-        return [self.nearest(scope, self.options(scope, None, each), price) for each in depths]
+    def required(self, price: Price) -> list[Domain]:
+        """Those of the whole gang's required level."""
+        return self.of_depth(self.scope.required, price)
 
     def shortfall(self, when: When) -> str:
         """In words, how near the best domain comes to the first kind that has too few seats."""
