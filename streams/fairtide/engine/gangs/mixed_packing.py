@@ -55,10 +55,11 @@ class MixedPacking:
         others = {kind: [each for each in its if each != kind] for kind, its in rivals.items()}
         fillings = MixedSearch(requests, others, bins, self._step).solve(counts)
         waiting = [list(reversed(pods)) for pods in self._kinds]
+        undo = transaction.checkpoint(plan)  # the plan may have victims
         for node, filling in zip(nodes, fillings or (), strict=False):
             for pod in [waiting[k].pop() for k, count in enumerate(filling) for _ in range(count)]:
                 if self._fits.filter.check(pod, node, self._standing, self._soon):
-                    transaction.undo(plan)  # members shun each other across nodes
+                    undo()  # members shun each other across nodes
                     raise GaveUpError
                 transaction.place(plan, pod, node)
         return fillings is not None
