@@ -216,6 +216,7 @@ class _Maker:
     def large_case(self):
         # Soft taints and mixed GPUs put nodes in several groups of the free-room index.
         self.on |= {name for name in ("node-rules", "resources") if self.chance(0.6)}
+        self.topology.frequency = 0.2  # the reference mode tries each one's domains every round
         first = [self.policy(), *(self.new_node() for _ in range(self.between(70, 100)))]
         if "revocable" in self.on:
             first += [self.usage(node) for node in self.nodes]
@@ -519,7 +520,7 @@ class _Maker:
         for _ in range(count):
             if self.chance(0.3, "workloads"):
                 events += self.pick([self.workload, self.workload, self.runs, self.nominee])()
-            elif self.chance(0.35, "gangs") or self.topology.chance(0.3):
+            elif self.chance(0.35, "gangs") or self.topology.adds_a_gang():
                 events += self.gang()
             elif self.chance(0.35, "owners"):
                 events += self.family()

@@ -17,12 +17,16 @@ class RandomTopology:
         self.pick, self.between = self.random.choice, self.random.randint
         self.on = self.random.random() < CHANCE
         self.levels = self.pick(_LEVELS)
+        self.frequency = 1  # of gangs that ask for it
 
     def chance(self, probability):
         return self.on and self.random.random() < probability
 
     def more_nodes(self):
         return self.between(1, 3) if self.on else 0
+
+    def adds_a_gang(self):
+        return self.chance(0.3 * self.frequency)
 
     def amend(self, policy):
         if self.on:
@@ -39,7 +43,7 @@ class RandomTopology:
 
     def ask(self, members):
         """The members with rules: all the same, or each part of the gang with its own or none."""
-        if not self.chance(0.85):
+        if not self.chance(0.85 * self.frequency):
             return members
         parts = {}
         is_by_role = any(pod.shape.role for pod in members)
