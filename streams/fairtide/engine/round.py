@@ -216,7 +216,8 @@ class Engine:
         else:
             allocation.commit()
         ledger.settle()
-        if may_place:
+        if may_place and candidates.handovers:
+            republish()  # the round's placements may have left a revocable placeholder no room
             self._for_each_handover(hand_over, recorder)
         if any(pod.gang for pod in recorder.withdrawn):
             # The member that the rest of a gang was waiting for may be among them.

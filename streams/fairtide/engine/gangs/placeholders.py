@@ -17,9 +17,10 @@ from fairtide.engine.topology.survey import Survey
 from fairtide.ledger.accounting import assume, forget
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
-from fairtide.ledger.state.objects import PLACED, Gang, Node, Pod
+from fairtide.ledger.state.objects import CLAIMING, PLACED, Gang, Node, Pod
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.flavors import NO_FLAVOR
+from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.model.reasons import Cause, Wait
 
 NOT_NEEDED = Blocked(Wait.PLACEHOLDER)
@@ -104,6 +105,16 @@ def _stay_together(pairs: list[_Pair]) -> bool:
     return len(domains) == 1 and None not in domains and (not others or domains <= others)
 
 
+def _has_lost_its_figure(pod: Pod, node: Node) -> bool:
+    """Reclaimable room can shrink under a placeholder. Claimants hold none of it yet."""
+    for name, amount in pod.profile.items:
+        if name in BATCH_RESOURCES:
+            claimed = (p.profile.request.get(name, 0) for p in node.pods if p.state is CLAIMING)
+            if min(node.soon[name], node.free[name] + sum(claimed)) < amount:
+                return True
+    return False
+
+
 def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
     """A trial. Each may take no more than its placeholder has, so no limit or hold can object."""
     kept_devices = {placeholder: placeholder.devices for _, placeholder, _ in pairs}
@@ -119,6 +130,7 @@ def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
         kept = Drained(room, stays=lambda rival: True)
         if (
             static_exclusion(pod.profile.shape, pod.event.cluster, node)
+            or _has_lost_its_figure(pod, node)
             or not has_room(
                 placeholder.profile.on(NO_FLAVOR).request, pod.profile.on(NO_FLAVOR).items
             )
