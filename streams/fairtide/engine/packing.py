@@ -17,12 +17,16 @@ from fairtide.engine.placement.search import NodeSearch, Within
 from fairtide.engine.preferences.search import PreferenceSearch
 from fairtide.engine.topology.filling import Filling, is_idle
 from fairtide.engine.topology.nesting import Nesting
+from fairtide.engine.topology.openings import Openings, candidates
+from fairtide.engine.topology.ranks import trades_for_rank
+from fairtide.engine.topology.room import When
 from fairtide.engine.topology.seating import Seating
-from fairtide.engine.topology.tree import Domain
+from fairtide.engine.topology.survey import Survey, no_price
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
+from fairtide.ledger.state.profiles import Profile
 
 __all__ = ["ANYWHERE", "Packer", "PlanSeater", "Within", "standing_of"]
 
@@ -126,35 +130,53 @@ class Packer:
     def fit_in_room(self, unit: Unit, domains: Sequence[Within], *, soon: bool) -> Plan | None:
         """Assume the unit without evicting anything."""
         if unit.gang is not None and unit.gang.topology:
-            return self._seat(unit, soon=soon)
+            return self._seat(unit, Plan(), soon=soon)
         return self._pack_in_room(unit, domains, Plan(), soon=soon)
 
-    def _seat(self, unit: Unit, *, soon: bool) -> Plan | None:
+    def seat_again(self, unit: Unit, plan: Plan) -> None:
+        """Move a gang with topology to the best seats that there are, now that victims leave."""
+        before = self.transaction.lift(plan)
+        if not self._seat(unit, plan, soon=True):
+            self.transaction.put(plan, before)
+
+    def _seat(self, unit: Unit, plan: Plan, *, soon: bool) -> Plan | None:
+        """Where counting seats fails, they only choose the domain, and it is packed pod by pod."""
         self.gave_up, survey = False, survey_of(self.fits, unit)
-
-        def otherwise(plan: Plan, domain: Domain) -> bool:
-            if not survey.scope.is_nested:
-                return self._pack_in_room(unit, [domain.nodes], plan, soon=soon) is not None
-            choose = partial(self.choose, unit, soon=soon)
-            with self.without_preferences():
-                return Nesting(survey, PlanSeater(self, plan, choose), domain.nodes).run()
-
         shapes = {pod.profile: pod.profile.shape for pod in unit.pods}.values()
         is_countable = not (unit.gate or any(each.pod_affinity or each.spread for each in shapes))
-        seating = Seating(
-            self.fits, self.transaction, survey, standing_of(unit), otherwise, soon=soon
-        )
-        if unit.prefers and self.heeds_preferences and not soon:
-            for pod in {pod.profile: pod for pod in unit.pods if pod.profile.prefers}.values():
-                seating.shunned[pod.profile] = self._second_choices(unit, pod)
-        return seating.plan(counts_seats=is_countable)
+        when, shunned = (When.SOON, {}) if soon else (When.NOW, self._second_choices(unit))
+        openings = Openings(self.fits, survey, standing_of(unit), when, shunned)
+        for domain, way in candidates(survey.scope, None, openings.each_way()):
+            if is_countable and Seating(way, self.transaction, plan).fill(survey.scope, domain):
+                return plan
+            if not way.choosy and self._pack_domain(unit, survey, domain.nodes, plan, soon=soon):
+                takers = trades_for_rank(survey.tree, plan.pods)
+                lifted = self.transaction.lift(plan)
+                self.transaction.put(plan, [(takers[pod], node, has) for pod, node, has in lifted])
+                return plan
+        return None
 
-    def _second_choices(self, unit: Unit, pod: Pod) -> list[Node]:
-        """The nodes with room that the pod likes less than the best of them."""
-        cost_of = self.preferences.costs(pod)
-        costs = {node: cost_of(node) for node in self.fit_of(unit, pod).now.nodes()}
-        least = min(costs.values(), default=0)
-        return [node for node, cost in costs.items() if cost > least]
+    def _pack_domain(
+        self, unit: Unit, survey: Survey, nodes: Set[Node], plan: Plan, *, soon: bool
+    ) -> bool:
+        if not survey.scope.is_nested:
+            gave_up_before = self.gave_up
+            is_packed = self._pack_in_room(unit, [nodes], plan, soon=soon) is not None
+            self.gave_up |= gave_up_before
+            return is_packed
+        seater = PlanSeater(self, plan, partial(self.choose, unit, soon=soon))
+        with self.without_preferences():
+            return Nesting(survey, seater, nodes, no_price).run()
+
+    def _second_choices(self, unit: Unit) -> dict[Profile, list[Node]]:
+        """The nodes with room that pods like less than the best of them."""
+        found, pods = {}, unit.pods if self.heeds_preferences and unit.prefers else ()
+        for profile, pod in {pod.profile: pod for pod in pods if pod.profile.prefers}.items():
+            cost_of = self.preferences.costs(pod)
+            costs = {node: cost_of(node) for node in self.fit_of(unit, pod).now.nodes()}
+            least = min(costs.values(), default=0)
+            found[profile] = [node for node, cost in costs.items() if cost > least]
+        return found
 
     def _pack_in_room(
         self, unit: Unit, domains: Sequence[Within], plan: Plan, *, soon: bool

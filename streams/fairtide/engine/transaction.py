@@ -21,6 +21,8 @@ from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.devices import Grants
 from fairtide.model.reasons import Cause
 
+Placement = tuple[Pod, Node, Grants]
+
 
 class Plan(Struct, eq=False):
     """One unit's assumed pods, and the evictions made for them."""
@@ -206,6 +208,19 @@ class Transaction:
             self.undo_evictions(plan, keep=evictions)
 
         return go_back
+
+    def lift(self, plan: Plan) -> list[Placement]:
+        """Forget a trial's pods, but not its victims. Returns where they were."""
+        placements = [(pod, pod.node, pod.devices) for pod in plan.pods if pod.node]
+        while plan.pods:
+            self.unplace(plan.pods.pop())
+        return placements
+
+    def put(self, plan: Plan, placements: list[Placement]) -> None:
+        """Assume pods in places that were lifted."""
+        for pod, node, devices in placements:
+            plan.pods.append(pod)
+            self._assume(plan, pod, node, devices)
 
     def undo(self, plan: Plan) -> None:
         """Take back all of a trial."""

@@ -13,12 +13,14 @@ from fairtide.engine.placement.eligibility import has_room, static_exclusion
 from fairtide.engine.placement.filter import Standing
 from fairtide.engine.placement.fit import FitIndex, gang_domain
 from fairtide.engine.recorder import Recorder
+from fairtide.engine.topology.survey import Survey
 from fairtide.ledger.accounting import assume, forget
 from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
-from fairtide.ledger.state.objects import PLACED, Gang, Node, Pod
+from fairtide.ledger.state.objects import CLAIMING, PLACED, Gang, Node, Pod
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.flavors import NO_FLAVOR
+from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.model.reasons import Cause, Wait
 
 NOT_NEEDED = Blocked(Wait.PLACEHOLDER)
@@ -103,12 +105,24 @@ def _stay_together(pairs: list[_Pair]) -> bool:
     return len(domains) == 1 and None not in domains and (not others or domains <= others)
 
 
+def _has_lost_its_figure(pod: Pod, node: Node) -> bool:
+    """Reclaimable room can shrink under a placeholder. Claimants hold none of it yet."""
+    for name, amount in pod.profile.items:
+        if name in BATCH_RESOURCES:
+            claimed = (p.profile.request.get(name, 0) for p in node.pods if p.state is CLAIMING)
+            if min(node.soon[name], node.free[name] + sum(claimed)) < amount:
+                return True
+    return False
+
+
 def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
     """A trial. Each may take no more than its placeholder has, so no limit or hold can object."""
     kept_devices = {placeholder: placeholder.devices for _, placeholder, _ in pairs}
     for _, placeholder, _ in pairs:
         forget(fits.table, placeholder)
-    assumed = []
+    assumed, heirs = [], [pod for pod, _, _ in pairs]
+    gang = heirs[0].gang if heirs else None
+    survey = Survey(fits, gang, heirs, fits.of) if gang and gang.topology else None
     for pod, placeholder, node in pairs if _stay_together(pairs) else ():
         standing = Standing((node.held_for,), pod.profile.rank)
         # Its amounts are the placeholder's, but which devices are free is the node's to say.
@@ -116,6 +130,7 @@ def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
         kept = Drained(room, stays=lambda rival: True)
         if (
             static_exclusion(pod.profile.shape, pod.event.cluster, node)
+            or _has_lost_its_figure(pod, node)
             or not has_room(
                 placeholder.profile.on(NO_FLAVOR).request, pod.profile.on(NO_FLAVOR).items
             )
@@ -124,8 +139,9 @@ def _all_suit(fits: FitIndex, pairs: list[_Pair]) -> bool:
             break
         assume(fits.table, pod, node, fits.devices.pick(pod, node))
         assumed.append(pod)
+    all_suit = len(assumed) == len(pairs) and (not survey or survey.scope.is_kept(survey.tree))
     for pod in assumed:
         forget(fits.table, pod)
     for _, placeholder, node in pairs:
         assume(fits.table, placeholder, node, kept_devices[placeholder])
-    return len(assumed) == len(pairs)
+    return all_suit

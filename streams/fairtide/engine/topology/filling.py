@@ -55,6 +55,6 @@ class Filling:
         if old := self._ranks.pop(domain, None):
             del self._ranked[bisect_left(self._ranked, old)]
         idle = len(domain.nodes) - self._counts[domain]
-        if domain.depth and 0 < idle < len(domain.nodes):
+        if domain.depth and domain.is_labelled and 0 < idle < len(domain.nodes):
             self._ranks[domain] = (-domain.depth, idle, domain.id, domain)
             insort(self._ranked, self._ranks[domain])
