@@ -32,7 +32,7 @@ _OF_MODE = {
     "none": "no ClusterQueue preempts, so preemption.mode is none; with all, lent quota comes back",
     "within-queue": "no ClusterQueue reclaims, so preemption.mode is within-queue; with all, "
     "lent quota comes back",
-    "all": "preemption.mode is all: quota is reclaimed from any priority, and borrowers preempt "
+    "all": "the mode is all: quota is reclaimed from any priority, and borrowers preempt "
     "each other for priority and fair share",
 }
 
@@ -54,8 +54,8 @@ class KueueImport:
         """Add all to the draft."""
         cohorts = self._add_cohorts()
         if self._queues:
-            text = "its own configuration isn't read, such as resource transformations and DRA's"
-            self._draft.note("Kueue", f"{text} mappings; for those, see nodes.device_classes")
+            text = "its Configuration isn't read; for DRA's mappings, see nodes.device_classes"
+            self._draft.note("Kueue", text)
         for name, (found, spec) in self._queues.items():
             parent = cohorts.get(spec.cohort_name or spec.cohort, "")
             self._leaves[name] = self._add_holder(parent, name, found, spec)
