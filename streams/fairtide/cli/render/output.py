@@ -4,14 +4,17 @@ All text is shown as text: never as markup, and with control characters spelt ou
 """
 
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated
 
 import msgspec
 import typer
 
-from fairtide.model.quantity import BATCH_CPU, CPU, MEMORY, is_bytes, parse_quantity, unflavored
+from fairtide.formats.readable import human_quantities as human_quantities
+from fairtide.formats.readable import human_quantity as human_quantity
+from fairtide.formats.readable import in_reading_order as in_reading_order
+from fairtide.formats.readable import short_resource as short_resource
 
 LISTED_ROWS = 50
 _COLUMN_GAP = 2
@@ -137,43 +140,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def short_resource(resource: str) -> str:
-    """A resource's name without the usual domains: `gpu`, `batch-cpu`."""
-    return resource.removeprefix("nvidia.com/").removeprefix("kubernetes.io/")
-
-
 def short_device(device: str) -> str:
     """Without its driver and pool."""
     return device.rpartition("/")[2]
-
-
-def human_quantity(resource: str, quantity: str) -> str:
-    """A quantity rounded for reading: CPU and batch CPU in cores, bytes as in `1.5Gi`."""
-    sign = "-" if quantity.startswith("-") else ""
-    value = float(parse_quantity(quantity.removeprefix("-")))
-    suffix = ""
-    if unflavored(resource) == BATCH_CPU:
-        value /= 1000
-    elif is_bytes(resource):
-        for larger in ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"):
-            if value >= 1024:
-                value, suffix = value / 1024, larger
-    decimals = 3 if value < 1 else 2 if value < 10 else 1
-    return sign + f"{value:,.{decimals}f}".rstrip("0").removesuffix(".") + suffix
-
-
-def in_reading_order(resources: Iterable[str]) -> list[str]:
-    """CPU, memory, then the others by name."""
-    return sorted(resources, key=lambda name: (name != CPU, name != MEMORY, name))
-
-
-def human_quantities(quantities: Mapping[str, str]) -> str:
-    """`cpu=4 memory=16Gi gpu=1`, or `-` for none."""
-    pairs = (
-        f"{short_resource(name)}={human_quantity(name, quantities[name])}"
-        for name in in_reading_order(quantities)
-    )
-    return " ".join(pairs) or "-"
 
 
 def human_duration(seconds: float) -> str:
