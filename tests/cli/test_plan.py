@@ -152,7 +152,10 @@ def test_notes_stay_out_of_the_json():
     [
         (["absent\x1b.yaml"], r"absent\x1b.yaml: cannot be read: No such file or directory"),
         (["examples"], "examples: it is a folder"),
-        (["-", "--policy", "examples/cluster.yaml"], "examples/cluster.yaml: a policy is one"),
+        (
+            ["-", "--policy", "examples/cluster.yaml"],
+            "examples/cluster.yaml: these Kubernetes objects make no",
+        ),
         (["-", "--policy", "-"], "standard input (-) can be read only once"),
         (["-", "--now", "noon"], "--now: 'noon' is not a time"),
         (["-", "--node", "n1"], "--node shows reclaim"),

@@ -42,13 +42,17 @@ def preview_policy(
     others: Sequence[Event],
     now_ms: int,
     see_nodes: Callable[[Iterable[NodeEvent]], None] | None = None,
+    see_replaced: Callable[[PolicyEvent], None] | None = None,
 ) -> list[Decision]:
     """The preemptions that follow from sending the policy, and not from the `others` alone.
 
-    `see_nodes` is given the nodes that the pool would then have.
+    `see_nodes` is given the nodes that the pool would then have, and `see_replaced` its
+    present policy.
     """
     core = _present(log, now_ms)
     now_ms = core.ledger.now_ms
+    if see_replaced is not None:
+        see_replaced(core.ledger.policy_event)
     records = list(core.ledger.dump())
     caused = _victims(core, [policy, *others], now_ms)
     if see_nodes is not None:

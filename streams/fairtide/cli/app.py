@@ -18,6 +18,7 @@ COMMANDS = {
     "simulate": ("simulate:simulate", "Run a trace through the scheduler in simulated time."),
     "plan": ("plan:plan", "Show what one round would do with Kubernetes objects."),
     "import": ("import_policy:import_policy", "Make a policy of Kueue's or Volcano's queues."),
+    "objects": ("objects:objects", "Print a policy as Kubernetes objects."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
     "bridge": ("bridge:bridge", "Connect a Kubernetes cluster to a pool until stopped."),
     "webhook": ("webhook:webhook", "Send labelled workloads to Fairtide until stopped."),

@@ -65,6 +65,11 @@ class LedgerView:
         return self._ledger.policy_event
 
     @property
+    def has_policy(self) -> bool:
+        """Whether one has been sent."""
+        return bool(self.policy_event.time_ms or self.policy_event.source)
+
+    @property
     def control(self) -> ControlEvent | None:
         return self._ledger.control
 

@@ -102,11 +102,15 @@ def _text(value: object) -> str:
 
 def find_objects(path: Path | str, kinds: Kinds) -> list[Found]:
     """Every object in the file, in order."""
-    documents = read_documents(path)
+    return objects_in(read_documents(path), file_name(path), kinds)
+
+
+def objects_in(documents: list[Any], file: str, kinds: Kinds) -> list[Found]:
+    """Every object in the documents of a file, in order."""
     found: list[Found] = []
     for number, document in enumerate(documents, 1):
         position = f"document {number}" if len(documents) > 1 else ""
-        found += _within(Found(file_name(path), position, document), {}, kinds)
+        found += _within(Found(file, position, document), {}, kinds)
     return found
 
 

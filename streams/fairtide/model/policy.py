@@ -38,7 +38,7 @@ Fractions = Annotated[dict[Name, Annotated[float, Meta(ge=0, le=1)]], _PER_RESOU
 Quota = Annotated[dict[Name, str | int | float], _PER_RESOURCE]  # YAML reads `cpu: 4` as a number
 
 # Which characters beyond ASCII are letters depends on the release of Python, so all count.
-_NATIVE_RESOURCE = re.compile(
+NATIVE_RESOURCE = re.compile(
     r"cpu|memory|pods|ephemeral-storage|hugepages-[\w\x80-\U0010ffff]+|\S+/\S+"
     r"|[a-z0-9-]+(\.[a-z0-9-]+){2,}"  # a device class, such as gpu.nvidia.com
 )
@@ -66,7 +66,7 @@ def quota_amounts(quota: Mapping[str, str | int | float]) -> Amounts:
 
 def names_a_resource(name: str) -> bool:
     """Whether a pod could ask for it, perhaps on a flavor."""
-    return any(map(_NATIVE_RESOURCE.fullmatch, (name, unflavored(name))))
+    return any(map(NATIVE_RESOURCE.fullmatch, (name, unflavored(name))))
 
 
 def _check_resources(**maps: Mapping[str, object]) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 import yaml
 
+from fairtide.cli.common.policy_objects import print_objects
 from fairtide.cli.render.output import note
 from fairtide.formats.imports.importer import imported_from
 
@@ -19,6 +20,12 @@ def import_policy(
             help="Kueue's or Volcano's objects, as JSON or YAML; - is standard input.",
         ),
     ],
+    objects: Annotated[
+        bool, typer.Option("--objects", help="Print it as FairtideQueues and a FairtidePool.")
+    ] = False,
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The objects' pool, if it isn't `default`.")
+    ] = None,
 ) -> None:
     """Print a policy that stands for Kueue's or Volcano's queues.
 
@@ -26,6 +33,9 @@ def import_policy(
     priority classes; and Namespaces, for selectors. What has no equal is listed on standard error.
     """
     imported = imported_from(files)
-    print(yaml.safe_dump(imported.written, sort_keys=False, default_flow_style=None), end="")
+    if objects:
+        print_objects(imported.policy, pool)
+    else:
+        print(yaml.safe_dump(imported.written, sort_keys=False, default_flow_style=None), end="")
     for each in imported.notes:
         note(each)

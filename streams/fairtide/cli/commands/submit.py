@@ -19,7 +19,7 @@ from fairtide.cli.render.output import (
     print_table,
     say,
 )
-from fairtide.cli.render.policy_notes import note_absent_resources
+from fairtide.cli.render.policy_notes import note_absent_resources, note_kept_by_objects
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import wall_clock_ms
@@ -41,7 +41,7 @@ from fairtide.model.events import (
     UsageEvent,
     topic_of,
 )
-from fairtide.model.policy import parse_policy_document
+from fairtide.model.policy import Policy, parse_policy_document
 from fairtide.sdk import Pool
 from fairtide.sdk.outbox import Outbox
 
@@ -88,7 +88,8 @@ def submit(
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
-    events = _read_events(files or [], policy, cluster, sent_to.destination(), read_kinds(kinds))
+    rules = read_policy(policy, where.pool) if policy else None
+    events = _read_events(files or [], rules, cluster, sent_to.destination(), read_kinds(kinds))
     outbox = Outbox(sorted(events, key=_sending_order))
     pool, is_new = where.pool, False
     try:  # creating and checking topics takes rights that a submitter needn't have
@@ -123,7 +124,7 @@ def _preview(log: Log, events: list[Event], *, yes: bool) -> list[Decision] | No
 
     try:
         see_nodes = partial(note_absent_resources, parse_policy_document(policy.document))
-        return preview_policy(log, policy, others, policy.time_ms, see_nodes)
+        return preview_policy(log, policy, others, policy.time_ms, see_nodes, note_kept_by_objects)
     except Unavailable:
         raise
     except LogError as error:
@@ -149,13 +150,12 @@ def _print_victims(victims: list[Decision]) -> None:
 
 def _read_events(
     files: list[Path],
-    policy_file: Path | None,
+    policy: Policy | None,
     cluster: str,
     destination: Destination,
     kinds: Kinds,
 ) -> list[Event]:
     now_ms, source = wall_clock_ms(), sender("submit")
-    policy = read_policy(policy_file) if policy_file else None
     manifests = read_manifests(
         files,
         now_ms=now_ms,

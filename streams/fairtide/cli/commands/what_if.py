@@ -61,7 +61,7 @@ def what_if(
     """Simulate a log's workload under another policy, and compare waits, shares and preemptions."""
     if policy is None and baseline is Baseline.SIMULATED:
         raise InputError("--baseline simulated needs a --policy to compare it with")
-    other = read_policy(policy) if policy else None
+    other = read_policy(policy, where.pool) if policy else None
     with (
         closing(where.open()) as opened,
         round_progress("Reading") as progress,

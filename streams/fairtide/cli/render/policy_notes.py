@@ -1,13 +1,22 @@
-"""Notes on a policy that is valid, but can't mean what it says for these nodes."""
+"""Notes on a policy that is valid, but can't mean what it says for this pool."""
 
 from collections.abc import Iterable
 
 from fairtide.cli.render.output import note
-from fairtide.model.events import NodeEvent
+from fairtide.formats.policy_objects.names import SOURCE_PREFIX
+from fairtide.model.events import NodeEvent, PolicyEvent
 from fairtide.model.flavors import Flavors
 from fairtide.model.node_labels import is_outside
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import BATCH_RESOURCES, PODS
+
+
+def note_kept_by_objects(present: PolicyEvent) -> None:
+    if present.source.startswith(SOURCE_PREFIX):
+        note(
+            f"the pool's policy is from {present.source}: while that bridge has "
+            "--policy-from-objects, it sends theirs again in place of any other"
+        )
 
 
 def note_absent_resources(policy: Policy, events: Iterable[object]) -> None:

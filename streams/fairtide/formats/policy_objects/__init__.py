@@ -1,0 +1,1 @@
+"""A policy as Kubernetes objects: a FairtideQueue for each queue, and a FairtidePool."""
