@@ -176,6 +176,21 @@ def test_the_policy_goes_first_and_the_job_and_views_can_be_left_out(objects):
     assert {component for _, component in bare} - {"bridge", "webhook"} == {"scheduler"}
 
 
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_bridge_that_reads_the_policy_from_objects_takes_the_jobs_place(objects, dry_run):
+    def rights(rendered):
+        rules = rendered["ClusterRole", "bridge"]["rules"]
+        return [verb for r in rules if r["apiGroups"] == ["fairtide.io"] for verb in r["verbs"]]
+
+    bridge = {"policyFromObjects": True, "dryRun": {"enabled": dry_run}}
+    told = render(FULL | {"bridge": bridge})
+    assert ("Job", "policy") not in told
+    assert "--policy-from-objects" in pod_of(told["Deployment", "bridge"])[1]["args"]
+    assert rights(told) == ["list", "watch", *["patch"] * (not dry_run)]
+    assert "--policy-from-objects" not in pod_of(objects["Deployment", "bridge"])[1]["args"]
+    assert rights(objects) == []
+
+
 def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(objects, tmp_path):
     with Cluster(tmp_path) as cluster:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}

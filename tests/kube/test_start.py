@@ -48,15 +48,17 @@ def rights(release, *settings):
 
 
 def test_missing_permissions_are_named_in_one_line(cluster):
-    made, rules = rights("partial")
+    made, rules = rights("partial", "bridge.policyFromObjects=true")
+    next(rule for rule in rules if "fairtidepools/status" in rule["resources"])["resources"].pop()
     rules[0]["resources"].remove("persistentvolumes")
     rules[:] = [rule for rule in rules if "pods/binding" not in rule["resources"]]
     kubeconfig = cluster.sign_in("partial", made)
-    started = fairtide(*BRIDGE, "--kubeconfig", kubeconfig)
+    started = fairtide(*BRIDGE, "--kubeconfig", kubeconfig, "--policy-from-objects")
     assert started.returncode == 2
     assert started.stderr == (
         f"fairtide: kubeconfig {kubeconfig} lacks permission to list persistentvolumes, "
-        "watch persistentvolumes, create pods/binding, create pods/eviction\n"
+        "watch persistentvolumes, create pods/binding, create pods/eviction, "
+        "patch fairtidequeues/status.fairtide.io\n"
     )
 
 

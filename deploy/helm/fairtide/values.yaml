@@ -47,6 +47,9 @@ bridge:
   replicas: 1 # the newest works, and any others stand by
   managedNodes: "" # a label selector, such as pool=batch; empty means every node
   metricsIntervalSeconds: 60 # between reads of the metrics API; 0 is never
+  # Take the pool's policy from FairtidePool and FairtideQueue objects; `policy` is then not sent.
+  # Only in one of a pool's clusters. docs/queue-objects.md has the steps.
+  policyFromObjects: false
   reclaim: false # grant the right to write nodes' capacity even if `policy` doesn't enable reclaim
   # Grant the right to delete pods even if `policy` doesn't set reservations_override_budgets.
   overrideBudgets: false

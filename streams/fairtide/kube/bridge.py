@@ -86,6 +86,7 @@ class Bridge:
                 node_selector=settings.node_selector,
                 polls_metrics=bool(settings.metrics_interval_s),
                 scheduler_name=settings.scheduler_name,
+                policy_from_objects=settings.policy_from_objects,
             )
             self._source = await patiently(self._identify)
             log = self._open_log()
@@ -120,6 +121,7 @@ class Bridge:
             self._settings.cluster,
             lambda update: loop.call_soon_threadsafe(self._take, update),
             advises=not self._settings.dry_run,
+            follows_queues=self._settings.policy_from_objects and not self._settings.dry_run,
         )
         tasks = [
             asyncio.create_task(work)

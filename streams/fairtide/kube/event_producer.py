@@ -53,6 +53,7 @@ class EventProducer:
 
     def __init__(self, log: Log) -> None:
         self.backlog = 0  # events that aren't durable yet
+        self.pool = log.pool
         self._log = log
         self._thread = ThreadPoolExecutor(1, "producer")
         self._registered = False
@@ -116,6 +117,16 @@ class EventProducer:
         while self.backlog > down_to:
             self._written.clear()
             await self._written.wait()
+
+    async def append_once(self, topic: Topic, messages: list[Message]) -> int:
+        """Out of turn, and a failure is the caller's. Returns where the topic ended before."""
+
+        def append() -> int:
+            end = self._log.span(topic).end
+            self._append(topic, messages)
+            return end
+
+        return await asyncio.wrap_future(self._thread.submit(append))
 
     async def run(self) -> None:
         while True:

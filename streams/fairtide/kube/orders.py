@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.kube.advice import NO_ADVICE, Advice, Adviser
+from fairtide.kube.queue_figures import QueueFigures, QueueFollower
 from fairtide.kube.resender import rejected_states
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
@@ -28,10 +29,10 @@ from fairtide.model.reasons import Cause
 from fairtide.model.rounds import Reject
 from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState, QueueRow, Row, ShareRow
 from fairtide.processors.replica import Replica
+from fairtide.processors.step import State
 
 _NAP_SECONDS = 0.01
 _RETRY_SECONDS = 1.0
-_UNREAD_ROWS = tuple(own_schema(kind).header for kind in (NodeRow, QueueRow, ShareRow))
 
 
 class Order(NamedTuple):
@@ -77,6 +78,14 @@ class Timeout(NamedTuple):
     decision: str
 
 
+class PolicyIntake(NamedTuple):
+    """How far the scheduler has read the topic `policy`, and what came of it."""
+
+    position: int = 0
+    source: str | None = None  # of the policy in force; None until one is sent
+    reject: Reject | None = None  # the latest
+
+
 @dataclass(frozen=True)
 class Standing:
     """The rest of what the ledger says of the cluster, as of one round."""
@@ -88,6 +97,8 @@ class Standing:
     advice: Advice = NO_ADVICE  # which may be of an earlier round
     current: bool = False  # false while Kafka can't be read
     engine_revision: int = 0  # of the leader that decided that round
+    policy_intake: PolicyIntake = field(default_factory=PolicyIntake)
+    queue_figures: QueueFigures = field(default_factory=QueueFigures)  # if they are followed
 
     @property
     def first_release_leads(self) -> bool:
@@ -107,7 +118,13 @@ class OrderReader:
     """Follows the log. It blocks, so it runs in a thread of its own, which owns the log."""
 
     def __init__(
-        self, log: Log, cluster: str, deliver: Callable[[Update], object], *, advises: bool
+        self,
+        log: Log,
+        cluster: str,
+        deliver: Callable[[Update], object],
+        *,
+        advises: bool,
+        follows_queues: bool = False,
     ) -> None:
         self._log = log
         self._cluster = cluster
@@ -122,6 +139,9 @@ class OrderReader:
         self._timeouts: list[Timeout] = []
         self._standing = Standing()
         self._adviser = Adviser(cluster) if advises else None
+        self._queues = QueueFollower() if follows_queues else None
+        unread = (NodeRow,) if follows_queues else (NodeRow, QueueRow, ShareRow)
+        self._unread_rows = tuple(own_schema(kind).header for kind in unread)
 
     def run(self, stop: threading.Event) -> None:
         complain = Complaint("read from Kafka")
@@ -146,7 +166,7 @@ class OrderReader:
                 return
         ledger, cluster = replica.state.ledger, self._cluster
         rejected = list(rejected_states(self._log, replica.reader.codec, self._rejects))
-        orders = self._orders(ledger)
+        orders, intake = self._orders(ledger), self._policy_intake(replica.state)
         self._rejects.clear()
         self._standing = Standing(
             ledger.policy,
@@ -156,9 +176,19 @@ class OrderReader:
             self._standing.advice,
             current=True,
             engine_revision=replica.state.last.engine_revision if replica.state.last else 0,
+            policy_intake=intake,
+            queue_figures=self._queues.figures() if self._queues else QueueFigures(),
         )
         timeouts, self._timeouts = self._timeouts, []
         self._deliver(Update(orders, self._standing, rejected, timeouts))
+
+    def _policy_intake(self, state: State) -> PolicyIntake:
+        rejects = (each for each in reversed(self._rejects) if each.topic == Topic.POLICY)
+        return PolicyIntake(
+            state.positions.get(Topic.POLICY, 0),
+            state.ledger.policy_event.source if state.ledger.has_policy else None,
+            next(rejects, self._standing.policy_intake.reject),
+        )
 
     def _advise(self, ledger: LedgerView) -> None:
         if self._adviser and (advice := self._adviser.advise(ledger, self._standing.verdicts)):
@@ -166,9 +196,12 @@ class OrderReader:
             self._deliver(Update({}, self._standing))
 
     def _note(self, whole: WholeRound, ledger: LedgerView) -> None:
-        wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(_UNREAD_ROWS))
+        unread = self._unread_rows
+        wanted = (each for each in whole.values[Topic.LEDGER] if not each.startswith(unread))
         rows = whole.codec.decode_all(wanted, Row)
         fold_rows(self._verdicts, LineRow, rows, refresh=whole.record.refresh)
+        if self._queues:
+            self._queues.note(whole.record, rows)
         if self._touched is not None:  # until then, this bridge has sent nothing
             self._touched.update([row.id for row in rows if type(row) is PodRow])
             self._rejects += whole.rejects()
@@ -177,7 +210,7 @@ class OrderReader:
             self._victims |= preemptions
             for id_, decision in preemptions.items():
                 self._note_timeout(ledger.pods.get(id_), decision)
-            if _has_policy(ledger):
+            if ledger.has_policy:
                 self._by_default_policy -= preemptions.keys()
             else:
                 self._by_default_policy |= preemptions.keys()
@@ -203,7 +236,7 @@ class OrderReader:
                 if pod is None or pod.state is not PodState.PREEMPTED:
                     self._victims.pop(id_, None)
                     self._by_default_policy.discard(id_)
-                elif not _has_policy(ledger):  # also if it is from before the snapshot
+                elif not ledger.has_policy:  # also if it is from before the snapshot
                     self._by_default_policy.add(id_)
                 orders[id_.removeprefix(self._prefix)] = self._order(pod) if pod else None
         self._touched = set()
@@ -252,8 +285,3 @@ class OrderReader:
             held = whole is not None and whole.record.number == number
             self._earlier[number] = dict(self._preemptions(whole)) if whole and held else {}
         return self._earlier[number].get(pod.id)
-
-
-def _has_policy(ledger: LedgerView) -> bool:
-    """Until one is sent, the ledger has a stand-in that has neither time nor source."""
-    return bool(ledger.policy_event.time_ms or ledger.policy_event.source)

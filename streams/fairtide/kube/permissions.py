@@ -12,7 +12,7 @@ import msgspec
 from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.lease import LEASE_NAMESPACE, lease_name
-from fairtide.kube.resources import NODE_METRICS, POD_METRICS, WATCHED, Resource
+from fairtide.kube.resources import NODE_METRICS, POD_METRICS, POLICY_OBJECTS, WATCHED, Resource
 from fairtide.kube.work import patiently
 from fairtide.model.errors import FairtideError, InputError
 
@@ -33,14 +33,19 @@ _LEASES = Resource("leases", "coordination.k8s.io")
 
 
 async def check_access(
-    api: Api, *, node_selector: str, polls_metrics: bool, scheduler_name: str = SCHEDULER_NAME
+    api: Api,
+    *,
+    node_selector: str,
+    polls_metrics: bool,
+    scheduler_name: str = SCHEDULER_NAME,
+    policy_from_objects: bool = False,
 ) -> None:
     """Raises one line that names every missing permission, or why the server can't be used."""
     server, origin = api.credentials.server, api.credentials.origin
 
     async def check() -> None:
         await api.get("/api")
-        missing = await _missing(api, polls_metrics, scheduler_name)
+        missing = await _missing(api, polls_metrics, scheduler_name, policy_from_objects)
         if missing:
             raise InputError(f"{origin} lacks permission to {', '.join(missing)}")
         await api.get("/api/v1/nodes", {"limit": "1", "labelSelector": node_selector})
@@ -55,7 +60,9 @@ async def check_access(
         raise FairtideError(f"can't use the API server {server}, from {origin}: {error}") from None
 
 
-async def _missing(api: Api, polls_metrics: bool, scheduler_name: str) -> list[str]:
+async def _missing(
+    api: Api, polls_metrics: bool, scheduler_name: str, policy_from_objects: bool
+) -> list[str]:
     checks: list[Awaitable[list[str]]] = [
         _reading(api, each, ("list", "watch")) for each in WATCHED
     ]
@@ -65,6 +72,10 @@ async def _missing(api: Api, polls_metrics: bool, scheduler_name: str) -> list[s
         checks += [_review(api, verb, resource) for verb, resource in _TO_ACT]
         lease = {"namespace": LEASE_NAMESPACE, "name": lease_name(scheduler_name)}
         checks += [_review(api, verb, _LEASES, **lease) for verb in ("get", "create", "patch")]
+    for each in POLICY_OBJECTS.values() if policy_from_objects else ():
+        checks.append(_reading(api, each, ("list", "watch")))
+        if not api.read_only:
+            checks.append(_review(api, "patch", Resource(f"{each.plural}/status", each.group)))
     missing = []
     for result in await asyncio.gather(*checks, return_exceptions=True):
         if isinstance(result, BaseException):

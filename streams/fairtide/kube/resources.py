@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from fairtide.formats.groups import POD_GROUP_APIS
+from fairtide.formats.policy_objects.names import GROUP, PLURALS
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.kube.api import Api, ApiError
 
@@ -68,6 +69,7 @@ TOPOLOGIES = Resource("noderesourcetopologies", "topology.node.k8s.io")
 KOORDINATOR_METRICS = Resource("nodemetrics", "slo.koordinator.sh")
 NODE_METRICS = Resource("nodes", "metrics.k8s.io")
 POD_METRICS = Resource("pods", "metrics.k8s.io")
+POLICY_OBJECTS = {kind: Resource(plural, GROUP) for kind, plural in PLURALS.items()}
 
 # Other schedulers' groups, and other workloads, may be installed and never be Fairtide's business.
 WATCHED = (

@@ -11,6 +11,7 @@ from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.executor import DryRunExecutor, Executor
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.orders import Standing
+from fairtide.kube.policy_keeper import PolicyKeeper
 from fairtide.kube.settings import Settings
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import logger
@@ -63,10 +64,18 @@ class Session:
             if settings.dry_run
             else Executor(api, desired, self._mirror, producer, settings, self.gate)
         )
+        self._keeper = (
+            PolicyKeeper(api, producer, desired, producer.pool, settings.cluster)
+            if settings.policy_from_objects
+            else None
+        )
         self._awaited: list[SyncEvent] = []  # the first markers since the watches became healthy
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            if self._keeper:
+                tasks.create_task(self._keeper.run())
+                await self._keeper.go_first()
             tasks.create_task(self._mirror.run())
             tasks.create_task(self._executor.run())
             await self._beat()

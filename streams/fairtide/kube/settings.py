@@ -19,6 +19,7 @@ class Settings:
     node_selector: str = ""
     kinds: Kinds = field(default_factory=known_kinds)
     require_policy: bool = False  # evict nothing in a pool that has been sent no policy
+    policy_from_objects: bool = False  # send the pool the policy that the cluster's objects make
     metrics_interval_s: float = 60.0  # 0 leaves the metrics API unread
     adoption: Adoption | None = None  # set for a dry run
 

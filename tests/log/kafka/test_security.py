@@ -1,5 +1,6 @@
 """TLS, SASL and ACLs, on a real broker that demands them."""
 
+import asyncio
 import re
 from contextlib import closing
 from itertools import product
@@ -17,12 +18,16 @@ from confluent_kafka.admin import (
 )
 
 from fairtide.audit.replay import replay
+from fairtide.kube.event_producer import EventProducer
+from fairtide.kube.orders import Standing
+from fairtide.kube.policy_sender import PolicySender
 from fairtide.log.contract import LogError, Message
 from fairtide.log.kafka.group import Membership
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import ControlEvent, Mode, UsageEvent
+from fairtide.model.policy import Policy
 from fairtide.processors.replica import Replica
 from fairtide.sdk import Pool
 from servers import HOST, Kafka, free_ports, wait_until
@@ -156,6 +161,28 @@ def test_a_producer_or_reader_can_write_no_other_topic(login, user, own, capfd):
                 log.append(topic, [Message(b"forged")])
         assert admin.ends(others) == before
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("user", "reason", "words"),
+    [
+        ("bridge", "NotSent", "not authorised to write topic fairtide.gpu.policy"),
+        ("policy_bridge", "Pending", "has yet to read"),
+    ],
+)
+def test_a_bridge_needs_a_right_to_send_the_policy_and_works_on_without(login, user, reason, words):
+    async def send():
+        with closing(EventProducer(KafkaLog(login(user)))) as producer:
+            condition = await PolicySender(producer, "main").bring_about(Policy(), Standing())
+            running = asyncio.create_task(producer.run())
+            producer.send(node("n"))
+            await asyncio.wait_for(producer.drain(down_to=0), 60)
+            running.cancel()
+            return condition
+
+    condition = asyncio.run(send())
+    assert condition.reason == reason
+    assert words in condition.message
 
 
 def test_other_denials_name_what_was_denied(login):

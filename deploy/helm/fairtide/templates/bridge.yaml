@@ -70,6 +70,16 @@ rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [list, watch]
+  {{- if $values.policyFromObjects }}
+  - apiGroups: [fairtide.io]
+    resources: [fairtidepools, fairtidequeues]
+    verbs: [list, watch]
+  {{- if not $dryRun.enabled }}
+  - apiGroups: [fairtide.io]
+    resources: [fairtidepools/status, fairtidequeues/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
   {{- if float64 $values.metricsIntervalSeconds }}
   - apiGroups: [metrics.k8s.io]
     resources: [nodes, pods]
@@ -153,6 +163,9 @@ subjects:
             {{- /* Only a hook sends the policy, so a pool that Kafka has lost returns without it. */}}
             {{- if and (not $dryRun.enabled) (or .Values.policy (not (int .Values.scheduler.replicas))) }}
             - --require-policy
+            {{- end }}
+            {{- if $values.policyFromObjects }}
+            - --policy-from-objects
             {{- end }}
             {{- with $values.managedNodes }}
             - {{ printf "--node-selector=%s" . | quote }}

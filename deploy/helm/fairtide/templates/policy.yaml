@@ -1,4 +1,4 @@
-{{- if .Values.policy -}}
+{{- if and .Values.policy (not (and .Values.bridge.enabled .Values.bridge.policyFromObjects)) -}}
 {{- $job := dict "root" $ "name" "policy" "values" .Values.policyJob -}}
 {{- /*
 Before the install, so that no round runs under the default policy, which preempts. After an

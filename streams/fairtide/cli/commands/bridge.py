@@ -65,6 +65,14 @@ def bridge(
             "--require-policy", help="Evict nothing while the pool has been sent no policy."
         ),
     ] = False,
+    policy_from_objects: Annotated[
+        bool,
+        typer.Option(
+            "--policy-from-objects",
+            help="Keep the pool's policy equal to this cluster's FairtidePool and FairtideQueues. "
+            "Implies --require-policy.",
+        ),
+    ] = False,
     dry_run: Annotated[
         bool,
         typer.Option(
@@ -118,7 +126,8 @@ def bridge(
         scheduler_name=scheduler_name,
         node_selector=node_selector,
         kinds=read_kinds(kinds),
-        require_policy=require_policy,
+        require_policy=require_policy or policy_from_objects,
+        policy_from_objects=policy_from_objects,
         metrics_interval_s=metrics_interval,
         adoption=adoption if dry_run else None,
     )
