@@ -270,9 +270,10 @@ def test_a_lack_of_nodes_is_noted():
     assert not fairtide("plan", nodes, job, "--node-selector", "a!=b").stderr
 
 
-@pytest.mark.parametrize("page", ["devices.md", "topology.md"])
-def test_a_page_shows_what_plan_prints(page):
+@pytest.mark.parametrize("page", ["devices.md", "topology.md", "moving-in.md"])
+def test_a_page_shows_what_its_command_prints(page):
     root = Path(__file__).parents[2]
     shown = (root / "docs" / page).read_text().split("```console\n$ fairtide ")[1]
     command, _, output = shown.partition("```")[0].partition("\n")
-    assert in_process(*command.split(), cwd=root).stdout == output
+    done = in_process(*command.split(), cwd=root)
+    assert done.stdout + done.stderr == output

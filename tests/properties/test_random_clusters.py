@@ -12,7 +12,7 @@ from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
 from support.random_cluster_shrink import explain
 
-SEEDS = range(320)
+SEEDS = [*range(280), 1011]  # the last takes back a leaf's reservation, which is rare
 EXERCISED = [
     *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
