@@ -249,3 +249,9 @@ print("cel_expr_python" in sys.modules)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (run.stdout, run.stderr) == ("False\nTrue\n", "")
+
+
+def test_without_the_library_a_selector_says_what_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cel_expr_python", None)
+    with pytest.raises(InputError, match="cel-expr-python"):
+        Selector("true")

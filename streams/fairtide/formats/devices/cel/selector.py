@@ -1,6 +1,7 @@
 """A CEL selector, and its verdicts on devices."""
 
 from functools import partial
+from importlib.util import find_spec
 
 from fairtide.formats.devices.cel.cost import TOO_COSTLY
 from fairtide.formats.devices.cel.facts import DeviceFacts
@@ -17,6 +18,10 @@ class Selector:
     """Raises `InputError` if the expression doesn't compile, isn't boolean, or is past a limit."""
 
     def __init__(self, expression: str) -> None:
+        if find_spec("cel_expr_python") is None:
+            raise InputError(
+                "needs the package cel-expr-python, which is built for Python up to 3.14"
+            )
         # These load the CEL library, which a cluster without selectors never needs.
         from fairtide.formats.devices.cel.compiler import compile_selector
         from fairtide.formats.devices.cel.evaluation import evaluate
