@@ -19,9 +19,7 @@ class Selector:
 
     def __init__(self, expression: str) -> None:
         if find_spec("cel_expr_python") is None:
-            raise InputError(
-                "needs the package cel-expr-python, which is built for Python up to 3.14"
-            )
+            raise InputError("needs cel-expr-python, which is built for Python up to 3.14")
         # These load the CEL library, which a cluster without selectors never needs.
         from fairtide.formats.devices.cel.compiler import compile_selector
         from fairtide.formats.devices.cel.evaluation import evaluate
