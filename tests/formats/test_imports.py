@@ -58,6 +58,11 @@ def volcano(name, annotations=None, **spec):
     }
 
 
+def namespace_for(queue):
+    annotations = {"scheduling.volcano.sh/queue-name": queue}
+    return {"kind": "Namespace", "metadata": {"name": "x", "annotations": annotations}}
+
+
 def node(name="n", cpu=100, gpus=0, **labels):
     allocatable = {"cpu": cpu, "pods": 200} | ({GPU: gpus} if gpus else {})
     return {
@@ -154,6 +159,21 @@ def test_a_queue_alone_gets_what_kueue_would_admit(plan, queues, most):
     assert len(plan((ANY, *queues), node(), *pods("a", 30)).placed) == most
 
 
+@pytest.mark.parametrize("order", [("any", "twin"), ("twin", "any")])
+@pytest.mark.parametrize(
+    ("own", "lenders", "most"),
+    [({"borrowingLimit": 0}, {}, 8), ({}, {"lendingLimit": 1}, 9)],
+)
+def test_a_limit_on_one_of_two_alike_flavors_leaves_the_other_open(plan, order, own, lenders, most):
+    def both(nominal, limits):
+        quotas = {"any": {"nominalQuota": nominal, **limits}, "twin": {"nominalQuota": nominal}}
+        return group(**{name: quotas[name] for name in order})
+
+    lender = team("b", group(twin=4) if own else both(4, lenders), cohortName="org")
+    queues = (ANY, flavor("twin"), *team("a", both(2, own), cohortName="org"), *lender)
+    assert len(plan(queues, node(), *pods("a", 30)).placed) == most
+
+
 def test_each_gets_its_nominal_quota_before_any_borrows(plan):
     queues = (ANY, *member("a", 9), *member("b", 12))
     placed = plan(queues, node(), *pods("a", 30), *pods("b", 30)).placed
@@ -248,6 +268,23 @@ def test_a_dump_with_the_servers_defaults_imports_as_what_was_applied(imported):
         (team("a", group("cpu_credits", any=1)), "cpu_credits"),
         (team("a", group(any=1), preemption={"withinClusterQueue": "Any"}), "withinClusterQueue"),
         ((*member("a", 4, lendingLimit=1), *member("b", 1), *member("c", 1)), "lendingLimit"),
+        ((*member("a", 1), *member("b", 1)), "priority: it holds across queues"),
+        ((volcano("a"), volcano("b")), "priority: it holds across queues"),
+        ((flavor("twin"), *team("a", group(any=1, twin=1))), "quotas are added up"),
+        ((flavor("x", x="1"), *team("a", group(any=1, x=1))), "may span several"),
+        (
+            (
+                *(flavor("spot", pay="spot"), flavor("h100", model="h100")),
+                *(*team("a", group(spot=1)), *team("b", group(GPU, h100=1))),
+            ),
+            "queue a: it may use any node of h100",
+        ),
+        (team("a", group(any=1))[:1], "no LocalQueue"),
+        (
+            (*team("a", group(any=1)), kueue("LocalQueue", "q", clusterQueue="a")),
+            "names no namespace",
+        ),
+        ((volcano("a"), namespace_for("gone")), "Namespace x"),
         ((volcano("a"), kueue("AdmissionCheck", "check")), "AdmissionCheck check"),
         ((volcano("a"), kueue("LocalQueue", "q", "ns", clusterQueue="gone")), "LocalQueue ns/q"),
         ((volcano("a"), kueue("ResourceFlavor", "f", tolerations=[{}])), "spec.tolerations"),
@@ -286,7 +323,18 @@ def test_what_cannot_be_imported_is_refused_with_its_cause(imported, objects, wo
     [
         ((volcano("a", weight=3), volcano("b")), {"a": 6, "b": 2}),
         ((volcano("a", capability={"cpu": 2}), volcano("b")), {"a": 2, "b": 6}),
+        ((volcano("a", capability={"cpu": 0}), volcano("b", weight=0)), {"a": 4, "b": 4}),
         ((volcano("a", deserved={"cpu": 2}), volcano("b", deserved={"cpu": 6})), {"a": 2, "b": 6}),
+        (
+            [
+                volcano(
+                    name,
+                    {"volcano.sh/hierarchy": f"{name}-org/x", "volcano.sh/hierarchy-weights": each},
+                )
+                for name, each in (("a", "1/5"), ("b", "3/5"))
+            ],
+            {"a": 2, "b": 6},
+        ),
         (
             (
                 volcano("root"),
@@ -325,3 +373,11 @@ def test_what_a_queue_deserves_is_lent_and_taken_back(plan):
 def test_a_guarantee_is_never_lent(plan):
     queues = (volcano("a"), volcano("b", guarantee={"resource": {"cpu": 3}}))
     assert len(plan(queues, node(cpu=8), *for_volcano("a", 8)).placed) == 5
+
+
+def test_a_namespaces_annotation_takes_its_work_for_volcanos_default(plan):
+    queues = (volcano("default"), volcano("a"), namespace_for("a"))
+    named = {"scheduling.volcano.sh/queue-name": "default"}
+    work = (*pods("x", 1, annotations=named), *pods("y", 1, annotations=named))
+    placed = plan(queues, node(), *work).placed
+    assert {each.pod: each.queue for each in placed} == {"x/p0": "a", "y/p0": "default"}

@@ -22,6 +22,10 @@ _GROUP_OF_KIND = {
     "Namespace": "",
 }
 _KIND_BY_LOWER = {kind.lower(): kind for kind in _GROUP_OF_KIND}
+_ACROSS_QUEUES = (
+    "it holds across queues, so a higher class gets free room ahead of other queues' quotas and "
+    "shares, and in the mode all preempts there; bound it with priority_classes"
+)
 
 
 class Imported(NamedTuple):
@@ -42,11 +46,13 @@ def imported_from(paths: Iterable[Path]) -> Imported:
     objects = _by_kind(draft, (each for path in paths for each in find_objects(path, Kinds(()))))
     if not (objects["ClusterQueue"] or objects["Queue"]):
         raise InputError("the files have no ClusterQueue of Kueue's and no Queue of Volcano's")
-    volcano.VolcanoImport(draft, objects["Queue"]).run()
+    volcano.VolcanoImport(draft, objects).run()
     kueue.KueueImport(draft, objects).run()
     for kind, prefix in (("PriorityClass", ""), ("WorkloadPriorityClass", KUEUE_CLASS_PREFIX)):
         for found in objects[kind]:
             _add_class(draft, found, prefix)
+    if len(draft.policy["queues"]) > 1:
+        draft.note("priority", _ACROSS_QUEUES)
     draft.policy["queues"] = dict(sorted(draft.policy["queues"].items(), key=_by_path))
     written = {key: draft.policy[key] for key in Policy.__struct_fields__ if key in draft.policy}
     try:

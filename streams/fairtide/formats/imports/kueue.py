@@ -99,6 +99,7 @@ class KueueImport:
                 "flavors aren't tried in its order: a pod first takes one that its queue has left"
             )
             draft.note(found, text)
+            draft.note(found, "a gang that no one flavor has room for may span several")
         if fungibility.when_can_preempt != "TryNextFlavor":
             text = "has no equal: free room on any flavor comes before preemption"
             draft.note(found, f"flavorFungibility.whenCanPreempt {text}")
@@ -106,7 +107,7 @@ class KueueImport:
     def _set_quotas(self) -> None:
         flavors, leaves = self._flavors, {path: name for name, path in self._leaves.items()}
         for path, holder in self._holders.items():
-            limit = flavors.limit(holder.most(), closes_others=path in leaves)
+            limit = flavors.limit(path, holder.most(), closes_others=path in leaves)
             reserved = flavors.reservation(holder.total) if holder.nominal else {}
             if path in leaves:
                 found, spec = self._queues[leaves[path]]
@@ -123,6 +124,9 @@ class KueueImport:
     def _add_local_queues(self) -> dict[str, set[str]]:
         """Returns the namespaces that have one, by ClusterQueue."""
         draft, namespaces = self._draft, defaultdict[str, set[str]](set)
+        if self._queues and not self._objects["LocalQueue"]:
+            text = "the files have no LocalQueue, so no pod finds its queue by Kueue's label"
+            draft.note("Kueue", text)
         for found in sorted(self._objects["LocalQueue"], key=title_of):
             spec = draft.spec(found, LocalQueueSpec)
             if spec.cluster_queue not in self._leaves:
@@ -131,6 +135,8 @@ class KueueImport:
                 draft.note(found, "it is stopped, so it is left out")
             else:
                 namespace = found.metadata("namespace") or DEFAULT_NAMESPACE
+                if not found.metadata("namespace"):
+                    draft.note(found, f"it names no namespace, so it counts for {namespace} alone")
                 queue = draft.section("queues")[self._leaves[spec.cluster_queue]]
                 queue.setdefault("aliases", []).append(f"{namespace}/{found.metadata('name')}")
                 namespaces[spec.cluster_queue].add(namespace)

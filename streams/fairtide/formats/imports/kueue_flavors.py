@@ -26,7 +26,7 @@ class FlavorTable:
         self._draft = draft
         self._names: dict[str, str] = {}  # by Kueue's
         self._labels: dict[str, dict[str, str]] = {}
-        self._keys: set[Key] = set()
+        self._keys: dict[Key, str] = {}  # with Kueue's first name for the flavor
         self._flavors: list[str] = []
         for found in objects:
             name, labels = found.metadata("name"), draft.spec(found, FlavorSpec).node_labels
@@ -43,7 +43,10 @@ class FlavorTable:
         """Raises `InputError` for a flavor that isn't in the files."""
         if flavor not in self._names:
             raise user.error(f"its ResourceFlavor {flavor} is in none of the files; add it")
-        self._keys.add(key := (resource, self._names[flavor]))
+        first = self._keys.setdefault(key := (resource, self._names[flavor]), flavor)
+        if first != flavor and key[1] == ANY_NODE:
+            text = f"like {first}, it has no node labels, so their quotas are added up"
+            self._draft.note(f"ResourceFlavor {flavor}", text)
         return key
 
     def settle(self) -> None:
@@ -86,7 +89,7 @@ class FlavorTable:
                 add_amounts(reserved, {resource: amount})
         return reserved
 
-    def limit(self, most: Mapping[Key, int], *, closes_others: bool) -> Amounts:
+    def limit(self, path: str, most: Mapping[Key, int], *, closes_others: bool) -> Amounts:
         """With `closes_others`, flavors that have no quota here get a limit too."""
         limit: Amounts = {}
         for (resource, _), amount in most.items():
@@ -94,9 +97,14 @@ class FlavorTable:
         for resource, total in list(limit.items()):
             for flavor in (*self._flavors, _OTHER_NODES) if self._flavors else ():
                 amount = most.get((resource, flavor), 0) + most.get((resource, ANY_NODE), 0)
-                is_closed = closes_others and not self._may_serve(flavor, resource, most)
-                if amount < total and ((resource, flavor) in most or is_closed):
+                is_own = (resource, flavor) in most
+                if amount >= total or not (is_own or closes_others):
+                    continue
+                if is_own or not self._may_serve(flavor, resource, most):
                     limit[f"{resource}@{flavor}"] = amount
+                else:
+                    text = f"it may use any node of {flavor}, even without its own flavors' labels"
+                    self._draft.note(f"queue {path}", text)
         return limit
 
     def _may_serve(self, flavor: str, resource: str, most: Mapping[Key, int]) -> bool:

@@ -26,14 +26,23 @@ class Holder:
         """Take in its `resourceGroups`."""
         for flavor in (each for group in spec.resource_groups for each in group.flavors):
             for quota in flavor.resources:
-                for table, text in (
-                    (self.nominal, quota.nominal_quota),
-                    (self.borrowing_limits, quota.borrowing_limit),
-                    (self.lending_limits, quota.lending_limit),
-                ):
-                    amount = None if text is None else draft.amount(found, quota.name, text)
-                    if amount is not None:
-                        table[flavors.key(found, quota.name, flavor.name)] += amount
+                nominal, borrows, lends = (
+                    None if text is None else draft.amount(found, quota.name, text)
+                    for text in (quota.nominal_quota, quota.borrowing_limit, quota.lending_limit)
+                )
+                if nominal is not None:
+                    self._add(flavors.key(found, quota.name, flavor.name), nominal, borrows, lends)
+
+    def _add(self, key: Key, nominal: int, borrows: int | None, lends: int | None) -> None:
+        """Flavors of the same nodes share a key, and only some of them may have limits."""
+        if borrows is None:
+            self.borrowing_limits.pop(key, None)
+        elif key in self.borrowing_limits or key not in self.nominal:
+            self.borrowing_limits[key] += borrows
+        if lends is not None or key in self.lending_limits:
+            before = self.lending_limits.get(key, self.nominal[key])
+            self.lending_limits[key] = before + (nominal if lends is None else lends)
+        self.nominal[key] += nominal
 
     def subtree(self) -> Iterator["Holder"]:
         """Itself first."""

@@ -6,11 +6,12 @@ from itertools import accumulate
 from msgspec import field
 
 from fairtide.formats.fields import Fields
+from fairtide.formats.foreign_queues import VOLCANO_QUEUE_KEYS
 from fairtide.formats.imports.draft import Draft, parents_first
 from fairtide.formats.objects import Found
 from fairtide.formats.workloads.paths import mapping_at, text_at
 from fairtide.model.events import DEFAULT_QUEUE
-from fairtide.model.quantity import PODS, Amounts
+from fairtide.model.quantity import CPU, MEMORY, PODS, Amounts
 
 GROUP = "scheduling.volcano.sh"
 
@@ -38,9 +39,11 @@ class _QueueSpec(Fields):
 class VolcanoImport:
     """Each leaf has its Queue's name as an alias, by which its pods find it."""
 
-    def __init__(self, draft: Draft, objects: list[Found]) -> None:
-        self._draft = draft
-        self._queues = {q.metadata("name"): (q, draft.spec(q, _QueueSpec)) for q in objects}
+    def __init__(self, draft: Draft, objects: Mapping[str, list[Found]]) -> None:
+        self._draft, self._namespaces = draft, objects["Namespace"]
+        self._queues = {
+            each.metadata("name"): (each, draft.spec(each, _QueueSpec)) for each in objects["Queue"]
+        }
         self._paths: dict[str, str] = {}  # by a Queue's name, or a hierarchy such as `root/eng`
 
     def run(self) -> None:
@@ -50,7 +53,8 @@ class VolcanoImport:
         draft, parents = self._draft, self._parents()
         for name in parents_first(parents, "Queues"):
             found, spec = self._queues[name]
-            parent, label, weight = self._paths.get(parents[name], ""), name, float(spec.weight)
+            parent, label = self._paths.get(parents[name], ""), name
+            weight = float(spec.weight or 1)  # as its webhook has it
             if levels := _hierarchy(found):
                 parent, (label, weight) = self._add_levels(levels[:-1]), levels[-1]
             path = self._paths[name] = draft.add_queue(parent, label)
@@ -61,6 +65,7 @@ class VolcanoImport:
                 draft.section("queues")[path]["aliases"] = [name]
         if DEFAULT_QUEUE not in self._queues:  # Volcano always has it
             draft.section("queues").setdefault(DEFAULT_QUEUE, {})
+        self._add_namespaces_queues()
         text = "its scheduler's actions and plugins aren't read; without reclaim and preempt, set"
         draft.note("Volcano", f"{text} preemption.mode to none")
 
@@ -75,6 +80,17 @@ class VolcanoImport:
             elif spec.capability or spec.deserved or spec.guarantee.resource:
                 self._draft.note(found, "it stands for the whole pool, so its amounts are left out")
         return parents
+
+    def _add_namespaces_queues(self) -> None:
+        """Volcano sends a namespace's work for `default` to the Queue that its annotation names."""
+        for found in self._namespaces:
+            name = mapping_at(found.raw, "metadata.annotations").get(VOLCANO_QUEUE_KEYS[0])
+            queue = self._draft.section("queues").get(self._paths.get(str(name), ""), {})
+            if "aliases" in queue:
+                queue["aliases"].append(f"{found.metadata('name')}/{DEFAULT_QUEUE}")
+            elif name:
+                text = "the Queue that it names is no leaf in the files, so its work is in default"
+                self._draft.note(found, text)
 
     def _add_levels(self, levels: list[tuple[str, float]]) -> str:
         path, names = "", accumulate((f"/{name}" for name, _ in levels))
@@ -94,6 +110,8 @@ class VolcanoImport:
             self._amounts(found, each)
             for each in (spec.capability, spec.deserved, spec.guarantee.resource)
         )
+        # To Volcano, a capability of 0 of either is no limit.
+        limit = {name: most for name, most in limit.items() if most or name not in (CPU, MEMORY)}
         wanted = deserved | {r: max(n, deserved.get(r, 0)) for r, n in guaranteed.items()}
         reserved = {name: min(amount, limit.get(name, amount)) for name, amount in wanted.items()}
         if reserved != wanted:
@@ -136,11 +154,12 @@ class VolcanoImport:
 def _hierarchy(found: Found) -> list[tuple[str, float]]:
     """Each level below the root, with its weight, where annotations give them."""
     annotations = mapping_at(found.raw, "metadata.annotations")
-    names = str(annotations.get(_HIERARCHY) or _ROOT).split("/")[1:]
-    if not names:
+    written = str(annotations.get(_HIERARCHY) or _ROOT)
+    first = int(written.startswith(_ROOT))  # otherwise its webhook puts the root in front
+    if not (names := written.split("/")[first:]):
         return []
     try:
-        weights = map(float, str(annotations.get(_WEIGHTS)).split("/")[1:])
+        weights = map(float, str(annotations.get(_WEIGHTS)).split("/")[first:])
         return list(zip(names, weights, strict=True))
     except ValueError:
         raise found.error(f"{_WEIGHTS} needs a number for each level of {_HIERARCHY}") from None
