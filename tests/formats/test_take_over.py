@@ -1,7 +1,12 @@
 """Files written for Kueue or Volcano, with a namespace that is labelled to be taken over."""
 
+import json
+
 import pytest
 
+from fairtide.formats.workloads.kinds import known_kinds
+from fairtide.formats.workloads.paths import copied
+from fairtide.formats.workloads.take_over import take_workload
 from fairtide.model.errors import InputError
 from fairtide.model.queue_aliases import queue_for
 from support.manifests import QUEUE, blockers_in, gangs_in, pods_in, template
@@ -143,3 +148,50 @@ def test_volcanos_job_is_its_group_and_pods(read_objects):
     assert not pods_in(read_objects(namespace(), ended))
     with pytest.raises(InputError, match=r"Job\.batch\.volcano\.sh default/w: spec\.minAvailable"):
         read_objects(namespace(), volcano_job(minAvailable="many"))
+
+
+def admitted(raw, before=None):
+    raw, kinds = copied(raw), known_kinds()
+    take_workload(kinds.find(raw["kind"], raw["apiVersion"]), raw, before, kinds, None)
+    return raw
+
+
+def as_applied(raw, way, *, says_so):
+    """With the records that an API server gives a webhook, of a manifest that may say `suspend`."""
+    fields = {"f:metadata": {"f:labels": {f"f:{KUEUE}queue-name": {}}}}
+    if says_so or way != "server":  # otherwise a client owns the server's default too
+        fields["f:spec"] = {"f:suspend": {}}
+    manager = {"operation": "Apply" if way == "server" else "Update", "fieldsV1": fields}
+    raw = copied(raw)
+    raw["metadata"]["managedFields"], raw["spec"]["suspend"] = [manager], True
+    if way == "client":
+        manifest = json.dumps({"spec": {"suspend": True} if says_so else {}})
+        raw["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] = (
+            manifest
+        )
+    return raw
+
+
+@pytest.mark.parametrize(
+    ("way", "said_so", "is_suspended"),
+    [
+        ("client", True, False),
+        ("client", False, True),
+        ("server", True, False),
+        ("server", False, True),
+        ("create", True, False),
+    ],
+)
+def test_a_manifest_suspends_what_only_kueues_webhook_had_at_first(way, said_so, is_suspended):
+    created = admitted(as_applied(job(), way, says_so=said_so))
+    assert created["spec"]["suspend"] is False
+    again = admitted(as_applied(created, way, says_so=True), created)
+    assert again["spec"]["suspend"] is is_suspended
+
+
+def test_a_deployments_pods_lose_the_class_that_it_gives_up():
+    key = KUEUE + "priority-class"
+    created = admitted(made("apps/v1", "Deployment", THEIRS | {key: "high"}, template=template()))
+    assert admitted(created, created) == created
+    del (edited := copied(created))["metadata"]["labels"][key]
+    assert key not in admitted(edited, created)["spec"]["template"]["metadata"]["labels"]

@@ -4,6 +4,8 @@ Objects are changed in place. Their own labels stay, so that a manifest still ma
 and Fairtide's are added. The webhook does this on a cluster, and `plan` to its files.
 """
 
+import msgspec
+
 from fairtide.formats import kueue
 from fairtide.formats.foreign_queues import VOLCANO_SCHEDULER, asked_queue
 from fairtide.formats.markers import GANG_MINIMUM, GANG_SCHEDULING, VOLCANO_GROUP_KEYS
@@ -19,10 +21,12 @@ from fairtide.formats.workloads.paths import (
     text_at,
     value_at,
 )
+from fairtide.model.errors import InputError
 
 TAKE_OVER = "fairtide.io/take-over"  # a namespace's label
 TAKEN_OVER = "fairtide.io/taken-over"  # a workload's label
 UNSUSPENDED = "fairtide.io/unsuspended"  # an annotation: its manifest may say `suspend: true`
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LABELS, _ANNOTATIONS = "metadata.labels", "metadata.annotations"
 
 
@@ -59,6 +63,9 @@ def take_workload(
         return _take_if_resumed(kind, raw, before, is_kueues=is_kueues)
     _take(kind, raw, is_kueues=is_kueues)
     if is_kueues and flag_at(raw, kind.suspend):
+        # If only Kueue's webhook suspended it, a manifest that says so later means it.
+        if _may_be_written_suspended(kind, raw):
+            made_at(raw, _ANNOTATIONS)[UNSUSPENDED] = "true"
         unsuspend(kind, raw)
     return pass_label_on(kind, raw, before)
 
@@ -102,7 +109,18 @@ def unsuspend(kind: Kind, raw: Object) -> None:
     """Fairtide queues pods, so they must be created."""
     *parents, key = kind.suspend.split(".")
     (value_at(raw, ".".join(parents)) if parents else raw)[key] = False
-    made_at(raw, _ANNOTATIONS)[UNSUSPENDED] = "true"
+
+
+def _may_be_written_suspended(kind: Kind, raw: Object) -> bool:
+    """Only an apply leaves a record of its manifest, in which the server fills in no default."""
+    managers = list_at(raw, "metadata.managedFields")
+    if applied := [each for each in managers if each.get("operation") == "Apply"]:
+        return any(_writes_switch(kind, each) for each in applied)
+    try:
+        manifest = msgspec.json.decode(mapping_at(raw, _ANNOTATIONS).get(_LAST_APPLIED, ""))
+        return flag_at(manifest, kind.suspend)
+    except (msgspec.DecodeError, InputError, RecursionError, TypeError):
+        return True
 
 
 def _take_if_resumed(kind: Kind, raw: Object, before: Object, *, is_kueues: bool) -> str:
@@ -126,6 +144,7 @@ def _take_again(kind: Kind, raw: Object, before: Object, *, is_kueues: bool) -> 
     labels, name = made_at(raw, _LABELS), _their_queue(raw)
     if name and queue_of(raw) == queue_of(before) == _their_queue(before):
         labels[QUEUE_LABEL] = name
+    _drop_former_class(kind, raw, before)
     if not (is_kueues or name):
         labels.pop(TAKEN_OVER, None)
         return ""
@@ -140,14 +159,27 @@ def _take_again(kind: Kind, raw: Object, before: Object, *, is_kueues: bool) -> 
     return ""
 
 
+def _drop_former_class(kind: Kind, raw: Object, before: Object) -> None:
+    """Or its pods would keep a priority that its manifest has given up."""
+    former = mapping_at(before, _LABELS).get(kueue.PRIORITY_CLASS)
+    if former and not (kind.watched or kind.fixed_templates):
+        for template in operator_of(kind).templates(kind, raw):
+            if mapping_at(template, _LABELS).get(kueue.PRIORITY_CLASS) == former:
+                del made_at(template, _LABELS)[kueue.PRIORITY_CLASS]
+
+
 def _is_switched_by_its_manifest(kind: Kind, raw: Object) -> bool:
     """Whether whoever writes its switch also wrote Kueue's label, unlike `kubectl patch`."""
-    switch = ".".join(f"f:{key}" for key in kind.suspend.split("."))
     return any(
-        value_at(fields, switch) is not None
-        and f"f:{kueue.QUEUE_NAME}" in mapping_at(fields, "f:metadata.f:labels")
-        for fields in (each.get("fieldsV1") for each in list_at(raw, "metadata.managedFields"))
+        _writes_switch(kind, each)
+        and f"f:{kueue.QUEUE_NAME}" in mapping_at(each, "fieldsV1.f:metadata.f:labels")
+        for each in list_at(raw, "metadata.managedFields")
     )
+
+
+def _writes_switch(kind: Kind, manager: Object) -> bool:
+    switch = ".".join(f"f:{key}" for key in kind.suspend.split("."))
+    return value_at(manager, f"fieldsV1.{switch}") is not None
 
 
 def take_pod(
