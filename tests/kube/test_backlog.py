@@ -2,6 +2,7 @@
 
 import pytest
 
+from fairtide.formats import queued_pods
 from fairtide.formats.metadata import Origin
 from fairtide.formats.references import References
 from fairtide.formats.workloads.kinds import known_kinds
@@ -101,7 +102,8 @@ def test_work_that_is_malformed_or_too_much_is_left_out_and_named(monkeypatch, c
     ]
     bridge.put(raw)
     monkeypatch.setattr(backlog, "MAX_QUEUED_PODS", 2)
+    monkeypatch.delattr(queued_pods, "pod_of")  # none is made only to be counted
     (other := Bridge()).put(kueues("jobset"))
     assert (bridge.sent, other.sent) == ({}, {})
     assert "pytorchjobs.kubeflow.org default/w" in caplog.text
-    assert "over 2 such pods" in caplog.text
+    assert "it has 3 pods, and only 2 more" in caplog.text

@@ -19,13 +19,15 @@ from fairtide.formats.requests import Resize, pod_requests
 from fairtide.formats.workloads.operators import operator_of
 from fairtide.formats.workloads.paths import list_at, text_at
 from fairtide.formats.workloads.workload import Workload
+from fairtide.model.errors import InputError
 from fairtide.model.quantity import format_amounts
 
 
-def of_workload(workload: Workload, raw: Object) -> Iterator[Object]:
-    """Those that it would have at first. Raises `InputError` for a malformed template."""
+def of_workload(workload: Workload, raw: Object, room: int) -> Iterator[Object]:
+    """Those that it would have at first. Raises `InputError` for a bad template or too many."""
     operator = operator_of(workload.kind)
-    for pod in islice(operator.pods(workload, raw), operator.pod_count(workload, raw)):
+    _check_room(count := operator.pod_count(workload, raw), room)
+    for pod in islice(operator.pods(workload, raw), count):
         template = pod.role.template
         is_scheduled = list_at(template, "spec.containers") and not text_at(
             template, "spec.nodeName"
@@ -34,12 +36,13 @@ def of_workload(workload: Workload, raw: Object) -> Iterator[Object]:
             yield _as_if_created(pod_of(pod, template, workload, raw), workload.uid)
 
 
-def of_volcanos_group(raw: Object) -> Iterator[Object]:
+def of_volcanos_group(raw: Object, room: int) -> Iterator[Object]:
     """Its minimum, in even pieces. Only the pods of Volcano's own Job are sure to wait for it."""
     metadata, group = read_fields(raw, Named).metadata, read_group(raw)
     owner, size = metadata.owner, group.minimum
     if not (owner and owner.api_version.startswith("batch.volcano.sh/")):
         return
+    _check_room(size, room)
     marks = {GANG: f"{owner.name}/queued", GANG_SIZE: str(size), VOLCANO_QUEUE_KEYS[0]: group.queue}
     for index in range(size):
         piece = {name: piece_of(name, all_, index, size) for name, all_ in group.resources.items()}
@@ -57,6 +60,12 @@ def of_volcanos_group(raw: Object) -> Iterator[Object]:
             "ownerReferences": raw["metadata"]["ownerReferences"],
         }
         yield _as_if_created({"metadata": own, "spec": spec}, metadata.uid)
+
+
+def _check_room(count: int, room: int) -> None:
+    """Before any is made, since one object could stall the bridge for seconds at each update."""
+    if count > room:
+        raise InputError(f"it has {count:,} pods, and only {room:,} more can be made up")
 
 
 def _as_if_created(template: Object, makers_uid: str) -> Object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from typing import NamedTuple
 
 from fairtide.formats import kueue, queued_pods
@@ -32,7 +32,7 @@ MAX_QUEUED_PODS = 50_000
 
 class _Queued(NamedTuple):
     terms: object  # all that its pods follow from
-    pods: Callable[[], Iterable[Object]]
+    pods: Callable[[int], Iterable[Object]]  # given the most that there is room for
 
 
 class Backlog:
@@ -82,15 +82,15 @@ class Backlog:
             return row is not None and not row.roles
         return kueue.QUEUE_NAME in metadata.get("labels", {}) and not was_taken(raw)
 
-    def _pods_of(self, workload: Workload, raw: Object) -> Iterable[Object]:
+    def _pods_of(self, workload: Workload, raw: Object, room: int) -> Iterable[Object]:
         top = self._workloads.lineage_from(workload.namespace, workload.owner).top or workload
         is_kueues = top.foreign_queue and not top.suspended
-        return queued_pods.of_workload(workload, raw) if is_kueues else ()
+        return queued_pods.of_workload(workload, raw, room) if is_kueues else ()
 
     def _see_group(self, key: str, raw: Object | None) -> None:
-        def pods() -> Iterable[Object]:
+        def pods(room: int) -> Iterable[Object]:
             has_its_own = self._pods.gangs.members(key)
-            return () if raw is None or has_its_own else queued_pods.of_volcanos_group(raw)
+            return () if raw is None or has_its_own else queued_pods.of_volcanos_group(raw, room)
 
         queued = None
         if raw is not None and is_pending(raw):
@@ -110,9 +110,7 @@ class Backlog:
             return
         room = MAX_QUEUED_PODS - len(self._pods.made_up)
         try:
-            pods = list(islice(self._queued[title].pods(), room + 1))
-            if len(pods) > room:
-                raise InputError(f"there would be over {MAX_QUEUED_PODS:,} such pods")
+            pods = list(self._queued[title].pods(room))
         except InputError as error:
             self._complain(f"{title}: {error}")
             return
