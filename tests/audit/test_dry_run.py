@@ -130,7 +130,7 @@ def test_every_queue_is_listed_and_a_policys_aliases_name_both_sides(tmp_path):
     run.list_nodes()
     run.list_pods(run.pod("a", node="n1", queue="user-queue", namespace="ads"), then_s=60)
     run.play(run.end("a"), run.pod("b", node="n1", queue="user-queue", namespace="ml"))
-    run.play(run.end("b"), run.pod("c", node="n1", queue="other"))
+    run.play(run.end("b"), replace(run.pod("c", node="n1"), queue_alias="other"))
     run.log.close()
     seen = answer_of("state", "--seen", "--log", tmp_path / "log")["queues"]
     assert [(each["name"], each["jobs"], each["namespaces"]) for each in seen] == [

@@ -59,6 +59,16 @@ def test_accounts_that_the_policy_lacks_are_named(tmp_path):
     assert "1 job won't start, since the policy has no leaf queue for group-2;" in result.stderr
 
 
+def test_a_job_runs_in_the_queue_that_it_is_reported_in(tmp_path):
+    (tmp_path / "policy.yaml").write_text(
+        "queues: {a: {aliases: [group-1, group-2]}, shut: {aliases: [default/a], limit: {cpu: 0}}}"
+    )
+    result = in_process(
+        "simulate", "--jobs", "-", "--policy", "policy.yaml", stdin=LOG, cwd=tmp_path
+    )
+    assert "3 of 4 jobs" in result.stdout
+
+
 def test_a_heterogeneous_job_starts_whole_and_its_log_replays(tmp_path):
     (tmp_path / "nodes").write_text("NodeName=c CPUs=8\nNodeName=g CPUs=2 Gres=gpu:1\n")
     (tmp_path / "jobs").write_text(

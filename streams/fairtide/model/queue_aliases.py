@@ -9,6 +9,11 @@ from fairtide.model.events import PodEvent
 KUEUE_CLASS_PREFIX = "kueue/"
 
 
+def named_queue(event: PodEvent) -> str:
+    """The name that aliases are looked up by."""
+    return event.queue_alias or event.queue
+
+
 def queue_for(event: PodEvent, aliases: Mapping[str, str]) -> str:
     """The queue that a pod lands in. An alias for its namespace comes before one for all.
 
@@ -17,5 +22,5 @@ def queue_for(event: PodEvent, aliases: Mapping[str, str]) -> str:
     """
     if not aliases:
         return event.queue
-    name = event.queue_alias or event.queue
+    name = named_queue(event)
     return aliases.get(f"{event.namespace}/{name}") or aliases.get(name, name)

@@ -9,7 +9,7 @@ from fairtide.formats.trace import Sample, TraceJob
 from fairtide.formats.traces.intake import Intake
 from fairtide.model.events import Event, GangSpec, NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import Policy
-from fairtide.model.queue_aliases import queue_for
+from fairtide.model.queue_aliases import named_queue, queue_for
 
 SOURCE = "simulator"
 
@@ -47,7 +47,9 @@ class Job(msgspec.Struct, frozen=True, gc=False):
         """Naming the queue that a policy's aliases put it in, so that it is reported there."""
         if self.reported_in or (queue := queue_for(self.pods[0].event, aliases)) == self.queue:
             return self
-        pods = (replace(p, event=replace(p.event, queue=queue, queue_alias="")) for p in self.pods)
+        # The ledger must look up the name as it was written: the queue's own may be an alias too.
+        names = {"queue": queue, "queue_alias": named_queue(self.pods[0].event)}
+        pods = (replace(pod, event=replace(pod.event, **names)) for pod in self.pods)
         return replace(self, pods=tuple(pods))
 
 

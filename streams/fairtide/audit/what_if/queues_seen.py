@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from fairtide.audit.what_if.recording import Recording
 from fairtide.model.events import PodEvent
+from fairtide.model.queue_aliases import named_queue
 
 
 class QueueSeen(Struct, frozen=True, kw_only=True):
@@ -19,7 +20,7 @@ def queues_seen(recording: Recording) -> list[QueueSeen]:
     """By name, before any alias."""
     firsts: defaultdict[str, list[PodEvent]] = defaultdict(list)
     for job in recording.jobs:
-        firsts[job.pods[0].event.queue].append(job.pods[0].event)
+        firsts[named_queue(job.pods[0].event)].append(job.pods[0].event)
     return [
         QueueSeen(
             name=name,
