@@ -90,3 +90,18 @@ def test_redis_follows_the_levels_and_the_labels_as_the_log_does(views):
         levels = views.query.nodes().levels
         assert levels == LogQuery(views.cluster.log).nodes().levels
         assert [len(level.domains) for level in levels] == domains
+
+
+def test_a_gang_that_is_larger_than_any_rack_is_not_told_that_no_node_holds_its_pods(tmp_path):
+    files = {
+        "nodes": "name,gpu,rack\nn1,8,r1\nn2,8,r2\n",
+        "jobs": "name,submit_seconds,run_seconds,pods,gpu,topology_required\ng,0,60,2,8,rack\n",
+        "policy": "topology: {levels: [rack]}",
+    }
+    options = []
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        options += [f"--{name}", tmp_path / name]
+    in_process("simulate", *options, "--log", tmp_path / "log")
+    said = in_process("explain", "g", "--log", tmp_path / "log").stdout
+    assert "its gang wouldn't fit even on empty nodes: the best rack has room for 1 of 2." in said

@@ -32,6 +32,11 @@ def gang_wait(pod: PodView, wait: Wait, detail: str) -> tuple[str, str] | None:
             "waits to take over the room that a placeholder keeps for it",
             "in the next round, ahead of every queue and priority",
         )
+    if wait is Wait.NEVER_FITS and detail:  # only a gang's has one, and each pod may fit alone
+        return (
+            f"waits because its gang wouldn't fit even on empty nodes: {detail}",
+            "only if its gang asks for less, or nodes are added where it may go",
+        )
     if wait is Wait.GANG_INCOMPLETE and (role := short_role(detail)):
         return (
             f"waits because its gang is short of a role ({detail})",

@@ -29,7 +29,8 @@ def topology_problem(members: Collection[Profile], minimum: int, size: int) -> B
         )
     counts = Counter((each.slice_kind, each.shape.role) for each in sliced)
     details = [
-        f"slices of {math.lcm(*(size for _, size in slices))} don't divide its {count} members"
+        f"slices of {math.lcm(*(size for _, size in slices))} don't divide its {count} member"
+        + "s" * (count > 1)
         + (role and f" in the role {role}")
         for ((_, _, slices), role), count in counts.items()
         if len(members) == minimum and any(count % size for _, size in slices)
