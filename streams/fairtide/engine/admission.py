@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from fairtide.engine.backlog import Backlog
 from fairtide.engine.fairness.entitlement import Demand
@@ -177,7 +178,7 @@ class Candidates:
         if (missing := gang.missing) > 0 and (incomplete := too_few(gang, lines)):
             return incomplete
         if missing > 0 and gang.is_confined and (shortfall := self._lack_of_seats(gang)):
-            return Blocked(Wait.NEVER_FITS, f"{shortfall}, even when empty")
+            return Blocked(Wait.NEVER_FITS, shortfall)
         if missing > 0 and not self._could_fit(gang, lines):
             return Blocked(Wait.NEVER_FITS, f"the gang needs room for {missing} pods together")
         if missing > 0 and (self._bounds or missing > self._most_pods):
@@ -190,7 +191,7 @@ class Candidates:
         """Of a gang that has yet to start. A repair may find seats once a node comes back."""
         units = () if gang.active else self.gang_units(gang)
         surveys = [survey_of(self._fits, each) for u in units for each in (u, u.fallback) if each]
-        shortfalls = [survey.shortfall(When.EMPTY) for survey in surveys]
+        shortfalls = [each.shortfall(partial(each.room, when=When.EMPTY)) for each in surveys]
         return shortfalls[0] if shortfalls and all(shortfalls) else ""
 
     def _could_fit(self, gang: Gang, lines: dict[Line, LineUnit]) -> bool:

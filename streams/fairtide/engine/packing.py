@@ -2,31 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
 
+from fairtide.engine.choosing import Chooser, standing_of
 from fairtide.engine.gangs.domains import ANYWHERE, RankedDomains, domains_for, survey_of
 from fairtide.engine.gangs.mixed import GaveUpError
 from fairtide.engine.gangs.mixed_packing import MixedPacking, can_search
 from fairtide.engine.placement.eligibility import copies_in, has_room
-from fairtide.engine.placement.filter import Standing, copies_beyond_hold
+from fairtide.engine.placement.filter import copies_beyond_hold
 from fairtide.engine.placement.fit import Fit, FitIndex
-from fairtide.engine.placement.search import NodeSearch, Within
-from fairtide.engine.preferences.search import PreferenceSearch
-from fairtide.engine.topology.filling import Filling, is_idle
+from fairtide.engine.placement.search import Within
 from fairtide.engine.topology.nesting import Nesting
 from fairtide.engine.topology.openings import Openings, candidates
 from fairtide.engine.topology.ranks import trades_for_rank
 from fairtide.engine.topology.room import When
 from fairtide.engine.topology.seating import Seating
 from fairtide.engine.topology.survey import Survey, no_price
+from fairtide.engine.topology.ways import ways_to_count
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.ledger import Ledger
-from fairtide.ledger.state.objects import Node, Pod, minds_neighbours
-from fairtide.ledger.state.profiles import Profile
+from fairtide.ledger.state.objects import Node, Pod
 
 __all__ = ["ANYWHERE", "Packer", "PlanSeater", "Within", "standing_of"]
 
@@ -38,80 +36,14 @@ _HOMES_TRIED = 16  # for members that share a claim
 _PROFILE = attrgetter("profile")
 
 
-def standing_of(unit: Unit) -> Standing:
-    """For the node filter."""
-    return Standing((unit.id, *unit.borrows), unit.rank)
-
-
-class Packer:
+class Packer(Chooser):
     """For one round."""
 
     def __init__(self, fits: FitIndex, transaction: Transaction, ledger: Ledger) -> None:
-        self.fits = fits
+        super().__init__(fits, ledger)
         self.transaction = transaction
-        self.search = NodeSearch(fits)
-        self.preferences = PreferenceSearch(ledger, fits, self.search)
-        self.heeds_preferences = True
         self.gave_up = False  # the last `fit_in_room` can't say that there is no way
         self._holds, self._search_steps = ledger.pods.holds, ledger.policy.gangs.max_search_steps
-
-    def is_withheld(self, node: Node, unit: Unit) -> bool:
-        """Whether another unit's hold binds this one on the node."""
-        return bool(node.held_for) and self.fits.filter.is_withheld(node, standing_of(unit))
-
-    def fit_of(self, unit: Unit, pod: Pod) -> Fit:
-        """Where one of the unit's pods may go."""
-        return unit.choice.fits[pod.profile] if unit.choice else self.fits.of(pod)
-
-    def choose(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
-        """The best node for one pod. With `soon`, also one that leaving pods will make room on.
-
-        Preferences count only without `soon`, so that no pod waits or preempts for one.
-        """
-        if pod.profile.prefers and self.heeds_preferences and not soon:
-            return self._preferred(unit, pod, within)
-        node = self._best(unit, pod, within, soon=soon)
-        if self.fits.table.levels and node is not None and is_idle(node):
-            return self._in_a_used_domain(unit, pod, node, within)
-        return node
-
-    def _in_a_used_domain(self, unit: Unit, pod: Pod, idle: Node, within: Within) -> Node:
-        """One that the pod likes no less than the idle node, in a domain that is in use."""
-        fit = self.fit_of(unit, pod)
-        for domain in self.fits.cache(Filling).in_use():
-            if idle in domain.nodes:
-                break
-            nodes = domain.nodes if within is None else domain.nodes & within
-            node = self._best(unit, pod, nodes, soon=False) if nodes else None
-            if node is not None and fit.aversion(node) <= fit.aversion(idle):
-                return node
-        return idle
-
-    def _best(self, unit: Unit, pod: Pod, within: Within, *, soon: bool) -> Node | None:
-        if unit.gate is not None:
-            standing = standing_of(unit)
-            nodes = (self.search.best(each, pod, standing, within, soon) for each in unit.gate(pod))
-            return next(filter(None, nodes), None)
-        fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
-        is_plain = within is None and not minds_neighbours(pod) and self.fits.shortcuts
-        if is_plain and (best := fit.best()[0]) and not best.held_for:
-            return best
-        return self.search.best(fit, pod, standing_of(unit), within, soon)
-
-    def _preferred(self, unit: Unit, pod: Pod, within: Within) -> Node | None:
-        standing, best = standing_of(unit), self.preferences.best
-        if unit.gate is None:
-            fit = unit.fit if len(unit.lines) == 1 else self.fit_of(unit, pod)
-            return best(fit, pod, standing, within)
-        found = filter(None, [best(each, pod, standing, within) for each in unit.gate(pod)])
-        return min(found, key=self.preferences.costs(pod), default=None)
-
-    @contextmanager
-    def without_preferences(self) -> Iterator[None]:
-        """For another try at a unit that they may have kept from starting."""
-        before, self.heeds_preferences = self.heeds_preferences, False
-        yield
-        self.heeds_preferences = before
 
     def pack_in_room(self, unit: Unit, plan: Plan, within: Within, *, soon: bool) -> bool:
         """`pack`, on the nodes that the pods prefer or, if not all fit then, as if they didn't."""
@@ -144,9 +76,9 @@ class Packer:
         self.gave_up, survey = False, survey_of(self.fits, unit)
         shapes = {pod.profile: pod.profile.shape for pod in unit.pods}.values()
         is_countable = not (unit.gate or any(each.pod_affinity or each.spread for each in shapes))
-        when, shunned = (When.SOON, {}) if soon else (When.NOW, self._second_choices(unit))
-        openings = Openings(self.fits, survey, standing_of(unit), when, shunned)
-        for domain, way in candidates(survey.scope, None, openings.each_way()):
+        plain = Openings(self.fits, survey, standing_of(unit), When.SOON if soon else When.NOW)
+        costs = self.preferences.costs if self.heeds_preferences and not soon else None
+        for domain, way in candidates(survey.scope, None, ways_to_count(plain, costs)):
             if is_countable and Seating(way, self.transaction, plan).fill(survey.scope, domain):
                 return plan
             if not way.choosy and self._pack_domain(unit, survey, domain.nodes, plan, soon=soon):
@@ -167,16 +99,6 @@ class Packer:
         seater = PlanSeater(self, plan, partial(self.choose, unit, soon=soon))
         with self.without_preferences():
             return Nesting(survey, seater, nodes, no_price).run()
-
-    def _second_choices(self, unit: Unit) -> dict[Profile, list[Node]]:
-        """The nodes with room that pods like less than the best of them."""
-        found, pods = {}, unit.pods if self.heeds_preferences and unit.prefers else ()
-        for profile, pod in {pod.profile: pod for pod in pods if pod.profile.prefers}.items():
-            cost_of = self.preferences.costs(pod)
-            costs = {node: cost_of(node) for node in self.fit_of(unit, pod).now.nodes()}
-            least = min(costs.values(), default=0)
-            found[profile] = [node for node, cost in costs.items() if cost > least]
-        return found
 
     def _pack_in_room(
         self, unit: Unit, domains: Sequence[Within], plan: Plan, *, soon: bool

@@ -30,6 +30,14 @@ class Sharing(NamedTuple):
             )  # else a pod without numbers may be waiting for that device
         return self.whole(free) * WHOLE_DEVICE >= amount
 
+    def copies(self, amount: int, free: int) -> int:
+        """For how many such requests there is a place."""
+        if (whole := self.whole(free)) < 0:
+            return 0
+        if amount >= WHOLE_DEVICE:
+            return whole * WHOLE_DEVICE // amount
+        return whole * (WHOLE_DEVICE // amount) + sum(each // amount for each in self.partly_free)
+
     def with_free(self, free: int) -> str:
         """The first device that has just so much left."""
         return min((n for n, used in self.used.items() if used + free == WHOLE_DEVICE), key=_order)

@@ -9,6 +9,7 @@ from fairtide.engine.placement.eligibility import static_exclusion
 from fairtide.engine.placement.filter import NodeFilter, Standing
 from fairtide.engine.placement.fit import FitIndex, anchored_domain, gang_domain
 from fairtide.engine.placement.nominations import nominations_for
+from fairtide.engine.topology.openings import Openings
 from fairtide.engine.topology.room import When
 from fairtide.engine.topology.survey import Survey
 from fairtide.ledger import Ledger
@@ -70,7 +71,9 @@ def _explain(
                 counts[_exclusion(node_filter, pod, node, standing)] += 1
     excluded = [Excluded(*key, nodes) for key, nodes in counts.items() if key is not None]
     excluded.sort(key=lambda each: (-each.nodes, each.reason, each.detail))
-    best_domain = gang.shortfall(When.NOW) if gang else ""
+    best_domain = ""
+    if gang is not None:
+        best_domain = gang.shortfall(Openings(gang.fits, gang, standing, When.NOW).surest_room)
     return PodExplanation(tuple(sorted(types)), tuple(excluded), counts[None], best_domain)
 
 

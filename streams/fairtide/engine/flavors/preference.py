@@ -5,6 +5,7 @@ from functools import partial
 from fairtide.engine.fairness.limits import Limits, passed_alone
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.flavors.choices import on_every_flavor
+from fairtide.engine.gangs.domains import survey_of
 from fairtide.engine.packing import Packer, standing_of
 from fairtide.engine.placement.fit import Fit
 from fairtide.engine.units import Choice, Unit
@@ -81,10 +82,12 @@ class Preference:
         if node := variant.fit.now.first():
             aversion = variant.fit.aversion(node)
             tightness = [packing_size(node.free, self._fits.accelerators), node.id]
+        has_topology = variant.gang is not None and variant.gang.topology
         names = list(filter(is_flavored, variant.request))
         return (
             variant.choice.flavor not in flavors,
             not self.is_reserved(variant),
+            -survey_of(self._fits, variant).depth_with_room() if has_topology else 0,
             aversion[0],
             self._dislike(variant),
             aversion[1],

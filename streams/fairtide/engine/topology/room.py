@@ -1,6 +1,7 @@
 """Seats: for how many pods of one request each node and domain has room, in whole slices.
 
-They count amounts only, so they are a bound. A caller lowers them where it knows better.
+They count only amounts, and parts of a GPU by device, so they are a bound.
+A caller lowers them where it knows better.
 """
 
 import math
@@ -9,9 +10,11 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
+from fairtide.engine.devices.fractions import UNSHARED
 from fairtide.engine.placement.fit import Fit, FitIndex
 from fairtide.engine.topology.tree import Domain, Tree
 from fairtide.ledger.state.objects import Node
+from fairtide.model.quantity import WHOLE_DEVICE
 
 Slices = tuple[tuple[int, int], ...]  # each depth and size, from the widest
 
@@ -48,6 +51,7 @@ class Room:
 
     def __init__(self, fits: FitIndex, tree: Tree, seat: Seat) -> None:
         self.tree, self._seat, self._table = tree, seat, fits.table
+        self._devices = fits.devices
         # By depth. The last is a node's.
         self.grains = [grain_at(seat.slices, depth) for depth in range(len(tree.levels) + 2)]
         self.on_node: defaultdict[Node, int] = defaultdict(int)
@@ -78,6 +82,7 @@ class Room:
         seat, placed = self._seat, self.tree.leaf_of
         eligible, items = seat.fit.eligibility.nodes, seat.fit.items
         most = 1 if seat.alone else _NO_BOUND
+        takes_part = any(amount < WHOLE_DEVICE for _, amount in seat.fit.need.plain)
         for node in nodes:
             if node not in placed:
                 continue
@@ -86,9 +91,23 @@ class Room:
             for name, amount in items:
                 if (copies := room.get(name, 0) // amount) < seats:
                     seats = copies
+            if seats > 0 and (takes_part or node.devices):
+                seats = min([seats, *self._by_device(node)])
             if seats <= 0 or (seat.choosy and any(seat.fit.aversion(node))):
                 seats = 0
             yield node, seats
+
+    def _by_device(self, node: Node) -> Iterable[int]:
+        """For each resource that the node only counts: no part lies on two devices."""
+        when, named = self._seat.when, node.devices.resources if node.devices else ()
+        for resource, amount in self._seat.fit.need.plain:
+            if resource in named:
+                continue
+            if when is When.EMPTY:
+                yield UNSHARED.copies(amount, node.allocatable.get(resource, 0))
+            else:
+                sharing = self._devices.sharing(node, resource, when is When.SOON)
+                yield sharing.copies(amount, getattr(node, when.value).get(resource, 0))
 
     def _count_all(self) -> None:
         tree, below, in_domain = self.tree, self.below, self.in_domain

@@ -53,7 +53,7 @@ class Seating:
 
     def _prospect(self, kind: Kind, domain: Domain) -> _Places:
         """Where it would go with one slice more, which is where others could go beside it."""
-        room = self._openings.room_in(domain, kind, kind.pods[0])
+        room = self._openings.room_in([domain], kind, kind.pods[0])
         count = min(len(kind.pods) + room.grains[0], room.in_domain[domain])
         return self._places(seats_in(room, domain, count, self._used())) if count else set()
 
@@ -96,20 +96,21 @@ class Seating:
         if (batches := kind.batches(self._survey.tree, domain)) is None:
             return False
         for pods, place, _ in batches:
-            room = self._openings.room_in(place, kind, pods[0])
+            room = self._openings.room_in([place], kind, pods[0])
             if room.below[place] < len(pods):
                 return False
             # An elastic gang starts on the first of the seats that all of it would take.
             count = min(len(pods) + kind.wanted - len(kind.pods), room.below[place])
-            if not self._assume(pods, seats_in(room, place, count, used)):
+            if not self._assume(kind, pods, seats_in(room, place, count, used)):
                 return False
         return True
 
-    def _assume(self, pods: list[Pod], seats: list[Node]) -> bool:
+    def _assume(self, kind: Kind, pods: list[Pod], seats: list[Node]) -> bool:
         """Seats count amounts only, which is all that there is to judge of most pods."""
         samples = {pod.profile: pod for pod in pods}
         eligible = {key: self._survey.fit_of(pod).eligibility.nodes for key, pod in samples.items()}
-        are_alike = self._openings.fits.shortcuts and len(samples) == 1
+        # The seats are those of the kind's first pod, which may be in another batch.
+        are_alike = self._openings.fits.shortcuts and samples.keys() == {kind.pods[0].profile}
         for pod, node in zip(pods, seats, strict=False):
             is_plain = are_alike and not (
                 node.devices or node.held_for or pod.profile.fraction or minds_neighbours(pod)

@@ -32,7 +32,7 @@ class Survey:
         # A uniform label is one more level, above the others.
         self.levels = (gang.uniform_label, *listed) if gang.uniform_label else listed
         self.scope = scope_of(gang, pods, self.levels)
-        self._rooms, self.fit_of = fits.cache(Rooms), fit_of
+        self.fits, self._rooms, self.fit_of = fits, fits.cache(Rooms), fit_of
         self.tree = self._rooms.tree(self.levels)
 
     def room(self, kind: Kind, when: When, *, choosy: bool = False) -> Room:
@@ -74,6 +74,14 @@ class Survey:
                 left = [domain for domain in left if seats[domain] >= len(kind.pods)]
         return left
 
+    def depth_with_room(self) -> int:
+        """The narrowest preferred depth at which a domain has seats for it now, or else 0."""
+        scope = self.scope
+        for depth in scope.preferred_depths:
+            if self.could_hold(scope, self.options(scope, None, depth), When.NOW):
+                return depth
+        return 0
+
     def nearest(self, scope: Scope, domains: Iterable[Domain], price: Price) -> list[Domain]:
         """Of those that could hold it when empty: the tightest with seats, then the cheapest."""
         kind, options = scope.main_kind, self.could_hold(scope, domains, When.EMPTY)
@@ -95,14 +103,14 @@ class Survey:
         """Those of the whole gang's required level."""
         return self.of_depth(self.scope.required, price)
 
-    def shortfall(self, when: When) -> str:
+    def shortfall(self, room_of: Callable[[Kind], Room]) -> str:
         """In words, how near the best domain comes to the first kind that has too few seats."""
         for scope in (self.scope, *self.scope.inner):
             depth = max(scope.required, self.scope.required)
             options = self.options(scope, None, depth)
             for kind in (*scope.all_kinds(), *self._merged(scope.all_kinds())):
                 if self.is_bounded(kind):
-                    seats = self.room(kind, when).in_domain
+                    seats = room_of(kind).in_domain
                     best = max(map(seats.__getitem__, options), default=0)
                     if best < len(kind.pods) and (depth or kind.slices):
                         return self._in_words(scope, depth, kind, best)
