@@ -45,6 +45,12 @@ def _weight(queue: Queue, resource: str) -> float:
     return weights.get(resource, weights.get(unflavored(resource), queue.policy.weight))
 
 
+def _limit_on(queue: Queue, resource: str) -> int | None:
+    """That of the plain resource bounds each of its flavors too."""
+    limits = (queue.limit.get(name) for name in (resource, unflavored(resource)))
+    return min((each for each in limits if each is not None), default=None)
+
+
 def _strays(held: Mapping[str, int], reservation: Amounts) -> bool:
     """Whether a resource that is reserved only by flavor is held on another."""
     rest: Amounts = {}
@@ -67,7 +73,7 @@ class _Family:
         )
         self.per_weight = inverses(self.weights)
         self.reserved = [child.granted.get(resource, 0) * FINE for child in children]
-        self.has_limits = any(resource in child.limit for child in children)
+        self.has_limits = any(_limit_on(child, resource) is not None for child in children)
 
 
 class _Resource:
@@ -78,6 +84,8 @@ class _Resource:
         self._queues = tree.all
         self._families = [_Family(q, name) for q in (tree.root, *tree.all) if q.children]
         self._shaped = [q for q in reversed(tree.all) if q.children or q.limit or q.policy.static]
+        limits = ((queue, _limit_on(queue, name)) for queue in self._shaped)
+        self._limits = {queue: limit * FINE for queue, limit in limits if limit is not None}
         self._inputs: object = None
 
     def parts(self, capacity: int, demand: Demand, *, any_revocable: bool) -> Allotment:
@@ -113,7 +121,7 @@ class _Resource:
         return slack_needs
 
     def _limit(self, queue: Queue, elsewhere: Sequence[int]) -> int:
-        limit = queue.limit[self._name] * FINE
+        limit = self._limits[queue]
         return max(limit - elsewhere[queue.position], 0) if elsewhere else limit
 
     def _sum_up(
@@ -125,7 +133,7 @@ class _Resource:
             totals[leaf.position] += amount
         for queue in self._shaped:
             total = totals[queue.position] + sum([totals[c.position] for c in queue.children])
-            if name in queue.limit:
+            if queue in self._limits:
                 total = min(total, self._limit(queue, elsewhere))
             if queue.policy.static and not (self._is_batch or elsewhere):
                 total = max(total, queue.withheld.get(name, 0) * FINE)
@@ -158,9 +166,7 @@ class _Resource:
             if family.has_limits:
                 division.fill(
                     [
-                        self._limit(child, elsewhere)
-                        if self._name in child.limit
-                        else capacity * FINE
+                        self._limit(child, elsewhere) if child in self._limits else capacity * FINE
                         for child in parent.children
                     ]
                 )
