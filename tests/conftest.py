@@ -29,6 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(100_000, 20, 20)
 
 _COSTLY_FIXTURES = {"audit", "kube", "upgrade", "views", "web"}
+_WITH_THEIR_OWN_CLUSTER = {"test_beside_them", "test_moving_in", "test_scores", "test_webhook"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,7 +37,8 @@ def pytest_collection_modifyitems(items):
     """Keep on one worker the tests that share servers or logs, and start the longest first."""
     for item in items:
         folder = item.path.parent.name
-        group = folder if folder in _COSTLY_FIXTURES else f"{folder}-{item.path.stem}"
+        is_shared = folder in _COSTLY_FIXTURES and item.path.stem not in _WITH_THEIR_OWN_CLUSTER
+        group = folder if is_shared else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: item.path.name != "test_random_clusters.py")
     items.sort(key=lambda item: item.path.parent.name not in {"kube", "upgrade", "views"})

@@ -9,12 +9,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from fairtide.model import shape as shapes  # 0.1.0 runs this too, and has no preferences
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent
 from fairtide.model.shape import (
     NodeTerm,
     PodTerm,
-    PreferredNodes,
-    PreferredPods,
     Requirement,
     Shape,
     Spread,
@@ -44,7 +43,7 @@ def _exclusive(of_the_job: Requirement) -> dict:
 
 
 def _prefer(weight: int, key: str, *selector: Requirement) -> dict:
-    return {"preferred_pods": (PreferredPods(weight, PodTerm(key, selector)),)}
+    return {"preferred_pods": (shapes.PreferredPods(weight, PodTerm(key, selector)),)}
 
 
 CASES: dict[str, Callable[[Requirement], dict]] = {
@@ -55,7 +54,7 @@ CASES: dict[str, Callable[[Requirement], dict]] = {
     },
     "job-spread": lambda job: {"spread": (Spread(ZONE, selector=(_OF_THE_APP, job)),)},
     "app-spread": lambda _: {"spread": (Spread(ZONE, selector=(_OF_THE_APP,)),)},
-    "prefer-zone": lambda _: {"preferred_nodes": (PreferredNodes(100, _FIRST_ZONE),)},
+    "prefer-zone": lambda _: {"preferred_nodes": (shapes.PreferredNodes(100, _FIRST_ZONE),)},
     "prefer-job-apart": lambda job: _prefer(-100, HOSTNAME, _OF_THE_APP, job),
     "prefer-job-near": lambda job: _prefer(100, RACK, _OF_THE_APP, job),
     "prefer-app-apart": lambda _: _prefer(-100, HOSTNAME, _OF_THE_APP),

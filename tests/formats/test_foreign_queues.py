@@ -35,7 +35,7 @@ def job(own_labels, **spec):
         ([job({KUEUE: "a"}, labels={KUEUE: "b"})], "shared"),
         ([pod("p", labels={KUEUE: "a", QUEUE: "own"})], "own"),
         ([pod("p", labels={QUEUE: "a"})], "local"),
-        ([pod("p", labels={KUEUE: "unheard-of"})], "default"),
+        ([pod("p", labels={KUEUE: "unheard-of"})], "unheard-of"),
     ],
 )
 def test_an_alias_finds_the_queue(read_objects, objects, queue):

@@ -516,7 +516,7 @@ def test_only_pods_that_more_nodes_would_help_are_unschedulable(live, cluster):
     )
     assert "small may hold 1 of cpu" in waits(cluster, "limited", "QueueLimit")
     assert "nowhere" in waits(cluster, "lost", "UnknownQueue")
-    assert "resource claim gpu" in waits(cluster, "device", "UnsupportedConstraint")
+    assert "gpu" in waits(cluster, "device", "UnusableClaim")
     assert "never-fits" in eventually(lambda: events(cluster, "huge").get("FailedScheduling"))
     assert condition(cluster, "gated")["reason"] == "SchedulingGated"
     patch(cluster, pod("gated"), {"spec": {"schedulingGates": None}})

@@ -99,7 +99,7 @@ def test_the_chart_lets_the_bridge_write_capacity_only_for_reclaim(settings, gra
     more = {"nodes/status", "noderesourcetopologies"} if granted else set()
     always = {"pods/status", "poddisruptionbudgets/status", "jobs", "jobs/status", "leases"}
     always |= {"persistentvolumeclaims", "persistentvolumes", "resourceclaims"}
-    always |= {"resourceclaims/status", "resourceclaims/binding"}
+    always |= {"resourceclaims/status", "resourceclaims/binding", "podgroups"}
     assert patched == always | more | {kind.plural for kind in known_kinds() if kind.suspend}
 
 

@@ -59,6 +59,7 @@ def test_an_added_field_is_unset_by_default(kind):
         (POD, {"gang_run": "r"}),
         (POD, {"workload": "Job/train"}),
         (POD, {"nominated_node": "n"}),
+        (POD, {"queue_alias": "q"}),
         (GroupEvent(time_ms=1, name="g"), {"roles": {"worker": 2}}),
         (GroupEvent(time_ms=1, name="g"), {"succeeded": 2}),
         (SYNC, {"kind": ObjectKind.BUDGET}),

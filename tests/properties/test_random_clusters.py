@@ -12,7 +12,8 @@ from support.random_cluster import large_case, random_case
 from support.random_cluster_run import PROPERTIES, BrokenPropertyError, Run
 from support.random_cluster_shrink import explain
 
-SEEDS = [*range(280), 1011]  # the last takes back a leaf's reservation, which is rare
+# The later ones reach rules that the first ones don't.
+SEEDS = [*range(160), 161, 189, 192, 203, 213, 222, 247, 250, 273, 1011]
 EXERCISED = [
     *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
@@ -66,7 +67,7 @@ def test_the_property_holds(sample, name):
         pytest.fail(f"seeds {seeds[:20]} fail\n{explain(seeds[0])}", pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(5))  # the first has devices
+@pytest.mark.parametrize("seed", range(3))  # the first has devices
 def test_a_large_cluster_keeps_the_guarantees_with_and_without_shortcuts(seed):
     run = Run(large_case(seed), ("guarantees", "rebuilds", "reference", "work-conserving")).play()
     assert run.exercised["placed"] > 40

@@ -67,7 +67,7 @@ ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
             )
         ),
     ),
-    PodEvent: (Additions(("gang_run", "workload", "nominated_node", "devices")),),
+    PodEvent: (Additions(("gang_run", "workload", "nominated_node", "devices", "queue_alias")),),
     NodeEvent: (Additions(("devices", "counters", "attach_limits")),),
     GroupEvent: (Additions(("roles", "succeeded")),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),

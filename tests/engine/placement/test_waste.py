@@ -18,7 +18,11 @@ def usable(shape, groups, devices, cpu, memory):
 def plain_waste(shapes, fed_by, groups, devices, cpu, memory):
     if not (free := sum(devices)):
         return 0
-    lost = sum(each.weight * (free - usable(each, groups, devices, cpu, memory)) for each in shapes)
+    if any(each.gpu < WHOLE for each in shapes):
+        usables = [usable(each, groups, devices, cpu, memory) for each in shapes]
+    else:
+        usables = [devices.count(WHOLE) * WHOLE if each.group & groups else 0 for each in shapes]
+    lost = sum(each.weight * (free - able) for each, able in zip(shapes, usables, strict=True))
     gpus, *others = fed_by
     feeds = [
         left * gpus // asked for left, asked in zip((cpu, memory), others, strict=True) if asked

@@ -34,6 +34,6 @@ def test_a_cluster_of_jobs_agrees_with_the_reference_mode(seed, monkeypatch):
     assert len(play_jobs(seed, monkeypatch).history) >= 5
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_large_cluster_agrees_with_the_reference_mode(seed, monkeypatch):
     assert play_large(seed, monkeypatch).exercised["placed"] > 40

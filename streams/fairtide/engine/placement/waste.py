@@ -63,6 +63,9 @@ class Waste:
 
     def __init__(self, shapes: Sequence[Weighed], fed_by: tuple[int, int, int]) -> None:
         self.basis = (tuple(shapes), fed_by)
+        if not any(shape.gpu % WHOLE_DEVICE for shape in shapes):
+            # No sliver can be stranded, and sparing some nodes keeps the others from draining.
+            shapes = [shape._replace(gpu=WHOLE_DEVICE, cpu=0, memory=0) for shape in shapes]
         self._gpus = _Sizes([shape.gpu for shape in shapes])
         self._cpus = _Sizes([shape.cpu for shape in shapes])
         self._memories = _Sizes([shape.memory for shape in shapes])
