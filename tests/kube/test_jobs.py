@@ -592,4 +592,12 @@ def test_a_run_that_times_out_while_it_is_preempted_holds_up_no_other(live, clus
         live.control(Mode.RUNNING)
         eventually(lambda: "annotations" in read(cluster)["metadata"])
     stop(cluster, old, 143)
-    eventually(lambda: "DeadlineExceeded" in str(read(cluster)["status"]))
+
+    def has_failed():
+        """Its controller may not record the start that the deadline needs until a pod is ready."""
+        ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        for name in pods(cluster):
+            succeeds(cluster, "PATCH", f"{PODS}/{name}/status", ready)
+        return "DeadlineExceeded" in str(read(cluster)["status"])
+
+    eventually(has_failed)

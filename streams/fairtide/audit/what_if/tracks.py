@@ -27,7 +27,7 @@ from fairtide.model.events import (
     PodEvent,
     gang_id,
 )
-from fairtide.model.policy import HOUR_MS
+from fairtide.model.policy import HOUR_MS, SECOND_MS
 from fairtide.model.quantity import Quantities
 from fairtide.model.queue_aliases import queue_for
 from fairtide.model.reasons import Cause
@@ -210,7 +210,8 @@ class Tracks:
         if pod.placement and pod.since_ms == self._now_ms and not pod.event.node:
             return False
         since_ms = self._watched_since_ms.get(pod.event.cluster, self._now_ms)
-        return pod.is_job or pod.age_ms < since_ms
+        # Kubernetes rounds the time of creation down to a second.
+        return pod.is_job or pod.age_ms < since_ms - since_ms % SECOND_MS
 
     def _submission(self, pod: ReadOnlyPod, uid: str) -> PodEvent:
         return replace(
