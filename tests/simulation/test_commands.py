@@ -98,7 +98,7 @@ def demo(tmp_path_factory):
 
 
 def test_the_views_manuals_example_is_what_the_demo_shows(demo):
-    manual = (Path(__file__).parents[2] / "docs/views.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/explain.md").read_text()
     command, _, shown = manual.split("```console\n$ fairtide ")[1].split("```")[0].partition("\n")
     arguments = [each.replace(".build/demo", "my demo") for each in shlex.split(command)]
     assert fairtide(demo[0], *arguments).stdout.split() == shown.split()
