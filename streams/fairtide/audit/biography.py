@@ -14,6 +14,7 @@ from fairtide.log.ranges import envelopes, snapshot_before
 from fairtide.log.rounds import RoundReader, WholeRound
 from fairtide.log.schemas import HEADER_BYTES
 from fairtide.log.topics import INPUTS, Topic
+from fairtide.model.arrays import expanded, without_index
 from fairtide.model.changes import Change
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
@@ -80,7 +81,7 @@ class Biographer:
         starts = {span.topic: span.end for span in self._base.record.inputs} if self._base else {}
         for topic in _POD_TOPICS:
             records = self._log.read(topic, starts.get(topic))
-            for offset, event in self._events(topic, records, [text.encode()]):
+            for offset, event in self._events(topic, records, [without_index(text).encode()]):
                 if isinstance(event, PodEvent) and event.name:
                     id_ = object_id(event.cluster, event.uid)
                     first = found[id_].first_offset if id_ in found else offset
@@ -160,7 +161,7 @@ class Biographer:
                 with suppress(InputError):
                     event = self._codec.decode_event(topic, value)
                     self._kinds[value[:HEADER_BYTES]] = type(event)
-                    yield record.offset, event
+                    yield from ((record.offset, each) for each in expanded([event]))
 
     def _outputs(
         self, values: Sequence[bytes], union: Any, needles: Sequence[bytes], *kinds: type

@@ -8,6 +8,7 @@ from msgspec import Struct
 from fairtide.core import ReadOnlyPod
 from fairtide.formats.times import format_time_limit
 from fairtide.formats.words import some_of
+from fairtide.model.arrays import without_index
 from fairtide.model.changes import Change, Decision, Hold, Kind, Ready
 from fairtide.model.events import (
     ControlEvent,
@@ -79,7 +80,8 @@ class Teller:
 
     def needles(self) -> list[bytes]:
         """Any record about the pod holds one of these."""
-        texts = {self.id.partition("/")[2], self._unit(), Cause.HANDED_OVER.value}
+        uid = without_index(self.id.partition("/")[2])
+        texts = {uid, self._unit(), Cause.HANDED_OVER.value}
         return [text.encode() for text in texts]
 
     def begin_round(self, record: RoundRecord) -> None:

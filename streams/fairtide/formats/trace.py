@@ -9,6 +9,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from fairtide.formats.columns import Column
 from fairtide.formats.fields import FLAGS, check_byte_unit
@@ -16,9 +17,10 @@ from fairtide.formats.table import Table
 from fairtide.formats.times import parse_time_limit
 from fairtide.formats.trace_file import TraceFile
 from fairtide.formats.trace_topology import NO_VALUE, RuleReader, level_columns, rule_columns
+from fairtide.model.arrays import member_name
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import DEFAULT_QUEUE, NodeEvent
-from fairtide.model.limits import MAX_GANG_SIZE, MAX_RUN_SECONDS
+from fairtide.model.limits import MAX_ARRAY_SIZE, MAX_GANG_SIZE, MAX_RUN_SECONDS
 from fairtide.model.matching import HOSTNAME
 from fairtide.model.policy import MAX_QUEUES, SECOND_MS, queue_name_problem
 from fairtide.model.quantity import (
@@ -145,6 +147,11 @@ _JOB_COLUMNS = (
         synonyms=_amount_of("pod|replica|worker") + "|gang_size",
         hints=("replica", "worker", "gang"),
     ),
+    Column(
+        "array_size",
+        holds="the number of jobs in an array",
+        synonyms="array(_(jobs|tasks|count|length))?",
+    ),
     *_RESOURCE_COLUMNS,
     Column("priority", holds="whole numbers, highest first", synonyms="prio", hints=("prio",)),
     Column("priority_class", synonyms="priority_class_name"),
@@ -184,8 +191,16 @@ _NO_LIMIT = {"-", "none", "inf", "infinite", "unlimited", "partition_limit"}  # 
 _TRUTHS = FLAGS | {"1": True, "y": True, "0": False, "n": False}
 
 
+class ArrayPlace(msgspec.Struct, frozen=True, gc=False):
+    """Where a job is in its array."""
+
+    name: str
+    size: int
+    index: int
+
+
 class TraceJob(msgspec.Struct, frozen=True, gc=False):
-    """One row of a jobs file."""
+    """One row of a jobs file, or one job of a row that is an array."""
 
     name: str
     queue: str
@@ -194,6 +209,7 @@ class TraceJob(msgspec.Struct, frozen=True, gc=False):
     pods: int
     shape: Shape
     usage_series: str
+    array: ArrayPlace | None = None
     # Only other systems' files give these.
     other_shapes: tuple[Shape, ...] = ()  # one for each pod that its gang has beyond `pods`
     recorded_wait_ms: int | None = None
@@ -269,14 +285,28 @@ def read_jobs(
             raise table.error(
                 "usage_series", f"the usage file has no series {quoted(job.usage_series)}"
             )
-        jobs.append(job)
+        array_size = table.get("array_size", partial(whole_number, table, 0, MAX_ARRAY_SIZE), 0)
         queues.add(job.queue)
-        pods += job.pods
+        pods += job.pods * max(array_size, 1)
         if pods > MAX_PODS:
             raise table.error("", f"the trace is over the limit of {MAX_PODS:,} pods")
         if len(queues) > MAX_QUEUES:
             raise table.error("queue", f"the trace is over the limit of {MAX_QUEUES:,} queues")
+        jobs += _members(table, job, array_size, name_of) if array_size > 1 else [job]
     return jobs
+
+
+def _members(
+    table: Table, job: TraceJob, size: int, name_of: Callable[[str], str]
+) -> list[TraceJob]:
+    try:
+        names = [name_of(member_name(job.name, index, size)) for index in range(size)]
+    except InputError as error:
+        raise table.error("name", str(error)) from None
+    return [
+        replace(job, name=name, array=ArrayPlace(job.name, size, index))
+        for index, name in enumerate(names)
+    ]
 
 
 def read_usage(path: Path) -> dict[str, list[Sample]]:

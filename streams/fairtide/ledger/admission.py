@@ -12,15 +12,30 @@ from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent, bound_node_i
 from fairtide.model.queue_aliases import queue_for
 
 _POD = ObjectKind.POD
+# A few bytes can stand for 50,000 jobs, so the size of a batch doesn't bound its work.
+MOST_ARRAY_JOBS_A_ROUND = 2_000_000
 
 
 class Admission:
-    """Each check raises `InputError` with the cause, and changes nothing."""
+    """Each check raises `InputError` with the cause, and changes nothing in the ledger."""
 
     def __init__(self, versions: Versions, clusters: Clusters, pods: PodTable) -> None:
         self._versions = versions
         self._clusters = clusters
         self._pods = pods
+        self._array_round = self._array_jobs = 0
+
+    def check_array(self, array: PodEvent, round_number: int) -> None:
+        """Judge it as a whole. Each of its jobs has to be judged too."""
+        earlier = self._array_jobs if self._array_round == round_number else 0
+        if earlier + array.array_size > MOST_ARRAY_JOBS_A_ROUND:
+            raise InputError(
+                f"one round takes arrays of at most {MOST_ARRAY_JOBS_A_ROUND:,} jobs in all; "
+                "send it again"
+            )
+        self._array_round, self._array_jobs = round_number, earlier + array.array_size
+        if not array.ended:
+            self._pods.budget.check_array(array)
 
     def check_pod(self, id_: str, event: PodEvent) -> None:
         """Judge a pod that hasn't ended."""

@@ -10,6 +10,7 @@ from fairtide.ledger.rewind import rewound
 from fairtide.ledger.state.clock import MAX_SKEW_MS
 from fairtide.ledger.state.objects import PREEMPTED, Pod
 from fairtide.ledger.tables import Tables, substance
+from fairtide.model.arrays import members
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
     KIND_OF_EVENT,
@@ -70,7 +71,7 @@ class Ledger(Tables):
         One that a recorded round has `accepted` isn't judged again.
         """
         if isinstance(event, PodEvent):
-            self._fold_pod(event, accepted)
+            (self._fold_array if event.array_size else self._fold_pod)(event, accepted)
         elif isinstance(event, OutcomeEvent):
             pod_id = object_id(event.cluster, event.uid)
             if pod := self.pods.by_id.get(pod_id):
@@ -128,6 +129,16 @@ class Ledger(Tables):
         self._rebuild(self.dump())
         self.pods.touched = touched_pods | self.pods.touched
         self.nodes.touched |= touched_nodes
+
+    def _fold_array(self, array: PodEvent, accepted: bool) -> None:
+        """All or none, since recovery knows only whether the event was accepted."""
+        if not accepted:
+            self._admission.check_array(array, self.round)
+        jobs = members(array)
+        for job in () if accepted or array.ended else jobs:
+            self._admission.check_pod(object_id(NO_CLUSTER, job.uid), job)
+        for job in pulsing(jobs, self.pulse):
+            self.fold(job, accepted=True)
 
     def _fold_pod(self, event: PodEvent, accepted: bool) -> None:
         id_, ended, pods = object_id(event.cluster, event.uid), event.ended, self.pods

@@ -24,7 +24,7 @@ _DIGEST_OF_FINGERPRINT = {
     "c5b38c003457330b": "7203a834e2f0f51c703c76ade13c96cb",  # NodeEvent
     "b1f08e407b2466c4": "a57c36a2e6de31110e8ddfccc30a1326",  # GroupEvent
     "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
-    "0ae5577149c2416b": "cfc65d1dc786c5baa98984b8bb100947",  # PodEvent
+    "8fe69c180a4a7e1c": "3c1c13774ccb5c5361ee2fa0f4991ef2",  # PodEvent
     "181fe5c17b847d46": "6ea486273398e1f7e13263ff8be4050f",  # SyncEvent
     "3f69606f13291aca": "40b8addf87433b2a4de8a7528ffcdb6d",  # Shape
 }

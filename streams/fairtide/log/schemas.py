@@ -67,7 +67,11 @@ ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
             )
         ),
     ),
-    PodEvent: (Additions(("gang_run", "workload", "nominated_node", "devices", "queue_alias")),),
+    PodEvent: (
+        Additions(
+            ("gang_run", "workload", "nominated_node", "devices", "queue_alias", "array_size")
+        ),
+    ),
     NodeEvent: (Additions(("devices", "counters", "attach_limits")),),
     GroupEvent: (Additions(("roles", "succeeded")),),
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),

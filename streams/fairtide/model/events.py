@@ -11,6 +11,8 @@ from fairtide.model.limits import (
     DEVICES,
     FEW,
     MANY,
+    MAX_ARRAY_NAME_CHARACTERS,
+    MAX_ARRAY_SIZE,
     MAX_EXEMPT_PODS,
     MAX_GANG_SIZE,
     Count,
@@ -203,13 +205,24 @@ class PodEvent(ObjectEvent, frozen=True, kw_only=True):
     nominated_node: Text = ""  # where another scheduler has promised it room
     devices: Annotated[tuple[Grant, ...], DEVICES] = ()  # that it has on its node
     queue_alias: Text = ""  # another scheduler's name for its queue
+    array_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_ARRAY_SIZE)] = 0  # see `arrays.py`
 
     def __post_init__(self) -> None:
+        if self.array_size:
+            self._check_array()
         if self.cluster or self.node_cluster:
             _check_cluster(self.cluster + self.node_cluster)
         if not ((self.shape is not None and self.name) or self.ended):
             raise InputError(
                 f"pod {quoted(self.uid)} has not ended, so it needs a name and a shape"
+            )
+
+    def _check_array(self) -> None:
+        if self.cluster or self.node:
+            raise InputError("an array is of jobs that wait, so it has no cluster or node")
+        if max(len(self.uid), len(self.name)) > MAX_ARRAY_NAME_CHARACTERS:
+            raise InputError(
+                f"an array's uid and name have at most {MAX_ARRAY_NAME_CHARACTERS} characters"
             )
 
     @property

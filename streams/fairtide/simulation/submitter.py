@@ -155,7 +155,7 @@ class Submitter:
                     time_ms=self.now_ms,
                     created_ms=max(event.created_ms or event.time_ms, 1),
                 )
-                member.pod = replace(member.pod, event=event)
+                member.pod = replace(member.pod, event=event, submission=None)
                 member.id = object_id(event.cluster, event.uid)
                 self._enter(member)
 
@@ -196,7 +196,8 @@ class Submitter:
 
     def _enter(self, member: Member) -> None:
         self.live[member.id] = member.team.members[member.id] = member
-        self.outbox.append(member.pod.event)
+        pod = member.pod
+        self.outbox += (pod.event,) if pod.submission is None else pod.submission
 
     def _start(self, member: Member) -> None:
         team, placement = member.team, member.placement

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from fairtide.formats.trace import Sample, TraceJob
+from fairtide.formats.trace import ArrayPlace, Sample, TraceJob
 from fairtide.formats.traces.intake import Intake
+from fairtide.model.arrays import member_uid
 from fairtide.model.events import Event, GangSpec, NodeEvent, PodEvent, PolicyEvent
 from fairtide.model.policy import Policy
 from fairtide.model.queue_aliases import named_queue, queue_for
@@ -27,6 +28,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     usage_series: str = ""
     # It comes so long after its job first starts, and `cancel_ms` moves with its event's time.
     after_start_ms: int | None = None
+    # What is sent in place of its event: an array for the first of its jobs, nothing for the rest.
+    submission: tuple[PodEvent, ...] | None = None
 
 
 class Job(msgspec.Struct, frozen=True, gc=False):
@@ -82,7 +85,15 @@ def trace_job(number: int, job: TraceJob) -> Job:
         for member, shape in enumerate(shapes)
     )
     pods = tuple(Pod(event, job.run_ms, None, job.usage_series) for event in events)
+    if job.array and not gang:
+        pods = (_in_array(pods[0], f"{number - job.array.index:07d}", job.array),)
     return Job(job.name, pods, recorded_wait_ms=job.recorded_wait_ms)
+
+
+def _in_array(pod: Pod, array_uid: str, place: ArrayPlace) -> Pod:
+    array = replace(pod.event, uid=array_uid, name=place.name, array_size=place.size)
+    event = replace(pod.event, uid=member_uid(array_uid, place.index))
+    return replace(pod, event=event, submission=() if place.index else (array,))
 
 
 def trace_workload(

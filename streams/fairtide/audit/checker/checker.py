@@ -20,6 +20,7 @@ from fairtide.audit.checker import (
 from fairtide.audit.checker.books import ACTIVE, Pod
 from fairtide.audit.checker.keeper import Keeper
 from fairtide.audit.checker.reasons import Reasons
+from fairtide.model.arrays import expanded
 from fairtide.model.changes import Change, Decision, Figure, Hold, Kind, Ready
 from fairtide.model.events import Event, Mode, SyncEvent
 from fairtide.model.reasons import Cause, Ending
@@ -76,7 +77,7 @@ class Checker:
         A round of an earlier engine `revision` is held only to what that one promised.
         """
         if revision != 1:
-            events = (_dated_by_arrival(event, time_ms) for event in events)
+            events = (_dated_by_arrival(event, time_ms) for event in expanded(events))
         self._keeper.fold_round(time_ms, events)
         found: list[_Finding] = []
         if revision != 1:

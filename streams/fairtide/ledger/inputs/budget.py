@@ -51,6 +51,14 @@ class Budget:
                 f"{'jobs' if of_jobs else 'cluster objects'} (policy key events.max_ledger_mib)"
             )
 
+    def check_array(self, array: PodEvent) -> None:
+        """Refuse one whose jobs would together pass the budget."""
+        if self._used_bytes[True] + array.array_size * _own_bytes(array) > self._limit_mib << 20:
+            raise InputError(
+                f"with its {array.array_size:,} jobs, the pool would hold over "
+                f"{self._limit_mib:,} MiB of them (policy key events.max_ledger_mib)"
+            )
+
     def count(self, event: PodEvent | NamedEvent, sign: int) -> None:
         """An event is stored or, with sign -1, dropped."""
         of_jobs, size = event.cluster == NO_CLUSTER, _own_bytes(event)
