@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 import fastavro
@@ -11,8 +12,8 @@ import pytest
 from fastavro.schema import to_parsing_canonical_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import inspect
-from msgspec.structs import replace
+from msgspec import NODEFAULT, inspect
+from msgspec.structs import fields, force_setattr, replace
 
 from fairtide.audit.replay import replay
 from fairtide.log.codec import Codec, Unreadable, encode, encode_all
@@ -24,7 +25,7 @@ from fairtide.model.changes import Change, Hold, Ready
 from fairtide.model.devices import Device
 from fairtide.model.errors import InputError
 from fairtide.model.events import GangSpec, NodeEvent, PodEvent, SyncEvent
-from fairtide.model.limits import MAX_EVENT_BYTES
+from fairtide.model.limits import MAX_EVENT_BYTES, MAX_TIME_MS
 from fairtide.model.rounds import SchemaRecord
 from fairtide.model.shape import Shape
 from fairtide.processors.scheduler import Scheduler
@@ -47,6 +48,8 @@ PRIMITIVES = {
 def filled(kind):
     """A value with something in every field."""
     match kind:
+        case inspect.StructType() if kind.cls is PodEvent:  # an array has no cluster
+            return PodEvent(**{f.name: filled(f.type) for f in kind.fields} | {"array_size": 0})
         case inspect.StructType():
             return kind.cls(**{field.name: filled(field.type) for field in kind.fields})
         case inspect.UnionType():
@@ -71,6 +74,66 @@ def test_a_compiled_writer_gives_the_bytes_of_fastavro(kind, data):
     record, fields = data.draw(records_of(kind))
     fastavro.schemaless_writer(buffer, schema, fields)
     assert compile_writer(schema_definition(kind), b"", {})(record) == buffer.getvalue()
+
+
+def verdict(decode, *arguments):
+    try:
+        return repr(decode(*arguments))
+    except (InputError, Unreadable) as error:
+        return str(error)
+
+
+def by_fastavro_alone():
+    codec = Codec()
+    codec._quick = {}
+    return codec
+
+
+@pytest.mark.parametrize("kind", ALL_TYPES, ids=lambda kind: kind.__name__)
+def test_a_compiled_reader_gives_the_record_or_the_verdict_of_fastavro(kind):
+    quick, slow, random = Codec(), by_fastavro_alone(), Random(kind.__name__)
+    full = filled(inspect.type_info(kind))
+    defaults = {f.name: f.default for f in fields(kind) if f.default is not NODEFAULT}
+    samples = [full, POD if kind is PodEvent else replace(full, **defaults)]
+    for value in map(encode, samples):
+        assert quick._quick[value[:10]](value) == slow.decode(value)
+        for _ in range(300):
+            at = random.randrange(10, len(value))
+            put = random.choice([b"", b"\0", b"\1", b"\2", b"\x80", HUGE, random.randbytes(1)])
+            changed = value[:at] + put + value[at + random.choice([0, 1, 1, 1, 2, 999]) :]
+            assert verdict(quick.decode, changed) == verdict(slow.decode, changed), changed
+
+
+@pytest.mark.parametrize("alike", [False, True])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"uid": text} for text in ("", "x" * 63, "x" * 64, "x" * 320, "x" * 321, "é" * 320)),
+        *({"time_ms": number} for number in (-1, 0, MAX_TIME_MS, MAX_TIME_MS + 1)),
+        *({"labels": dict.fromkeys(map(str, range(size)), "")} for size in (1_024, 1_025)),
+        {"version": 2**63 - 1},
+        {"name": ""},
+        {"cluster": "a/b"},
+        {"cluster": "east"},
+    ],
+    ids=lambda changes: str(changes)[:20],
+)
+def test_a_compiled_reader_keeps_each_limit(changes, alike):
+    quick, unchecked = Codec(), replace(POD)
+    for name, each in changes.items():
+        force_setattr(unchecked, name, each)
+    value = encode(unchecked)
+    if alike:
+        quick.decode_event(Topic.JOBS, encode(POD))
+    expected = verdict(by_fastavro_alone().decode_event, Topic.JOBS, value)
+    assert verdict(quick.decode_event, Topic.JOBS, value) == expected
+
+
+def test_a_map_that_changes_between_two_records_is_written_as_it_then_is():
+    labels = {"a": "1"}
+    encode(replace(NODE, labels=labels))
+    labels["a"] = "2"
+    assert Codec().decode(encode(replace(NODE, labels=labels))).labels == {"a": "2"}
 
 
 def test_a_number_past_64_bits_is_not_written():

@@ -25,6 +25,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message
+from fairtide.log.readers import UNUSUAL, QuickReader, compile_reader
 from fairtide.log.registry import MAX_SCHEMAS, Reader, Registry
 from fairtide.log.schemas import (
     ADDITIONS,
@@ -52,6 +53,7 @@ _CACHED_SHAPE_BYTES = 4_096
 _MAX_UNKNOWN_SHAPE_BYTES = 16 * 1024
 _EVER = 2**63
 _NO_LABELS: dict[str, str] = {}
+_JOBS, _PODS = Topic.JOBS, Topic.PODS
 
 _T = TypeVar("_T")
 _Find = Callable[[bytes], Reader | None]  # a schema by its header
@@ -68,10 +70,17 @@ class _UnknownSchemaError(InputError):
 
 def encode(record: Struct) -> bytes:
     """The record's canonical bytes, by the oldest schema that holds it. Limits aren't checked."""
-    return _writer(type(record))(record)
+    return _writers[type(record)](record)
 
 
-@cache
+class _Writers(dict[type[Struct], Writer]):
+    def __missing__(self, kind: type[Struct]) -> Writer:
+        return self.setdefault(kind, _writer(kind))
+
+
+_writers = _Writers()
+
+
 def _writer(kind: type[Struct]) -> Writer:
     adapters = {"PodEvent.shape": _encode_shape}
     (definition, schema), *older = zip(definitions(kind), own_schemas(kind), strict=True)
@@ -87,8 +96,11 @@ def _writer(kind: type[Struct]) -> Writer:
 
 def encode_all(records: Iterable[Struct]) -> list[bytes]:
     """The values of the messages for some outputs: one each, or fragments for a huge one."""
+    whole = [_writers[type(record)](record) for record in records]
+    if max(map(len, whole), default=0) <= MAX_RECORD_BYTES:
+        return whole
     values = []
-    for value in map(encode, records):
+    for value in whole:
         if len(value) <= MAX_RECORD_BYTES:
             values.append(value)
             continue
@@ -113,6 +125,35 @@ def _remember(shapes: dict[Any, _T], key: object, shape: _T, size_bytes: int) ->
         shapes[key] = shape
 
 
+class _QuickReaders(dict[bytes, QuickReader]):
+    """By header, for this release's own schemas, whose verdict depends on no registration."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[bytes, Shape] = {}
+
+    def __missing__(self, header: bytes) -> QuickReader:
+        kind, age = _own_kinds()[header]
+        return self.setdefault(header, compile_reader(kind, age, self._read_shape))
+
+    def _read_shape(self, value: bytes) -> Shape:
+        if (shape := self._shapes.get(value)) is None:
+            header = value[:HEADER_BYTES]
+            if _own_kinds()[header][0] is not Shape:
+                raise TypeError
+            shape = self[header](value)
+            _remember(self._shapes, value, shape, len(value))
+        return shape
+
+
+@cache
+def _own_kinds() -> dict[bytes, tuple[type[Struct], int]]:
+    return {
+        schema.header: (kind, age)
+        for kind in ALL_TYPES
+        for age, schema in enumerate(own_schemas(kind))
+    }
+
+
 class Codec:
     """Decodes one log's records. Without a log, it knows only this release's schemas."""
 
@@ -122,6 +163,7 @@ class Codec:
         self._held = self._registered.readers.get
         self._for_events: _Find = self._held
         self._shapes: dict[bytes, Shape] = {}
+        self._quick = _QuickReaders()
 
     @property
     def schemas_end(self) -> int:
@@ -156,8 +198,17 @@ class Codec:
         """
         if len(value) > MAX_EVENT_BYTES:
             raise InputError(f"its {len(value):,} bytes are over the limit of {MAX_EVENT_BYTES:,}")
-        end = _EVER if schemas_end is None else schemas_end
-        event: Event = self._decode(value, Event, end, self._for_events)
+        event: Event
+        try:
+            event = self._quick[value[:HEADER_BYTES]](value)
+            if type(event) is PodEvent and topic is (_PODS if event.cluster else _JOBS):
+                return event
+            is_read = isinstance(event, Event)
+        except UNUSUAL:
+            is_read = False
+        if not is_read:
+            end = _EVER if schemas_end is None else schemas_end
+            event = self._decode(value, Event, end, self._for_events)
         if (proper := topic_of(event)) != topic:
             raise InputError(f"this {type(event).__name__} belongs in topic {proper}, not {topic}")
         return event
@@ -188,6 +239,12 @@ class Codec:
     def decode(self, value: bytes, expected: UnionType | None = None) -> Any: ...
     def decode(self, value: bytes, expected: Any = None) -> Any:
         """Any record, or only one of a type or union. Raises `Unreadable` with the cause."""
+        try:
+            record = self._quick[value[:HEADER_BYTES]](value)
+            if expected is None or isinstance(record, expected):
+                return record
+        except UNUSUAL:
+            pass
         try:
             try:
                 return self._decode(value, expected or Struct, _EVER, self._held)

@@ -8,11 +8,11 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fairtide.log.memo import RECURRING_FIELDS, Memo
+
 Writer = Callable[[Any], bytes]
 
-_MOST_REMEMBERED = 8_192
 _SMALL_MAP_ITEMS = 6
-_SMALL_BYTES = 200
 # Each primitive type as an expression, so that such a field costs no call.
 _EXPRESSIONS = {
     "boolean": r"(b'\1' if {0} else b'\0')",
@@ -21,21 +21,6 @@ _EXPRESSIONS = {
     "bytes": "longs[len({0})] + {0}",
     "string": r"(longs[len(data := text.encode())] + data if (text := {0}) != '' else b'\0')",
 }
-
-
-class _Memo(dict[Any, bytes]):
-    """Quicker than `lru_cache`, since a hit is no call."""
-
-    def __init__(self, write: Writer) -> None:
-        self._write = write
-
-    def __missing__(self, key: Any) -> bytes:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        data = self._write(key)
-        if len(data) <= _SMALL_BYTES:
-            self[key] = data
-        return data
 
 
 def _long(number: int) -> bytes:
@@ -49,7 +34,13 @@ def _long(number: int) -> bytes:
     return bytes(data)
 
 
-_longs = _Memo(_long)
+def _text(text: str) -> bytes:
+    data = text.encode()
+    return _long(len(data)) + data
+
+
+_longs = Memo(_long)
+_texts = Memo(_text)
 
 
 class Successor(NamedTuple):
@@ -71,7 +62,12 @@ class _Compiler:
     def __init__(self, adapters: Mapping[str, Writer]) -> None:
         self._adapters = adapters
         self._named: dict[str, Any] = {}
-        self._scope = {"longs": _longs, "double": struct.Struct("<d").pack, "join": b"".join}
+        self._scope = {
+            "longs": _longs,
+            "texts": _texts,
+            "double": struct.Struct("<d").pack,
+            "join": b"".join,
+        }
 
     def record(
         self, schema: Any, header: bytes = b"", successor: Successor | None = None
@@ -79,7 +75,13 @@ class _Compiler:
         parts = [repr(header)]
         for field in schema["fields"]:
             adapter = self._adapters.get(f"{schema['name']}.{field['name']}")
-            parts.append(self._expression(field["type"], f"value.{field['name']}", adapter))
+            value = f"value.{field['name']}"
+            if field["type"] != "string":
+                parts.append(self._expression(field["type"], value, adapter))
+            elif field["name"] in RECURRING_FIELDS:
+                parts.append(f"texts[{value}]")
+            else:
+                parts += [f"longs[len(data := {value}.encode())]", "data"]
         written = f"join(({', '.join(parts)}))"
         if successor:
             tests = [f"value.{name}" for name in successor.fields]
@@ -104,7 +106,7 @@ class _Compiler:
             case {"type": "array", "items": items}:
                 write = self._array(self._function(self._expression(items, "value")))
             case {"type": "map", "values": values}:
-                write = self._map(values)
+                return self._map(values, value)
             case record:
                 return f"{self._name(self.record(record))}({value})"
         return rf"({self._name(write)}({value}) if {value} else b'\0')"
@@ -112,16 +114,23 @@ class _Compiler:
     def _array(self, write_item: Writer) -> Writer:
         return lambda items: _longs[len(items)] + b"".join(map(write_item, items)) + b"\0"
 
-    def _map(self, values: Any) -> Writer:
+    def _map(self, values: Any, mapping: str) -> str:
         key, value = self._expression("string", "value[0]"), self._expression(values, "value[1]")
         write = self._array(self._function(f"{key} + {value}"))
-        memo = _Memo(lambda items: write(sorted(items)))
-        most_items = _SMALL_MAP_ITEMS if values in ("string", "long") else 0
-        return lambda mapping: (
-            memo[tuple(mapping.items())]
-            if len(mapping) <= most_items
-            else write(sorted(mapping.items()))
-        )
+        if values not in ("string", "long"):
+            return rf"({self._name(write)}(sorted({mapping}.items())) if {mapping} else b'\0')"
+        memo = Memo(lambda items: write(sorted(items)) if items else b"\0")
+        latest: list[tuple[dict[str, Any], bytes]] = [({}, b"\0")]  # one pair, for threads' sake
+
+        def write_other(other: Mapping[str, Any]) -> bytes:
+            if len(other) > _SMALL_MAP_ITEMS:
+                return write(sorted(other.items()))
+            data: bytes = memo[tuple(other.items())]
+            latest[0] = (dict(other), data)
+            return data
+
+        is_alike = f"(pair := {self._name(latest)}[0])[0] == {mapping}"
+        return f"(pair[1] if {is_alike} else {self._name(write_other)}({mapping}))"
 
     def _name(self, helper: Any) -> str:
         name = f"helper_{len(self._scope)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import sha256
+from itertools import islice
 
 import msgspec
 
@@ -26,12 +27,23 @@ class Tally(msgspec.Struct, frozen=True):
     digest: str
 
 
+class _Lengths(dict[int, bytes]):
+    def __missing__(self, length: int) -> bytes:
+        return length.to_bytes(4)
+
+
+_LENGTHS = _Lengths({length: length.to_bytes(4) for length in range(1_024)})
+_HASHED_AT_ONCE = 64
+
+
 def tally_of(values: Iterable[bytes]) -> Tally:
     """SHA-256 over the values, each after its length in four big-endian bytes."""
-    digest, count = sha256(), 0
-    for value in values:
-        digest.update(len(value).to_bytes(4) + value)
-        count += 1
+    digest, count, rest = sha256(), 0, iter(values)
+    while some := list(islice(rest, _HASHED_AT_ONCE)):
+        parts = some * 2
+        parts[::2], parts[1::2] = map(_LENGTHS.__getitem__, map(len, some)), some
+        digest.update(b"".join(parts))
+        count += len(some)
     return Tally(count, digest.hexdigest())
 
 
