@@ -4,13 +4,14 @@ import json
 from contextlib import ExitStack, closing
 
 import pytest
+import yaml
 
 from control_plane import Cluster, collection_path
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.processors.replica import Replica
 from servers import Redis, free_ports
-from support.deployment import CHART, Container, get, image, render, samples, tool
+from support.deployment import CHART, get, image, pod_of, refusal, render, samples, start, tool
 from support.pools import eventually
 
 BROKERS = "kafka.example:9092"
@@ -33,18 +34,24 @@ FULL = {
         {"kind": "Sweep", "group": "a.example", "plural": "sweeps", "roles": [{"at": "spec"}]}
     ],
 }
+# Each of these parts has a file of its own, which runs it.
+OPTIONAL = {
+    "login": {
+        "enabled": True,
+        "issuerUrl": "https://id.example.com",
+        "clientId": "fairtide",
+        "secret": "web-login",
+        "caSecret": "provider-ca",
+        "allowedGroups": ["ml"],
+    },
+    "ingress": {"enabled": True, "host": "a.example", "className": "a", "annotations": {"b": "c"}},
+}
 WORKLOADS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Job", "policy")]
 
 
 @pytest.fixture(scope="module")
 def objects():
     return render(FULL)
-
-
-def pod_of(workload):
-    pod = workload["spec"]["template"]["spec"]
-    (container,) = pod["containers"]
-    return pod, container
 
 
 def admitting(**policy):
@@ -67,31 +74,21 @@ def admitted(values):
     return found
 
 
-def start(folder, objects, key, secrets, places):
-    """Do as a kubelet would: resolve the variables and mount the volumes."""
-    pod, container = pod_of(objects[key])
-    environment = {}
-    for source in container.get("envFrom", ()):
-        environment |= secrets[source["secretRef"]["name"]]
-    for each in container["env"]:
-        reference = each.get("valueFrom", {}).get("secretKeyRef")
-        value = secrets[reference["name"]][reference["key"]] if reference else each["value"]
-        environment[each["name"]] = value
-    volumes = {volume["name"]: volume for volume in pod["volumes"]}
-    maps = {o["metadata"]["name"]: o["data"] for o in objects.values() if o["kind"] == "ConfigMap"}
-    for mount in container["volumeMounts"]:
-        if source := volumes[mount["name"]].get("configMap"):
-            (files := folder / mount["name"]).mkdir(parents=True)
-            for name, text in maps[source["name"]].items():
-                (files / name).write_text(text)
-            places = places | {mount["mountPath"]: str(files)}
-    return Container(folder, container.get("command"), container["args"], environment, places)
-
-
-@pytest.mark.parametrize("values", [{"kafka": {"brokers": BROKERS}}, FULL], ids=["least", "full"])
+@pytest.mark.parametrize(
+    "values", [{"kafka": {"brokers": BROKERS}}, FULL | OPTIONAL], ids=["least", "full"]
+)
 def test_helm_lint_passes(values, tmp_path):
     (tmp_path / "values.json").write_text(json.dumps(values))
     tool("helm", "lint", "--strict", CHART, "--values", tmp_path / "values.json")
+
+
+def test_the_defaults_for_reused_values_are_those_of_the_values_file():
+    values, defaults = (
+        yaml.safe_load((CHART / f"{name}.yaml").read_text()) for name in ("values", "defaults")
+    )
+    for section, own in defaults.items():
+        assert own.items() <= values[section].items()
+        assert not any(value for key, value in values[section].items() if key not in own), section
 
 
 @pytest.mark.parametrize("key", WORKLOADS, ids=str)
@@ -126,7 +123,7 @@ def test_secrets_are_references_and_each_component_can_have_its_own(objects):
     ],
 )
 def test_bad_values_are_refused_by_name(values, complaint):
-    said = tool("helm", "template", CHART, "--values=-", stdin=json.dumps(values), status=1)
+    said = refusal(values)
     assert complaint in said
     assert "hunter2" not in said
 
@@ -191,7 +188,8 @@ def test_a_bridge_that_reads_the_policy_from_objects_takes_the_jobs_place(object
     assert rights(objects) == []
 
 
-def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(objects, tmp_path):
+def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(tmp_path):
+    objects = render(FULL | OPTIONAL)
     with Cluster(tmp_path) as cluster:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         cluster.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -17,6 +18,9 @@ from servers import BUILD
 ROOT = BUILD.parent
 CHART = ROOT / "deploy/helm/fairtide"
 _TOOL_FOLDERS = ("deploy/bin", "kubernetes/bin", "promtool/usr/bin")
+_CODE_UNDER_TEST = {
+    name: os.environ[name] for name in ("PYTHONPATH", "PYTHONPYCACHEPREFIX") if name in os.environ
+}
 
 
 def program(name):
@@ -47,6 +51,45 @@ def render(values):
         (each["kind"], each["metadata"].get("labels", {}).get("app.kubernetes.io/component")): each
         for each in filter(None, yaml.safe_load_all(text))
     }
+
+
+def refusal(values):
+    return tool("helm", "template", CHART, "--values=-", stdin=json.dumps(values), status=1)
+
+
+def pod_of(workload, name=None):
+    """A workload's pod, and its first container or the one of that name."""
+    spec = workload["spec"]
+    pod = spec.get("jobTemplate", {"spec": spec})["spec"]["template"]["spec"]
+    return pod, next(each for each in pod["containers"] if name in {None, each["name"]})
+
+
+def start(folder, objects, key, secrets, places, name=None):
+    """Do as a kubelet would: resolve the variables and mount the volumes."""
+    pod, container = pod_of(objects[key], name)
+    environment = {}
+    for source in container.get("envFrom", ()):
+        environment |= secrets[source["secretRef"]["name"]]
+    for each in container["env"]:
+        reference = each.get("valueFrom", {}).get("secretKeyRef")
+        value = secrets[reference["name"]][reference["key"]] if reference else each["value"]
+        environment[each["name"]] = value
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    maps = {o["metadata"]["name"]: o["data"] for o in objects.values() if o["kind"] == "ConfigMap"}
+    for mount in container.get("volumeMounts", ()):
+        match volumes[mount["name"]]:
+            case {"configMap": {"name": source}}:
+                texts = maps[source]
+            case {"secret": {"secretName": source, "items": items}}:
+                texts = {each["path"]: secrets[source][each["key"]] for each in items}
+            case _:
+                continue
+        (files := folder / mount["name"]).mkdir(parents=True)
+        for file, text in texts.items():
+            (files / file).write_text(text)
+        places = places | {mount["mountPath"]: str(files)}
+    entrypoint = [str(program("oauth2-proxy"))] if "oauth2-proxy" in container["image"] else None
+    return Container(folder, entrypoint, container["args"], environment, places)
 
 
 def image(instruction):
@@ -85,6 +128,7 @@ class Container:
         self._environment = {
             name: self._map(value) for name, value in (inherited | environment).items()
         } | {"HOME": str(self.root), "TMPDIR": str(folder / "tmp")}
+        self._environment |= _CODE_UNDER_TEST
         self.process = self.spawn([*(entrypoint or json.loads(*image("ENTRYPOINT"))), *arguments])
 
     def __enter__(self):

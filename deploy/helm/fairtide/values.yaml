@@ -94,6 +94,37 @@ views:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
 
+# Puts oauth2-proxy in the views' pod, as the only way to the page. Register the redirect address
+# https://HOST/oauth2/callback with your OpenID Connect provider.
+login:
+  enabled: false
+  issuerUrl: "" # such as https://accounts.google.com
+  clientId: ""
+  secret: "" # a Secret with the keys client-secret and cookie-secret
+  # Who may log in. With both lists, a user needs one of the domains and one of the groups.
+  allowedDomains: [] # of their addresses, such as example.com, or .example.com for its subdomains
+  allowedGroups: []
+  allowEveryone: false # instead, every account that the provider lets through
+  groupsClaim: groups
+  scope: "" # empty means "openid email profile", and "groups" with allowedGroups
+  sessionLifetime: 12h
+  caSecret: "" # a Secret whose ca.crt signed the provider's certificate, if no public authority did
+  host: "" # the page's name, if `ingress` is off and you route to the Service yourself
+  image: "" # empty means the oauth2-proxy that this chart names in templates/_login.tpl
+  env: [] # more of the proxy's options, as OAUTH2_PROXY_*
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+# Serves the page at https://HOST/.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: "" # empty leaves the certificate to the controller
+  annotations: {}
+  withoutLogin: false # allow it without `login`, since something else guards it
+
 policyJob:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -105,14 +136,16 @@ serviceMonitor:
   interval: 15s
   labels: {}
 
-# The page and the metrics name every team's queues and pods, and have no login. So only these
-# peers may connect. Each is written as in a NetworkPolicy's `from`.
+# The page and the metrics name every team's queues and pods. So only these peers may connect.
+# Each is written as in a NetworkPolicy's `from`.
 networkPolicy:
   enabled: true
-  # To the schedulers and the bridge. With a ServiceMonitor, empty means the pods labelled
+  # To every /metrics. With a ServiceMonitor, empty means the pods labelled
   # app.kubernetes.io/name=prometheus in the namespace `monitoring`.
   metricsFrom: []
-  webFrom: [] # to the web page and its API, such as your ingress controller
+  # To the web page and its API, such as your ingress controller. With `login` they reach only its
+  # proxy, and empty admits everyone to that.
+  webFrom: []
   webhookFrom: [] # the API server's addresses, as `ipBlock`s; empty admits everyone to the webhook
 
 podSecurityContext:

@@ -1,7 +1,18 @@
 {{/*
-Each helper takes a component: (dict "root" $ "name" "scheduler" "values" .Values.scheduler).
+Most helpers take a component: (dict "root" $ "name" "scheduler" "values" .Values.scheduler).
 With "kinds", its pods mount those rows. With "withoutKafka", they get no Kafka settings.
+With "metricsPort", its metrics are served there rather than on 8080.
 */}}
+
+{{/* A section of the values as YAML, over its part of defaults.yaml: (list $ "login"). */}}
+{{- define "fairtide.values" -}}
+{{- $root := first . -}}
+{{- $values := index ($root.Files.Get "defaults.yaml" | fromYaml) (last .) -}}
+{{- range $key, $value := index $root.Values (last .) -}}
+{{- $_ := set $values $key $value -}}
+{{- end -}}
+{{- toYaml $values -}}
+{{- end }}
 
 {{- define "fairtide.name" -}}
 {{- $release := .root.Release.Name -}}
@@ -130,23 +141,37 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{/* The port and probes of a container that is run with `--http [::]:8080`. */}}
+{{/*
+The port and probes of a container that is run with `--http [::]:8080`. With "loopbackPort" it
+listens only there, out of the kubelet's reach, so each probe is a command.
+*/}}
 {{- define "fairtide.probes" -}}
+{{- if not .loopbackPort -}}
 ports:
   - {name: http, containerPort: 8080}
+{{ end -}}
 startupProbe:
-  httpGet: {path: /healthz, port: http}
+  {{ include "fairtide.probe" (list . "/healthz") }}
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: 90
 livenessProbe:
-  httpGet: {path: /healthz, port: http}
+  {{ include "fairtide.probe" (list . "/healthz") }}
   timeoutSeconds: 10
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /readyz, port: http}
+  {{ include "fairtide.probe" (list . "/readyz") }}
   periodSeconds: 5
   timeoutSeconds: 5
+{{- end }}
+
+{{- define "fairtide.probe" -}}
+{{- with (first .).loopbackPort -}}
+{{- $ask := printf "import http.client as h, sys; c = h.HTTPConnection('127.0.0.1:%d'); c.request('GET', '%s'); sys.exit(c.getresponse().status != 200)" . (last $) -}}
+exec: {command: [python, -c, {{ quote $ask }}]}
+{{- else -}}
+httpGet: {path: {{ last . }}, port: http}
+{{- end -}}
 {{- end }}
 
 {{/* A Deployment up to its pod's spec. With "single", two pods never run at once. */}}
@@ -213,7 +238,7 @@ spec:
     matchLabels:
       {{- include "fairtide.selector" . | nindent 6 }}
   endpoints:
-    - port: http
+    - port: {{ empty .metricsPort | ternary "http" "metrics" }}
       path: /metrics
       interval: {{ $monitor.interval }}
 {{- end }}
@@ -229,4 +254,7 @@ spec:
     {{- include "fairtide.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+    {{- with .metricsPort }}
+    - {name: metrics, port: {{ . }}, targetPort: metrics}
+    {{- end }}
 {{- end }}

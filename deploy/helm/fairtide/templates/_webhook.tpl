@@ -1,14 +1,6 @@
-{{/*
-The webhook's values as YAML, with `enabled` true or false. An upgrade with --reuse-values leaves
-out newer defaults, so these repeat those of values.yaml.
-*/}}
+{{/* The webhook's values as YAML, with `enabled` true or false. */}}
 {{- define "fairtide.webhookValues" -}}
-{{- $values := dict "enabled" "auto" "replicas" 2 "port" 9443 "certificate" dict -}}
-{{- $requests := dict "cpu" "100m" "memory" "128Mi" -}}
-{{- $_ := set $values "resources" (dict "requests" $requests "limits" (dict "memory" "512Mi")) -}}
-{{- range $key, $value := .Values.webhook -}}
-{{- $_ := set $values $key $value -}}
-{{- end -}}
+{{- $values := include "fairtide.values" (list . "webhook") | fromYaml -}}
 {{- $bridge := .Values.bridge -}}
 {{- $wanted := $values.enabled -}}
 {{- if kindIs "string" $wanted -}}

@@ -26,12 +26,20 @@ spec:
     matchLabels:
       {{- include "fairtide.selector" $component | nindent 6 }}
   policyTypes: [Ingress]
-  {{- /* A rule with no peers would admit everyone. */}}
-  {{- with $from }}
+  {{- /* A rule with no peers admits everyone, which only the login's proxy is fit for. */}}
+  {{- $hasLogin := and (eq $name "views") ($.Values.login).enabled }}
+  {{- if or $from $hasLogin }}
   ingress:
     - ports: [{port: 8080}]
+      {{- with $from }}
       from:
         {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- if and $hasLogin $scrapers }}
+    - ports: [{port: 8082}]
+      from:
+        {{- toYaml $scrapers | nindent 8 }}
+    {{- end }}
   {{- end }}
 {{- end }}
 {{- $values := include "fairtide.webhookValues" . | fromYaml }}
