@@ -12,7 +12,7 @@ from support.random_cluster_world import World
 _ROUNDS_AFTER_A_STEP = 4
 
 
-def record_case(case, log, **settings):
+def record_case(case, log, after_step=lambda: None, **settings):
     """Each step of the case meets a new scheduler, which recovers from the log."""
     world = World(case.conduct)
 
@@ -28,3 +28,4 @@ def record_case(case, log, **settings):
             for _ in range(_ROUNDS_AFTER_A_STEP):
                 if due := [ms for ms in (world.next_ms, scheduler.next_deadline_ms) if ms]:
                     play(scheduler, min(due))
+        after_step()

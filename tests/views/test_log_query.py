@@ -13,6 +13,7 @@ from fairtide.model.reasons import Exclusion, Wait
 from fairtide.model.rows import LineRow, PodRow, PodState
 from fairtide.model.shape import Shape, Taint
 from fairtide.views.log_query import LogQuery
+from fairtide.views.node_views import node_view
 from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
 from fairtide.views.wording import Facts, explanation
 from support.memory_log import MemoryLog
@@ -139,7 +140,7 @@ def test_every_round_reads_as_it_stood_whichever_snapshot_is_before_it():
     assert sum(each.snapshot for each in latest.rounds(40).rounds) > 3
     for number, (nodes, counts) in stood.items():
         query = latest.at(str(number))
-        assert list(query.nodes().nodes) == nodes
+        assert list(query.nodes().nodes) == [node_view(row, ()) for row in nodes]
         leaves = [queue for queue in query.queues().queues if queue.leaf]
         assert {queue.name: sum(queue.pods.values()) for queue in leaves} == counts
 

@@ -1,8 +1,10 @@
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from typing import NamedTuple
@@ -12,10 +14,14 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from fairtide.log.folder.log import FolderLog
+from fairtide.views import redis_query
 from fairtide.views.history import thinned
+from fairtide.views.redis_query import RedisQuery
 from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.server import accepts_host
-from support.pools import FAIRTIDE, fairtide
+from servers import Redis
+from support.pools import FAIRTIDE, eventually, fairtide
+from support.web import fill_redis
 from support.workload_story import WorkloadStory
 
 
@@ -51,13 +57,19 @@ def assert_as_described(description, path, reply):
 
 def assert_all_as_described(site, **moment):
     description = get(site, "/api/openapi.json").body
-    assert len(description["paths"]) == 10
+    assert len(description["paths"]) == 14
     for schema in description["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)
+    examples = {"pod": "train-2", "number": 2, "name": "train", "node": "node-a"}
     for path, item in description["paths"].items():
         known = {each["name"] for each in item["get"]["parameters"]}
-        given = {k: v for k, v in {"pod": "train-2", **moment}.items() if k in known}
-        for parameters, status in ((given, 200), ({"colour": "red"}, 400)):
+        given = {k: v for k, v in (examples | moment).items() if k in known}
+        if path == "/api/moment" and not moment:
+            continue
+        for parameters, status in (
+            (given, 404 if path == "/api/members" else 200),
+            ({"colour": "red"}, 400),
+        ):
             reply = get(site, path, **parameters)
             assert reply.status == status, (path, reply.body)
             assert_as_described(description, path, reply)
@@ -86,6 +98,8 @@ def test_a_workloads_answer_is_as_described(tmp_path):
         site = f"http://127.0.0.1:{port}"
         reply = get(site, "/api/explain", pod="ml/etl")
         assert_as_described(get(site, "/api/openapi.json").body, "/api/explain", reply)
+        members = get(site, "/api/members", name="ml/etl")
+        assert_as_described(get(site, "/api/openapi.json").body, "/api/members", members)
     assert reply.body["workload"]["kept"] == {"cpu": "4"}
 
 
@@ -104,6 +118,24 @@ def test_a_moment_is_a_round_or_a_time(site):
     assert state(at=2) == state(at="2023-11-14 23:30") == "waiting"
     assert state(at=3) == state() == "running"
     assert get(site, "/api/explain", pod="train-2", at=1).status == 404
+
+
+@pytest.mark.parametrize("start_ms", [1_700_000_000_000, 3 * 86_400_000 - 6_400_000])
+def test_a_typed_time_is_on_the_day_shown_and_within_the_log(tmp_path, make_story, start_ms):
+    story = make_story(tmp_path, start_ms=start_ms)  # rounds at 22:13, 23:13, and then 00:13
+    story.finish()
+    story.round(story.job("late", "1"))
+    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
+
+        def found(at, **shown):
+            body = get(f"http://127.0.0.1:{port}", "/api/moment", at=at, **shown).body
+            return body["stamp"]["round"] if "stamp" in body else body["error"]
+
+        assert [found("23:00", shown=2), found(" 23:30:00 ", shown=1), found("0:30")] == [1, 2, 3]
+        assert found("3", shown=1) == 3
+        for outside in (found("23:00", shown=3), found("0:30", shown=2), found("2030-01-01")):
+            assert outside.startswith("the log runs from")
+        assert "not a time" in found("25:61")
 
 
 def test_the_timeline_names_the_busiest_round(site):
@@ -146,6 +178,11 @@ def test_a_folder_is_followed_as_it_grows_or_is_replaced(tmp_path, make_story):
         ("rounds", {"limit": 0}, ">= 1"),
         ("rounds", {"limit": "9" * 5000}, "limit"),
         ("rounds", {"limit": [1, 2]}, "twice"),
+        ("rounds", {"before": 0}, ">= 1"),
+        ("rounds", {"order": "random"}, "random"),
+        ("round", {"number": 1, "limit": 1001}, "<= 1000"),
+        ("round", {"number": 1, "offset": -1}, "offset"),
+        ("members", {"name": "x", "limit": 201}, "<= 200"),
         ("pods", {"state": "asleep"}, "asleep"),
         ("pods", {"text": "x" * 701}, "<= 700"),
         ("explain", {}, "pod"),
@@ -211,6 +248,29 @@ def test_only_an_unreachable_redis_makes_it_unready(live):
     assert statuses() == [200, 200, 200]
     live.redis.kill()
     assert statuses() == [200, 503, 503]
+
+
+def test_a_redis_that_hangs_is_named_to_all_who_ask_at_once(tmp_path, story, monkeypatch):
+    monkeypatch.setattr(redis_query, "_ANSWER_S", 0.3)
+    with (
+        Redis(tmp_path) as redis,
+        closing(RedisQuery(redis.url, "lab")) as query,
+        serve_web(query, "127.0.0.1", 0) as port,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        site = f"http://127.0.0.1:{port}"
+        assert get(site, "/api/overview").body["cause"] == "no-round"
+        fill_redis(story.log, redis.url)
+        os.kill(redis.pid, signal.SIGSTOP)
+        try:
+            replies = list(threads.map(get, [site] * 8, ["/api/overview"] * 8))
+        finally:
+            os.kill(redis.pid, signal.SIGCONT)
+        said = f"can't use Redis at 127.0.0.1:{redis.port}: it didn't answer in time"
+        assert {(r.status, r.body["cause"], r.body["error"]) for r in replies} == {
+            (503, "redis", said)
+        }
+        eventually(lambda: get(site, "/api/overview").status == 200)
 
 
 def test_serve_listens_on_loopback_and_stops_cleanly(story):

@@ -5,6 +5,7 @@ It lies above the engine, and not in `ledger`, since explaining a wait takes the
 
 from fairtide.core.draft import SnapshotDraft
 from fairtide.core.driver import Core
+from fairtide.core.node_devices import DeviceUse
 from fairtide.core.protocols import ReadOnlyPod
 from fairtide.core.view import LedgerView
 from fairtide.core.witness import Changed, Witness
@@ -23,6 +24,7 @@ __all__ = [
     "Arithmetic",
     "Changed",
     "Core",
+    "DeviceUse",
     "Excluded",
     "LedgerView",
     "Obstacle",

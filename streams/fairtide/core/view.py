@@ -1,8 +1,9 @@
 """All that may be asked of a ledger from outside the core."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from fairtide.core.node_devices import DeviceUse, counted_devices, named_devices, unused_devices
 from fairtide.core.protocols import ReadOnlyPod
 from fairtide.engine.explain.explainer import Explainer, Survey
 from fairtide.engine.explain.nodes import PodExplanation
@@ -22,6 +23,7 @@ from fairtide.model.events import (
     SyncEvent,
     UsageEvent,
 )
+from fairtide.model.flavors import accelerators_of
 from fairtide.model.policy import Policy
 from fairtide.model.quantity import Quantities
 from fairtide.model.rows import NodeRow
@@ -130,6 +132,24 @@ class LedgerView:
         """Each node's row, between rounds."""
         rows = node_rows(self._ledger, self._ledger.nodes.by_id)
         return [row for row in rows if not row.deleted]
+
+    def pods_on(self, node_id: str) -> Collection[ReadOnlyPod]:
+        """Other schedulers' too."""
+        return self._ledger.nodes.by_id[node_id].pods
+
+    def hold_on(self, node_id: str) -> Hold | None:
+        return self.holds.get(self._ledger.nodes.by_id[node_id].held_for)
+
+    def devices(self, node_id: str) -> Iterator[DeviceUse]:
+        """A node's accelerators, and the other devices that it names. There may be very many."""
+        node, policy = self._ledger.nodes.by_id[node_id], self.policy.nodes
+        yield from named_devices(node, policy)
+        yield from counted_devices(node, accelerators_of(policy.accelerators))
+
+    def unused_devices(self, node_id: str) -> dict[str, int]:
+        """How many are wholly free, of each resource of which parts add up to more."""
+        node, policy = self._ledger.nodes.by_id[node_id], self.policy.nodes
+        return unused_devices(node, policy, accelerators_of(policy.accelerators))
 
     def oldest_of_each_line(self) -> Iterator[ReadOnlyPod]:
         return map(oldest, self._ledger.pods.waiting.lines.values())

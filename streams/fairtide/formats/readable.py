@@ -1,4 +1,4 @@
-"""Quantities as people read them."""
+"""Quantities, durations and text as people read them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -37,3 +37,24 @@ def human_quantities(quantities: Mapping[str, str]) -> str:
         for name in in_reading_order(quantities)
     )
     return " ".join(pairs) or "-"
+
+
+def human_duration(seconds: float) -> str:
+    """A duration in its two largest units: `250ms`, `45s`, `3m20s`, `2h05m`, `4d03h`."""
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{whole_seconds:02}s" if minutes else f"{whole_seconds}s"
+
+
+def plain(text: str) -> str:
+    """The text on one line, with nothing that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

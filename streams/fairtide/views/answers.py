@@ -1,7 +1,7 @@
 """What answering takes besides reading: resolving names, near matches, sums and sentences."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from difflib import get_close_matches
 from itertools import islice
@@ -11,35 +11,54 @@ from msgspec.structs import replace
 from fairtide.formats.times import date_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
-from fairtide.model.quantity import CPU, MEMORY, PODS, Quantities, parse_quantity
-from fairtide.model.rows import LineRow, PodState
-from fairtide.views.board import as_tree
+from fairtide.model.rows import LineRow, NodeRow, PodState
+from fairtide.views.board import as_tree, counts_of
 from fairtide.views.domains import level_views
 from fairtide.views.history import Frame, as_series, frame_of
+from fairtide.views.node_views import NodeRows, Occupancy, node_map, node_view, types_of
 from fairtide.views.query import (
+    MAX_DECISIONS,
     MAX_PODS,
+    MAX_ROUNDS,
     MAX_SEARCH_CHARACTERS,
     Ambiguous,
     Explanation,
     History,
-    NodeBrief,
+    Members,
     NodeCount,
+    NodeDetail,
     NodeMap,
     Nodes,
     NotFound,
     Pods,
     PodView,
     Queues,
+    RoundDetail,
+    RoundOrder,
+    Rounds,
+    Setback,
+    Stamp,
+    Steps,
     Usage,
 )
+from fairtide.views.round_details import Decided, round_detail
+from fairtide.views.steps import Trail
 from fairtide.views.wording import Facts, explanation
-from fairtide.views.workload_names import Member, WorkloadName, choices_among, meant_by, names_of
+from fairtide.views.workload_names import (
+    Member,
+    WorkloadName,
+    choices_among,
+    meant_by,
+    names_of,
+    searched_texts,
+)
 from fairtide.views.workload_words import worded
 from fairtide.views.workloads import last_victim, telling_pod, workload_view
 
 _NEAR_MATCHES = 5
 _NEAR_CANDIDATES = 200
-_WORKLOAD_ATTEMPTS = 3
+_ATTEMPTS = 3
+_PODS_IN_A_READ = 2_000
 
 
 def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
@@ -75,8 +94,33 @@ class Answers(ABC):
         """Thinned, the oldest first."""
 
     @abstractmethod
-    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
-        """In any order and without domains; and the names of the levels."""
+    def _read_nodes(self, *, devices: bool = False) -> NodeRows: ...
+
+    @abstractmethod
+    def _read_occupancy(self, row: NodeRow) -> tuple[Occupancy, Pods]:
+        """With the pods that it names."""
+
+    @abstractmethod
+    def _read_rounds(self, before: int | None, limit: int) -> Rounds:
+        """At least so many if there are, the newest first."""
+
+    @abstractmethod
+    def _read_preempting_rounds(self) -> Rounds:
+        """At least all that preempted, in any order."""
+
+    @abstractmethod
+    def _read_decided(self, number: int) -> Decided | None: ...
+
+    @abstractmethod
+    def _read_preemptions(self) -> Mapping[str, Setback]:
+        """Each pod's latest, by its id."""
+
+    @abstractmethod
+    def _read_pods(self, ids: Iterable[str]) -> Pods:
+        """Those that are known, in this order."""
+
+    @abstractmethod
+    def _read_trail(self, pod_id: str) -> tuple[Stamp, Trail]: ...
 
     @abstractmethod
     def _read_usage(self) -> Usage: ...
@@ -108,14 +152,15 @@ class Answers(ABC):
         tree = as_tree(answer.queues, name) or as_tree(answer.queues, f"(invalid) {name}")
         if name and not tree:
             raise NotFound("queue", name, near_names(name, (q.name for q in answer.queues), "."))
-        return replace(answer, queues=tuple(tree))
+        queues = tuple(replace(each, counts=counts_of(each.pods)) for each in tree)
+        return replace(answer, queues=queues)
 
     def history(
         self, queues: Sequence[str] = (), *, since_ms: int = 0, points: int = 300
     ) -> History:
         earlier, now = self._read_frames(since_ms, points), self._read_queues()
         frames = [frame for frame in earlier if frame.time_ms < now.stamp.time_ms]
-        frames.append(frame_of(now.queues, now.stamp.time_ms))
+        frames.append(frame_of(now.queues, now.stamp.time_ms, now.stamp.round))
         known = {name for frame in frames for name in frame.points}
         for name in queues:
             if name not in known:
@@ -123,31 +168,43 @@ class Answers(ABC):
         return History(stamp=now.stamp, series=as_series(frames, queues))
 
     def nodes(self, name: str = "") -> Nodes:
-        answer, levels = self._read_nodes()
-        answer = _named_nodes(answer, name)
-        return answer if name else replace(answer, levels=level_views(answer.nodes, levels))
-
-    def node_map(self) -> NodeMap:
-        answer = _named_nodes(self._read_nodes()[0], "")
-        named = {name for row in answer.nodes for name in row.allocatable} - {PODS}
-        resources = tuple(sorted(named, key=lambda name: (name != CPU, name != MEMORY, name)))
-
-        def listed(quantities: Quantities) -> tuple[float, ...]:
-            return tuple([float(parse_quantity(quantities.get(name, "0"))) for name in resources])
-
-        nodes = tuple(
-            NodeBrief(
-                id=object_id(row.cluster, row.name),
-                node_type=row.node_type,
-                schedulable=row.schedulable,
-                pods=sum(row.pods.values()),
-                held_for=row.held_for,
-                allocatable=listed(row.allocatable),
-                available=listed(row.available),
-            )
-            for row in answer.nodes
+        if name:
+            return self._node(name)
+        rows = self._read_nodes()
+        nodes = sorted(rows.nodes, key=lambda row: object_id(row.cluster, row.name))
+        return Nodes(
+            stamp=rows.stamp,
+            types=types_of(nodes, rows.types),
+            nodes=tuple(node_view(row, rows.levels) for row in nodes),
+            levels=level_views(nodes, rows.levels),
         )
-        return NodeMap(stamp=answer.stamp, resources=resources, types=answer.types, nodes=nodes)
+
+    def node_map(self, *, devices: bool = False) -> NodeMap:
+        return node_map(self._read_nodes(devices=devices))
+
+    def rounds(
+        self, limit: int = 20, *, before: int | None = None, order: RoundOrder = RoundOrder.LATEST
+    ) -> Rounds:
+        limit = min(max(limit, 1), MAX_ROUNDS)
+        if order is RoundOrder.LATEST:
+            answer = self._read_rounds(before, limit + 1)
+            rounds = list(answer.rounds)
+        else:
+            answer = self._read_preempting_rounds()
+            rounds = [each for each in answer.rounds if each.report.pods_preempted]
+            rounds.sort(key=lambda each: (-each.report.pods_preempted, -each.number))
+        rounds = [each for each in rounds if before is None or each.number < before]
+        return replace(answer, rounds=tuple(rounds[:limit]), more=len(rounds) > limit)
+
+    def round(self, number: int, *, offset: int = 0, limit: int = 100) -> RoundDetail:
+        found = self.rounds(1, before=number + 1)
+        if not found.rounds or found.rounds[0].number != number:
+            known = f"rounds {found.first_round} to {found.stamp.round} are known"
+            raise NotFound("round", str(number), aside=known)
+        decided = self._read_decided(number)
+        return round_detail(
+            found.stamp, found.rounds[0], decided, offset, min(limit, MAX_DECISIONS)
+        )
 
     def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
         answer = self._read_usage()
@@ -170,28 +227,76 @@ class Answers(ABC):
         named = (
             [pod for pod in self._read_named(text) if state in {None, pod.state}] if text else []
         )
-        others = sorted(found.pods, key=lambda pod: (pod.state is PodState.ENDED, pod.pod, pod.id))
+        others = sorted(found.pods, key=_live_first)
         if pods := list({pod.id: pod for pod in (*named, *others)}.values()):
             return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit)
         near = self._near_pods(text, state)[:limit]
         return replace(found, pods=tuple(near), near=bool(near))
 
+    def preempted(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+        text, limit = _checked(text).lower(), min(max(limit, 1), MAX_PODS)
+        preemptions = self._read_preemptions()
+        ids = sorted(preemptions, key=lambda pod_id: (-preemptions[pod_id].round, pod_id))
+        pods: list[PodView] = []
+        for start in range(0, len(ids) + 1, _PODS_IN_A_READ):
+            found = self._read_pods(ids[start : start + _PODS_IN_A_READ])
+            pods += _matching(found.pods, text, state)
+            if len(pods) > limit:
+                break
+        latest = {pod.id: preemptions[pod.id] for pod in pods[:limit]}
+        return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit, preemptions=latest)
+
+    def members(self, name: str, *, offset: int = 0, limit: int = 50) -> Members:
+        found = self._read_members(text := _checked(name))
+        workload, pods = self._one_workload(text, found.pods)
+        pods.sort(key=_live_first)
+        page = tuple(pods[offset : offset + min(limit, MAX_PODS)])
+        return Members(stamp=found.stamp, name=workload.title, total=len(pods), pods=page)
+
+    def steps(self, pod: str) -> Steps:
+        if (named := self._one_pod(text := _checked(pod))) is None:
+            raise NotFound("pod", text, [each.pod for each in self._near_pods(text, None)])
+        stamp, trail = self._read_trail(named.id)
+        return Steps(
+            stamp=stamp, id=named.id, pod=named.pod, complete=trail.complete, steps=trail.shown()
+        )
+
     def explain(self, pod: str) -> Explanation:
-        text = _checked(pod)
+        named = self._one_pod(text := _checked(pod))
+        return explanation(self._read_facts(named)) if named else self._explain_workload(text)
+
+    def _one_pod(self, text: str) -> PodView | None:
+        """Of namesakes, the live or latest one."""
         named = self._read_named(text)
-        if not named:
-            return self._explain_workload(text)
         named = [each for each in named if each.id == text] or named
         live = [each for each in named if each.state is not PodState.ENDED]
         titles = sorted({each.pod for each in live or named})
         if len(live) > 1 or len(titles) > 1:
             choices = titles if len(titles) > 1 else sorted(each.id for each in live)
             raise Ambiguous("pod", text, choices[:_NEAR_MATCHES])
-        return explanation(self._read_facts(max(live or named, key=lambda each: each.since_ms)))
+        return max(live or named, key=lambda each: each.since_ms, default=None)
+
+    def _node(self, name: str) -> Nodes:
+        """It takes several reads, so they are made again if a round came between them."""
+        for _ in range(_ATTEMPTS):
+            rows = self._read_nodes()
+            row = _named_node(rows.nodes, name)
+            occupancy, found = self._read_occupancy(row)
+            if found.stamp.round == rows.stamp.round:
+                break
+        detail = NodeDetail(
+            pods=found.pods[:MAX_PODS],
+            more=len(found.pods) > MAX_PODS,
+            others=occupancy.others,
+            holder=occupancy.holder,
+            devices=occupancy.devices,
+        )
+        types, view = types_of([row], rows.types), node_view(row, rows.levels)
+        return Nodes(stamp=rows.stamp, types=types, nodes=(view,), detail=detail)
 
     def _explain_workload(self, text: str) -> Explanation:
         """It takes several reads, so they are made again if a round came between them."""
-        for _ in range(_WORKLOAD_ATTEMPTS):
+        for _ in range(_ATTEMPTS):
             found = self._read_members(text)
             name, pods = self._one_workload(text, found.pods)
             lines = self._read_lines({pod.line for pod in pods if pod.line})
@@ -238,18 +343,26 @@ class Answers(ABC):
         return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
 
 
-def _named_nodes(answer: Nodes, name: str) -> Nodes:
-    """In order: all, or the one with that name or id."""
-    by_id = {object_id(row.cluster, row.name): row for row in answer.nodes}
-    ids = sorted(id_ for id_, row in by_id.items() if name in {"", id_, row.name})
-    if name and not ids:
+def _named_node(rows: Iterable[NodeRow], name: str) -> NodeRow:
+    """By its name or id."""
+    by_id = {object_id(row.cluster, row.name): row for row in rows}
+    ids = sorted(id_ for id_, row in by_id.items() if name in {id_, row.name})
+    if not ids:
         raise NotFound("node", name, near_names(name, by_id, "/"))
-    if name and len(ids) > 1:
+    if len(ids) > 1:
         raise Ambiguous("node", name, ids[:_NEAR_MATCHES])
-    nodes = tuple(by_id[id_] for id_ in ids)
-    used = {row.node_type for row in nodes}
-    types = sorted((row for row in answer.types if row.id in used), key=lambda row: row.id)
-    return Nodes(stamp=answer.stamp, types=tuple(types), nodes=nodes)
+    return by_id[ids[0]]
+
+
+def _matching(pods: Iterable[PodView], text: str, state: PodState | None) -> Iterator[PodView]:
+    for pod in pods:
+        texts = searched_texts(pod.pod, pod.workload, pod.gang)
+        if state in {None, pod.state} and any(text in each for each in texts):
+            yield pod
+
+
+def _live_first(pod: PodView) -> tuple[bool, str, str]:
+    return pod.state is PodState.ENDED, pod.pod, pod.id
 
 
 def _checked(text: str) -> str:

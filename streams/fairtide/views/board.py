@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from fairtide.model.latest_rows import fold_rows
 from fairtide.model.quantity import Amounts, add_amounts, format_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
-from fairtide.model.rows import LineRow, NodeTypeRow, QueueRow, Row, ShareRow, Waiters
-from fairtide.views.query import QueueView
+from fairtide.model.rows import LineRow, NodeTypeRow, PodState, QueueRow, Row, ShareRow, Waiters
+from fairtide.views.query import PodCounts, QueueView
 
 _EXAMPLES = 3
 
@@ -52,6 +52,7 @@ class Board:
             usage=row.usage,
             demand=row.demand,
             pods=row.pods,
+            counts=counts_of(row.pods),
             waiting=row.waiting,
             fair_share=share.fair_share,
             adjusted_fair_share=share.adjusted_fair_share,
@@ -73,6 +74,13 @@ def as_tree(queues: Iterable[QueueView], top: str = "") -> list[QueueView]:
         if queue.name == top or not (top or queue.parent):
             tops.append(queue)
     return [each for queue in tops for each in _branch(queue, children)]
+
+
+def counts_of(by_state: Mapping[str, int]) -> PodCounts:
+    waiting, claiming = by_state.get(PodState.WAITING, 0), by_state.get(PodState.CLAIMING, 0)
+    running = by_state.get(PodState.PLACED, 0) + by_state.get(PodState.RUNNING, 0)
+    stopping = sum(by_state.values()) - waiting - claiming - running
+    return PodCounts(waiting=waiting, claiming=claiming, running=running, stopping=stopping)
 
 
 def _branch(queue: QueueView, children: Mapping[str, list[QueueView]]) -> list[QueueView]:

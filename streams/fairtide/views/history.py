@@ -1,6 +1,7 @@
 """Queues over time, as frames: the tree after the last round of each interval."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -13,18 +14,25 @@ from fairtide.views.query import MAX_POINTS, MAX_SERIES, Figures, Point, QueueVi
 class Frame(Struct, frozen=True):
     time_ms: int
     points: dict[str, Point]  # by queue; of very many, those nearest the root
+    round: int = 0
+
+
+@lru_cache(maxsize=1 << 16)
+def figure(quantity: str) -> float:
+    return float(parse_quantity(quantity))
 
 
 def figures(quantities: Quantities) -> Figures:
-    return {name: float(parse_quantity(text)) for name, text in quantities.items()}
+    return {name: figure(text) for name, text in quantities.items()}
 
 
-def frame_of(queues: Iterable[QueueView], time_ms: int) -> Frame:
+def frame_of(queues: Iterable[QueueView], time_ms: int, round_: int) -> Frame:
     tree = as_tree(queues)
     kept = set(sorted((each.name for each in tree), key=lambda name: name.count("."))[:MAX_SERIES])
     points = {
         queue.name: Point(
             time_ms=time_ms,
+            round=round_,
             allocated=figures(queue.allocated),
             entitlement=figures(queue.entitlement),
             demand=figures(queue.demand),
@@ -33,7 +41,7 @@ def frame_of(queues: Iterable[QueueView], time_ms: int) -> Frame:
         for queue in tree
         if queue.name in kept
     }
-    return Frame(time_ms, points)
+    return Frame(time_ms, points, round_)
 
 
 def closing_frame(board: Board, next_round_ms: int, interval_ms: int) -> Frame | None:
@@ -41,7 +49,7 @@ def closing_frame(board: Board, next_round_ms: int, interval_ms: int) -> Frame |
     last = board.record
     if last is None or last.time_ms // interval_ms >= next_round_ms // interval_ms:
         return None
-    return frame_of(board.queue_views(), last.time_ms)
+    return frame_of(board.queue_views(), last.time_ms, last.number)
 
 
 def goes_back(board: Board, next_round_ms: int) -> bool:
@@ -67,7 +75,10 @@ def as_series(frames: Sequence[Frame], names: Sequence[str]) -> tuple[Series, ..
     return tuple(
         Series(
             queue=name,
-            points=tuple(each.points.get(name) or Point(time_ms=each.time_ms) for each in frames),
+            points=tuple(
+                each.points.get(name) or Point(time_ms=each.time_ms, round=each.round)
+                for each in frames
+            ),
         )
         for name in names[:MAX_SERIES]
     )

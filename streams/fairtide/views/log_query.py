@@ -1,27 +1,34 @@
 """Answers from a log, with no server. Each part of it is read once, when first needed."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from itertools import chain, islice
 from threading import RLock
+
+from msgspec.structs import replace
 
 from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.topics import Topic
+from fairtide.model.arrays import expanded
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError
-from fairtide.model.events import PodEvent
-from fairtide.model.rows import LineRow, NodeTypeRow, PodRow, PodState, QueueRow, ShareRow
+from fairtide.model.events import PodEvent, object_id
+from fairtide.model.quantity import is_device
+from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState
 from fairtide.model.state import PodRecord
+from fairtide.processors.replica import Replica
 from fairtide.views.accounts import usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
-from fairtide.views.history import Frame, closing_frame, goes_back, thinned
+from fairtide.views.history import Frame
+from fairtide.views.log_rows import QueueHistory, RecentRows, rounds_with_rows
 from fairtide.views.meter import Meter
+from fairtide.views.node_views import NodeRows, Occupancy, occupancy_of
 from fairtide.views.pods import (
     count_nodes,
     nominees_in,
@@ -31,10 +38,7 @@ from fairtide.views.pods import (
     setbacks_in,
 )
 from fairtide.views.query import (
-    MAX_POINTS,
-    MAX_ROUNDS,
     NodeCount,
-    Nodes,
     NotReady,
     Overview,
     Pods,
@@ -42,17 +46,21 @@ from fairtide.views.query import (
     PoolState,
     Queues,
     Rounds,
+    RoundView,
     Setback,
     Stamp,
     Usage,
 )
-from fairtide.views.sieve import Sieve
+from fairtide.views.round_details import Decided, decided_in
+from fairtide.views.sieve import Sieve, text_of
 from fairtide.views.starts import (
+    first_record,
     latest_rounds,
     position_after,
+    preempting_rounds,
     records_before,
-    replica_for,
 )
+from fairtide.views.steps import Trail, read_trail
 from fairtide.views.wording import Facts
 from fairtide.views.workload_names import searched_texts
 
@@ -85,14 +93,9 @@ class LogQuery(Answers):
         with self._lock:
             return Overview(stamp=self._stamp, report=self._last.record.report)
 
-    def rounds(self, limit: int = 20) -> Rounds:
-        with self._lock:
-            views = latest_rounds(self._log, self._last.offset + 1, min(limit, MAX_ROUNDS))
-            return Rounds(stamp=self._stamp, rounds=tuple(views))
-
     def state(self) -> PoolState:
         with self._lock:
-            (ledger, board), nodes = self._present, self.nodes()
+            ledger, board, nodes = self._ledger, self._board, self.nodes()
             pods = sorted(self._live_pods(lambda *_: True, None), key=lambda pod: pod.pod)
             return PoolState(
                 stamp=self._stamp,
@@ -122,35 +125,53 @@ class LogQuery(Answers):
         return Stamp(pool=self._log.pool, round=record.number, time_ms=record.time_ms)
 
     @cached_property
-    def _present(self) -> tuple[LedgerView, Board]:
-        board = Board()
-        with closing(replica_for(self._log, self._last.offset + 1)) as replica:
-            for whole in replica.follow(self._last.offset + 1):
-                rows = self._sieve.rows(whole, NodeTypeRow, QueueRow, ShareRow, LineRow)
-                board.take(whole.record, rows)
-        if board.record is None:
+    def _rows(self) -> RecentRows:
+        rows = RecentRows(self._log, self._last.offset + 1)
+        if rows.board.record is None:
             raise self._only_a_snapshot()
-        return replica.state.ledger, board
+        return rows
+
+    @property
+    def _board(self) -> Board:
+        return self._rows.board
 
     @cached_property
-    def _nodes(self) -> Nodes:
-        ledger, board = self._present
-        types, nodes = tuple(board.types.values()), tuple(ledger.node_rows())
-        return Nodes(stamp=self._stamp, types=types, nodes=nodes)
+    def _ledger(self) -> LedgerView:
+        """It takes seconds in a large pool, so what rows can tell is read from them."""
+        with closing(Replica(self._log, before=self._last.offset + 1)) as replica:
+            for _ in replica.follow(self._last.offset + 1):
+                pass
+        return replica.state.ledger
 
     @cached_property
-    def _frames(self) -> list[Frame]:
-        board, frames, interval_ms = Board(), list[Frame](), 0
-        for whole in self._all_rounds():
-            time_ms = whole.record.time_ms
-            if goes_back(board, time_ms):
-                frames = [frame for frame in frames if frame.time_ms < time_ms]
-            if time_ms <= self._stamp.time_ms:  # else the clock was ahead
-                interval_ms = interval_ms or (self._stamp.time_ms - time_ms) // MAX_POINTS + 1
-            if interval_ms and (frame := closing_frame(board, time_ms, interval_ms)):
-                frames.append(frame)
-            board.take(whole.record, self._sieve.rows(whole, QueueRow, ShareRow))
-        return frames
+    def _nodes(self) -> NodeRows:
+        nodes, policy = self._rows.nodes(), self._rows.policy()
+        return NodeRows(
+            stamp=self._stamp,
+            types=list(self._board.types.values()),
+            nodes=self._ledger.node_rows() if nodes is None else nodes,
+            levels=policy.topology.levels,
+            accelerators=policy.nodes.accelerators,
+        )
+
+    @cached_property
+    def _history(self) -> QueueHistory:
+        return QueueHistory(self._log, self._last)
+
+    @cached_property
+    def _preempting_rounds(self) -> list[RoundView]:
+        return preempting_rounds(self._log, self._last.offset + 1)
+
+    @cached_property
+    def _preemptions(self) -> dict[str, Setback]:
+        with closing(RoundReader(self._log, parts=[Topic.DECISIONS])) as reader:
+            return {
+                pod_id: setback
+                for whole in reader.read(self._last.offset + 1)
+                if whole.record.report.pods_preempted
+                for pod_id, setback in setbacks_in(whole.record, whole.changes())
+                if setback.kind == Kind.PREEMPTED
+            }
 
     @cached_property
     def _usage(self) -> Usage:
@@ -162,14 +183,18 @@ class LogQuery(Answers):
         return Usage(stamp=self._stamp, days=tuple(days), gaps=meter.coverage.gaps)
 
     @cached_property
-    def _ended(self) -> list[PodView]:
-        """The latest first."""
-        live, ended, departures = self._present[0].pods, {}, self._departures()
-        for whole in self._all_rounds():
-            for row in self._sieve.rows(whole, PodRow):
-                if isinstance(row, PodRow) and row.id not in live and (pod := departures.take(row)):
-                    ended[row.id] = pod
-        return list(ended.values())[::-1]
+    def _ended(self) -> dict[str, PodView]:
+        """By id, the latest first. Of each only the last two rows are decoded."""
+        last_rows: dict[bytes, list[bytes]] = {}
+        for whole in rounds_with_rows(self._log, None, self._last.offset + 1):
+            for (_, name), value in self._sieve.raw(whole, PodRow).items():
+                last_rows[name] = [*last_rows.pop(name, ())[-1:], value]
+        live = self._ledger.pods
+        gone = [rows for name, rows in last_rows.items() if text_of(name) not in live]
+        departures = self._departures() if gone else Departures()
+        rows = self._sieve.pod_rows(value for values in gone for value in values)
+        ended = [pod for row in rows if (pod := departures.take(row))]
+        return {pod.id: pod for pod in reversed(ended)}
 
     def _departures(self) -> Departures:
         """Having heard of every pod up to this round."""
@@ -186,13 +211,14 @@ class LogQuery(Answers):
         for topic in (Topic.PODS, Topic.JOBS):
             for message in self._log.read(topic, starts.get(topic), ends[topic]):
                 with suppress(InputError):
-                    if isinstance(event := codec.decode_event(topic, message.value), PodEvent):
-                        departures.hear(event)
+                    for event in expanded([codec.decode_event(topic, message.value)]):
+                        if isinstance(event, PodEvent):
+                            departures.hear(event)
         return departures
 
     @cached_property
     def _nominees(self) -> list[ReadOnlyPod]:
-        return nominees_in(self._present[0])
+        return nominees_in(self._ledger)
 
     def _only_a_snapshot(self) -> InputError:
         return InputError(
@@ -211,17 +237,67 @@ class LogQuery(Answers):
 
     def _read_queues(self) -> Queues:
         with self._lock:
-            views, capacity = self._present[1].queue_views(), self._last.record.report.capacity
+            views, capacity = self._board.queue_views(), self._last.record.report.capacity
             return Queues(stamp=self._stamp, capacity=capacity, queues=tuple(views))
 
     def _read_frames(self, since_ms: int, points: int) -> Sequence[Frame]:
         with self._lock:
-            frames = {frame.time_ms: frame for frame in self._frames if frame.time_ms >= since_ms}
-            return [frames[time_ms] for time_ms in thinned(list(frames), points)]
+            return self._history.frames(since_ms, points)
 
-    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
+    def _read_nodes(self, *, devices: bool = False) -> NodeRows:
         with self._lock:
-            return self._nodes, self._present[0].policy.topology.levels
+            if not devices:
+                return self._nodes
+            ids = (object_id(row.cluster, row.name) for row in self._nodes.nodes)
+            is_counted = any(is_device(name) for row in self._nodes.types for name in row.capacity)
+            unused = {id_: self._ledger.unused_devices(id_) for id_ in ids if is_counted}
+            return replace(self._nodes, unused=unused)
+
+    def _read_occupancy(self, row: NodeRow) -> tuple[Occupancy, Pods]:
+        with self._lock:
+            occupancy = occupancy_of(self._ledger, row)
+            return occupancy, self._read_pods(occupancy.pod_ids)
+
+    def _read_rounds(self, before: int | None, limit: int) -> Rounds:
+        with self._lock:
+            end = self._last.offset + 1
+            end = end if before is None else min(end, find_round(self._log, before))
+            return self._as_rounds(latest_rounds(self._log, end, limit))
+
+    def _read_preempting_rounds(self) -> Rounds:
+        with self._lock:
+            return self._as_rounds(self._preempting_rounds)
+
+    def _as_rounds(self, views: Sequence[RoundView]) -> Rounds:
+        first = first_record(self._log, self._log.span(Topic.ROUNDS).start) or self._last.record
+        return Rounds(
+            stamp=self._stamp,
+            rounds=tuple(views),
+            more=False,
+            first_round=first.number,
+            first_time_ms=first.time_ms,
+        )
+
+    def _read_decided(self, number: int) -> Decided | None:
+        with self._lock:
+            return decided_in(self._whole_round(number).changes())
+
+    def _read_preemptions(self) -> Mapping[str, Setback]:
+        with self._lock:
+            return self._preemptions
+
+    def _read_pods(self, ids: Iterable[str]) -> Pods:
+        def view_of(pod_id: str) -> PodView | None:
+            pod = self._ledger.pods.get(pod_id)
+            return pod_view(self._ledger, pod) if pod and pod.queue else self._ended.get(pod_id)
+
+        with self._lock:
+            return Pods(stamp=self._stamp, pods=tuple(filter(None, map(view_of, ids))))
+
+    def _read_trail(self, pod_id: str) -> tuple[Stamp, Trail]:
+        with self._lock:
+            rows_end = self._end_of(Topic.LEDGER)
+            return self._stamp, read_trail(self._log, self._last, rows_end, pod_id)
 
     def _read_usage(self) -> Usage:
         with self._lock:
@@ -253,16 +329,14 @@ class LogQuery(Answers):
 
     def _read_lines(self, ids: Collection[str]) -> dict[str, LineRow]:
         with self._lock:
-            return self._present[1].lines
+            return self._board.lines
 
     def _read_count(self, pod: PodView) -> NodeCount | None:
         with self._lock:
-            return (
-                count_nodes(self._present[0], pod.id, lambda: self._nominees) if pod.line else None
-            )
+            return count_nodes(self._ledger, pod.id, lambda: self._nominees) if pod.line else None
 
     def _live_pods(self, matches: _Match, state: PodState | None) -> Iterator[PodView]:
-        ledger = self._present[0]
+        ledger = self._ledger
         for pod in ledger.pods.values():
             if pod.queue and state in {None, pod.shown_state}:
                 event = pod.event
@@ -272,11 +346,12 @@ class LogQuery(Answers):
                     yield pod_view(ledger, pod)
 
     def _ended_pods(self, matches: _Match) -> Iterator[PodView]:
-        yield from (pod for pod in self._ended if matches(pod.id, pod.pod, pod.workload, pod.gang))
+        ended = self._ended.values()
+        yield from (pod for pod in ended if matches(pod.id, pod.pod, pod.workload, pod.gang))
 
     def _read_facts(self, pod: PodView) -> Facts:
         with self._lock:
-            ledger, board = self._present
+            ledger, board = self._ledger, self._board
             live = ledger.pods.get(pod.id)
             untroubled = live is not None and live.memory is None and not live.failures
             return Facts(
@@ -302,7 +377,9 @@ class LogQuery(Answers):
         return None
 
     def _setbacks_of(self, number: int) -> dict[str, Setback]:
-        start = find_round(self._log, number)
-        with closing(RoundReader(self._log, start)) as reader:
-            whole = next(reader.read())
-            return dict(setbacks_in(whole.record, whole.changes()))
+        whole = self._whole_round(number)
+        return dict(setbacks_in(whole.record, whole.changes()))
+
+    def _whole_round(self, number: int) -> WholeRound:
+        with closing(RoundReader(self._log, find_round(self._log, number))) as reader:
+            return next(reader.read())

@@ -16,6 +16,7 @@ from fairtide.model.quantity import (
 )
 from fairtide.model.reasons import Cause, Exclusion
 from fairtide.model.rounds import RoundRecord
+from fairtide.views.node_views import unit_name
 from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
 from fairtide.views.wording import SPLIT_OVER_DEVICES
 
@@ -51,6 +52,7 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
         held_limits=hold.limits if hold else (),
         held_under_limits={r: q for r, q in hold.request.items() if r != PODS} if hold else {},
         guest_of=host.name if host else "",
+        guest_of_unit=unit_name(host) if host else "",
         times_out_ms=pod.times_out_ms if pod.node else 0,
         protected_until_ms=protected_ms if protected_ms > pod.work_since_ms else 0,
         kept_until_ms=pod.immune_until_ms if pod.node else 0,

@@ -20,6 +20,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from fairtide.core import Obstacle
+from fairtide.model.changes import PodRef
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import ControlEvent
 from fairtide.model.policy import Policy
@@ -28,18 +29,20 @@ from fairtide.model.rows import NodeRow, NodeTypeRow, PodState, Report, Waiters
 
 MAX_ROUNDS = 1_000
 MAX_PODS = 200
+MAX_DECISIONS = 1_000
 MAX_POINTS = 2_000
 MAX_SERIES = 200
 MAX_SEARCH_CHARACTERS = 700
+PATIENCE_MS = 15_000  # a large round or a failover takes less
 
 Figures = dict[str, float]
 
 
 class NotFound(InputError):
-    """No pod, queue or node has that name. The message lists the `near` matches too."""
+    """No pod, queue, node or round has that name. The message lists the `near` matches too."""
 
-    def __init__(self, kind: str, name: str, near: Sequence[str] = ()) -> None:
-        hint = f"; did you mean {', '.join(near)}?" if near else ""
+    def __init__(self, kind: str, name: str, near: Sequence[str] = (), aside: str = "") -> None:
+        hint = f"; did you mean {', '.join(near)}?" if near else f"; {aside}" * bool(aside)
         super().__init__(f"there is no {kind} {name[:MAX_SEARCH_CHARACTERS]!r}{hint}")
         self.near = tuple(near)
 
@@ -68,16 +71,40 @@ class Stamp(Struct, frozen=True, kw_only=True):
     time_ms: int
     age_ms: int | None = None  # of the round; absent for a log
     unchecked_ms: int | None = None  # for how long later rounds may have gone unseen; likewise
+    stalled_ms: int | None = None  # for how long the next round had been due by then; likewise
 
 
 class Answer(Struct, frozen=True, kw_only=True):
     stamp: Stamp
 
 
+class Culprit(StrEnum):
+    SCHEDULER = "scheduler"
+    VIEWS = "views"
+
+
+class Trouble(Struct, frozen=True, kw_only=True):
+    """Why a live pool's round may not show it as it is now."""
+
+    cause: Culprit
+    for_ms: int
+    sentence: str
+
+
 class Overview(Answer, frozen=True, kw_only=True):
     """The round as a whole. Cheap enough to poll."""
 
     report: Report
+    trouble: Trouble | None = None
+
+
+class PodCounts(Struct, frozen=True, kw_only=True):
+    """Each pod counts once."""
+
+    waiting: int = 0
+    claiming: int = 0  # placed, and waiting for their victims to stop
+    running: int = 0  # or being bound
+    stopping: int = 0  # preempted, withdrawn or being deleted
 
 
 class QueueView(Struct, frozen=True, kw_only=True):
@@ -95,6 +122,7 @@ class QueueView(Struct, frozen=True, kw_only=True):
     usage: Quantities = {}  # as measured
     demand: Quantities = {}  # of the waiting pods that could run
     pods: dict[str, int] = {}  # by state
+    counts: PodCounts = PodCounts()  # the same, in fewer groups
     waiting: tuple[Waiters, ...] = ()  # by reason, each a `Wait`
     fair_share: float = 0.0
     adjusted_fair_share: float = 0.0
@@ -112,6 +140,7 @@ class Point(Struct, frozen=True, kw_only=True):
     """A queue from this time until its next point."""
 
     time_ms: int
+    round: int = 0  # if it is known
     allocated: Figures = {}
     entitlement: Figures = {}
     demand: Figures = {}
@@ -128,19 +157,25 @@ class History(Answer, frozen=True, kw_only=True):
 
 
 class NodeBrief(Struct, frozen=True, kw_only=True):
-    """A node in a few bytes. Its lists follow `Nodes.resources`."""
+    """A node in a few bytes. Its lists follow `NodeMap.resources`."""
 
     id: str  # cluster/name
     node_type: str
     schedulable: bool
     pods: int  # Fairtide's
     held_for: str
+    flavor: str
+    domain: tuple[str, ...]  # the cluster, then a value for each level; none if it lacks one
     allocatable: tuple[float, ...]  # with reclaimed capacity, as batch-cpu and batch-memory
-    available: tuple[float, ...]
+    available: tuple[float, ...]  # not allocated
+    free: tuple[float, ...]  # the same, if it takes pods
+    whole: tuple[float, ...] | None  # of that, devices that nobody has a part of; on request
 
 
 class NodeMap(Answer, frozen=True, kw_only=True):
     resources: tuple[str, ...]
+    accelerators: tuple[str, ...]  # of those
+    levels: tuple[str, ...]  # from the widest
     types: tuple[NodeTypeRow, ...]
     nodes: tuple[NodeBrief, ...]  # by id
 
@@ -164,12 +199,6 @@ class LevelView(Struct, frozen=True, kw_only=True):
     lacking: DomainView | None = None  # the nodes for which this is the first missing label
 
 
-class Nodes(Answer, frozen=True, kw_only=True):
-    types: tuple[NodeTypeRow, ...]
-    nodes: tuple[NodeRow, ...]  # by id
-    levels: tuple[LevelView, ...] = ()  # from the widest; none if one node was asked for
-
-
 class RoundView(Struct, frozen=True, kw_only=True):
     number: int
     time_ms: int
@@ -181,8 +210,66 @@ class RoundView(Struct, frozen=True, kw_only=True):
     report: Report
 
 
+class RoundOrder(StrEnum):
+    LATEST = "latest"
+    PREEMPTED = "preempted"  # only those that preempted, the most pods first
+
+
 class Rounds(Answer, frozen=True, kw_only=True):
-    rounds: tuple[RoundView, ...]  # the newest first
+    rounds: tuple[RoundView, ...]
+    more: bool
+    first_round: int  # this and the next: of the oldest that is known
+    first_time_ms: int
+
+
+class DecidedPod(Struct, frozen=True):
+    id: str
+    pod: str  # namespace/name
+    queue: str
+    node: str  # id
+    gang: str
+    priority: int
+    requests: Quantities
+
+
+class Placement(DecidedPod, frozen=True, kw_only=True):
+    devices: tuple[str, ...]
+    ready: bool  # it needn't wait for pods to leave
+    guest: bool  # in held room
+    victims: int  # that must leave its own node first
+
+
+class Victim(DecidedPod, frozen=True, kw_only=True):
+    kind: str  # preempted or withdrawn
+    reason: str  # a `Cause`
+    claimant: PodRef | None
+
+
+class Claimant(Struct, frozen=True, kw_only=True):
+    """A pod for which others were stopped."""
+
+    id: str
+    pod: str
+    queue: str
+    gang: str
+    victims: int
+
+
+class RoundTotals(Struct, frozen=True, kw_only=True):
+    placements: int
+    victims: int
+    claimants: int
+
+
+class RoundDetail(Answer, frozen=True, kw_only=True):
+    """One round, with a page of each of its lists."""
+
+    round: RoundView
+    kept: bool  # false if Redis no longer has its decisions, or never had room for them
+    totals: RoundTotals
+    placements: tuple[Placement, ...]
+    victims: tuple[Victim, ...]
+    claimants: tuple[Claimant, ...]  # those with the most victims first
 
 
 class PodView(Struct, frozen=True, kw_only=True):
@@ -210,6 +297,7 @@ class PodView(Struct, frozen=True, kw_only=True):
     held_limits: tuple[str, ...] = ()  # the queues whose limits keep room for it
     held_under_limits: Quantities = {}  # under each
     guest_of: str = ""  # namespace/name of the pod or gang in whose held room it runs
+    guest_of_unit: str = ""  # the same, as a name that `explain` takes
     times_out_ms: int = 0  # when its run reaches its time limit
     protected_until_ms: int = 0  # fair share doesn't preempt its run before then
     kept_until_ms: int = 0  # its eviction was refused, and isn't tried again before then
@@ -220,10 +308,71 @@ class PodView(Struct, frozen=True, kw_only=True):
     last_state: PodState | None = None  # of a workload's or gang's pod that has ended
 
 
-class Pods(Answer, frozen=True, kw_only=True):
+class Members(Answer, frozen=True, kw_only=True):
+    """A page of a workload's or gang's pods: the live ones first, and then by name."""
+
+    name: str  # such as ml/Job/train
+    total: int
     pods: tuple[PodView, ...]
-    near: bool = False  # nothing matched, and these have names like the text
-    more: bool = False  # more matched than were asked for
+
+
+class Step(Struct, frozen=True):
+    """A pod entered a state, or moved to another node."""
+
+    round: int
+    time_ms: int
+    state: PodState
+    node: str  # id
+    reason: str  # a `Cause`, if it was preempted or withdrawn
+    claimant: str  # namespace/name
+
+
+class Steps(Answer, frozen=True, kw_only=True):
+    """A pod's history."""
+
+    id: str
+    pod: str
+    complete: bool  # no earlier step is missing
+    steps: tuple[Step, ...]  # the oldest first
+
+
+class NodeView(NodeRow, frozen=True, kw_only=True):
+    """A node. What is `available` is not allocated, and it is `free` if the node takes pods."""
+
+    flavor: str
+    domain: tuple[str, ...]  # the cluster, then a value for each level; none if it lacks one
+    free: Quantities
+
+
+class DeviceUser(Struct, frozen=True):
+    id: str
+    pod: str
+    share: float
+
+
+class DeviceView(Struct, frozen=True, kw_only=True):
+    """Its figures are parts of the device, from 0 to 1."""
+
+    name: str  # a number or a driver's name; empty where nobody knows which of the node's it is
+    resource: str
+    used: float
+    free: float
+    pods: tuple[DeviceUser, ...]
+
+
+class NodeDetail(Struct, frozen=True, kw_only=True):
+    pods: tuple[PodView, ...]  # Fairtide's, by name
+    more: bool
+    others: tuple[str, ...]  # namespace/name of other schedulers' pods
+    holder: str  # the pod or gang that it is held for, as a name that `explain` takes
+    devices: tuple[DeviceView, ...]
+
+
+class Nodes(Answer, frozen=True, kw_only=True):
+    types: tuple[NodeTypeRow, ...]
+    nodes: tuple[NodeView, ...]  # by id
+    levels: tuple[LevelView, ...] = ()  # from the widest; none if one node was asked for
+    detail: NodeDetail | None = None  # if one was
 
 
 class ExcludedNodes(Struct, frozen=True, kw_only=True):
@@ -272,6 +421,15 @@ class Setback(Struct, frozen=True, kw_only=True):
     node: str  # id
     claimant: str = ""  # namespace/name
     claimant_queue: str = ""
+
+
+class Pods(Answer, frozen=True, kw_only=True):
+    pods: tuple[PodView, ...]
+    near: bool = False  # nothing matched, and these have names like the text
+    more: bool = False  # more matched than were asked for
+    preemptions: dict[
+        str, Setback
+    ] = {}  # the latest of each, by id, if preempted pods were asked for
 
 
 class RoleView(Struct, frozen=True, kw_only=True):
@@ -357,7 +515,7 @@ class PoolState(Answer, frozen=True, kw_only=True):
     policy_source: str
     queues: tuple[QueueView, ...]
     node_types: tuple[NodeTypeRow, ...]
-    nodes: tuple[NodeRow, ...]
+    nodes: tuple[NodeView, ...]
     pods: tuple[PodView, ...]
     reasons: dict[str, str]  # why each waiting pod waits, by its id
 
@@ -378,14 +536,28 @@ class Query(Protocol):
         Redis keeps a day, by the minute. A log has it all, and the first call reads all of it.
         """
 
-    def node_map(self) -> NodeMap:
-        """All nodes, compactly."""
+    def node_map(self, *, devices: bool = False) -> NodeMap:
+        """All nodes, compactly. To count their wholly free `devices`, a log rebuilds its ledger."""
 
     def nodes(self, name: str = "") -> Nodes:
-        """All nodes in full with their domains, or the one with this name or id."""
+        """All nodes in full with their domains, or one by name or id with its pods and devices."""
 
-    def rounds(self, limit: int = 20) -> Rounds:
-        """The latest, up to `MAX_ROUNDS`."""
+    def rounds(
+        self, limit: int = 20, *, before: int | None = None, order: RoundOrder = RoundOrder.LATEST
+    ) -> Rounds:
+        """Up to `MAX_ROUNDS`, of those with a lower number than `before`. Redis keeps that many."""
+
+    def round(self, number: int, *, offset: int = 0, limit: int = 100) -> RoundDetail:
+        """Up to `MAX_DECISIONS` each of its placements, victims and claimants."""
+
+    def preempted(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+        """As `search`, of the pods that were ever preempted. The latest to be so comes first."""
+
+    def members(self, name: str, *, offset: int = 0, limit: int = 50) -> Members:
+        """Up to `MAX_PODS` of a workload or gang, which is named as for `explain`."""
+
+    def steps(self, pod: str) -> Steps:
+        """The history of a pod, which is named as for `explain`."""
 
     def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
         """Up to `MAX_PODS` pods whose title, workload or gang holds the text, in any case."""

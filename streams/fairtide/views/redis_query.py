@@ -1,7 +1,7 @@
 """Answers from Redis, which `fairtide views` fills. Each is read in one transaction."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,10 +15,10 @@ from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, NodeTypeRow, 
 from fairtide.views.accounts import Account, Coverage, Day, usage_by_day
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.history import Frame, thinned
+from fairtide.views.node_views import NodeRows, Occupancy
 from fairtide.views.query import (
     MAX_ROUNDS,
     NodeCount,
-    Nodes,
     NotFound,
     NotReady,
     Obstacles,
@@ -34,6 +34,9 @@ from fairtide.views.query import (
     Stamp,
     Usage,
 )
+from fairtide.views.round_details import Decided
+from fairtide.views.setback_table import preemption_in
+from fairtide.views.steps import Trail
 from fairtide.views.store import (
     COVERAGE,
     FRAME_INTERVAL_MS,
@@ -43,11 +46,13 @@ from fairtide.views.store import (
     Key,
     Store,
 )
+from fairtide.views.trouble import trouble_of
 from fairtide.views.wording import Facts
 from fairtide.views.workload_names import bare_names_in
 
 _SCAN_FIELDS = 5_000
 _ATTEMPTS = 20
+_ANSWER_S = 4.0  # someone is waiting; refilling a large pool blocks Redis for less
 
 _T = TypeVar("_T")
 
@@ -69,21 +74,15 @@ class RedisQuery(Answers):
     """Connects when first asked."""
 
     def __init__(self, url: str, pool: str, prefix: str = DEFAULT_PREFIX) -> None:
-        self._store = Store(url, pool, prefix)
+        self._store = Store(url, pool, prefix, _ANSWER_S)
 
     def close(self) -> None:
         self._store.close()
 
     def overview(self) -> Overview:
         head, _ = self._read()
-        return Overview(stamp=self._stamp(head), report=head.report)
-
-    def rounds(self, limit: int = 20) -> Rounds:
-        head, _ = self._read()  # rounds never change, so these may be read apart
-        numbers = range(head.round, max(0, head.round - min(max(limit, 1), MAX_ROUNDS)), -1)
-        _, (values,) = self._read(("HMGET", Key.ROUNDS, *(n % MAX_ROUNDS for n in numbers)))
-        rounds = tuple(each for each in _all(values, RoundView) if each.number in numbers)
-        return Rounds(stamp=self._stamp(head), rounds=rounds)
+        stamp = self._stamp(head)
+        return Overview(stamp=stamp, report=head.report, trouble=trouble_of(stamp))
 
     def _read(self, *commands: tuple[Any, ...]) -> tuple[Head, list[Any]]:
         """The head, and the answers to commands that each name one key."""
@@ -111,6 +110,7 @@ class RedisQuery(Answers):
             time_ms=head.time_ms,
             age_ms=max(0, now_ms - head.time_ms),
             unchecked_ms=max(0, now_ms - head.checked_ms),
+            stalled_ms=head.stalled_ms,
         )
 
     def _read_queues(self) -> Queues:
@@ -128,11 +128,53 @@ class RedisQuery(Answers):
         _, (values,) = self._read(("HMGET", Key.FRAMES, *slots))
         return sorted(_all(values, Frame), key=lambda frame: frame.time_ms)
 
-    def _read_nodes(self) -> tuple[Nodes, tuple[str, ...]]:
-        head, (types, nodes) = self._read(("HVALS", Key.TYPES), ("HVALS", Key.NODES))
-        stamp = self._stamp(head)
-        answer = Nodes(stamp=stamp, types=_all(types, NodeTypeRow), nodes=_all(nodes, NodeRow))
-        return answer, head.levels
+    def _read_nodes(self, *, devices: bool = False) -> NodeRows:
+        head, (types, nodes, unused) = self._read(
+            ("HVALS", Key.TYPES), ("HVALS", Key.NODES), ("HGETALL", Key.UNUSED_DEVICES)
+        )
+        counts = {id_.decode(): decode(each, type=dict[str, int]) for id_, each in unused.items()}
+        return NodeRows(
+            stamp=self._stamp(head),
+            types=_all(types, NodeTypeRow),
+            nodes=_all(nodes, NodeRow),
+            levels=head.levels,
+            accelerators=head.accelerators,
+            unused=counts if devices else None,
+        )
+
+    def _read_occupancy(self, row: NodeRow) -> tuple[Occupancy, Pods]:
+        _, (stored,) = self._read(("HGET", Key.OCCUPANCIES, object_id(row.cluster, row.name)))
+        occupancy = _one(stored, Occupancy) or Occupancy()
+        return occupancy, self._read_pods(occupancy.pod_ids)
+
+    def _read_rounds(self, before: int | None, limit: int) -> Rounds:
+        return self._read_preempting_rounds()
+
+    def _read_preempting_rounds(self) -> Rounds:
+        head, (values,) = self._read(("HVALS", Key.ROUNDS))
+        numbers = range(head.round, head.round - MAX_ROUNDS, -1)
+        rounds = [each for each in _all(values, RoundView) if each.number in numbers]
+        rounds.sort(key=lambda each: -each.number)
+        return Rounds(
+            stamp=self._stamp(head),
+            rounds=tuple(rounds),
+            more=False,
+            first_round=rounds[-1].number if rounds else head.round,
+            first_time_ms=rounds[-1].time_ms if rounds else head.time_ms,
+        )
+
+    def _read_decided(self, number: int) -> Decided | None:
+        _, (stored,) = self._read(("HGET", Key.DECISIONS, number))
+        return _one(stored, Decided)
+
+    def _read_preemptions(self) -> Mapping[str, Setback]:
+        _, (stored,) = self._read(("HGETALL", Key.SETBACKS))
+        latest = {id_.decode(): preemption_in(each) for id_, each in stored.items()}
+        return {pod_id: setback for pod_id, setback in latest.items() if setback}
+
+    def _read_trail(self, pod_id: str) -> tuple[Stamp, Trail]:
+        head, (stored,) = self._read(("HGET", Key.STEPS, pod_id))
+        return self._stamp(head), _one(stored, Trail) or Trail(complete=False)
 
     def _read_usage(self) -> Usage:
         head, (closed, accounts, coverage) = self._read(

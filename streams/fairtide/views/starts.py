@@ -1,14 +1,15 @@
 """Where to start reading so as to know all of a round, and the rounds at given moments."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from fairtide.core import MAX_SKEW_MS
-from fairtide.formats.times import format_moment, parse_moment
+from fairtide.formats.times import DAY_MS, format_moment, parse_moment
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
-from fairtide.log.rounds import doubt_end_before, find_round, open_envelope
+from fairtide.log.rounds import doubt_end_before, find_round, find_snapshot, open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
@@ -17,9 +18,12 @@ from fairtide.views.query import RoundView
 
 _LONGEST_ROUND_NUMBER = 18
 _SCANNED_OFFSETS = 1_000
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):[\d:.]+")
 
 
-def records_before(log: Log, end: int | None) -> Iterator[tuple[int, RoundEnvelope, RoundRecord]]:
+def records_before(
+    log: Log, end: int | None
+) -> Generator[tuple[int, RoundEnvelope, RoundRecord], None, None]:
     """The records before a position in `rounds`, with their offsets, the newest first."""
     codec = Codec(log)
     with closing(log.read_backwards(Topic.ROUNDS, end)) as messages:
@@ -51,48 +55,85 @@ def latest_rounds(log: Log, end: int, limit: int) -> list[RoundView]:
     return views
 
 
-def replica_for(log: Log, end: int) -> Replica:
-    """A replica that passes a round with all rows before a position, or as early as it can.
+def preempting_rounds(log: Log, end: int) -> list[RoundView]:
+    """All before a position. Of a round's attempts, the last is the one that counts."""
+    views: dict[int, RoundView] = {}
+    for _, envelope, record in envelopes(log, None, end):
+        views.pop(record.number, None)
+        if record.report.pods_preempted:
+            views[record.number] = round_view(envelope, record)
+    return list(views.values())
+
+
+def snapshot_for(log: Log, end: int) -> int:
+    """Where to start so as to pass a round with all rows before a position, or as early as can be.
 
     A snapshot holds the ledger but no rows. The round after one writes them all.
     """
     earliest = next((offset + 1 for offset, _, record in envelopes(log) if record.snapshot), None)
     if earliest is None:
         raise Damaged("no round with a snapshot is left to start from")
-    if end <= earliest:
-        return Replica(log, before=earliest)
-    _, envelope, _ = next(records_before(log, end))
-    return Replica(log, before=max(earliest, (envelope.snapshot_offset or 0) + 1))
+    if end > earliest:
+        _, envelope, _ = next(records_before(log, end))
+        earliest = max(earliest, (envelope.snapshot_offset or 0) + 1)
+    return find_snapshot(log, earliest) or 0
+
+
+def replica_for(log: Log, end: int) -> Replica:
+    return Replica(log, before=snapshot_for(log, end) + 1)
 
 
 def position_after(log: Log, moment: str) -> int:
     """The position in `rounds` after the round with a number, or the last by a time."""
-    digits = moment.strip().replace(",", "")
-    if is_number := digits.isdecimal() and len(digits) <= _LONGEST_ROUND_NUMBER:
-        doubt_end_before(log, int(digits))
+    if (number := _round_number(moment)) is not None:
+        doubt_end_before(log, number)
     last = next(records_before(log, None), None)
-    first = _first_record(log, log.span(Topic.ROUNDS).start)
+    first = first_record(log, log.span(Topic.ROUNDS).start)
     if last is None or first is None:
         return 0
-    if is_number:
-        if not first.number <= int(digits) <= last[2].number:
-            raise InputError(f"the log has rounds {first.number} to {last[2].number}, not {digits}")
-        return find_round(log, int(digits) + 1)
+    if number is not None:
+        if not first.number <= number <= last[2].number:
+            raise InputError(f"the log has rounds {first.number} to {last[2].number}, not {number}")
+        return find_round(log, number + 1)
     time_ms = parse_moment(moment)
     start, end = log.span(Topic.ROUNDS)
     if time_ms >= last[2].time_ms:
         return end
     position = _first_later(log, time_ms, start, end)
     # A leap past the time may be that of a clock which was ahead, and was set back later.
-    while (leap := _first_record(log, position)) and leap.time_ms > time_ms + MAX_SKEW_MS:
+    while (leap := first_record(log, position)) and leap.time_ms > time_ms + MAX_SKEW_MS:
         corrected = _first_earlier(log, leap.time_ms, position, end)
         if corrected is None or (later := _first_later(log, time_ms, corrected, end)) <= corrected:
             break
         position = later
     if position == start:
-        span = f"{format_moment(first.time_ms)} to {format_moment(last[2].time_ms)}"
-        raise InputError(f"the log runs from {span}, so nothing is known of {moment.strip()}")
+        raise _outside(log, moment)
     return position
+
+
+def typed_moment(log: Log, text: str, shown_ms: int) -> str:
+    """As `position_after` takes it. A time of day is on the day shown, and none is past the end."""
+    if _round_number(text) is not None:
+        return text
+    time_ms = parse_moment(text)
+    if _TIME_OF_DAY.fullmatch(text.strip()):
+        time_ms += shown_ms - shown_ms % DAY_MS
+        text = format_moment(time_ms)
+    if time_ms > next(records_before(log, None))[2].time_ms:
+        raise _outside(log, text)
+    return text
+
+
+def _round_number(moment: str) -> int | None:
+    digits = moment.strip().replace(",", "")
+    return int(digits) if digits.isdecimal() and len(digits) <= _LONGEST_ROUND_NUMBER else None
+
+
+def _outside(log: Log, moment: str) -> InputError:
+    first = first_record(log, log.span(Topic.ROUNDS).start)
+    _, _, last = next(records_before(log, None))
+    span = f"{format_moment((first or last).time_ms)} to {format_moment(last.time_ms)}"
+    return InputError(f"the log runs from {span}, so nothing is known of {moment.strip()}")
 
 
 def _first_later(log: Log, time_ms: int, low: int, high: int) -> int:
@@ -111,7 +152,7 @@ def _first_earlier(log: Log, time_ms: int, start: int, end: int) -> int | None:
             return offset
     while low < end:
         high = min(low + (low - start) // 8 + 1, end)
-        sample = next(records_before(log, end))[2] if high == end else _first_record(log, high)
+        sample = next(records_before(log, end))[2] if high == end else first_record(log, high)
         if sample and is_earlier(sample):
             return _bisect(log, low, high, is_earlier)
         low = high
@@ -121,12 +162,12 @@ def _first_earlier(log: Log, time_ms: int, start: int, end: int) -> int | None:
 def _bisect(log: Log, low: int, high: int, is_past: Callable[[RoundRecord], bool]) -> int:
     while low < high:
         middle = (low + high) // 2
-        record = _first_record(log, middle)
+        record = first_record(log, middle)
         low, high = (middle + 1, high) if record and not is_past(record) else (low, middle)
     return low
 
 
-def _first_record(log: Log, start: int) -> RoundRecord | None:
+def first_record(log: Log, start: int) -> RoundRecord | None:
     """That of the first round from a position: its last attempt, since no hash covers the rest."""
     found = None
     for _, _, record in envelopes(log, start):

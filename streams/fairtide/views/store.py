@@ -18,7 +18,7 @@ from redis.retry import Retry
 
 from fairtide.log.topics import qualified_name
 from fairtide.model.errors import InputError
-from fairtide.model.policy import MINUTE_MS
+from fairtide.model.policy import MINUTE_MS, NodePolicy
 from fairtide.model.rows import Report
 from fairtide.views.query import Unreachable
 
@@ -50,10 +50,14 @@ class Key(StrEnum):
     COUNTS = "counts"  # by `PodView.fit`
     OUTLOOKS = "outlooks"  # by pod
     OBSTACLES = "obstacles"  # by line
+    STEPS = "steps"  # by pod: a `Trail`
     NODES = "nodes"
+    OCCUPANCIES = "occupancies"  # by node
+    UNUSED_DEVICES = "unused-devices"  # of the nodes whose free amounts don't tell
     TYPES = "types"
     QUEUES = "queues"
     ROUNDS = "rounds"  # a ring
+    DECISIONS = "decisions"  # by round
     FRAMES = "frames"  # a ring
     FRAME_TIMES = "frame-times"
     ACCOUNTS = "accounts"
@@ -73,14 +77,16 @@ class Head(Struct, frozen=True, kw_only=True):
     clusters: tuple[str, ...]  # that pods live in, to find one by its uid
     checked_ms: int  # no later round had been committed by then
     levels: tuple[str, ...] = ()  # of the policy's topology
+    accelerators: tuple[str, ...] = NodePolicy().accelerators
+    stalled_ms: int = 0  # for how long the next round had been due when it was checked
     token: str = ""  # of the write, so that a writer knows its own
 
 
 class Store:
     """One Redis server, or the node of a Redis Cluster that has the pool's keys."""
 
-    def __init__(self, url: str, pool: str, prefix: str) -> None:
-        self.pool = pool
+    def __init__(self, url: str, pool: str, prefix: str, answer_s: float = _ANSWER_S) -> None:
+        self.pool, self._answer_s = pool, answer_s
         self._url, self._stem = url, qualified_name(prefix, pool, "views")
         self.keys = _keys(self._stem)  # settled once connected
         self._lock = Lock()
@@ -92,7 +98,7 @@ class Store:
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
             self.where = parts.netloc.rpartition("@")[2] or parts.path
-            self._named = redis.Redis.from_url(url, **_options())
+            self._named = redis.Redis.from_url(url, **_options(answer_s))
             connections = self._named.connection_pool
             connections.connection_class(**connections.connection_kwargs)
         except (TypeError, ValueError):
@@ -113,6 +119,10 @@ class Store:
                 return self._attempt(action)
         except redis.AuthenticationError:
             raise Unreachable(f"Redis at {self.where} refused the user name or password") from None
+        except redis.TimeoutError:
+            raise Unreachable(
+                f"can't use Redis at {self.where}: it didn't answer in time"
+            ) from None
         except _FAILURES as error:
             cause = re.sub(r"^Error -?\d+ .*?\. |^Command # .*: ", "", str(error)).rstrip(".")
             if password := self._named.connection_pool.connection_kwargs.get("password"):
@@ -125,8 +135,13 @@ class Store:
             self._cluster.close()
 
     def _attempt(self, action: Callable[[redis.Redis], _T]) -> _T:
-        with self._lock:
+        # While Redis hangs, those who wait for the one that is connecting give up with it.
+        if not self._lock.acquire(timeout=self._answer_s):
+            raise redis.TimeoutError
+        try:
             client = self._client = self._client or self._connect()
+        finally:
+            self._lock.release()
         try:
             return action(client)
         except _FAILURES:
@@ -143,7 +158,7 @@ class Store:
                 self._named.exists(*self.keys.values())
             except ClusterCrossSlotError:
                 self._cluster = redis.RedisCluster.from_url(
-                    self._url, require_full_coverage=False, **_options()
+                    self._url, require_full_coverage=False, **_options(self._answer_s)
                 )
                 self.keys = _keys(f"{{{self._stem}}}")  # a transaction's keys must share a slot
             else:
@@ -157,9 +172,9 @@ def _keys(stem: str) -> dict[Key, str]:
     return {key: f"{stem}:{_LAYOUT}:{key}" for key in Key}
 
 
-def _options() -> dict[str, Any]:
+def _options(answer_s: float) -> dict[str, Any]:
     return {
         "socket_connect_timeout": _CONNECT_S,
-        "socket_timeout": _ANSWER_S,
+        "socket_timeout": answer_s,
         "retry": Retry(NoBackoff(), 0),
     }

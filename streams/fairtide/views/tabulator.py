@@ -15,24 +15,32 @@ from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log, LogError
 from fairtide.log.rounds import WholeRound
 from fairtide.log.topics import Topic
+from fairtide.model.changes import Decision
 from fairtide.model.events import object_id
-from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState
+from fairtide.model.rounds import RoundRecord
+from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState, Row
 from fairtide.views.accounts import Account, Coverage, Day
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
 from fairtide.views.history import Frame, closing_frame, goes_back
 from fairtide.views.meter import Meter
 from fairtide.views.node_counts import NodeCounts
-from fairtide.views.pods import pod_view, setbacks_in
+from fairtide.views.node_views import occupancy_of
+from fairtide.views.pods import pod_view
 from fairtide.views.prospects import LineObstacles, Outlooks
 from fairtide.views.publisher import Listing, Update
 from fairtide.views.query import MAX_ROUNDS, PodView
+from fairtide.views.recent_decisions import RecentDecisions
+from fairtide.views.round_details import decision_count
+from fairtide.views.setback_table import SetbackTable
+from fairtide.views.stall import StallWatch
 from fairtide.views.starts import (
     latest_rounds,
     records_before,
     replica_for,
     round_view,
 )
+from fairtide.views.steps import Trails, stops_in
 from fairtide.views.store import COVERAGE, FRAME_INTERVAL_MS, FRAMES_KEPT, Head, Key
 from fairtide.views.wording import gap_sentence
 
@@ -80,13 +88,15 @@ class Tabulator:
             lambda: (decode(each, type=Day) for each in stored(Key.DAYS).values()),
             on_progress,
         )
-        self._troubled = set(stored(Key.SETBACKS))
+        self._setbacks = SetbackTable(stored(Key.SETBACKS))
+        self._decisions, self._trails, self._stall = RecentDecisions(), Trails(), StallWatch()
         self._ended: OrderedDict[str, PodView] = OrderedDict()  # the oldest first
         self._departures: Departures | None = None  # until the first round
         self._listings: dict[str, Listing] = {}  # of the pods in Redis, by id
         self._clusters: set[str] = set()
         self._types: dict[str, NodeTypeRow] = {}  # as in Redis
-        self._pods: set[str] = set()  # this and the next: changed since the last update
+        self._pods: set[str] = set()  # this and the next two: changed since the last update
+        self._nodes: dict[str, NodeRow] = {}
         self._queues: set[str] = set()
 
     def close(self) -> None:
@@ -105,6 +115,7 @@ class Tabulator:
         if not self.current and self.position >= self._goal and self._board.record:
             self._mend_tables()
             self._fill_gaps()
+            self._decisions.read_back(self._log, self.position, self._update)
             self.current = True
         self._put_usage()
         if self.current:
@@ -119,13 +130,18 @@ class Tabulator:
     def head(self) -> Head:
         record, now_ms = self._board.record, wall_clock_ms()
         assert record is not None
+        policy, is_behind = self._replica.state.ledger.policy, self.has_more()
         return Head(
             round=record.number,
             time_ms=record.time_ms,
             report=record.report,
             clusters=tuple(sorted(self._clusters)),
-            checked_ms=record.time_ms if self.has_more() else now_ms,
-            levels=self._replica.state.ledger.policy.topology.levels,
+            checked_ms=record.time_ms if is_behind else now_ms,
+            stalled_ms=0
+            if is_behind
+            else self._stall.stalled_ms(record, self._replica.reader, now_ms),
+            levels=policy.topology.levels,
+            accelerators=policy.nodes.accelerators,
         )
 
     def everything(self) -> Update:
@@ -148,6 +164,9 @@ class Tabulator:
                 update.put(key, field, value)
         for view in latest_rounds(self._log, self.position, MAX_ROUNDS):
             update.put(Key.ROUNDS, str(view.number % MAX_ROUNDS), view)
+        update.fields[Key.DECISIONS].update(self._decisions.by_round)
+        for row in ledger.node_rows():
+            self._put_occupancy(update, row)
         self._listings = {}
         for pod_id in (*ledger.pods, *self._ended):
             self._put_pod(update, pod_id)
@@ -176,27 +195,38 @@ class Tabulator:
             update.put(Key.FRAME_TIMES, slot, frame.time_ms)
         queues, lines = self._board.take(record, rows)
         if self._board.record and record.number > self._meter.coverage.round + 1:
-            for pod_id in list(self._troubled):  # later ones may have been trimmed
-                self._forget_setback(pod_id)
+            self._setbacks.keep_only((), update)  # later ones may have been trimmed
         self._meter.take(self._board, queues)
-        if is_news and (record.report.pods_preempted or record.report.pods_withdrawn):
-            for pod_id, setback in setbacks_in(record, whole.changes()):
-                self._troubled.add(pod_id)
-                update.put(Key.SETBACKS, pod_id, setback)
-        departures = self._departures = self._departures or self._meet_pods()
-        for row in rows:
-            if isinstance(row, PodRow):
-                self._take_pod(row, departures, is_news=is_news)
-            elif isinstance(row, NodeRow) and self.current:
-                update.put(
-                    Key.NODES, object_id(row.cluster, row.name), None if row.deleted else row
-                )
+        has_stops = record.report.pods_preempted or record.report.pods_withdrawn
+        is_wanted = has_stops or (self.current and decision_count(record.report))
+        changes = whole.changes() if is_wanted else []
+        if is_news and has_stops:
+            self._setbacks.take(record, changes, update)
+        self._take_rows(record, rows, stops_in(changes), is_news=is_news)
         if self.current:
             self._queues |= queues
             for line in lines:
                 self._put_line(line)
             view = round_view(whole.envelope, record)
             update.put(Key.ROUNDS, str(record.number % MAX_ROUNDS), view)
+            self._decisions.take(record, changes, update)
+
+    def _take_rows(
+        self,
+        record: RoundRecord,
+        rows: Sequence[Row],
+        stops: Mapping[str, Sequence[Decision]],
+        *,
+        is_news: bool,
+    ) -> None:
+        departures = self._departures = self._departures or self._meet_pods(record)
+        for row in rows:
+            if isinstance(row, PodRow):
+                self._trails.take(record, row, stops.get(row.id, ()))
+                self._take_pod(row, departures, is_news=is_news)
+            elif isinstance(row, NodeRow) and self.current:
+                self._nodes[id_ := object_id(row.cluster, row.name)] = row
+                self._update.put(Key.NODES, id_, None if row.deleted else row)
 
     def _put_line(self, line: str) -> None:
         self._update.put(Key.LINES, line, row := self._board.lines.get(line))
@@ -209,10 +239,11 @@ class Tabulator:
                 self._update.put(Key.FRAMES, slot, None)
                 self._update.put(Key.FRAME_TIMES, slot, None)
 
-    def _meet_pods(self) -> Departures:
-        departures = Departures()
-        for pod in self._replica.state.ledger.pods.values():
+    def _meet_pods(self, first: RoundRecord) -> Departures:
+        departures, pods = Departures(), self._replica.state.ledger.pods.values()
+        for pod in pods:
             departures.hear(pod.event, pod.shown_state)
+        self._trails.meet(pod.id for pod in pods if pod.queue and first.number > 1)
         return departures
 
     def _take_pod(self, row: PodRow, departures: Departures, *, is_news: bool) -> None:
@@ -223,21 +254,17 @@ class Tabulator:
             self._ended[row.id] = ended
             departures.forget(row.id)
         elif before and is_news:  # a bridge uses a placeholder's uid again
-            self._forget_setback(row.id)
+            self._setbacks.forget(row.id, self._update)
         if self.current:
             self._pods.add(row.id)
             if row.state is not PodState.WAITING:
                 self._outlooks.forget(row.id, self._update)
         if len(self._ended) > ENDED_PODS_KEPT:
             oldest, _ = self._ended.popitem(last=False)
-            self._forget_setback(oldest)
+            self._setbacks.forget(oldest, self._update)
+            self._trails.by_pod.pop(oldest, None)
             if self.current:
                 self._pods.add(oldest)
-
-    def _forget_setback(self, pod_id: str) -> None:
-        if pod_id in self._troubled:
-            self._troubled.remove(pod_id)
-            self._update.put(Key.SETBACKS, pod_id, None)
 
     def _mend_tables(self) -> None:
         """Write the nodes and queues in which the tables differ from the ledger."""
@@ -249,8 +276,7 @@ class Tabulator:
                 self._update.put(Key.NODES, id_, row)
         self._update.fields[Key.NODES].update(dict.fromkeys(stale))
         self._queues = {*self._stored(Key.QUEUES), *self._board.queues}
-        for pod_id in self._troubled - ledger.pods.keys() - self._ended.keys():
-            self._forget_setback(pod_id)
+        self._setbacks.keep_only(ledger.pods.keys() | self._ended.keys(), self._update)
 
     def _fill_gaps(self) -> None:
         self._meter.fill_gaps(self._exports)
@@ -281,6 +307,8 @@ class Tabulator:
             self._put_pod(update, pod_id)
             if (pod := ledger.pods.get(pod_id)) and pod.line:
                 self._obstacles.note(pod.line.id, pod_id)
+        for row in self._nodes.values():
+            self._put_occupancy(update, row)
         for id_ in self._types.keys() | board.types.keys():
             if self._types.get(id_) is not board.types.get(id_):
                 update.put(Key.TYPES, id_, board.types.get(id_))
@@ -288,7 +316,13 @@ class Tabulator:
             update.put(Key.COUNTS, fit, count)
         self._outlooks.refresh(ledger, update)
         self._obstacles.refresh(ledger, update)
-        self._queues, self._pods, self._types = set(), set(), dict(board.types)
+        self._queues, self._pods, self._nodes, self._types = set(), set(), {}, dict(board.types)
+
+    def _put_occupancy(self, update: Update, row: NodeRow) -> None:
+        ledger, id_ = self._replica.state.ledger, object_id(row.cluster, row.name)
+        is_there = not row.deleted and id_ in ledger.nodes
+        update.put(Key.OCCUPANCIES, id_, occupancy_of(ledger, row) if is_there else None)
+        update.put(Key.UNUSED_DEVICES, id_, (is_there and ledger.unused_devices(id_)) or None)
 
     def _put_pod(self, update: Update, pod_id: str) -> None:
         ledger = self._replica.state.ledger
@@ -296,6 +330,7 @@ class Tabulator:
         view = pod_view(ledger, pod) if pod and pod.queue else self._ended.get(pod_id)
         if listing := self._listings.pop(pod_id, None):
             update.drop_pod(listing)
+        update.fields[Key.STEPS][pod_id] = self._trails.by_pod.get(pod_id) if view else None
         if view:
             self._listings[pod_id] = update.put_pod(view)
             self._clusters.add(pod_id.partition("/")[0])

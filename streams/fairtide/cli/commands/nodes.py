@@ -19,6 +19,7 @@ from fairtide.cli.render.output import (
     in_reading_order,
     print_table,
     say,
+    short_device,
     short_resource,
 )
 from fairtide.model.matching import HOSTNAME
@@ -32,12 +33,13 @@ from fairtide.model.quantity import (
     parse_amounts,
 )
 from fairtide.model.rows import NodeRow, NodeTypeRow
-from fairtide.views.query import DomainView, LevelView, Nodes
+from fairtide.views.gang_words import state_in_words
+from fairtide.views.query import DeviceView, DomainView, LevelView, NodeDetail, Nodes, NodeView
 
 
 def nodes(
     where: QueryOptions,
-    node: Annotated[str, typer.Argument(help="Only this node, in full.")] = "",
+    node: Annotated[str, typer.Argument(help="Only this node, with its pods and devices.")] = "",
     everything: AllOption = False,
     at: AtOption = "",
     output: OutputOption = Format.TABLE,
@@ -62,6 +64,29 @@ def print_nodes(answer: Nodes, most: int | None) -> None:
 def _print_node(answer: Nodes) -> None:
     (row,) = answer.nodes
     print_table(("", ""), list(_particulars(row)), title=f"Node {row.name}")
+    if answer.detail:
+        _print_detail(answer.detail)
+
+
+def _print_detail(detail: NodeDetail) -> None:
+    if rows := [_device_row(each) for each in detail.devices]:
+        columns = ("device", "resource", "used", "free", "pods")
+        print_table(columns, rows, title="Devices", figures=("used", "free"))
+    if rows := [
+        (pod.pod, pod.queue, state_in_words(pod), human_quantities(pod.requests))
+        for pod in detail.pods
+    ]:
+        title = f"The first {len(rows)} pods" if detail.more else "Pods"
+        print_table(("pod", "queue", "state", "requests"), rows, title=title)
+    if detail.others:
+        say()
+        say(f"Other schedulers' pods: {', '.join(detail.others)}")
+
+
+def _device_row(device: DeviceView) -> tuple[str, ...]:
+    users = (each.pod + f" ({each.share:g})" * (each.share < 1) for each in device.pods)
+    name, resource = short_device(device.name) or "-", short_resource(device.resource)
+    return name, resource, f"{device.used:g}", f"{device.free:g}", ", ".join(users) or "-"
 
 
 def _traits(row: NodeRow | NodeTypeRow) -> str:
@@ -85,8 +110,7 @@ def _print_types(answer: Nodes) -> None:
     resources = _resources(answer)
     free: dict[str, Amounts] = defaultdict(dict)
     for row in answer.nodes:
-        if row.schedulable:
-            add_amounts(free[row.node_type], parse_amounts(row.available))
+        add_amounts(free[row.node_type], parse_amounts(row.free))
     rows = [
         (
             row.id,
@@ -138,7 +162,7 @@ def _print_each(answer: Nodes, most: int | None) -> None:
             f"{row.cluster}/{row.name}",
             row.node_type,
             sum(row.pods.values()),
-            *(_free_of(name, row.available, row.allocatable) for name in resources),
+            *(_free_of(name, row.free, row.allocatable) for name in resources),
             _state(row),
         )
         for row in answer.nodes
@@ -157,7 +181,7 @@ def _state(row: NodeRow) -> str:
     return f"held for {row.held_for}" if row.held_for else "schedulable"
 
 
-def _particulars(row: NodeRow) -> Iterator[tuple[str, str]]:
+def _particulars(row: NodeView) -> Iterator[tuple[str, str]]:
     yield "cluster", row.cluster
     yield "state", _state(row)
     yield "type", row.node_type
@@ -167,7 +191,9 @@ def _particulars(row: NodeRow) -> Iterator[tuple[str, str]]:
     yield "held by others", human_quantities(row.held_by_others)
     for held in row.allocated:
         yield f"allocated at priority {held.priority}", human_quantities(held.resources)
-    yield "available", human_quantities(row.available)
+    yield "free", human_quantities(row.free)
+    if not row.schedulable:
+        yield "idle, but closed to pods", human_quantities(row.available)
     for used in row.usage:
         yield f"used by {used.queue}", human_quantities(used.resources)
     yield "reclaimable", human_quantities(row.reclaimable or {})

@@ -17,7 +17,6 @@ from fairtide.cli.render.output import (
     short_resource,
 )
 from fairtide.model.quantity import PODS
-from fairtide.model.rows import PodState
 from fairtide.views.query import Queues, QueueView
 
 _AMOUNTS = ("reserved", "limit", "entitled", "allocated", "used", "waiting")
@@ -43,14 +42,16 @@ def print_queues(answer: Queues, most: int | None = None) -> None:
     columns = ("queue", "weight", "recent", "pods", "resource", *_AMOUNTS)
     rows, figures = list(_tree_rows(answer)), ("weight", "recent", "pods", *_AMOUNTS)
     print_table(columns, rows, title="Queues", figures=figures, most=most)
-    if waiting := [
-        (each.name, f"{waiters.count:,}", waiters.reason, ", ".join(waiters.examples))
-        for each in answer.queues
-        if each.leaf
-        for waiters in each.waiting
-    ]:
+    if waiting := [row for each in answer.queues if each.leaf for row in _waiting_rows(each)]:
         headings = ("queue", "pods", "reason", "the oldest")
         print_table(headings, waiting, title="Waiting", figures=("pods",), most=most)
+
+
+def _waiting_rows(queue: QueueView) -> Iterator[tuple[str, ...]]:
+    for waiters in queue.waiting:
+        yield queue.name, f"{waiters.count:,}", waiters.reason, ", ".join(waiters.examples)
+    if queue.counts.claiming:
+        yield queue.name, f"{queue.counts.claiming:,}", "for victims to stop", "-"
 
 
 def _tree_rows(answer: Queues) -> Iterator[tuple[str, ...]]:
@@ -58,7 +59,7 @@ def _tree_rows(answer: Queues) -> Iterator[tuple[str, ...]]:
     for queue in answer.queues:
         depth = depths[queue.name] = depths.get(queue.parent, -1) + 1
         name = queue.name.removeprefix(f"{queue.parent}.") if depth else queue.name
-        placed = sum(queue.pods.values()) - queue.pods.get(PodState.WAITING, 0)
+        placed = queue.counts.running + queue.counts.stopping
         factor = f" x{queue.weight_factor:.3g}" if queue.weight_factor != 1 else ""
         weight, recent = f"{queue.weight:g}{factor}", f"{queue.recent_share:.0%}"
         first = ("  " * depth + name, weight, recent, f"{placed:,}")

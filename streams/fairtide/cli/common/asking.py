@@ -22,7 +22,8 @@ from fairtide.cli.render.output import Format, human_duration, note, print_json,
 from fairtide.formats.times import format_moment
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
-from fairtide.views.query import Answer, Query, Stamp
+from fairtide.views.query import Answer, Culprit, Query, Stamp
+from fairtide.views.trouble import trouble_of
 
 _STALE_MS = 10_000
 _AnswerT = TypeVar("_AnswerT", bound=Answer)
@@ -125,3 +126,5 @@ def warn_if_stale(stamp: Stamp) -> None:
     if stamp.unchecked_ms and stamp.unchecked_ms > _STALE_MS:
         behind = human_duration(stamp.unchecked_ms / 1000)
         note(f"this may be {behind} out of date: `fairtide views` is stopped or behind")
+    elif (trouble := trouble_of(stamp)) and trouble.cause is Culprit.SCHEDULER:
+        note(trouble.sentence[0].lower() + trouble.sentence[1:].removesuffix("."))

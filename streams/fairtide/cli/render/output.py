@@ -11,9 +11,11 @@ from typing import Annotated
 import msgspec
 import typer
 
+from fairtide.formats.readable import human_duration as human_duration
 from fairtide.formats.readable import human_quantities as human_quantities
 from fairtide.formats.readable import human_quantity as human_quantity
 from fairtide.formats.readable import in_reading_order as in_reading_order
+from fairtide.formats.readable import plain as plain
 from fairtide.formats.readable import short_resource as short_resource
 
 LISTED_ROWS = 50
@@ -35,13 +37,6 @@ OutputOption = Annotated[
 AllOption = Annotated[
     bool, typer.Option("--all", help="Show long lists in full. JSON always does.")
 ]
-
-
-def plain(text: str) -> str:
-    """The text on one line, with nothing that a terminal would act on."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def say(text: str = "") -> None:
@@ -143,17 +138,3 @@ def counted(count: int, noun: str) -> str:
 def short_device(device: str) -> str:
     """Without its driver and pool. A bare number would read as a count."""
     return f"#{device}" if device.isdecimal() else device.rpartition("/")[2]
-
-
-def human_duration(seconds: float) -> str:
-    """A duration in its two largest units: `250ms`, `45s`, `3m20s`, `2h05m`, `4d03h`."""
-    if 0 < seconds < 0.9995:
-        return f"{seconds * 1000:.0f}ms"
-    minutes, whole_seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days:
-        return f"{days}d{hours:02}h"
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{whole_seconds:02}s" if minutes else f"{whole_seconds}s"

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable
 from datetime import date
+from enum import StrEnum
 from typing import Annotated, ClassVar, Self, get_origin
 
 import msgspec
@@ -16,20 +17,26 @@ from fairtide.model.limits import MAX_TIME_MS
 from fairtide.model.reasons import Cause, Ending, Wait
 from fairtide.model.rows import PodState
 from fairtide.views.query import (
+    MAX_DECISIONS,
     MAX_PODS,
     MAX_POINTS,
     MAX_ROUNDS,
     MAX_SEARCH_CHARACTERS,
     MAX_SERIES,
+    Answer,
     Explanation,
     History,
+    Members,
     NodeMap,
     Nodes,
     Overview,
     Pods,
     Query,
     Queues,
+    RoundDetail,
+    RoundOrder,
     Rounds,
+    Steps,
     Usage,
 )
 from fairtide.views.web.archive import Archive, Timeline
@@ -41,7 +48,16 @@ _Moment = Annotated[
     str,
     Meta(max_length=64, description="On a log folder, a round, an RFC 3339 time or 2d 09:30."),
 ]
+_RoundNumber = Annotated[int, Meta(ge=1, le=2**53)]
+_Offset = Annotated[int, Meta(ge=0, le=10_000_000)]
 _LONGEST_ECHO = 200
+_ONLY_THE_LATEST = "at: Redis holds only the latest round; to look back, serve a log folder"
+
+
+class Failure(StrEnum):
+    REDIS = "redis"  # it can't be reached, or doesn't answer
+    NO_ROUND = "no-round"
+    OTHER = ""
 
 
 class Problem(Struct, frozen=True, kw_only=True):
@@ -49,6 +65,7 @@ class Problem(Struct, frozen=True, kw_only=True):
 
     error: str
     near: tuple[str, ...] = ()  # names to try instead
+    cause: Failure = Failure.OTHER
 
 
 class About(Struct, frozen=True, kw_only=True):
@@ -64,7 +81,7 @@ def query_of(source: Source, moment: str = "") -> Query:
     if isinstance(source, Archive):
         return source.at(moment)
     if moment:
-        raise InputError("at: Redis holds only the latest round; to look back, serve a log folder")
+        raise InputError(_ONLY_THE_LATEST)
     return source
 
 
@@ -120,6 +137,19 @@ class AskOverview(Question, frozen=True, kw_only=True):
         return query_of(source, self.at).overview()
 
 
+class AskMoment(Question, frozen=True, kw_only=True):
+    """The round that a typed moment means. 15:00 is on the day `shown`; none is past the end."""
+
+    path = "/api/moment"
+    at: Annotated[_Moment, Meta(min_length=1)]
+    shown: _Moment = ""
+
+    def answer(self, source: Source) -> Answer:
+        if not isinstance(source, Archive):
+            raise InputError(_ONLY_THE_LATEST)
+        return Answer(stamp=source.find(self.at, self.shown))
+
+
 class AskQueues(Question, frozen=True, kw_only=True):
     """The tree of queues, or the branch of one."""
 
@@ -150,17 +180,18 @@ class AskHistory(Question, frozen=True, kw_only=True):
 
 
 class AskNodeMap(Question, frozen=True, kw_only=True):
-    """All nodes, compactly. Each one's lists follow `resources`."""
+    """All nodes, compactly. Each one's lists follow `resources`. `devices` adds `whole`."""
 
     path = "/api/node-map"
+    devices: bool = False
     at: _Moment = ""
 
     def answer(self, source: Source) -> NodeMap:
-        return query_of(source, self.at).node_map()
+        return query_of(source, self.at).node_map(devices=self.devices)
 
 
 class AskNodes(Question, frozen=True, kw_only=True):
-    """All nodes in full with the free room by domain, or one by its name or `cluster/name`."""
+    """All nodes in full with the free room by domain, or one with its pods and devices."""
 
     path = "/api/nodes"
     node: _Name = ""
@@ -171,27 +202,71 @@ class AskNodes(Question, frozen=True, kw_only=True):
 
 
 class AskRounds(Question, frozen=True, kw_only=True):
-    """The latest rounds, the newest first."""
+    """The latest rounds or those that preempted most, of those with a number below `before`."""
 
     path = "/api/rounds"
     limit: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] = 20
+    before: _RoundNumber | None = None
+    order: RoundOrder = RoundOrder.LATEST
     at: _Moment = ""
 
     def answer(self, source: Source) -> Rounds:
-        return query_of(source, self.at).rounds(self.limit)
+        return query_of(source, self.at).rounds(self.limit, before=self.before, order=self.order)
+
+
+class AskRound(Question, frozen=True, kw_only=True):
+    """One round, with a page each of its placements, victims and claimants."""
+
+    path = "/api/round"
+    number: _RoundNumber
+    offset: _Offset = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_DECISIONS)] = 100
+
+    def answer(self, source: Source) -> RoundDetail:
+        return query_of(source).round(self.number, offset=self.offset, limit=self.limit)
 
 
 class AskPods(Question, frozen=True, kw_only=True):
-    """Pods whose `namespace/name`, workload or gang holds the text, or else near matches."""
+    """Pods whose `namespace/name`, workload or gang holds the text, or else near matches.
+
+    With `preempted`, only those that were ever preempted, the latest first.
+    """
 
     path = "/api/pods"
     text: _Name = ""
     state: PodState | None = None
+    preempted: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PODS)] = 20
     at: _Moment = ""
 
     def answer(self, source: Source) -> Pods:
-        return query_of(source, self.at).search(self.text, state=self.state, limit=self.limit)
+        query = query_of(source, self.at)
+        find = query.preempted if self.preempted else query.search
+        return find(self.text, state=self.state, limit=self.limit)
+
+
+class AskMembers(Question, frozen=True, kw_only=True):
+    """The pods of a workload or gang, which is named `[[cluster/]namespace/][kind/]name`."""
+
+    path = "/api/members"
+    name: Annotated[_Name, Meta(min_length=1)]
+    offset: _Offset = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_PODS)] = 50
+    at: _Moment = ""
+
+    def answer(self, source: Source) -> Members:
+        return query_of(source, self.at).members(self.name, offset=self.offset, limit=self.limit)
+
+
+class AskSteps(Question, frozen=True, kw_only=True):
+    """The history of a pod, by `namespace/name`, name, id or uid."""
+
+    path = "/api/steps"
+    pod: Annotated[_Name, Meta(min_length=1)]
+    at: _Moment = ""
+
+    def answer(self, source: Source) -> Steps:
+        return query_of(source, self.at).steps(self.pod)
 
 
 class AskExplain(Question, frozen=True, kw_only=True):

@@ -13,8 +13,8 @@ from fairtide.log.folder.log import FolderLog
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import NotReady
-from fairtide.views.starts import position_after, records_before
+from fairtide.views.query import NotReady, Stamp
+from fairtide.views.starts import position_after, records_before, typed_moment
 
 _KEPT_MOMENTS = 3  # each may hold a whole ledger
 _MAX_MARKS = 2_000
@@ -67,6 +67,14 @@ class Archive:
             if len(self._earlier) > _KEPT_MOMENTS:
                 self._earlier.popitem(last=False)
             return self._earlier[key]
+
+    def find(self, text: str, shown: str) -> Stamp:
+        """The moment that someone means who types a text while another moment is shown."""
+        with self._lock:
+            self._hash_before(end := position_after(self._log, shown) if shown else None)
+            shown_ms = next(records_before(self._log, end))[2].time_ms
+            moment = typed_moment(self._log, text, shown_ms)
+        return self.at(moment).overview().stamp
 
     def timeline(self) -> Timeline:
         with self._lock:

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.views.query import Ambiguous, NotFound, NotReady, Unreachable
-from fairtide.views.web.api import QUESTIONS, Problem, Question, Source, query_of
+from fairtide.views.web.api import QUESTIONS, Failure, Problem, Question, Source, query_of
 from fairtide.views.web.openapi import describe
 
 MAX_QUERY_BYTES = 16_384
@@ -45,6 +45,7 @@ _STATUSES = {  # the first that applies
     NotReady: HTTPStatus.SERVICE_UNAVAILABLE,
     FairtideError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
+_CAUSES = {Unreachable: Failure.REDIS, NotReady: Failure.NO_ROUND}  # likewise
 
 
 def make_app(
@@ -100,7 +101,10 @@ def _json(value: object, status: HTTPStatus = HTTPStatus.OK) -> Response:
 async def _failed(_: Request, error: Exception) -> Response:
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
     near = error.near if isinstance(error, NotFound | Ambiguous) else ()
-    return _json(Problem(error=str(error), near=near), status)
+    cause = next(
+        (cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), Failure.OTHER
+    )
+    return _json(Problem(error=str(error), near=near, cause=cause), status)
 
 
 async def _no_such_path(_: Request, __: Exception) -> Response:
