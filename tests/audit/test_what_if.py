@@ -23,6 +23,7 @@ from fairtide.model.events import (
     SyncEvent,
 )
 from fairtide.model.policy import HOUR_MS, parse_policy
+from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker
 from fairtide.processors.scheduler import Scheduler
 from fairtide.simulation.simulator import Simulation, simulate
@@ -206,7 +207,7 @@ def test_a_policy_that_omits_a_queue_is_named_as_why_its_jobs_never_start(busy, 
     arguments = ("what-if", "--log", busy[0] / "log", "--policy", policy)
     assert answer_of(*arguments)["unstarted"] == {"unknown-queue": {"b": 60}}
     said = " ".join(in_process(*arguments).stdout.split())
-    assert "60 jobs of b: the policy has no leaf queue of that name (unknown-queue)." in said
+    assert f"60 jobs of b: {Wait.UNKNOWN_QUEUE.sentence} (unknown-queue)." in said
 
 
 @pytest.mark.parametrize("cluster", ["", "default"])

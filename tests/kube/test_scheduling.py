@@ -147,7 +147,8 @@ def test_a_preemption_evicts_then_waits_then_binds(live, cluster):
     waits(cluster, "claimant", "AwaitingVictims")
     assert pods(cluster)["claimant"]["status"]["nominatedNodeName"] == "n"
     assert eventually(lambda: events(cluster, "victim").get("Preempted")) == (
-        "Preempted on n for default/claimant: a pod of higher priority needed its room (priority)"
+        "Preempted on n for default/claimant: a pod of higher priority needed its room (priority). "
+        "If it mustn't stop, give it a higher or a non-preemptible priority class."
     )
     assert "claimant" not in bound(cluster)
     remove(cluster, "victim")
@@ -251,7 +252,7 @@ def test_a_guest_is_told_when_it_is_placed_and_when_it_is_stopped(live, cluster)
     assert "as a guest" in eventually(lambda: events(cluster, "visitor").get("Scheduled"))
     remove(cluster, "in-the-way")
     note = eventually(lambda: events(cluster, "visitor").get("Preempted"))
-    assert note.startswith("Preempted on n for default/holder: it ran in held room")
+    assert note.startswith("Preempted on n for default/holder: it borrowed room")
 
 
 def test_a_disruption_budget_is_honoured_and_the_claimant_is_planned_again(live, cluster):
@@ -512,6 +513,7 @@ def test_only_pods_that_more_nodes_would_help_are_unschedulable(live, cluster):
     )
     assert waits(cluster, "huge", "Unschedulable") == (
         "It waits in queue default: no node could hold it, even when empty (never-fits). "
+        "Run `fairtide explain` on it to see what would start it. "
         "0/1 nodes are available: 1 too small in cpu."
     )
     assert "small may hold 1 of cpu" in waits(cluster, "limited", "QueueLimit")

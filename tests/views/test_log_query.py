@@ -1,3 +1,4 @@
+import re
 from datetime import date
 
 import pytest
@@ -33,14 +34,19 @@ def test_a_waiting_pod_is_told_why_which_nodes_are_out_and_what_would_help(clust
     cluster.round(queued("second", "a", "2"))
     answer = LogQuery(cluster.log).explain("second")
     assert answer.sentence == "default/second waits because no node has room for it now."
-    assert answer.remedy == "It can start once one of the nodes that it may use has 2 cpu free."
+    assert answer.remedy.startswith("Wait: it starts once default/first has ended")
+    assert answer.alternatives[0] == "Or submit it again tolerating the taint gpu:NoSchedule."
+    assert answer.alternatives[1] == "Or have an operator uncordon default/cordoned."
     assert {(each.reason, each.detail, each.nodes) for each in answer.nodes.excluded} == {
         ("insufficient", "cpu", 1),
         ("too-small", "cpu", 1),
         ("taint", "gpu", 1),
         ("cordoned", "", 1),
     }
-    assert answer.notes == ("Its queue, a, holds 3 cpu; it is entitled to 9 cpu.",)
+    assert answer.notes == (
+        "No node that it may use has 2 cpu free.",
+        "Its queue, a, holds 3 cpu; it is entitled to 9 cpu.",
+    )
 
 
 def test_the_limit_that_stops_a_pod_is_named(cluster):
@@ -48,7 +54,7 @@ def test_the_limit_that_stops_a_pod_is_named(cluster):
     cluster.round(policy(queues=queues), node("n"), queued("a", "lab.x"), queued("b", "lab.x"))
     answer = LogQuery(cluster.log).explain("b")
     assert (answer.reason, answer.nodes.fitting) == ("queue-limit", 1)
-    assert "lab may hold 1 of cpu" in answer.sentence
+    assert answer.notes[0] == "Queue lab may hold 1 of cpu."
 
 
 def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_ends(cluster):
@@ -56,11 +62,14 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
     cluster.round(queued("urgent", "b", "4", priority=5))
     stopping = LogQuery(cluster.log).explain("victim")
     assert stopping.sentence == (
-        "default/victim was preempted from default/n at 2023-11-14T22:13:22Z for default/urgent "
-        "of queue b, because a pod of higher priority needed its room."
+        "default/victim was preempted, because a pod of higher priority needed its room."
+    )
+    assert stopping.notes[0] == (
+        "It was preempted from default/n at 2023-11-14T22:13:22Z for default/urgent of queue b."
     )
     assert (
-        LogQuery(cluster.log).explain("urgent").remedy == "It can start once default/victim stops."
+        LogQuery(cluster.log).explain("urgent").remedy
+        == "Nothing to do: it waits for default/victim to stop."
     )
     decision = cluster.scheduler.ledger.pods["/victim"].ending
     cluster.round(OutcomeEvent(time_ms=1, uid="victim", decision=decision, outcome=Outcome.STOPPED))
@@ -72,7 +81,7 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
     assert ended.setback == stopping.setback
 
 
-def test_every_reason_and_exclusion_has_a_remedy(cluster):
+def test_without_advice_every_reason_and_exclusion_has_a_hint_that_promises_nothing(cluster):
     cluster.round(queued("pod", "a"))
     known = LogQuery(cluster.log).explain("pod")
     assert known.sentence == "default/pod waits because the pool has no nodes."
@@ -82,8 +91,9 @@ def test_every_reason_and_exclusion_has_a_remedy(cluster):
             count = NodeCount(round=1, time_ms=1, fitting=0, excluded=(out,))
             line = LineRow(round=1, id="", reason=wait)
             answer = explanation(Facts(known.stamp, known.pod, line, None, count, None, None, None))
-            assert wait.sentence in answer.sentence
-            assert answer.remedy.startswith("It can start ")
+            assert wait.sentence in answer.sentence or wait is Wait.NEVER_FITS
+            assert answer.remedy.removesuffix("What would start it hasn't been worked out yet.")
+            assert not re.search(r"\b(can start|it starts|to start it)\b", answer.remedy.lower())
 
 
 def test_a_pod_is_found_by_any_of_its_names_and_a_slip_gets_near_matches(cluster):
@@ -201,7 +211,7 @@ def test_a_trimmed_log_is_read_from_its_first_snapshot():
 def test_a_selector_that_nothing_matches_is_the_remedy(cluster):
     shape = Shape(requests={"cpu": "1"}, node_selector={"zone": "b"})
     cluster.round(node("n"), queued("picky", "a", shape=shape))
-    assert "matches its selector" in LogQuery(cluster.log).explain("picky").remedy
+    assert "without the node selector zone" in LogQuery(cluster.log).explain("picky").remedy
 
 
 def test_a_pod_is_not_told_to_expect_room_that_is_promised_to_another(cluster):
@@ -210,26 +220,26 @@ def test_a_pod_is_not_told_to_expect_room_that_is_promised_to_another(cluster):
     cluster.round(node("n"), leaving, queued("big", "a", "4", priority=1), queued("small", "a"))
     big, small = map(LogQuery(cluster.log).explain, ("big", "small"))
     assert (big.reason, small.reason) == ("awaiting-room", "awaiting-room")
-    assert big.remedy == "It can start once the terminating pods are gone."
-    assert "once the pod ahead of it has started, if room is left" in small.remedy
+    assert big.remedy.startswith("Nothing to do: it is about to start")
+    assert small.sentence.endswith("because the free room goes first to a pod ahead of it.")
+    assert "about to start" not in small.remedy
 
 
 def test_a_pod_larger_than_its_limit_is_not_told_just_to_wait(cluster):
     cluster.round(policy(queues={"a": {"limit": {"cpu": 1}}}), node("n"), queued("big", "a", "2"))
-    assert LogQuery(cluster.log).explain("big").remedy == (
-        "It can start once the policy raises that limit or, if it fits the limit by itself, "
-        "once pods under it end."
-    )
+    answer = LogQuery(cluster.log).explain("big")
+    assert answer.remedy == "To start it, submit it again asking for at most 1 cpu."
+    assert answer.alternatives == ("Or have an operator raise the limit of queue a to 2 cpu.",)
 
 
-def test_a_pod_with_a_priority_but_no_class_is_told_to_take_a_listed_class(cluster):
+def test_a_pod_with_a_priority_but_no_class_is_told_to_drop_it(cluster):
     rules = policy(
         queues={"a": {"priority_classes": ["up"]}}, priority_classes={"up": {"priority": 5}}
     )
     cluster.round(rules, node("n"), queued("pushy", "a", priority=3))
     answer = LogQuery(cluster.log).explain("pushy")
     assert answer.reason == "not-admitted"
-    assert "priority class that its queue lists" in answer.remedy
+    assert "without a priority" in answer.remedy
 
 
 def test_a_withdrawn_pod_is_not_told_that_it_will_be_replaced(cluster):
@@ -238,14 +248,14 @@ def test_a_withdrawn_pod_is_not_told_that_it_will_be_replaced(cluster):
     cluster.round(OutcomeEvent(time_ms=1, uid="job", decision=placement, outcome=Outcome.FAILED))
     answer = LogQuery(cluster.log).explain("job")
     assert answer.pod.state is PodState.WITHDRAWN
-    assert answer.remedy == (
-        "It can start again once its bridge or submitter confirms that this placement is void."
+    assert answer.notes[1] == (
+        "It waits again once its bridge or submitter confirms that it never started."
     )
 
 
 def test_a_pod_that_never_preempts_is_told_so_and_not_whose_room_it_may_take(cluster):
     polite = Shape(requests={"cpu": "4"}, priority=5, never_preempts=True)
-    said = "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
+    said = "Its preemptionPolicy is Never, so it stops no other pod and waits for free room."
     cluster.round(node("n"), queued("first", "a", shape=polite))
     cluster.round(queued("urgent", "a", "4", priority=9), queued("second", "a", shape=polite))
     decision = cluster.scheduler.ledger.pods["/first"].ending

@@ -22,16 +22,16 @@ def test_a_holder_is_told_what_is_held_and_when_it_should_start(held):
     answer = held.explain("big")
     assert answer.outlook.start_by_ms == START_MS + 2 * HOUR_MS
     assert answer.estimate.startswith("It should start by 2023-11-15T00:13:20Z, going by time")
-    assert "a hold keeps 4 cpu on 1 node from" in answer.notes[0]
+    assert "a hold keeps 4 cpu on 1 node for it" in answer.notes[1]
     assert answer.obstacles is None
 
 
 def test_a_pod_behind_a_hold_is_told_how_to_backfill_and_why_it_is_no_guest(held):
     answer = held.explain("ported")
     assert answer.estimate.endswith("It is number 2 of 2 in its queue's line.")
-    assert answer.notes[0] == (
-        "It would fit in room that is held for default/big. A time limit that ends by "
-        "2023-11-15T00:13:20Z would backfill. It can't be a guest there, because affinity, spread, "
+    assert answer.notes[1] == (
+        "It would fit in room that is held for default/big. A job may go first only if its time "
+        "limit ends by 2023-11-15T00:13:20Z. It can't be a guest there, because affinity, spread, "
         "a host port or a claim bears on it."
     )
 
@@ -49,10 +49,10 @@ def test_a_hold_on_a_limit_is_described_to_both_sides():
     cluster.round(queued("big", "lab", "4"), after_ms=HOUR_MS)
     cluster.round(queued("small-1", "lab"), queued("small-2", "lab"))
     query = LogQuery(cluster.log)
-    assert "a hold keeps 4 cpu under the limit of lab from" in query.explain("big").notes[0]
+    assert "a hold keeps 4 cpu under the limit of lab for it" in query.explain("big").notes[1]
     answer = query.explain("small-2")
     assert answer.estimate.endswith("3 of 3 in its queue's line; time limits give no start time.")
-    assert answer.notes[0] == (
+    assert answer.notes[1] == (
         "The first pod like it, default/small-1, needs room under the limit of lab that is held "
         "for default/big."
     )
@@ -66,7 +66,7 @@ def test_a_protected_run_is_described_to_both_sides():
     cluster.round(queued("b2", "b"))
     query, until = LogQuery(cluster.log), "until 2023-11-15T08:13:20Z"
     assert query.explain("big").notes == (f"It is protected from fair share {until}.",)
-    assert f"default/big, but that run is protected {until}" in query.explain("b2").notes[0]
+    assert f"default/big, but that run is protected {until}" in query.explain("b2").notes[1]
 
 
 @pytest.mark.parametrize("until_ms", [None, START_MS, 2 * START_MS])

@@ -180,8 +180,8 @@ def test_a_role_that_is_short_is_named_and_a_spare_member_is_not_blamed(story):
     group, spare = story.group("g", server=1, worker=1), member("a", "worker", shape=GATED)
     story.play(story.node(), group, *workers, spare)
     answer = story.explain("t")
-    assert answer.sentence.endswith("is short of a role (0 of 1 can start in the role server).")
-    assert "members in the role server" in answer.remedy
+    assert answer.sentence.endswith("is short of the role server.")
+    assert answer.notes[0] == "Of its gang, 0 of 1 can start in the role server."
     story.play(member("z", "server", cpu="9"))
     answer = story.explain("t")
     assert (answer.pod.pod, answer.reason) == ("ml/z", "never-fits")
@@ -203,7 +203,7 @@ def test_a_search_that_gave_up_names_its_limit(story):
     nodes = [story.node(name, cpu="7") for name in ("n1", "n2")]
     story.play(story.policy(gangs={"max_search_steps": 1}), *nodes, *members)
     answer = story.explain("s")
-    assert "the search for a way to fit its gang's members gave up" in answer.sentence
+    assert "the scheduler gave up looking for a way to fit its gang" in answer.sentence
     assert "gangs.max_search_steps" in answer.remedy
 
 
@@ -211,7 +211,7 @@ def test_a_preempted_workload_says_for_whom_until_it_has_ended(story):
     story.bind(story.node(cpu="2"), *job(story, "train"))
     spare = story.member("train-9", "Job/train", gang=GangSpec("job/train", 2), owner="train")
     story.play(spare, story.member("urgent", cpu="2", priority=9, queue="prod"), then_s=1)
-    assert "for ml/urgent of queue prod" in story.explain("train").sentence
+    assert "for ml/urgent of queue prod" in story.explain("train").notes[0]
     story.bind(*story.gone("train-0", "train-1"), then_s=1)
     story.bind(*story.gone("train-9"), story.bound("urgent"))
     answer = story.explain("train")

@@ -10,6 +10,8 @@ from fairtide.core.protocols import ReadOnlyPod
 from fairtide.core.view import LedgerView
 from fairtide.core.witness import Changed, Witness
 from fairtide.engine import ENGINE_REVISION, RoundResult
+from fairtide.engine.advice import steps
+from fairtide.engine.advice.search import Search, Ways
 from fairtide.engine.explain.explainer import Survey
 from fairtide.engine.explain.nodes import Excluded, PodExplanation
 from fairtide.engine.explain.obstacles import Obstacle, Rule
@@ -33,10 +35,13 @@ __all__ = [
     "ReadOnlyPod",
     "RoundResult",
     "Rule",
+    "Search",
     "Shortfall",
     "SnapshotDraft",
     "Survey",
+    "Ways",
     "Witness",
     "no_pulse",
     "pulsing",
+    "steps",
 ]

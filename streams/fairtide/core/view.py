@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fairtide.core.node_devices import DeviceUse, counted_devices, named_devices, unused_devices
 from fairtide.core.protocols import ReadOnlyPod
+from fairtide.engine.advice.search import Search, is_too_large
 from fairtide.engine.explain.explainer import Explainer, Survey
 from fairtide.engine.explain.nodes import PodExplanation
 from fairtide.engine.explain.obstacles import Obstacle
@@ -176,6 +177,15 @@ class LedgerView:
     def obstacles(self, pod_id: str) -> tuple[Obstacle, ...]:
         """The rules without which a waiting pod's line or gang would start. Ask as for `survey`."""
         return self._explainer.obstacles(pod_id)
+
+    @property
+    def is_too_large_to_rehearse(self) -> bool:
+        """If so, a search for ways ends at once."""
+        return is_too_large(self._ledger)
+
+    def search_for_ways(self, pod_id: str) -> Search:
+        """To start a waiting pod. Begin it as for `survey`; it works on a copy of the pool."""
+        return self._explainer.search_for_ways(pod_id)
 
     def shortfalls(self) -> dict[str, Shortfall]:
         """The lines of which more nodes wouldn't start every pod, by id. Ask as for `survey`."""

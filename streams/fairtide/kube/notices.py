@@ -20,6 +20,7 @@ from fairtide.kube.pods import PodTable
 from fairtide.kube.waiting_status import Status, status_of
 from fairtide.kube.work import Complaint, WorkQueue
 from fairtide.kube.workloads import WorkloadRef
+from fairtide.model.hints import CAUSE_HINTS, cause_in_words
 from fairtide.model.quantity import BATCH_RESOURCES
 from fairtide.model.reasons import Cause
 
@@ -100,12 +101,15 @@ class Notices:
         if order.timed_out:
             self.timed_out(pod, order, "It is evicted, and a pod that replaces it waits.")
             return
-        why = ""
+        why = hint = ""
         if decision := order.preemption:
             why += f" for {decision.claimant.pod}" if decision.claimant else ""
-            why += f": {Cause(decision.reason).sentence} ({decision.reason})"
+            cause = Cause(decision.reason)
+            why += f": {cause_in_words(cause, of_a_gang=bool(decision.gang))} ({cause})"
             why += ", in spite of a disruption budget" if decision.despite_budget else ""
-        self._record(pod, "Normal", "Preempting", "Preempted", f"Preempted on {order.node}{why}")
+            hint = f". {CAUSE_HINTS[cause]}"
+        note = f"Preempted on {order.node}{why}{hint}"
+        self._record(pod, "Normal", "Preempting", "Preempted", note)
         number = str(decision.round if decision else "")
         self._tell_workload(
             pod, "Preempting", "Preempted", f"Pod {pod.name} is preempted{why}", number

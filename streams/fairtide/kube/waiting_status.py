@@ -6,11 +6,12 @@ from fairtide.core import PodExplanation
 from fairtide.kube.advice import ADVISED, MORE_NODES_HELP
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.orders import Order
+from fairtide.model.hints import WAIT_HINTS
 from fairtide.model.reasons import Exclusion, Wait
 from fairtide.model.rows import PodState
 
 _UNSCHEDULABLE = "Unschedulable"
-_AFTER_TIMEOUT = " Delete this pod, and its owner's next one starts with a fresh limit."
+_ASK = "Run `fairtide explain` on it to see what would start it."
 # These pass within moments, or Kubernetes says so itself.
 _UNSPOKEN = frozenset(
     {Wait.CATCHING_UP, Wait.ROUND_LIMIT, Wait.CLUSTER_NOT_READY, Wait.TERMINATING, Wait.GATED}
@@ -53,8 +54,9 @@ def status_of(uid: str, order: Order, desired: DesiredState) -> Status | None:
         return None
     wait = Wait(verdict.reason)
     message = f"It waits in queue {order.queue}: {_because(wait, verdict.detail)}."
+    message += f" {WAIT_HINTS.get(wait, _ASK)}"
     if wait not in ADVISED:
-        return Status(_reason(wait), message + (_AFTER_TIMEOUT if wait is Wait.TIMED_OUT else ""))
+        return Status(_reason(wait), message)
     if (advice := desired.advice_for(uid, order)) is None:
         return None
     message += f" {_nodes(advice.nodes)}" if advice.nodes else ""

@@ -23,28 +23,19 @@ def short_role(detail: str) -> str:
     return detail.partition(_IN_THE_ROLE)[2]
 
 
-def gang_wait(pod: PodView, wait: Wait, detail: str) -> tuple[str, str] | None:
-    """What follows the pod's name, and what follows "It can start", where the usual won't do."""
+def gang_wait(wait: Wait, detail: str) -> str:
+    """What follows the pod's name, where the usual won't do."""
     if wait is Wait.PLACEHOLDER:
-        return f"keeps no room, because {wait.sentence}", "only if its gang loses a member"
+        return f"keeps no room, because {wait.sentence}"
     if awaits_handover(wait, detail):
-        return (
-            "waits to take over the room that a placeholder keeps for it",
-            "in the next round, ahead of every queue and priority",
-        )
+        return "waits to take over the room that a placeholder keeps for it"
     if wait is Wait.NEVER_FITS and detail:  # only a gang's has one, and each pod may fit alone
-        return (
-            f"waits because its gang wouldn't fit even on empty nodes: {detail}",
-            "only if its gang asks for less, or nodes are added where it may go",
-        )
+        return "waits because its gang wouldn't fit even on empty nodes"
     if wait is Wait.GANG_INCOMPLETE and (role := short_role(detail)):
-        return (
-            f"waits because its gang is short of a role ({detail})",
-            f"once enough members in the role {role} have arrived and can start",
-        )
+        return f"waits because its gang starts together, and is short of the role {role}"
     if wait is Wait.GANG_INCOMPLETE and detail.startswith(_UNLIKE):
-        return f"waits because its gang needs its leader ({detail})", "once that member can"
-    return None
+        return "waits because its gang needs its leader, which can't start"
+    return ""
 
 
 def state_in_words(pod: PodView) -> str:

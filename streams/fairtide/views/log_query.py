@@ -22,6 +22,7 @@ from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState
 from fairtide.model.state import PodRecord
 from fairtide.processors.replica import Replica
 from fairtide.views.accounts import usage_by_day
+from fairtide.views.advice_words import advice_of
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
@@ -38,6 +39,7 @@ from fairtide.views.pods import (
     setbacks_in,
 )
 from fairtide.views.query import (
+    Advice,
     NodeCount,
     NotReady,
     Overview,
@@ -73,6 +75,7 @@ class LogQuery(Answers):
     def __init__(self, log: Log, at: str = "") -> None:
         self._log = log
         self._lock = RLock()  # a log is for one thread at a time
+        self._advice: dict[str, Advice] = {}  # by pod id
         self._sieve = Sieve(Codec(log))
         self._end = position_after(log, at) if at else log.span(Topic.ROUNDS).end
         if next(records_before(log, self._end), None) is None:
@@ -363,7 +366,16 @@ class LogQuery(Answers):
                 outlook=outlook_of(ledger.survey(), pod.id) if pod.line else None,
                 obstacles=obstacles_of(ledger, pod.id) if pod.line else None,
                 setback=None if untroubled else self._setback(pod.id),
+                advice=self._advise(pod) if pod.line else None,
             )
+
+    def _advise(self, pod: PodView) -> Advice:
+        if pod.id not in self._advice:
+            ledger = self._present[0]
+            ways = ledger.search_for_ways(pod.id).finish()
+            advice = advice_of(ways, ledger.round, ledger.now_ms, in_gang=bool(pod.gang))
+            self._advice[pod.id] = advice
+        return self._advice[pod.id]
 
     def _setback(self, pod_id: str) -> Setback | None:
         codec, uid = Codec(self._log), pod_id.partition("/")[2].encode()

@@ -20,6 +20,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from fairtide.core import Obstacle
+from fairtide.core import steps as do
 from fairtide.model.changes import PodRef
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import ControlEvent
@@ -411,6 +412,23 @@ class Obstacles(Struct, frozen=True, kw_only=True):
     found: tuple[Obstacle, ...]
 
 
+class Way(Struct, frozen=True, kw_only=True):
+    """Steps that started the pod, on a copy of the pool where nothing else changed."""
+
+    who: do.Actor  # an operator, if any step needs one
+    sentence: str
+    steps: do.Steps
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    """What would start a waiting pod, as of this round, which may be earlier."""
+
+    round: int
+    time_ms: int
+    ways: tuple[Way, ...] = ()  # any one will do
+    too_large: bool = False  # the pool is, for the search to be made or finished
+
+
 class Setback(Struct, frozen=True, kw_only=True):
     """A pod's latest preemption, or withdrawn placement."""
 
@@ -421,6 +439,8 @@ class Setback(Struct, frozen=True, kw_only=True):
     node: str  # id
     claimant: str = ""  # namespace/name
     claimant_queue: str = ""
+    gang_mates: int = 0  # that were stopped with it, for the same cause
+    went_with: str = ""  # namespace/name of one whose node the claimant took, if not its own
 
 
 class Pods(Answer, frozen=True, kw_only=True):
@@ -464,9 +484,11 @@ class Explanation(Answer, frozen=True, kw_only=True):
     sentence: str  # why it waits or was preempted, or else what it is doing
     reason: str = ""  # a `Wait` while it waits, a `Cause` while it is being stopped
     detail: str = ""  # such as the limit
-    remedy: str = ""  # what would let it start
+    remedy: str = ""  # what to do: the first of `advice`, or else a hint that promises nothing
+    alternatives: tuple[str, ...] = ()  # the other ways of `advice`, in words
     estimate: str = ""  # `outlook`, in words
-    notes: tuple[str, ...] = ()  # more sentences: obstacles, its last preemption, its queue
+    notes: tuple[str, ...] = ()  # the details: figures, obstacles, its last preemption
+    advice: Advice | None = None  # while it waits, once it has been worked out
     outlook: Outlook | None = None  # while it waits, if more room would start it
     obstacles: Obstacles | None = None  # if there are any
     nodes: NodeCount | None = None  # while it waits, once they have been counted

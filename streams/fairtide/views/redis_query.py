@@ -18,6 +18,7 @@ from fairtide.views.history import Frame, thinned
 from fairtide.views.node_views import NodeRows, Occupancy
 from fairtide.views.query import (
     MAX_ROUNDS,
+    Advice,
     NodeCount,
     NotFound,
     NotReady,
@@ -38,6 +39,7 @@ from fairtide.views.round_details import Decided
 from fairtide.views.setback_table import preemption_in
 from fairtide.views.steps import Trail
 from fairtide.views.store import (
+    ALL_PODS,
     COVERAGE,
     FRAME_INTERVAL_MS,
     FRAMES_KEPT,
@@ -222,7 +224,7 @@ class RedisQuery(Answers):
     def _read_facts(self, pod: PodView) -> Facts:
         """The pod names the other fields, so it is read with them, until it names the same."""
         for _ in range(_ATTEMPTS):
-            head, (stored, line, queues, count, outlook, obstacles, setback) = self._read(
+            head, (stored, line, queues, count, outlook, obstacles, setback, advice) = self._read(
                 ("HGET", Key.PODS, pod.id),
                 ("HGET", Key.LINES, pod.line),
                 ("HMGET", Key.QUEUES, pod.queue + OWN_PODS_SUFFIX, pod.queue),
@@ -230,6 +232,7 @@ class RedisQuery(Answers):
                 ("HGET", Key.OUTLOOKS, pod.id),
                 ("HGET", Key.OBSTACLES, pod.line),
                 ("HGET", Key.SETBACKS, pod.id),
+                ("HMGET", Key.ADVICE, pod.id, ALL_PODS),
             )
             latest = _one(stored, PodView)
             if latest is None:
@@ -244,6 +247,7 @@ class RedisQuery(Answers):
                     outlook=_one(outlook, Outlook),
                     obstacles=_one(obstacles, Obstacles),
                     setback=_one(setback, Setback),
+                    advice=next(iter(_all(advice, Advice)), None),
                 )
             pod = latest
         raise NotReady(f"pod {pod.pod} is changing with every round; ask again")

@@ -27,6 +27,7 @@ FRAMES_KEPT = 24 * 60
 SEPARATOR = b"\xff"  # no UTF-8 text holds it
 JOINER = b"\xfe"  # nor this, so no search matches across it
 COVERAGE = "coverage"  # a field of `positions`
+ALL_PODS = ""  # a field of `advice`, in a pool that is too large for any
 _LAYOUT = 1  # rises when a release can't read what the last one wrote
 _CONNECT_S = 3.0
 _ANSWER_S = 15.0
@@ -51,6 +52,7 @@ class Key(StrEnum):
     OUTLOOKS = "outlooks"  # by pod
     OBSTACLES = "obstacles"  # by line
     STEPS = "steps"  # by pod: a `Trail`
+    ADVICE = "advice"  # by pod, or under `ALL_PODS`
     NODES = "nodes"
     OCCUPANCIES = "occupancies"  # by node
     UNUSED_DEVICES = "unused-devices"  # of the nodes whose free amounts don't tell

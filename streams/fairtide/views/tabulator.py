@@ -20,6 +20,7 @@ from fairtide.model.events import object_id
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState, Row
 from fairtide.views.accounts import Account, Coverage, Day
+from fairtide.views.adviser import Adviser
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
 from fairtide.views.history import Frame, closing_frame, goes_back
@@ -79,6 +80,7 @@ class Tabulator:
         self._replica = replica_for(log, resume)
         self._board, self._counts, self._update = Board(), NodeCounts(), Update()
         self._outlooks, self._obstacles = Outlooks(), LineObstacles()
+        self._adviser = Adviser()
         self._protection = self._replica.state.ledger.policy.preemption  # as pods in Redis have it
         accounts = [decode(each, type=Account) for each in stored(Key.ACCOUNTS).values()]
         self._meter = Meter(
@@ -158,6 +160,7 @@ class Tabulator:
             Key.COUNTS: self._counts.by_fit,
             Key.OUTLOOKS: self._outlooks.by_pod,
             Key.OBSTACLES: self._obstacles.by_line,
+            Key.ADVICE: self._adviser.by_pod,
         }
         for key, values in kept.items():
             for field, value in values.items():
@@ -230,6 +233,7 @@ class Tabulator:
 
     def _put_line(self, line: str) -> None:
         self._update.put(Key.LINES, line, row := self._board.lines.get(line))
+        self._adviser.note_line(line, row, self._update)
         if row is None:
             self._obstacles.forget(line, self._update)
 
@@ -307,6 +311,7 @@ class Tabulator:
             self._put_pod(update, pod_id)
             if (pod := ledger.pods.get(pod_id)) and pod.line:
                 self._obstacles.note(pod.line.id, pod_id)
+            self._adviser.note(pod_id, pod.line.id if pod and pod.line else "", update)
         for row in self._nodes.values():
             self._put_occupancy(update, row)
         for id_ in self._types.keys() | board.types.keys():
@@ -316,6 +321,7 @@ class Tabulator:
             update.put(Key.COUNTS, fit, count)
         self._outlooks.refresh(ledger, update)
         self._obstacles.refresh(ledger, update)
+        self._adviser.refresh(ledger, update)
         self._queues, self._pods, self._nodes, self._types = set(), set(), {}, dict(board.types)
 
     def _put_occupancy(self, update: Update, row: NodeRow) -> None:

@@ -61,10 +61,12 @@ def _of_hold(obstacle: Obstacle, who: str, now_ms: int) -> str:
     if not obstacle.has_room:
         return f"{who} could start as other pods leave, but that room is held for {obstacle.name}."
     if obstacle.until_ms is None:
-        backfill = "A pod in the holder's way has no time limit, so nothing can backfill"
+        backfill = "Nobody can tell when the holder starts, so no short job may go first"
     elif obstacle.until_ms <= now_ms:
-        backfill = "The holder is about to start, so nothing can backfill"
+        backfill = "The holder is about to start, so no short job may go first"
     else:
-        backfill = f"A time limit that ends by {format_moment(obstacle.until_ms)} would backfill"
+        backfill = (
+            f"A job may go first only if its time limit ends by {format_moment(obstacle.until_ms)}"
+        )
     guest = f" It can't be a guest there, because {obstacle.no_guest}." if obstacle.no_guest else ""
     return f"{who} would fit in room that is held for {obstacle.name}. {backfill}.{guest}"

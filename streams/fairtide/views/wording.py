@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fairtide.formats.times import format_moment
+from fairtide.model.hints import CAUSE_HINTS, WAIT_HINTS
+from fairtide.model.policy import MINUTE_MS
 from fairtide.model.quantity import (
     Quantities,
     format_amount,
@@ -12,11 +16,12 @@ from fairtide.model.quantity import (
     parse_quantity,
     unflavored,
 )
-from fairtide.model.reasons import Cause, Exclusion, Wait
+from fairtide.model.reasons import ALONE, Cause, Exclusion, Wait
 from fairtide.model.rows import LineRow, PodState
+from fairtide.views.advice_words import alternative_of, remedy_of
 from fairtide.views.gang_words import belonging_notes, gang_wait, placeholder_doing
 from fairtide.views.query import (
-    ExcludedNodes,
+    Advice,
     Explanation,
     Gap,
     GapCause,
@@ -28,6 +33,7 @@ from fairtide.views.query import (
     Setback,
     Stamp,
 )
+from fairtide.views.setback_words import setback_clause, setback_details, what_befell
 from fairtide.views.waiting_words import obstacle_sentences, outlook_sentence
 
 
@@ -42,113 +48,146 @@ class Facts(NamedTuple):
     outlook: Outlook | None
     obstacles: Obstacles | None
     setback: Setback | None
+    advice: Advice | None = None
 
 
-# Each follows "It can start". `gang_wait` has the rest.
-_REMEDIES = {
-    Wait.NO_NODE_FITS: "once running pods end, or nodes are added",
-    Wait.NEVER_FITS: "only if it asks for less, or a node that can hold it is added",
-    Wait.AWAITING_ROOM: "once the terminating pods are gone",
-    Wait.QUEUE_LIMIT: "once the policy raises that limit or, if it fits the limit by itself, "
-    "once pods under it end",
-    Wait.CLASS_CAP: "with another priority class or, if it fits the cap by itself, "
-    "once its queue's pods of that class end",
-    Wait.SLACK_LIMIT: "once slack_limit_percent is raised or, if it fits the limit by itself, "
-    "once its queue's revocable pods end",
-    Wait.STATIC_RESERVATION: "once other pods end, or the policy lowers that reservation",
-    Wait.ROUND_LIMIT: "in a later round, unless it passes that limit by itself",
-    Wait.EVICTION_RATE: "as earlier evictions age, or once max_evictions_per_minute is raised",
-    Wait.DISRUPTION_BUDGET: "once that budget allows more evictions, or running pods end",
-    Wait.TIME_LIMIT: "with a shorter time limit, or in another queue",
-    Wait.TIMED_OUT: "only if it is created anew, perhaps with a longer time limit",
-    Wait.UNKNOWN_QUEUE: "once its label fairtide.io/queue names a leaf queue of the policy",
-    Wait.NOT_ADMITTED: "with a namespace and priority class that its queue lists, in another "
-    "queue, or once the policy admits it",
-    Wait.GANG_INCOMPLETE: "once enough of its gang's members have arrived and can start",
-    Wait.GANG_MISMATCH: "once they agree on queue, priority and gang settings",
-    Wait.GANG_GROUP_MISSING: "once that PodGroup is created",
-    Wait.INVALID_TOPOLOGY: "once its topology annotations, or the policy's levels, are corrected",
-    Wait.SEARCH_GAVE_UP: "once there is more room, or perhaps if gangs.max_search_steps is raised",
-    Wait.BACKING_OFF: "when the pause ends, at {retry}",
-    Wait.CLUSTER_NOT_READY: "once that cluster's bridge runs and has listed its nodes and pods",
-    Wait.PAUSED: "once an operator resumes scheduling",
-    Wait.CATCHING_UP: "once the scheduler has read the backlog",
-    Wait.TERMINATING: "only if it is created anew",
-    Wait.GATED: "once it has no scheduling gate, and any workload of it is there and not suspended",
-    Wait.UNBOUND_VOLUME: "once that claim is bound, and can be used",
-    Wait.UNUSABLE_CLAIM: "once that claim, or what it names, is there and can be used",
-    Wait.INVALID: "once that is corrected",
-    Wait.UNSUPPORTED: "only without that constraint, or under another scheduler",
-}
-# The nearest miss first. Each follows "It can start".
-_NODE_REMEDIES = {
-    Exclusion.HELD: "once {detail} has started and its hold is lifted, or with a higher priority",
-    Exclusion.POD_ANTI_AFFINITY: "once the pods that it must keep away from end",
-    Exclusion.POD_AFFINITY: "once a pod that it must be near runs where there is room",
-    Exclusion.SPREAD: "once there is room in a topology domain with fewer of its peers",
-    Exclusion.HOST_PORT: "once its host port is free on a node with room",
-    Exclusion.VOLUME_IN_USE: "once the pod that uses its ReadWriteOncePod volume ends",
-    Exclusion.ATTACH_LIMIT: "once a node with room can attach its volumes",
-    Exclusion.DEVICES: "once the devices or volumes that it needs are free on a node with room",
-    Exclusion.INSUFFICIENT: "once one of the nodes that it may use has {asked} free",
-    Exclusion.FLAVOR: "once its queue may take more of the flavor ({detail})",
-    Exclusion.GANG_DOMAIN: "once there is room in the cluster or domain of its gang",
-    Exclusion.CORDONED: "once a node that can hold it is uncordoned or added",
-    Exclusion.TOO_SMALL: "only if it asks for less than {asked}, or a larger node is added",
-    Exclusion.NO_DEVICES: "once a node has devices or volumes that meet its claims",
-    Exclusion.NO_TOPOLOGY: "once a node has the label {detail}, and those of the other levels",
-    Exclusion.SELECTOR: "once a node matches its selector and affinity, or those are loosened",
-    Exclusion.TAINT: "once it tolerates the taint {detail}, or a node without it is added",
-    Exclusion.CLUSTER_NOT_READY: "once a bridge has synced a cluster that it can use",
-    Exclusion.OTHER_CLUSTER: "once a cluster that it can use has nodes",
+# What keeps it off some nodes, the nearest miss first. More may, so none of this is advice.
+_NEAREST_MISSES = {
+    Exclusion.HELD: "The free room is kept for {detail}, which has waited long.",
+    Exclusion.POD_ANTI_AFFINITY: "The nodes with room are near pods that it must keep away from.",
+    Exclusion.POD_AFFINITY: "The nodes with room have none of the pods that it must be near.",
+    Exclusion.SPREAD: "The nodes with room would break its topology spread.",
+    Exclusion.HOST_PORT: "The nodes with room have its host port in use.",
+    Exclusion.VOLUME_IN_USE: "Another pod uses its ReadWriteOncePod volume.",
+    Exclusion.ATTACH_LIMIT: "The nodes with room can attach no more volumes.",
+    Exclusion.DEVICES: "The devices or volumes that it needs are in use.",
+    Exclusion.INSUFFICIENT: "No node that it may use has {asked} free.",
+    Exclusion.FLAVOR: "Its queue may take no more of the flavor ({detail}).",
+    Exclusion.GANG_DOMAIN: "It must run in the same cluster or domain as its gang.",
+    Exclusion.TOO_SMALL: "No node that it may use has {asked}, even when empty.",
+    Exclusion.NO_DEVICES: "No node that it may use has devices or volumes that meet its claims.",
+    Exclusion.NO_TOPOLOGY: "The nodes that it may use lack the topology label {detail}.",
+    Exclusion.SELECTOR: "No node that is open to it matches its node selector and affinity.",
+    Exclusion.TAINT: "It doesn't tolerate the taint {detail}.",
+    Exclusion.CORDONED: "All the nodes that it could reach are cordoned.",
+    Exclusion.CLUSTER_NOT_READY: "The scheduler is out of touch with the clusters that it can use.",
+    Exclusion.OTHER_CLUSTER: "No cluster that it can use has nodes.",
 }
 # A pod without claims needs no volume or certain device, so `Exclusion.DEVICES` would mislead.
 SPLIT_OVER_DEVICES = "has enough free in all, but on devices that are partly in use"
 _ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
+_NOT_MEANT_TO_START = {Wait.PLACEHOLDER, Wait.TERMINATING}
+_ADVICE_LASTS_MS = 10 * MINUTE_MS
+# What a verdict's detail is, where it is only a name.
+_DETAILS = {
+    Wait.SLACK_LIMIT: "The limit is on {}",
+    Wait.STATIC_RESERVATION: "The reservation is of {}",
+    Wait.ROUND_LIMIT: "One round's limit: {}",
+    Wait.DISRUPTION_BUDGET: "The budget is {}",
+    Wait.TIME_LIMIT: "Its queue allows {}",
+    Wait.UNKNOWN_QUEUE: "It names the queue {}",
+    Wait.GANG_INCOMPLETE: "Of its gang, {}",
+    Wait.GANG_MISMATCH: "They disagree {}",
+    Wait.GANG_GROUP_MISSING: "The PodGroup is {}",
+    Wait.CLUSTER_NOT_READY: "The cluster is {}",
+    Wait.QUEUE_LIMIT: "Queue {}",
+    Wait.CLASS_CAP: "In one queue, the class {}",
+}
 
 
 def explanation(facts: Facts) -> Explanation:
+    """One plain sentence and what to do. The figures and times go in the notes."""
     pod, setback = facts.pod, facts.setback
-    reason = detail = remedy = ""
-    outlook = obstacles = None
-    notes = [f"It {setback_clause(setback)}."] if setback else []
-    if pod.state is PodState.WAITING and facts.line:
-        reason, detail = facts.line.reason, facts.line.detail
-        sentence, remedy = _why_it_waits(pod, Wait(reason), detail, facts.nodes)
-        outlook = facts.outlook
-        obstacles = facts.obstacles if reason in _HIDE_RULES else None
-        in_its_way = obstacle_sentences(facts.stamp, pod, obstacles) if obstacles else ()
-        notes = [*in_its_way, *notes, *_waiting_notes(facts, Wait(reason))]
-        notes = [] if reason == Wait.PLACEHOLDER else notes
-    elif pod.state in {PodState.PREEMPTED, PodState.WITHDRAWN} and setback:
-        sentence, reason, notes = setback_clause(setback), setback.reason, []
-        remedy = "once it has stopped: a job waits again with its age, and a controller replaces "
-        remedy += "its pod"
-        if pod.state is PodState.WITHDRAWN:
-            remedy = "again once its bridge or submitter confirms that this placement is void"
-    elif pod.placeholder and pod.state is not PodState.WAITING:
-        sentence = placeholder_doing(pod)
-    else:
-        sentence = _doing(pod)
-        notes += _run_notes(pod, facts.stamp.time_ms)
-        if pod.state is PodState.CLAIMING:
-            remedy = f"once {', '.join(pod.after) or 'the victims of its gang'} stop"
-            remedy += "s" if len(pod.after) == 1 else ""
-    return Explanation(
-        stamp=facts.stamp,
-        pod=pod,
-        sentence=f"{pod.pod} {sentence}.",
-        reason=reason,
-        detail=detail,
-        remedy=f"It can start {remedy}." if remedy else "",
-        estimate=outlook_sentence(facts.stamp, pod, outlook) if outlook else "",
-        notes=(*notes, *belonging_notes(pod, reason)),
-        outlook=outlook,
-        obstacles=obstacles,
-        nodes=facts.nodes,
-        setback=setback,
+    answer = Explanation(
+        stamp=facts.stamp, pod=pod, sentence="", nodes=facts.nodes, setback=setback
     )
+    was_stopped = {pod.state, pod.last_state} & {PodState.PREEMPTED, PodState.WITHDRAWN}
+    if pod.state is PodState.WAITING and facts.line:
+        answer = _of_waiting(answer, facts, Wait(facts.line.reason), facts.line.detail)
+    elif setback and was_stopped:
+        answer = _of_stopped(answer, setback)
+    elif pod.placeholder and pod.state is not PodState.WAITING:
+        answer = replace(answer, sentence=placeholder_doing(pod), notes=_history(setback))
+    else:
+        notes = (*_history(setback), *_run_notes(pod, facts.stamp.time_ms))
+        answer = replace(answer, sentence=_doing(pod), remedy=_awaited(pod), notes=notes)
+    notes = (*answer.notes, *belonging_notes(pod, answer.reason))
+    return replace(answer, sentence=f"{pod.pod} {answer.sentence}.", notes=notes)
+
+
+def _history(setback: Setback | None) -> tuple[str, ...]:
+    return (f"It {setback_clause(setback)}.",) if setback else ()
+
+
+def _awaited(pod: PodView) -> str:
+    if pod.state is not PodState.CLAIMING:
+        return ""
+    victims = ", ".join(pod.after) or "the pods that make room for its gang"
+    return f"Nothing to do: it waits for {victims} to stop."
+
+
+def _of_stopped(answer: Explanation, setback: Setback) -> Explanation:
+    state, cause = answer.pod.state, Cause(setback.reason)
+    notes = [setback_details(setback)]
+    if state is PodState.WITHDRAWN:
+        notes.append("It waits again once its bridge or submitter confirms that it never started.")
+    elif state is PodState.PREEMPTED and cause is not Cause.TIMED_OUT:
+        notes.append(
+            "Once it has stopped, a job waits again and keeps its age. A pod is replaced by its "
+            "controller, if it has one."
+        )
+    return replace(
+        answer,
+        sentence=what_befell(setback),
+        reason="" if state is PodState.ENDED else setback.reason,
+        remedy=CAUSE_HINTS[cause],
+        notes=tuple(notes),
+    )
+
+
+def _of_waiting(answer: Explanation, facts: Facts, wait: Wait, detail: str) -> Explanation:
+    stamp, pod, setback, advice = facts.stamp, facts.pod, facts.setback, facts.advice
+    sentence, known = _why_it_waits(pod, wait, detail, facts.nodes)
+    history = _history(setback)
+    if wait is Wait.GANG_INCOMPLETE and setback and setback.gang_mates:
+        sentence = f"{what_befell(setback)}; it waits for the other members to come back"
+        history = (setback_details(setback),)
+    if wait in _NOT_MEANT_TO_START or (
+        advice and advice.time_ms < stamp.time_ms - _ADVICE_LASTS_MS
+    ):
+        advice = None
+    obstacles = facts.obstacles if wait in _HIDE_RULES else None
+    in_its_way = obstacle_sentences(stamp, pod, obstacles) if obstacles else ()
+    notes = [known, *in_its_way, *history, *_waiting_notes(facts, wait)]
+    if advice and advice.ways:
+        remedy = remedy_of(advice.ways[0])
+        if advice.round != stamp.round:
+            remedy += f" That was so at {format_moment(advice.time_ms)}."
+    else:
+        hint = WAIT_HINTS.get(wait) or notes.pop(0)
+        remedy = hint if wait in _NOT_MEANT_TO_START else f"{hint} {_no_promise(advice)}".strip()
+    return replace(
+        answer,
+        sentence=sentence,
+        reason=wait.value,
+        detail=detail,
+        remedy=remedy,
+        alternatives=tuple(map(alternative_of, advice.ways[1:] if advice else ())),
+        estimate=outlook_sentence(stamp, pod, facts.outlook) if facts.outlook else "",
+        notes=() if wait is Wait.PLACEHOLDER else tuple(filter(None, notes)),
+        advice=advice,
+        outlook=facts.outlook,
+        obstacles=obstacles,
+    )
+
+
+def _no_promise(advice: Advice | None) -> str:
+    if advice is None:
+        return "What would start it hasn't been worked out yet."
+    if advice.too_large:
+        return "The pool is too large to try out what would start it."
+    return "Fairtide found no change that is sure to start it."
 
 
 def _doing(pod: PodView) -> str:
@@ -165,57 +204,58 @@ def _doing(pod: PodView) -> str:
     }[pod.state]
 
 
-def setback_clause(setback: Setback) -> str:
-    what = "was preempted from" if setback.kind == "preempted" else "lost its placement on"
-    claimant = f" for {setback.claimant}" if setback.claimant else ""
-    claimant += f" of queue {setback.claimant_queue}" if setback.claimant_queue else ""
-    cause = Cause(setback.reason).sentence
-    return f"{what} {setback.node} at {format_moment(setback.time_ms)}{claimant}, because {cause}"
-
-
 def _why_it_waits(
     pod: PodView, wait: Wait, detail: str, nodes: NodeCount | None
 ) -> tuple[str, str]:
-    if words := gang_wait(pod, wait, detail):
-        return words
-    why = wait.sentence + (f" ({detail})" if detail else "")
-    remedy = _REMEDIES[wait].format(retry=format_moment(pod.retry_ms))
-    if wait is Wait.AWAITING_ROOM and detail:  # the room that they leave is another's first
-        remedy = "once the pod ahead of it has started, if room is left or more comes free"
-    if wait not in _ABOUT_NODES or nodes is None or detail:
-        return f"waits because {why}", remedy
-    if nodes.best_domain and (nodes.fitting or any(map(_is_full, nodes.excluded))):
-        why = f"its gang, {pod.gang}, doesn't fit its topology now: {nodes.best_domain}"
-        remedy = "once enough pods there end, or if it asks for a wider level"
-    elif nodes.fitting and pod.gang:
-        why = f"its gang, {pod.gang}, doesn't fit as a whole now"
-        remedy = "once there is room for its gang's minimum at the same time"
-    elif not nodes.fitting and not nodes.excluded:
-        why, remedy = "the pool has no nodes", "once nodes are added"
-    elif not nodes.fitting:
-        order = list(_NODE_REMEDIES)
-        nearest = min(nodes.excluded, key=lambda each: order.index(Exclusion(each.reason)))
-        lacking = {r: q for r, q in pod.requests.items() if r in nearest.detail.split(", ")}
-        asked = listed(lacking) or "one pod's room"
-        remedy = _NODE_REMEDIES[Exclusion(nearest.reason)]
-        if nearest.sentence == SPLIT_OVER_DEVICES:
-            remedy = "once enough is free on single devices, since parts of several don't add up"
-        remedy = remedy.format(detail=nearest.detail, asked=asked)
-    return f"waits because {why}", remedy
+    """What follows the pod's name, and a sentence with the figures, if there are any."""
+    known = _DETAILS.get(wait, "In detail: {}").format(detail.removesuffix(ALONE))
+    known += ", and it asks for more than that by itself" * detail.endswith(ALONE)
+    known = f"{known}." if detail else ""
+    if sentence := gang_wait(wait, detail):
+        return sentence, known
+    why = wait.sentence
+    if wait is Wait.BACKING_OFF:
+        known = f"The pause ends at {format_moment(pod.retry_ms)}."
+    elif wait is Wait.AWAITING_ROOM and detail:
+        why, known = "the free room goes first to a pod ahead of it", ""
+    elif wait in _ABOUT_NODES and nodes and not detail:
+        why, known = _of_nodes(pod, wait, nodes)
+    return f"waits because {why}", known
 
 
-def _is_full(nodes: ExcludedNodes) -> bool:
-    return nodes.reason == Exclusion.INSUFFICIENT
+def _of_nodes(pod: PodView, wait: Wait, nodes: NodeCount) -> tuple[str, str]:
+    order = list(_NEAREST_MISSES)
+    misses = sorted(nodes.excluded, key=lambda each: order.index(Exclusion(each.reason)))
+    is_full = any(each.reason == Exclusion.INSUFFICIENT for each in misses)
+    if nodes.best_domain and (nodes.fitting or is_full):
+        why = "its gang must run close together, and no such place has room now"
+        return why, f"For its gang, {pod.gang}, {nodes.best_domain}."
+    if nodes.fitting and pod.gang:
+        return "its gang starts together, and there isn't room for all of it now", ""
+    if nodes.fitting or not misses:
+        return wait.sentence if nodes.fitting else "the pool has no nodes", ""
+    nearest = misses[0]
+    if nearest.sentence == SPLIT_OVER_DEVICES:
+        return wait.sentence, "It needs room on single devices: parts of several don't add up."
+    short = {r for each in misses if each.reason == nearest.reason for r in each.detail.split(", ")}
+    lacking = {name: text for name, text in pod.requests.items() if name in short}
+    known = _NEAREST_MISSES[Exclusion(nearest.reason)]
+    known = known.format(detail=nearest.detail, asked=listed(lacking) or "room for one more pod")
+    if wait is not Wait.NEVER_FITS:
+        return wait.sentence, known
+    if nearest.reason == Exclusion.TOO_SMALL:
+        return "it is too large for every node that it may use", known
+    return "no node is open to it", known
 
 
 def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     pod, queue = facts.pod, facts.queue
     if held := " and ".join(_held_for(pod)):
-        yield f"It has waited long, so a hold keeps {held} from work of no higher priority."
+        yield f"It has waited long, so a hold keeps {held} for it, unless higher priority comes."
     if not pod.never_preempts:
         yield from _restraints(pod, facts.stamp.time_ms)
     elif wait is Wait.NO_NODE_FITS:
-        yield "Its preemptionPolicy is Never, so it takes no victims and waits for free room."
+        yield "Its preemptionPolicy is Never, so it stops no other pod and waits for free room."
     if wait is Wait.NO_NODE_FITS and facts.nodes and facts.nodes.nominees:
         nominees = ", ".join(facts.nodes.nominees)
         yield f"Room that another scheduler has nominated for {nominees} counts as taken."
@@ -242,8 +282,8 @@ def _held_for(pod: PodView) -> Iterator[str]:
 def _run_notes(pod: PodView, now_ms: int) -> Iterator[str]:
     if pod.guest_of:
         yield (
-            f"It is a guest in room that is held for {pod.guest_of}, and is stopped once only "
-            "guests are in that holder's way."
+            f"It is a guest in room that is held for {pod.guest_of}, and is stopped as soon as "
+            "that can start."
         )
     if pod.times_out_ms:
         yield f"It times out at {format_moment(pod.times_out_ms)}."
@@ -257,14 +297,14 @@ def _run_notes(pod: PodView, now_ms: int) -> Iterator[str]:
 def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:
     if pod.patient_until_ms:
         yield (
-            "Its last victims were slow to go, so it preempts no others until "
+            "The last pods that it preempted were slow to stop, so it preempts no others until "
             f"{format_moment(pod.patient_until_ms)}; it can still take room that comes free."
         )
     if until := pod.restrained_until_ms:
-        after = f"{format_moment(until)} has passed and " if until > now_ms else ""
+        least = f", and at least until {format_moment(until)}" if until > now_ms else ""
         yield (
-            "Having been preempted, it takes room only from lower priorities until "
-            f"{after}a pod ends or the nodes or policy change."
+            "Having been preempted, it takes room only from lower priorities. That lasts until a "
+            f"pod ends or the nodes or policy change{least}."
         )
 
 

@@ -8,7 +8,8 @@ from fairtide.formats.times import format_moment
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.views.query import Setback, WorkloadView
-from fairtide.views.wording import Facts, listed, setback_clause
+from fairtide.views.setback_words import setback_clause
+from fairtide.views.wording import Facts, listed
 
 
 def worded(workload: WorkloadView, telling: Facts, victim: Facts | None) -> WorkloadView:

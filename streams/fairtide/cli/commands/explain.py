@@ -35,7 +35,7 @@ def explain(
     at: AtOption = "",
     output: OutputOption = Format.TABLE,
 ) -> None:
-    """Say why a pod or workload waits or was preempted, and when it should start."""
+    """Say why a pod or workload waits or was preempted, and what to do about it."""
     with where.open(at) as query:
         show(query.explain(name), output, _print_explanation)
 
@@ -44,8 +44,12 @@ def _print_explanation(answer: Explanation) -> None:
     if answer.workload:
         _print_workload(answer.workload)
     say()
-    for sentence in filter(None, (answer.sentence, answer.remedy, answer.estimate, *answer.notes)):
+    for sentence in (answer.sentence, answer.remedy, *answer.alternatives):
         _say_wrapped(sentence)
+    if details := [each for each in (answer.estimate, *answer.notes) if each]:
+        say()
+        for sentence in details:
+            _say_wrapped(sentence)
     if answer.pod.state is PodState.ENDED:
         if answer.stamp.age_ms is None:  # it is of a log
             _say_wrapped("To see it earlier, add --at TIME or --at ROUND.")

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from fairtide.engine.advice.search import Search, copy_of
 from fairtide.engine.explain.forecast import Forecast
 from fairtide.engine.explain.nodes import PodExplanation, explain_pod
 from fairtide.engine.explain.obstacles import Obstacle, Obstacles
@@ -21,6 +22,7 @@ from fairtide.ledger.index.waiting import oldest
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.reasons import Wait
+from fairtide.model.state import StateRecord
 
 
 class Survey(NamedTuple):
@@ -40,6 +42,7 @@ class Explainer:
         self._caches: Caches | None = None
         self._shares: tuple[int, Shares] | None = None  # and their round
         self._survey: Survey | None = None
+        self._copy: tuple[int, list[StateRecord] | None] | None = None  # and its round
 
     def survey(self) -> Survey:
         """Worked out at most once a round."""
@@ -58,6 +61,12 @@ class Explainer:
         if line is None or (unit := _unit_of(line, caches)) is None:
             return ()
         return Obstacles(ledger, unit, partial(Trial, ledger, caches.fits, shares)).find()
+
+    def search_for_ways(self, pod_id: str) -> Search:
+        """To start a waiting pod, as the pool is now."""
+        if self._copy is None or self._copy[0] != self._ledger.round:
+            self._copy = self._ledger.round, copy_of(self._ledger)
+        return Search(self._copy[1], pod_id)
 
     def nodes(self, pod_id: str) -> PodExplanation:
         """Judge every node for a waiting pod, taken alone."""
