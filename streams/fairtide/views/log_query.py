@@ -371,7 +371,7 @@ class LogQuery(Answers):
 
     def _advise(self, pod: PodView) -> Advice:
         if pod.id not in self._advice:
-            ledger = self._present[0]
+            ledger = self._ledger
             ways = ledger.search_for_ways(pod.id).finish()
             advice = advice_of(ways, ledger.round, ledger.now_ms, in_gang=bool(pod.gang))
             self._advice[pod.id] = advice
