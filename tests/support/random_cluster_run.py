@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fairtide.audit.checker import Checker
 from fairtide.core import SnapshotDraft
-from fairtide.engine import Engine, backlog_turns
+from fairtide.engine import Engine, backlog_turns, fill
 from fairtide.ledger import Ledger
 from fairtide.log.snapshots import framed
 from fairtide.model.changes import Decision, Hold, Kind, SearchMark
@@ -114,7 +114,10 @@ class Run:
     def play(self):
         # Few of these backlogs are long enough for the engine to find parking worth its while.
         fewest = self.case.seed % backlog_turns.FEWEST_PARKED or 1
-        with patch.object(backlog_turns, "FEWEST_PARKED", fewest):
+        with (
+            patch.object(backlog_turns, "FEWEST_PARKED", fewest),
+            patch.object(fill, "SHORTEST_RUN", 1),
+        ):
             return self._play()
 
     def _play(self):

@@ -13,6 +13,7 @@ from fairtide.engine.commit import commit
 from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.order import Order
 from fairtide.engine.fairness.shares import Shares
+from fairtide.engine.fill import Fill
 from fairtide.engine.flavors.preference import Preference
 from fairtide.engine.holds.entitlement import HoldEntitlement
 from fairtide.engine.holds.grants import HoldGrants
@@ -22,23 +23,21 @@ from fairtide.engine.holds.review import HoldReview
 from fairtide.engine.holds.starvation import Starvation
 from fairtide.engine.packing import Packer
 from fairtide.engine.parking import Parking
-from fairtide.engine.placement.eligibility import has_room
 from fairtide.engine.placement.fit import FitIndex
 from fairtide.engine.placement.nominations import EVERY_RANK, Nominations
 from fairtide.engine.preemption.preemptor import Preemptor
 from fairtide.engine.preemption.rules import PreemptionRules, turnover_ends_ms
+from fairtide.engine.preemption.swaps import Swaps
 from fairtide.engine.preemption.victims import Victims
 from fairtide.engine.reclaim.capacity import is_low
 from fairtide.engine.recorder import Recorder
 from fairtide.engine.refusals import ROOMLESS, Refusals
 from fairtide.engine.search_limit import SearchLimit
-from fairtide.engine.topology.filling import is_idle
 from fairtide.engine.transaction import Plan, Transaction
 from fairtide.engine.units import Unit
 from fairtide.engine.verdicts import Verdicts
 from fairtide.ledger import Ledger
-from fairtide.ledger.accounting import assume
-from fairtide.ledger.state.objects import Pod, tally
+from fairtide.ledger.state.objects import tally
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.events import Mode
@@ -81,6 +80,7 @@ class Allocation:
             shortcuts=fits.shortcuts,
         )
         self._preemptor = Preemptor(ledger, packer, victims, limits, searches, transaction)
+        self._swaps = Swaps(ledger, packer, victims, self._preemptor, limits)
         self._starvation = Starvation(ledger, packer, entitlements)
         self._holds = holds = HoldRegister(ledger, recorder, packer, self._starvation)
         entitled = HoldEntitlement(
@@ -110,6 +110,7 @@ class Allocation:
         self._backlogs = BacklogTurns(
             candidates, verdicts, parking, self.considered, refusals.note_parked
         )
+        self._filler = Fill(packer, limits, searches, self._backlogs.closed)
         self._promises: list[Plan] = []
         self._worth_another_pass = False
         self._unfinished = False  # a later round could do more, even without input
@@ -215,37 +216,8 @@ class Allocation:
         return others
 
     def _fill(self, order: Order) -> bool:
-        """Assume single pods in free room, as `_try` would, up to the first harder unit."""
-        top, nodes, limits = order.top, self._ledger.nodes, self._limits
-        most = limits.round.pods_surely_allowed()
-        assumed: list[Pod] = []
-        last_kind, node, closed = None, None, self._backlogs.closed
-        run_length: int | None = 0  # for so many more the node stays best; None until it matters
-        pick = self._fits.devices.pick
-        while (unit := top.next_unit) is not None and (kind := unit.kind) and len(assumed) < most:
-            if unit in closed or unit.choices or (limits.bind_queues and limits.check(unit)):
-                break
-            pod = unit.pods[0]
-            if prefers := pod.profile.prefers:
-                last_kind, stays_best = None, False
-            if kind is last_kind and node and run_length is None:
-                run_length = kind.run_length(node)
-            if run_length and kind is last_kind and node and has_room(node.free, pod.profile.items):
-                assume(nodes, pod, node)
-                run_length -= 1
-            else:
-                if prefers:
-                    node = self._packer.choose(unit, pod, None, soon=False)
-                else:
-                    last_kind, (node, stays_best) = kind, kind.best()
-                if node is None or node.held_for or (nodes.levels and is_idle(node)):
-                    break
-                assume(nodes, pod, node, devices := pick(pod, node))
-                run_length = 0 if devices else most if stays_best else None
-            assumed.append(pod)
-            if self.searches.may_bind:
-                self.searches.note_placed(unit)
-            order.move_on(unit, assumed=True)
+        """Returns whether it assumed any pod."""
+        assumed = self._filler.run(order)
         if assumed:
             counts = tally(assumed)
             self._transaction.adopt(assumed, counts)
@@ -266,12 +238,15 @@ class Allocation:
             self.searches.note_placed(unit)
         charged, before = self._transaction.charged, len(self._transaction.charged)
         self._keep(unit, outcome)  # which may put earlier victims back
+        is_swap = self._fits.shortcuts and outcome.is_swap
         order.move_on(unit, assumed=True)
         for leaf in {*charged[before:], *(each.pod.queue for each in outcome.evictions)}:
             assert leaf is not None
             order.refresh(leaf)
         if unit.whole and unit.gang is not None and not outcome.promise:
             return self._candidates.gang_units(unit.gang)
+        if is_swap and unit.kind and self._attempts.roomless[unit.kind] == 1:
+            self.considered[unit.queue] += self._swaps.follow(unit, order)
         return ()
 
     def _keep(self, unit: Unit, plan: Plan) -> None:

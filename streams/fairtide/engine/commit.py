@@ -27,8 +27,9 @@ def commit(transaction: Transaction, fits: FitIndex, recorder: Recorder, round_n
         if any(member.state is CLAIMING for member in gang.active):
             unready.add(gang)
     for each in list(transaction.evicted.values()):
-        on_its_node = (pod for pod in each.plan.pods if pod.node is each.node)
-        claimant = next(on_its_node, each.plan.pods[0])
+        claimant, pods = each.plan.pods[0], each.plan.pods
+        if claimant.node is not each.node:
+            claimant = next((pod for pod in pods if pod.node is each.node), claimant)
         recorder.stop(
             each.pod,
             each.node,
@@ -43,7 +44,7 @@ def commit(transaction: Transaction, fits: FitIndex, recorder: Recorder, round_n
 def _overlaps(transaction: Transaction, fits: FitIndex) -> After:
     after: After = {}
     for node, pods in transaction.placed_on.items():
-        if node.leaving and pods:
+        if node.leaving and pods and not (fits.shortcuts and _pair_off(node, transaction, after)):
             _overlaps_on(node, list(pods), transaction, after)
     # A pod can keep a volume or a roaming device on a node that is gone.
     if not (fits.any_leaving() or fits.table.claims):
@@ -57,6 +58,22 @@ def _overlaps(transaction: Transaction, fits: FitIndex) -> After:
     for plan in dict.fromkeys(eviction.plan for eviction in transaction.evicted.values()):
         _name_the_rest(plan, transaction, after)
     return after
+
+
+def _pair_off(node: Node, transaction: Transaction, after: After) -> bool:
+    """If each pod that comes replaces one of its size, and no other leaves, it waits for that."""
+    pods, pairs = transaction.placed_on[node], {}
+    if len(pods) != len(node.leaving) or min(node.soon.values()) < 0:
+        return False
+    for victim, eviction in transaction.evicted_on[node].items():
+        pod, *others = eviction.plan.pods
+        if others or pod not in pods or pod.profile.items != victim.profile.items:
+            return False
+        if victim in node.leaving and transaction.placed[pod] is eviction.plan:
+            pairs[pod] = {victim: None}
+    if len(pairs) == len(pods):
+        after.update(pairs)
+    return len(pairs) == len(pods)
 
 
 def _overlaps_on(node: Node, pods: list[Pod], transaction: Transaction, after: After) -> None:
@@ -131,6 +148,8 @@ def _take(need: Amounts, room: Amounts) -> bool:
 
 def _name_the_rest(plan: Plan, transaction: Transaction, after: After) -> None:
     """Victims taken for a limit, a spread or with their gang must be gone first too."""
+    if len(plan.evictions) == 1 and plan.evictions[0].pod in after.get(plan.pods[0], ()):
+        return
     named = {victim for pod in plan.pods for victim in after.get(pod, ())}
     for eviction in transaction.in_force(plan):
         if eviction.stops_work and eviction.pod not in named:

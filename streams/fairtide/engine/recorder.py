@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from fairtide.ledger import Ledger
+from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Node, Pod
 from fairtide.ledger.state.profiles import Profile
 from fairtide.model.changes import Change, Decision, Kind, PodRef
@@ -16,7 +19,7 @@ _PLACED, _PREEMPTED, _WITHDRAWN = Kind
 
 def reference(pod: Pod) -> PodRef:
     """The pod as decisions name it."""
-    return PodRef(pod.id, pod.title)
+    return PodRef(pod.id, f"{pod.event.namespace}/{pod.event.name}")
 
 
 def _fullness(pod: Pod, node: Node) -> int:
@@ -41,6 +44,8 @@ class Recorder:
         self.deadline_ms: int | None = None
         self.retries = False
         self._ledger = ledger
+        self._outlines: dict[object, Decision] = {}
+        self._backoffs_until_ms: dict[tuple[bool, int], int] = {}
         self.round, self._id_prefix = ledger.round, f"{ledger.round}-"
 
     @property
@@ -72,27 +77,24 @@ class Recorder:
     ) -> None:
         """Decide that pods go where they are assumed. Each comes with its plan's id."""
         scores: dict[tuple[Node, Profile], int] = {}
-        apply, number = self._ledger.lifecycle.place, self.decisions
-        for pod, plan in pods:
-            node, profile, event = pod.node, pod.profile, pod.event
+        by_line: dict[Line | None, Decision] = {}
+        apply, prefix = self._ledger.lifecycle.place, self._id_prefix
+        changes, placed = self.changes, self.placed
+        for number, (pod, plan) in enumerate(pods, self.decisions):
+            node, event = pod.node, pod.event
             assert node is not None
-            if (score := scores.get((node, profile))) is None:
-                score = scores[node, profile] = _fullness(pod, node)
+            if (score := scores.get((node, pod.profile))) is None:
+                score = scores[node, pod.profile] = _fullness(pod, node)
+            if (alike := by_line.get(pod.line)) is None or pod.line is None:
+                alike = by_line[pod.line] = self._outline(pod)
             victims = tuple(map(reference, after[pod])) if pod in after else ()
-            decision = Decision(
-                round=self.round,
-                id=f"{self._id_prefix}{number}",
-                kind=_PLACED,
+            decision = replace(
+                alike,
+                id=f"{prefix}{number}",
                 pod=f"{event.namespace}/{event.name}",
                 uid=event.uid,
-                job=event.cluster == NO_CLUSTER,
                 cluster=node.cluster,
                 node=node.name,
-                queue=pod.queue_name,
-                priority=profile.priority,
-                priority_class=profile.shape.priority_class,
-                requests=profile.quantities,
-                gang=event.gang.name if event.gang else "",
                 plan=plan,
                 ready=not victims and pod.gang not in unready,
                 after=victims,
@@ -100,10 +102,31 @@ class Recorder:
                 guest=pod.guest,
                 devices=pod.devices,
             )
-            number += 1
-            self.changes.append(decision)
-            self.placed.append(pod)
+            changes.append(decision)
+            placed.append(pod)
             apply(pod, decision)
+
+    def _outline(self, pod: Pod) -> Decision:
+        """What decisions about alike pods share. A copy costs a quarter of a new one."""
+        event, profile = pod.event, pod.profile
+        key = (pod.queue, profile, event.cluster, event.gang)
+        if (outline := self._outlines.get(key)) is None:
+            outline = self._outlines[key] = Decision(
+                round=self.round,
+                id="",
+                kind=_PLACED,
+                pod="",
+                uid="",
+                job=event.cluster == NO_CLUSTER,
+                cluster="",
+                node="",
+                queue=pod.queue_name,
+                priority=profile.priority,
+                priority_class=profile.shape.priority_class,
+                requests=profile.quantities,
+                gang=event.gang.name if event.gang else "",
+            )
+        return outline
 
     def stop(
         self,
@@ -116,33 +139,30 @@ class Recorder:
         despite_budget: bool = False,
     ) -> None:
         """Decide that a pod is preempted, or that its placement is withdrawn."""
-        policy = self._ledger.policy
+        ledger, event = self._ledger, pod.event
         failure = cause in PLACEMENT_FAILURES
         pending = pod.may_have_started
-        rules = policy.binding if failure else policy.preemption
         earlier = pod.failures if failure else pod.memory.preemptions if pod.memory else 0
+        if (until_ms := self._backoffs_until_ms.get((failure, earlier))) is None:
+            rules = ledger.policy.binding if failure else ledger.policy.preemption
+            until_ms = ledger.now_ms + backoff_ms(rules, earlier)
+            self._backoffs_until_ms[failure, earlier] = until_ms
         preempts = pending and not failure
-        decision = Decision(
-            round=self.round,
+        decision = replace(
+            self._outline(pod),
             id=f"{self._id_prefix}{self.decisions}",
             kind=_PREEMPTED if preempts else _WITHDRAWN,
-            pod=pod.title,
-            uid=pod.event.uid,
-            job=pod.is_job,
+            pod=f"{event.namespace}/{event.name}",
+            uid=event.uid,
             cluster=node.cluster,
             node=node.name,
-            queue=pod.queue_name,
-            priority=pod.profile.priority,
-            priority_class=pod.profile.shape.priority_class,
-            requests=pod.profile.quantities,
-            gang=pod.event.gang.name if pod.event.gang else "",
             plan=plan or (pod.plan if failure else ""),
             reason=str(cause),
             claimant=reference(claimant) if claimant else None,
             pending=pending,
-            backoff_until_ms=self._ledger.now_ms + backoff_ms(rules, earlier),
+            backoff_until_ms=until_ms,
             despite_budget=despite_budget,
         )
         self.changes.append(decision)
         (self.preempted if preempts else self.withdrawn).append(pod)
-        self._ledger.lifecycle.stop(pod, node, decision)
+        ledger.lifecycle.stop(pod, node, decision)

@@ -1,6 +1,7 @@
 """Units: what a round tries to start, one pod or one gang at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from fairtide.engine.placement.fit import Fit
@@ -161,6 +162,12 @@ class LineUnit(Unit):
         """Become the line's oldest pod that this round hasn't assumed. False if there is none."""
         self._index, self.limit_seconds = -1, self._line.limit_seconds
         return self.advance()
+
+    def turns(self) -> Iterator[Entry]:
+        """Of this pod and those that `advance` would reach. Each ends with its pod."""
+        turns = (e for e in islice(self._entries, self._index, None) if e[-1].node is None)
+        handicap_ms = self._line.handicap_ms
+        return map(_turn, turns, repeat(handicap_ms)) if handicap_ms else turns
 
     def advance(self) -> bool:
         """Move on to the next such pod."""

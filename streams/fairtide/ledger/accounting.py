@@ -41,6 +41,17 @@ def assume(nodes: NodeTable, pod: Pod, node: Node, devices: Grants = ()) -> None
         locate(pod, True)
 
 
+def assume_alike(nodes: NodeTable, pods: list[Pod], node: Node) -> None:
+    """`assume` pods of one request that need nothing but room. The caller charges their queues."""
+    for pod in pods:
+        pod.node = node
+    node.pods.update(pods)
+    for name, amount in pods[0].profile.items:
+        node.free[name] -= amount * len(pods)
+        node.soon[name] -= amount * len(pods)
+    nodes.changed.note(node)
+
+
 def forget(nodes: NodeTable, pod: Pod) -> None:
     """Take a pod off its node."""
     node, presence = pod.node, pod.presence

@@ -71,8 +71,13 @@ class Ledger(Tables):
         One that a recorded round has `accepted` isn't judged again.
         """
         if isinstance(event, PodEvent):
-            (self._fold_array if event.array_size else self._fold_pod)(event, accepted)
-        elif isinstance(event, OutcomeEvent):
+            if event.array_size:
+                self._fold_array(event, accepted)
+            elif not self._arrivals.take(event):
+                self._fold_pod(event, accepted)
+            return
+        self._arrivals.forget()
+        if isinstance(event, OutcomeEvent):
             pod_id = object_id(event.cluster, event.uid)
             if pod := self.pods.by_id.get(pod_id):
                 self.lifecycle.hear(pod, event)
@@ -165,6 +170,7 @@ class Ledger(Tables):
             pod = pods.add(id_, event, may_inherit=True)
             if pod.profile.accelerators and pod.queue is not None:
                 pods.mix.count(pod.profile)
+            self._arrivals.begin(pod)
         else:
             pods.update(pod, event)
         if event.node or previous is not None:

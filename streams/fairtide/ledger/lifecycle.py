@@ -49,6 +49,9 @@ from fairtide.model.rows import PodState
 from fairtide.model.state import Memory
 
 _NO_MEMORY = Memory(preemptions=0, round=0, until_ms=0)
+# Looking a member up on its class costs as much as a call.
+_HANDED_OVER, _TIMED_OUT, _GUEST = Cause.HANDED_OVER, Cause.TIMED_OUT, Cause.GUEST
+_STOPPED, _WITHDRAWAL = Outcome.STOPPED, Kind.WITHDRAWN
 
 
 def _fix_time_limit(pod: Pod) -> None:
@@ -114,7 +117,7 @@ class Lifecycle:
                 pod.failed = state is (RUNNING if pod.is_job else PLACED)
                 self._pods.touch(pod)
         elif event.decision == pod.ending:
-            if event.outcome is Outcome.STOPPED and not seen_bound:
+            if event.outcome is _STOPPED and not seen_bound:
                 self._pods.replacements.cancel(pod.id)
                 self._release(pod)
             elif event.outcome is Outcome.KEPT and state is PREEMPTED:
@@ -149,13 +152,13 @@ class Lifecycle:
         if decision.reason in PLACEMENT_FAILURES:
             pod.failures += 1
             self._back_off(pod, decision)
-        elif decision.reason != Cause.HANDED_OVER:
+        elif decision.reason != _HANDED_OVER:
             pod.memory = self._remember(pod, decision)
         if not decision.pending:
             self._release(pod)
             return
         pod.ending, pod.failed = decision.id, False
-        if decision.kind is Kind.WITHDRAWN:
+        if decision.kind is _WITHDRAWAL:
             self._enter(pod, WITHDRAWN)
             return
         self._enter(pod, PREEMPTED)
@@ -165,14 +168,14 @@ class Lifecycle:
             self._pods.replacements.bequeath(pod, self._clock.now_ms)
 
     def _remember(self, pod: Pod, decision: Decision) -> Memory:
-        earlier, timed_out = pod.memory or _NO_MEMORY, decision.reason == Cause.TIMED_OUT
+        earlier, timed_out = pod.memory or _NO_MEMORY, decision.reason == _TIMED_OUT
         lost_ms = 0 if timed_out or pod.started_ms is None else self._clock.now_ms - pod.started_ms
         return Memory(
             preemptions=earlier.preemptions + 1,
             round=decision.round,
             until_ms=decision.backoff_until_ms,
             longest_lost_seconds=max(earlier.longest_lost_seconds, lost_ms // SECOND_MS),
-            was_guest=earlier.was_guest or decision.reason == Cause.GUEST,
+            was_guest=earlier.was_guest or decision.reason == _GUEST,
             timed_out=timed_out,
         )
 
@@ -234,12 +237,13 @@ class Lifecycle:
             assert claimant.after is not None
             claimant.after.remove(pod)
             self._pods.touch(claimant)
-        self._pods.move(pod, None)
+        self._pods.move(pod, None)  # which touches it
         pod.claimants = pod.started_ms = None
         pod.placement = pod.plan = pod.ending = ""
         pod.failed = pod.guest = False
         pod.immune_until_ms = pod.time_limit_seconds = pod.waited_seconds = 0
-        self._enter(pod, WAITING)
+        if pod.state is not WAITING:
+            pod.state, pod.since_ms = WAITING, self._clock.now_ms
 
     def _stop_waiting_for_victims(self, pod: Pod) -> None:
         for victim in pod.after or ():

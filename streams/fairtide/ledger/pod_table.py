@@ -85,6 +85,7 @@ class PodTable:
         self._nodes = nodes
         self._profiles: WeakValueDictionary[str, Profile] = WeakValueDictionary()
         self._unsettled: dict[Pod, None] = {}  # in order, which sorted lists are quickest with
+        self._runs: list[list[Pod]] = []  # of new pods that would stand in one line
         self._changed_leaves: set[Queue] = set()
         self._newcomers: list[Pod] = []
         self._deadlines: Agenda[Pod] = Agenda()
@@ -142,6 +143,26 @@ class PodTable:
         if may_inherit and event.owner and self.replacements:
             self._newcomers.append(pod)
         return pod
+
+    def add_alike(
+        self, id_: str, event: PodEvent, profile: Profile, queue: Queue, run: list[Pod]
+    ) -> bool:
+        """Enter a pod with no gang or owner, to be filed with its `run`. False if it isn't new."""
+        if id_ in self.by_id or id_ in self.holds or not self.budget.take_alike(event):
+            return False
+        self.by_id[id_] = self.touched[id_] = pod = Pod(id_, event, profile, self._clock.now_ms)
+        pod.queue = queue
+        if not run:
+            self._runs.append(run)
+        run.append(pod)
+        self.selectors.add(pod)
+        if self._owners.owned:
+            self._owners.add(pod)
+        if self.gangs.by_id:
+            self.gangs.forget_success(id_)
+        if profile.accelerators:
+            self.mix.count(profile)
+        return True
 
     def update(self, pod: Pod, event: PodEvent) -> None:
         """Give a pod a newer event, keeping its place."""
@@ -257,6 +278,8 @@ class PodTable:
         self.queues.grow()
         if self._newcomers:
             self.hand_down()
+        while self._runs:
+            self._settle_run(self._runs.pop())
         while True:
             pods, self._unsettled = self._unsettled, {}
             self._settle(pods)
@@ -266,6 +289,17 @@ class PodTable:
                 break
         self.queues.settle(self._changed_leaves)
         self._changed_leaves = set()
+
+    def _settle_run(self, run: list[Pod]) -> None:
+        """The pods that nothing has touched since they came."""
+        if pods := [pod for pod in run if pod not in self._unsettled and pod.state is WAITING]:
+            first = pods.pop()
+            self._settle([first])
+            assert first.line is not None
+            self.waiting.add_all(pods, first.line)
+            first.line.key.queue.pod_counts[WAITING] += len(pods)
+            for pod in pods:
+                pod.counted = WAITING
 
     def _note_progress(self) -> None:
         for pod in [p for p in self._awaiting_progress if not self._clock.restrains(p.memory)]:

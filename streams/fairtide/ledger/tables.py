@@ -8,6 +8,7 @@ import msgspec
 
 from fairtide.ledger.accounting import attribute_usage, set_flavor, set_guest
 from fairtide.ledger.admission import Admission
+from fairtide.ledger.arrivals import Arrivals
 from fairtide.ledger.index.topology import locate
 from fairtide.ledger.inputs.clusters import Clusters
 from fairtide.ledger.inputs.versions import Versions
@@ -78,6 +79,7 @@ class Tables:
         self.pods = PodTable(policy, self.clock, self.nodes, self.namespaces)
         self.lifecycle = Lifecycle(policy, self.clock, self.nodes, self.pods)
         self._admission = Admission(self.versions, self.clusters, self.pods)
+        self._arrivals = Arrivals(self.versions, self.pods)
 
     @property
     def round(self) -> int:
@@ -109,6 +111,7 @@ class Tables:
 
     def settle(self) -> None:
         """Bring lines, lanes, gangs and totals up to date with what was folded and applied."""
+        self._arrivals.forget()
         self.pods.mix.settle()
         self.pods.settle()
         self.pods.gangs.settle(self.groups)

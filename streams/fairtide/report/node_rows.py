@@ -113,7 +113,7 @@ def pod_rows(ledger: Ledger) -> list[PodRow]:
             round=number,
             id=pod.id,
             pod=f"{event.namespace}/{event.name}",
-            queue=pod.queue_name,
+            queue=pod.queue.label,
             state=pod.counted or pod.state,
             since_ms=pod.since_ms,
             node=pod.node.id if pod.node else "",

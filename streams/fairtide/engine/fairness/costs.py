@@ -4,8 +4,9 @@ Costs are scaled to integers by common multiples, so they compare exactly and qu
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
+from itertools import count, repeat
 
 from fairtide.ledger.state.queues import Queue, Totals
 from fairtide.model.policy import Policy, exact
@@ -55,6 +56,15 @@ class Costs:
             if share > most:
                 most = share
         return most
+
+    def rising(self, queue: Queue, request: Amounts) -> Iterator[int]:
+        """The cost of a queue that has weight: as it is, and with each further such request."""
+        per_weight, held = self._per_weight[queue], queue.allocated
+        by_resource = [
+            count(held[name] * scale * per_weight, request.get(name, 0) * scale * per_weight)
+            for name, scale in self._scales
+        ]
+        return map(max, repeat(0), *by_resource) if by_resource else repeat(0)
 
     def cost(
         self,

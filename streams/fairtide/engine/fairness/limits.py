@@ -84,6 +84,11 @@ class Limits:
         self._transaction, self._entitlements = transaction, entitlements
         self._holds, self.limit_holds = ledger.pods.holds, ledger.pods.limit_holds
 
+    @property
+    def are_only_amounts(self) -> bool:
+        """Whether an ordinary pod is bound by nothing but its queues' `limit`s, and the round's."""
+        return not (self.caps or self._statics or self.limit_holds)
+
     def check(self, unit: Unit) -> Blocked | Excess | None:
         """The first limit that the unit would pass."""
         only_count = not (self.bind_queues or unit.revocable)

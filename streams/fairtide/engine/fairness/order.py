@@ -1,17 +1,28 @@
 """The order of units of equal rank: down the queue tree, to the child that is furthest behind."""
 
-from heapq import heapify, heappop, heappush, heapreplace
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, heappush, heapreplace, merge
+from itertools import chain, count, islice, repeat, takewhile
 from math import inf
+from operator import itemgetter
 from typing import Any
 
 from fairtide.engine.fairness.costs import NOTHING, Costs
 from fairtide.engine.fairness.entitlement import Entitlements
-from fairtide.engine.units import Unit
+from fairtide.engine.units import LineUnit, Unit
 from fairtide.ledger import Ledger
+from fairtide.ledger.containers.entries import Entry
+from fairtide.ledger.state.objects import Pod
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.flavors import accelerators_of
-from fairtide.model.quantity import is_flavored
+from fairtide.model.quantity import Amounts, is_flavored
+
+_TURN = _POD = itemgetter(-1)
+
+
+def _stop(turn: Entry) -> Entry:
+    """A turn at which a run of alike pods ends."""
+    return (*turn[:4], None)
 
 
 class _Branch:
@@ -40,6 +51,7 @@ class Order:
         self.top = _Branch(root, None)  # its `next_unit` goes next
         self._branches = branches = {root: self.top}
         self._serial = count()
+        self.size = len(units)  # about how many it has
         for unit in units:
             branch = branches.get(unit.queue) or self._branch(unit.queue)
             branch.heap.append((unit.turn, unit))
@@ -144,6 +156,54 @@ class Order:
                 heappop(heap)
             parent.next_unit = heap[0][-1].next_unit if heap else None
             branch = parent
+
+    def ahead(self, request: Amounts, is_alike: Callable[[LineUnit], bool]) -> Iterator[Pod]:
+        """The pods that would go next if each were assumed, while they are alike and within limits.
+
+        Charge their queues only when done with it, and then `catch_up`.
+        """
+        pods = map(_POD, self._turns(self.top, request, is_alike))
+        return takewhile(bool, pods)
+
+    def _turns(
+        self, branch: _Branch, request: Amounts, is_alike: Callable[[LineUnit], bool]
+    ) -> Iterator[Entry]:
+        if not branch.queue.children:
+            return merge(
+                *[
+                    unit.turns() if type(unit) is LineUnit and is_alike(unit) else [_stop(turn)]
+                    for turn, unit in branch.heap
+                ]
+            )
+        ranked: list[Iterable[tuple[Any, ...]]] = []
+        for entry in branch.heap:
+            if entry is not (child := entry[-1]).entry:
+                continue
+            queue = child.queue
+            if queue.summed_reservation or entry[1] is inf:  # its place doesn't follow its cost
+                ranked.append([(entry[1] if entry[0] else -1, (-1.0,), _stop(entry[4]))])
+                continue
+            turns = self._turns(child, request, is_alike)
+            if headroom := [
+                max(limit - queue.allocated[name], 0) // request[name]
+                for name, limit in queue.limit.items()
+                if name in request
+            ]:
+                turns = chain(islice(turns, min(headroom)), map(_stop, turns))
+            costs = self._costs.rising(queue, request)
+            ranked.append(zip(costs, repeat(queue.recent_use), turns, strict=False))
+        return map(_TURN, merge(*ranked))
+
+    def catch_up(self, leaf: Queue) -> list[Unit]:
+        """Move on the leaf's units whose pods `ahead` gave. Returns them."""
+        heap = self._branches[leaf].heap
+        units = [unit for _, unit in heap]
+        moved = [unit for unit in units if unit.kind and unit.pods[0].node is not None]
+        ended = {unit for unit in moved if not unit.advance()}
+        heap[:] = [(unit.turn, unit) for unit in units if unit not in ended]
+        heapify(heap)
+        self.refresh(leaf)
+        return moved
 
     def _entry(self, branch: _Branch, unit: Unit) -> tuple[Any, ...]:
         queue, revocable = branch.queue, unit.revocable

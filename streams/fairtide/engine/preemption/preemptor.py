@@ -255,6 +255,11 @@ class Preemptor:
         """Whether the transaction passes the cap on evictions a minute."""
         return self._budget is not None and self._transaction.stopped_count > max(self._budget, 0)
 
+    @property
+    def may_stop_another(self) -> bool:
+        """Whether one more eviction stays within it."""
+        return self._budget is None or self._transaction.stopped_count < self._budget
+
     def forget_failures(self) -> None:
         """A search that failed may succeed now."""
         self._failed.clear()

@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -234,6 +234,25 @@ class Victims:
                     else:
                         yield pod, rank
         yield from owners
+
+    def firsts(self, unit: Unit) -> Iterator[tuple[Pod, Ground]]:
+        """A single pod's first victim, again and again, if each goes for a pod of its line."""
+        request, against = unit.request, self.grounds.against
+        front = list(islice(self.brackets(unit, request), 2))
+        # As its queue grows, grounds only dwindle, but for those within a reservation of its own.
+        if front and not unit.queue.reservation and all(b.rank > front[0].rank for b in front[1:]):
+            (rank, _), leaf, ground = front[0]
+            for pod, _ in self.walk(front[:1]):
+                yield pod, ground
+                if against(unit, request, leaf, rank) != ground:
+                    return
+            return
+        while found := next(self.walk(self.brackets(unit, request)), None):
+            pod, rank = found
+            assert pod.queue is not None
+            if (its_ground := against(unit, request, pod.queue, rank)) is None:
+                return
+            yield pod, its_ground
 
     def _pods_of(self, equals: list[Bracket], rank: int) -> Iterable[Pod]:
         rankings = [self._ranked(bracket) for bracket in equals]

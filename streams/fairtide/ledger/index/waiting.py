@@ -48,6 +48,15 @@ class WaitingIndex:
         pod.entry = entry = (pod.age_ms, event.namespace, event.name, pod.id, pod)
         self._joining[line].append(entry)
 
+    def add_all(self, pods: list[Pod], line: Line) -> None:
+        """Enter pods that are in no index, in a line that another has just been added to."""
+        join = self._joining[line].append
+        for pod in pods:
+            event = pod.event
+            pod.line = line
+            pod.entry = entry = (pod.age_ms, event.namespace, event.name, pod.id, pod)
+            join(entry)
+
     def remove(self, pod: Pod) -> None:
         """Take a pod out of the line that it was in at the last `sort`."""
         assert pod.line is not None

@@ -21,7 +21,7 @@ def _own_bytes(event: PodEvent | NamedEvent) -> int:
     if not isinstance(event, PodEvent):
         return _OBJECT_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event))
     size = _OBJECT_BYTES + len(event.uid) + len(event.name) + _GRANT_BYTES * len(event.devices)
-    for key, value in event.labels.items():
+    for key, value in event.labels.items() if event.labels else ():
         size += _LABEL_BYTES + len(key) + len(value)
     return size
 
@@ -58,6 +58,17 @@ class Budget:
                 f"with its {array.array_size:,} jobs, the pool would hold over "
                 f"{self._limit_mib:,} MiB of them (policy key events.max_ledger_mib)"
             )
+
+    def take_alike(self, event: PodEvent) -> bool:
+        """`check` and `count` a new pod, if it is within the budget and its shape is in use."""
+        assert event.shape is not None
+        of_jobs, key = event.cluster == NO_CLUSTER, event.shape.key
+        users = self._shape_users[of_jobs]
+        if key not in users or self._used_bytes[of_jobs] >= self._limit_mib << 20:
+            return False
+        users[key] += 1
+        self._used_bytes[of_jobs] += _own_bytes(event)
+        return True
 
     def count(self, event: PodEvent | NamedEvent, sign: int) -> None:
         """An event is stored or, with sign -1, dropped."""

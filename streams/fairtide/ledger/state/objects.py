@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any
 
 from fairtide.ledger.containers.entries import Entry
@@ -28,6 +29,7 @@ from fairtide.model.shape import TopologyRule
 from fairtide.model.state import Memory, PodRecord, Success
 
 NO_POD_LIMIT = 2**40
+_QUEUE_AND_PROFILE = attrgetter("queue", "profile")
 _NO_RULES: frozenset[TopologyRule] = frozenset()
 
 
@@ -448,8 +450,4 @@ def minds_neighbours(pod: Pod) -> bool:
 
 def tally(pods: list[Pod]) -> dict[tuple[Queue, Profile], int]:
     """How many of the pods each leaf has of each profile."""
-    counts: dict[Any, int] = {}
-    for pod in pods:
-        key = (pod.queue, pod.profile)
-        counts[key] = counts.get(key, 0) + 1
-    return counts
+    return Counter(map(_QUEUE_AND_PROFILE, pods))

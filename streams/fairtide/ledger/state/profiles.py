@@ -97,7 +97,6 @@ class Profile:
         "mix_key",
         "names_unknown_level",
         "need",
-        "negated_items",
         "numbered",
         "prefers",
         "priority",
@@ -132,7 +131,6 @@ class Profile:
         if not (shape.foreign and shape.placeholder):
             self.request[PODS] = 1
         self.items = tuple(self.request.items())
-        self.negated_items = tuple((name, -amount) for name, amount in self.items)
         self.size = packing_size(self.request, accelerators)
         self.revocable = any(name in named for name in BATCH_RESOURCES)
         self.class_policy = policy.priority_classes.get(shape.priority_class, _UNLISTED_CLASS)
@@ -187,7 +185,6 @@ class Profile:
         charge = copy(self)
         charge.request = self.request | surcharge | flavored
         charge.items = tuple(charge.request.items())
-        charge.negated_items = tuple((name, -amount) for name, amount in charge.items)
         # As with an accelerator, what a queue borrows elsewhere voids no claim to a flavor.
         charge.accelerators = (*(r for r in charge.request if accelerators[r]), *flavored)
         charge.class_key = (*self.class_key[:2], charge.accelerators)

@@ -89,18 +89,17 @@ class Queue:
         rules = [(q.name, q.policy.namespaces, q.policy.priority_classes) for q in self.path]
         return self.problem, rules, self.time_limits
 
-    def charge(self, profile: Profile, sign: int) -> None:
-        """Add a pod's request to this leaf and its ancestors or, with sign -1, take it off."""
-        items = profile.items if sign > 0 else profile.negated_items
+    def charge(self, profile: Profile, count: int) -> None:
+        """Add so many pods' requests to this leaf and its ancestors or, below 0, take them off."""
         for queue in self.path:
             queue.charges += 1
             totals = queue.allocated
-            for name, amount in items:
-                totals[name] += amount
-        self._unclassed[profile] += sign
+            for name, amount in profile.items:
+                totals[name] += amount * count
+        self._unclassed[profile] += count
         if profile.revocable:
-            for name, amount in items:
-                self.revocable[name] += amount
+            for name, amount in profile.items:
+                self.revocable[name] += amount * count
 
     def charge_guest(self, profile: Profile, sign: int) -> None:
         """Count a pod that is charged to this leaf as a guest or, with sign -1, no longer."""
