@@ -112,7 +112,7 @@ def test_a_trim_that_could_lose_anything_is_refused(story, exported):
     with pytest.raises(InputError, match="of pool elsewhere"):
         plan_trim(story.log, exported(tell(MemoryLog("elsewhere")).log))
     cut = exported(story.log)
-    file = cut._folder / "jobs.avro"
+    file = cut.folder / "jobs.avro"
     file.write_bytes(file.read_bytes()[:-30])
     with pytest.raises(FairtideError, match="doesn't verify"):
         plan_trim(story.log, cut)

@@ -39,7 +39,7 @@ def crash_after_a_late_commit(pool, monkeypatch, *events):
         raise Crash
 
     with monkeypatch.context() as patch:
-        patch.setattr(commits, "_commit_envelope", commit_without_a_record)
+        patch.setattr(commits, "commit_envelope", commit_without_a_record)
         with pytest.raises(Crash):
             pool.play(*events)
     pool.scheduler.close()

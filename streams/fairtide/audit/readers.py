@@ -24,13 +24,19 @@ def readers_behind(settings: KafkaSettings, log: Log, plan: TrimPlan) -> list[st
     return [*_views_behind(admin, plan), *_groups_behind(admin, log, plan)] if plan.drops else []
 
 
+def views_position(settings: KafkaSettings) -> int | None:
+    """In `rounds`; None if the pool has no views."""
+    name = settings.name("views-positions-changelog")
+    if not Admin(settings).partitions(name):
+        return None
+    return int(read_changelogs(settings, [name])[name].get(Topic.ROUNDS, 0))
+
+
 def _views_behind(admin: Admin, plan: TrimPlan) -> Iterator[str]:
     """They need the snapshot's round too, since only the next has every queue's allocation."""
-    name = admin.settings.name("views-positions-changelog")
-    if admin.partitions(name):
-        position = int(read_changelogs(admin.settings, [name])[name].get(Topic.ROUNDS, 0))
-        if position <= plan.snapshot_offset:
-            yield "`fairtide views`"
+    position = views_position(admin.settings)
+    if position is not None and position <= plan.snapshot_offset:
+        yield "`fairtide views`"
 
 
 def _groups_behind(admin: Admin, log: Log, plan: TrimPlan) -> Iterator[str]:

@@ -11,9 +11,10 @@ from pathlib import Path
 from fairtide.audit.attempts import Attempt, AttemptReader
 from fairtide.audit.earlier_release import decide_again
 from fairtide.audit.examiner import AuditCodec, Examiner, check_revision
-from fairtide.audit.verdict import Check, Fault, Verdict
+from fairtide.audit.verdict import Check, Fault, Link, Verdict
 from fairtide.log.codec import Unreadable
 from fairtide.log.contract import Damaged, Log, OpenTransaction, PastEnd, Record, Trimmed
+from fairtide.log.links import UNFINISHED, link_record
 from fairtide.log.rounds import PARTS, BadRound, find_round, find_snapshot
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.errors import FairtideError, InputError
@@ -21,6 +22,7 @@ from fairtide.model.rounds import RoundEnvelope, RoundRecord, round_hash
 
 _DAMAGE = (Damaged, Unreadable, PastEnd, Trimmed)
 _NAP_S = 0.1
+_FIRST_RESTORING_REVISION = 2
 
 Progress = Callable[[int, float], None]  # the round just verified, and the fraction done
 
@@ -63,6 +65,20 @@ def replay(
     return verdict
 
 
+def require_verified(verdict: Verdict, name: object = "the export") -> Verdict:
+    if fault := verdict.fault:
+        where = "" if fault.round is None else f" at round {fault.round}"
+        raise FairtideError(f"{name} doesn't verify{where}: {fault.difference}")
+    return verdict
+
+
+def _is_restored(log: Log) -> bool:
+    try:
+        return link_record(log) is not None
+    except _DAMAGE:
+        return False  # the walk names the fault
+
+
 def _snapshot_before(log: Log, number: int) -> int | None:
     """A position in `rounds` to start from, or None for the beginning."""
     if number <= 1:
@@ -85,19 +101,21 @@ class _Walk:
         progress: Progress | None,
     ) -> None:
         self._log, self._verdict, self._progress = log, verdict, progress
-        self._from_round, self._to_round, self._expect = from_round, to_round, expect
+        self._from_round, self._to_round, self._expect = from_round, to_round, dict(expect)
         self._firsts = {topic.value: log.span(topic).start for topic in Topic}
         start = _snapshot_before(log, min([from_round, *(number + 1 for number in expect)]))
         self._start = self._position = self._firsts[Topic.ROUNDS] if start is None else start
         self._whole = start is None and not any(self._firsts[topic] for topic in INPUTS)
         self._codec = AuditCodec(log)
         self._reader = AttemptReader(log, self._codec, whole=self._whole)
-        self._examiner = Examiner(self._codec) if self._whole else None
+        from_first = self._whole and not _is_restored(log)
+        self._examiner = Examiner(self._codec) if from_first else None
+        self._previous_hash = ""  # that the round at hand must name
         self._last: RoundRecord | None = None
         self._torn: Attempt | None = None
         self._shown_hashes: set[str] = set()  # of the void attempts at the round at hand
         self._snapshot_offset: int | None = None
-        self.number: int | None = 1 if self._whole else None  # the round at hand
+        self.number: int | None = 1 if from_first else None  # the round at hand
 
     def run(self, settle_s: float) -> None:
         # In this order, so that every message within these ends belongs to a committed round.
@@ -176,20 +194,24 @@ class _Walk:
             raise Damaged(f"{foreign}, which a void attempt at this round can't have written")
         if attempt.was_shown:
             self._shown_hashes.add(attempt.hash)
-        self._verdict.void_rounds.append(attempt.record.number)
-        self._verdict.void_messages += sum(map(len, attempt.values.values()))
+        messages = sum(map(len, attempt.values.values()))
+        if messages or not attempt.record.restored_from:  # every restore begins with an empty one
+            self._verdict.void_rounds.append(attempt.record.number)
+            self._verdict.void_messages += messages
         self._torn = None
 
     def _refuse_torn(self) -> None:
         """A round that lacks messages is void only if the next record makes it again."""
         if attempt := self._torn:
+            if attempt.record.restored_from and not attempt.record.input_digest:
+                raise Damaged(UNFINISHED)
             if self._examiner and attempt.record.input_digest:  # else it only names orphans
                 self._examiner.examine(attempt, self._reader.inputs(attempt.record))
             raise Damaged(attempt.shortfall())
 
     def _check_link(self, record: RoundRecord, sealed: bool) -> None:
         if self.number is None:
-            self.number = record.number
+            self.number, self._previous_hash = record.number, record.previous_hash
             if self._from_round > 1 and record.number > self._from_round:
                 raise InputError(f"the log starts at round {record.number}, after --from-round")
             return
@@ -198,13 +220,15 @@ class _Walk:
         ends = [(span.topic, span.end) for span in last.inputs] if last else starts
         if record.number != self.number:
             problem = f"its record is missing: round {record.number} is in its place"
-        elif record.previous_hash != self._verdict.last_hash:
+        elif record.previous_hash != self._previous_hash:
             problem = "it doesn't name the hash of the round before"
             if last and sealed:
                 cause = (
                     f"round {record.number} names another hash for it: one of them was rewritten"
                 )
                 raise BadRound(last.number, cause)
+        elif last and record.restored_from:
+            problem = "it is a restore's link, which only a log's first round is"
         elif starts != ends:
             problem = "its inputs don't start where those of the round before ended"
         else:
@@ -229,9 +253,28 @@ class _Walk:
         if attempt.shortfall():
             self._torn = attempt
             return
+        if record.restored_from:
+            self._take_link(attempt)
         if usable:
             self._examiner = Examiner(self._codec, attempt)
         self._pass(attempt, Check.SNAPSHOT if usable else Check.CHAIN)
+
+    def _take_link(self, attempt: Attempt) -> None:
+        """All that shows without the export that it names."""
+        record, number = attempt.record, attempt.record.restored_from
+        if not all(map(attempt.matches_digest, attempt.values)):
+            raise Damaged("its messages don't match their counts and digests")
+        if (
+            record.snapshot is None
+            or record.engine_revision < _FIRST_RESTORING_REVISION
+            or not 0 < number < record.number
+            or record.decisions.count
+            or any(span.start != span.end for span in record.inputs)
+        ):
+            raise Damaged("it calls itself a link, but no restore writes such a round")
+        if self._expect.pop(number, record.previous_hash) != record.previous_hash:
+            raise Damaged(f"it names another hash for round {number} than the one expected")
+        self._verdict.links.append(Link(record.number, number, record.previous_hash))
 
     def _pass(self, attempt: Attempt, check: Check) -> None:
         record, known = attempt.record, self._whole or self._snapshot_offset is not None
@@ -248,7 +291,7 @@ class _Walk:
         if record.number in self._expect:
             self._verdict.proven_round = record.number
         self._verdict.passed(record.number, attempt.hash, check, record.engine_revision)
-        self._last, self.number = record, record.number + 1
+        self._last, self.number, self._previous_hash = record, record.number + 1, attempt.hash
         if record.snapshot:
             self._snapshot_offset = attempt.offset
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from msgspec import Struct
 
-from fairtide.audit.replay import Progress, replay
+from fairtide.audit.replay import Progress, replay, require_verified
 from fairtide.core import MAX_SKEW_MS, Core
 from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.log.contract import Log, Span
@@ -37,18 +37,27 @@ def plan_trim(
     log: Log, export: Log, before_round: int | None = None, progress: Progress | None = None
 ) -> TrimPlan:
     """Up to the export's last snapshot. Changes nothing, and raises if anything would be lost."""
+    _check_pools(log, export)
+    require_verified(replay(export, progress=progress))
+    return plan_verified_trim(log, export, before_round)
+
+
+def _check_pools(log: Log, export: Log) -> WholeRound:
+    """Returns the pool's last round."""
     if export.pool != log.pool:
         raise InputError(f"the export is of pool {export.pool}, not {log.pool}")
     last = last_whole_round(log)
     if last is None:
         raise FairtideError(f"pool {log.pool} has no rounds, so there is nothing to trim")
-    if fault := replay(export, progress=progress).fault:
-        where = "" if fault.round is None else f" at round {fault.round}"
-        raise FairtideError(f"the export doesn't verify{where}: {fault.difference}")
+    return last
+
+
+def plan_verified_trim(log: Log, export: Log, before_round: int | None = None) -> TrimPlan:
+    """As `plan_trim`, for an export that has been replayed."""
+    last, first_round = _check_pools(log, export), next(envelopes(log))[2].number
     # A snapshot holds no rows. Views start from the round after one, so that must exist.
-    latest = max(last.record.number - 1, 1)
+    latest = max(last.record.number - 1, first_round)
     base = _base(export, min(before_round or latest, latest))
-    first_round = next(envelopes(log))[2].number
     drops = []
     if base.record.number >= first_round:
         _check_same_snapshot(log, base)

@@ -10,6 +10,7 @@ class Check(StrEnum):
 
     CHAIN = "chain"  # what it read has been trimmed: only its hash and its link were checked
     SNAPSHOT = "snapshot"  # also its snapshot's digest; later rounds start from that snapshot
+    LINK = "link"  # a restore's: its snapshot and usage follow from the export that it names
     APPLIED = "applied"  # an earlier engine revision made it: chain, digests and invariants
     REDECIDED = "redecided"  # all of those, and it was decided again with the same bytes
 
@@ -32,6 +33,15 @@ class Fault(msgspec.Struct, frozen=True):
     difference: str
 
 
+class Link(msgspec.Struct, frozen=True):
+    """The round that a restored pool begins with."""
+
+    round: int
+    restored_from: int
+    previous_hash: str
+    proven: bool = False  # it was compared with the export that it names
+
+
 class Verdict(msgspec.Struct, kw_only=True):
     """The rounds, counts and hash are those that verified, before any fault."""
 
@@ -39,6 +49,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     fault: Fault | None = None
     storage_faults: list[str] = []
     stretches: list[Stretch] = []
+    links: list[Link] = []
     void_rounds: list[int] = []  # torn attempts, each made again under the same number
     void_messages: int = 0  # that those left in the log, and that no reader acts on
     last_round: int = 0
@@ -56,3 +67,13 @@ class Verdict(msgspec.Struct, kw_only=True):
             last.last_round, last.last_hash = number, round_hash
         else:
             self.stretches.append(Stretch(number, number, check, engine_revision, round_hash))
+
+    def fail(self, fault: Fault) -> None:
+        self.fault, self.verified, self.end_proven = fault, False, False
+
+    def then(self, later: "Verdict") -> "Verdict":
+        """This one's rounds, which verified, followed by those after a restore."""
+        summed = ("stretches", "links", "void_rounds", "void_messages", "inputs", "changes")
+        totals = {name: getattr(self, name) + getattr(later, name) for name in (*summed, "rejects")}
+        proven_round = later.proven_round or self.proven_round
+        return msgspec.structs.replace(later, proven_round=proven_round, **totals)

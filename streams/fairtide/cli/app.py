@@ -39,6 +39,8 @@ COMMANDS = {
     "what-if": ("what_if:what_if", "Simulate a log's workload under another policy."),
     "export": ("export:export", "Copy a range of rounds into a log folder."),
     "trim": ("trim:trim", "Drop the history on Kafka that an export holds."),
+    "archive": ("archive:archive", "Export what is new, verify it, and trim Kafka."),
+    "restore": ("restore:restore", "Seed an empty pool from an export's last state."),
 }
 
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

@@ -38,6 +38,7 @@ from fairtide.kube.work import logger, patiently
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.model.events import DRY_RUN_SOURCE
+from fairtide.model.restores import RESTORE_SOURCE
 
 _MISSED_HEARTBEATS = 3  # after which a standby takes over
 _FLUSH_SECONDS = 5
@@ -233,6 +234,9 @@ class Bridge:
         claim = self._desired.standing.markers.get(CLAIM)
         if claim is None or claim.source == self._source:
             return False
+        if claim.source == RESTORE_SOURCE:
+            logger.info("the pool was restored, so everything is sent again")
+            return True
         role = claim.source.partition("/")[0]
         if self._settings.dry_run and role != _DRY_RUN:
             raise InputError(

@@ -19,6 +19,7 @@ from fairtide.model.events import (
     ControlEvent,
     Event,
     GroupEvent,
+    Mode,
     NamedEvent,
     NamespaceEvent,
     NodeEvent,
@@ -33,9 +34,11 @@ from fairtide.model.events import (
 )
 from fairtide.model.flavors import Flavors
 from fairtide.model.policy import MINUTE_MS, Policy, parse_policy_document, to_ms
+from fairtide.model.restores import RESTORE_SOURCE, UNTIL_LISTED_SOURCE
 from fairtide.model.state import StateRecord, version_of
 
 _POD = ObjectKind.POD
+_VOUCHED = (ObjectKind.NODE, _POD)
 _OF_JOBS_TOO = (NamespaceEvent, GroupEvent, BudgetEvent)
 
 
@@ -89,7 +92,7 @@ class Ledger(Tables):
             self._fold_policy(event, accepted)
         elif isinstance(event, ControlEvent):
             if not (self.control and 0 < event.version < self.control.version):
-                self.control = event
+                self._set_control(event)
         else:
             self._fold_named(event, accepted)
 
@@ -227,4 +230,18 @@ class Ledger(Tables):
                 for id_, known in list(self.objects[event.kind].items()):
                     if is_lacking(known):
                         self.put(event.kind, id_, None)
+            self._resume_if_listed()
         self.review_clusters()
+
+    def _resume_if_listed(self) -> None:
+        if (control := self.control) and control.source == UNTIL_LISTED_SOURCE:
+            markers = self.versions.syncs.values()
+            if not any(each.source == RESTORE_SOURCE and each.kind in _VOUCHED for each in markers):
+                ended = {"source": RESTORE_SOURCE, "time_ms": self.now_ms, "note": ""}
+                self._set_control(msgspec.structs.replace(control, mode=Mode.RUNNING, **ended))
+
+    def _set_control(self, event: ControlEvent) -> None:
+        before, self.control = self.control, event
+        if before and before.mode is Mode.PAUSED and before.source.startswith(RESTORE_SOURCE):
+            for gang in self.pods.gangs.broken:  # none could be repaired since the export
+                gang.broken_since_ms = self.now_ms

@@ -68,7 +68,7 @@ def commit_round(
     # that reads only those sees the tear.
     spans = writer.stage({Topic.DECISIONS: batch.pop(Topic.DECISIONS)})
     spans |= writer.stage(batch)
-    return _commit_envelope(writer, envelope, spans, reader)
+    return commit_envelope(writer, envelope, spans, reader)
 
 
 def settle_leftovers(log: Log, writer: Writer) -> None:
@@ -157,7 +157,7 @@ def void_orphans(
     envelope = RoundEnvelope(
         record=sealed, hash=round_hash(sealed), snapshot_offset=snapshot_offset
     )
-    return _commit_envelope(writer, envelope, spans, reader)
+    return commit_envelope(writer, envelope, spans, reader)
 
 
 def repeat_shown_round(writer: Writer, reader: RoundReader) -> Span | None:
@@ -172,9 +172,10 @@ def repeat_shown_round(writer: Writer, reader: RoundReader) -> Span | None:
     return commit_round(writer, values, envelope, reader)
 
 
-def _commit_envelope(
+def commit_envelope(
     writer: Writer, envelope: RoundEnvelope, spans: Mapping[Topic, Span], reader: RoundReader | None
 ) -> Span:
+    """Commit a round's record with all that is staged. Returns the record's own span."""
     named = replace(envelope, spans={str(t): OutputSpan(*span) for t, span in spans.items()})
     own = writer.stage({Topic.ROUNDS: [Message(encode(named))]})[Topic.ROUNDS]
     # A broker that doesn't know it was replaced tells an old end, but a write's offset is true.

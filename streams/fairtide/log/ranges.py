@@ -64,6 +64,8 @@ def span_of_rounds(log: Log, from_round: int | None, to_round: int | None) -> Sp
     if from_round and to_round and from_round > to_round:
         raise InputError(f"--to-round {to_round} is before --from-round {from_round}")
     start = snapshot_before(log, find_round(log, from_round or 0))
+    if next(envelopes(log, start))[2].number == held[0]:
+        start = log.span(Topic.ROUNDS).start  # with the void attempts at that round
     end = last.offset + 1
     if to_round is not None and to_round < held[-1]:
         end = find_round(log, to_round + 1)

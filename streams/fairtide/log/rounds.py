@@ -258,7 +258,7 @@ class RoundReader:
             number, previous = record.number, last.record.previous_hash
         elif last:
             number, previous = last.record.number + 1, last.hash
-        elif self._from_first:
+        elif self._from_first and not record.restored_from:
             number, previous = 1, ""
         else:
             return
@@ -267,6 +267,8 @@ class RoundReader:
         if record.previous_hash != previous:
             raise BadRound(number, "it doesn't name the hash of the round before")
         if last and last.record.number < number:
+            if record.restored_from:
+                raise BadRound(number, "it is a restore's link, which only a log's first round is")
             starts = [(span.topic, span.start) for span in record.inputs]
             if starts != [(span.topic, span.end) for span in last.record.inputs]:
                 raise BadRound(number, "its inputs don't start where the round before ended")

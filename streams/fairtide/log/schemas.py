@@ -56,7 +56,7 @@ class Additions(NamedTuple):
     symbols: tuple[tuple[str, str], ...] = ()  # a field, and a symbol of its enum
 
 
-# For inputs and for `decisions`, from the latest release back. The first schemas are 0.1.0's.
+# For inputs, `decisions` and `rounds`, from the latest release back to 0.1.0.
 ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
     Shape: (
         Additions(
@@ -77,6 +77,7 @@ ADDITIONS: dict[type[Struct], tuple[Additions, ...]] = {
     SyncEvent: (Additions(symbols=(("kind", ObjectKind.BUDGET.value),)),),
     Decision: (Additions(("guest", "despite_budget", "devices")),),
     Hold: (Additions(("amounts", "limits", "request", "overdue")),),
+    RoundRecord: (Additions(("restored_from",)),),
 }
 
 

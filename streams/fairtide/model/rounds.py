@@ -66,6 +66,7 @@ class RoundRecord(msgspec.Struct, frozen=True, kw_only=True):
     snapshot: Tally | None = None  # of its chunks, uncompressed: the ledger after this round
     snapshot_records: int = 0
     next_deadline_ms: int | None = None
+    restored_from: int = 0  # in a link: the round of an export that `previous_hash` is of
 
 
 class OutputSpan(msgspec.Struct, frozen=True):

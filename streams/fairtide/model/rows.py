@@ -144,7 +144,14 @@ class PodRow(BaseRow, frozen=True, kw_only=True):
     line: str = ""
 
 
-Row = NodeRow | NodeTypeRow | QueueRow | ShareRow | LineRow | PodRow
+class CarriedUsage(msgspec.Struct, frozen=True, kw_only=True):
+    """In the link that a restored pool begins with: the usage of all the rounds before it."""
+
+    round: int
+    data: bytes
+
+
+Row = NodeRow | NodeTypeRow | QueueRow | ShareRow | LineRow | PodRow | CarriedUsage
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

@@ -56,6 +56,10 @@ class Contender:
         """The last that it knows of."""
         return self._replica.state.ledger.round if self._replica else 0
 
+    @property
+    def awaits_restore(self) -> bool:
+        return self._replica is not None and self._replica.awaits_restore
+
     def turn(self, wait_s: float = 0.0) -> Step | None:
         """Commit a round, follow some, or take over.
 
@@ -95,7 +99,10 @@ class Contender:
                     settle_leftovers(self._log, writer)
             raise
         self.warm, self._is_held_back = True, False
-        if term := self._won_term():
+        if replica.awaits_restore:  # to lead would fence the restore
+            self._seat.sit_out()
+            self._has_stood = False
+        elif term := self._won_term():
             self.scheduler = self._lead(self._log, replica=replica, pulse=self._seat.stand)
             self._term = term
 

@@ -57,6 +57,12 @@ class Replica:
         if self.state.last is None and self._log.span(Topic.ROUNDS).start:
             raise Damaged("rounds have been trimmed, and no snapshot is left to start from")
 
+    @property
+    def awaits_restore(self) -> bool:
+        """Whether a restore has begun, and has yet to commit its link."""
+        torn = self.reader.torn
+        return self.state.last is None and torn is not None and bool(torn.restored_from)
+
     def catch_up(self) -> None:
         for _ in self.follow():
             pass

@@ -18,7 +18,8 @@ from contextlib import ExitStack
 from fairtide.core import ENGINE_REVISION, LedgerView, Pulse, SnapshotDraft, no_pulse
 from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.log import commits
-from fairtide.log.contract import CommitUnknown, Log, LogError, Span
+from fairtide.log.contract import CommitUnknown, Log, LogError, Span, Unavailable
+from fairtide.log.links import UNFINISHED
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import RoundEnvelope, RoundRecord
 from fairtide.processors.intake import Intake
@@ -77,6 +78,8 @@ class Scheduler:
             self._replica = replica
             replica.catch_up()
             refuse_later_revision(replica.state.last)
+            if replica.awaits_restore:
+                raise Unavailable(UNFINISHED)
             if replica.state.last is None:
                 commits.refuse_lost_rounds(log, replica.state.codec)
             self._checked_clock = None

@@ -9,6 +9,7 @@ from threading import Event
 
 from fairtide.log.contract import CommitUnknown, Fenced, Log, LogError, Unavailable
 from fairtide.log.kafka.identity import TopicIdentity
+from fairtide.log.links import UNFINISHED
 from fairtide.processors.contender import Contender
 from fairtide.processors.election import Election
 from fairtide.processors.metrics import CYCLE_BUCKETS_S, Metrics
@@ -20,8 +21,10 @@ _RETRY_S = 0.5
 _SUMMARY_S = 10.0
 _NEW_POOL = (
     "pool %s is new: it begins at round 1, under the default policy until it is sent one. "
-    "If it has run before, its topics were replaced: submit its policy again"
+    "If it has run before, its topics were replaced: stop its schedulers and run "
+    "`fairtide restore`, or submit its policy again"
 )
+_AWAITING_RESTORE = "awaiting a restore"
 
 logger = logging.getLogger("fairtide")
 
@@ -96,6 +99,9 @@ class Service:
             self._announce("recovering")
             logger.warning("pool %s: %s; recovering from the log", self._log.pool, error)
             return _RETRY_S
+        if self._contender.awaits_restore:
+            self._announce(_AWAITING_RESTORE)
+            return _RETRY_S
         if not self._has_read_log and not self._contender.round:
             logger.warning(_NEW_POOL, self._log.pool)
         self._has_read_log = True
@@ -120,7 +126,9 @@ class Service:
         if role != self._role:
             self._role = role
             self._summary.flush()
-            if role != "recovering":
+            if role == _AWAITING_RESTORE:
+                logger.warning("pool %s: waiting, since %s", self._log.pool, UNFINISHED)
+            elif role != "recovering":
                 logger.info(
                     "pool %s: %s after round %d", self._log.pool, role, self._contender.round
                 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, LogError, Unavailable
+from fairtide.log.links import link_record, refuse_start_before
 from fairtide.log.rounds import (
     BadRound,
     RoundReader,
@@ -75,6 +76,9 @@ def subscribe(
 
 def _check_start(log: Log, position: int, start: int, previous_hash: str | None) -> None:
     """Refuse a start that follows no round of this log: those up to it would be skipped."""
+    if (link := link_record(log)) and start <= link.number:
+        refuse_start_before(link, log, start)
+        return
     with closing(log.read_backwards(Topic.ROUNDS, position)) as messages:
         message = next(messages, None)
     if message is None and log.span(Topic.ROUNDS).start:

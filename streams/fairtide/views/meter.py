@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from fairtide.formats.times import DAY_MS
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
+from fairtide.log.folder.archive import carried_usage
+from fairtide.log.links import link_record
 from fairtide.log.ranges import last_whole_round, snapshot_before
 from fairtide.log.rounds import RoundReader, find_round
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
@@ -15,6 +17,7 @@ from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import OWN_PODS_SUFFIX, QueueRow
 from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.board import Board
+from fairtide.views.carried import unpack
 from fairtide.views.query import Gap, GapCause
 from fairtide.views.sieve import Sieve
 from fairtide.views.starts import records_before
@@ -53,6 +56,8 @@ class Meter:
     def count(self, first_round: int, end: int) -> None:
         """Take the log's rounds from a number, or as soon after it as can be, to a position."""
         log, board = self._log, Board()
+        if not first_round and self.take_carried(end):
+            first_round = self.coverage.round + 1
         sieve, start = Sieve(Codec(log)), snapshot_before(log, find_round(log, first_round))
         with closing(RoundReader(log, start)) as reader:
             for whole in reader.read(end):
@@ -60,6 +65,15 @@ class Meter:
                 if whole.record.number >= first_round:
                     self.take(board, queues if self.coverage.round else board.queues)
                 self._on_progress()
+
+    def take_carried(self, end: int) -> bool:
+        """Before any round: start with the usage that the log carries from before a position."""
+        if data := carried_usage(self._log, end):
+            carried = unpack(data)
+            self.accounts = {account.queue: account for account in carried.accounts}
+            self.days = {day.key: day for day in carried.days}
+            self.coverage, self.changed = carried.coverage, set(self.accounts)
+        return bool(data)
 
     def closed_days(self) -> list[Day]:
         days = {each.key: each for each in self._stored_days()} | self.days
@@ -110,6 +124,8 @@ class Meter:
             last_hash=previous_hash,
         )
         has_gap, gaps = number > last.round + 1, last.gaps
+        if has_gap and last.round and (link := link_record(self._log)) and last.round < link.number:
+            gap = replace(gap, cause=GapCause.LOST)
         if time_ms < last.time_ms and (has_gap or self._has_counted_past(number, time_ms)):
             has_gap, gaps = True, self._take_back(gap)
         elif has_gap:

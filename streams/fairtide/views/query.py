@@ -507,6 +507,7 @@ class DayUsage(Struct, frozen=True, kw_only=True):
 class GapCause(StrEnum):
     TRIMMED = "trimmed"  # the log lacked the rounds
     CLOCK = "clock"  # the scheduler's clock was ahead, so the rounds' true times are unknown
+    LOST = "lost"  # from an export's last round until the pool that was restored from it ran
 
 
 class Gap(Struct, frozen=True, kw_only=True):

@@ -90,6 +90,8 @@ class Tabulator:
             lambda: (decode(each, type=Day) for each in stored(Key.DAYS).values()),
             on_progress,
         )
+        if not self._meter.coverage.round:
+            self._meter.take_carried(0)
         self._setbacks = SetbackTable(stored(Key.SETBACKS))
         self._decisions, self._trails, self._stall = RecentDecisions(), Trails(), StallWatch()
         self._ended: OrderedDict[str, PodView] = OrderedDict()  # the oldest first

@@ -328,5 +328,7 @@ def gap_sentence(gap: Gap) -> str:
         span = f"from {format_moment(gap.from_ms)} to {until}"
     if gap.cause is GapCause.CLOCK:
         return f"usage {span} is not counted: the scheduler's clock was ahead"
+    if gap.cause is GapCause.LOST:
+        return f"usage {span} is not counted: the pool was lost, and restored from an export"
     rounds = f"{gap.after_round + 1} to {gap.before_round - 1}"
     return f"usage {span} is not counted: it takes an export of rounds {rounds}"

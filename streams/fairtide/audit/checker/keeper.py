@@ -17,6 +17,7 @@ from fairtide.model.events import (
     ControlEvent,
     Event,
     GroupEvent,
+    Mode,
     NamespaceEvent,
     NodeEvent,
     ObjectKind,
@@ -29,6 +30,7 @@ from fairtide.model.events import (
 )
 from fairtide.model.policy import parse_policy_document
 from fairtide.model.reasons import PLACEMENT_FAILURES, Cause
+from fairtide.model.restores import RESTORE_SOURCE, UNTIL_LISTED_SOURCE
 from fairtide.model.rows import PodState
 from fairtide.model.state import (
     Arrival,
@@ -67,6 +69,7 @@ class Keeper:
         self.books = Books()
         self.revived_jobs: list[str] = []  # by the last round's events
         self._policy_version = self._control_version = 0
+        self._resumes_when_listed = False  # the pause is a restore's
         self._tombstone_ms = self._tombstone_life_ms()
         self._gang_of_success: dict[str, str] = {}
         self._thinned_gangs: set[str] = set()
@@ -144,14 +147,15 @@ class Keeper:
                 self._tombstone_ms = self._tombstone_life_ms()
         elif isinstance(event, ControlEvent) and not 0 < event.version < self._control_version:
             self._control_version, self.books.mode = event.version, event.mode
+            self._resumes_when_listed = event.source == UNTIL_LISTED_SOURCE
 
-    def _fold_object(self, event: _Object) -> None:
+    def _fold_object(self, event: _Object, *, restored: bool = False) -> None:
         books = self.books
         kind, object_id = _identity(event)
         ends = event.ended if isinstance(event, PodEvent) else event.deleted
         if isinstance(event, PodEvent) and not ends and (pod := books.pods.get(object_id)):
             pod.age_ms = min(pod.age_ms, event.created_ms or event.time_ms)
-        if not books.versions.counts(kind, object_id, event, ends=ends):
+        if not (restored or books.versions.counts(kind, object_id, event, ends=ends)):
             return
         if ends:
             version = {"epoch": event.epoch, "version": event.version}
@@ -181,6 +185,8 @@ class Keeper:
 
     def _fold_sync(self, sync: SyncEvent) -> None:
         lacking = self.books.versions.note_sync(sync)
+        if lacking is not None and self._resumes_when_listed and self._are_all_listed():
+            self.books.mode, self._resumes_when_listed = Mode.RUNNING, False
         for object_id in lacking or ():
             self._remove(sync.kind, object_id)
         if lacking is not None and sync.kind is ObjectKind.POD:
@@ -189,6 +195,13 @@ class Keeper:
                 older = (success.epoch, success.version) < (sync.epoch, sync.version)
                 if older and pod_id.startswith(f"{sync.cluster}/"):
                     self._set_success(gang_id, replace(success, gone=True))
+
+    def _are_all_listed(self) -> bool:
+        return all(
+            sync.source != RESTORE_SOURCE
+            for (kind, _), sync in self.books.versions.syncs.items()
+            if kind in (ObjectKind.NODE, ObjectKind.POD)
+        )
 
     def _remove(self, kind: ObjectKind, object_id: str) -> None:
         if kind is ObjectKind.POD and (pod := self.books.pods.get(object_id)):
@@ -385,5 +398,13 @@ class Keeper:
                 self._set_success(record.id, success)
         elif isinstance(record, Figure):
             self.apply_figure(record)
-        elif isinstance(record, _Object | SyncEvent | PolicyEvent | ControlEvent):
+        else:
+            self._restore_event(record)
+
+    def _restore_event(self, record: StateRecord) -> None:
+        if isinstance(record, _Object):
+            self._fold_object(record, restored=True)  # a link's markers are above all versions
+        elif isinstance(record, SyncEvent):
+            self.books.versions.note_sync(record)
+        elif isinstance(record, PolicyEvent | ControlEvent):
             self._fold(record)

@@ -4,42 +4,52 @@ import re
 import shutil
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import typer
 
+from fairtide.audit.lineage import replay_archive, replay_source
+from fairtide.audit.replay import Progress
 from fairtide.audit.replay import replay as replay_log
 from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
-from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
+from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption, chosen_folder
+from fairtide.cli.common.hashes import ExpectOption, expected_hashes
 from fairtide.cli.render.output import Format, OutputOption, counted, print_json, say
 from fairtide.cli.render.progress import round_progress
 from fairtide.core import ENGINE_REVISION
 from fairtide.log.contract import Damaged
-from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder.archive import archived_in, read_entry
 from fairtide.model.errors import InputError
+from fairtide.views import carry
 
 _KAFKA_SETTLE_S = 5.0
 _VOID_ROUNDS_SHOWN = 10
-_EXPECTATION = re.compile(r"0*([1-9][0-9]{0,17}):([0-9a-f]{64})")
 _PROGRAM = re.compile(r"([0-9]{1,9})=(.+)")
 _CHECKS = {
     Check.CHAIN: "hash chain only; what was read has been trimmed",
     Check.SNAPSHOT: "hash and snapshot digest; the replay starts from this snapshot",
+    Check.LINK: "a restore; its state and usage follow from the export that it names",
     Check.APPLIED: "chain, digests and invariants; not decided again (engine revision {})",
     Check.REDECIDED: "decided again with the same bytes; chain and invariants hold",
 }
+
+
+class _Wanted(TypedDict):
+    from_round: int
+    to_round: int | None
+    expect: dict[int, str]
+    progress: Progress | None
+    programs: dict[int, Path]
 
 
 def replay(
     where: LogOptions,
     from_round: FromRoundOption = None,
     to_round: ToRoundOption = None,
-    expect: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ROUND:HASH",
-            help="A hash that an earlier replay printed. It exposes a rewritten or cut-off log.",
-        ),
+    expect: ExpectOption = None,
+    restored_from: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The export or archive that the pool was restored from."),
     ] = None,
     decide_with: Annotated[
         list[str] | None,
@@ -54,22 +64,20 @@ def replay(
 
     Exits with 0 if everything verifies, and with 1 after naming the first difference.
     """
-    hashes, from_round = _expected_hashes(expect or []), from_round or 1
+    hashes, from_round = expected_hashes(expect or []), from_round or 1
     programs = _programs(decide_with or [])
     if to_round is not None and to_round < (latest := max([from_round, *hashes])):
         raise InputError(f"--to-round {to_round} stops before round {latest}, which is asked for")
     try:
-        opened = where.open()
-        with closing(opened), round_progress("Replaying") as progress:
-            verdict = replay_log(
-                opened,
+        with round_progress("Replaying") as progress:
+            wanted = _Wanted(
                 from_round=from_round,
                 to_round=to_round,
                 expect=hashes,
                 progress=progress,
-                settle_s=0 if isinstance(opened, FolderLog) else _KAFKA_SETTLE_S,
                 programs=programs,
             )
+            verdict = _verify(where, restored_from, wanted)
     except Damaged as error:
         verdict = Verdict(fault=Fault(None, str(error)))
     if output is Format.JSON:
@@ -80,14 +88,16 @@ def replay(
         raise typer.Exit(1)
 
 
-def _expected_hashes(texts: list[str]) -> dict[int, str]:
-    hashes: dict[int, str] = {}
-    for text in texts:
-        if not (match := _EXPECTATION.fullmatch(text.strip().lower())):
-            raise InputError(f"--expect: {text!r} is not a round, a colon and 64 hex digits")
-        if hashes.setdefault(int(match[1]), match[2]) != match[2]:
-            raise InputError(f"--expect gives round {match[1]} two hashes")
-    return hashes
+def _verify(where: LogOptions, restored_from: Path | None, wanted: _Wanted) -> Verdict:
+    folder = chosen_folder(where.log, "brokers", where.brokers)
+    if folder and not restored_from and (chain := archived_in(folder)):
+        return replay_archive(chain, carry, **wanted)
+    exports = (archived_in(restored_from) or [read_entry(restored_from)]) if restored_from else []
+    with closing(where.open()) as log:
+        verdict = replay_log(log, settle_s=0 if folder else _KAFKA_SETTLE_S, **wanted)
+        if exports:
+            return replay_source(log, verdict, exports, carry, wanted["progress"])
+    return verdict
 
 
 def _programs(texts: list[str]) -> dict[int, Path]:
@@ -140,6 +150,12 @@ def _print_unproven(verdict: Verdict) -> None:
     applied = {each.engine_revision for each in verdict.stretches if each.check is Check.APPLIED}
     for revision in sorted(applied):
         say(f"To have revision {revision} decided again, add --decide-with {revision}=PROGRAM.")
+    for link in verdict.links:
+        if not link.proven:
+            say(
+                f"Round {link.round} is a restore from {link.restored_from}:{link.previous_hash}, "
+                "and is taken on trust; to prove it, add --restored-from EXPORT."
+            )
     if not verdict.end_proven:
         proven = verdict.proven_round
         since = f"after round {proven}, the last in --expect" if proven else "without --expect"

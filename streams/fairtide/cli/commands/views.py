@@ -41,7 +41,7 @@ def views(
     settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
     if not (find_spec("faust") and find_spec("rocksdict")):
         raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
-    from fairtide.log.folder.log import FolderLog
+    from fairtide.log.folder.archive import open_folder
     from fairtide.processors.faust_worker.watchdog import Watchdog
     from fairtide.views.service import logger, serve
     from fairtide.views.store import Store
@@ -49,7 +49,7 @@ def views(
     store = Store(redis, where.pool, where.prefix)
     _start_logging()
     with ExitStack() as stack:
-        copies = [stack.enter_context(closing(FolderLog(folder))) for folder in fill_from or ()]
+        copies = [stack.enter_context(closing(open_folder(folder))) for folder in fill_from or ()]
         for copy in copies:
             if copy.pool != settings.pool:
                 raise InputError(f"--fill-from: an export is of pool {copy.pool}, not {where.pool}")

@@ -55,10 +55,10 @@ class QueryOptions:
     @contextmanager
     def open(self, at: str = "") -> Iterator[Query]:
         if folder := chosen_folder(self.log, "redis", self.redis):
-            from fairtide.log.folder.log import FolderLog
+            from fairtide.log.folder.archive import open_folder
             from fairtide.views.log_query import LogQuery
 
-            with closing(FolderLog(folder)) as log:
+            with closing(open_folder(folder)) as log:
                 with blaming("--at"):
                     query = LogQuery(log, at)
                 yield query

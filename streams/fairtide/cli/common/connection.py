@@ -44,13 +44,16 @@ class KafkaOptions:
     prefix: PrefixOption = DEFAULT_PREFIX
     kafka_config: KafkaConfigOption = None
 
-    def open(self, *, create: bool = False) -> Log:
-        """With `create`, make the topics that the pool lacks, and check the others."""
+    def settings(self) -> KafkaSettings:
         if not self.brokers or not self.pool:
             raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+        return KafkaSettings.load(self.brokers, self.pool, self.prefix, self.kafka_config)
+
+    def open(self, *, create: bool = False) -> Log:
+        """With `create`, make the topics that the pool lacks, and check the others."""
+        settings = self.settings()
         from fairtide.log.kafka.log import KafkaLog
 
-        settings = KafkaSettings.load(self.brokers, self.pool, self.prefix, self.kafka_config)
         return KafkaLog(settings, create=create)
 
 
@@ -59,14 +62,15 @@ class LogOptions(KafkaOptions):
     """A pool on Kafka, or a log folder."""
 
     log: Annotated[
-        Path | None, typer.Option("--log", metavar="DIR", help="A log folder, in place of Kafka.")
+        Path | None,
+        typer.Option("--log", metavar="DIR", help="A log folder or archive, in place of Kafka."),
     ] = None
 
     def open(self, *, create: bool = False) -> Log:
         if folder := chosen_folder(self.log, "brokers", self.brokers):
-            from fairtide.log.folder.log import FolderLog
+            from fairtide.log.folder.archive import open_folder
 
-            return FolderLog(folder)
+            return open_folder(folder)
         if not self.brokers:
             raise InputError(
                 "say which log to use: --log DIR, or --brokers HOST:PORT and --pool NAME"

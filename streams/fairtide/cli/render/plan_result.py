@@ -30,7 +30,7 @@ from fairtide.model.rows import (
 )
 from fairtide.model.shape import Taint
 
-_RowT = TypeVar("_RowT", bound=Row)
+_RowT = TypeVar("_RowT", bound=LineRow | NodeRow | NodeTypeRow | PodRow | QueueRow | ShareRow)
 _EntryT = TypeVar("_EntryT", bound=msgspec.Struct)
 
 

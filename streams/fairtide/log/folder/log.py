@@ -58,7 +58,7 @@ class FolderLog(LocalLog):
     def __init__(self, folder: Path, *, group_commits: bool = False) -> None:
         self._manifest = load_manifest(folder)
         super().__init__(self._manifest.pool)
-        self._folder = folder
+        self.folder = folder
         self._lock: int | None = None
         self._group_commits = group_commits
         self._group: dict[Topic, list[Record]] = {topic: [] for topic in Topic}
@@ -114,7 +114,7 @@ class FolderLog(LocalLog):
         """Fill an unused topic with another log's records in `span`, keeping their offsets."""
         self._claim()
         if self.span(topic).end:
-            raise LogError(f"{topic_path(self._folder, topic)} already holds records")
+            raise LogError(f"{topic_path(self.folder, topic)} already holds records")
         self._write({topic: (_in_order(topic, span, records), span)})
 
     def trim(self, topic: Topic, before: int) -> None:
@@ -143,12 +143,12 @@ class FolderLog(LocalLog):
 
     def _current_manifest(self) -> Manifest:
         if self._lock is None:  # someone else may be writing
-            self._manifest = load_manifest(self._folder)
+            self._manifest = load_manifest(self.folder)
         return self._manifest
 
     @contextmanager
     def _open(self, topic: Topic) -> Iterator[TopicFile]:
-        with open_file(topic_path(self._folder, topic)) as file:
+        with open_file(topic_path(self.folder, topic)) as file:
             while True:
                 manifest = self._current_manifest()
                 size_bytes = os.fstat(file.fileno()).st_size
@@ -160,9 +160,9 @@ class FolderLog(LocalLog):
     def _claim(self) -> None:
         if self._lock is not None:
             return
-        self._lock = _lock_folder(self._folder)
+        self._lock = lock_folder(self.folder)
         try:
-            self._manifest = load_manifest(self._folder)
+            self._manifest = load_manifest(self.folder)
             for topic in Topic:
                 with self._open(topic) as file:
                     if fault := file.shape_fault():
@@ -220,19 +220,19 @@ class FolderLog(LocalLog):
         extents = dict(self._manifest.topics)
         with self._writing():
             for topic, (records, span) in additions.items():
-                path = topic_path(self._folder, topic)
+                path = topic_path(self.folder, topic)
                 extents[topic] = extend_file(path, extents[topic], records, span)
             self._save(replace(self._manifest, topics=extents))
 
     def _set_closed(self, closed: bool) -> None:
         with self._writing():
             for topic, extent in self._manifest.topics.items():
-                os.truncate(topic_path(self._folder, topic), extent.length_bytes)
+                os.truncate(topic_path(self.folder, topic), extent.length_bytes)
             self._save(replace(self._manifest, closed=closed))
 
     def _save(self, manifest: Manifest) -> None:
         assert self._lock is not None
-        save_manifest(self._folder, self._lock, manifest)
+        save_manifest(self.folder, self._lock, manifest)
         self._manifest = manifest
 
     @contextmanager
@@ -240,9 +240,9 @@ class FolderLog(LocalLog):
         try:
             yield
         except BaseException as error:
-            self._manifest = load_manifest(self._folder)  # it may have been replaced, or not
+            self._manifest = load_manifest(self.folder)  # it may have been replaced, or not
             if isinstance(error, OSError):
-                raise CommitUnknown(f"can't write to {self._folder}: {error.strerror}") from None
+                raise CommitUnknown(f"can't write to {self.folder}: {error.strerror}") from None
             raise
 
 
@@ -261,7 +261,7 @@ def _in_order(topic: Topic, span: Span, records: Iterable[Record]) -> Iterator[R
         yield record
 
 
-def _lock_folder(folder: Path) -> int:
+def lock_folder(folder: Path) -> int:
     """The lock goes with the returned descriptor, so a killed writer leaves none behind."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -273,7 +273,7 @@ def _lock_folder(folder: Path) -> int:
 
 
 def _create_files(folder: Path, pool: str) -> None:
-    lock = _lock_folder(folder)
+    lock = lock_folder(folder)
     try:
         if any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; a new log needs a new or empty folder")
