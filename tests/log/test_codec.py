@@ -12,7 +12,7 @@ import pytest
 from fastavro.schema import to_parsing_canonical_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import NODEFAULT, inspect
+from msgspec import NODEFAULT, Struct, inspect
 from msgspec.structs import fields, force_setattr, replace
 
 from fairtide.audit.replay import replay
@@ -83,6 +83,21 @@ def verdict(decode, *arguments):
         return str(error)
 
 
+def thinned(value, random):
+    """With some fields, at any depth, back at their defaults."""
+    if isinstance(value, tuple):
+        return tuple(thinned(each, random) for each in value)
+    if not isinstance(value, Struct):
+        return value
+    for field in fields(value):
+        changed = thinned(getattr(value, field.name), random)
+        if not field.required and random.random() < 0.25:
+            changed = field.default_factory() if field.default is NODEFAULT else field.default
+        with suppress(InputError):
+            value = replace(value, **{field.name: changed})
+    return value
+
+
 def by_fastavro_alone():
     codec = Codec()
     codec._quick = {}
@@ -93,11 +108,9 @@ def by_fastavro_alone():
 def test_a_compiled_reader_gives_the_record_or_the_verdict_of_fastavro(kind):
     quick, slow, random = Codec(), by_fastavro_alone(), Random(kind.__name__)
     full = filled(inspect.type_info(kind))
-    defaults = {f.name: f.default for f in fields(kind) if f.default is not NODEFAULT}
-    samples = [full, POD if kind is PodEvent else replace(full, **defaults)]
-    for value in map(encode, samples):
-        assert quick._quick[value[:10]](value) == slow.decode(value)
-        for _ in range(300):
+    for value in map(encode, [full, *(thinned(full, random) for _ in range(19))]):
+        assert repr(quick._quick[value[:10]](value)) == repr(slow.decode(value))
+        for _ in range(20):
             at = random.randrange(10, len(value))
             put = random.choice([b"", b"\0", b"\1", b"\2", b"\x80", HUGE, random.randbytes(1)])
             changed = value[:at] + put + value[at + random.choice([0, 1, 1, 1, 2, 999]) :]

@@ -166,7 +166,8 @@ class _Compiler:
         """Of one block, as every writer of Fairtide's makes it."""
         is_map = schema["type"] == "map"
         assert isinstance(kind, inspect.DictType if is_map else inspect.VarTupleType)
-        with self._if_sized(into, kind, "no_entries" if is_shared else "{}" if is_map else "()"):
+        empty = ("no_entries" if is_shared else "{}") if is_map else "()"
+        with self._if_sized(into, kind, empty):
             self._add(f"{into} = {'{}' if is_map else '[]'}")
             with self._block("for _ in range(size >> 1)"):
                 if isinstance(kind, inspect.DictType):
