@@ -31,11 +31,12 @@ from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.sdk import Pool
 from fairtide.views import carry
-from fairtide.views.accounts import Account, Coverage, Day, usage_by_day
+from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.carried import unpack
-from fairtide.views.query import Usage
+from fairtide.views.query import Stamp
 from fairtide.views.store import COVERAGE, Key
 from fairtide.views.tabulator import TABLES, Tabulator
+from fairtide.views.usage import Counted, period, summed
 from support.backups import exported, replayed_across, restored, usage_of
 from support.command import in_process
 from support.faulty_log import Broker, Crash, FaultyLog
@@ -209,7 +210,7 @@ def test_a_hold_outlasts_the_outage_and_the_pause_ends_with_the_last_cluster(tmp
     assert replayed_across(story.log, tmp_path).fault is None
 
 
-def live_usage(log, stamp):
+def live_usage(log):
     """From views that start with no tables, and restart after their first turn."""
     tables = defaultdict(dict)
     for _ in range(2):
@@ -220,7 +221,9 @@ def live_usage(log, stamp):
     coverage = decode(tables[Key.POSITIONS][COVERAGE], type=Coverage)
     days = [decode(each, type=Day) for each in tables[Key.DAYS].values()]
     accounts = [decode(each, type=Account) for each in tables[Key.ACCOUNTS].values()]
-    usage = Usage(stamp=stamp, days=tuple(usage_by_day(days, accounts, coverage.time_ms)))
+    stamp = Stamp(pool=log.pool, round=coverage.round, time_ms=coverage.time_ms)
+    counted = Counted(stamp, all_days(days, accounts, coverage.time_ms), ())
+    usage = summed(counted, period(None, None), by=())
     return flat(usage), [gap.cause.value for gap in coverage.gaps]
 
 
@@ -234,11 +237,11 @@ def test_usage_is_kept_through_two_restores_and_the_outages_are_gaps(tmp_path):
         log = restored(exported(log, tmp_path / str(losses)), now_ms)
         story = Story(log, now_ms)
         story.play(then_s=3600)
-        assert usage_of(log) == live_usage(log, None) == (before, ["lost"] * losses)
+        assert usage_of(log) == live_usage(log) == (before, ["lost"] * losses)
         story.play(story.end("nobody"), then_s=0)
         after, now_ms = usage_of(log)[0], story.now_ms
         assert sum(after.values()) > sum(before.values())
-        assert live_usage(log, None)[0] == (before := after)
+        assert live_usage(log)[0] == (before := after)
 
 
 def test_a_pool_that_has_rounds_is_refused_and_its_leader_goes_on(lost):

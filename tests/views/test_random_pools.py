@@ -10,7 +10,7 @@ from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import object_id
 from fairtide.processors.replica import Replica
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import RoundOrder
+from fairtide.views.query import Grouping, RoundOrder
 from support.memory_log import MemoryLog
 from support.random_cluster import random_case
 from support.random_cluster_log import record_case
@@ -42,6 +42,11 @@ def test_redis_and_the_log_answer_alike(views, seed):
         if holder := answer.detail.holder:
             assert past.steps(holder) if "/gang/" not in holder else past.members(holder).total
     assert replace(past.nodes(), nodes=(), stamp=0) == replace(live.nodes(), nodes=(), stamp=0)
+
+    split = same("usage", by=list(Grouping))
+    assert all(row.namespace for row in split.rows)
+    plain = {name: each for name, each in same("usage").total.hours.items() if "@" not in name}
+    assert split.total.hours == plain
 
     changes = [change for whole in RoundReader(log).read() for change in whole.changes()]
     stops = [c for c in changes if isinstance(c, Decision) and c.kind is not Kind.PLACED]

@@ -49,15 +49,14 @@ def assert_as_described(description, path, reply):
         name: {**schema, "additionalProperties": False} if "properties" in schema else schema
         for name, schema in description["components"]["schemas"].items()
     }
-    schema = response["content"]["application/json"]["schema"] | {
-        "components": {"schemas": schemas}
-    }
+    media_type = reply.headers["Content-Type"].partition(";")[0]
+    schema = response["content"][media_type]["schema"] | {"components": {"schemas": schemas}}
     Draft202012Validator(schema).validate(reply.body)
 
 
 def assert_all_as_described(site, **moment):
     description = get(site, "/api/openapi.json").body
-    assert len(description["paths"]) == 14
+    assert len(description["paths"]) == 15
     for schema in description["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)
     examples = {"pod": "train-2", "number": 2, "name": "train", "node": "node-a"}
@@ -189,6 +188,9 @@ def test_a_folder_is_followed_as_it_grows_or_is_replaced(tmp_path, make_story):
         ("history", {"queue": ["a"] * 201}, "<= 200"),
         ("history", {"since_ms": -1}, "since_ms"),
         ("usage", {"first": "soon"}, "first"),
+        ("usage", {"first": "2024-01-02", "last": "2024-01-01"}, "is after its last"),
+        ("usage.csv", {"first": 3}, "give a date such as 2023-11-15"),
+        ("usage", {"by": "queue,team"}, "grouped by queue, namespace, flavor, day, not"),
         ("overview", {"at": "99"}, "rounds 1 to 3"),
         ("overview", {"at": "teatime"}, "not a time"),
         ("overview", {"at": "1999-01-01"}, "the log runs from"),

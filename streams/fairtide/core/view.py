@@ -13,7 +13,7 @@ from fairtide.engine.explain.scaling import Shortfall
 from fairtide.engine.reclaim.capacity import Arithmetic, reclaim_arithmetic
 from fairtide.ledger import Ledger
 from fairtide.ledger.index.waiting import oldest
-from fairtide.ledger.state.objects import minds_neighbours
+from fairtide.ledger.state.objects import STAYING, minds_neighbours
 from fairtide.model.changes import Figure, Hold
 from fairtide.model.events import (
     ControlEvent,
@@ -116,6 +116,15 @@ class LedgerView:
         if node is None or not node.flavor:
             return requests
         return requests | self._ledger.nodes.flavors.counted(requests, node.flavor)
+
+    def charge(self, pod_id: str) -> tuple[Mapping[str, int], bool]:
+        """What a pod on a node counts as against its queue, and whether it still counts."""
+        pod = self._ledger.pods.by_id[pod_id]
+        return pod.charge.request, pod.presence is STAYING
+
+    def flavor_of(self, node_id: str) -> str:
+        node = self._ledger.nodes.by_id.get(node_id)
+        return node.flavor if node else ""
 
     def clusters(self) -> set[str]:
         """Those that have nodes."""

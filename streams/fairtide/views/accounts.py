@@ -1,12 +1,27 @@
-"""What is stored of usage. Each queue's allocation is summed over round time, by the day."""
+"""What is stored of usage. Each queue's allocation is summed over round time, by the day.
+
+So is that of each of its namespaces, in tables of their own. Those also have the work lost.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.json import encode
 
-from fairtide.formats.times import DAY_MS, date_of
-from fairtide.model.quantity import Amounts, add_amounts, units_per_whole
-from fairtide.views.query import DayUsage, Gap
+from fairtide.formats.times import DAY_MS
+from fairtide.model.quantity import Amounts, add_amounts
+from fairtide.views.query import Gap
+
+LOST = "lost:"  # before a resource, in a namespace's sums: what its preempted runs had held
+
+
+def account_key(queue: str, namespace: str | None) -> str:
+    return queue if namespace is None else encode([queue, namespace]).decode()
+
+
+def is_of_namespace(key: str) -> bool:
+    """Whether a day's or an account's key is. No queue's name starts with a bracket."""
+    return key.startswith("[")
 
 
 class Day(Struct, frozen=True, omit_defaults=True):
@@ -16,11 +31,16 @@ class Day(Struct, frozen=True, omit_defaults=True):
     day: int
     held: Amounts
     filled_before: int = 0  # if it was counted from an export, the round that ended the gap
+    namespace: str | None = None  # if it is only this one's part
+
+    @property
+    def account(self) -> str:
+        return account_key(self.queue, self.namespace)
 
     @property
     def key(self) -> str:
-        part = f"@{self.filled_before}" if self.filled_before else ""
-        return f"{self.day}{part}/{self.queue}"
+        day = f"{self.day}@{self.filled_before}" if self.filled_before else str(self.day)
+        return f"{day}/{self.queue}" if self.namespace is None else f"{self.account}/{day}"
 
 
 class Account(Struct, frozen=True):
@@ -31,6 +51,11 @@ class Account(Struct, frozen=True):
     since_ms: int = 0
     allocated: Amounts = {}
     earlier_today: Amounts = {}
+    namespace: str | None = None  # if it is only this one's part
+
+    @property
+    def key(self) -> str:
+        return account_key(self.queue, self.namespace)
 
     def days_until(self, time_ms: int) -> Iterator[Day]:
         """Each day's total, from the day of the last change, if nothing changes until then."""
@@ -40,7 +65,7 @@ class Account(Struct, frozen=True):
             end_ms = min(time_ms, (day + 1) * DAY_MS)
             add_amounts(held, self.allocated, end_ms - start_ms)
             if held:
-                yield Day(self.queue, day, held)
+                yield Day(self.queue, day, held, namespace=self.namespace)
             held, start_ms = {}, end_ms
 
 
@@ -55,23 +80,3 @@ class Coverage(Struct, frozen=True):
 def all_days(closed: Iterable[Day], accounts: Iterable[Account], time_ms: int) -> list[Day]:
     days = [*closed, *(day for account in accounts for day in account.days_until(time_ms))]
     return list({each.key: each for each in days}.values())
-
-
-def usage_by_day(
-    closed: Iterable[Day], accounts: Iterable[Account], time_ms: int
-) -> list[DayUsage]:
-    """Every queue's days up to a time, by day and then queue."""
-    held: dict[tuple[int, str], Amounts] = {}
-    for each in all_days(closed, accounts, time_ms):
-        add_amounts(held.setdefault((each.day, each.queue), {}), each.held)
-    return [
-        DayUsage(
-            day=date_of(day * DAY_MS),
-            queue=queue,
-            resource_seconds={
-                name: total / (1000 * units_per_whole(name))
-                for name, total in sorted(held[day, queue].items())
-            },
-        )
-        for day, queue in sorted(held)
-    ]

@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import date
 from difflib import get_close_matches
 from itertools import islice
 
 from msgspec.structs import replace
 
-from fairtide.formats.times import date_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
 from fairtide.model.rows import LineRow, NodeRow, PodState
@@ -22,7 +20,9 @@ from fairtide.views.query import (
     MAX_ROUNDS,
     MAX_SEARCH_CHARACTERS,
     Ambiguous,
+    DayName,
     Explanation,
+    Grouping,
     History,
     Members,
     NodeCount,
@@ -43,6 +43,7 @@ from fairtide.views.query import (
 )
 from fairtide.views.round_details import Decided, round_detail
 from fairtide.views.steps import Trail
+from fairtide.views.usage import Counted, check_calendar, period, summed
 from fairtide.views.wording import Facts, explanation
 from fairtide.views.workload_names import (
     Member,
@@ -123,7 +124,7 @@ class Answers(ABC):
     def _read_trail(self, pod_id: str) -> tuple[Stamp, Trail]: ...
 
     @abstractmethod
-    def _read_usage(self) -> Usage: ...
+    def _read_usage(self) -> Counted: ...
 
     @abstractmethod
     def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
@@ -206,20 +207,27 @@ class Answers(ABC):
             found.stamp, found.rounds[0], decided, offset, min(limit, MAX_DECISIONS)
         )
 
-    def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
-        answer = self._read_usage()
-        days = [d for d in answer.days if not queue or f"{d.queue}.".startswith(f"{queue}.")]
+    def usage(
+        self,
+        queue: str = "",
+        *,
+        first: DayName | None = None,
+        last: DayName | None = None,
+        by: Sequence[Grouping] = (Grouping.QUEUE,),
+        namespace: str | None = None,
+    ) -> Usage:
+        numbers, counted = period(first, last), self._read_usage()
+        check_calendar(counted.stamp, first, last)
+        days = [d for d in counted.days if not queue or f"{d.queue}.".startswith(f"{queue}.")]
         if queue and not days:
             known = {each.name for each in self._read_queues().queues}
             if queue not in known:
-                known.update(each.queue for each in answer.days)
+                known.update(each.queue for each in counted.days)
                 raise NotFound("queue", queue, near_names(queue, known, "."))
-        gaps = tuple(
-            gap
-            for gap in answer.gaps
-            if first <= date_of(max(0, gap.until_ms - 1)) and date_of(gap.from_ms or 0) <= last
-        )
-        return replace(answer, days=tuple(d for d in days if first <= d.day <= last), gaps=gaps)
+        namespaces = {each.namespace for each in counted.days if each.namespace}
+        if namespace and namespace not in namespaces:
+            raise NotFound("usage of namespace", namespace, near_names(namespace, namespaces, "/"))
+        return summed(counted._replace(days=days), numbers, by, namespace)
 
     def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
         text, limit = _checked(text), min(max(limit, 1), MAX_PODS)

@@ -21,7 +21,7 @@ from fairtide.model.quantity import is_device
 from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState
 from fairtide.model.state import PodRecord
 from fairtide.processors.replica import Replica
-from fairtide.views.accounts import usage_by_day
+from fairtide.views.accounts import all_days
 from fairtide.views.advice_words import advice_of
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.board import Board
@@ -51,7 +51,6 @@ from fairtide.views.query import (
     RoundView,
     Setback,
     Stamp,
-    Usage,
 )
 from fairtide.views.round_details import Decided, decided_in
 from fairtide.views.sieve import Sieve, text_of
@@ -63,6 +62,7 @@ from fairtide.views.starts import (
     records_before,
 )
 from fairtide.views.steps import Trail, read_trail
+from fairtide.views.usage import Counted
 from fairtide.views.wording import Facts
 from fairtide.views.workload_names import searched_texts
 
@@ -177,13 +177,13 @@ class LogQuery(Answers):
             }
 
     @cached_property
-    def _usage(self) -> Usage:
+    def _usage(self) -> Counted:
         meter = Meter(self._log)
         meter.count(0, self._last.offset + 1)
-        days = usage_by_day(meter.closed_days(), meter.accounts.values(), self._stamp.time_ms)
+        days = all_days(meter.closed_days(), meter.accounts.values(), self._stamp.time_ms)
         if not meter.coverage.round:
             raise self._only_a_snapshot()
-        return Usage(stamp=self._stamp, days=tuple(days), gaps=meter.coverage.gaps)
+        return Counted(self._stamp, days, meter.coverage.gaps)
 
     @cached_property
     def _ended(self) -> dict[str, PodView]:
@@ -302,7 +302,7 @@ class LogQuery(Answers):
             rows_end = self._end_of(Topic.LEDGER)
             return self._stamp, read_trail(self._log, self._last, rows_end, pod_id)
 
-    def _read_usage(self) -> Usage:
+    def _read_usage(self) -> Counted:
         with self._lock:
             return self._usage
 

@@ -1,26 +1,28 @@
-"""Counting what each leaf queue holds, round by round. What can't be known becomes a gap."""
+"""Counting what each leaf queue and its namespaces hold. What can't be known becomes a gap."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 from msgspec.structs import replace
 
+from fairtide.core import LedgerView
 from fairtide.formats.times import DAY_MS
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.folder.archive import carried_usage
 from fairtide.log.links import link_record
-from fairtide.log.ranges import last_whole_round, snapshot_before
-from fairtide.log.rounds import RoundReader, find_round
+from fairtide.log.ranges import last_whole_round
+from fairtide.log.rounds import find_round
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
-from fairtide.model.rows import OWN_PODS_SUFFIX, QueueRow
-from fairtide.views.accounts import Account, Coverage, Day, all_days
+from fairtide.model.rows import OWN_PODS_SUFFIX, PodRow, QueueRow
+from fairtide.views.accounts import LOST, Account, Coverage, Day, account_key, all_days
 from fairtide.views.board import Board
 from fairtide.views.carried import unpack
+from fairtide.views.holdings import Holdings
 from fairtide.views.query import Gap, GapCause
-from fairtide.views.sieve import Sieve
-from fairtide.views.starts import records_before
+from fairtide.views.sieve import Sieve, text_of
+from fairtide.views.starts import records_before, replica_for, snapshot_for
 
 
 class Meter:
@@ -34,43 +36,61 @@ class Meter:
         stored_days: Callable[[], Iterable[Day]] = tuple,
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
-        self.accounts = {account.queue: account for account in accounts}
+        self.accounts = {account.key: account for account in accounts}
         self.coverage = coverage or Coverage()
         self.changed: set[str] = set()  # accounts that aren't stored yet
         self.days: dict[str, Day | None] = {}  # likewise; `None` deletes
         self._log, self._stored_days, self._on_progress = log, stored_days, on_progress
+        self._holdings, self._has_begun = Holdings(), False
+
+    def follow(self, record: RoundRecord, ledger: LedgerView, pod_ids: Iterable[str]) -> None:
+        """See every round of a replica, and the pods that it changed, before `take`."""
+        self._holdings.take(record, ledger, pod_ids)
 
     def take(self, board: Board, names: Iterable[str]) -> None:
-        """Note the allocations of these queues after the board's round."""
+        """Note the allocations of these queues, and of all namespaces, after the board's round."""
         if (record := board.record) is None or record.number < self.coverage.round:
             return
-        if self._advance(record.number, record.time_ms, record.previous_hash) or record.refresh:
-            names = [*board.queues, *self.accounts]
+        # Counting starts after the first round, so that round's losses belong to what came before.
+        losses = self._holdings.lost if 0 < self.coverage.round < record.number else {}
+        has_gap = self._advance(record.number, record.time_ms, record.previous_hash)
+        payers = self._holdings.changed
+        if has_gap or record.refresh or not self._has_begun:
+            known = self.accounts.values()
+            names = [*board.queues, *(each.queue for each in known if each.namespace is None)]
+            parts = {(each.queue, each.namespace) for each in known if each.namespace is not None}
+            payers = {*payers, *self._holdings.held, *parts}
+        self._has_begun = True
         for label in {name.removesuffix(OWN_PODS_SUFFIX) for name in names}:
             row = board.queues.get(label + OWN_PODS_SUFFIX) or board.queues.get(label)
-            allocated = parse_amounts(row.allocated) if row and row.leaf else {}
-            account = self.accounts.get(label) or Account(label)
-            if account.round < record.number and account.allocated != allocated:
-                self._allocate(account, record.number, record.time_ms, allocated)
+            self._note(
+                record, label, None, parse_amounts(row.allocated) if row and row.leaf else {}
+            )
+        for payer in payers:
+            self._note(record, *payer, dict(self._holdings.held.get(payer, {})), losses.get(payer))
 
     def count(self, first_round: int, end: int) -> None:
         """Take the log's rounds from a number, or as soon after it as can be, to a position."""
-        log, board = self._log, Board()
         if not first_round and self.take_carried(end):
             first_round = self.coverage.round + 1
-        sieve, start = Sieve(Codec(log)), snapshot_before(log, find_round(log, first_round))
-        with closing(RoundReader(log, start)) as reader:
-            for whole in reader.read(end):
+        log, board, start = self._log, Board(), find_round(self._log, first_round) + 1
+        if snapshot_for(log, start) >= end:
+            return
+        sieve = Sieve(Codec(log))
+        with closing(replica_for(log, start)) as replica:
+            for whole in replica.follow(end):
                 queues, _ = board.take(whole.record, sieve.rows(whole, QueueRow))
+                pod_ids = [text_of(name) for _, name in sieve.raw(whole, PodRow)]
+                self.follow(whole.record, replica.state.ledger, pod_ids)
                 if whole.record.number >= first_round:
-                    self.take(board, queues if self.coverage.round else board.queues)
+                    self.take(board, queues)
                 self._on_progress()
 
     def take_carried(self, end: int) -> bool:
         """Before any round: start with the usage that the log carries from before a position."""
         if data := carried_usage(self._log, end):
             carried = unpack(data)
-            self.accounts = {account.queue: account for account in carried.accounts}
+            self.accounts = {account.key: account for account in carried.accounts}
             self.days = {day.key: day for day in carried.days}
             self.coverage, self.changed = carried.coverage, set(self.accounts)
         return bool(data)
@@ -156,13 +176,16 @@ class Meter:
         counted = self._held_on(cut_day, closed) if good else {}
         wrong = {label for label, each in self.accounts.items() if each.since_ms > cut_ms}
         for day in closed:
-            is_reopened = day.day == cut_day and day.queue in wrong and not day.filled_before
+            is_reopened = day.day == cut_day and day.account in wrong and not day.filled_before
             if day.day * DAY_MS >= cut_ms or is_reopened:
                 self.days[day.key] = None
         for label in wrong:
             held = dict(counted.get(label, {}))
             add_amounts(held, excess.get(label, {}), -1)
-            self.accounts[label] = Account(label, self.accounts[label].round, cut_ms, {}, held)
+            account = self.accounts[label]
+            self.accounts[label] = replace(
+                account, since_ms=cut_ms, allocated={}, earlier_today=held
+            )
         self.changed |= wrong
         self._stop_all(cut_ms)
         gap = replace(
@@ -197,7 +220,7 @@ class Meter:
         accounts = [each for each in self.accounts.values() if each.since_ms < (day + 1) * DAY_MS]
         days = all_days(closed, accounts, end_ms)
         return {
-            each.queue: each.held for each in days if (each.day, each.filled_before) == (day, 0)
+            each.account: each.held for each in days if (each.day, each.filled_before) == (day, 0)
         }
 
     def _stop_all(self, time_ms: int) -> None:
@@ -205,11 +228,30 @@ class Meter:
             if account.allocated:
                 self._allocate(account, account.round, max(time_ms, account.since_ms), {})
 
+    def _note(
+        self,
+        record: RoundRecord,
+        queue: str,
+        namespace: str | None,
+        allocated: Amounts,
+        lost: Amounts | None = None,
+    ) -> None:
+        key = account_key(queue, namespace)
+        account = self.accounts.get(key) or Account(queue, namespace=namespace)
+        if account.round < record.number and (lost or account.allocated != allocated):
+            self._allocate(account, record.number, record.time_ms, allocated)
+            losses = {LOST + name: amount for name, amount in (lost or {}).items()}
+            add_amounts(self.accounts[key].earlier_today, losses)
+
     def _allocate(self, account: Account, number: int, time_ms: int, allocated: Amounts) -> None:
         days = {each.day: each for each in account.days_until(time_ms)}
         today = days.pop(time_ms // DAY_MS, None)
         self.days |= {each.key: each for each in days.values()}
-        self.accounts[account.queue] = Account(
-            account.queue, number, time_ms, allocated, today.held if today else {}
+        self.accounts[key := account.key] = replace(
+            account,
+            round=number,
+            since_ms=time_ms,
+            allocated=allocated,
+            earlier_today=today.held if today else {},
         )
-        self.changed.add(account.queue)
+        self.changed.add(key)

@@ -37,6 +37,7 @@ MAX_SEARCH_CHARACTERS = 700
 PATIENCE_MS = 15_000  # a large round or a failover takes less
 
 Figures = dict[str, float]
+DayName = date | int  # in UTC; on a trace that starts at 0, the day's number from 0
 
 
 class NotFound(InputError):
@@ -497,9 +498,9 @@ class Explanation(Answer, frozen=True, kw_only=True):
 
 
 class DayUsage(Struct, frozen=True, kw_only=True):
-    """What a leaf queue's pods held on one day, in UTC."""
+    """What a leaf queue's pods held on one day."""
 
-    day: date
+    day: DayName
     queue: str
     resource_seconds: Figures
 
@@ -521,11 +522,41 @@ class Gap(Struct, frozen=True, kw_only=True):
     last_hash: str  # of the round before `before_round`
 
 
+class GapView(Gap, frozen=True, kw_only=True):
+    sentence: str
+
+
+class Grouping(StrEnum):
+    QUEUE = "queue"
+    NAMESPACE = "namespace"
+    FLAVOR = "flavor"
+    DAY = "day"
+
+
+class UsageRow(Struct, frozen=True, kw_only=True):
+    """What some pods held, and what their preempted runs had held. It has the keys asked for."""
+
+    queue: str | None = None  # a leaf
+    namespace: str | None = None  # empty for usage that was counted without one
+    flavor: str | None = None  # empty on nodes that have none
+    day: DayName | None = None
+    hours: Figures  # this and the next: in `Usage.units`
+    lost_hours: Figures
+    resource_seconds: Figures
+    lost_resource_seconds: Figures
+
+
 class Usage(Answer, frozen=True, kw_only=True):
     """Counted up to the stamp's time, but for the gaps."""
 
+    by: tuple[Grouping, ...]
+    first: DayName | None  # this and the next: of the period's days that have usage
+    last: DayName | None
+    units: dict[str, str]  # by resource: hours or GiB-hours
+    rows: tuple[UsageRow, ...]  # in the order of their keys
+    total: UsageRow
     days: tuple[DayUsage, ...]  # by day, then queue
-    gaps: tuple[Gap, ...] = ()  # that touch the days asked for, the oldest first
+    gaps: tuple[GapView, ...] = ()  # that touch the period, the oldest first
 
 
 class PoolState(Answer, frozen=True, kw_only=True):
@@ -591,7 +622,15 @@ class Query(Protocol):
         Failing that, a workload or gang by `[[cluster/]namespace/][kind/]name`.
         """
 
-    def usage(self, queue: str = "", *, first: date = date.min, last: date = date.max) -> Usage:
-        """Resource-seconds of all queues, or of one and those below it, on these days."""
+    def usage(
+        self,
+        queue: str = "",
+        *,
+        first: DayName | None = None,
+        last: DayName | None = None,
+        by: Sequence[Grouping] = (Grouping.QUEUE,),
+        namespace: str | None = None,
+    ) -> Usage:
+        """Of all queues, or of one and those below it, on these days. A log reads all of itself."""
 
     def close(self) -> None: ...

@@ -12,7 +12,7 @@ from fairtide.formats.times import wall_clock_ms
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
 from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, NodeTypeRow, PodState
-from fairtide.views.accounts import Account, Coverage, Day, usage_by_day
+from fairtide.views.accounts import Account, Coverage, Day, all_days
 from fairtide.views.answers import Answers, is_named
 from fairtide.views.history import Frame, thinned
 from fairtide.views.node_views import NodeRows, Occupancy
@@ -33,7 +33,6 @@ from fairtide.views.query import (
     RoundView,
     Setback,
     Stamp,
-    Usage,
 )
 from fairtide.views.round_details import Decided
 from fairtide.views.setback_table import preemption_in
@@ -49,6 +48,7 @@ from fairtide.views.store import (
     Store,
 )
 from fairtide.views.trouble import trouble_of
+from fairtide.views.usage import Counted
 from fairtide.views.wording import Facts
 from fairtide.views.workload_names import bare_names_in
 
@@ -178,13 +178,16 @@ class RedisQuery(Answers):
         head, (stored,) = self._read(("HGET", Key.STEPS, pod_id))
         return self._stamp(head), _one(stored, Trail) or Trail(complete=False)
 
-    def _read_usage(self) -> Usage:
-        head, (closed, accounts, coverage) = self._read(
-            ("HVALS", Key.DAYS), ("HVALS", Key.ACCOUNTS), ("HGET", Key.POSITIONS, COVERAGE)
+    def _read_usage(self) -> Counted:
+        head, (closed, closed_parts, accounts, parts, coverage) = self._read(
+            *(("HVALS", Key.DAYS), ("HVALS", Key.NAMESPACE_DAYS)),
+            *(("HVALS", Key.ACCOUNTS), ("HVALS", Key.NAMESPACE_ACCOUNTS)),
+            ("HGET", Key.POSITIONS, COVERAGE),
         )
-        gaps = (_one(coverage, Coverage) or Coverage()).gaps
-        days = usage_by_day(_all(closed, Day), _all(accounts, Account), head.time_ms)
-        return Usage(stamp=self._stamp(head), days=tuple(days), gaps=gaps)
+        days = all_days(
+            _all(closed + closed_parts, Day), _all(accounts + parts, Account), head.time_ms
+        )
+        return Counted(self._stamp(head), days, (_one(coverage, Coverage) or Coverage()).gaps)
 
     def _read_pods(self, ids: Iterable[str]) -> Pods:
         head, (values,) = self._read(("HMGET", Key.PODS, "", *dict.fromkeys(ids)))

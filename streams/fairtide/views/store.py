@@ -64,6 +64,8 @@ class Key(StrEnum):
     FRAME_TIMES = "frame-times"
     ACCOUNTS = "accounts"
     DAYS = "days"
+    NAMESPACE_ACCOUNTS = "namespace-accounts"
+    NAMESPACE_DAYS = "namespace-days"
     POSITIONS = "positions"  # how far `rounds` has been read, and the `Coverage` of usage
 
 

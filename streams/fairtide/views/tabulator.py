@@ -19,7 +19,7 @@ from fairtide.model.changes import Decision
 from fairtide.model.events import object_id
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import NodeRow, NodeTypeRow, PodRow, PodState, Row
-from fairtide.views.accounts import Account, Coverage, Day
+from fairtide.views.accounts import Account, Coverage, Day, is_of_namespace
 from fairtide.views.adviser import Adviser
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
@@ -46,7 +46,9 @@ from fairtide.views.store import COVERAGE, FRAME_INTERVAL_MS, FRAMES_KEPT, Head,
 from fairtide.views.wording import gap_sentence
 
 # What Faust keeps, in the order of writing: a day is safe before its account lets go of it.
-TABLES = (Key.DAYS, Key.ACCOUNTS, Key.FRAMES, Key.SETBACKS, Key.NODES, Key.QUEUES, Key.POSITIONS)
+_DAYS = (Key.DAYS, Key.NAMESPACE_DAYS)
+_ACCOUNTS = (Key.ACCOUNTS, Key.NAMESPACE_ACCOUNTS)
+TABLES = (*_DAYS, *_ACCOUNTS, Key.FRAMES, Key.SETBACKS, Key.NODES, Key.QUEUES, Key.POSITIONS)
 ENDED_PODS_KEPT = 50_000
 _LONGEST_TURN_S = 1.0
 
@@ -82,12 +84,14 @@ class Tabulator:
         self._outlooks, self._obstacles = Outlooks(), LineObstacles()
         self._adviser = Adviser()
         self._protection = self._replica.state.ledger.policy.preemption  # as pods in Redis have it
-        accounts = [decode(each, type=Account) for each in stored(Key.ACCOUNTS).values()]
+        accounts = [
+            decode(each, type=Account) for key in _ACCOUNTS for each in stored(key).values()
+        ]
         self._meter = Meter(
             log,
             accounts,
             self._find_coverage(accounts),
-            lambda: (decode(each, type=Day) for each in stored(Key.DAYS).values()),
+            lambda: (decode(each, type=Day) for key in _DAYS for each in stored(key).values()),
             on_progress,
         )
         if not self._meter.coverage.round:
@@ -201,6 +205,8 @@ class Tabulator:
         queues, lines = self._board.take(record, rows)
         if self._board.record and record.number > self._meter.coverage.round + 1:
             self._setbacks.keep_only((), update)  # later ones may have been trimmed
+        pod_ids = [row.id for row in rows if isinstance(row, PodRow)]
+        self._meter.follow(record, self._replica.state.ledger, pod_ids)
         self._meter.take(self._board, queues)
         has_stops = record.report.pods_preempted or record.report.pods_withdrawn
         is_wanted = has_stops or (self.current and decision_count(record.report))
@@ -292,9 +298,9 @@ class Tabulator:
     def _put_usage(self) -> None:
         meter, update = self._meter, self._update
         for key, day in meter.days.items():
-            update.put(Key.DAYS, key, day)
-        for queue in meter.changed:
-            update.put(Key.ACCOUNTS, queue, meter.accounts[queue])
+            update.put(_DAYS[is_of_namespace(key)], key, day)
+        for key in meter.changed:
+            update.put(_ACCOUNTS[is_of_namespace(key)], key, meter.accounts[key])
         meter.days, meter.changed = {}, set()
         position = max(self.position, self._resume)
         positions = {COVERAGE: encode(meter.coverage), Topic.ROUNDS: encode(position)}

@@ -1,7 +1,5 @@
 """`fairtide usage`."""
 
-from collections import Counter, defaultdict
-from datetime import date
 from enum import StrEnum
 from typing import Annotated
 
@@ -12,21 +10,18 @@ from fairtide.cli.common.options import blaming
 from fairtide.cli.render.output import (
     in_reading_order,
     note,
-    plain,
     print_json,
     print_table,
     say,
     short_resource,
 )
-from fairtide.formats.table import as_text, format_table
-from fairtide.formats.times import DAY_MS, date_of, is_elapsed, parse_moment
 from fairtide.model.errors import InputError
-from fairtide.model.quantity import BATCH_CPU, is_bytes, unflavored
-from fairtide.views.query import Usage
+from fairtide.views.query import DayName, Grouping, Usage, UsageRow
+from fairtide.views.usage import day_number, parse_day, parse_grouping
+from fairtide.views.usage_csv import DAILY, usage_csv
 from fairtide.views.wording import gap_sentence
 
-_HOUR_S = 3600
-_LONGEST_DAY_NUMBER = 3  # digits; more are a year or a date
+_UNNAMED = {Grouping.NAMESPACE: "(unknown)", Grouping.FLAVOR: "(none)"}
 
 
 class UsageFormat(StrEnum):
@@ -38,6 +33,15 @@ class UsageFormat(StrEnum):
 def usage(
     where: QueryOptions,
     queue: Annotated[str, typer.Argument(help="Only this queue, and those below it.")] = "",
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEYS", help="Group by any of queue, namespace, flavor and day, with commas."
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only the pods of this namespace.")
+    ] = None,
     first: Annotated[
         str,
         typer.Option(
@@ -45,105 +49,70 @@ def usage(
         ),
     ] = "",
     last: Annotated[str, typer.Option("--to", metavar="DAY", help="The last day.")] = "",
-    daily: Annotated[
-        bool, typer.Option("--daily", help="A row for each day, as JSON and CSV always have.")
-    ] = False,
+    daily: Annotated[bool, typer.Option("--daily", help="Group by day too.")] = False,
     at: AtOption = "",
     output: Annotated[
         UsageFormat,
         typer.Option("--output", "-o", case_sensitive=False, help="Tables, JSON or CSV."),
     ] = UsageFormat.TABLE,
 ) -> None:
-    """Show what each queue's pods held over time, for chargeback."""
-    first_day, last_day = _day("--from", first) or date.min, _day("--to", last) or date.max
-    if first_day > last_day:
+    """Show what pods held over time, and the work lost to preemption, for chargeback."""
+    first_day, last_day = _day("--from", first), _day("--to", last)
+    if None not in {first_day, last_day} and day_number(first_day or 0) > day_number(last_day or 0):
         raise InputError(f"--from {first} is after --to {last}")
+    with blaming("--by"):
+        asked = parse_grouping(by or ())
+    grouping = asked or (DAILY if output is UsageFormat.CSV else (Grouping.QUEUE,))
+    if daily and Grouping.DAY not in grouping:
+        grouping = (Grouping.DAY, *grouping)
     with where.open(at) as query:
-        answer = query.usage(queue, first=first_day, last=last_day)
+        answer = query.usage(
+            queue, first=first_day, last=last_day, by=grouping, namespace=namespace
+        )
     warn_if_stale(answer.stamp)
     if output is UsageFormat.JSON:
         print_json(answer)
     elif output is UsageFormat.CSV:
-        _print_csv(answer, first_day, last_day)
+        print(usage_csv(answer, first_day, last_day, losses=bool(asked)), end="")
     else:
         say_round(answer.stamp)
-        _print_table(answer, daily=daily)
+        _print_tables(answer)
     for gap in answer.gaps:
-        sentence = gap_sentence(gap)
         if output is UsageFormat.TABLE:
-            say(f"{sentence[0].upper()}{sentence[1:]}.")
+            say(gap.sentence)
         else:
-            note(sentence)
+            note(gap_sentence(gap))
 
 
-def _day(flag: str, text: str) -> date | None:
-    is_number = text.isdecimal() and len(text) <= _LONGEST_DAY_NUMBER
+def _day(flag: str, text: str) -> DayName | None:
     with blaming(flag):
-        return date_of(parse_moment(text + "d" * is_number)) if text else None
+        return parse_day(text)
 
 
-def _day_name(day: date, answer: Usage) -> str:
-    return str((day - date_of(0)).days if is_elapsed(answer.stamp.time_ms) else day)
-
-
-def _billed(resource: str) -> tuple[str, int]:
-    """The unit that people bill in, and how many resource-seconds make one."""
-    if is_bytes(resource):
-        return "GiB-hours", _HOUR_S * 2**30
-    return "hours", _HOUR_S * (1000 if unflavored(resource) == BATCH_CPU else 1)
-
-
-def _uncounted_ms(answer: Usage, first: date, last: date) -> Counter[int]:
-    """By day since 1970. A gap with no start shows from `--from`, or else on its last day."""
-    first_day, last_day = ((each - date_of(0)).days for each in (first, last))
-    uncounted_ms: Counter[int] = Counter()
-    for gap in answer.gaps:
-        end = min(last_day, (gap.until_ms - 1) // DAY_MS)
-        is_open = gap.from_ms is None and first == date.min
-        from_ms = gap.from_ms or 0
-        for day in range(end if is_open else max(first_day, from_ms // DAY_MS), end + 1):
-            uncounted_ms[day] += min(gap.until_ms, (day + 1) * DAY_MS) - max(from_ms, day * DAY_MS)
-    return uncounted_ms
-
-
-def _print_csv(answer: Usage, first: date, last: date) -> None:
-    rows = []
-    for day in answer.days:
-        for name, seconds in day.resource_seconds.items():
-            unit, size = _billed(name)
-            names = (as_text(plain(day.queue)), as_text(plain(name)))
-            amounts = (f"{seconds:.3f}", f"{seconds / size:.6f}")
-            rows.append((_day_name(day.day, answer), *names, *amounts, unit))
-    for number, span_ms in _uncounted_ms(answer, first, last).items():
-        amounts = (f"{span_ms / 1000:.3f}", f"{span_ms / 1000 / _HOUR_S:.6f}")
-        day_name = _day_name(date_of(number * DAY_MS), answer)
-        rows.append((day_name, "(gap)", "uncounted-time", *amounts, "hours"))
-    header = ("day", "queue", "resource", "resource_seconds", "amount", "unit")
-    print(format_table(header, rows), end="")
-
-
-def _print_table(answer: Usage, *, daily: bool) -> None:
-    if not answer.days:
+def _print_tables(answer: Usage) -> None:
+    if not answer.rows:
         say("No usage was counted then." if answer.gaps else "No pod held anything then.")
         return
-    totals: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for day in answer.days if daily else sorted(answer.days, key=lambda each: each.queue):
-        for name, seconds in day.resource_seconds.items():
-            totals[(_day_name(day.day, answer), day.queue) if daily else (day.queue,)][name] += (
-                seconds
-            )
-    names = in_reading_order({name for held in totals.values() for name in held})
-    overall = {name: sum(held[name] for held in totals.values()) for name in names}
-    rows = [
-        (*key, *(f"{held[name] / _billed(name)[1]:,.2f}" for name in names))
-        for key, held in (*totals.items(), (("", "(all)") if daily else ("(all)",), overall))
-    ]
-    figures = [f"{short_resource(name)} {_billed(name)[0]}" for name in names]
-    span = " to ".join(_day_name(answer.days[end].day, answer) for end in (0, -1))
-    elapsed = is_elapsed(answer.stamp.time_ms)
-    title = (
-        f"Allocated on days {span} of the trace" if elapsed else f"Allocated from {span}, in UTC"
+    span = f"{answer.first} to {answer.last}"
+    when = (
+        f"on days {span} of the trace" if isinstance(answer.first, int) else f"from {span}, in UTC"
     )
-    print_table(
-        (*(["day"] if daily else []), "queue", *figures), rows, title=title, figures=figures
-    )
+    if answer.total.hours:
+        _print_hours(answer, f"Allocated {when}", "hours")
+    if answer.total.lost_hours:
+        _print_hours(answer, "Lost to preemption", "lost_hours")
+
+
+def _print_hours(answer: Usage, title: str, field: str) -> None:
+    def cells(row: UsageRow) -> list[str]:
+        return [f"{getattr(row, field).get(name, 0):,.2f}" for name in names]
+
+    names = in_reading_order(getattr(answer.total, field))
+    rows = [(*_keys(row, answer), *cells(row)) for row in answer.rows if getattr(row, field)]
+    rows.append((*[""] * (len(answer.by) - 1), "(all)", *cells(answer.total)))
+    figures = [f"{short_resource(name)} {answer.units[name]}" for name in names]
+    print_table((*answer.by, *figures), rows, title=title, figures=figures)
+
+
+def _keys(row: UsageRow, answer: Usage) -> list[str]:
+    return [str(getattr(row, each)) or _UNNAMED.get(each, "") for each in answer.by]

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterable
-from datetime import date
 from enum import StrEnum
 from typing import Annotated, ClassVar, Self, get_origin
 
@@ -24,7 +23,9 @@ from fairtide.views.query import (
     MAX_SEARCH_CHARACTERS,
     MAX_SERIES,
     Answer,
+    DayName,
     Explanation,
+    Grouping,
     History,
     Members,
     NodeMap,
@@ -39,6 +40,8 @@ from fairtide.views.query import (
     Steps,
     Usage,
 )
+from fairtide.views.usage import parse_day, parse_grouping
+from fairtide.views.usage_csv import DAILY, usage_csv
 from fairtide.views.web.archive import Archive, Timeline
 
 Source = Query | Archive
@@ -47,6 +50,10 @@ _Name = Annotated[str, Meta(max_length=MAX_SEARCH_CHARACTERS)]
 _Moment = Annotated[
     str,
     Meta(max_length=64, description="On a log folder, a round, an RFC 3339 time or 2d 09:30."),
+]
+_Day = Annotated[str, Meta(max_length=64, description="A date in UTC, or a trace's day from 0.")]
+_Keys = Annotated[
+    str, Meta(max_length=64, description="Any of queue, namespace, flavor and day, with commas.")
 ]
 _RoundNumber = Annotated[int, Meta(ge=1, le=2**53)]
 _Offset = Annotated[int, Meta(ge=0, le=10_000_000)]
@@ -66,6 +73,13 @@ class Problem(Struct, frozen=True, kw_only=True):
     error: str
     near: tuple[str, ...] = ()  # names to try instead
     cause: Failure = Failure.OTHER
+
+
+class Download(Struct, frozen=True, kw_only=True):
+    """An answer that is a CSV file."""
+
+    name: str
+    text: str
 
 
 class About(Struct, frozen=True, kw_only=True):
@@ -280,17 +294,55 @@ class AskExplain(Question, frozen=True, kw_only=True):
         return query_of(source, self.at).explain(self.pod)
 
 
-class AskUsage(Question, frozen=True, kw_only=True):
-    """Resource-seconds by leaf queue and UTC day, of all queues or of one branch."""
-
-    path = "/api/usage"
+class _UsageQuestion(Question, frozen=True, kw_only=True):
+    by: Annotated[tuple[_Keys, ...], Meta(max_length=len(Grouping))] = ()
     queue: _Name = ""
-    first: date = date.min
-    last: date = date.max
+    namespace: _Name = ""
+    first: _Day = ""
+    last: _Day = ""
     at: _Moment = ""
 
+    def _usage(self, source: Source, default: tuple[Grouping, ...]) -> Usage:
+        by, (first, last) = parse_grouping(self.by) or default, self._period()
+        query = (
+            source.for_usage(self.at) if isinstance(source, Archive) else query_of(source, self.at)
+        )
+        return query.usage(
+            self.queue, first=first, last=last, by=by, namespace=self.namespace or None
+        )
+
+    def _period(self) -> tuple[DayName | None, DayName | None]:
+        return _day("first", self.first), _day("last", self.last)
+
+
+def _day(parameter: str, text: str) -> DayName | None:
+    try:
+        return parse_day(text)
+    except InputError as error:
+        raise InputError(f"{parameter}: {error}") from None
+
+
+class AskUsage(_UsageQuestion, frozen=True, kw_only=True):
+    """What pods held in a period, and the work lost to preemption; by default, by queue."""
+
+    path = "/api/usage"
+
     def answer(self, source: Source) -> Usage:
-        return query_of(source, self.at).usage(self.queue, first=self.first, last=self.last)
+        return self._usage(source, (Grouping.QUEUE,))
 
 
-QUESTIONS: tuple[type[Question], ...] = tuple(Question.__subclasses__())
+class AskUsageCsv(_UsageQuestion, frozen=True, kw_only=True):
+    """The same as `fairtide usage -o csv` prints it; by default, by day and queue."""
+
+    path = "/api/usage.csv"
+
+    def answer(self, source: Source) -> Download:
+        usage = self._usage(source, DAILY)
+        days = [] if usage.first is None else [str(usage.first), "to", str(usage.last)]
+        text = usage_csv(usage, *self._period(), losses=bool(parse_grouping(self.by)))
+        return Download(name=f"{'-'.join(['usage', usage.stamp.pool, *days])}.csv", text=text)
+
+
+QUESTIONS: tuple[type[Question], ...] = tuple(
+    question for kind in Question.__subclasses__() for question in kind.__subclasses__() or [kind]
+)

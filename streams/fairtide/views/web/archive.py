@@ -9,7 +9,7 @@ from threading import Lock
 from msgspec import Struct
 
 from fairtide.log.codec import Codec
-from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder.archive import open_folder
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.views.log_query import LogQuery
@@ -43,10 +43,11 @@ class Archive:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._log = FolderLog(folder)
+        self._log = open_folder(folder)
         self._lock = Lock()
         self._latest: tuple[str, LogQuery] | None = None
         self._earlier: OrderedDict[str, LogQuery] = OrderedDict()
+        self._counting: tuple[str, LogQuery] | None = None
         self._timeline: tuple[str, Timeline] | None = None
 
     def close(self) -> None:
@@ -59,14 +60,22 @@ class Archive:
             key = self._hash_before(position_after(self._log, moment)) if moment else latest
             if key == latest:
                 if self._latest is None or self._latest[0] != key:
-                    self._latest = key, LogQuery(FolderLog(self._folder))
+                    self._latest = key, LogQuery(open_folder(self._folder))
                 return self._latest[1]
             if key not in self._earlier:
-                self._earlier[key] = LogQuery(FolderLog(self._folder), moment)
+                self._earlier[key] = LogQuery(open_folder(self._folder), moment)
             self._earlier.move_to_end(key)
             if len(self._earlier) > _KEPT_MOMENTS:
                 self._earlier.popitem(last=False)
             return self._earlier[key]
+
+    def for_usage(self, moment: str) -> LogQuery:
+        """As `at`, but apart: counting reads the whole log, and the page doesn't wait for it."""
+        with self._lock:
+            key = self._hash_before(position_after(self._log, moment) if moment else None)
+            if self._counting is None or self._counting[0] != key:
+                self._counting = key, LogQuery(open_folder(self._folder), moment)
+            return self._counting[1]
 
     def find(self, text: str, shown: str) -> Stamp:
         """The moment that someone means who types a text while another moment is shown."""

@@ -5,7 +5,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from fairtide.views.web.api import QUESTIONS, Problem, Question
+from fairtide.views.web.api import QUESTIONS, Download, Problem, Question
 
 _Schema = dict[str, Any]
 
@@ -16,6 +16,7 @@ _PROBLEMS = {
     "500": "The log or the store can't be read.",
     "503": "Redis can't be reached, or there is no round yet.",
 }
+_CSV = {"description": "A file.", "content": {"text/csv": {"schema": {"type": "string"}}}}
 _INTRODUCTION = (
     "Read-only. Each answer is of one whole round, which its `stamp` names. Times are milliseconds "
     "since 1970. Amounts in strings are Kubernetes quantities; in numbers they count cores, bytes "
@@ -28,6 +29,7 @@ def describe() -> _Schema:
     (problem, *references), schemas = msgspec.json.schema_components(
         [Problem, *results, *QUESTIONS], ref_template="#/components/schemas/{name}"
     )
+    del schemas[Download.__name__]
     paths = {
         question.path: {"get": _operation(question, schemas.pop(question.__name__), result)}
         for question, result in zip(QUESTIONS, references, strict=False)
@@ -51,7 +53,12 @@ def _operation(question: type[Question], asked: _Schema, result: _Schema) -> _Sc
         "operationId": "get" + question.__name__.removeprefix("Ask"),
         "summary": asked["description"],
         "parameters": parameters,
-        "responses": {"200": _response("The answer.", result), **problems},
+        "responses": {
+            "200": _CSV
+            if result["$ref"].endswith(Download.__name__)
+            else _response("The answer.", result),
+            **problems,
+        },
     }
 
 

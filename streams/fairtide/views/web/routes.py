@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.views.query import Ambiguous, NotFound, NotReady, Unreachable
-from fairtide.views.web.api import QUESTIONS, Failure, Problem, Question, Source, query_of
+from fairtide.views.web.api import QUESTIONS, Download, Failure, Problem, Question, Source, query_of
 from fairtide.views.web.openapi import describe
 
 MAX_QUERY_BYTES = 16_384
@@ -82,7 +82,11 @@ def make_app(
 
 def _question_route(question: type[Question], source: Source) -> Route:
     def answer(request: Request) -> Response:  # it blocks, so Starlette gives it a thread
-        return _json(question.parse(request.query_params.multi_items()).answer(source))
+        result = question.parse(request.query_params.multi_items()).answer(source)
+        if not isinstance(result, Download):
+            return _json(result)
+        headers = {"Content-Disposition": f'attachment; filename="{result.name}"'}
+        return Response(result.text, headers=headers, media_type="text/csv")
 
     return Route(question.path, answer)
 
