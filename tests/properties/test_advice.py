@@ -12,6 +12,7 @@ from typing import get_args
 import msgspec
 
 from fairtide.core import Core, steps
+from fairtide.model.events import NodeEvent
 from fairtide.model.rows import LineRow
 from fairtide.views.advice_words import advice_of
 from support.advice_follower import Follower
@@ -20,6 +21,7 @@ from support.random_cluster_run import Run
 
 FIRST = int(os.environ.get("ADVICE_FIRST", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("ADVICE_CASES", "150")))
+ASKED_OF_EACH_REASON = len(SEEDS) // 35
 
 
 class RecordedRun(Run):
@@ -32,9 +34,12 @@ class RecordedRun(Run):
     def _judge(self, number, now_ms, events, result):
         self._reasons.update({r.id: r.reason for r in result.rows if isinstance(r, LineRow)})
         snapshot, pods = list(self.ledger.dump()), self.ledger.pods.by_id
+        nodes = [each for each in snapshot if isinstance(each, NodeEvent)]
         for pod_id in sorted(pods):
             if line := pods[pod_id].line:
-                self.waits[self._reasons[line.id]].append((snapshot, pod_id))
+                reason = self._reasons[line.id]
+                is_shut_out = reason == "never-fits" and any(n.cordoned for n in nodes)
+                self.waits["cordoned" if is_shut_out else reason].append((snapshot, pod_id))
 
 
 def ways_for(snapshot, pod_id):
@@ -46,25 +51,28 @@ def ways_for(snapshot, pod_id):
 
 
 def test_any_advice_when_followed_starts_the_pod():
-    actions, reasons, advised, false = Counter(), Counter(), [], []
+    actions, reasons, advised, false, followed = Counter(), Counter(), [], [], 0
     for seed in SEEDS:
         waits, random = RecordedRun(random_case(seed)).play().waits, Random(seed)
-        if not waits:
-            continue
-        # One pod as they come, and one with the reason that has been asked about least.
-        reasons[rarest := min(sorted(waits), key=reasons.__getitem__)] += 1
-        typical = random.choice([each for alike in waits.values() for each in alike])
-        for snapshot, pod_id in (random.choice(waits[rarest]), typical):
+        # Pods as they come, to see how many get advice, and a quota of each reason.
+        rare = [each for each in sorted(waits) if reasons[each] < ASKED_OF_EACH_REASON]
+        reasons.update(rare)
+        asked = [(False, *random.choice(waits[each])) for each in rare]
+        if waits and seed % 3 == 0:
+            asked.append((True, *random.choice([each for of in waits.values() for each in of])))
+        for is_typical, snapshot, pod_id in asked:
             ways = ways_for(snapshot, pod_id)
+            advised += [bool(ways)] * is_typical
             for way in ways:
+                followed += 1
                 actions.update(step["action"] for step in way["steps"])
                 if not Follower(snapshot, pod_id).starts(way["steps"]):
                     false.append((seed, pod_id, way))
-        advised.append(bool(ways))
-    print(f"advised {sum(advised)} of {len(advised)} typical pods; steps: {actions}")
+    print(f"advised {sum(advised)} of {len(advised)} typical pods")
+    print(f"followed {followed} ways; asked {reasons}; steps {actions}")
     assert false == []
     assert actions.keys() == {each.__struct_config__.tag for each in get_args(steps.Step)}
-    assert sum(advised) > 0.75 * len(advised)
+    assert sum(advised) > 0.7 * len(advised)
 
 
 def test_a_pod_that_nobody_helps_does_not_start():

@@ -93,7 +93,9 @@ class Rehearsal:
     def _round(self, now_ms: int, events: list[Event]) -> int:
         ledger = self.ledger
         ledger.begin_round(ledger.round + 1, now_ms)
-        for event in (*self._answers, *events):
+        for event in self._answers:
+            ledger.fold(event, accepted=True)
+        for event in events:
             ledger.fold(event)
         result = self._engine.decide(refresh=not self._verdicts)
         self._verdicts.update({row.id: row for row in result.rows if isinstance(row, LineRow)})
