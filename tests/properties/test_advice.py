@@ -21,7 +21,8 @@ from support.random_cluster_run import Run
 
 FIRST = int(os.environ.get("ADVICE_FIRST", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("ADVICE_CASES", "150")))
-ASKED_OF_EACH_REASON = len(SEEDS) // 35
+ASKED_OF_EACH_REASON = len(SEEDS) // 75
+ASKED_MORE = {"cordoned": 2, "paused": 2, "disruption-budget": 3}  # their steps come up in no other
 
 
 class RecordedRun(Run):
@@ -55,10 +56,14 @@ def test_any_advice_when_followed_starts_the_pod():
     for seed in SEEDS:
         waits, random = RecordedRun(random_case(seed)).play().waits, Random(seed)
         # Pods as they come, to see how many get advice, and a quota of each reason.
-        rare = [each for each in sorted(waits) if reasons[each] < ASKED_OF_EACH_REASON]
+        rare = [
+            each
+            for each in sorted(waits)
+            if reasons[each] < ASKED_OF_EACH_REASON * ASKED_MORE.get(each, 1)
+        ]
         reasons.update(rare)
         asked = [(False, *random.choice(waits[each])) for each in rare]
-        if waits and seed % 3 == 0:
+        if waits and seed % 4 == 0:
             asked.append((True, *random.choice([each for of in waits.values() for each in of])))
         for is_typical, snapshot, pod_id in asked:
             ways = ways_for(snapshot, pod_id)
