@@ -75,7 +75,7 @@ def test_any_advice_when_followed_starts_the_pod():
                     false.append((seed, pod_id, way))
     print(f"advised {sum(advised)} of {len(advised)} typical pods")
     print(f"followed {followed} ways; asked {reasons}; steps {actions}")
-    assert false == []
+    assert not false, false
     assert actions.keys() == {each.__struct_config__.tag for each in get_args(steps.Step)}
     assert sum(advised) > 0.7 * len(advised)
 
