@@ -35,7 +35,8 @@ def flattened(data, prefix=""):
 
 
 def test_the_reference_has_every_key_once_with_its_default():
-    policy = parse_policy({key: {"NAME": {}} for key in ("queues", "priority_classes", "flavors")})
+    named = ("queues", "priority_classes", "flavors", "teams")
+    policy = parse_policy({key: {"NAME": {}} for key in named})
     documented = [(key, yaml.safe_load(default.strip("`"))) for key, default, _ in rows(POLICY)]
     assert sorted(documented) == sorted(flattened(msgspec.json.decode(policy.full_document())))
 

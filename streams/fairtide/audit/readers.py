@@ -11,6 +11,7 @@ from itertools import starmap
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 
 from fairtide.audit.trim import TrimPlan
+from fairtide.gateway.checkpoints import rounds_position
 from fairtide.log.contract import Log
 from fairtide.log.kafka.admin import Admin
 from fairtide.log.kafka.settings import KafkaSettings
@@ -21,7 +22,7 @@ from fairtide.processors.faust_worker.changelog import read_changelogs
 def readers_behind(settings: KafkaSettings, log: Log, plan: TrimPlan) -> list[str]:
     """The names of those that have yet to read something that the plan drops."""
     admin = Admin(settings)
-    return [*_views_behind(admin, plan), *_groups_behind(admin, log, plan)] if plan.drops else []
+    return [*_views_behind(admin, plan), *_others_behind(admin, log, plan)] if plan.drops else []
 
 
 def views_position(settings: KafkaSettings) -> int | None:
@@ -37,6 +38,13 @@ def _views_behind(admin: Admin, plan: TrimPlan) -> Iterator[str]:
     position = views_position(admin.settings)
     if position is not None and position <= plan.snapshot_offset:
         yield "`fairtide views`"
+
+
+def _others_behind(admin: Admin, log: Log, plan: TrimPlan) -> Iterator[str]:
+    position = rounds_position(admin.settings)
+    if position is not None and position <= plan.snapshot_offset:
+        yield "`fairtide gateway`"
+    yield from _groups_behind(admin, log, plan)
 
 
 def _groups_behind(admin: Admin, log: Log, plan: TrimPlan) -> Iterator[str]:

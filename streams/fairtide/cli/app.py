@@ -20,6 +20,7 @@ COMMANDS = {
     "import": ("import_policy:import_policy", "Make a policy of Kueue's or Volcano's queues."),
     "objects": ("objects:objects", "Print a policy as Kubernetes objects."),
     "run": ("run:run", "Schedule a pool on Kafka until stopped."),
+    "gateway": ("gateway:gateway", "Serve teams' topics and a JSON feed until stopped."),
     "bridge": ("bridge:bridge", "Connect a Kubernetes cluster to a pool until stopped."),
     "webhook": ("webhook:webhook", "Send labelled workloads to Fairtide until stopped."),
     "submit": ("submit:submit", "Send Kubernetes objects and policy to a pool."),

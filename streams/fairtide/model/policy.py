@@ -19,6 +19,7 @@ from fairtide.model.conversion import convert
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.limits import FEW, MANY, MAX_QUEUE_DEPTH, MAX_RESOURCES, Name
 from fairtide.model.quantity import GPU, Amounts, is_device, is_flavored, parse_amount, unflavored
+from fairtide.model.teams import MAX_TEAMS, check_team
 
 MAX_QUEUES = 10_000
 MAX_LEVELS = 16
@@ -143,6 +144,19 @@ class FlavorPolicy(Section, frozen=True):
         for label, values in self.node_labels.items():
             if not values:
                 raise InputError(f"node_labels.{label} lists no value, so no node could match")
+
+
+class TeamPolicy(Section, frozen=True):
+    """What a team may send through the gateway, to the queue of its name and those below it."""
+
+    namespaces: Annotated[tuple[Name, ...], MANY] = ()
+    max_priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
+    priority_classes: Annotated[tuple[Name, ...], MANY] = ()
+    tolerations: Annotated[tuple[Name, ...], MANY] = ()  # the keys of taints
+    host_ports: bool = False
+    may_resist_preemption: bool = False
+    max_events_per_second: Annotated[int, Meta(ge=1, le=1_000_000)] = 2_000
+    max_ledger_mib: Annotated[int, Meta(ge=1, le=2**30)] = 128
 
 
 class RoundPolicy(Section, frozen=True):
@@ -293,6 +307,7 @@ class Policy(Section, frozen=True):
     queues: Annotated[dict[Name, QueuePolicy], Meta(max_length=MAX_QUEUES)] = {}
     priority_classes: Annotated[dict[Name, ClassPolicy], MANY] = {}
     flavors: Annotated[dict[Name, FlavorPolicy], Meta(max_length=MAX_FLAVORS)] = {}  # in order
+    teams: Annotated[dict[Name, TeamPolicy], Meta(max_length=MAX_TEAMS)] = {}
     scarcity: Weights = {}
     round: RoundPolicy = field(default_factory=RoundPolicy)
     preemption: PreemptionPolicy = field(default_factory=PreemptionPolicy)
@@ -315,6 +330,7 @@ class Policy(Section, frozen=True):
             if parent and parent not in self.queues:
                 raise InputError(f"queues.{name}: its parent, {quoted(parent)}, is not listed")
         self._check_aliases()
+        self._check_teams()
         for name in self.flavors:
             if not _FLAVOR_NAME.fullmatch(name):
                 raise InputError(f"flavors.{name}: a name is up to 63 letters, digits, - and _")
@@ -329,6 +345,15 @@ class Policy(Section, frozen=True):
                 other = taken.setdefault(alias, alias if is_a_leaf else name)
                 if other != name:
                     raise InputError(f"queues.{name}.aliases: {quoted(alias)} means {other} too")
+
+    def _check_teams(self) -> None:
+        for name in self.teams:
+            try:
+                check_team(name)
+            except InputError as error:
+                raise InputError(f"teams.{name}: {error}") from None
+            if self.queues and name not in self.queues:
+                raise InputError(f"teams.{name}: a team is named after a queue, and this is none")
 
     def queue_aliases(self) -> dict[str, str]:
         """The leaf that each names."""
@@ -390,6 +415,8 @@ class Policy(Section, frozen=True):
     def _encoded(self, value: object) -> str:
         """Keys are sorted, but for the flavors, whose order matters."""
         data = msgspec.to_builtins(value, order="deterministic")
+        if not self.teams:  # snapshots hold this document, and are hashed
+            data.pop("teams", None)
         if flavors := data.pop("flavors", None):
             data["flavors"] = {name: flavors[name] for name in self.flavors}
         return msgspec.json.encode(data).decode()
@@ -416,7 +443,7 @@ def queue_name_problem(name: str) -> str:
     return ""
 
 
-_NAMED_SECTIONS = ("queues", "priority_classes", "flavors")
+_NAMED_SECTIONS = ("queues", "priority_classes", "flavors", "teams")
 
 
 def parse_policy(data: Any) -> Policy:

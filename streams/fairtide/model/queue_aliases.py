@@ -22,5 +22,9 @@ def queue_for(event: PodEvent, aliases: Mapping[str, str]) -> str:
     """
     if not aliases:
         return event.queue
-    name = named_queue(event)
-    return aliases.get(f"{event.namespace}/{name}") or aliases.get(name, name)
+    return aliased(event.namespace, named_queue(event), aliases)
+
+
+def aliased(namespace: str, name: str, aliases: Mapping[str, str]) -> str:
+    """The queue that a name means in a namespace."""
+    return aliases.get(f"{namespace}/{name}") or aliases.get(name, name)

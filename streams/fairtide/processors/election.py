@@ -56,8 +56,9 @@ class Load:
 class Election:
     """This process's `Seat` in one pool's election."""
 
-    def __init__(self, settings: KafkaSettings, load: Load) -> None:
+    def __init__(self, settings: KafkaSettings, load: Load, role: str = "scheduler") -> None:
         self._settings = settings
+        self._role = role
         self._load = load
         self._terms = count(1)
         self._term = self._resigned = 0
@@ -136,7 +137,7 @@ class Election:
         """Be a member, until there is a reason to leave."""
         announced, review_at = len(self._load.pools), 0.0
         self._renew_at = time.monotonic() + _RENEW_AFTER_S
-        with closing(Membership(self._settings, announced)) as membership:
+        with closing(Membership(self._settings, announced, self._role)) as membership:
             self._membership = membership
             try:
                 while self._standing and not 0 < self._term <= self._resigned:

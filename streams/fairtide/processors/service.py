@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from threading import Event
+from typing import Protocol
 
 from fairtide.log.contract import CommitUnknown, Fenced, Log, LogError, Unavailable
 from fairtide.log.kafka.identity import TopicIdentity
@@ -29,10 +30,14 @@ _AWAITING_RESTORE = "awaiting a restore"
 logger = logging.getLogger("fairtide")
 
 
-def serve(services: Sequence["Service"], stop: Event) -> None:
+class Runnable(Protocol):
+    def run(self, stop: Event) -> None: ...
+
+
+def serve(services: Sequence[Runnable], stop: Event) -> None:
     """Run each pool in a thread. If one fails, the others hand over, and its error is raised."""
 
-    def run(service: Service) -> None:
+    def run(service: Runnable) -> None:
         try:
             service.run(stop)
         finally:

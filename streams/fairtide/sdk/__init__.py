@@ -1,6 +1,7 @@
 """The names that `import fairtide` offers."""
 
 from fairtide.log.contract import LogError, Unavailable
+from fairtide.model.arrays import array_index
 from fairtide.model.changes import Decision, Hold, Kind, Ready
 from fairtide.model.devices import Device, Grant
 from fairtide.model.errors import FairtideError, InputError
@@ -41,6 +42,7 @@ from fairtide.model.shape import (
 )
 from fairtide.sdk.pool import Pool, connect, open_folder
 from fairtide.sdk.subscription import Round
+from fairtide.sdk.team import News, Team
 
 __all__ = [
     "Attachment",
@@ -66,6 +68,7 @@ __all__ = [
     "Measurement",
     "Mode",
     "NamespaceEvent",
+    "News",
     "NodeEvent",
     "ObjectKind",
     "Outcome",
@@ -80,12 +83,14 @@ __all__ = [
     "Shape",
     "SyncEvent",
     "Taint",
+    "Team",
     "Toleration",
     "TopologyEvent",
     "TopologyRule",
     "Unavailable",
     "UsageEvent",
     "Zone",
+    "array_index",
     "connect",
     "open_folder",
 ]

@@ -1,57 +1,62 @@
 """A connection to one pool."""
 
-import math
-import uuid
 from collections.abc import Generator, Iterable, Mapping
-from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import overload
 
-from msgspec.structs import replace
-
-from fairtide.formats.job_topology import check_slices, rules_of_term
-from fairtide.formats.times import parse_time_limit, wall_clock_ms
-from fairtide.formats.topology import PREFERRED, REQUIRED, SLICES
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.side_topics import FEED
 from fairtide.log.topics import DEFAULT_PREFIX
-from fairtide.model.changes import Decision
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
     DEFAULT_CLUSTER,
-    DEFAULT_QUEUE,
-    NO_CLUSTER,
-    BudgetEvent,
     Event,
-    GangSpec,
     NodeEvent,
-    Outcome,
-    OutcomeEvent,
-    Phase,
-    PodEvent,
     PolicyEvent,
 )
-from fairtide.model.limits import MAX_GANG_SIZE
 from fairtide.model.policy import parse_policy
-from fairtide.model.shape import Requirement, Shape, Taint
+from fairtide.model.shape import Taint
 from fairtide.sdk.outbox import Outbox
+from fairtide.sdk.submitter import Resources, Submitter, quantities
 from fairtide.sdk.subscription import Round, subscribe
+from fairtide.sdk.team import Team
 
-Resources = Mapping[str, str | int | float]
 
-
+@overload
 def connect(
     brokers: str,
     pool: str,
     *,
+    prefix: str = ...,
+    kafka_config: str | PathLike[str] | None = ...,
+    create: bool = ...,
+) -> "Pool": ...
+@overload
+def connect(
+    brokers: str,
+    pool: str,
+    *,
+    team: str,
+    prefix: str = ...,
+    kafka_config: str | PathLike[str] | None = ...,
+) -> Team: ...
+def connect(
+    brokers: str,
+    pool: str,
+    *,
+    team: str | None = None,
     prefix: str = DEFAULT_PREFIX,
     kafka_config: str | PathLike[str] | None = None,
     create: bool = False,
-) -> "Pool":
+) -> "Pool | Team":
     """Connect to a pool on Kafka. With `create`, make its topics if no scheduler has yet.
+
+    As a `team`, go through the gateway, which takes rights only to the team's topic and the feed.
 
     TLS, SASL and other librdkafka properties come from the file, and `FAIRTIDE_KAFKA_*` variables.
     """
@@ -60,7 +65,11 @@ def connect(
     settings = KafkaSettings.load(
         brokers, pool, prefix, Path(kafka_config) if kafka_config else None
     )
-    return Pool(KafkaLog(settings, create=create))
+    if team is None:
+        return Pool(KafkaLog(settings, create=create))
+    if create:
+        raise InputError("a team creates no topics: the gateway does, for the policy's teams")
+    return Team(KafkaLog(settings, home=FEED), team)
 
 
 def open_folder(folder: str | PathLike[str]) -> "Pool":
@@ -68,26 +77,13 @@ def open_folder(folder: str | PathLike[str]) -> "Pool":
     return Pool(FolderLog(Path(folder)))
 
 
-class Pool:
-    """For one thread at a time. Whatever a method sends is durable when it returns.
-
-    `source` names the sender in the events that the methods make.
-    """
+class Pool(Submitter):
+    """A pool, for those who may write its own topics and read its rounds."""
 
     def __init__(self, log: Log, source: str = "sdk") -> None:
-        self.source = source
-        self._log = log
+        super().__init__(log, source)
         self._codec = Codec(log)
         self._registered: set[type] = set()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._log.close()
 
     def emit(self, events: Iterable[Event] | Outbox) -> None:
         """Send events, each to its topic, in order. If any is malformed, none is sent.
@@ -138,177 +134,9 @@ class Pool:
             time_ms=wall_clock_ms(),
             cluster=cluster,
             name=name,
-            allocatable=_quantities(allocatable),
+            allocatable=quantities(allocatable),
             labels=dict(labels or {}),
             taints=tuple(taints),
             cordoned=cordoned,
         )
         self.emit([node])
-
-    def submit_job(
-        self,
-        name: str,
-        requests: Resources | Shape,
-        *,
-        queue: str = DEFAULT_QUEUE,
-        namespace: str = "default",
-        uid: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        time_limit: str | timedelta | None = None,
-    ) -> str:
-        """Submit a job, and return its uid. Pass a `Shape` for a priority or constraints.
-
-        A run that passes `time_limit`, such as "90m" or "2-12:00:00", is stopped for good.
-
-        With a `uid` of your own, submitting again after an error can't make a second job. A uid
-        that has ended stays ended for the policy's `events.tombstone_minutes`, and a submit within
-        that time is rejected.
-        """
-        job = self._job(name, _shape(requests, time_limit), queue, namespace, uid, labels)
-        self.emit([job])
-        return job.uid
-
-    def submit_gang(
-        self,
-        name: str,
-        size: int,
-        requests: Resources | Shape,
-        *,
-        minimum: int = 0,
-        queue: str = DEFAULT_QUEUE,
-        namespace: str = "default",
-        uid: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        time_limit: str | timedelta | None = None,
-        topology_required: str | None = None,
-        topology_preferred: str | None = None,
-        topology_slices: Mapping[str, int] | str | None = None,
-    ) -> list[str]:
-        """Submit jobs NAME-0, NAME-1... that start together, and return their uids, UID-0...
-
-        `requests` is each member's. At least `minimum` start, or none; by default, all.
-
-        The gang lies in one domain of the level `topology_required`, such as "rack", and if it
-        can, in one of `topology_preferred`. With `topology_slices={"rack": 4}` its members go in
-        groups of 4 to a rack. It waits while the policy's `topology.levels` lack such a level.
-        """
-        if not 1 <= size <= MAX_GANG_SIZE or not 0 <= minimum <= size:
-            raise InputError(
-                f"gang {name!r}: its size must be 1 to {MAX_GANG_SIZE:,}, and at least its minimum"
-            )
-        shape = _shape(requests, time_limit)
-        terms = {
-            REQUIRED: topology_required,
-            PREFERRED: topology_preferred,
-            SLICES: topology_slices,
-        }
-        try:
-            shape = _with_topology(shape, terms)
-            check_slices(shape.topology, size, minimum)
-        except InputError as error:
-            raise InputError(f"gang {name!r}: {error}") from None
-        job = self._job(name, shape, queue, namespace, uid, labels)
-        gang = GangSpec(name, size, minimum)
-        members = [
-            replace(job, uid=f"{job.uid}-{index}", name=f"{name}-{index}", gang=gang)
-            for index in range(size)
-        ]
-        self.emit(members)
-        return [member.uid for member in members]
-
-    def set_budget(
-        self,
-        name: str,
-        labels: Mapping[str, str],
-        disruptions_allowed: int,
-        *,
-        namespace: str = "default",
-    ) -> None:
-        """Of the namespace's running jobs with these labels, preempt at most so many at a time.
-
-        A victim counts until it is reported stopped, so lower the number before you report it.
-        """
-        selector = tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
-        budget = self._budget(name, namespace)
-        self.emit([replace(budget, selector=selector, disruptions_allowed=disruptions_allowed)])
-
-    def remove_budget(self, name: str, *, namespace: str = "default") -> None:
-        self.emit([replace(self._budget(name, namespace), deleted=True)])
-
-    def report_end(self, uid: str, *, failed: bool = False) -> None:
-        """A job has ended, or is no longer wanted. Its room is free from then on."""
-        phase = Phase.FAILED if failed else Phase.SUCCEEDED
-        self.emit([PodEvent(source=self.source, time_ms=wall_clock_ms(), uid=uid, phase=phase)])
-
-    def report_stopped(self, decision: Decision) -> None:
-        """Answer one of a round's `stops`: the pod holds no room any more, and waits again.
-
-        One whose `reason` is `Cause.TIMED_OUT` would wait for ever, so `report_end` it instead.
-        """
-        self.answer(decision, Outcome.STOPPED)
-
-    def answer(self, decision: Decision, outcome: Outcome, detail: str = "") -> None:
-        """Say what came of a decision, such as that a placed job could not be started."""
-        answer = OutcomeEvent(
-            source=self.source,
-            time_ms=wall_clock_ms(),
-            cluster=NO_CLUSTER if decision.job else decision.cluster,
-            uid=decision.uid,
-            decision=decision.id,
-            outcome=outcome,
-            detail=detail,
-        )
-        self.emit([answer])
-
-    def _budget(self, name: str, namespace: str) -> BudgetEvent:
-        return BudgetEvent(
-            source=self.source,
-            time_ms=wall_clock_ms(),
-            cluster=NO_CLUSTER,
-            namespace=namespace,
-            name=name,
-        )
-
-    def _job(
-        self,
-        name: str,
-        shape: Shape,
-        queue: str,
-        namespace: str,
-        uid: str | None,
-        labels: Mapping[str, str] | None,
-    ) -> PodEvent:
-        return PodEvent(
-            source=self.source,
-            time_ms=wall_clock_ms(),
-            uid=uid or str(uuid.uuid4()),
-            namespace=namespace,
-            name=name,
-            queue=queue,
-            labels=dict(labels or {}),
-            shape=shape,
-        )
-
-
-def _shape(requests: Resources | Shape, time_limit: str | timedelta | None) -> Shape:
-    shape = requests if isinstance(requests, Shape) else Shape(requests=_quantities(requests))
-    if time_limit is None:
-        return shape
-    if isinstance(time_limit, timedelta):
-        time_limit = f"{math.ceil(time_limit.total_seconds())}s"
-    try:
-        return replace(shape, time_limit_seconds=parse_time_limit(str(time_limit)))
-    except InputError as error:
-        raise InputError(f"time_limit: {error}") from None
-
-
-def _with_topology(shape: Shape, terms: Mapping[str, Mapping[str, int] | str | None]) -> Shape:
-    rules = list(shape.topology)
-    for annotation, value in terms.items():
-        if value is not None:
-            rules += rules_of_term(annotation, value)
-    return replace(shape, topology=tuple(dict.fromkeys(rules)))
-
-
-def _quantities(resources: Resources) -> dict[str, str]:
-    return {name: str(quantity) for name, quantity in resources.items()}

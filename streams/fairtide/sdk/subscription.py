@@ -10,7 +10,6 @@ from fairtide.log.codec import Codec
 from fairtide.log.contract import Log, LogError, Unavailable
 from fairtide.log.links import link_record, refuse_start_before
 from fairtide.log.rounds import (
-    BadRound,
     RoundReader,
     WholeRound,
     doubt_end_before,
@@ -20,11 +19,10 @@ from fairtide.log.rounds import (
 from fairtide.log.topics import Topic
 from fairtide.model.changes import Change, Decision, Kind, Ready
 from fairtide.model.errors import InputError
-from fairtide.model.rounds import Fragment
 from fairtide.model.rows import Report
+from fairtide.sdk.claims import Claims
 
 _NAP_S = 0.01
-_REMEMBERED_CLAIMS = 200_000
 _REWOUND = "the log was restored from a backup, or is another pool's"
 
 logger = logging.getLogger("fairtide")
@@ -100,12 +98,11 @@ def _check_hash(number: int, found: str, expected: str | None) -> None:
 
 class _Subscription:
     def __init__(self, log: Log, position: int, start: int, previous_hash: str | None) -> None:
-        self._log = log
         self._reader = RoundReader(log, position, parts=[Topic.DECISIONS])
         self._wanted = start  # 0 while any number will do
         self._previous_hash = previous_hash  # that the round wanted must name
         self._unhanded: WholeRound | None = None
-        self._claims: dict[str, Decision] = {}  # placements that weren't ready, by id
+        self._claims = Claims(log)
 
     def rounds(self, follow: bool) -> Generator[Round, None, None]:
         with closing(self._reader):
@@ -139,50 +136,12 @@ class _Subscription:
         starts = []
         for change in changes:
             if isinstance(change, Ready):
-                starts.append(self._claim(change.decision, whole))
+                starts.append(self._claims.take(change.decision, whole))
             elif isinstance(change, Decision) and change.kind is Kind.PLACED and change.ready:
                 starts.append(change)
             else:
-                self._remember(change)
+                self._claims.remember(change)
         self._unhanded = None
         record = whole.record
         heading = (record.number, record.time_ms, whole.hash, record.report)
         return Round(*heading, tuple(changes), tuple(starts))
-
-    def _remember(self, change: Change) -> None:
-        if isinstance(change, Decision) and change.kind is Kind.PLACED and not change.ready:
-            if len(self._claims) >= _REMEMBERED_CLAIMS:
-                self._claims.clear()  # most were withdrawn, and the rest can be looked up
-            self._claims.setdefault(change.id, change)
-
-    def _claim(self, decision_id: str, whole: WholeRound) -> Decision:
-        """The placement that a `Ready` names, which may lie before where this reader began."""
-        if decision_id in self._claims:
-            return self._claims.pop(decision_id)
-        found: Decision | None = None
-        with closing(self._earlier_changes(whole)) as changes:
-            for change in changes:
-                if found and change.round < found.round:  # by now its whole gang is remembered
-                    break
-                self._remember(change)
-                found = self._claims.get(decision_id)
-        if found is None:
-            raise BadRound(whole.record.number, f"decision {decision_id} is no longer in the log")
-        return self._claims.pop(decision_id)
-
-    def _earlier_changes(self, whole: WholeRound) -> Generator[Change, None, None]:
-        """Newest first, so a round's true changes come before those of a torn attempt at it."""
-        codec, end = whole.codec, whole.envelope.spans[Topic.DECISIONS].start
-        slices: list[bytes] = []
-        with closing(self._log.read_backwards(Topic.DECISIONS, end)) as messages:
-            for message in messages:
-                record = codec.decode(message.value, Change | Fragment)
-                if slices and (not isinstance(record, Fragment) or record.last):
-                    yield codec.decode(b"".join(reversed(slices)), Change)
-                    slices = []
-                if not isinstance(record, Fragment):
-                    yield record
-                elif record.last or slices:
-                    slices.append(record.data)
-        if slices:
-            yield codec.decode(b"".join(reversed(slices)), Change)

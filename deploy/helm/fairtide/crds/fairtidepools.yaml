@@ -97,6 +97,56 @@ spec:
                           type: string
                   required:
                   - name
+              teams:
+                type: object
+                maxProperties: 1000
+                additionalProperties:
+                  description: What a team may send through the gateway, to the queue of its name and
+                    those below it.
+                  type: object
+                  properties:
+                    namespaces:
+                      type: array
+                      maxItems: 5000
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 320
+                    max_priority:
+                      description: By default 0.
+                      type: integer
+                      minimum: -2147483648
+                      maximum: 2147483647
+                    priority_classes:
+                      type: array
+                      maxItems: 5000
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 320
+                    tolerations:
+                      type: array
+                      maxItems: 5000
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 320
+                    host_ports:
+                      description: By default false.
+                      type: boolean
+                    may_resist_preemption:
+                      description: By default false.
+                      type: boolean
+                    max_events_per_second:
+                      description: By default 2000.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000
+                    max_ledger_mib:
+                      description: By default 128.
+                      type: integer
+                      minimum: 1
+                      maximum: 1073741824
               scarcity:
                 type: object
                 maxProperties: 64

@@ -1,9 +1,7 @@
 """`fairtide run`."""
 
 import math
-import signal
 from contextlib import ExitStack, closing
-from threading import Event
 from typing import Annotated
 
 import typer
@@ -14,11 +12,17 @@ from fairtide.cli.common.connection import (
     PrefixOption,
     parse_address,
 )
-from fairtide.cli.common.serving import ProbesOption, log_to_stderr
+from fairtide.cli.common.serving import (
+    PoolsOption,
+    ProbesOption,
+    log_to_stderr,
+    pool_names,
+    stop_on_signal,
+)
 from fairtide.log.kafka.identity import TopicIdentity
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
-from fairtide.log.topics import DEFAULT_PREFIX, check_pool
+from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 from fairtide.processors.election import Election, Load
 from fairtide.processors.metrics import CYCLE_BUCKETS_S
@@ -26,15 +30,11 @@ from fairtide.processors.probes import serve_probes
 from fairtide.processors.service import Service, logger, serve
 
 _MAX_BUCKETS = 100
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(
     brokers: BrokersOption = None,
-    pool: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A pool. For several, repeat it or use commas."),
-    ] = None,
+    pool: PoolsOption = None,
     http: ProbesOption = None,
     cycle_buckets: Annotated[
         str | None,
@@ -44,7 +44,7 @@ def run(
     kafka_config: KafkaConfigOption = None,
 ) -> None:
     """Schedule pools until stopped, creating missing topics. Start several to have standbys."""
-    names = dict.fromkeys(check_pool(name) for each in pool or () for name in _split(each))
+    names = pool_names(pool)
     if not brokers or not names:
         raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
     address = parse_address("--http", http) if http else None
@@ -58,20 +58,16 @@ def run(
             services.append(
                 Service(log, Election(settings, load), buckets_s, TopicIdentity(settings))
             )
-        stop = _stop_on_signal()
+        stop = stop_on_signal()
         if address:
             stack.enter_context(serve_probes(*address, services))
         serve(services, stop)
     logger.info("stopped")
 
 
-def _split(names: str) -> list[str]:
-    return names.replace(",", " ").split()
-
-
 def _parse_buckets(text: str) -> tuple[float, ...]:
     try:
-        bounds = tuple(sorted(set(map(float, _split(text)))))
+        bounds = tuple(sorted(set(map(float, text.replace(",", " ").split()))))
     except ValueError:
         bounds = ()
     if not 0 < len(bounds) <= _MAX_BUCKETS or not all(0 < bound < math.inf for bound in bounds):
@@ -80,17 +76,3 @@ def _parse_buckets(text: str) -> tuple[float, ...]:
             f"such as 0.01,0.1,1,10, not {text[:80]!r}"
         )
     return bounds
-
-
-def _stop_on_signal() -> Event:
-    """The first signal lets the round finish. A second ends the process, which is safe too."""
-    stop = Event()
-
-    def handle(*_: object) -> None:
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        stop.set()
-
-    for number in _STOP_SIGNALS:
-        signal.signal(number, handle)
-    return stop

@@ -9,6 +9,7 @@ import typer
 
 from fairtide.cli.commands.control import sender
 from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.teams import TeamOption, connect_team
 from fairtide.cli.common.topology_check import check_topology
 from fairtide.cli.common.workloads import DestinationOptions, KindsOption
 from fairtide.cli.render.output import (
@@ -46,7 +47,7 @@ from fairtide.model.policy import Policy, parse_policy_document
 from fairtide.sdk import Pool
 from fairtide.sdk.outbox import Outbox
 
-_VICTIMS_SHOWN = 30
+_ROWS_SHOWN = 30
 _NOUNS = {
     PolicyEvent: "policy",
     NodeEvent: "node",
@@ -77,6 +78,7 @@ def submit(
     yes: Annotated[
         bool, typer.Option("--yes", help="Send the policy even if it preempts running pods.")
     ] = False,
+    team: TeamOption = None,
     output: OutputOption = Format.TABLE,
 ) -> None:
     """Send Kubernetes objects and policy to a pool. If any is malformed, none is sent.
@@ -86,11 +88,17 @@ def submit(
     A pod without a uid is known by its namespace and name. Once it has ended, give it another
     name or a uid to run it again: it stays ended for the policy's events.tombstone_minutes.
     A policy that would preempt running pods is sent only with --yes; without, they are listed.
+    With --team, jobs go through the gateway, and what it refuses is listed; the rest stand.
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
+    if team and policy:
+        raise InputError("a team can't replace the policy; give either --team or --policy")
     rules = read_policy(policy, where.pool) if policy else None
     events = _read_events(files or [], rules, cluster, sent_to.destination(), read_kinds(kinds))
+    if team:
+        _submit_as_team(where, team, events, output)
+        return
     outbox = Outbox(sorted(events, key=_sending_order))
     pool, is_new = where.pool, False
     try:  # creating and checking topics takes rights that a submitter needn't have
@@ -116,6 +124,38 @@ def submit(
         say(f"Sent to pool {pool}: {_summary(events)}.")
     if refused:
         raise FairtideError("nothing was sent; add --yes to send the policy and preempt these pods")
+
+
+def _submit_as_team(where: KafkaOptions, team: str, events: list[Event], output: Format) -> None:
+    if any(isinstance(event, NamespaceEvent) for event in events):
+        note("namespaces are left out: their labels are not a team's to set")
+    # A group or budget comes twice: for a cluster's pods, and for jobs.
+    own = [
+        event
+        for event in sorted(events, key=_sending_order)
+        if not isinstance(event, NamespaceEvent)
+        and not (isinstance(event, GroupEvent | BudgetEvent) and event.cluster)
+    ]
+    if not own:
+        raise InputError("there is nothing to send: give files of pods or workloads")
+    names = {getattr(event, "uid", "") or getattr(event, "name", "") for event in own}
+    with connect_team(where, team) as connection:
+        connection.emit(own)
+        refusals = [each for each in connection.confirm() if each.uid in names]
+    if output is Format.JSON:
+        refused = [{"uid": each.uid, "cause": each.cause} for each in refusals]
+        print_json({"pool": where.pool, "team": team, "sent": len(own), "refused": refused})
+    else:
+        nouns = Counter(map(_noun, own))
+        summary = ", ".join(counted(count, noun) for noun, count in nouns.items())
+        say(f"Sent to pool {where.pool} as team {team}: {summary}.")
+        if refusals:
+            rows = [(each.uid, each.cause) for each in refusals[:_ROWS_SHOWN]]
+            print_table(("refused", "cause"), rows)
+        if len(refusals) > _ROWS_SHOWN:
+            say(f"... and {len(refusals) - _ROWS_SHOWN:,} more; --output json lists them")
+    if refusals:
+        raise FairtideError(f"the gateway refused {len(refusals):,} of {len(own):,}")
 
 
 def _preview(log: Log, events: list[Event], *, yes: bool) -> list[Decision] | None:
@@ -144,7 +184,7 @@ def _print_victims(victims: list[Decision]) -> None:
     say(f"The policy would preempt {counted(len(victims), 'running pod')}: {by_queue}.")
     rows = [
         (each.pod, each.queue, each.node, each.reason, each.claimant.pod if each.claimant else "-")
-        for each in victims[:_VICTIMS_SHOWN]
+        for each in victims[:_ROWS_SHOWN]
     ]
     print_table(("pod", "queue", "node", "cause", "for"), rows)
     if hidden := len(victims) - len(rows):

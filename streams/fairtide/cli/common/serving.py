@@ -6,9 +6,12 @@ import signal
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from threading import Event
 from typing import Annotated
 
 import typer
+
+from fairtide.log.topics import check_pool
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -20,6 +23,15 @@ ProbesOption = Annotated[
         help="Serve /metrics, /healthz and /readyz. A port alone means loopback; [::], everywhere.",
     ),
 ]
+PoolsOption = Annotated[
+    list[str] | None,
+    typer.Option("--pool", metavar="NAME", help="A pool. For several, repeat it or use commas."),
+]
+
+
+def pool_names(given: list[str] | None) -> list[str]:
+    names = (name for each in given or () for name in each.replace(",", " ").split())
+    return list(dict.fromkeys(map(check_pool, names)))
 
 
 def log_to_stderr(level: str = "INFO") -> None:
@@ -41,3 +53,17 @@ async def until_signal(work: Coroutine[None, None, None]) -> None:
         loop.add_signal_handler(number, stop)
     with suppress(asyncio.CancelledError):
         await task
+
+
+def stop_on_signal() -> Event:
+    """The first signal lets a commit finish. A second ends the process, which is safe too."""
+    stop = Event()
+
+    def handle(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handle)
+    return stop

@@ -6,9 +6,11 @@ submit them can't crowd out what clusters report.
 
 import msgspec
 
+from fairtide.ledger.inputs.team_budgets import TeamBudgets, team_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import NO_CLUSTER, NamedEvent, PodEvent
 from fairtide.model.policy import Policy
+from fairtide.model.shape import Shape
 
 _OBJECT_BYTES = 1_000
 _LABEL_BYTES = 150
@@ -26,17 +28,23 @@ def _own_bytes(event: PodEvent | NamedEvent) -> int:
     return size
 
 
+def _shape_bytes(shape: Shape) -> int:
+    return _SHAPE_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(shape))
+
+
 class Budget:
     """Keyed by whether the events are of jobs."""
 
     def __init__(self, policy: Policy) -> None:
         self._used_bytes = [0, 0]
         self._shape_users: list[dict[str, int]] = [{}, {}]
+        self._teams = TeamBudgets(policy)
         self.configure(policy)
 
     def configure(self, policy: Policy) -> None:
         """Take a policy's bound."""
         self._limit_mib = policy.events.max_ledger_mib
+        self._teams.teams = policy.teams
 
     def check(self, event: PodEvent | NamedEvent, known: PodEvent | NamedEvent | None) -> None:
         """Refuse a new or larger object once the budget is spent."""
@@ -50,6 +58,8 @@ class Budget:
                 f"the pool already holds {self._limit_mib:,} MiB of "
                 f"{'jobs' if of_jobs else 'cluster objects'} (policy key events.max_ledger_mib)"
             )
+        if team := team_of(event):
+            self._check_team(team, event, _own_bytes(event) - (_own_bytes(known) if known else 0))
 
     def check_array(self, array: PodEvent) -> None:
         """Refuse one whose jobs would together pass the budget."""
@@ -58,6 +68,8 @@ class Budget:
                 f"with its {array.array_size:,} jobs, the pool would hold over "
                 f"{self._limit_mib:,} MiB of them (policy key events.max_ledger_mib)"
             )
+        if team := team_of(array):
+            self._check_team(team, array, array.array_size * _own_bytes(array))
 
     def take_alike(self, event: PodEvent) -> bool:
         """`check` and `count` a new pod, if it is within the budget and its shape is in use."""
@@ -73,11 +85,25 @@ class Budget:
     def count(self, event: PodEvent | NamedEvent, sign: int) -> None:
         """An event is stored or, with sign -1, dropped."""
         of_jobs, size = event.cluster == NO_CLUSTER, _own_bytes(event)
+        if team := team_of(event):
+            self._count_team(team, event, size, sign)
         if isinstance(event, PodEvent) and event.shape is not None:
             users_by_shape, key = self._shape_users[of_jobs], event.shape.key
             users = users_by_shape[key] = users_by_shape.get(key, 0) + sign
             if users == (sign > 0):  # the first to come, or the last to go
-                size += _SHAPE_BYTES + _BYTES_PER_JSON_BYTE * len(msgspec.json.encode(event.shape))
+                size += _shape_bytes(event.shape)
             if not users:
                 del users_by_shape[key]
         self._used_bytes[of_jobs] += size * sign
+
+    def _check_team(self, team: str, event: PodEvent | NamedEvent, more_bytes: int) -> None:
+        shape = getattr(event, "shape", None)
+        if shape is not None and not self._teams.has_shape(team, shape.key):
+            more_bytes += _shape_bytes(shape)
+        self._teams.check(team, more_bytes)
+
+    def _count_team(self, team: str, event: PodEvent | NamedEvent, size: int, sign: int) -> None:
+        shape = getattr(event, "shape", None)
+        if shape is not None and self._teams.count_shape(team, shape.key, sign):
+            size += _shape_bytes(shape)
+        self._teams.count(team, size * sign)

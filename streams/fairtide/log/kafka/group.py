@@ -47,13 +47,13 @@ class Membership:
     One thread uses it, but another may `confirm`.
     """
 
-    def __init__(self, settings: KafkaSettings, load: int) -> None:
+    def __init__(self, settings: KafkaSettings, load: int, role: str = "scheduler") -> None:
         self.elected = False
         self._id: str | None = None  # kept, since a call on the consumer would wait for its polls
         self._asked = self._sent = self._answered = 0  # the number of a call of `confirm`
         self._confirmed = False
         self._answer = Condition()
-        self._group = settings.name("scheduler")
+        self._group = settings.name(role)
         self._diagnosis = Diagnosis(settings)
         config = settings.consumer_config(self._group, _DEFAULTS) | {
             "client.id": f"fairtide-leading-{load:04}",

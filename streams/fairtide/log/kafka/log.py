@@ -35,10 +35,12 @@ _WINDOW_BYTES = 16 << 20
 class KafkaLog:
     """Connects to a pool. With `create`, makes the topics it lacks and checks all their settings.
 
-    Without it, only `schemas` and the topics used are touched, so narrow ACLs are enough.
+    Without it, only `home` and the topics used are touched, so narrow ACLs are enough.
     """
 
-    def __init__(self, settings: KafkaSettings, *, create: bool = False) -> None:
+    def __init__(
+        self, settings: KafkaSettings, *, create: bool = False, home: Topic = Topic.SCHEMAS
+    ) -> None:
         self.settings = settings
         self.pool = settings.pool
         self.transactional_id = settings.name("scheduler")
@@ -51,7 +53,7 @@ class KafkaLog:
         if create:
             self._topics.create_missing()
             self._topics.check()
-        self._topics.require(Topic.SCHEMAS)
+        self._topics.require(home)
 
     def append(self, topic: Topic, messages: Sequence[Message]) -> None:
         check_sizes({topic: messages})

@@ -4,6 +4,7 @@
 # mypy: disable-error-code="attr-defined, no-untyped-call"
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
@@ -15,6 +16,7 @@ from fairtide.log.kafka.admin import Admin
 from fairtide.log.kafka.client import FAILOVER_S, PATIENCE_S
 from fairtide.log.kafka.provision import TopicSpec
 from fairtide.log.kafka.settings import MAX_BATCH_BYTES, KafkaSettings
+from fairtide.log.side_topics import creator_of
 from fairtide.log.topics import OUTPUTS, Topic
 from fairtide.model.errors import InputError
 
@@ -31,7 +33,7 @@ class KafkaTopics:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._admin = Admin(settings)
-        self._reached = dict.fromkeys(Topic, 0)  # offsets that the topics are known to have had
+        self._reached = defaultdict[Topic, int](int)  # offsets that topics are known to have had
         self._short_ends: dict[Topic, int] = {}  # less than those, and yet true
 
     def require(self, topic: Topic) -> str:
@@ -41,7 +43,7 @@ class KafkaTopics:
         if not partitions:
             raise InputError(
                 f"pool {self._settings.pool} isn't on Kafka at {self._settings.brokers}: "
-                f"there is no topic {name}; `fairtide run` creates a pool's topics"
+                f"there is no topic {name}; {creator_of(topic)}"
             )
         if partitions > 1:
             raise LogError(_partitions_fault(name, partitions))

@@ -32,7 +32,7 @@ _NO_TIMESTAMP = -1
 _CLOCK_TOPICS = (Topic.SNAPSHOTS, Topic.REJECTS, Topic.DECISIONS)
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _SILENT_BROKER = {KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE}
-_FENCED = {
+FENCED = {
     KafkaError._FENCED,
     KafkaError.PRODUCER_FENCED,
     KafkaError.INVALID_PRODUCER_EPOCH,
@@ -262,7 +262,7 @@ class KafkaWriter:
         except KafkaException as cause:
             error = cause.args[0]
         heard = [error, *self._sender.diagnosis.heard]
-        if any(each.code() in _FENCED for each in heard):
+        if any(each.code() in FENCED for each in heard):
             return self.finish(Fenced(f"another writer has taken over pool {self._pool}"))
         explained = self._sender.diagnosis.explain(error, action)
         if error.code() not in DENIED:

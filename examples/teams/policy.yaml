@@ -1,0 +1,6 @@
+queues:
+  vision: {}
+  language: {}
+teams:
+  vision: {}
+  language: {max_priority: 10}
