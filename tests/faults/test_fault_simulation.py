@@ -13,6 +13,7 @@ from support.faulty_log import Broker, Transactions
 def test_a_sample_of_seeds_passes_and_meets_every_fault():
     counts = sum((World(seed).play() for seed in range(40)), Counter())
     assert {*FAULTS, "fenced", "torn rounds", "preempted", "claims", "gangs"} <= set(counts)
+    assert counts["overlapped rounds"] > counts["torn while the next was decided"] > 0
     assert {
         "records of orphans",
         "completed commits",

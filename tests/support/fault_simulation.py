@@ -43,6 +43,7 @@ FAULTS = {
     "clock behind": 0.1,
     "all clocks ahead": 0.1,
     "lost election": 0.1,
+    "input during a commit": 0.6,
     "duplicate input": 0.3,
     "garbage input": 0.1,
     "consumer restart": 0.2,
@@ -92,7 +93,7 @@ class Process:
             max_batch_records=rng.choice((3, 1_000, 1_000, 1_000)),
             min_snapshot_work=rng.choice((1, 30, 1_000)),
         )
-        log = FaultyLog(world.broker, world.happens, partial(world.pause, self))
+        log = FaultyLog(world.broker, world.happens_to_a_writer, partial(world.pause, self))
         self.contender = Contender(log, self.seat, lead=lead)
 
 
@@ -130,6 +131,14 @@ class World:
         strikes = fault in self._chances and self.rng.random() < self._chances[fault]
         if strikes:
             self.counts[fault] += 1
+        return strikes
+
+    def happens_to_a_writer(self, fault):
+        """Input that waits when a commit ends makes the next round overlap its reading back."""
+        strikes = self.happens(fault)
+        chance = fault == "pause after a commit" or (strikes and fault.startswith("stray"))
+        if chance and self.happens("input during a commit"):
+            self._send(self.submitter.submit(self.now_ms))
         return strikes
 
     def clock_error_ms(self):
@@ -210,18 +219,26 @@ class World:
         process = self._processes[index]
         if not self._leads(process) and (not self._chances or self.rng.random() < 0.4):
             process.seat.term = 0
+        leader = process.contender.scheduler
+        unread = (
+            leader.ledger.round if leader and leader.confirmed_round < leader.ledger.round else 0
+        )
         try:
             if self.happens("crash between rounds"):
                 raise Crash
             if step := process.contender.turn():
                 number, time_ms = step.record.number, step.record.time_ms
+                is_overlapped = process.contender.scheduler.confirmed_round < number
+                self.counts["overlapped rounds"] += is_overlapped
                 assert -MAX_SKEW_MS <= time_ms - self.broker.clock_ms() <= self._lead_ms(), (
                     f"round {number} has a wrong time"
                 )
         except Fenced:
             self.counts["fenced"] += 1
-        except (Unavailable, CommitUnknown):
+        except (Unavailable, CommitUnknown) as error:
             self.counts["retries"] += 1
+            if f"round {unread} was torn," in str(error) and leader.ledger.round > unread:
+                self.counts["torn while the next was decided"] += 1
         except Crash:
             process.seat.resign()
             self._processes[index] = Process(self)

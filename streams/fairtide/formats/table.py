@@ -17,6 +17,7 @@ MAX_CELL_CHARACTERS = 253
 MAX_TITLE_LINES = 20
 
 _SEPARATORS = ",;\t"
+_SPLITS = re.compile(r'[,;"\t\r\n]')
 _FORMULA_START = re.compile(r"(^|[,;\t\r\n])(?=[\s\"]*[-=+@])")
 _NUMBER = re.compile(r"([-+]?)([\d.,]+(?:[\s'\u2019]\d{3}[\d.,]*)*)\s*(.*)")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -181,7 +182,7 @@ def _possible_marks(digits: str) -> str:
 
 def as_text(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, wherever it splits the line."""
-    return _FORMULA_START.sub(r"\1'", text)
+    return _FORMULA_START.sub(r"\1'", text) if _FORMULA_START.search(text) else text
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -190,4 +191,4 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 
 def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', cell) else cell
+    return '"' + cell.replace('"', '""') + '"' if _SPLITS.search(cell) else cell

@@ -96,14 +96,16 @@ class FairFollower:
                 if topic not in waiting:
                     continue
                 take = self._cursors[topic].take
-                count = size = 0
+                records, count, size = taken.get(topic, []), 0, 0
                 bytes_cap = min(bytes_share, bytes_left)
                 while count < count_share and size < bytes_cap:
                     record = take()
                     if record is None:
                         waiting.remove(topic)
                         break
-                    taken.setdefault(topic, []).append(record)
+                    if not records:
+                        taken[topic] = records
+                    records.append(record)
                     count += 1
                     size += len(record.value) + len(record.key or b"")
                 count_left -= count

@@ -115,22 +115,25 @@ class _Compiler:
         return lambda items: _longs[len(items)] + b"".join(map(write_item, items)) + b"\0"
 
     def _map(self, values: Any, mapping: str) -> str:
-        key, value = self._expression("string", "value[0]"), self._expression(values, "value[1]")
-        write = self._array(self._function(f"{key} + {value}"))
+        key, value = "texts[value[0]]", self._expression(values, "value[1]")
+        write_entry = self._function(f"{key} + {value}")
+        write = self._array(write_entry)
         if values not in ("string", "long"):
             return rf"({self._name(write)}(sorted({mapping}.items())) if {mapping} else b'\0')"
-        memo = Memo(lambda items: write(sorted(items)) if items else b"\0")
+        entries = Memo(write_entry)
         latest: list[tuple[dict[str, Any], bytes]] = [({}, b"\0")]  # one pair, for threads' sake
 
         def write_other(other: Mapping[str, Any]) -> bytes:
             if len(other) > _SMALL_MAP_ITEMS:
                 return write(sorted(other.items()))
-            data: bytes = memo[tuple(other.items())]
+            parts = map(entries.__getitem__, sorted(other.items()))
+            data: bytes = b"".join([_longs[len(other)], *parts, b"\0"])
             latest[0] = (dict(other), data)
             return data
 
         is_alike = f"(pair := {self._name(latest)}[0])[0] == {mapping}"
-        return f"(pair[1] if {is_alike} else {self._name(write_other)}({mapping}))"
+        written = f"pair[1] if {is_alike} else {self._name(write_other)}({mapping})"
+        return rf"(({written}) if {mapping} else b'\0')"
 
     def _name(self, helper: Any) -> str:
         name = f"helper_{len(self._scope)}"

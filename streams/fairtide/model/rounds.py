@@ -34,10 +34,13 @@ class _Lengths(dict[int, bytes]):
 
 _LENGTHS = _Lengths({length: length.to_bytes(4) for length in range(1_024)})
 _HASHED_AT_ONCE = 64
+_NOTHING = Tally(0, sha256().hexdigest())
 
 
 def tally_of(values: Iterable[bytes]) -> Tally:
     """SHA-256 over the values, each after its length in four big-endian bytes."""
+    if not values:
+        return _NOTHING
     digest, count, rest = sha256(), 0, iter(values)
     while some := list(islice(rest, _HASHED_AT_ONCE)):
         parts = some * 2

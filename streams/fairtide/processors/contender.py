@@ -69,7 +69,7 @@ class Contender:
             if self.scheduler and self._seat.term == self._term:
                 self._seat.stand()
                 step = self.scheduler.step(wait_s)
-                self._known_round = self.round
+                self._known_round = self.scheduler.confirmed_round
                 return step
             self._step_down()
             self._stand_by()

@@ -14,6 +14,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from fairtide.core import ENGINE_REVISION, LedgerView, Pulse, SnapshotDraft, no_pulse
 from fairtide.formats.times import format_time, wall_clock_ms
@@ -46,13 +47,20 @@ def refuse_later_revision(record: RoundRecord | None) -> None:
         )
 
 
+class _Written(NamedTuple):
+    number: int
+    hash: str
+    end: int  # in `rounds`
+
+
 class Scheduler:
     """Making one fences every earlier leader, and recovers from the log.
 
     A standby passes the `replica` that it has kept warm, and may follow with it again afterwards.
-    `read_back` checks that each round landed whole. Turn it off only on a local log, which can't
-    tear one. With `steady_ms`, a clock that never jumps, `clock_ms` is checked against the brokers'
-    time. `pulse` is called whenever work has progressed.
+    `read_back` checks that each round landed whole, before the next is written; while input waits,
+    that next one is decided first. Turn it off only on a local log, which can't tear a round. With
+    `steady_ms`, a clock that never jumps, `clock_ms` is checked against the brokers' time. `pulse`
+    is called whenever work has progressed.
     """
 
     def __init__(
@@ -97,11 +105,17 @@ class Scheduler:
         self._finished = False
         self._draft: SnapshotDraft | None = None
         self._is_new = True
+        self._unconfirmed: _Written | None = None
 
     @property
     def ledger(self) -> LedgerView:
         """The ledger after the last round."""
         return self._replica.state.ledger
+
+    @property
+    def confirmed_round(self) -> int:
+        """The last round that is known to have landed whole."""
+        return self.ledger.round - bool(self._unconfirmed)
 
     @property
     def next_deadline_ms(self) -> int | None:
@@ -162,12 +176,13 @@ class Scheduler:
         return max(self._clock_ms(), self.ledger.now_ms)
 
     def _step(self, wait_s: float) -> Step | None:
-        if wait_s:
+        if wait_s and not self._unconfirmed:
             arrived = self._intake.wait(min(wait_s, self._seconds_to_deadline()))
             if not arrived and self._seconds_to_deadline():
                 return None
         inputs, complete = self._intake.take()
         if not inputs and self._seconds_to_deadline():
+            self._confirm()
             return None
         state = self._state
         schemas_end = state.codec.refresh()
@@ -191,7 +206,10 @@ class Scheduler:
         self._pulse()
         started_ns = time.perf_counter_ns()
         self._commit(step)
-        self._replica.ahead, self._is_new = not self._read_back, False
+        self._is_new = False
+        # Brokers show a commit only some time after they accept it, which input needn't wait for.
+        if self._unconfirmed and not self._intake.wait(0):
+            self._confirm()
         step.timings_us["commit"] = (time.perf_counter_ns() - started_ns) // 1000
         if now_ms < last_ms:
             logger.warning(
@@ -229,8 +247,18 @@ class Scheduler:
             work=step.work,
         )
         reader = self._reader if self._read_back else None
+        self._confirm()
         offset, end = commits.commit_round(self._writer, step.values, envelope, reader)
         self._pulse()
-        if reader and [each.hash for each in reader.read(end)] != [step.hash]:
-            raise CommitUnknown(f"round {step.record.number} was torn, and will be made again")
         self._snapshot.note(offset, step.record)
+        if reader:
+            self._unconfirmed = _Written(step.record.number, step.hash, end)
+
+    def _confirm(self) -> None:
+        """Read back the round written last, if that is still to do."""
+        if (written := self._unconfirmed) is None:
+            return
+        if [each.hash for each in self._reader.read(written.end)] != [written.hash]:
+            raise CommitUnknown(f"round {written.number} was torn, and will be made again")
+        self._unconfirmed = None
+        self._replica.ahead = self.ledger.round > written.number

@@ -4,7 +4,6 @@ A queue that holds every GPU that others can use is above its entitlement there,
 unusable ones the pool has.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
@@ -84,7 +83,7 @@ class Parts:
         self._by_sizes: dict[object, Part | None] = {}
         self._by_nodes: dict[frozenset[Node], Part] = {}
         self._earlier: dict[frozenset[Node], Part] = {}  # whose counts may still serve
-        self._waiting: Counter[tuple[Fit, Queue]] = Counter()
+        self._waiting: dict[tuple[Fit, Queue], int] = {}
         self._unsorted: dict[tuple[Fit, Queue], int] = {}  # yet to be added to the next
         self._waiting_by_part: dict[Part | None, ByLeaf] = {}
 

@@ -450,4 +450,7 @@ def minds_neighbours(pod: Pod) -> bool:
 
 def tally(pods: list[Pod]) -> dict[tuple[Queue, Profile], int]:
     """How many of the pods each leaf has of each profile."""
-    return Counter(map(_QUEUE_AND_PROFILE, pods))
+    counts: dict[Any, int] = {}
+    for key in map(_QUEUE_AND_PROFILE, pods):
+        counts[key] = counts.get(key, 0) + 1
+    return counts

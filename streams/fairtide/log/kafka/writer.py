@@ -78,20 +78,29 @@ class Sender:
                     raise
             self._met.add(name)
 
-    def send(self, batch: dict[str, Sequence[Message]], timestamp_ms: int = 0) -> list[_Receipt]:
-        """Raises `KafkaException` unless every message was acknowledged. Timestamp 0 is now."""
+    def send(
+        self, batch: dict[str, Sequence[Message]], timestamp_ms: int = 0, *, atomic: bool = False
+    ) -> list[_Receipt]:
+        """Raises `KafkaException` unless every message was acknowledged. Timestamp 0 is now.
+
+        In an `atomic` batch, a transaction's, any message that fails makes the commit fail. So only
+        the first and last of each topic are asked for their reports.
+        """
         receipts = [_Receipt(name) for name in batch]
         produce = self.producer.produce
         for receipt, (name, messages) in zip(receipts, batch.items(), strict=True):
             self.meet(name)
             self.topic_at_fault = name
-            for message in messages:
+            reports: list[_Receipt | None] = [None if atomic else receipt] * len(messages)
+            if reports:
+                reports[0] = reports[-1] = receipt
+            for message, report in zip(messages, reports, strict=True):
                 value, key = message.value, message.key
                 try:
-                    produce(name, value, key, 0, on_delivery=receipt, timestamp=timestamp_ms)
+                    produce(name, value, key, 0, on_delivery=report, timestamp=timestamp_ms)
                 except BufferError:
                     self._drain(receipts)
-                    produce(name, value, key, 0, on_delivery=receipt, timestamp=timestamp_ms)
+                    produce(name, value, key, 0, on_delivery=report, timestamp=timestamp_ms)
         self._drain(receipts)
         return receipts
 
@@ -177,7 +186,7 @@ class KafkaWriter:
             if not self._in_transaction:
                 self._sender.producer.begin_transaction()
                 self._in_transaction = True
-            receipts = self._sender.send(named, timestamp_ms)
+            receipts = self._sender.send(named, timestamp_ms, atomic=True)
         except KafkaException as error:
             raise self._fail(error.args[0], f"write topic {self._sender.topic_at_fault}") from None
         spans = {}
