@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
@@ -10,8 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import write_json_schemas
+from fairtide.gateway.grants import Grants
+from fairtide.gateway.translation import translate
+from fairtide.log.codec import encode
 from fairtide.log.side_topics import FEED
-from fairtide.sdk.submissions import Job
+from fairtide.model.errors import InputError
+from fairtide.model.policy import Policy
+from fairtide.sdk.submissions import Job, parse_object, parse_submission
 from support.gateway import MemoryGateway, end, job, outcome
 
 ROOT = Path(__file__).parents[2]
@@ -101,6 +107,7 @@ def test_a_job_is_the_same_however_it_is_typed(gateway, typed):
         ([job("j")], "it is not a JSON object"),
         pytest.param(b"[" * 30_000 + b"]" * 30_000, "nests deeper", id="deep"),
         pytest.param(b" " * 65_537, "65,537 bytes are over the limit of 65,536", id="long"),
+        pytest.param(b'{"kind": "end", "uid": ' + b"9" * 5_000 + b"}", "out of range", id="digits"),
         ({"uid": "j"}, "kind: give one of job, end"),
         ({"kind": "jobs"}, "did you mean job?"),
         ({"kind": "job", "uid": "j"}, "missing field `requests`"),
@@ -143,17 +150,24 @@ _VALUES = st.recursive(
 )
 
 
-@settings(max_examples=30)
-@given(st.lists(_VALUES, min_size=1, max_size=2))
-def test_any_value_under_any_key_is_forwarded_or_refused(values):
-    gateway = MemoryGateway(cpus=0)
-    messages = [job("j") | {key: value} for key in Job.__struct_fields__ for value in values]
-    gateway.write("a", *messages)
-    answered = 0
-    for _ in range(10):
-        output = gateway.turn(1)
-        answered += len(output.feed) + len({each.key.split()[2] for each in output.jobs})
-    assert answered == len(messages) or any(isinstance(v, int) and v > 100 for v in values)
+@settings(max_examples=40)
+@given(_VALUES)
+def test_any_value_under_any_key_is_translated_or_refused_with_a_cause(value):
+    grants = Grants(Policy(), "a")
+    for key in Job.__struct_fields__:
+        with suppress(InputError):
+            typed = json.dumps(job("j") | {key: value}).encode()
+            encode(translate(parse_submission(parse_object(typed)), grants, 1))
+
+
+def test_a_fault_of_the_gateways_own_costs_only_that_message(gateway, monkeypatch, caplog):
+    monkeypatch.setattr("fairtide.gateway.translation._end", lambda *_: 1 / 0)
+    refusal, placed = gateway.send("a", end("j"), job("next"))
+    assert (refusal["cause"], placed["team_uid"]) == (
+        "the gateway failed on it; see its log",
+        "next",
+    )
+    assert "ZeroDivisionError" in caplog.text
 
 
 def test_a_gang_starts_and_ends_in_one_message_each(gateway):

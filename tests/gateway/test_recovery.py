@@ -5,15 +5,18 @@ from random import Random
 
 import pytest
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.gateway.checkpoints import last_checkpoint
+from fairtide.gateway.term import Term
 from fairtide.log.codec import encode
-from fairtide.log.contract import CommitUnknown, LogError, Message
+from fairtide.log.contract import CommitUnknown, LogError, Message, Unavailable
 from fairtide.log.ranges import envelopes
 from fairtide.log.rounds import find_snapshot
 from fairtide.log.side_topics import CHECKPOINTS, FEED, team_topic
 from fairtide.log.topics import Topic
-from fairtide.model.events import PolicyEvent
-from support.gateway import Committer, MemoryGateway, Runner, end, job, judge, outcome
+from fairtide.model.events import ControlEvent, Mode, PolicyEvent
+from support.backups import exported, restored
+from support.gateway import Committer, LogWithSides, MemoryGateway, Runner, end, job, judge, outcome
 from support.pools import settle
 
 GRANTED = {"teams": {"a": {"max_priority": 1}}}
@@ -193,3 +196,41 @@ def test_it_stops_at_a_policy_that_only_the_scheduler_can_read():
     gateway.term.policies.unreadable[0] = "unknown key `later`"
     with pytest.raises(LogError, match="took a policy that this release can't read: unknown key"):
         gateway.settle()
+
+
+def lose_and_export(tmp_path):
+    lost = MemoryGateway(GRANTED)
+    (placed,) = lost.send("a", job("before", 4))
+    lost.checkpoint()
+    return lost, placed, exported(lost.log, tmp_path / "export")
+
+
+def resume_with_a_granted_job(gateway):
+    gateway.trusted.emit([ControlEvent(time_ms=1, mode=Mode.RUNNING)])
+    return gateway.send("a", end("before"), job("after", 8, priority=1))
+
+
+@pytest.mark.parametrize("survive", [False, True], ids=["all lost", "its topics survive"])
+def test_a_restored_pool_is_said_once_and_teams_keep_their_jobs_and_grants(tmp_path, survive):
+    lost, before, folder = lose_and_export(tmp_path)
+    log = restored(folder, wall_clock_ms(), LogWithSides())
+    for topic in (FEED, CHECKPOINTS, team_topic("a")) if survive else ():
+        log.append(topic, [Message(each.value, each.key) for each in lost.log.read(topic)])
+    gateway = MemoryGateway(cpus=0, log=log)
+    gateway.turn()
+    gateway.restart()
+    *earlier, notice, placed = resume_with_a_granted_job(gateway)
+    assert earlier == [before] * survive
+    assert (notice["kind"], notice["restored_from_round"]) == ("restored", before["round"])
+    assert (placed["team_uid"], placed["ready"]) == ("after", True)
+
+
+def test_a_gateway_that_led_the_empty_pool_starts_again_once_it_is_restored(tmp_path):
+    *_, folder = lose_and_export(tmp_path)
+    log = LogWithSides()
+    early = Term(log, Committer(log))
+    restored(folder, wall_clock_ms(), log)
+    with pytest.raises(Unavailable, match="has been restored"):
+        early.turn([])
+    news = resume_with_a_granted_job(MemoryGateway(cpus=0, log=log))
+    assert [each["kind"] for each in news] == ["restored", "placed"]

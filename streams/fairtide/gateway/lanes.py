@@ -1,5 +1,6 @@
 """One team's messages on their way in: in order, at its rate, and a short turn at a time."""
 
+import logging
 import math
 from collections import deque
 from typing import Any
@@ -9,7 +10,7 @@ from fairtide.gateway.output import Output
 from fairtide.gateway.policy import PolicyFollower
 from fairtide.gateway.translation import Forwarded, JobsEvent, gang_member, translate
 from fairtide.log.codec import encode
-from fairtide.log.contract import Message, Record, Span
+from fairtide.log.contract import LogError, Message, Record, Span
 from fairtide.model.errors import InputError, shortened
 from fairtide.model.teams import scoped, unscoped
 from fairtide.sdk.feed import Expired, Refused, Synced, Throttled
@@ -25,6 +26,8 @@ _THROTTLED_EVERY_S = 60
 _MOST_AHEAD_MS = 1_000
 _MOST_CAUSE_CHARACTERS = 1_000
 _MOST_NAME_CHARACTERS = 200
+
+logger = logging.getLogger("fairtide")
 
 
 class Lane:
@@ -94,6 +97,13 @@ class Lane:
             output.tell(self._refusal(record, data, str(error), time_ms))
         except OverflowError:
             output.tell(self._refusal(record, data, "a number doesn't fit in 64 bits", time_ms))
+        except LogError:
+            raise
+        except Exception:  # every successor would meet the message too, and all teams would wait
+            logger.exception("team %s: offset %d can't be handled", self.team, record.offset)
+            output.tell(
+                self._refusal(record, data, "the gateway failed on it; see its log", time_ms)
+            )
         self._allowance -= COST_OF_AN_ANSWER + len(record.value) // BYTES_OF_AN_EVENT
         return True
 

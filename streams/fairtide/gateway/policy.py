@@ -28,6 +28,7 @@ class PolicyFollower:
         self._reader = SpanReader(log, Topic.POLICY)
         if (offset := find_snapshot(log)) is not None:
             self._load(offset)
+        self.has_snapshot = offset is not None
         self.catch_up()
 
     def grants(self, team: str) -> Grants:

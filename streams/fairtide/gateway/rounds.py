@@ -95,12 +95,13 @@ class RoundFeed:
             "round": record.number,
             "round_hash": whole.hash,
         }
-        if restored := getattr(record, "restored", None):
+        if record.restored_from:
             cause = (
-                f"the pool was restored as it stood after round {restored.round}; "
+                f"the pool was restored as it stood after round {record.restored_from}; "
                 "send again the jobs, ends and outcomes since then"
             )
-            return Restored(restored_from_round=restored.round, cause=cause, **heading)
+            notice = Restored(restored_from_round=record.restored_from, cause=cause, **heading)
+            return notice if self._counts(whole) else None
         if was_continuous or record.previous_hash == place.hash:
             return None
         if record.number > place.number and self._log.span(Topic.ROUNDS).start > place.offset:

@@ -15,6 +15,7 @@ from fairtide.log.kafka.admin import Admin
 from fairtide.log.kafka.identity import TopicIdentity
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.links import UNFINISHED, link_of, link_record
 from fairtide.log.topics import Topic
 from fairtide.processors.election import Election, Load
 from fairtide.sdk.feed import Expired, Gap
@@ -99,6 +100,8 @@ class Gateway:
         return 0
 
     def _lead(self, log: KafkaLog, number: int, stop: Event, identity: TopicIdentity) -> None:
+        if link_record(log) and not link_of(log):
+            raise Unavailable(UNFINISHED)  # before a takeover writes its marks
         with ExitStack() as stack:
             transactions = stack.enter_context(closing(Transactions(self._settings)))
             topics = stack.enter_context(closing(TeamTopics(self._settings)))

@@ -22,13 +22,13 @@ from fairtide.gateway.output import Output, notice_message
 from fairtide.gateway.policy import PolicyFollower
 from fairtide.gateway.rounds import RoundFeed
 from fairtide.log.codec import Codec, encode
-from fairtide.log.contract import MAX_RECORD_BYTES, Batch, Log, LogError, Message
+from fairtide.log.contract import MAX_RECORD_BYTES, Batch, Log, LogError, Message, Unavailable
 from fairtide.log.side_topics import CHECKPOINTS, FEED
 from fairtide.log.topics import Topic
 from fairtide.model.events import BudgetEvent, GroupEvent, Outcome, OutcomeEvent, PodEvent
 from fairtide.model.shape import Shape
 from fairtide.model.teams import RESERVED
-from fairtide.sdk.feed import Mark, read_heading
+from fairtide.sdk.feed import Mark, Restored, read_heading
 
 _CHECKPOINT_EVERY_S = 1.0
 _UNSETTLED_FOR_S = 10.0
@@ -71,6 +71,10 @@ class Term:
             if lane.backlog:
                 lane.turn(output, now_s, time_ms)
         self.rounds.turn(output)
+        if not self.policies.has_snapshot and any(
+            type(each) is Restored for each in output.notices
+        ):
+            raise Unavailable("the pool has been restored, with its policy")
         for topic, messages in ((Topic.JOBS, output.jobs), (FEED, output.feed)):
             if messages:
                 batch[topic] = batch.get(topic, []) + messages

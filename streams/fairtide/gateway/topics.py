@@ -89,7 +89,7 @@ class TeamTopics:
             try:
                 admin = admin or Admin(self._settings)
                 found = self._look(admin)
-            except (KafkaException, Unavailable):
+            except (KafkaException, LogError):
                 admin = None  # one that has been through an outage may never find the brokers
                 continue
             for name in found.faults.keys() - self.found.faults.keys():
@@ -118,10 +118,13 @@ class TeamTopics:
             TopicCollection(sorted(names)), request_timeout=_ASK_S
         )
         for name, answer in sorted(answers.items()):
-            if answer.exception():  # just deleted, or just created
+            team = name.removeprefix(prefix)
+            if answer.exception():  # it is just being made or deleted, or the broker was slow
+                if known := self.found.topic_ids.get(team):
+                    found.topic_ids[team] = known
                 continue
             try:
-                team = _readable_team(name.removeprefix(prefix), len(answer.result().partitions))
+                _check_readable(team, len(answer.result().partitions))
                 if len(found.topic_ids) >= MAX_TEAMS:
                     raise InputError(f"a pool has at most {MAX_TEAMS:,} teams")
                 found.topic_ids[team] = str(answer.result().topic_id)
@@ -130,7 +133,7 @@ class TeamTopics:
         return found
 
 
-def _readable_team(team: str, partitions: int) -> str:
+def _check_readable(team: str, partitions: int) -> None:
     if partitions > 1:
         raise InputError(f"it has {partitions} partitions, and must have 1 to keep one order")
-    return check_team(team)
+    check_team(team)
