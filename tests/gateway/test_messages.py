@@ -216,3 +216,9 @@ def test_what_costs_more_counts_as_more(message, a_second):
     before = gateway.lanes["a"].place.offset
     gateway.turn(1)
     assert gateway.lanes["a"].place.offset - before == a_second
+
+
+def test_slow_commits_do_not_cut_a_teams_rate():
+    gateway = MemoryGateway(cpus=0)
+    gateway.write("a", job("g", gang_size=5_000))
+    assert [gateway.turn(0.25).forwarded["a"] for _ in range(2)] == [700, 700]

@@ -21,7 +21,7 @@ BYTES_OF_AN_EVENT = 512
 COST_OF_AN_ANSWER = 10  # which every reader of the feed must pass over
 BURST_SECONDS = 5
 _LEAST_TURN = 200
-_TURNS_A_SECOND = 20
+_LONGEST_CYCLE_S = 0.25
 _THROTTLED_EVERY_S = 60
 _MOST_AHEAD_MS = 1_000
 _MOST_CAUSE_CHARACTERS = 1_000
@@ -53,13 +53,14 @@ class Lane:
         else:
             self.read_to = item.end if isinstance(item, Span) else item
 
-    def turn(self, output: Output, now_s: float, time_ms: int) -> None:
-        """`now_s` is by a steady clock."""
+    def turn(self, output: Output, now_s: float, cycle_s: float, time_ms: int) -> None:
+        """`now_s` is by a steady clock. A slow last cycle, of all turns and their commit, makes
+        for a longer turn, so that the team still gets its rate."""
         rate = self._policies.grants(self.team).rules.max_events_per_second
         earned = (now_s - self._refilled_s) * rate
         self._allowance = min(self._allowance + earned, rate * BURST_SECONDS)
         self._refilled_s = now_s
-        floor = max(0, self._allowance - max(_LEAST_TURN, rate // _TURNS_A_SECOND))
+        floor = max(0, self._allowance - _LEAST_TURN - rate * min(cycle_s, _LONGEST_CYCLE_S))
         while self.backlog:
             item = self.backlog[0]
             if isinstance(item, int):

@@ -57,6 +57,7 @@ class Term:
         self._saved: Message | None = None
         self._draft: _Draft | None = None
         self._drafted_s = self._checkpoint_due_s = 0.0
+        self._turned_s = clock_s()
 
     def lane(self, team: str, topic_id: str) -> Lane:
         return Lane(team, topic_id, self.checkpoint.place(team, topic_id), self.policies)
@@ -66,10 +67,10 @@ class Term:
         now_s, output = self._clock_s(), Output()
         batch = self._checkpoint_batch(now_s) if now_s >= self._checkpoint_due_s else {}
         self.policies.follow()
-        time_ms = wall_clock_ms()
+        time_ms, cycle_s, self._turned_s = wall_clock_ms(), now_s - self._turned_s, now_s
         for lane in lanes:
             if lane.backlog:
-                lane.turn(output, now_s, time_ms)
+                lane.turn(output, now_s, cycle_s, time_ms)
         self.rounds.turn(output)
         if not self.policies.has_snapshot and any(
             type(each) is Restored for each in output.notices
