@@ -1,5 +1,7 @@
 """What an explanation tells people to do, from a log and from Redis."""
 
+from itertools import cycle
+
 import pytest
 from msgspec.structs import replace
 
@@ -39,7 +41,7 @@ def test_only_a_cordoned_node_that_would_hold_the_pod_is_named():
 
 def test_a_pod_that_is_too_large_for_the_cordoned_nodes_too_is_not_told_to_uncordon():
     assert told("p", (node("open", "4"), cordoned("shut", "4"), queued("p", "a", "8"))) == [
-        "To start it, submit it again asking for at most 4 cpu.",
+        "To start it, delete it and submit it again asking for at most 4 cpu.",
         "Or have an operator add 1 node like default/open (with 8 cpu free).",
     ]
 
@@ -50,9 +52,9 @@ def test_all_the_steps_are_said_where_several_things_are_in_the_way():
     rules = policy(queues={"a": {"limit": {"cpu": 0}}})
     assert told("p", (rules, tainted, queued("p", "a", shape=shape))) == [
         (
-            "To start it, submit it again tolerating the taint team=x:NoSchedule and without the "
-            "node selector kubernetes.io/hostname, and have an operator uncordon default/n and "
-            "raise the limit of queue a to 1 cpu."
+            "To start it, delete it and submit it again tolerating the taint team=x:NoSchedule and "
+            "without the node selector kubernetes.io/hostname, and have an operator uncordon "
+            "default/n and raise the limit of queue a to 1 cpu."
         )
     ]
 
@@ -138,3 +140,18 @@ def test_without_time_to_spare_advice_says_how_old_it_is_and_then_lapses(advised
     advised.cluster.round(end("next"), after_ms=HOUR_MS // 4)
     advised.step()
     assert advised.query.explain("big").advice is None
+
+
+def test_a_search_that_spans_rounds_leaves_no_advice_for_a_pod_that_no_longer_waits(
+    advised, monkeypatch
+):
+    turns, its_own = cycle([True] * 30 + [False]), advised.tabulator._adviser._allowance
+    monkeypatch.setattr(Allowance, "is_left", property(lambda a: a is its_own and next(turns)))
+    ever = set()
+    for _ in range(25):
+        advised.cluster.churn()
+        advised.step()
+        pods, stored = advised.cluster.scheduler.ledger.pods, advised.contents()[1][Key.ADVICE]
+        assert all(pods[pod_id.decode()].line for pod_id in stored)
+        ever.update(stored)
+    assert len(ever) > 3

@@ -35,7 +35,10 @@ def test_a_waiting_pod_is_told_why_which_nodes_are_out_and_what_would_help(clust
     answer = LogQuery(cluster.log).explain("second")
     assert answer.sentence == "default/second waits because no node has room for it now."
     assert answer.remedy.startswith("Wait: it starts once default/first has ended")
-    assert answer.alternatives[0] == "Or submit it again tolerating the taint gpu:NoSchedule."
+    assert (
+        answer.alternatives[0]
+        == "Or delete it and submit it again tolerating the taint gpu:NoSchedule."
+    )
     assert answer.alternatives[1] == "Or have an operator uncordon default/cordoned."
     assert {(each.reason, each.detail, each.nodes) for each in answer.nodes.excluded} == {
         ("insufficient", "cpu", 1),
@@ -228,7 +231,7 @@ def test_a_pod_is_not_told_to_expect_room_that_is_promised_to_another(cluster):
 def test_a_pod_larger_than_its_limit_is_not_told_just_to_wait(cluster):
     cluster.round(policy(queues={"a": {"limit": {"cpu": 1}}}), node("n"), queued("big", "a", "2"))
     answer = LogQuery(cluster.log).explain("big")
-    assert answer.remedy == "To start it, submit it again asking for at most 1 cpu."
+    assert answer.remedy == "To start it, delete it and submit it again asking for at most 1 cpu."
     assert answer.alternatives == ("Or have an operator raise the limit of queue a to 2 cpu.",)
 
 

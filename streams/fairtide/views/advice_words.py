@@ -71,7 +71,9 @@ def _sentence(steps: do.Steps, in_gang: bool) -> str:
 def _of_owner(steps: do.Steps, in_gang: bool) -> Iterator[str]:
     whom = "its gang's waiting pods" if in_gang else "it"
     if changes := [_change(step, in_gang) for step in steps if isinstance(step, do.Resubmit)]:
-        yield f"submit {whom} again {_joined([each for each in changes if each])}".rstrip()
+        deleted, whom = whom, "them" if in_gang else "it"
+        how = _joined([each for each in changes if each])
+        yield f"delete {deleted} and submit {whom} again {how}".rstrip()
     for step in steps:
         match step:
             case do.RemoveGates(gates):

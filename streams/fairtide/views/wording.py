@@ -1,5 +1,6 @@
 """An explanation's sentences."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -78,6 +79,7 @@ SPLIT_OVER_DEVICES = "has enough free in all, but on devices that are partly in 
 _ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
 _NOT_MEANT_TO_START = {Wait.PLACEHOLDER, Wait.TERMINATING}
+_FRACTION_OF_POOL = re.compile(r"\d[\d.e-]*(?= of the pool's)")
 _ADVICE_LASTS_MS = 10 * MINUTE_MS
 # What a verdict's detail is, where it is only a name.
 _DETAILS = {
@@ -211,6 +213,8 @@ def _why_it_waits(
 ) -> tuple[str, str]:
     """What follows the pod's name, and a sentence with the figures, if there are any."""
     known = _DETAILS.get(wait, "In detail: {}").format(detail.removesuffix(ALONE))
+    if wait in {Wait.CLASS_CAP, Wait.ROUND_LIMIT}:
+        known = _FRACTION_OF_POOL.sub(lambda share: f"{float(share[0]) * 100:g}%", known)
     known += ", and it asks for more than that by itself" * detail.endswith(ALONE)
     known = f"{known}." if detail else ""
     if sentence := gang_wait(wait, detail):
@@ -254,7 +258,7 @@ def _waiting_notes(facts: Facts, wait: Wait) -> Iterator[str]:
     pod, queue = facts.pod, facts.queue
     if held := " and ".join(_held_for(pod)):
         yield f"It has waited long, so a hold keeps {held} for it, unless higher priority comes."
-    if not pod.never_preempts:
+    if not pod.never_preempts and wait in _HIDE_RULES:
         yield from _restraints(pod, facts.stamp.time_ms)
     elif wait is Wait.NO_NODE_FITS:
         yield "Its preemptionPolicy is Never, so it stops no other pod and waits for free room."
