@@ -55,6 +55,7 @@ from fairtide.views.query import (
 from fairtide.views.round_details import Decided, decided_in
 from fairtide.views.sieve import Sieve, text_of
 from fairtide.views.starts import (
+    end_in,
     first_record,
     latest_rounds,
     position_after,
@@ -189,8 +190,8 @@ class LogQuery(Answers):
     def _ended(self) -> dict[str, PodView]:
         """By id, the latest first. Of each only the last two rows are decoded."""
         last_rows: dict[bytes, list[bytes]] = {}
-        for whole in rounds_with_rows(self._log, None, self._last.offset + 1):
-            for (_, name), value in self._sieve.raw(whole, PodRow).items():
+        for _, messages in rounds_with_rows(self._log, None, self._last.offset + 1):
+            for (_, name), value in self._sieve.raw(messages, PodRow).items():
                 last_rows[name] = [*last_rows.pop(name, ())[-1:], value]
         live = self._ledger.pods
         gone = [rows for name, rows in last_rows.items() if text_of(name) not in live]
@@ -234,9 +235,7 @@ class LogQuery(Answers):
             yield from reader.read(self._last.offset + 1)
 
     def _end_of(self, topic: Topic) -> int:
-        """Where this round, or the last that wrote there, ends in a topic."""
-        records = records_before(self._log, self._last.offset + 1)
-        return next((e.spans[topic].end for _, e, _ in records if topic in e.spans), 0)
+        return end_in(self._log, topic, self._last.offset + 1)
 
     def _read_queues(self) -> Queues:
         with self._lock:

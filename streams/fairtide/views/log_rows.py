@@ -3,37 +3,55 @@
 Rows are absolute, so of each queue, line or node only the last is decoded.
 """
 
-from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
-from itertools import islice
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fairtide.core import Core
 from fairtide.log.codec import Codec
-from fairtide.log.contract import Log
-from fairtide.log.rounds import RoundReader, WholeRound, find_snapshot
+from fairtide.log.contract import Log, Record
+from fairtide.log.ranges import envelopes
+from fairtide.log.rounds import BadRound, RoundReader, WholeRound, find_snapshot
 from fairtide.log.topics import Topic
 from fairtide.model.errors import InputError
 from fairtide.model.events import Event
 from fairtide.model.policy import Policy
-from fairtide.model.rounds import RoundRecord
+from fairtide.model.rounds import RoundRecord, tally_of
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, QueueRow, ShareRow
 from fairtide.views.board import Board
 from fairtide.views.history import Frame, frame_of, thinned
 from fairtide.views.query import MAX_POINTS
 from fairtide.views.sieve import RawRows, Sieve, is_deleted
-from fairtide.views.starts import snapshot_for
+from fairtide.views.starts import end_in, snapshot_for
 
 # Passing over so many rows takes about as long as loading one record of a snapshot.
 _ROWS_FOR_A_RECORD = 10
 
 
-def rounds_with_rows(log: Log, start: int | None, end: int) -> Generator[WholeRound, None, None]:
-    """Without its decisions, a torn attempt could pass for the round that counts."""
-    with closing(RoundReader(log, start, parts=(Topic.DECISIONS, Topic.LEDGER))) as reader:
-        yield from reader.read(end)
+def rounds_with_rows(
+    log: Log, start: int | None, end: int
+) -> Generator[tuple[RoundRecord, list[bytes]], None, None]:
+    """Each with its messages in `ledger`, up to a position after a whole round. It reads no more.
+
+    The rows are checked against their round, but the chain of rounds is left to `RoundReader`.
+    """
+    with ExitStack() as stack:
+        messages: Iterator[Record] | None = None
+        for _, attempts in groupby(envelopes(log, start, end), lambda entry: entry[2].number):
+            *_, (_, envelope, record) = attempts  # the others were torn
+            values = []
+            if span := envelope.spans.get(Topic.LEDGER):
+                messages = messages or stack.enter_context(
+                    closing(log.read(Topic.LEDGER, span.start, end_in(log, Topic.LEDGER, end)))
+                )
+                own = (each.value for each in messages if each.offset >= span.start)
+                values = list(islice(own, record.rows.count))
+            if tally_of(values) != record.rows:
+                raise BadRound(record.number, "its rows don't match their count and digest")
+            yield record, values
 
 
 class RecentRows:
@@ -47,12 +65,11 @@ class RecentRows:
         self._ledger_records = 0
         rows: RawRows = {}
         last, is_whole = None, False
-        for whole in rounds_with_rows(log, self._start, end):
-            last = whole.record
+        for last, messages in rounds_with_rows(log, self._start, end):
             self._ledger_records += last.snapshot_records + sum(each.count for each in last.inputs)
             rows, is_whole = ({}, True) if last.refresh else (rows, is_whole)
-            rows |= self._sieve.raw(whole, NodeTypeRow, QueueRow, ShareRow, LineRow)
-            self._nodes |= self._sieve.raw(whole, NodeRow)
+            rows |= self._sieve.raw(messages, NodeTypeRow, QueueRow, ShareRow, LineRow)
+            self._nodes |= self._sieve.raw(messages, NodeRow)
         if last and is_whole:
             self.board.take(replace(last, refresh=True), self._sieve.decoded(rows.values()))
 
@@ -67,11 +84,11 @@ class RecentRows:
             if (start := find_snapshot(self._log, end)) is None or start < self._first_offset():
                 return None
             earlier: RawRows = {}
-            with closing(rounds_with_rows(self._log, start, end)) as rounds:
-                for whole in rounds:
-                    if (rows_left := rows_left - whole.record.rows.count) < 0:
+            with closing(rounds_with_rows(self._log, start, end + 1)) as rounds:
+                for _, messages in rounds:
+                    if (rows_left := rows_left - len(messages)) < 0:
                         return None
-                    earlier |= self._sieve.raw(whole, NodeRow)
+                    earlier |= self._sieve.raw(messages, NodeRow)
             nodes, end = earlier | nodes, start
         rows = self._sieve.decoded(present)
         return [replace(row, round=record.number) for row in rows if isinstance(row, NodeRow)]
@@ -123,8 +140,7 @@ class QueueHistory:
     def _read(self, log: Log, end: WholeRound) -> None:
         last, refresh, interval_ms, end_ms = None, False, 0, end.record.time_ms
         rows: RawRows = {}
-        for whole in rounds_with_rows(log, None, end.offset + 1):
-            record = whole.record
+        for record, messages in rounds_with_rows(log, None, end.offset + 1):
             while self._shown and self._intervals[self._shown[-1]].last.time_ms >= record.time_ms:
                 self._shown.pop()  # the clock was ahead
             if record.time_ms <= end_ms:  # likewise, if not
@@ -136,7 +152,7 @@ class QueueHistory:
             if record.refresh:
                 rows, refresh = {}, True
             if last or refresh:
-                rows |= self._sieve.raw(whole, QueueRow, ShareRow)
+                rows |= self._sieve.raw(messages, QueueRow, ShareRow)
                 last = record
 
     def _frames(self, wanted: Sequence[int]) -> list[Frame]:

@@ -13,6 +13,7 @@ from fairtide.log.folder.archive import carried_usage
 from fairtide.log.links import link_record
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import find_round
+from fairtide.log.topics import Topic
 from fairtide.model.quantity import Amounts, add_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import OWN_PODS_SUFFIX, PodRow, QueueRow
@@ -79,8 +80,9 @@ class Meter:
         sieve = Sieve(Codec(log))
         with closing(replica_for(log, start)) as replica:
             for whole in replica.follow(end):
-                queues, _ = board.take(whole.record, sieve.rows(whole, QueueRow))
-                pod_ids = [text_of(name) for _, name in sieve.raw(whole, PodRow)]
+                messages = whole.values[Topic.LEDGER]
+                queues, _ = board.take(whole.record, sieve.rows(messages, QueueRow))
+                pod_ids = [text_of(name) for _, name in sieve.raw(messages, PodRow)]
                 self.follow(whole.record, replica.state.ledger, pod_ids)
                 if whole.record.number >= first_round:
                     self.take(board, queues)

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fairtide.log.codec import Codec
-from fairtide.log.rounds import WholeRound
 from fairtide.log.schemas import HEADER_BYTES
-from fairtide.log.topics import Topic
 from fairtide.model.rounds import Fragment
 from fairtide.model.rows import NodeRow, PodRow, Row
 
 # Every row starts with its round and `deleted`. Its name or id follows, or a node's two names.
 _BEFORE_NAME = re.compile(rb"[\x80-\xff]*[\x00-\x7f][\x00\x01]")
+_short_name = re.compile(_BEFORE_NAME.pattern + rb"[\x00-\x7f]").match  # its length is one byte
 
 RawRows = dict[tuple[type, bytes], bytes]  # the latest of each, by its type and encoded name
 
@@ -23,12 +22,19 @@ class Sieve:
         self._codec = codec
         self._kinds: dict[bytes, type] = {}
 
-    def rows(self, whole: WholeRound, *kinds: type) -> list[Row]:
-        return self.decoded(value for _, value in self._values(whole, kinds))
+    def rows(self, messages: Iterable[bytes], *kinds: type) -> list[Row]:
+        return self.decoded(value for _, value in self._values(messages, kinds))
 
-    def raw(self, whole: WholeRound, *kinds: type) -> RawRows:
+    def raw(self, messages: Iterable[bytes], *kinds: type) -> RawRows:
         """Not yet decoded, since a later round may replace them."""
-        return {(kind, _name(kind, value)): value for kind, value in self._values(whole, kinds)}
+        rows: RawRows = {}
+        for kind, value in self._values(messages, kinds):
+            if kind is not NodeRow and (short := _short_name(value, HEADER_BYTES)):
+                start = short.end() - 1
+                rows[kind, value[start : start + 1 + (value[start] >> 1)]] = value
+            else:
+                rows[kind, _name(kind, value)] = value
+        return rows
 
     def pod_rows(self, values: Iterable[bytes]) -> list[PodRow]:
         """Those among any messages of `ledger`. A pod's row is never in fragments."""
@@ -39,9 +45,11 @@ class Sieve:
     def decoded(self, values: Iterable[bytes]) -> list[Row]:
         return self._codec.decode_all(values, Row)
 
-    def _values(self, whole: WholeRound, kinds: tuple[type, ...]) -> Iterator[tuple[type, bytes]]:
+    def _values(
+        self, messages: Iterable[bytes], kinds: tuple[type, ...]
+    ) -> Iterator[tuple[type, bytes]]:
         known, slices = self._kinds, []
-        for message in whole.values[Topic.LEDGER]:
+        for message in messages:
             kind, value = known.get(message[:HEADER_BYTES]) or self._kind_of(message), message
             if kind is Fragment:
                 slices.append((fragment := self._codec.decode(message, Fragment)).data)

@@ -31,6 +31,12 @@ def records_before(
             yield message.offset, *open_envelope(codec, message.value)
 
 
+def end_in(log: Log, topic: Topic, end: int) -> int:
+    """Where the last round before a position that wrote to a topic ends there."""
+    with closing(records_before(log, end)) as records:
+        return next((each.spans[topic].end for _, each, _ in records if topic in each.spans), 0)
+
+
 def round_view(envelope: RoundEnvelope, record: RoundRecord) -> RoundView:
     return RoundView(
         number=record.number,

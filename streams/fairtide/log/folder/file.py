@@ -5,7 +5,6 @@ import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,21 +12,11 @@ import fastavro
 from fastavro.schema import to_parsing_canonical_form
 
 from fairtide.log.contract import Damaged, Record, Span
+from fairtide.log.folder.envelopes import ENVELOPE, records_in
 from fairtide.log.folder.manifest import Extent, Manifest
 from fairtide.log.topics import Topic
 
-_ENVELOPE = fastavro.parse_schema(
-    {
-        "type": "record",
-        "name": "fairtide.log.Envelope",
-        "fields": [
-            {"name": "offset", "type": "long", "doc": "The record's place in its topic."},
-            {"name": "key", "type": ["null", "bytes"], "doc": "The record's key, if it has one."},
-            {"name": "value", "type": "bytes", "doc": "The record, as it would be on Kafka."},
-        ],
-    }
-)
-_CANONICAL_ENVELOPE = to_parsing_canonical_form(_ENVELOPE)
+_CANONICAL_ENVELOPE = to_parsing_canonical_form(ENVELOPE)
 _BLOCK_BYTES = 64 << 10
 _MAX_BLOCK_BYTES = 4 << 20  # Fairtide's own end with the record that passes `_BLOCK_BYTES`
 _CHECKSUM_CHUNK_BYTES = 1 << 20
@@ -36,7 +25,7 @@ SYNC_MARKER_BYTES = 16
 
 def create_file(path: Path, sync_marker: bytes) -> Extent:
     with path.open("x+b") as file:
-        fastavro.writer(file, _ENVELOPE, [], codec="deflate", sync_marker=sync_marker)
+        fastavro.writer(file, ENVELOPE, [], codec="deflate", sync_marker=sync_marker)
         file.flush()
         os.fsync(file.fileno())
         return Extent(0, 0, 0, file.tell(), _crc32(file, 0, file.tell(), 0))
@@ -55,7 +44,7 @@ def extend_file(path: Path, extent: Extent, records: Iterable[Record], span: Spa
     with path.open("a+b") as file:
         file.truncate(extent.length_bytes)  # a failed attempt may have left a tail
         fastavro.writer(
-            file, _ENVELOPE, envelopes(), sync_interval=_BLOCK_BYTES, codec_compression_level=1
+            file, ENVELOPE, envelopes(), sync_interval=_BLOCK_BYTES, codec_compression_level=1
         )
         file.flush()
         os.fsync(file.fileno())
@@ -188,14 +177,11 @@ class TopicFile:
             with self._decoding(at):
                 self._file.seek(at)
                 count, data = self._unpack_block()
-                envelopes: Iterable[Any] = (
-                    fastavro.schemaless_reader(data, _ENVELOPE) for _ in range(count)[:most]
-                )
-                block = [Record(each["offset"], each["value"], each["key"]) for each in envelopes]
+                block = records_in(data, len(range(count)[:most]))
             at = self._file.tell()
             yield block
 
-    def _unpack_block(self) -> tuple[int, BytesIO]:
+    def _unpack_block(self) -> tuple[int, bytes]:
         """How many envelopes the next block has, and their bytes. fastavro sets no limit."""
         count: Any = fastavro.schemaless_reader(self._file, "long")
         size_bytes: Any = fastavro.schemaless_reader(self._file, "long")
@@ -209,7 +195,7 @@ class TopicFile:
             data = inflater.decompress(data, _MAX_BLOCK_BYTES)
             if not inflater.eof:
                 raise ValueError("the block is cut short, or unpacks to too much")
-        return count, BytesIO(data)
+        return count, data
 
     def _marker_before(self, at: int) -> bytes:
         self._file.seek(at - SYNC_MARKER_BYTES)
