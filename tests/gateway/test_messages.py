@@ -213,9 +213,9 @@ def test_what_costs_more_counts_as_more(message, a_second):
     gateway.write("a", *[message] * 400)
     for _ in range(3):
         gateway.turn()
-    before = gateway.lanes["a"].place.offset
+    before = gateway.streams["a"].place.offset
     gateway.turn(1)
-    assert gateway.lanes["a"].place.offset - before == a_second
+    assert gateway.streams["a"].place.offset - before == a_second
 
 
 def test_slow_commits_do_not_cut_a_teams_rate():

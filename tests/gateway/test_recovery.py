@@ -64,7 +64,7 @@ def test_the_feed_equals_the_rounds_and_each_message_counts_once_through_torn_co
     assert tears > 10
     assert min(counts.values()) > 0
     gateway.checkpoint()
-    assert len(last_checkpoint(gateway.log).message().value) < 300
+    assert len(last_checkpoint(gateway.log).message().value) < 400
 
 
 def test_a_verdict_stands_though_the_policy_changes_before_a_successor_reads_the_message():

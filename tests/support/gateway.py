@@ -52,7 +52,7 @@ class MemoryGateway:
         self.restart()
 
     def restart(self, committer=None):
-        self.lanes = {}
+        self.streams = {}
         self.term = Term(self.log, committer or Committer(self.log), lambda: self.now_s)
 
     def write(self, team, *messages):
@@ -63,12 +63,12 @@ class MemoryGateway:
     def turn(self, seconds=0.0):
         self.now_s += seconds
         for team in self.teams:
-            lane = self.lanes[team] = self.lanes.get(team) or self.term.lane(team, "id")
-            if (start := self.log.span(team_topic(team)).start) > lane.read_to:
-                lane.add(Span(lane.read_to, start))
-            for record in self.log.read(team_topic(team), lane.read_to):
-                lane.add(record)
-        return self.term.turn(list(self.lanes.values()))[0]
+            stream = self.streams[team] = self.streams.get(team) or self.term.stream(team, "id")
+            if (start := self.log.span(team_topic(team)).start) > stream.read_to:
+                stream.add(Span(stream.read_to, start))
+            for record in self.log.read(team_topic(team), stream.read_to):
+                stream.add(record)
+        return self.term.turn(list(self.streams.values()))[0]
 
     def settle(self):
         """Returns what is new on the feed, but for marks."""
@@ -95,7 +95,7 @@ class MemoryGateway:
         return [codec.decode_event(Topic.JOBS, each.value) for each in records]
 
     def _backlogs(self):
-        return (lane.backlog for lane in self.lanes.values())
+        return (stream.backlog for stream in self.streams.values())
 
 
 def job(uid, cpu=1, **more):

@@ -21,11 +21,6 @@ _ANSWERS = ("refused", "synced", "expired")  # each is all that comes of a team'
 _BREAKS = ("gap", "restored")
 
 
-def before(round_hash: str) -> str:
-    """A break is counted apart from the round after it, which may have been said without one."""
-    return f"before {round_hash}"
-
-
 class Origin(NamedTuple):
     """Of a forwarded event, whose key it is in `jobs`."""
 
@@ -57,12 +52,28 @@ class Place(msgspec.Struct, omit_defaults=True):
 
 
 class RoundsPlace(msgspec.Struct, omit_defaults=True):
-    """The last round read. `done` counts the feed's messages of later ones, by their hashes."""
+    """The last round read. `done` counts the feed's messages of later ones."""
 
     offset: int = -1
     number: int = 0
     hash: str = ""
-    done: dict[str, int] = {}
+    done: dict[int, dict[str, int]] = {}  # by round, and then by `part_of_round`
+
+    def count(self, number: int, part: str) -> None:
+        counts = self.done.setdefault(number, {})
+        counts[part] = counts.get(part, 0) + 1
+
+    def move_to(self, offset: int, number: int, round_hash: str) -> dict[str, int]:
+        """Returns how much of that round is on the feed already."""
+        self.offset, self.number, self.hash = offset, number, round_hash
+        if self.done:  # a torn attempt's number is used again, so the round's own counts stay
+            self.done = {each: counts for each, counts in self.done.items() if each >= number}
+        return self.done.get(number, {})
+
+
+def part_of_round(round_hash: str, *, is_break: bool = False) -> str:
+    """A break is counted apart from the round after it, which may have been said without one."""
+    return f"before {round_hash}" if is_break else round_hash
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):
@@ -92,12 +103,10 @@ def last_checkpoint(log: Log, end: int | None = None) -> Checkpoint | None:
 def add_tails(checkpoint: Checkpoint, log: Log, feed_end: int, jobs_end: int) -> None:
     """Account for what was written after the checkpoint, up to these ends."""
     for record in log.read(FEED, *_tail(log, FEED, checkpoint.feed_offset, feed_end)):
-        heading, done = read_heading(record.value), checkpoint.rounds.done
+        heading = read_heading(record.value)
         if heading.round_hash:
-            origin_hash = (
-                before(heading.round_hash) if heading.kind in _BREAKS else heading.round_hash
-            )
-            done[origin_hash] = done.get(origin_hash, 0) + 1
+            part = part_of_round(heading.round_hash, is_break=heading.kind in _BREAKS)
+            checkpoint.rounds.count(heading.round, part)
         elif heading.kind in _ANSWERS:
             checkpoint.place(heading.team, heading.topic_id).done[heading.offset] = WHOLE
     for record in log.read(Topic.JOBS, *_tail(log, Topic.JOBS, checkpoint.jobs_offset, jobs_end)):
@@ -109,7 +118,8 @@ def add_tails(checkpoint: Checkpoint, log: Log, feed_end: int, jobs_end: int) ->
 
 
 def _tail(log: Log, topic: Topic, start: int, end: int) -> Span:
-    return Span(max(min(start, end), log.span(topic).start), end)
+    """All of a topic that has been made anew since."""
+    return Span(max(start if start <= end else 0, log.span(topic).start), end)
 
 
 def rounds_position(settings: KafkaSettings) -> int | None:

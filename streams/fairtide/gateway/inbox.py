@@ -1,6 +1,6 @@
 """Reading every team's topic with one consumer, so that none waits for another.
 
-An open transaction holds back only its own topic. A topic whose lane is full is not fetched, which
+An open transaction holds back only its own topic. One with a full backlog is not fetched, which
 also drops what the consumer had queued of it.
 """
 
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from fairtide.gateway.lanes import Lane
+from fairtide.gateway.team_stream import TeamStream
 from fairtide.gateway.topics import Found
 from fairtide.log.contract import Record, Span, Unavailable
 from fairtide.log.kafka.client import Diagnosis, close_in_time
@@ -32,10 +32,12 @@ logger = logging.getLogger("fairtide")
 
 
 class Inbox:
-    def __init__(self, settings: KafkaSettings, new_lane: Callable[[str, str], Lane]) -> None:
-        self.lanes: dict[str, Lane] = {}  # by the name of the topic, as are the others
+    def __init__(
+        self, settings: KafkaSettings, new_stream: Callable[[str, str], TeamStream]
+    ) -> None:
+        self.streams: dict[str, TeamStream] = {}  # by the name of the topic, as are the others
         self.faults: dict[str, str] = {}
-        self._settings, self._new_lane = settings, new_lane
+        self._settings, self._new_stream = settings, new_stream
         self._found: Found | None = None
         self._fetched: set[str] = set()
         self._full: set[str] = set()
@@ -51,20 +53,20 @@ class Inbox:
         wanted = {
             self._settings.name(team_topic(t)): (t, id_) for t, id_ in found.topic_ids.items()
         }
-        for name, lane in list(self.lanes.items()):
-            if wanted.get(name) != (lane.team, lane.topic_id):
+        for name, stream in list(self.streams.items()):
+            if wanted.get(name) != (stream.team, stream.topic_id):
                 self._stop(name)
                 self._full.discard(name)
                 self._ends.pop(name, None)
                 self.faults.pop(name, None)
-                del self.lanes[name]
+                del self.streams[name]
         for name in wanted.keys() - self._fetched - self._full:
-            self.lanes[name] = self.lanes.get(name) or self._new_lane(*wanted[name])
+            self.streams[name] = self.streams.get(name) or self._new_stream(*wanted[name])
             self._start(name)
 
     def fetch(self, wait_s: float) -> None:
-        """Add what has arrived to the lanes, waiting a while if nothing has."""
-        for name in [name for name in self._full if _fullness(self.lanes[name]) < 0.5]:
+        """Add what has arrived to the streams, waiting a while if nothing has."""
+        for name in [name for name in self._full if _fullness(self.streams[name]) < 0.5]:
             self._full.remove(name)
             self._start(name)
         if (first := self._consumer.poll(wait_s)) is None:
@@ -78,7 +80,7 @@ class Inbox:
                 self._take(message)
             for name in self._fetched.intersection(each.topic() for each in messages):
                 self._note_end(name)
-                if _fullness(self.lanes[name]) >= 1:
+                if _fullness(self.streams[name]) >= 1:
                     self._stop(name)
                     self._full.add(name)
             messages = []
@@ -88,15 +90,15 @@ class Inbox:
         for name in self._fetched:
             self._note_end(name)
         return {
-            lane.team: max(0, self._ends.get(name, 0) - lane.place.offset)
-            for name, lane in self.lanes.items()
+            stream.team: max(0, self._ends.get(name, 0) - stream.place.offset)
+            for name, stream in self.streams.items()
         }
 
     def close(self) -> None:
         close_in_time(self._consumer.close)
 
     def _start(self, name: str) -> None:
-        self._consumer.incremental_assign([TopicPartition(name, 0, self.lanes[name].read_to)])
+        self._consumer.incremental_assign([TopicPartition(name, 0, self.streams[name].read_to)])
         self._fetched.add(name)
 
     def _stop(self, name: str) -> None:
@@ -112,28 +114,28 @@ class Inbox:
         name, offset, error = message.topic() or "", message.offset() or 0, message.error()
         if name not in self._fetched:
             return
-        lane = self.lanes[name]
+        stream = self.streams[name]
         if error and error.code() != KafkaError._PARTITION_EOF:
             self._handle(name, error)
             return
         if self.faults:
             self.faults.pop(name, None)
-        if not error and offset >= lane.read_to:
-            lane.add(Record(offset, message.value() or b""))
-        elif offset > lane.read_to:  # past the markers of a team's own transactions
-            lane.add(offset)
+        if not error and offset >= stream.read_to:
+            stream.add(Record(offset, message.value() or b""))
+        elif offset > stream.read_to:  # past the markers of a team's own transactions
+            stream.add(offset)
 
     def _handle(self, name: str, error: KafkaError) -> None:
-        lane = self.lanes[name]
+        stream = self.streams[name]
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._stop(name)
             with suppress(KafkaException):
                 start, _ = self._consumer.get_watermark_offsets(TopicPartition(name, 0), _ASK_S)
-                if start > lane.read_to:
-                    lane.add(Span(lane.read_to, start))
+                if start > stream.read_to:
+                    stream.add(Span(stream.read_to, start))
                     self._start(name)
                     return
-            fault = f"topic {name} has no offset {lane.read_to}: it was cut short, or made anew"
+            fault = f"topic {name} has no offset {stream.read_to}: it was cut short, or made anew"
         else:
             explained = self._diagnosis.explain(error, f"read topic {name}")
             if isinstance(explained, Unavailable):  # the client mends those by itself
@@ -145,5 +147,5 @@ class Inbox:
         self.faults[name] = fault
 
 
-def _fullness(lane: Lane) -> float:
-    return max(len(lane.backlog) / _FULL_MESSAGES, lane.backlog_bytes / _FULL_BYTES)
+def _fullness(stream: TeamStream) -> float:
+    return max(len(stream.backlog) / _FULL_MESSAGES, stream.backlog_bytes / _FULL_BYTES)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fairtide.gateway.checkpoints import Checkpoint, Origin, before
+from fairtide.gateway.checkpoints import Checkpoint, Origin, part_of_round
 from fairtide.gateway.output import Output
 from fairtide.log.codec import Codec
 from fairtide.log.contract import MAX_RECORD_BYTES, Log, LogError, Message, Trimmed
@@ -54,7 +54,6 @@ class RoundFeed:
                 self._is_behind = True
                 return
         self._is_behind = False
-        self._place.done.clear()  # what is left was of rounds that have been trimmed
 
     def lag(self) -> int:
         return self._reader.topics[Topic.ROUNDS].lag()
@@ -73,16 +72,16 @@ class RoundFeed:
         )
 
     def _tell(self, whole: WholeRound, output: Output) -> None:
-        record, place = whole.record, self._place
-        if (notice := self._break_before(whole)) and not place.done.pop(before(whole.hash), 0):
+        record, notice = whole.record, self._break_before(whole)
+        done = self._place.move_to(whole.offset, record.number, whole.hash)
+        if notice and part_of_round(whole.hash, is_break=True) not in done:
             output.tell(notice)
         said: list[Notice | Message] = [*self._decisions(whole), *self._refusals(whole)]
-        for each in said[place.done.pop(whole.hash, 0) :]:
+        for each in said[done.get(part_of_round(whole.hash), 0) :]:
             if isinstance(each, Message):
                 output.feed.append(each)
             else:
                 output.tell(each)
-        place.offset, place.number, place.hash = whole.offset, record.number, whole.hash
         # All that this gateway writes from now on lies past what a round has read.
         (read_to,) = (span.end for span in record.inputs if span.topic == Topic.JOBS)
         self._checkpoint.jobs_offset = max(self._checkpoint.jobs_offset, read_to)

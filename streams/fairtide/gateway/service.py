@@ -106,7 +106,7 @@ class Gateway:
             transactions = stack.enter_context(closing(Transactions(self._settings)))
             topics = stack.enter_context(closing(TeamTopics(self._settings)))
             term = stack.enter_context(closing(Term(log, transactions)))
-            inbox = stack.enter_context(closing(Inbox(self._settings, term.lane)))
+            inbox = stack.enter_context(closing(Inbox(self._settings, term.stream)))
             self._announce(f"leading after round {term.checkpoint.rounds.number}")
             self._metrics.leader.set(1)
             report_due_s, wait_s = 0.0, 0.0
@@ -114,7 +114,7 @@ class Gateway:
                 topics.provide(term.policies.policy.teams)
                 inbox.follow(topics.found)
                 inbox.fetch(wait_s)
-                output, commit_s = term.turn(list(inbox.lanes.values()))
+                output, commit_s = term.turn(list(inbox.streams.values()))
                 wait_s = _WAIT_S if commit_s is None else 0.0
                 if commit_s is not None:
                     self._metrics.observe(output, commit_s)

@@ -17,10 +17,10 @@ from typing import NamedTuple, Protocol
 
 from fairtide.formats.times import wall_clock_ms
 from fairtide.gateway.checkpoints import Checkpoint, add_tails, last_checkpoint
-from fairtide.gateway.lanes import Lane
 from fairtide.gateway.output import Output, notice_message
 from fairtide.gateway.policy import PolicyFollower
 from fairtide.gateway.rounds import RoundFeed
+from fairtide.gateway.team_stream import TeamStream
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import MAX_RECORD_BYTES, Batch, Log, LogError, Message, Unavailable
 from fairtide.log.side_topics import CHECKPOINTS, FEED
@@ -59,18 +59,18 @@ class Term:
         self._drafted_s = self._checkpoint_due_s = 0.0
         self._turned_s = clock_s()
 
-    def lane(self, team: str, topic_id: str) -> Lane:
-        return Lane(team, topic_id, self.checkpoint.place(team, topic_id), self.policies)
+    def stream(self, team: str, topic_id: str) -> TeamStream:
+        return TeamStream(team, topic_id, self.checkpoint.place(team, topic_id), self.policies)
 
-    def turn(self, lanes: list[Lane]) -> tuple[Output, float | None]:
+    def turn(self, streams: list[TeamStream]) -> tuple[Output, float | None]:
         """Give each team and the feed a turn, and commit. Also returns how long that took."""
         now_s, output = self._clock_s(), Output()
         batch = self._checkpoint_batch(now_s) if now_s >= self._checkpoint_due_s else {}
         self.policies.follow()
         time_ms, cycle_s, self._turned_s = wall_clock_ms(), now_s - self._turned_s, now_s
-        for lane in lanes:
-            if lane.backlog:
-                lane.turn(output, now_s, cycle_s, time_ms)
+        for stream in streams:
+            if stream.backlog:
+                stream.turn(output, now_s, cycle_s, time_ms)
         self.rounds.turn(output)
         if not self.policies.has_snapshot and any(
             type(each) is Restored for each in output.notices

@@ -88,6 +88,7 @@ class Heading(msgspec.Struct, frozen=True, gc=False):
     team_uid: str = ""
     topic_id: str = ""
     offset: int = -1
+    round: int = 0
     round_hash: str = ""
     cause: str = ""
     token: str = ""

@@ -92,11 +92,11 @@ def submit(
     """
     if not cluster or "/" in cluster:
         raise InputError(f"--cluster: {cluster!r} must be a name without a slash")
-    if team and policy:
+    if team is not None and policy:
         raise InputError("a team can't replace the policy; give either --team or --policy")
     rules = read_policy(policy, where.pool) if policy else None
     events = _read_events(files or [], rules, cluster, sent_to.destination(), read_kinds(kinds))
-    if team:
+    if team is not None:
         _submit_as_team(where, team, events, output)
         return
     outbox = Outbox(sorted(events, key=_sending_order))

@@ -70,11 +70,11 @@ def watch(
     logging.basicConfig(format="fairtide: %(message)s")
     if after and from_start:
         raise InputError("give either --after or --from-start")
-    if team and (after or where.log):
+    if team is not None and (after or where.log):
         raise InputError("--team reads the feed on Kafka, so it takes neither --after nor --log")
     handled = _round_and_hash(after) if after else None
     start = 0 if (from_start or no_follow) and not handled else None
-    if team:
+    if team is not None:
         with _until_interrupted():
             _watch_team(where, team, start, output, follow=not no_follow)
         return

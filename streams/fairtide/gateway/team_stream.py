@@ -30,7 +30,7 @@ _MOST_NAME_CHARACTERS = 200
 logger = logging.getLogger("fairtide")
 
 
-class Lane:
+class TeamStream:
     """Its reader adds records, spans that Kafka has deleted, and offsets that it has reached."""
 
     def __init__(self, team: str, topic_id: str, place: Place, policies: PolicyFollower) -> None:
