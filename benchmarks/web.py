@@ -1,8 +1,11 @@
 """The web page at 5,000 nodes and 100,000 pods, on a real Redis and in headless Chromium.
 
-python benchmarks/web.py
+python benchmarks/web.py [--cold] [--long-log DIR]
+
+`--long-log` adds the first chart of a log, such as `fairtide simulate --log` makes of a long trace.
 """
 
+import argparse
 import re
 import subprocess
 import sys
@@ -34,6 +37,7 @@ VIEWS = {  # each with what is drawn last
     "pods?text=job-99999": ".verdict",
 }
 QUESTIONS = ("overview", "queues", "node-map", "pods?text=job-99999", "explain?pod=job-99999")
+COLD_REPEATS = 3
 
 
 def write_log(log):
@@ -71,15 +75,20 @@ def children_cpu_s():
     return total
 
 
+def timed(action, *arguments):
+    """Milliseconds on the clock, and of CPU."""
+    used_s, started = children_cpu_s(), time.perf_counter()
+    action(*arguments)
+    return (time.perf_counter() - started) * 1000, (children_cpu_s() - used_s) * 1000
+
+
+def print_figures(label, *figures):
+    print(f"{label:44}" + "".join(f"{each:11,.0f}" for each in figures), flush=True)
+
+
 def report(label, action, *arguments):
-    wall_ms, cpu_ms = [], []
-    for _ in range(1 + REPEATS):
-        used_s, started = children_cpu_s(), time.perf_counter()
-        action(*arguments)
-        wall_ms.append((time.perf_counter() - started) * 1000)
-        cpu_ms.append((children_cpu_s() - used_s) * 1000)
-    figures = wall_ms[0], median(wall_ms[1:]), cpu_ms[0], mean(cpu_ms[1:])
-    print(f"{label:34}" + "".join(f"{each:11,.0f}" for each in figures), flush=True)
+    wall_ms, cpu_ms = zip(*(timed(action, *arguments) for _ in range(1 + REPEATS)), strict=True)
+    print_figures(label, wall_ms[0], median(wall_ms[1:]), cpu_ms[0], mean(cpu_ms[1:]))
 
 
 def ask(address, question):
@@ -99,7 +108,7 @@ def load(page, address, view):
 
 
 def measure(title, address):
-    print(f"\n{title + ', in ms':34}      first      later  first CPU  later CPU")
+    print(f"\n{title + ', in ms':44}      first      later  first CPU  later CPU")
     for question in QUESTIONS:
         report(f"GET /api/{question}", ask, address, question)
     with chromium() as browser:
@@ -108,16 +117,43 @@ def measure(title, address):
             report(f"load #/{view}", load, page, address, view)
 
 
-def main():
-    with TemporaryDirectory() as scratch, Redis(Path(scratch, "redis")) as redis:
-        folder = Path(scratch, "log")
-        with closing(FolderLog.create(folder)) as log:
-            write_log(log)
+def measure_cold(title, folder, views):
+    """Each load meets a server that has just started, and so has read nothing."""
+    print(f"\n{title + ', in ms':44}     median        CPU")
+    with chromium() as browser:
+        page = browser.new_page(bypass_csp=True)
+        for view in views:
+            runs = []
+            for _ in range(COLD_REPEATS):
+                with served("--log", folder) as address:
+                    runs.append(timed(load, page, address, view))
+                    page.goto("about:blank")
+            print_figures(f"load #/{view}", *map(median, zip(*runs, strict=True)))
+
+
+def measure_warm(folder, scratch):
+    with Redis(scratch / "redis") as redis:
+        with closing(FolderLog(folder)) as log:
             fill_redis(log, redis.url)
         with served("--redis", redis.url, "--pool", "default") as address:
             measure("From Redis", address)
-        with served("--log", folder) as address:
-            measure("From a log folder", address)
+    with served("--log", folder) as address:
+        measure("From a log folder", address)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cold", action="store_true", help="only loads from a new server")
+    parser.add_argument("--long-log", type=Path, metavar="DIR")
+    options = parser.parse_args()
+    if options.long_log:
+        measure_cold("The long log, from a new server", options.long_log, ["queues"])
+    with TemporaryDirectory() as scratch:
+        with closing(FolderLog.create(folder := Path(scratch, "log"))) as log:
+            write_log(log)
+        measure_cold("A log folder, from a new server", folder, VIEWS)
+        if not options.cold:
+            measure_warm(folder, Path(scratch))
 
 
 if __name__ == "__main__":

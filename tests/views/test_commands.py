@@ -186,3 +186,22 @@ def test_a_fraction_names_its_device_and_waits_for_room_on_one(run, tmp_path):
     assert "on devices that are partly in use" in said
     assert "parts of several don't add up" in said
     assert "volumes" not in said
+    table = " ".join(run("nodes", "n", "--log", tmp_path)[1].split())
+    assert "#0 gpu 0.6 0.4 default/a (0.6) #1 gpu 0.6 0.4 default/b (0.6) Pods" in table
+
+
+def test_victims_to_wait_for_a_cordon_and_lost_work_all_show(run, tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        cluster = Cluster(log)
+        cluster.round(node("n"), replace(node("shut"), cordoned=True), queued("low", "a", "4"))
+        cluster.round(queued("high", "a", "4", priority=9), after_ms=3_600_000)
+        cluster.round(end("low"))
+    for command, words in {
+        "queues --at 2": "a 1 for victims to stop",
+        "nodes": "0 0/4 unschedulable",
+        "nodes shut": "free - idle, but closed to pods cpu=4",
+        "rounds --order preempted": "preempted most since round 1",
+        "usage --by namespace,flavor": "Lost to preemption namespace flavor cpu hours "
+        "default (none) 4.00 (all) 4.00",
+    }.items():
+        assert words in " ".join(run(*command.split(), "--log", tmp_path)[1].split())

@@ -1,16 +1,24 @@
 """From a round, a node or a pod to what it names, on a log and in Redis."""
 
+from contextlib import closing
+
 import pytest
 from msgspec.structs import replace
 
+from fairtide.log.codec import encode
+from fairtide.log.contract import Message
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.topics import Topic
 from fairtide.model.events import GangSpec, Outcome, OutcomeEvent
 from fairtide.model.quantity import GPU
 from fairtide.views import recent_decisions, stall, steps
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, PodCounts, RoundOrder
 from fairtide.views.store import Key
-from support.pools import end, node, send
-from support.views import HOUR_MS, hold_and_lend, limited, policy, queued
+from fairtide.views.tabulator import Tabulator
+from support.pools import end, eventually, node, send
+from support.views import HOUR_MS, Cluster, hold_and_lend, limited, policy, queued
 
 
 @pytest.fixture(params=["log", "redis"])
@@ -213,6 +221,29 @@ def test_only_a_round_that_is_due_shows_that_the_scheduler_has_stopped(views, mo
     assert (trouble.cause, trouble.for_ms) == ("scheduler", 65_000)
     views.cluster.round(node("m"))
     assert trouble_after(0) is None
+
+
+def test_on_kafka_only_committed_events_make_a_round_due(kafka, pool, monkeypatch):
+    def stalled_ms():
+        clock.append(clock[-1] + 1)
+        return tabulator.head().stalled_ms
+
+    clock = [0.0]
+    monkeypatch.setattr(stall, "monotonic", lambda: clock[-1])
+    with closing(KafkaLog(KafkaSettings(kafka.brokers, pool), create=True)) as log:
+        cluster = Cluster(log)
+        cluster.round(node("n"))
+        cluster.scheduler.close()
+        with closing(log.lead()) as writer:  # it leaves an aborted record, and a marker
+            writer.stage({Topic.JOBS: [Message(encode(queued("aborted", "lab")))]})
+        log.lead().close()
+        with closing(Tabulator(log, lambda _: {})) as tabulator:
+            eventually(lambda: tabulator.advance(0) and tabulator.current)
+            jobs, end_ = tabulator._replica.reader.topics[Topic.JOBS], log.span(Topic.JOBS).end
+            eventually(lambda: stalled_ms() or jobs._follower.positions[Topic.JOBS] >= end_ > 0)
+            assert stalled_ms() == stalled_ms() == 0
+            send(log, queued("late", "lab"))
+            assert eventually(stalled_ms)
 
 
 def test_views_that_have_stopped_dont_blame_the_scheduler(views):

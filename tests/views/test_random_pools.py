@@ -39,6 +39,10 @@ def test_redis_and_the_log_answer_alike(views, seed):
         assert (answer.nodes[0].available, answer.nodes[0].pods) == (row.available, row.pods)
         assert live.nodes(id_).detail == answer.detail
         assert Counter(pod.state for pod in answer.detail.pods) == row.pods
+        assert all(0 <= each.used + each.free <= 1 for each in answer.detail.devices)
+        named = {(user.id, each.name) for each in answer.detail.devices for user in each.pods}
+        listed = {each.name for each in answer.detail.devices}
+        assert named >= {(p.id, name) for p in answer.detail.pods for name in listed & {*p.devices}}
         if holder := answer.detail.holder:
             assert past.steps(holder) if "/gang/" not in holder else past.members(holder).total
     assert replace(past.nodes(), nodes=(), stamp=0) == replace(live.nodes(), nodes=(), stamp=0)
