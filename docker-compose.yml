@@ -36,6 +36,11 @@ x-scheduler: &scheduler
   command: [run, "--http=0.0.0.0:8080"]
   healthcheck: *ready
 
+x-gateway: &gateway
+  <<: *fairtide
+  command: [gateway, "--http=0.0.0.0:8080"]
+  healthcheck: *ready
+
 services:
   kafka:
     image: apache/kafka:4.4.0
@@ -74,6 +79,9 @@ services:
 
   scheduler-1: *scheduler
   scheduler-2: *scheduler
+
+  gateway-1: *gateway
+  gateway-2: *gateway
 
   views:
     <<: *fairtide

@@ -98,7 +98,9 @@ def play(pool: fairtide.Pool) -> None:
 
 def main() -> None:
     with connect() as pool:
-        pool.set_policy(yaml.safe_load(demo_files()["policy.yaml"]))
+        policy = yaml.safe_load(demo_files()["policy.yaml"])
+        teams = {queue: {} for queue in policy["queues"] if "." not in queue}
+        pool.set_policy(policy | {"teams": teams})
         for node in rows("nodes.csv"):
             pool.add_node(node["name"], resources(node), labels={GPU_MODEL: node["gpu_model"]})
         print("Sent the policy and the nodes. Submitting jobs until stopped.")

@@ -74,3 +74,57 @@ groups:
         annotations:
           summary: Queue {{ $labels.queue }} of pool {{ $labels.pool }} waits with under half its share.
           action: Run `fairtide explain` on a waiting pod, and check that preemption is on.
+
+      - alert: FairtideNoGateway
+        expr: >-
+          group by (pool) (last_over_time(fairtide_gateway_leader[1d]))
+          unless group by (pool) (fairtide_gateway_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway serves the teams of pool {{ $labels.pool }}.
+          action: Read the gateways' logs, and check that they can reach Kafka.
+
+      - alert: FairtideFeedLag
+        expr: max by (pool) (fairtide_gateway_feed_lag_offsets) > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The feed of pool {{ $labels.pool }} is {{ $value }} offsets behind its rounds.
+          action: Read the leading gateway's log, or give it more CPU.
+
+      - alert: FairtideGatewayGap
+        # A gateway meets a gap as it starts, often before its count of 0 is scraped.
+        expr: >-
+          group by (pool) (
+            increase(fairtide_gateway_gaps_total[1h]) > 0
+            or (fairtide_gateway_gaps_total > 0 unless fairtide_gateway_gaps_total offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Rounds or submissions of pool {{ $labels.pool }} were deleted unread.
+          action: The gateway's log and the feed say which. Have the teams check their jobs.
+
+      - alert: FairtideTeamUnread
+        expr: max by (pool) (fairtide_gateway_unread_topics) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway of pool {{ $labels.pool }} can't read a team's topic.
+          action: Its log names the topic and the cause.
+
+      - alert: FairtideArchiveFailing
+        # From kube-state-metrics. By the last run that was due, which holds for any schedule.
+        expr: >-
+          group by (namespace, cronjob) (
+            (
+              kube_cronjob_status_last_schedule_time{cronjob=~".*fairtide.*-archive"}
+              unless kube_cronjob_status_last_successful_time >= kube_cronjob_status_last_schedule_time
+            )
+            or kube_cronjob_spec_suspend{cronjob=~".*fairtide.*-archive"} == 1
+          )
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has stopped succeeding.
+          action: Read its last Job's log, and check that it isn't suspended or its volume full.

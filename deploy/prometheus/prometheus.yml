@@ -8,3 +8,4 @@ scrape_configs:
   - job_name: fairtide
     static_configs:
       - targets: ["scheduler-1:8080", "scheduler-2:8080"]
+      - targets: ["gateway-1:8080", "gateway-2:8080"]

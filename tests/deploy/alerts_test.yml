@@ -159,3 +159,95 @@ tests:
             exp_annotations:
               summary: Queue starved of pool p waits with under half its share.
               action: Run `fairtide explain` on a waiting pod, and check that preemption is on.
+
+  - name: no gateway, but not in a takeover or in a pool that never had one
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_leader{pool="without"}', values: 1+0x120}
+      - {series: 'fairtide_gateway_leader{pool="gone", instance="a"}', values: 1 1 stale}
+      - {series: 'fairtide_gateway_leader{pool="taken-over", instance="a"}', values: 1 1 stale}
+      - {series: 'fairtide_gateway_leader{pool="taken-over", instance="b"}', values: 0 0 0 1+0x120}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: FairtideNoGateway}
+      - eval_time: 100m
+        alertname: FairtideNoGateway
+        exp_alerts:
+          - exp_labels: {pool: gone, severity: critical}
+            exp_annotations:
+              summary: No gateway serves the teams of pool gone.
+              action: Read the gateways' logs, and check that they can reach Kafka.
+
+  - name: a feed that stays behind and a topic that stays unread, but not ones that recover
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_gateway_feed_lag_offsets{pool="stuck"}', values: 5000+0x20}
+      - {series: 'fairtide_gateway_feed_lag_offsets{pool="fine"}', values: 5000+0x8 0+0x12}
+      - {series: 'fairtide_gateway_unread_topics{pool="stuck"}', values: 1+0x20}
+      - {series: 'fairtide_gateway_unread_topics{pool="fine"}', values: 1+0x8 0+0x12}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: FairtideFeedLag}
+      - {eval_time: 8m, alertname: FairtideTeamUnread}
+      - eval_time: 11m
+        alertname: FairtideFeedLag
+        exp_alerts:
+          - exp_labels: {pool: stuck, severity: warning}
+            exp_annotations:
+              summary: The feed of pool stuck is 5000 offsets behind its rounds.
+              action: Read the leading gateway's log, or give it more CPU.
+      - eval_time: 11m
+        alertname: FairtideTeamUnread
+        exp_alerts:
+          - exp_labels: {pool: stuck, severity: warning}
+            exp_annotations:
+              summary: The gateway of pool stuck can't read a team's topic.
+              action: Its log names the topic and the cause.
+
+  - name: a gap for an hour, even one that a gateway meets before it is first scraped
+    interval: 1m
+    input_series:
+      - {series: 'fairtide_gateway_gaps_total{pool="running"}', values: 0+0x9 1+0x80}
+      - {series: 'fairtide_gateway_gaps_total{pool="started"}', values: _x10 1+0x80}
+      - {series: 'fairtide_gateway_gaps_total{pool="fine"}', values: _x10 0+0x80}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: FairtideGatewayGap}
+      - eval_time: 12m
+        alertname: FairtideGatewayGap
+        exp_alerts:
+          - exp_labels: {pool: running, severity: critical}
+            exp_annotations:
+              summary: Rounds or submissions of pool running were deleted unread.
+              action: &which The gateway's log and the feed say which. Have the teams check their jobs.
+          - exp_labels: {pool: started, severity: critical}
+            exp_annotations:
+              summary: Rounds or submissions of pool started were deleted unread.
+              action: *which
+      - {eval_time: 75m, alertname: FairtideGatewayGap}
+
+  - name: an archive that fails, never succeeded or is suspended, but not a daily one or another CronJob
+    interval: 5m
+    input_series:
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="failing", cronjob="fairtide-archive"}', values: 300+300x60}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="failing", cronjob="fairtide-archive"}', values: 60+0x60}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="never", cronjob="a-fairtide-archive"}', values: 0+300x60}
+      - {series: 'kube_cronjob_spec_suspend{namespace="suspended", cronjob="fairtide-a-archive"}', values: 1+0x60}
+      - {series: 'kube_cronjob_spec_suspend{namespace="daily", cronjob="fairtide-archive"}', values: 0+0x60}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="daily", cronjob="fairtide-archive"}', values: 0+0x60}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="daily", cronjob="fairtide-archive"}', values: _x6 1800+0x54}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="failing", cronjob="mail-archive"}', values: 0+0x60}
+    alert_rule_test:
+      - {eval_time: 175m, alertname: FairtideArchiveFailing}
+      - eval_time: 185m
+        alertname: FairtideArchiveFailing
+        exp_alerts:
+          - exp_labels: {namespace: failing, cronjob: fairtide-archive, severity: warning}
+            exp_annotations:
+              summary: The CronJob failing/fairtide-archive has stopped succeeding.
+              action: &read Read its last Job's log, and check that it isn't suspended or its volume full.
+          - exp_labels: {namespace: never, cronjob: a-fairtide-archive, severity: warning}
+            exp_annotations:
+              summary: The CronJob never/a-fairtide-archive has stopped succeeding.
+              action: *read
+          - exp_labels: {namespace: suspended, cronjob: fairtide-a-archive, severity: warning}
+            exp_annotations:
+              summary: The CronJob suspended/fairtide-a-archive has stopped succeeding.
+              action: *read

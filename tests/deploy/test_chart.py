@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 import yaml
+from confluent_kafka.admin import AdminClient
 
 from control_plane import Cluster, collection_path
 from fairtide.log.kafka.log import KafkaLog
@@ -27,14 +28,19 @@ FULL = {
     "redis": {"urlSecret": {"name": "redis-login"}},
     "scheduler": {"cycleBuckets": [0.05, 7], "nodeSelector": {"role": "system"}},
     "views": {"kafka": {"envSecret": "reader-login"}},
-    "policy": {"queues": {"a": {"weight": 2}}, "round": {"max_jobs_per_round": 1_000_000}},
+    "gateway": {"enabled": True, "kafka": {"envSecret": "gateway-login"}},
+    "policy": {
+        "queues": {"a": {"weight": 2}},
+        "teams": {"a": {}},
+        "round": {"max_jobs_per_round": 1_000_000},
+    },
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "networkPolicy": {"webFrom": [INGRESS]},
     "kinds": [
         {"kind": "Sweep", "group": "a.example", "plural": "sweeps", "roles": [{"at": "spec"}]}
     ],
 }
-# Each of these parts has a file of its own, which runs it.
+# Other files run these parts.
 OPTIONAL = {
     "login": {
         "enabled": True,
@@ -45,8 +51,12 @@ OPTIONAL = {
         "allowedGroups": ["ml"],
     },
     "ingress": {"enabled": True, "host": "a.example", "className": "a", "annotations": {"b": "c"}},
+    "archive": {"enabled": True, "storageClassName": "cold", "dropExportsAfter": "400d"},
+    "restore": {"enabled": True},
 }
-WORKLOADS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Job", "policy")]
+SERVERS = [("Deployment", "scheduler"), ("Deployment", "views"), ("Deployment", "gateway")]
+POLICY_JOB = ("Job", "policy")
+WORKLOADS = [*SERVERS, POLICY_JOB]
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +64,15 @@ def objects():
     return render(FULL)
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
 def admitting(**policy):
-    return {"kafka": {"brokers": BROKERS}, "redis": {"url": "redis://r"}, "networkPolicy": policy}
+    parts = {"redis": {"url": "redis://r"}, "gateway": {"enabled": True}}
+    return parts | {"kafka": {"brokers": BROKERS}, "networkPolicy": policy}
 
 
 def admitted(values):
@@ -63,7 +80,7 @@ def admitted(values):
     objects = render(values)
     policies = [each["spec"] for (kind, _), each in objects.items() if kind == "NetworkPolicy"]
     found = {}
-    for component in ("scheduler", "bridge", "views"):
+    for component in ("scheduler", "bridge", "gateway", "views"):
         labels = objects["Deployment", component]["spec"]["template"]["metadata"]["labels"]
         own = [p for p in policies if p["podSelector"]["matchLabels"].items() <= labels.items()]
         assert all(each["policyTypes"] == ["Ingress"] for each in own)
@@ -106,7 +123,7 @@ def test_pods_are_confined_and_have_resources(objects, key):
 def test_secrets_are_references_and_each_component_can_have_its_own(objects):
     assert [component for kind, component in objects if kind == "Secret"] == ["webhook"]
     logins = [pod_of(objects[key])[1]["envFrom"][0]["secretRef"]["name"] for key in WORKLOADS]
-    assert logins == ["kafka-login", "reader-login", "kafka-login"]
+    assert logins == ["kafka-login", "reader-login", "gateway-login", "kafka-login"]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +135,7 @@ def test_secrets_are_references_and_each_component_can_have_its_own(objects):
         ({"kafka": {"brokers": BROKERS}, "pool": "Big Pool"}, "pool"),
         ({"kafka": {"brokers": BROKERS}, "polcy": {}}, "polcy"),
         ({"kafka": {"brokers": BROKERS}, "scheduler": {"replica": 3}}, "replica"),
+        ({"kafka": {"brokers": BROKERS}, "gateway": {"enable": True}}, "enable"),
         (admitting(webFrom=[{"namespaceSelector": {"team": "web"}}]), "team"),
         (admitting(metricsFrom=[{"namespace": "monitoring"}]), "namespace"),
     ],
@@ -128,9 +146,13 @@ def test_bad_values_are_refused_by_name(values, complaint):
     assert "hunter2" not in said
 
 
-def test_the_service_monitor_reaches_the_schedulers(objects):
-    monitor, service = objects["ServiceMonitor", "scheduler"], objects["Service", "scheduler"]
-    deployment = objects["Deployment", "scheduler"]
+@pytest.mark.parametrize("component", ["scheduler", "gateway"])
+def test_a_leader_has_a_standby_and_the_service_monitor_reaches_both(objects, component):
+    monitor, service = objects["ServiceMonitor", component], objects["Service", component]
+    deployment = objects["Deployment", component]
+    assert deployment["spec"]["replicas"] == 2
+    assert pod_of(deployment)[0]["topologySpreadConstraints"]
+    assert objects["PodDisruptionBudget", component]["spec"]["maxUnavailable"] == 1
     assert monitor["metadata"]["labels"]["release"] == "monitoring"
     assert (
         monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
@@ -143,7 +165,7 @@ def test_the_service_monitor_reaches_the_schedulers(objects):
 
 
 def test_no_pod_may_connect_unless_it_is_admitted():
-    nobody = {"scheduler": [], "bridge": [], "views": []}
+    nobody = {"scheduler": [], "bridge": [], "gateway": [], "views": []}
     assert admitted(admitting()) == nobody
     # As in an upgrade with --reuse-values, which leaves out the defaults of newer values.
     assert admitted(admitting() | {"networkPolicy": None}) == nobody
@@ -155,13 +177,14 @@ def test_prometheus_is_admitted_to_the_metrics_and_an_ingress_to_the_page():
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "prometheus"}},
     }
-    assert admitted(FULL) == {"scheduler": [prometheus], "bridge": [prometheus], "views": [INGRESS]}
+    scraped = ("scheduler", "bridge", "gateway")
+    assert admitted(FULL) == {name: [prometheus] for name in scraped} | {"views": [INGRESS]}
     own = [{"ipBlock": {"cidr": "10.1.0.0/24"}}]
     chosen = admitted(FULL | admitting(metricsFrom=own))
-    assert chosen == {"scheduler": own, "bridge": own, "views": []}
+    assert chosen == dict.fromkeys(scraped, own) | {"views": []}
 
 
-@pytest.mark.parametrize("component", ["scheduler", "bridge", "views"])
+@pytest.mark.parametrize("component", ["scheduler", "bridge", "gateway", "views"])
 def test_every_server_listens_on_both_ip_families(objects, component):
     assert "--http=[::]:8080" in pod_of(objects["Deployment", component])[1]["args"]
 
@@ -188,27 +211,67 @@ def test_a_bridge_that_reads_the_policy_from_objects_takes_the_jobs_place(object
     assert rights(objects) == []
 
 
-def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(tmp_path):
-    objects = render(FULL | OPTIONAL)
-    with Cluster(tmp_path) as cluster:
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        cluster.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})
-        for (kind, component), each in objects.items():
-            if kind != "ServiceMonitor":  # the Prometheus operator's kind
-                cluster.request("POST", f"{collection_path(each)}?fieldValidation=Strict", each)
-            if template := each.get("spec", {}).get("template"):
-                pod = {"metadata": {"name": component}, "spec": template["spec"]}
-                cluster.request("POST", "/api/v1/namespaces/default/pods", pod)
-        assert len(cluster.request("GET", "/api/v1/pods")["items"]) == 5
+def test_an_api_server_accepts_every_object_and_the_pods_count_as_restricted(cluster):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": labels}})
+    for (kind, component), each in (render(FULL) | render(FULL | OPTIONAL)).items():
+        if kind != "ServiceMonitor":  # the Prometheus operator's kind
+            cluster.request("POST", f"{collection_path(each)}?fieldValidation=Strict", each)
+        if kind in {"Deployment", "Job", "CronJob"}:
+            pod = {"metadata": {"name": component}, "spec": pod_of(each)[0]}
+            cluster.request("POST", "/api/v1/namespaces/default/pods", pod)
+    assert len(cluster.request("GET", "/api/v1/pods")["items"]) == 9
+
+
+def test_an_earlier_release_gains_each_part_with_its_values_reused(old_release, cluster):
+    def helm(*arguments, values=None):
+        where = (f"--kubeconfig={cluster.kubeconfig()}", "--namespace=old", "--no-hooks")
+        options = ["--values=-"] if values else []
+        tool("helm", *arguments, *where, *options, stdin=json.dumps(values))
+
+    def upgrade(values):
+        helm("upgrade", "fairtide", CHART, "--reuse-values", values=values)
+
+    def specs(api, plural):
+        found = cluster.request("GET", f"/{api}/namespaces/old/{plural}")["items"]
+        return {each["metadata"]["name"].removeprefix("fairtide-"): each["spec"] for each in found}
+
+    def running():
+        replicas = {k: v["replicas"] for k, v in specs("apis/apps/v1", "deployments").items()}
+        return replicas, not specs("apis/batch/v1", "cronjobs")["archive"]["suspend"]
+
+    first = {"kafka": {"brokers": BROKERS}, "redis": {"url": "redis://r"}}
+    old_chart = old_release.source / "deploy/helm/fairtide"
+    helm("install", "fairtide", old_chart, "--create-namespace", values=first)
+    # The cluster's one webhook may be taken.
+    parts = OPTIONAL | {"gateway": {"enabled": True}, "webhook": {"enabled": False}}
+    upgrade(parts | {"restore": {"enabled": False}})
+    usual = {"scheduler": 2, "bridge": 1, "gateway": 2, "views": 1}
+    assert running() == (usual, True)
+    views = specs("apis/apps/v1", "deployments")["views"]["template"]["spec"]["containers"]
+    ports = {each["name"]: [p["containerPort"] for p in each.get("ports", ())] for each in views}
+    assert ports == {"views": [], "login": [8080, 8082]}
+
+    upgrade({"restore": {"enabled": True}, "image": {"tag": "later"}})
+    assert running() == (dict.fromkeys(usual, 0), False)
+    upgrade(
+        {"restore": {"enabled": False}, "login": {"enabled": False}, "ingress": {"enabled": False}}
+    )
+    assert running() == (usual, True)
+
+    helm("uninstall", "fairtide")
+    (claim,) = cluster.request("GET", "/api/v1/namespaces/old/persistentvolumeclaims")["items"]
+    assert "deletionTimestamp" not in claim["metadata"]
 
 
 def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
     objects = render(FULL | {"pool": pool})
-    ports = dict(zip(WORKLOADS, free_ports(3), strict=True))
+    ports = dict(zip(WORKLOADS, free_ports(len(WORKLOADS)), strict=True))
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(tmp_path / "redis"))
         login = {"FAIRTIDE_KAFKA_CLIENT_ID": "from-a-secret"}
-        secrets = {"kafka-login": login, "reader-login": login, "redis-login": {"url": redis.url}}
+        secrets = dict.fromkeys(("kafka-login", "reader-login", "gateway-login"), login)
+        secrets["redis-login"] = {"url": redis.url}
 
         def run(name, objects, key):
             places = {BROKERS: kafka.brokers, "[::]:8080": f"127.0.0.1:{ports[key]}"}
@@ -219,9 +282,9 @@ def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
                 replica.catch_up()
                 return replica.state.ledger.policy
 
-        job = run("install", objects, WORKLOADS[2])
+        job = run("install", objects, POLICY_JOB)
         assert job.process.wait(90) == 0, job.said
-        started = {key: run(key[1], objects, key) for key in WORKLOADS[:2]}
+        started = {key: run(key[1], objects, key) for key in SERVERS}
         for key, container in started.items():
             spec = pod_of(objects[key])[1]
             assert spec["ports"] == [{"name": "http", "containerPort": 8080}]
@@ -234,12 +297,15 @@ def test_an_install_and_an_upgrade_run_as_rendered(kafka, pool, tmp_path):
         assert (policy().preemption.mode, policy().round.max_jobs_per_round) == ("none", 1_000_000)
         assert [
             each.labels["le"]
-            for each in samples(get(ports[WORKLOADS[0]], "/metrics")[1])
+            for each in samples(get(ports[SERVERS[0]], "/metrics")[1])
             if each.name == "fairtide_schedule_cycle_seconds_bucket"
         ] == ["0.05", "7.0", "+Inf"]
+        team_topic = f"batch.{pool}.submit.a"
+        admin = AdminClient({"bootstrap.servers": kafka.brokers})
+        eventually(lambda: team_topic in admin.list_topics(timeout=30).topics)
 
         upgraded = render(FULL | {"pool": pool, "policy": {"preemption": {"mode": "all"}}})
-        job = run("upgrade", upgraded, WORKLOADS[2])
+        job = run("upgrade", upgraded, POLICY_JOB)
         assert job.process.wait(90) == 0, job.said
         eventually(lambda: policy().preemption.mode == "all")
         assert all(each.alive and not list(each.root.iterdir()) for each in started.values())

@@ -110,8 +110,8 @@ def assert_shut_out(browser, pod):
         assert answer.headers["Location"].startswith(f"{pod.provider.url}/"), path
 
 
-def test_nobody_gets_the_page_or_the_api_without_logging_in(pod, proxy):
-    assert "/api/usage" in pod.api
+def test_nobody_gets_the_page_the_api_or_the_csv_without_logging_in(pod, proxy):
+    assert "/api/usage.csv" in pod.api
     assert_shut_out(proxy.browser(), pod)
 
 
@@ -124,6 +124,8 @@ def test_an_allowed_user_gets_them(proxy, address):
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     answer = browser.get("/api/overview")
     assert (answer.status, "report" in json.loads(answer.text)) == (200, True)
+    table = browser.get("/api/usage.csv")
+    assert (table.status, table.headers.get_content_type()) == (200, "text/csv")
 
 
 def test_the_cookie_is_small_and_only_for_this_host_over_tls(proxy):

@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
 import yaml
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from fairtide.kube.metrics import BridgeMetrics
 from servers import Redis, free_ports
@@ -19,6 +20,8 @@ from support.deployment import ROOT, Container, compose_services, get, image, pr
 from support.pools import eventually, fairtide
 
 SCHEDULERS = ("scheduler-1", "scheduler-2")
+GATEWAYS = ("gateway-1", "gateway-2")
+SERVERS = (*SCHEDULERS, *GATEWAYS, "views")
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/fairtide.json").read_text())
 VARIABLES = {"$pool": "demo", "$queue": ".*", "$resource": "cpu", "$__rate_interval": "1m"}
 
@@ -58,9 +61,34 @@ def running(services, kafka, tmp_path_factory):
                 container = Container(folder / name, *what, own | places | mounts(service))
                 containers[name] = stack.enter_context(container)
         start_prometheus(stack, services["prometheus"], folder / "prometheus", ports)
-        for name in (*SCHEDULERS, "views"):
+        for name in SERVERS:
             eventually(lambda n=name: containers[n].alive and get(ports[n], "/readyz")[0] == 200)
         yield SimpleNamespace(containers=containers, ports=ports, redis=redis)
+
+
+@pytest.fixture(scope="module")
+def team_news(running, kafka):
+    """What the feed says of the job in docs/deployment.md, and of a message that isn't JSON."""
+    guide = (ROOT / "docs/deployment.md").read_text()
+    job, topic = re.search(r"echo '(.*)' \|\s+kcat -P .* -t (\S+)", guide).groups()
+    settings = {"bootstrap.servers": kafka.brokers}
+    producer = Producer(settings)
+    eventually(lambda: topic in producer.list_topics(timeout=30).topics)
+    for message in (job, "a job, please"):
+        producer.produce(topic, message)
+    assert producer.flush(30) == 0
+    news = {}
+    with closing(Consumer(settings | {"group.id": "unused"})) as consumer:
+        consumer.assign([TopicPartition("fairtide.demo.feed", 0, OFFSET_BEGINNING)])
+
+        def heard():
+            for each in (json.loads(m.value()) for m in consumer.consume(1000, 0.2)):
+                if each.get("team"):
+                    news[each["kind"]] = each
+            return news.keys() >= {"placed", "refused"}
+
+        eventually(heard)
+    return news
 
 
 def ask(running, path, **query):
@@ -117,12 +145,20 @@ def test_promtool_passes_the_settings_and_the_alerts_tests():
 
 
 def test_each_services_health_check_passes(services, running):
-    for name in (*SCHEDULERS, "views"):
+    for name in SERVERS:
         kind, *command = services[name]["healthcheck"]["test"]
         container = running.containers[name]
         assert (kind, container.spawn(command).wait(60)) == ("CMD", 0), container.said
 
 
+def test_a_teams_job_is_placed_through_the_gateway_that_leads(running, team_news):
+    assert (team_news["placed"]["team"], team_news["placed"]["team_uid"]) == ("students", "hello")
+    eventually(lambda: sorted(numbers(running, "fairtide_gateway_leader")) == [0, 1])
+    for name in GATEWAYS:
+        tool("promtool", "check", "metrics", stdin=get(running.ports[name], "/metrics")[1])
+
+
+@pytest.mark.usefixtures("team_news")
 def test_every_query_of_the_dashboard_returns_data(running):
     queries = [each["expr"] for panel in DASHBOARD["panels"] for each in panel.get("targets", ())]
     assert len(queries) > 25
@@ -149,7 +185,7 @@ def test_every_query_of_the_dashboard_returns_data(running):
 
 def test_the_alerts_name_only_series_that_exist(running):
     (group,) = eventually(lambda: ask(running, "rules"))["groups"]
-    assert len(group["rules"]) == 8
+    assert len(group["rules"]) == 13
     named = {name for rule in group["rules"] for name in re.findall(r"fairtide_\w+", rule["query"])}
     # The compose file has no cluster, and so no bridge to scrape.
     of_bridges = {each.name for each in BridgeMetrics("demo", "main").registry.collect()}

@@ -70,7 +70,7 @@ def start(folder, objects, key, secrets, places, name=None):
     environment = {}
     for source in container.get("envFrom", ()):
         environment |= secrets[source["secretRef"]["name"]]
-    for each in container["env"]:
+    for each in container.get("env", ()):
         reference = each.get("valueFrom", {}).get("secretKeyRef")
         value = secrets[reference["name"]][reference["key"]] if reference else each["value"]
         environment[each["name"]] = value

@@ -15,3 +15,18 @@ login:
   resources:
     requests: {cpu: 50m, memory: 32Mi}
     limits: {memory: 256Mi}
+
+gateway:
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+archive:
+  schedule: 17 * * * *
+  trimAfter: 7d
+  deadlineSeconds: 21600
+  size: 100Gi
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 8Gi}

@@ -89,6 +89,15 @@ webhook:
 # - {kind: Sweep, group: example.com, plural: sweeps, suspend: spec.paused, roles: [{at: spec, count: size}]}
 kinds: []
 
+# Gives each team in the policy's `teams` a topic for JSON, and publishes the decisions as JSON.
+# docs/gateway.md is the guide.
+gateway:
+  enabled: false
+  replicas: 2 # one leads, and the others stand by
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
 views:
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -129,6 +138,26 @@ policyJob:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 4Gi} # it loads the ledger, to list the pods that the policy would preempt
+
+# Exports new rounds to a volume, verifies them, and then trims Kafka. docs/backups.md is the guide.
+archive:
+  enabled: false
+  schedule: 17 * * * * # a loss of Kafka loses what came after the last run
+  trimAfter: 7d # how much history Kafka keeps; empty never trims
+  dropExportsAfter: "" # how much the volume keeps, such as 400d; empty keeps all
+  deadlineSeconds: 21600 # for one run; the next goes on where it stopped
+  # The claim that the chart makes, and never deletes. Keep it off Kafka's disks.
+  size: 100Gi
+  storageClassName: ""
+  existingClaim: "" # or your own
+  resources: # of a restore too
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 8Gi} # twice the scheduler's
+
+# While this is on, all that uses Kafka is stopped, and a Job seeds the empty pool from the archive.
+restore:
+  enabled: false
+  export: "" # the name of one of the archive's folders; empty means the latest
 
 # Needs the Prometheus operator.
 serviceMonitor:

@@ -34,7 +34,7 @@ helm.sh/chart: {{ .root.Chart.Name }}-{{ .root.Chart.Version }}
 {{- end }}
 
 {{- define "fairtide.metadata" -}}
-name: {{ include "fairtide.name" . }}
+name: {{ .objectName | default (include "fairtide.name" .) }}
 namespace: {{ .root.Release.Namespace | quote }}
 labels:
   {{- include "fairtide.labels" . | nindent 2 }}
@@ -67,7 +67,7 @@ annotations:
 {{- /* Service links would set FAIRTIDE_* variables, which are read as options. */ -}}
 enableServiceLinks: false
 securityContext:
-  {{- toYaml .root.Values.podSecurityContext | nindent 2 }}
+  {{- merge (deepCopy (.root.Values.podSecurityContext | default dict)) (.podSecurityDefaults | default dict) | toYaml | nindent 2 }}
 {{- with .root.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
@@ -174,18 +174,24 @@ httpGet: {path: {{ last . }}, port: http}
 {{- end -}}
 {{- end }}
 
-{{/* A Deployment up to its pod's spec. With "single", two pods never run at once. */}}
+{{/*
+A Deployment up to its pod's spec. With "single", two pods never run at once. During a restore,
+nothing that uses Kafka runs.
+*/}}
 {{- define "fairtide.deployment" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "fairtide.metadata" . | nindent 2 }}
 spec:
+  {{- if and (.root.Values.restore).enabled (not .withoutKafka) }}
+  replicas: 0
+  {{- else }}
+  replicas: {{ empty .single | ternary .values.replicas 1 }}
+  {{- end }}
   {{- if .single }}
-  replicas: 1
   strategy: {type: Recreate}
   {{- else }}
-  replicas: {{ .values.replicas }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   {{- end }}

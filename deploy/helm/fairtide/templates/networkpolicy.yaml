@@ -11,6 +11,9 @@
 {{- if .Values.bridge.enabled -}}
 {{- $_ := set $peers "bridge" $scrapers -}}
 {{- end -}}
+{{- if (.Values.gateway).enabled -}}
+{{- $_ := set $peers "gateway" $scrapers -}}
+{{- end -}}
 {{- if or .Values.redis.url .Values.redis.urlSecret.name -}}
 {{- $_ := set $peers "views" $policy.webFrom -}}
 {{- end -}}

@@ -1,4 +1,5 @@
-{{- if and .Values.policy (not (and .Values.bridge.enabled .Values.bridge.policyFromObjects)) -}}
+{{- $fromObjects := and .Values.bridge.enabled .Values.bridge.policyFromObjects -}}
+{{- if and .Values.policy (not $fromObjects) (not (.Values.restore).enabled) -}}
 {{- $job := dict "root" $ "name" "policy" "values" .Values.policyJob -}}
 {{- /*
 Before the install, so that no round runs under the default policy, which preempts. After an
