@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -11,10 +11,13 @@ from urllib.parse import urlencode
 
 import pytest
 
+from fairtide.log.kafka.log import KafkaLog
+from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.processors.scheduler import Scheduler
 from servers import Redis, free_ports
 from support.deployment import get, pod_of, refusal, render, samples, start
 from support.identity_provider import Browser, Provider
-from support.pools import eventually
+from support.pools import eventually, job, node, send, settle
 
 HOST, ISSUER, BROKERS = "fairtide.example.com", "https://id.example.com", "kafka.example:9092"
 VIEWS = ("Deployment", "views")
@@ -52,7 +55,7 @@ def objects():
 def pod(objects, kafka, tmp_path_factory):
     """The views' container, with a pool to show, and a way to start a proxy beside it."""
     folder, numbers = tmp_path_factory.mktemp("login"), count()
-    page_port, scheduler_port = free_ports(2)
+    (page_port,) = free_ports(1)
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(folder / "redis"))
         callback = f"https://{HOST}/oauth2/callback"
@@ -65,11 +68,7 @@ def pod(objects, kafka, tmp_path_factory):
             ISSUER: provider.url,
             "redis://redis": redis.url,
             "127.0.0.1:8081": f"127.0.0.1:{page_port}",
-            "[::]:8080": f"127.0.0.1:{scheduler_port}",
         }
-
-        def run(key):
-            return stack.enter_context(start(folder / key[1], objects, key, known, places))
 
         @contextmanager
         def proxy(**changes):
@@ -86,9 +85,13 @@ def pod(objects, kafka, tmp_path_factory):
                     browser=partial(Browser, provider, HOST, port),
                 )
 
-        assert run(("Job", "policy")).process.wait(90) == 0
-        run(("Deployment", "scheduler"))
-        views = run(VIEWS)
+        with (
+            closing(KafkaLog(KafkaSettings(kafka.brokers, "login"), create=True)) as log,
+            closing(Scheduler(log)) as scheduler,
+        ):
+            send(log, node("n"), job("a"))
+            settle(scheduler)
+        views = stack.enter_context(start(folder / "views", objects, VIEWS, known, places))
         eventually(lambda: views.alive and get(page_port, "/api/overview")[0] == 200)
         api = json.loads(get(page_port, "/api/openapi.json")[1])["paths"]
         yield SimpleNamespace(views=views, redis=redis, provider=provider, proxy=proxy, api=api)

@@ -49,7 +49,7 @@ def render(values):
     text = tool("helm", "template", "test", CHART, *options, stdin=json.dumps(values))
     return {
         (each["kind"], each["metadata"].get("labels", {}).get("app.kubernetes.io/component")): each
-        for each in filter(None, yaml.safe_load_all(text))
+        for each in filter(None, yaml.load_all(text, yaml.CSafeLoader))
     }
 
 
