@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from fairtide.audit.readers import readers_behind, views_position
 from fairtide.audit.replay import replay
+from fairtide.audit.trim import Drop, TrimPlan
 from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.orders import Standing
 from fairtide.kube.policy_sender import PolicySender
@@ -31,6 +34,7 @@ from fairtide.model.policy import Policy
 from fairtide.processors.replica import Replica
 from fairtide.sdk import Pool
 from servers import HOST, Kafka, free_ports, wait_until
+from support.backups import archive, restored
 from support.managed_kafka import self_signed
 from support.pools import Run, eventually, foreign_pod, node
 
@@ -108,7 +112,7 @@ def grant(settings):
         answer.result()
     any_of = ResourceType.ANY, None, ResourcePatternType.ANY, None, None, AclOperation.ANY, allow
     everything = AclBindingFilter(*any_of)
-    assert wait_until(lambda: len(admin.describe_acls(everything).result()) == len(bindings), 30)
+    assert wait_until(lambda: {*admin.describe_acls(everything).result()} >= {*bindings}, 30)
 
 
 def test_each_role_works_with_only_its_documented_rights(login, tmp_path):
@@ -145,8 +149,17 @@ def test_each_role_works_with_only_its_documented_rights(login, tmp_path):
     assert "sasl.password" in run.said
     assert "-secret" not in run.said
     with closing(KafkaLog(login("archivist"))) as log:
+        assert archive(log, tmp_path / "archive")[0]
+        drop = Drop(topic=Topic.USAGE, before_offset=1, records=1, size_bytes=1)
+        rounds = {"first_round": 1, "snapshot_round": 1, "snapshot_offset": 0}
+        plan = TrimPlan(pool="gpu", snapshot_hash="", drops=[drop], **rounds)
+        assert readers_behind(log.settings, log, plan) == []
         log.trim(Topic.USAGE, 1)
         assert log.span(Topic.USAGE) == (1, 1)
+    grant(replace(login("admin"), pool="new"))
+    with closing(KafkaLog(replace(scheduler, pool="new"), create=True)) as log:
+        assert views_position(log.settings) is None
+        assert replay(restored(tmp_path / "archive", 1, log)).links
 
 
 @pytest.mark.parametrize(
