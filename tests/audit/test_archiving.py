@@ -22,7 +22,7 @@ from fairtide.model.errors import FairtideError, InputError
 from fairtide.views import carry
 from fairtide.views.carried import unpack
 from fairtide.views.meter import Meter
-from support.backups import archive, exported, restored, usage_in, usage_of
+from support.backups import archive, charges, exported, restored, usage_in, usage_of
 from support.command import in_process
 from support.faulty_log import Crash
 from support.memory_log import MemoryLog
@@ -108,6 +108,8 @@ def test_history_stays_bounded_and_usage_whole_as_old_rounds_and_exports_go(tmp_
 
     Story(log := restored(tmp_path, now_ms + 1), now_ms + 1).play()
     assert usage_of(log) == (whole[0], ["lost"])
+    assert charges(log) == charges(open_folder(tmp_path)) == charges(twin.log)
+    assert any(row.lost_hours for row in charges(log))
 
 
 def test_a_quiet_pool_has_one_export_that_grows(tmp_path):

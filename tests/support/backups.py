@@ -10,6 +10,7 @@ from fairtide.audit.restore import read_source, restore
 from fairtide.log.folder.archive import archived_in, open_folder, read_entry
 from fairtide.views import carry
 from fairtide.views.log_query import LogQuery
+from fairtide.views.query import Grouping
 from support.memory_log import MemoryLog
 from support.views import flat
 
@@ -42,6 +43,11 @@ def usage_of(log, at=""):
     """The figures, and the causes of the gaps."""
     usage = LogQuery(log, at).usage()
     return flat(usage), [gap.cause.value for gap in usage.gaps]
+
+
+def charges(log):
+    """By namespace too, and with the work that was lost to preemption."""
+    return LogQuery(log).usage(by=list(Grouping)).rows
 
 
 def usage_in(folder, at=""):

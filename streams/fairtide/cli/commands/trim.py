@@ -43,7 +43,7 @@ def trim(
 
     The export is replayed, and each record to drop is compared with its copy. Without --yes, this
     only says what would be dropped, and exits with 1 if anything would. It refuses to pass
-    `fairtide views`, or a consumer group, that has yet to read them.
+    `fairtide views`, the gateway or a consumer group that has yet to read them.
     """
     with (
         closing(FolderLog(export)) as copy,
