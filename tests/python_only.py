@@ -17,7 +17,7 @@ _SEEKERS = {
     "releases.Release.install": "an earlier release",
     "control_plane.program": "Kubernetes",
     "support.deployment.program": "deployment tools",
-    "support.web.chromium": "a browser",
+    "support.web.program": "a browser",
 }
 
 

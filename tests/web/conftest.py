@@ -10,10 +10,11 @@ from fairtide.model.policy import parse_policy
 from fairtide.model.shape import Taint
 from fairtide.processors.scheduler import Scheduler
 from fairtide.views.redis_query import RedisQuery
-from fairtide.views.web import Archive, serve_web
+from fairtide.views.web import serve_web
 from servers import Redis
+from support.gpu_story import GpuStory
 from support.pools import end, job, node, send, settle
-from support.web import fill_redis
+from support.web import fill_redis, served, watched_page, windows
 
 START_MS = 1_700_000_000_000  # 2023-11-14T22:13:20Z
 HOUR_MS = 3_600_000
@@ -91,8 +92,32 @@ def story(tmp_path_factory):
 @pytest.fixture(scope="session")
 def site(story):
     """The finished story's folder, served."""
-    with closing(Archive(story.folder)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
-        yield f"http://127.0.0.1:{port}"
+    with served(story.folder) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def gpus(tmp_path_factory):
+    """A `GpuStory`, with its `folder` and the `url` that serves it."""
+    folder = tmp_path_factory.mktemp("gpus")
+    with closing(FolderLog.create(folder, "gpus")) as log:
+        story = GpuStory(log)
+    with served(folder) as url:
+        story.folder, story.url = folder, url
+        yield story
+
+
+@pytest.fixture(scope="module")  # no longer, since Playwright occupies the thread's event loop
+def window():
+    with windows() as named:
+        yield named
+
+
+@pytest.fixture
+def page(window, request):
+    """In Chromium, unless the test names a browser."""
+    with watched_page(window(getattr(request, "param", "chromium"))) as page:
+        yield page
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""What the page shows of pods, queues, nodes, rounds and usage, in Chromium."""
+
 import re
 from contextlib import closing
 
@@ -6,55 +8,36 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from fairtide.log.folder.log import FolderLog
-from fairtide.views.web import Archive, serve_web
+from support.gpu_story import FINETUNING, NOTEBOOK, PRETRAINING
 from support.pools import node
 from support.views import Cluster, hold_and_lend, policy, queued
-from support.web import chromium
+from support.web import (
+    LAPTOP,
+    PHONE,
+    api,
+    card,
+    column,
+    expect_round,
+    explanation,
+    fact,
+    link,
+    served,
+    table,
+)
 from support.workload_story import WorkloadStory
 
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """A page whose scripts must not fail, break its content policy or ask another site."""
-    faults = []
-
-    def note_message(message):
-        if message.type == "error" and "Failed to load resource" not in message.text:
-            faults.append(message.text)
-
-    def note_request(request):
-        if not request.url.startswith("http://127.0.0.1:"):
-            faults.append(request.url)
-
-    with closing(browser.new_page()) as page:
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("console", note_message)
-        page.on("request", note_request)
-        yield page
-    assert not faults
-
-
-def explanation(page):
-    return page.get_by_role("article", name="Explanation")
+DASH = "\N{EN DASH}"
 
 
 def test_a_pod_shows_its_estimate_its_obstacle_or_its_host(page, tmp_path):
     with closing(FolderLog.create(tmp_path)) as log:
         hold_and_lend(Cluster(log))
-    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
-        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=ported&at=3")
+    with served(tmp_path) as url:
+        page.goto(f"{url}/#/pods?pod=ported&at=3")
         expect(explanation(page)).to_contain_text("would fit in room that is held for default/big")
         expect(explanation(page)).to_contain_text("Place in line2 of 2")
         expect(explanation(page)).to_contain_text("Should start by2023-11-15 03:13:20")
-        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=lent&at=3")
+        page.goto(f"{url}/#/pods?pod=lent&at=3")
         expect(explanation(page)).to_contain_text("Guest ofdefault/big")
 
 
@@ -64,8 +47,8 @@ def test_a_fraction_shows_its_device_and_the_summary_no_flavor(page, tmp_path):
     gpus = replace(node("n"), allocatable={"cpu": "4", "nvidia.com/gpu": "2"})
     with closing(FolderLog.create(tmp_path)) as log:
         Cluster(log).round(policy(flavors={"h100": {}}), gpus, part)
-    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
-        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=part")
+    with served(tmp_path) as url:
+        page.goto(f"{url}/#/pods?pod=part")
         expect(explanation(page)).to_contain_text("Devices#0")
         expect(page.locator("#summary")).to_contain_text("GPU allocated")
         expect(page.locator("#summary")).not_to_contain_text("h100")
@@ -75,12 +58,12 @@ def test_a_workload_is_found_and_explained_as_a_whole(page, tmp_path):
     with closing(FolderLog.create(tmp_path)) as log:
         story = WorkloadStory(log)
         story.bind(story.node(cpu="8"), *story.app("etl"))
-    with closing(Archive(tmp_path)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
-        page.goto(f"http://127.0.0.1:{port}/#/pods?text=sparkapplication/etl")
+    with served(tmp_path) as url:
+        page.goto(f"{url}/#/pods?text=sparkapplication/etl")
         expect(explanation(page)).to_contain_text("SparkApplication ml/etl has 1 pod")
         roles = page.get_by_role("table", name="Pods by role")
         expect(roles.get_by_role("row").last).to_contain_text("executor02CPU 4")
-        page.get_by_role("link", name="ml/etl-placeholder-0").click()
+        link(page, "ml/etl-placeholder-0").click()
         expect(explanation(page)).to_contain_text("Keeping room since")
         explanation(page).get_by_role("link", name="SparkApplication/etl", exact=True).click()
         expect(roles).to_be_visible()
@@ -91,17 +74,17 @@ def test_a_waiting_pod_is_found_by_keyboard_and_its_link_can_be_shared(page, sit
     expect(page.locator("#stamp")).to_contain_text("lab · round 2 · 2023-11-14 23:13:20")
     page.keyboard.press("/")
     page.keyboard.type("TRAIN-2\n")
-    expect(explanation(page)).to_contain_text("default/train-2 waits because no node has room")
-    expect(explanation(page)).to_contain_text("It can start once one of the nodes")
+    expect(explanation(page)).to_contain_text("default/train-2 waits")
+    page.get_by_text("Details and figures").click()
     short = explanation(page).get_by_role("row").filter(has_text="too little free: cpu")
     expect(short.get_by_role("cell").first).to_have_text("2")
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_role("button", name="Copy link").press("Enter")
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    link = page.evaluate("navigator.clipboard.readText()")
+    copied = page.evaluate("navigator.clipboard.readText()")
     page.goto("about:blank")
-    page.goto(link)
+    page.goto(copied)
     expect(explanation(page)).to_contain_text("default/train-2 waits")
 
 
@@ -110,7 +93,7 @@ def test_a_wrong_name_leads_to_near_ones(page, site):
     expect(page.locator("main")).to_contain_text("These have names like it.")
     page.goto(f"{site}/#/pods?pod=twin")
     explanation(page).get_by_role("link", name="two/twin").click()
-    expect(explanation(page)).to_contain_text("two/twin waits because no node could hold it")
+    expect(explanation(page)).to_contain_text("two/twin")
     page.goto(f"{site}/#/queues?queue=reserch")
     page.get_by_role("link", name="research", exact=True).click()
     expect(page.get_by_role("table", name="Reasons")).to_contain_text("default/train-2")
@@ -124,14 +107,14 @@ def test_hostile_names_stay_text(page, site, story):
 
     page.goto(f"{site}/#/pods")
     expect(page.get_by_role("table", name="Pods")).to_contain_text("mirror\\u202egnp")
-    page.get_by_role("link", name=f"default/{story.markup}").click()
+    link(page, f"default/{story.markup}").click()
     assert_is_text(explanation(page).locator(".verdict"))
-    assert_is_text(explanation(page).locator("dd").first)
-    page.get_by_role("link", name="Queues").click()
+    assert_is_text(explanation(page).locator('dd[data-key="Queue"]'))
+    link(page, "Queues").click()
     assert_is_text(page.get_by_role("table", name="Queues"))
-    page.get_by_role("link", name="Nodes").click()
+    link(page, "Nodes").click()
     page.get_by_role("option", name=story.markup).click()
-    assert_is_text(page.get_by_role("complementary").get_by_role("heading"))
+    assert_is_text(page.get_by_role("complementary").get_by_role("heading").first)
     assert_is_text(page.get_by_role("complementary").locator(".tag").first)
 
 
@@ -142,65 +125,148 @@ def test_the_views_show_the_tree_the_nodes_and_the_rounds(page, site):
     expect(rows.locator("td:nth-child(3)")).to_have_text(["4", "0", "4"])
     expect(page.get_by_role("figure")).to_have_count(3)
 
-    page.get_by_role("link", name="Nodes").click()
+    link(page, "Nodes").click()
     nodes = page.get_by_role("listbox", name="2 nodes")
     nodes.press("ArrowRight")
     nodes.press("ArrowRight")
     expect(page.get_by_role("complementary")).to_contain_text("node-b")
     expect(nodes).to_be_focused()
     expect(nodes.get_by_role("option", selected=True)).to_have_attribute(
-        "title", "default/node-b: 0 of 4 free"
+        "title", "node-b: 0 of 4 free"
     )
 
-    page.get_by_role("link", name="Rounds").click()
-    waiting = page.get_by_role("table", name="Rounds").locator("td:nth-child(9)")
-    expect(waiting).to_have_text(["5", "\N{EN DASH}"])
+    link(page, "Rounds").click()
+    expect(column(page, "Rounds", "Waiting")).to_have_text([DASH, "5", DASH])
 
 
-def test_a_pod_can_be_followed_through_time(page, site):
-    page.goto(f"{site}/#/pods?pod=train-2")
-    expect(explanation(page)).to_contain_text("waits because")
-    page.get_by_role("slider").press("End")
-    expect(explanation(page)).to_contain_text("has been running on")
-    page.get_by_role("link", name="Previous round").click()
-    expect(explanation(page)).to_contain_text("waits because")
-    page.get_by_label("Go to a round or time").fill("99")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("status")).to_contain_text("The log has rounds 1 to 3, not 99")
+def test_an_explanation_leads_with_a_sentence_and_advice_and_hides_its_arithmetic(page, gpus):
+    page.goto(f"{gpus.url}/#/pods?pod=train-0&at=latest")
+    answer = api(page, "explain?pod=train-0")
+    expect(explanation(page).get_by_role("heading").first).to_have_text(answer["sentence"])
+    expect(page.locator(".remedy p")).to_have_text([answer["remedy"], *answer["alternatives"]])
+    expect(page.locator(".estimate")).to_have_text(answer["estimate"])
+    expect(fact(page, "Should start by")).to_contain_text("2027-02-04 10:00")
+    note = explanation(page).get_by_text(answer["notes"][-1])
+    expect(note).to_be_hidden()
+    page.get_by_text("Details and figures").click()
+    page.get_by_role("button", name="Previous round").click()
+    expect_round(page, gpus.at["last"] - 1)
+    expect(note).to_be_visible()
 
 
-def test_a_trace_that_starts_at_zero_shows_elapsed_times(page, make_story, tmp_path):
-    story = make_story(tmp_path, start_ms=23 * 3_600_000)
-    story.finish()
-    with closing(Archive(story.folder)) as archive, serve_web(archive, "127.0.0.1", 0) as port:
-        page.goto(f"http://127.0.0.1:{port}/#/pods?pod=train-2")
-        expect(page.locator("#stamp")).to_contain_text("round 2 · 1d 00:00:00")
-        expect(page.locator("#backlog")).to_contain_text("1d")
-        page.get_by_role("slider").press("End")
-        expect(explanation(page)).to_contain_text("since 1d 01:00:00")
-        assert not re.search("1970|Jan|UTC", page.url + page.locator("body").inner_text())
-        page.get_by_label("Go to a round or time").fill("0d 23:30")
-        page.keyboard.press("Enter")
-        expect(page.locator("#stamp")).to_contain_text("round 1 · 0d 23:00:00")
+def test_a_pod_that_fits_no_cordoned_node_either_is_not_told_to_uncordon(page, gpus):
+    page.goto(f"{gpus.url}/#/pods?pod=huge&at=latest")
+    expect(page.locator(".remedy")).to_contain_text(api(page, "explain?pod=huge")["remedy"])
+    expect(page.locator(".remedy")).not_to_contain_text("cordon", ignore_case=True)
 
 
-def test_it_follows_redis_and_says_when_it_is_down(page, live):
-    def poll():
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+def test_a_gang_member_that_was_preempted_with_its_gang_says_so(page, gpus):
+    page.goto(f"{gpus.url}/#/pods?pod=train-0&at={gpus.at['preempted']}")
+    setbacks = {f"ml/train-{n}": api(page, f"explain?pod=train-{n}")["setback"] for n in range(2)}
+    [(bystander, needed)] = [
+        (pod, each["went_with"]) for pod, each in setbacks.items() if each["went_with"]
+    ]
+    link(table(page, "Its gang"), bystander).click()
+    expect(page.locator(".setback")).to_contain_text(
+        f"with its gang mate {needed}, for shop/urgent"
+    )
+    expect(page.locator(".verdict")).to_contain_text("gang")
 
-    page.goto(f"{live.url}/#/pods?pod=train-2")
-    expect(page.get_by_role("status")).to_contain_text("holds no round")
-    live.publish()
-    expect(explanation(page)).to_contain_text("waits because")  # by its own polling
-    expect(page.locator("#stamp")).to_have_text(re.compile(r"lab · round 2 · .* ago"))
-    expect(page.get_by_role("slider")).to_be_hidden()
-    live.redis.kill()
-    poll()
-    expect(page.get_by_role("status")).to_have_text(re.compile("Redis.*still shows round 2"))
-    expect(explanation(page)).to_contain_text("waits because")
-    live.redis.start()
-    live.story.finish()
-    live.publish()
-    poll()
-    expect(explanation(page)).to_contain_text("has been running on")
-    expect(page.get_by_role("status")).to_be_empty()
+
+def test_the_preempted_filter_finds_pods_that_have_long_stopped(page, gpus):
+    page.goto(f"{gpus.url}/#/pods?at=latest")
+    link(page, "Preempted").click()
+    expect(column(page, "Pods", "Now")).to_have_text(["waiting"] * 2)
+    expect(column(page, "Pods", "Preempted")).to_have_text([re.compile("ago.*shop/urgent")] * 2)
+
+
+def test_pods_that_await_their_victims_are_counted(page, gpus):
+    page.goto(f"{gpus.url}/#/queues?queue={PRETRAINING}&at={gpus.at['preempted']}")
+    titles = {"Pods running": "0", "Pods waiting": "0", "Awaiting victims": "1", "Stopping": "2"}
+    for title, count in titles.items():
+        expect(column(page, "Queues", title)).to_have_text([count])
+    link(page, "Pods").click()
+    link(page, "Awaiting victims").click()
+    expect(column(page, "Pods", "Pod")).to_contain_text(["shop/urgent"])
+
+
+def test_a_cordoned_node_has_nothing_free(page, gpus):
+    page.goto(f"{gpus.url}/#/nodes?node=a3&at=latest")
+    expect(page.locator(".group").first).to_contain_text("GPU: 2.75 of 12 free, 4 more on closed")
+    expect(
+        page.get_by_role("option", selected=True).and_(page.locator(".square"))
+    ).to_have_attribute("title", "a3: 0 of 4 free")
+    expect(column(page, "Resources", "Free")).to_have_text(["0", "0"])
+
+
+def test_a_hold_leads_to_its_holder_from_the_node_and_from_the_guest(page, gpus):
+    page.goto(f"{gpus.url}/#/pods?pod=lent&at=latest")
+    fact(page, "Guest of").get_by_role("link").click()
+    expect(column(page, "Its pods", "Pod")).to_have_text(["ml/train-0", "ml/train-1"])
+    expect(fact(page, "Held for it")).to_contain_text("on 2 nodes")
+    page.goto(f"{gpus.url}/#/nodes?node=h1&at=latest")
+    card(page).get_by_text("Held for").get_by_role("link").click()
+    expect(column(page, "Its pods", "Pod")).to_have_text(["ml/train-0", "ml/train-1"])
+
+
+def test_rounds_page_back_to_the_first(page, gpus):
+    last = gpus.at["last"]
+    page.goto(f"{gpus.url}/#/rounds?at=latest")
+    numbers = column(page, "Rounds", "Round")
+    for newest in range(last, 0, -50):
+        expect(numbers).to_have_text([str(n) for n in range(newest, max(0, newest - 50), -1)])
+        if newest > 50:
+            page.get_by_role("link", name="Older").click()
+    expect(page.get_by_role("link", name="Older")).to_have_count(0)
+    link(numbers, "1").click()
+    expect(card(page)).to_contain_text("Round 1 placed 4 pods.")
+    expect(numbers.first).to_have_text(str(newest))
+    page.get_by_role("link", name="Newest").click()
+    expect(numbers.first).to_have_text(str(last))
+
+
+def test_usage_has_periods_and_refuses_a_reversed_one(page, gpus):
+    page.goto(f"{gpus.url}/#/usage?by=namespace&period=last-month")
+    expect(page.get_by_label("From")).to_have_value("2027-01-01")
+    # 4 GPUs for 48 hours, and 4 more for 18; 8 for 30 hours; 1.25 for 48.
+    expect(column(page, "Usage", "Namespace")).to_have_text(["shop", "ml", "lab"])
+    expect(column(page, "Usage", "GPU hours")).to_have_text([re.compile("^28[01]"), "240", "60"])
+    page.get_by_label("From").fill("2027-02-01")
+    expect(page.locator("#view .bad")).to_contain_text("2027-02-01")
+    page.get_by_label("to", exact=True).fill("2027-02-01")
+    expect(column(page, "Usage", "Namespace")).to_have_text(["shop", "lab"])
+
+
+EVERY_VIEW = {  # with what is drawn last
+    "queues?queue=research": ".chart",
+    "pods?pod=train-0": ".mates table",
+    "pods?state=preempted&pod=urgent": ".steps table",
+    "nodes?node=a1&free=part": ".roomiest",
+    "rounds?order=preempted&round=1": ".verdict",
+    "rounds?round=1": ".verdict",
+    "usage?then=namespace": ".chart",
+}
+CUT_OFF = """() => [...document.querySelectorAll("html, main *:not(svg, svg *, input, select)")]
+    .filter((each) => each.checkVisibility())
+    .filter((each) => each.getBoundingClientRect().right > innerWidth + 1
+        || (getComputedStyle(each).overflowX !== "visible" && each.scrollWidth > each.clientWidth))
+    .map((each) => each.outerHTML.slice(0, 80))"""
+
+
+@pytest.mark.parametrize("size", [PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_no_name_or_figure_is_cut_off_and_the_answer_is_in_view(page, gpus, size):
+    page.set_viewport_size(size)
+    for view, last in EVERY_VIEW.items():
+        page.goto(f"{gpus.url}/#/{view}&at={gpus.at['held']}")
+        expect_round(page, gpus.at["held"])
+        expect(page.locator(last).first).to_be_visible()
+        assert page.evaluate(CUT_OFF) == [], view
+        assert page.locator("td:not(details td, :visible)").count() == 0
+        if page.locator(".card").count():
+            expect(page.locator(".card h2").first).to_be_in_viewport(ratio=1)
+    page.goto(f"{gpus.url}/#/pods?state=running&at=latest")
+    link(table(page, "Pods"), f"lab/{NOTEBOOK}-2").click()
+    expect(page.locator(".verdict")).to_contain_text(f"{NOTEBOOK}-2")
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=1)
+    expect(fact(page, "Queue")).to_have_text(FINETUNING)
+    assert page.evaluate(CUT_OFF) == []

@@ -31,27 +31,43 @@ export function h(selector, ...children) {
 
 /** Gives a parent these children, keeping the nodes it has: so focus, selection and scroll last. */
 export function show(parent, ...children) {
+  const focused = document.activeElement;
+  const around = focused.parentElement?.closest("[tabindex]");
   patchChildren(parent, h("div", ...children));
+  if (!focused.isConnected) (around?.isConnected ? around : byId("main")).focus({ preventScroll: true });
 }
 
+/** A node stands for the same thing as the last with its tag and `data-key`, or else first class. */
+const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.classList?.[0]}`;
+
 function patchChildren(shown, wanted) {
-  const [old, fresh] = [[...shown.childNodes], [...wanted.childNodes]];
-  fresh.forEach((node, index) => (old[index] ? patch(old[index], node) : shown.append(node)));
-  for (const node of old.slice(fresh.length)) node.remove();
+  const spare = Map.groupBy(shown.childNodes, keyOf);
+  const nodes = [...wanted.childNodes].map((node) => {
+    const old = spare.get(keyOf(node))?.shift();
+    if (old && !old.isEqualNode(node)) patch(old, node);
+    return old ?? node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = shown.firstChild;
+  for (const node of nodes) {
+    // Moving an element takes its focus, so the others move around it.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else shown.insertBefore(node, next);
+  }
 }
 
 function patch(shown, wanted) {
-  if (shown.isEqualNode(wanted)) return;
-  if (shown.nodeName !== wanted.nodeName || !(shown instanceof Element)) {
-    shown.replaceWith(wanted);
+  if (!(shown instanceof Element)) {
+    shown.data = wanted.data;
     return;
   }
   for (const name of shown.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "open") shown.removeAttribute(name); // the reader opened it
   }
   for (const { name, value } of wanted.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
-  if (shown.nodeName === "INPUT" && shown !== document.activeElement) shown.value = wanted.value;
+  const { value } = wanted;
   patchChildren(shown, wanted);
+  if (shown.matches("select, input:not(:focus)")) shown.value = value;
 }

@@ -19,10 +19,13 @@ export function amountOf(amounts, resource) {
 }
 
 export const isBytes = (resource) => /(memory|storage)(@|$)|^hugepages-/.test(resource);
-export const number = (value) => DECIMALS[Math.abs(value) < 1 ? 2 : value < 1000 ? 1 : 0].format(value);
+export const number = (value) => DECIMALS[Math.abs(value) < 10 ? 2 : value < 1000 ? 1 : 0].format(value);
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}`;
+export const stopped = (text) => (/[.?]$/.test(text) ? text : `${text}.`);
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+export const lastPart = (name) => name.split("/").at(-1);
 
 export function amount(resource, value) {
   if (resource.split("@")[0] === "kubernetes.io/batch-cpu") return number(value / 1000);
@@ -34,30 +37,32 @@ export function amount(resource, value) {
 export const quantity = (amounts, resource) => amount(resource, amountOf(amounts, resource));
 
 export function resourceName(resource) {
-  const short = resource.replace(/^(nvidia\.com|kubernetes\.io)\//, "");
-  return /^[cg]pu$/.test(short) ? short.toUpperCase() : short === "memory" ? "Memory" : short;
+  const [short, flavor] = resource.replace(/^(nvidia\.com|kubernetes\.io)\//, "").split("@");
+  const name = /^[cg]pu$/.test(short) ? short.toUpperCase() : short === "memory" ? "Memory" : short;
+  return flavor ? `${flavor} ${name}` : name;
 }
 
 /** GPUs first, since where a pool has them they are what teams compete for. */
 export function inOrder(resources) {
-  const rank = (name) => (name.endsWith("gpu") ? -1 : EVERYDAY.includes(name) ? 0 : 1);
+  const rank = (name) => (/gpu(@|$)/.test(name) ? -1 : EVERYDAY.includes(name) ? 0 : 1);
   return resources.filter((name) => name !== "pods")
     .sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
 }
 
-export const listed = (amounts) => inOrder(Object.keys(amounts))
+export const listed = (amounts) => inOrder(Object.keys(amounts).filter((name) => !name.includes("@")))
   .map((name) => `${resourceName(name)} ${quantity(amounts, name)}`).join(" · ");
 
-const DAY = 86_400_000;
+export const DAY = 86_400_000;
 const DATE = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 
 /** A time before 1980 is on the clock of a trace that starts at 0, and so is no date. */
 export const isElapsed = (ms) => ms < 3652 * DAY;
 export const day = (ms) => (isElapsed(ms) ? `${Math.floor(ms / DAY)}d` : DATE.format(ms));
 export const clock = (ms) => new Date(ms).toISOString().slice(11, 19);
-export const time = (ms) => `${isElapsed(ms) ? day(ms) : new Date(ms).toISOString().slice(0, 10)} ${clock(ms)}`;
+export const date = (ms) => new Date(ms).toISOString().slice(0, 10);
+export const time = (ms) => `${isElapsed(ms) ? day(ms) : date(ms)} ${clock(ms)}`;
 
-/** A time for the address, to the millisecond. */
+/** A time for the server, to the millisecond. */
 export const moment = (ms) => (isElapsed(ms) ? `${ms / 1000}s` : new Date(ms).toISOString());
 
 export function duration(ms) {
@@ -68,3 +73,7 @@ export function duration(ms) {
   const rest = Math.floor((ms % size) / lesser);
   return `${Math.floor(ms / size)} ${name}${rest ? ` ${rest} ${lesserName}` : ""}`;
 }
+
+/** A pool without rounds has changed nothing since its last, so its pods have aged all the same. */
+export const nowMs = (stamp) => stamp.time_ms + (stamp.age_ms ?? 0);
+export const since = (ms, stamp) => duration(nowMs(stamp) - ms);

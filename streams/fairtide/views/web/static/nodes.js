@@ -1,122 +1,91 @@
-// A square for each node, grouped by type, and one node in full.
+// The nodes by flavor, type or topology, and those that have GPUs free.
 
 import { Problem, recall } from "./api.js";
 import { h } from "./dom.js";
-import { amount, amountOf, counted, inOrder, listed, number, percent, resourceName } from "./format.js";
+import { amount, counted, inOrder, lastPart, number, resourceName } from "./format.js";
+import { nodeLink } from "./links.js";
+import { nodeCard, tags } from "./node-card.js";
+import { nodeMap } from "./node-map.js";
 import * as parts from "./parts.js";
-import { here, slideTo, to } from "./route.js";
 
-const MAX_SQUARES = 10_000;
-const MANY_SQUARES = 600;
-const LEVELS = 8;
+const MAX_LISTED = 50;
+const HOSTNAME = "kubernetes.io/hostname";
+const WHOLE_COUNTS = ["1", "2", "4", "8"];
 
 export async function nodesView(route) {
+  const wanted = [...WHOLE_COUNTS, "part"].includes(route.free) ? route.free : "";
   const [map, chosen] = await Promise.all([
-    recall("node-map", { at: route.at }),
+    recall("node-map", { at: route.at, devices: Boolean(wanted) }),
     route.node && recall("nodes", { node: route.node, at: route.at }),
   ]);
   if (map instanceof Problem) return parts.mistake(map, "node");
   const [resource, resources] = parts.resourceChoice(map.resources, route.resource);
-  const nodes = parts.matching(map.nodes, (node) => node.id, route.filter);
-  const byType = new Map(map.types.map((type) => [type.id, []]));
-  for (const node of nodes) byType.get(node.node_type)?.push(node);
+  const gpu = map.accelerators.includes(resource) ? resource : inOrder(map.accelerators)[0];
+  const types = new Map(map.types.map((type) => [type.id, type]));
+  const named = parts.matching(map.nodes, (node) => searched(node, types.get(node.node_type)), route.filter);
+  const nodes = wanted && gpu ? withFree(named, map.resources.indexOf(gpu), wanted) : named;
+  const ways = groupings(map, types);
+  const way = ways.find(({ name }) => name === route.by) ?? ways[0];
   const row = chosen?.nodes?.[0];
-  const drawing = {
-    resource, column: map.resources.indexOf(resource), small: nodes.length > MANY_SQUARES,
-    chosen: row && `${row.cluster}/${row.name}`, share: Math.min(1, MAX_SQUARES / nodes.length),
-  };
-  const groups = map.types.filter((type) => byType.get(type.id).length)
-    .map((type) => group(type, byType.get(type.id), drawing));
-  const key = [["level0", "Empty"], ["level4", "Part allocated"], [`level${LEVELS}`, "Full"],
-    ["level0.kept", "Held for a waiting pod"], ["level0.closed", "Takes no new pods"],
-    ["none", `No ${resourceName(resource)}`]];
+  const drawing = { resource, column: map.resources.indexOf(resource), chosen: row && `${row.cluster}/${row.name}` };
   return [
-    h("div.toolbar", h("h1", "Nodes"), resources, parts.filterBox("Filter nodes", route.filter)),
+    h("div.toolbar", h("h1", "Nodes"), resources,
+      ways.length > 1 && parts.choice("Group by", "by", ways.map(({ name }) => [name, `By ${lastPart(name)}`]), way.name),
+      gpu && freeMenu(gpu, wanted), parts.filterBox("Filter nodes", route.filter)),
     h("div.split.map",
-      h("div", parts.legend(key.map(([kind, text]) => [`square.${kind}`, text])),
-        groups.length ? groups : h("p.soft", "No nodes to show.")),
-      h("aside.card", { "aria-label": "Node" }, row ? detail(row)
-        : chosen ? parts.mistake(chosen, "node")
-          : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node."))),
+      h("div", nodes.length ? nodeMap(nodes, way, drawing) : h("p.soft", "No node matches."),
+        wanted && gpu && nodes.length > 0 && roomiest(nodes, map, gpu, drawing.chosen)),
+      h("aside.card", { "aria-label": "Node", "data-subject": chosen && (row?.name ?? route.node), tabindex: -1 },
+        row ? nodeCard(row, chosen.detail)
+          : chosen ? parts.mistake(chosen, "node")
+            : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node."))),
   ];
 }
 
-const taintText = ({ key, value, effect = "NoSchedule" }) => `${key}${value ? `=${value}` : ""}:${effect}`;
-const tags = ({ labels, taints }) => [
-  ...Object.entries(labels).map(([name, value]) => h("span.tag", `${name}=${value}`)),
-  ...taints.map((taint) => h("span.tag.warm", taintText(taint))),
-];
+const searched = (node, type) => [node.id, node.flavor, ...node.domain, ...Object.values(type?.labels ?? {})].join(" ");
 
-function group(type, nodes, drawing) {
-  const { resource, column, small, share, chosen } = drawing;
-  const sum = (key) => nodes.reduce((total, node) => total + (node[key][column] ?? 0), 0);
-  const [whole, free] = [sum("allocatable"), sum("available")];
-  const shown = nodes.slice(0, Math.ceil(nodes.length * share));
-  const name = counted(nodes.length, "node");
-  return h("section.group",
-    h("div.heading", h("h2", name), tags(type), h("span.soft", whole
-      ? `${resourceName(resource)}: ${percent(whole - free, whole)} allocated, ${amount(resource, free)} of ${amount(resource, whole)} free`
-      : `No ${resourceName(resource)}`)),
-    h(`div.squares${small ? ".small" : ""}`, {
-      role: "listbox", tabindex: 0, "aria-label": name,
-      "aria-activedescendant": shown.some((node) => node.id === chosen) && "chosen-node",
-    }, shown.map((node) => square(node, drawing))),
-    shown.length < nodes.length && h("p.soft", `The first ${number(shown.length)}. Filter to see others.`));
+const withFree = (nodes, column, wanted) => nodes.filter(
+  (node) => (wanted === "part" ? node.free[column] > 0 : node.whole[column] >= wanted));
+
+function freeMenu(gpu, wanted) {
+  const name = resourceName(gpu);
+  return parts.menu(`Free ${name}s`, "free", [["", "All nodes"], ["part", `Any part of a ${name} free`],
+    ...WHOLE_COUNTS.map((count) => [count, `${counted(Number(count), `whole ${name}`)} free`])], wanted);
 }
 
-function square(node, { resource, column, chosen }) {
-  const [whole = 0, free = 0] = [node.allocatable[column], node.available[column]];
-  // Only a node with nothing free looks full, and only one with nothing taken looks empty.
-  const level = free <= 0 ? LEVELS : Math.min(LEVELS - 1, Math.ceil(LEVELS * (1 - free / whole)));
-  const marks = `${node.held_for ? ".kept" : ""}${node.schedulable ? "" : ".closed"}`;
-  const isChosen = node.id === chosen;
-  return h(`i.square.${whole ? `level${level}` : "none"}${marks}`, {
-    role: "option", "data-node": node.id, id: isChosen && "chosen-node", "aria-selected": isChosen && "true",
-    title: `${node.id}: ${amount(resource, free)} of ${amount(resource, whole)} free`,
-  });
+/** The domain at a level, from 1, without the cluster where there is only one. */
+function domainNamer({ nodes, levels }) {
+  const start = new Set(nodes.map((node) => node.id.split("/")[0])).size > 1 ? 0 : 1;
+  return (node, depth) => (node.domain.length ? node.domain.slice(start, depth + 1).join(" / ")
+    : levels.length ? "In no domain" : "");
 }
 
-function detail(node) {
-  const rows = inOrder(Object.keys(node.allocatable)).map((name) => {
-    const [whole, free] = [amountOf(node.allocatable, name), amountOf(node.available, name)];
-    return [resourceName(name), parts.meter(parts.bar("held", 1 - free / whole)),
-      amount(name, free), amount(name, whole)];
-  });
-  const lines = (items) => items.length > 0 && items.map((item) => h("div", item));
+/** Each way has a node's `section`, that section's `title`, and the node's `block` within it. */
+function groupings(map, types) {
+  const domain = domainNamer(map);
+  const levels = map.levels.filter((level) => level !== HOSTNAME);
+  const block = (node) => (levels.length ? domain(node, levels.length) : "");
+  const flavor = (node) => node.flavor || "No flavor";
   return [
-    h("h2", node.name),
-    h("p", tags(node)),
-    parts.table("Resources", ["Resource", "Allocated", "#Free", "#Total"], rows),
-    parts.facts([
-      ["Cluster", node.cluster],
-      ["New pods", node.schedulable ? "Accepted" : "Not accepted"],
-      ["Held for", node.held_for && h("a", { href: to("pods", { text: node.held_for }) }, node.held_for)],
-      ["Pods", Object.entries(node.pods).map(([state, count]) => `${count} ${state}`).join(", ") || "None"],
-      ...node.allocated.map(({ priority, resources }) => [`Priority ${priority}`, listed(resources)]),
-      ["Other schedulers", listed(node.held_by_others)],
-      ["Measured use", lines(node.usage.map(({ queue, resources }) => [parts.queueLink(queue), ` ${listed(resources)}`]))],
-      ["Reclaimable", node.reclaimable && listed(node.reclaimable)],
-    ]),
-  ];
+    map.nodes.some((node) => node.flavor) && { name: "flavor", section: flavor, title: flavor, block },
+    { name: "type", section: (node) => node.node_type, title: (node) => tags(types.get(node.node_type)), block },
+    ...levels.map((name, index) => ({
+      name, section: (node) => domain(node, index), title: (node) => domain(node, index), block: (node) => domain(node, index + 1),
+    })),
+  ].filter(Boolean);
 }
 
-function choose(element) {
-  if (!element) return;
-  document.querySelector("#chosen-node")?.removeAttribute("id");
-  element.id = "chosen-node"; // at once, since the next key may come before the next drawing
-  element.scrollIntoView({ block: "nearest" });
-  slideTo(here({ node: element.dataset.node }));
+function roomiest(nodes, map, gpu, chosen) {
+  const [column, domain] = [map.resources.indexOf(gpu), domainNamer(map)];
+  const sorted = nodes.toSorted((a, b) => Boolean(a.held_for) - Boolean(b.held_for) || b.free[column] - a.free[column]);
+  const depth = map.levels.filter((level) => level !== HOSTNAME).length;
+  const free = (name) => [`#${resourceName(name)} free`, (node) => amount(name, node.free[map.resources.indexOf(name)])];
+  return h("section.roomiest",
+    h("h2", nodes.length > MAX_LISTED ? `The ${MAX_LISTED} roomiest of ${number(nodes.length)}` : "The roomiest first"),
+    parts.table("Nodes with room", sorted.slice(0, MAX_LISTED), [
+      ["*Node", (node) => [nodeLink(node.id, node.id === chosen), node.held_for && [" ", h("span.tag.warm", "held")],
+        parts.aside([node.flavor, depth && domain(node, depth)].filter(Boolean).join(" · "))]],
+      [`#Whole ${resourceName(gpu)}s`, (node) => number(node.whole[column])],
+      ...[gpu, "cpu", "memory"].filter((name) => map.resources.includes(name)).map(free),
+    ]));
 }
-
-document.addEventListener("click", (event) => choose(event.target.closest?.("[data-node]")));
-document.addEventListener("keydown", (event) => {
-  if (!event.target.matches?.(".squares") || event.altKey || event.metaKey) return;
-  const squares = [...event.target.children];
-  const across = getComputedStyle(event.target).gridTemplateColumns.split(" ").length;
-  const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across,
-    Home: -Infinity, End: Infinity }[event.key];
-  if (!move) return;
-  event.preventDefault();
-  const index = squares.findIndex((each) => each.id === "chosen-node");
-  choose(squares[index < 0 ? 0 : Math.max(0, Math.min(squares.length - 1, index + move))]);
-});

@@ -7,8 +7,8 @@ export function route() {
 }
 
 function address({ view, ...parameters }) {
-  const given = Object.entries(parameters).filter(([, value]) => value);
-  const query = String(new URLSearchParams(given)).replace(/%2F|%3A/g, decodeURIComponent);
+  const given = Object.entries(parameters).filter(([, value]) => value || value === 0);
+  const query = String(new URLSearchParams(given)).replace(/%2F|%3A|%40/g, decodeURIComponent);
   return `#/${view}${query && "?"}${query}`;
 }
 
@@ -21,5 +21,8 @@ export function to(view, parameters = {}) {
   return address({ view, at, resource, ...parameters });
 }
 
-/** Go there without adding to the browser's history. */
-export const slideTo = (href) => location.replace(href);
+/** Back returns to where the reader is now, unless that is replaced. */
+export function go(href, { replace = false } = {}) {
+  if (replace) location.replace(href);
+  else location.hash = href;
+}

@@ -1,56 +1,118 @@
-// Moving through a log folder's time.
+// Moving through a log folder's time. Only a round that exists reaches the address.
 
+import { about } from "./about.js";
+import { ask, Problem } from "./api.js";
 import { axis, plot, timeTicks } from "./chart.js";
 import { byId, h, show } from "./dom.js";
-import { moment, number, time } from "./format.js";
-import { here, route, slideTo } from "./route.js";
+import { moment, number, sentence, stopped, time } from "./format.js";
+import { go, here, route } from "./route.js";
 
-const SLIDER_STEPS = 500;
 const SETTLE_MS = 200;
+const REPEAT_MS = 120; // browsers refuse more than 20 changes of address a second
+const LEAPS = 50; // to cross the log
 
-const slider = byId("slider");
-let [firstMs, lastMs] = [0, 0];
-let settling = null;
+const [slider, box] = [byId("slider"), byId("moment")];
+let [first, last] = [null, null]; // marks
+let moves = Promise.resolve();
+let [settling, isDragging, hasDragged, keyMs] = [null, false, false, 0];
 
-const sliderMs = () => Math.round(firstMs + ((lastMs - firstMs) * slider.value) / SLIDER_STEPS);
-const sliderMoment = () => moment(sliderMs());
-
-export function showTimeline({ marks, busiest }, stamp) {
-  const [first, last] = [marks[0], marks.at(-1)];
-  [firstMs, lastMs] = [first.time_ms, last.time_ms];
+export function showTimeline(stamp) {
+  const { marks } = about.timeline;
+  [first, last] = [marks[0], stamp.round > marks.at(-1).round ? stamp : marks.at(-1)];
   byId("timeline").hidden = false;
   const waiting = marks.map((mark) => mark.waiting);
   const top = Math.max(...waiting);
   show(byId("backlog"),
     h("span.top", `Pods waiting, up to ${number(top)}`),
-    plot({ xs: marks.map((mark) => mark.time_ms), end: lastMs, top: top || 1, layers: [["asked", waiting]] }),
-    axis(timeTicks(firstMs, lastMs, innerWidth / 130), firstMs, lastMs));
-  slider.max = SLIDER_STEPS;
-  if (!settling && route().at !== sliderMoment()) {
-    slider.value = (SLIDER_STEPS * (stamp.time_ms - firstMs)) / (lastMs - firstMs || 1);
+    plot({ xs: marks.map((mark) => mark.time_ms), end: last.time_ms, top: top || 1, layers: [["asked", waiting]] }),
+    axis(timeTicks(first.time_ms, last.time_ms, slider.clientWidth / 70), first.time_ms, last.time_ms));
+  if (!isDragging && !settling) {
+    slider.value = (slider.max * (stamp.time_ms - first.time_ms)) / (last.time_ms - first.time_ms || 1);
   }
-  slider.ariaValueText = time(stamp.time_ms);
-  const step = (text, label, at) => h("a", { href: here({ at }), "aria-label": label, title: label }, text);
-  show(byId("steps"), h("div.choice",
-    step("‹", "Previous round", Math.max(first.round, stamp.round - 1)),
-    step("›", "Next round", Math.min(last.round, stamp.round + 1)),
-    step("Busiest", "Busiest round", busiest),
-    step("Latest", "Latest round", "latest")));
+  slider.ariaValueText = `Round ${stamp.round}, ${time(stamp.time_ms)}`;
+  byId("latest").ariaPressed = route().at === "latest";
+}
+
+/** Each move starts where the one before it ended, whether or not that has been drawn. */
+function move(findMoment, settings) {
+  moves = moves.then(findMoment).then((at) => {
+    refuse(null);
+    go(here({ at, before: "", round: "", offset: "" }), settings);
+  }).catch((problem) => (problem instanceof Problem ? refuse(problem) : reportError(problem)));
+}
+
+function refuse(problem) {
+  show(byId("refusal"), problem && stopped(sentence(problem.message)));
+  box.ariaInvalid = Boolean(problem?.isMistake);
+}
+
+async function currentRound() {
+  const { at } = route();
+  if (/^\d+$/.test(at)) return Number(at);
+  return (await ask("overview", { at: at !== "latest" && at })).stamp.round;
+}
+
+const roundAt = async (at) => (await ask("moment", { at, shown: await currentRound() })).stamp.round;
+
+const step = (rounds, settings) => move(
+  async () => Math.max(first.round, Math.min(last.round, await currentRound() + rounds)), settings);
+
+const sliderMs = () => Math.round(first.time_ms + ((last.time_ms - first.time_ms) * slider.value) / slider.max);
+
+/** A drag makes one entry in the browser's history, however often it rests. */
+function settle() {
+  clearTimeout(settling);
+  settling = null;
+  const at = moment(sliderMs());
+  move(() => roundAt(at), { replace: hasDragged });
+  hasDragged = isDragging;
 }
 
 slider.addEventListener("input", () => {
-  byId("moment").value = time(sliderMs());
+  isDragging = true;
+  box.value = time(sliderMs());
   clearTimeout(settling);
-  settling = setTimeout(() => {
-    settling = null;
-    byId("moment").value = "";
-    slideTo(here({ at: sliderMoment() }));
-  }, SETTLE_MS);
+  settling = setTimeout(settle, SETTLE_MS);
+});
+slider.addEventListener("change", () => {
+  isDragging = false;
+  box.value = "";
+  settle();
 });
 
+byId("previous").addEventListener("click", () => step(-1));
+byId("next").addEventListener("click", () => step(1));
+byId("busiest").addEventListener("click", () => move(() => about.timeline.busiest));
+byId("latest").addEventListener("click", () => move(() => "latest"));
+
+box.addEventListener("input", () => refuse(null));
 byId("jump").addEventListener("submit", (event) => {
   event.preventDefault();
-  const field = byId("moment");
-  if (field.value.trim()) location.hash = here({ at: field.value.trim() });
-  field.value = "";
+  const text = box.value;
+  if (!text.trim()) return;
+  move(async () => {
+    const round = await roundAt(text.trim());
+    if (box.value === text) box.value = "";
+    return round;
+  });
+});
+
+/** How many rounds a key moves. Keys that scroll the page move only the focused slider. */
+function roundsFor({ key, shiftKey, target }) {
+  const leap = Math.ceil((last.round - first.round) / LEAPS);
+  const stride = shiftKey ? leap : 1;
+  const anywhere = { ArrowLeft: -stride, ArrowRight: stride };
+  const onSlider = { ArrowDown: -stride, ArrowUp: stride, PageDown: -leap, PageUp: leap, Home: -Infinity, End: Infinity };
+  if (target === slider) return anywhere[key] ?? onSlider[key];
+  return target.matches("select, [role=listbox], input") && !(target === box && !box.value) ? 0 : anywhere[key];
+}
+
+document.addEventListener("keydown", (event) => {
+  if (!slider.checkVisibility() || event.altKey || event.ctrlKey || event.metaKey) return;
+  const rounds = roundsFor(event);
+  if (!rounds) return;
+  event.preventDefault();
+  if (event.repeat && event.timeStamp - keyMs < REPEAT_MS) return;
+  keyMs = event.timeStamp;
+  step(rounds, { replace: event.repeat });
 });
