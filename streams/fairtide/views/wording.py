@@ -164,8 +164,6 @@ def _of_waiting(answer: Explanation, facts: Facts, wait: Wait, detail: str) -> E
     notes = [known, *in_its_way, *history, *_waiting_notes(facts, wait)]
     if advice and advice.ways:
         remedy = remedy_of(advice.ways[0])
-        if advice.too_large:
-            remedy += " Less may do: the pool is too large to try out everything."
         if advice.round != stamp.round:
             remedy += f" That was so at {format_moment(advice.time_ms)}."
     else:

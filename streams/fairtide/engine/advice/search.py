@@ -17,7 +17,7 @@ from fairtide.model.errors import InputError
 from fairtide.model.reasons import Wait
 from fairtide.model.state import StateRecord, Tombstone
 
-MOST_WORK = 100_000  # as a rehearsal counts it
+MOST_WORK = 120_000  # as a rehearsal counts it
 MOST_PODS_AND_NODES = 20_000  # with more, that pays for too few rehearsals
 _MOST_FRUITLESS = 16  # rehearsals, in the search for one way
 _MOST_MOVES = 5
@@ -52,7 +52,6 @@ class Search:
         self._snapshot, self._pod_id = snapshot or (), pod_id
         self._found: list[Steps] = []
         self._running: set[str] = set()  # ids, of the pods that had nodes before any step
-        self._untrimmed: Steps = ()  # the last that started it, for when the work runs out
         self._work = self._tries_left = 0
         self._turns = self._search()
         self._too_large = snapshot is None
@@ -63,8 +62,7 @@ class Search:
         if not self._too_large and (work := next(self._turns, None)) is not None:
             self._work += work
             return None
-        found = self._found or filter(None, [self._untrimmed])
-        return Ways(tuple(found), self._too_large)
+        return Ways(tuple(self._found), self._too_large)
 
     def finish(self) -> Ways:
         """Take all the turns that are left."""
@@ -134,9 +132,7 @@ class Search:
     def _rehearse(self, steps: Steps) -> Working[tuple[Rehearsal | None, Steps | None]]:
         rehearsal = Rehearsal(self._snapshot, self._pod_id)
         with suppress(InputError):  # the ledger would reject such a policy or pod
-            started = yield from rehearsal.run(steps)
-            self._untrimmed = started or self._untrimmed
-            return rehearsal, started
+            return rehearsal, (yield from rehearsal.run(steps))
         return None, None
 
     def _trim(self, plan: _Plan, steps: Steps) -> Working[Steps]:
