@@ -16,7 +16,8 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.quantity import PODS, parse_amounts
 from fairtide.model.rows import NodeRow
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import QueueView
+from fairtide.views.node_views import node_view
+from fairtide.views.query import Grouping, QueueView
 from fairtide.views.redis_query import RedisQuery
 from support.pools import eventually, node
 from support.views import Cluster, flat, queued, shown_round, start_views, usage_from_decisions
@@ -94,7 +95,7 @@ def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis,
         expected = {f"default/{r.name}": replace(r, round=0) for r in ledger.node_rows()}
         table = changelog(settings, "nodes", NodeRow)
         assert {id_: replace(row, round=0) for id_, row in table.items()} == expected
-        assert list(query.nodes().nodes) == [table[id_] for id_ in sorted(table)]
+        assert list(query.nodes().nodes) == [node_view(table[id_], ()) for id_ in sorted(table)]
         assert {
             name: parse_amounts(queue.allocated)
             for name, queue in changelog(settings, "queues", QueueView).items()
@@ -106,5 +107,6 @@ def test_tables_and_usage_end_right_after_kills_aborts_and_a_flush(kafka, redis,
         usage = usage_from_decisions(log)
         assert len(usage) > 10
         assert flat(query.usage()) == usage
+        assert query.usage(by=list(Grouping)).rows == LogQuery(log).usage(by=list(Grouping)).rows
     assert not list(tmp_path.glob("fairtide-views-*")), "RocksDB folders were left behind"
     print(f"{KILLS} kills, {ledger.round} rounds, {len(usage)} queue-days\n{said()}")
