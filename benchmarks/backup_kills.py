@@ -79,10 +79,12 @@ class Drill:
     def live_usage(self, pool, number):
         """From new views, and a new Redis."""
         with Redis(self._folder / f"redis-{pool}") as redis:
-            views = start_views(self._brokers, pool, redis.url, self._folder)
+            patient = {"session.timeout.ms": "30000"}
+            views = start_views(self._brokers, pool, redis.url, self._folder, properties=patient)
             try:
                 query = RedisQuery(redis.url, pool)
-                eventually(lambda: shown_round(query) >= number, 300)
+                eventually(lambda: shown_round(query) >= number or views.poll() is not None, 300)
+                assert views.poll() is None, (self._folder / "views.log").read_text()
                 return query.usage()
             finally:
                 views.terminate()

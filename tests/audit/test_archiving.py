@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fairtide.audit.archiving import opened_archive
 from fairtide.audit.lineage import replay_archive
 from fairtide.audit.replay import replay
+from fairtide.audit.restore import read_source, restore
 from fairtide.log.contract import Message
 from fairtide.log.folder.archive import USAGE_NAME, archived_in, open_folder
 from fairtide.log.kafka.log import KafkaLog
@@ -22,7 +23,15 @@ from fairtide.model.errors import FairtideError, InputError
 from fairtide.views import carry
 from fairtide.views.carried import unpack
 from fairtide.views.meter import Meter
-from support.backups import archive, charges, exported, restored, usage_in, usage_of
+from support.backups import (
+    archive,
+    charges,
+    exported,
+    replayed_across,
+    restored,
+    usage_in,
+    usage_of,
+)
 from support.command import in_process
 from support.faulty_log import Crash
 from support.memory_log import MemoryLog
@@ -197,6 +206,22 @@ def test_exports_made_by_hand_join_an_archive_if_none_is_missing(busy, tmp_path)
     exported(busy.log, tmp_path / "february", 13, 35)
     archive(busy.log, tmp_path)
     assert usage_in(archived_in(tmp_path)[-1].path) == usage_of(busy.log)
+
+
+def test_a_link_is_proven_by_more_exports_or_fewer_than_it_was_made_from(busy, copy, tmp_path):
+    alone = exported(busy.log, tmp_path / "alone", 36)
+    story = Story(restored(alone, busy.now_ms), busy.now_ms)
+    story.play()
+    assert usage_of(story.log)[1] == ["trimmed"]
+    assert replayed_across(restored(copy, busy.now_ms), alone).links[0].proven
+    archive(story.log, copy)
+    assert verdict_on(copy).links[0].proven
+
+    source, log = read_source(alone, carry), MemoryLog()
+    usage = unpack(source.usage)
+    padded = replace(usage, days=[replace(each, day=each.day - 1) for each in usage.days])
+    restore(replace(source, usage=padded.packed()), log)
+    assert "the usage that it carries" in replayed_across(log, copy).fault.difference
 
 
 def test_replay_finds_a_missing_export_and_changed_usage(copy):

@@ -1,7 +1,8 @@
 """Counting usage for a restore or an archive, which carry it past the rounds that they lose."""
 
+from fairtide.formats.times import DAY_MS
 from fairtide.log.contract import Log
-from fairtide.views.accounts import all_days
+from fairtide.views.accounts import Day, all_days
 from fairtide.views.carried import Carried, unpack
 from fairtide.views.meter import Meter
 from fairtide.views.query import Gap
@@ -14,14 +15,33 @@ def count_usage(log: Log, end: int) -> bytes:
 
 
 def is_same_usage(one: bytes, other: bytes) -> bool:
-    """By what they come to, since the bytes differ with the build of zlib."""
-    return _substance(unpack(one)) == _substance(unpack(other))
+    """As far as both were counted: one may come from fewer exports, and start with a gap."""
+    full, late = sorted((unpack(one), unpack(other)), key=_first_counted_ms)
+    since_ms = _first_counted_ms(late)
+    if since_ms == _first_counted_ms(full):
+        return (full.coverage, _days(full)) == (late.coverage, _days(late))
+    day, full_days, late_days = since_ms // DAY_MS, _days(full), _days(late)
+    return (
+        (full.coverage.round, full.coverage.time_ms) == (late.coverage.round, late.coverage.time_ms)
+        and all(late_days.get(key) == each for key, each in full_days.items() if each.day > day)
+        and all(
+            each.day >= day and key in full_days and _is_within(each, full_days[key])
+            for key, each in late_days.items()
+        )
+    )
 
 
 def gaps_in(usage: bytes) -> tuple[Gap, ...]:
     return unpack(usage).coverage.gaps
 
 
-def _substance(usage: Carried) -> object:
-    days = all_days(usage.days, usage.accounts, usage.coverage.time_ms)
-    return usage.coverage, {day.key: day for day in days}
+def _first_counted_ms(usage: Carried) -> int:
+    return next((gap.until_ms for gap in usage.coverage.gaps if gap.from_ms is None), 0)
+
+
+def _days(usage: Carried) -> dict[str, Day]:
+    return {day.key: day for day in all_days(usage.days, usage.accounts, usage.coverage.time_ms)}
+
+
+def _is_within(part: Day, whole: Day) -> bool:
+    return all(0 <= held <= whole.held.get(name, 0) for name, held in part.held.items())
