@@ -16,6 +16,7 @@ GPU = "nvidia.com/gpu"
 
 @pytest.fixture
 def page(deployment, kafka, pool, tmp_path):
+    deployment.set_policy(flavors={"h100": {"node_labels": {"model": ["h100"]}}})
     [port] = free_ports(1)
     with (
         Redis(tmp_path / "redis") as redis,
@@ -23,7 +24,7 @@ def page(deployment, kafka, pool, tmp_path):
     ):
         try:
             with windows() as window, watched_page(window("chromium")) as page:
-                eventually(lambda: "filled Redis" in (tmp_path / "views.log").read_text(), 300)
+                eventually(lambda: "filled Redis" in (tmp_path / "views.log").read_text())
                 page.goto(f"http://127.0.0.1:{port}/#/nodes")
                 yield page
         finally:
@@ -31,7 +32,6 @@ def page(deployment, kafka, pool, tmp_path):
 
 
 def test_the_page_follows_a_preemption_and_names_a_stopped_scheduler(cluster, deployment, page):
-    deployment.set_policy(flavors={"h100": {"node_labels": {"model": ["h100"]}}})
     deployment.bridge(cluster.bridge_config).wait_to_work()
     one = {"resources": {"limits": {GPU: "1"}}, "queue": "vision"}
     used, spare = (node(name, labels={"model": "h100"}, **{GPU: "2"}) for name in ("used", "spare"))

@@ -1,4 +1,4 @@
-"""Three days of a small GPU pool with flavors, racks, fractions, a gang, a preemption and a hold."""
+"""Three days of a GPU pool with flavors, racks, fractions, a gang, a preemption and a hold."""
 
 from msgspec.structs import replace
 
