@@ -104,4 +104,5 @@ def test_a_gang_that_is_larger_than_any_rack_is_not_told_that_no_node_holds_its_
         options += [f"--{name}", tmp_path / name]
     in_process("simulate", *options, "--log", tmp_path / "log")
     said = in_process("explain", "g", "--log", tmp_path / "log").stdout
-    assert "its gang wouldn't fit even on empty nodes: the best rack has room for 1 of 2." in said
+    assert "its gang wouldn't fit even on empty nodes." in said
+    assert "the best rack has room for 1 of 2." in said
