@@ -66,12 +66,12 @@ def served(*source):
             process.terminate()
 
 
-def children_cpu_s():
-    """Of Redis, the server and the browser together."""
+def children_cpu_s(word=""):
+    """Of Redis, the server and the browser together, or of those with the word in their command."""
     total = 0.0
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            total += sum(child.cpu_times()[:4])
+            total += sum(child.cpu_times()[:4]) if not word or word in child.cmdline() else 0
     return total
 
 
@@ -119,14 +119,15 @@ def measure(title, address):
 
 def measure_cold(title, folder, views):
     """Each load meets a server that has just started, and so has read nothing."""
-    print(f"\n{title + ', in ms':44}     median        CPU")
+    print(f"\n{title + ', in ms':44}     median    all CPU server CPU")
     with chromium() as browser:
         page = browser.new_page(bypass_csp=True)
         for view in views:
             runs = []
             for _ in range(COLD_REPEATS):
                 with served("--log", folder) as address:
-                    runs.append(timed(load, page, address, view))
+                    idle_s, figures = children_cpu_s("serve"), timed(load, page, address, view)
+                    runs.append((*figures, (children_cpu_s("serve") - idle_s) * 1000))
                     page.goto("about:blank")
             print_figures(f"load #/{view}", *map(median, zip(*runs, strict=True)))
 
