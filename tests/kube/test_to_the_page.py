@@ -56,6 +56,7 @@ def test_the_page_follows_a_preemption_and_names_a_stopped_scheduler(cluster, de
     expect(column(page, "Pods", "Now")).to_have_text(["ended"] * 2)
     link(page, "Rounds").click()
     link(page, "Most preempted").click()
+    expect(column(page, "Rounds", "Preempted")).to_have_text(["2"])
     column(page, "Rounds", "Round").get_by_role("link").click()
     expect(column(card(page), "Victims", "Why")).to_contain_text(["for default/serve"] * 2)
     link(page, "Usage").click()

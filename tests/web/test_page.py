@@ -170,7 +170,11 @@ def test_a_gang_member_that_was_preempted_with_its_gang_says_so(page, gpus):
     expect(page.locator(".setback")).to_contain_text(
         f"with its gang mate {needed}, for shop/urgent"
     )
-    expect(page.locator(".verdict")).to_contain_text("gang")
+    cause = "needed room that its gang used"
+    for place in (".verdict", ".setback", ".steps"):
+        expect(page.locator(place)).to_contain_text(cause)
+    link(page.locator(".setback"), str(gpus.at["preempted"])).click()
+    expect(column(page, "Victims", "Why")).to_contain_text([cause] * 2)
 
 
 def test_the_preempted_filter_finds_pods_that_have_long_stopped(page, gpus):

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import fields, replace
 
 from fairtide.model.errors import InputError
+from fairtide.model.hints import cause_in_words
 from fairtide.model.limits import MAX_TIME_MS
 from fairtide.model.reasons import Cause, Ending, Wait
 from fairtide.model.rows import PodState
@@ -88,6 +89,7 @@ class About(Struct, frozen=True, kw_only=True):
     timeline: Timeline | None  # only of a log folder
     waits: dict[str, str]
     causes: dict[str, str]
+    gang_causes: dict[str, str]  # the same, as they are put for a gang's member
     endings: dict[str, str]
 
 
@@ -137,6 +139,7 @@ class AskAbout(Question, frozen=True, kw_only=True):
             timeline=source.timeline() if isinstance(source, Archive) else None,
             waits={each.value: each.sentence for each in Wait},
             causes={each.value: each.sentence for each in Cause},
+            gang_causes={each.value: cause_in_words(each, of_a_gang=True) for each in Cause},
             endings={each.value: each.sentence for each in Ending},
         )
 

@@ -51,7 +51,7 @@ async function draw() {
   await refreshAbout();
   if (!isLive() && !route().at) history.replaceState(null, "", here({ at: about.timeline.busiest }));
   const [address, asked] = [location.hash, route()];
-  if (asked.at === "latest") delete asked.at;
+  if (asked.at === "latest" || asked.view === "usage") delete asked.at;
   const { stamp, report, trouble } = await ask("overview", { at: asked.at }, isLive() ? POLL_TIMEOUT_MS : undefined);
   if (location.hash !== address) return;
   isLoggedOut = false;

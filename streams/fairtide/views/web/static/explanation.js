@@ -1,7 +1,7 @@
 // Why a pod or workload is as it is: one sentence and what to do, then the facts and the arithmetic.
 
 import { h } from "./dom.js";
-import { counted, duration, listed, nowMs, number, sentence, since, sum, time } from "./format.js";
+import { ago, counted, duration, listed, nowMs, number, sentence, since, sum, time } from "./format.js";
 import { nodeLink, podLink, queueLink, roundLink } from "./links.js";
 import * as parts from "./parts.js";
 import { badge, causeOf, deviceNames, stateName, stateOf, unitName } from "./pod-parts.js";
@@ -19,7 +19,7 @@ export function explained(explanation, name, route) {
     h(workload ? "p" : "h2.verdict", why),
     whatToDo(explanation),
     estimate && h("p.estimate", estimate),
-    setback && lastSetback(setback, stamp),
+    setback && lastSetback(explanation),
     arithmetic(explanation),
     workload && [roles(workload), mates(name, "Its pods", null, stamp, route)],
     h("h3", workload ? ["The pod that tells most: ", podLink(pod.id, pod.pod)] : pod.placeholder ? "The placeholder" : "The pod"),
@@ -41,11 +41,11 @@ function whatToDo({ remedy, alternatives, advice }) {
     distinct.length > 0 && parts.aside("See ", parts.spaced(distinct.slice(0, MAX_NAMED))));
 }
 
-function lastSetback(setback, stamp) {
+function lastSetback({ pod, setback, stamp }) {
   const { kind, round, time_ms: timeMs, reason, claimant, claimant_queue: queue, went_with: mate } = setback;
-  return h("p.setback", h("strong", `${sentence(kind)} ${since(timeMs, stamp)} ago`), " in round ", roundLink(round),
+  return h("p.setback", h("strong", `${sentence(kind)} ${ago(timeMs, stamp)}`), " in round ", roundLink(round),
     mate && [", with its gang mate ", podLink(mate)],
-    claimant && [", for ", podLink(claimant), queue && [" of ", queueLink(queue)]], ". ", causeOf(reason));
+    claimant && [", for ", podLink(claimant), queue && [" of ", queueLink(queue)]], ". ", causeOf(reason, pod));
 }
 
 function arithmetic({ stamp, notes, nodes, reason, workload }) {
@@ -78,12 +78,13 @@ function roles({ pods, placeholders, kept, roles: all }) {
 }
 
 function podFacts({ pod, outlook, stamp }) {
-  const ahead = (ms) => ms > nowMs(stamp) && `${time(ms)} (in ${duration(ms - nowMs(stamp))})`;
+  const timed = (ms, span) => [time(ms), " ", h("span.soft.whole", `(${span})`)];
+  const ahead = (ms) => ms > nowMs(stamp) && timed(ms, `in ${duration(ms - nowMs(stamp))}`);
   const due = (ms) => ms > 0 && (ahead(ms) || time(ms));
   return parts.facts([
     ["Should start by", due(outlook?.start_by_ms)],
     ["Place in line", outlook && `${number(outlook.place)} of ${number(outlook.waiting)}`],
-    [`${sentence(stateOf(pod))} since`, `${time(pod.since_ms)} (${since(pod.since_ms, stamp)})`],
+    [`${sentence(stateOf(pod))} since`, timed(pod.since_ms, since(pod.since_ms, stamp))],
     ["Queue", queueLink(pod.queue)],
     ["Requests", listed(pod.requests)],
     ["Priority", pod.state !== "ended" && String(pod.priority)],
@@ -95,7 +96,7 @@ function podFacts({ pod, outlook, stamp }) {
     ["Held for it", pod.held_nodes > 0 && `${listed(pod.held_on_nodes)} on ${counted(pod.held_nodes, "node")}`],
     ["Held under limits", pod.held_limits.length > 0 && parts.spaced(pod.held_limits.map(queueLink))],
     ["Times out", due(pod.times_out_ms)],
-    ["Protected until", ahead(pod.protected_until_ms)],
+    ["Protected until", pod.state === "running" && ahead(pod.protected_until_ms)],
     ["Guest of", pod.guest_of && podLink(pod.guest_of_unit, pod.guest_of)],
     ["Waits for", pod.after.length > 0 && parts.spaced(pod.after.map((name) => podLink(name)))],
     ["Id", h("code", pod.id)],

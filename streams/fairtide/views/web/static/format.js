@@ -77,3 +77,4 @@ export function duration(ms) {
 /** A pool without rounds has changed nothing since its last, so its pods have aged all the same. */
 export const nowMs = (stamp) => stamp.time_ms + (stamp.age_ms ?? 0);
 export const since = (ms, stamp) => duration(nowMs(stamp) - ms);
+export const ago = (ms, stamp) => (nowMs(stamp) - ms < 1000 ? "just now" : `${since(ms, stamp)} ago`);

@@ -38,7 +38,7 @@ export async function nodesView(route) {
       h("aside.card", { "aria-label": "Node", "data-subject": chosen && (row?.name ?? route.node), tabindex: -1 },
         row ? nodeCard(row, chosen.detail)
           : chosen ? parts.mistake(chosen, "node")
-            : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node."))),
+            : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node. The number on a square is what is free."))),
   ];
 }
 

@@ -1,6 +1,6 @@
 // The days that usage is asked for: dates in UTC or, on a trace's clock, the days' numbers.
 
-import { about, isLive } from "./about.js";
+import { isLive } from "./about.js";
 import { h } from "./dom.js";
 import { date, DAY, isElapsed, nowMs } from "./format.js";
 import { choice } from "./parts.js";
@@ -25,11 +25,10 @@ export const dayName = (count) => (isElapsed(count * DAY) ? Math.max(0, count) :
 export const dayCount = (name) => (/^\d+$/.test(name) ? Number(name) : Date.parse(name) / DAY);
 
 export function periodOf(route, stamp) {
-  const lastMs = isLive() ? nowMs(stamp) : about.timeline.marks.at(-1).time_ms;
-  const isTrace = isElapsed(lastMs);
+  const isTrace = isElapsed(stamp.time_ms);
   if (route.first || route.last) return { first: route.first, last: route.last, isTrace };
   const name = PERIODS.has(route.period) ? route.period : isLive() ? "month" : "all";
-  const [first, last] = PERIODS.get(name)[1](Math.floor(lastMs / DAY)).map(dayName);
+  const [first, last] = PERIODS.get(name)[1](Math.floor(nowMs(stamp) / DAY)).map(dayName);
   return { name, first, last, isTrace };
 }
 

@@ -11,7 +11,7 @@ export const stateOf = ({ state, placeholder }) => (placeholder && state === "pl
 export const badge = (pod) => h(`span.tag.whole.${pod.state}`, stateOf(pod));
 
 export const deviceNames = (names) => names.map((name) => name.replace(/^\d+$/, "#$&")).join(", ");
-export const causeOf = (reason) => stopped(sentence(about.causes[reason] ?? reason));
+export const causeOf = (reason, pod) => stopped(sentence((pod.gang ? about.gang_causes : about.causes)[reason] ?? reason));
 
 /** What to call a pod in a link: its name, unless another has it too. */
 export const nameOf = (pod, pods) => (pods.some((other) => other !== pod && other.pod === pod.pod) ? pod.id : pod.pod);

@@ -13,7 +13,7 @@ export function history(pod, stamp, { at }) {
   const answer = meanwhile("steps", { pod: pod.id, at }, { subject: pod.id, version: stamp.round });
   const what = ({ state, node, reason, claimant }) => [
     badge({ state, placeholder: pod.placeholder }), node && [" on ", nodeLink(node)],
-    claimant && [" for ", podLink(claimant)], reason && parts.aside(causeOf(reason))];
+    claimant && [" for ", podLink(claimant)], reason && parts.aside(causeOf(reason, pod))];
   return h("section.steps", h("h3", "History"), parts.late(answer, "Reading its history…", ({ steps, complete }) => [
     parts.table("History", steps.toReversed(), [
       ["When", (step) => [time(step.time_ms), parts.aside("round ", roundLink(step.round))]],

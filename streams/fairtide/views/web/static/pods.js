@@ -4,7 +4,7 @@ import { isLive } from "./about.js";
 import { Problem, recall } from "./api.js";
 import { h } from "./dom.js";
 import { explained } from "./explanation.js";
-import { counted, lastPart, number, sentence, since } from "./format.js";
+import { ago, counted, lastPart, number, sentence, since } from "./format.js";
 import { podLink } from "./links.js";
 import * as parts from "./parts.js";
 import { badge, nameOf, stateName } from "./pod-parts.js";
@@ -56,7 +56,7 @@ function matches({ pods, near, more, preemptions, stamp }, text, state, chosen) 
   const elsewhere = (view) => h("a", { href: to(view, { filter: text }) }, view);
   if (!pods.length) return h("p.soft", none, text && [" Look among the ", elsewhere("nodes"), " or ", elsewhere("queues"), "."]);
   const preempted = ({ time_ms: timeMs, claimant }) => [
-    `${since(timeMs, stamp)} ago`, claimant && parts.aside("for ", podLink(claimant))];
+    ago(timeMs, stamp), claimant && parts.aside("for ", podLink(claimant))];
   return [
     h("p.soft", near ? `${none} These have names like it.`
       : more ? `${number(pods.length)} of many. Search by name to narrow them.` : counted(pods.length, kind)),

@@ -19,7 +19,8 @@ const LISTS = [
   ["claimants", "Claimants", [["Pod", pod], ["#Victims", (each) => number(each.victims)]]],
   ["victims", "Victims", [
     ["Pod", (each) => [pod(each), parts.aside("on ", nodeLink(each.node))]],
-    ["Why", ({ kind, claimant, reason }) => [sentence(kind), claimant && [" for ", podLink(claimant.id, claimant.pod)], parts.aside(causeOf(reason))]],
+    ["Why", (each) => [sentence(each.kind), each.claimant && [" for ", podLink(each.claimant.id, each.claimant.pod)],
+      parts.aside(causeOf(each.reason, each))]],
   ]],
   ["placements", "Placements", [
     ["Pod", pod],

@@ -18,7 +18,7 @@ export async function roundsView(route, stamp) {
   const order = route.order === "preempted" ? route.order : "latest";
   const [answer, rounds, pages] = await (order === "latest" ? inOrder(route, stamp) : mostPreempted());
   if (answer instanceof Problem) return parts.mistake(answer, "before");
-  const chosen = isLive() ? Number(route.round) : stamp.round;
+  const chosen = Number(route.round) || (!isLive() && order === "latest" && stamp.round);
   const charted = order === "latest" && answer.rounds.length > 0;
   return [
     h("div.toolbar", h("h1", "Rounds"), parts.choice("Order", "order", ORDERS, order, { before: "" }),
