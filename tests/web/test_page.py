@@ -54,6 +54,18 @@ def test_a_fraction_shows_its_device_and_the_summary_no_flavor(page, tmp_path):
         expect(page.locator("#summary")).not_to_contain_text("h100")
 
 
+def test_whole_gpus_without_numbers_are_counted_and_a_node_is_found_from_the_search(page, tmp_path):
+    pair = queued("pair", "lab")
+    pair = replace(pair, shape=replace(pair.shape, requests={"nvidia.com/gpu": "2"}))
+    with closing(FolderLog.create(tmp_path)) as log:
+        Cluster(log).round(replace(node("box-7"), allocatable={"nvidia.com/gpu": "2"}), pair)
+    with served(tmp_path) as url:
+        page.goto(f"{url}/#/pods?text=box-7")
+        link(page, "nodes").click()
+        page.get_by_role("option", name="box-7").click()
+        expect(column(page, "Devices", "Devices")).to_have_text(["2 GPUs"])
+
+
 def test_a_workload_is_found_and_explained_as_a_whole(page, tmp_path):
     with closing(FolderLog.create(tmp_path)) as log:
         story = WorkloadStory(log)

@@ -56,7 +56,10 @@ function arithmetic({ stamp, notes, nodes, reason, workload }) {
 }
 
 function excluded({ round, fitting, excluded: groups }, stamp) {
-  const rows = [...groups.map((group) => ({ ...group, kind: "asked" })), { nodes: fitting, sentence: "has room for it", kind: "held" }];
+  const rows = [
+    ...groups.map((group) => ({ ...group, kind: "asked" })),
+    { nodes: fitting, sentence: "has room for it", kind: "held" },
+  ];
   const all = sum(rows.map((row) => row.nodes));
   return h("div.verdicts",
     h("h3", `The ${counted(all, "node")}`, round !== stamp.round && h("span.soft", ` as of round ${number(round)}`)),

@@ -15,7 +15,7 @@ function apply(field) {
   const { parameter } = field.dataset;
   if (field !== search) go(here({ [parameter]: value }), { replace: field.type === "search" && now[parameter] });
   else if (now.view !== "pods") go(to("pods", { text: value }));
-  else go(here({ text: value, pod: "" }), { replace: now.text && !now.pod });
+  else go(here({ text: value, pod: "", offset: "" }), { replace: now.text && !now.pod });
 }
 
 function follow() {

@@ -1,7 +1,7 @@
 // One node: its room, its devices and its pods.
 
 import { h } from "./dom.js";
-import { amount, amountOf, inOrder, listed, number, percent, quantity, resourceName } from "./format.js";
+import { amount, amountOf, counted, inOrder, listed, number, percent, quantity, resourceName } from "./format.js";
 import { podLink, queueLink } from "./links.js";
 import * as parts from "./parts.js";
 import { badge, deviceNames } from "./pod-parts.js";
@@ -39,7 +39,8 @@ export function nodeCard(node, { pods, more, others, holder, devices }) {
     parts.facts([
       ["Cluster", node.cluster],
       ...node.allocated.map(({ priority, resources }) => [`Priority ${priority}`, listed(resources)]),
-      ["Other schedulers", (others.length > 0 || listed(node.held_by_others)) && [listed(node.held_by_others), parts.aside(others.join(", "))]],
+      ["Other schedulers", (others.length > 0 || listed(node.held_by_others))
+        && [listed(node.held_by_others), parts.aside(others.join(", "))]],
       ["Measured use", lines(node.usage.map(({ queue, resources }) => [queueLink(queue), ` ${listed(resources)}`]))],
       ["Reclaimable", node.reclaimable && listed(node.reclaimable)],
     ]),
@@ -51,14 +52,15 @@ const podTable = (pods) => parts.table("Pods on the node", pods, [
   ["State", badge],
 ]);
 
-/** Devices that are put to the same use share a row. */
+/** Devices that are put to the same use share a row. One that a pod holds without saying which has no name. */
 function alike(devices) {
-  const groups = Map.groupBy(devices, ({ resource, used, pods }) => JSON.stringify([resource, used, pods]));
+  const groups = Map.groupBy(devices, ({ name, ...use }) => JSON.stringify([Boolean(name), use]));
   return [...groups.values()].map((group) => ({ ...group[0], names: group.map((device) => device.name) }));
 }
 
 const deviceTable = (devices) => parts.table("Devices", alike(devices), [
-  ["Devices", ({ names, resource }) => `${resourceName(resource)} ${deviceNames(names)}`],
+  ["Devices", ({ names, resource }) => (names[0] ? `${resourceName(resource)} ${deviceNames(names)}`
+    : counted(names.length, resourceName(resource)))],
   ["Allocated", ({ used }) => parts.meter(parts.bar("held", used))],
   ["To", ({ pods, used, free }) => [
     pods.map(({ id, pod, share }) => h("div", podLink(id, pod), share < 1 && ` ${percent(share, 1)}`)),

@@ -22,7 +22,8 @@ export function nodeMap(nodes, way, settings) {
     ["none", `No ${resourceName(drawing.resource)}`]];
   return [
     legend(key.map(([kind, text]) => [`square.${kind}`, text])),
-    grouped(nodes, way.section).sort((a, b) => lacks(a) - lacks(b)).map(([name, members]) => section(name, members, way, drawing)),
+    grouped(nodes, way.section).sort((a, b) => lacks(a) - lacks(b))
+      .map(([name, members]) => section(name, members, way, drawing)),
   ];
 }
 

@@ -38,7 +38,8 @@ export async function nodesView(route) {
       h("aside.card", { "aria-label": "Node", "data-subject": chosen && (row?.name ?? route.node), tabindex: -1 },
         row ? nodeCard(row, chosen.detail)
           : chosen ? parts.mistake(chosen, "node")
-            : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node. The number on a square is what is free."))),
+            : h("p.soft", "Choose a square, or move through them with the arrow keys, to see that node. ",
+              "The number on a square is what is free."))),
   ];
 }
 
@@ -70,7 +71,8 @@ function groupings(map, types) {
     map.nodes.some((node) => node.flavor) && { name: "flavor", section: flavor, title: flavor, block },
     { name: "type", section: (node) => node.node_type, title: (node) => tags(types.get(node.node_type)), block },
     ...levels.map((name, index) => ({
-      name, section: (node) => domain(node, index), title: (node) => domain(node, index), block: (node) => domain(node, index + 1),
+      name, section: (node) => domain(node, index), title: (node) => domain(node, index),
+      block: (node) => domain(node, index + 1),
     })),
   ].filter(Boolean);
 }

@@ -34,7 +34,8 @@ export function periodOf(route, stamp) {
 
 /** Where the period is open, the boxes show the days that have usage. */
 export function periodControls({ name, first, last, isTrace }, usage) {
-  const options = [...PERIODS].filter(([value]) => !isTrace || !value.endsWith("-month")).map(([value, [label]]) => [value, label]);
+  const options = [...PERIODS].filter(([value]) => !isTrace || !value.endsWith("-month"))
+    .map(([value, [label]]) => [value, label]);
   const box = (label, key, value) => h("label", h("span.soft", `${label}${isTrace ? " day" : ""} `), h("input", {
     name: key, type: isTrace ? "number" : "date", min: isTrace && 0, value: value ?? usage?.[key] }));
   return [

@@ -26,7 +26,7 @@ export async function podsView(route) {
   const subject = named && (explanation.workload?.name ?? explanation.pod?.pod ?? pod);
   return [
     h("div.toolbar", h("h1", "Pods"),
-      parts.choice("State", "state", STATES.map((each) => [each, sentence(stateName(each))]), state, { pod: "" })),
+      parts.choice("State", "state", STATES.map((each) => [each, sentence(stateName(each))]), state, { pod: "", offset: "" })),
     h("div.split.pods",
       h("div.list", found instanceof Problem ? parts.mistake(found, "text")
         : matches(found, route.text, state, !explanation?.workload && explanation?.pod?.id)),
@@ -52,7 +52,8 @@ async function soleMatch({ text, at }, pods) {
 
 function matches({ pods, near, more, preemptions, stamp }, text, state, chosen) {
   const kind = { any: "pod", claiming: "placed pod" }[state] ?? `${state} pod`;
-  const none = text ? `No ${kind} matches “${text}”.` : state === "claiming" ? "No pod awaits its victims." : `There are no ${kind}s.`;
+  const none = text ? `No ${kind} matches “${text}”.`
+    : state === "claiming" ? "No pod awaits its victims." : `There are no ${kind}s.`;
   const elsewhere = (view) => h("a", { href: to(view, { filter: text }) }, view);
   if (!pods.length) return h("p.soft", none, text && [" Look among the ", elsewhere("nodes"), " or ", elsewhere("queues"), "."]);
   const preempted = ({ time_ms: timeMs, claimant }) => [

@@ -32,7 +32,8 @@ export function queueCharts(queues, resource, stamp, route) {
     { subject: hours, version });
   return h("section.history",
     h("div.toolbar", h("h2", "Over time"),
-      queues.length > shown.length && h("span.soft", `The ${shown.length} largest of ${number(queues.length)}. Choose or filter queues to see others.`),
+      queues.length > shown.length
+        && h("span.soft", `The ${shown.length} largest of ${number(queues.length)}. Choose or filter queues to see others.`),
       isLive() && parts.choice("Period", "hours", SPANS, hours)),
     parts.late(history, "Reading the history…", ({ series }) => h("div.charts", shown.map((queue) => {
       const points = series.find((each) => each.queue === queue.name)?.points;

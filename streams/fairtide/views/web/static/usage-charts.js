@@ -23,7 +23,8 @@ export function usageCharts(rows, labels, unit) {
   const groups = [...labels.slice(0, COLOURS), ...labels.length > COLOURS ? [`${labels.length - COLOURS} others`] : []];
   const ranks = new Map(labels.map((label, rank) => [label, Math.min(rank, COLOURS)]));
   const draw = (title, key) => {
-    const upTo = (rank) => xs.map((x) => sum((byDay.get(x) ?? []).filter((row) => !(ranks.get(row.label) > rank)).map((row) => row[key])));
+    const upTo = (rank) => xs.map((x) => sum((byDay.get(x) ?? [])
+      .filter((row) => (ranks.get(row.label) ?? 0) <= rank).map((row) => row[key])));
     const layers = groups.map((_, rank) => [colourOf(rank), upTo(rank)]).reverse();
     const totals = layers[0][1];
     const top = roundUp(Math.max(...totals));

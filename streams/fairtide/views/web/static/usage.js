@@ -38,14 +38,18 @@ export function usageView(route, stamp) {
 /** Every queue that has usage, and those above it. */
 function branchMenu(days, chosen = "") {
   const leaves = new Set(["", chosen, ...days.map((day) => day.queue)]);
-  const names = new Set([...leaves].flatMap((name) => name.split(".").map((_, depth, steps) => steps.slice(0, depth + 1).join("."))));
+  const lineage = (name) => name.split(".").map((_, depth, steps) => steps.slice(0, depth + 1).join("."));
+  const names = new Set([...leaves].flatMap(lineage));
   return parts.menu("Queue", "queue", [...names].sort().map((name) => [name, name || "All queues"]), chosen);
 }
 
 function figures(usage, daily, by, resource) {
-  const counted = h("p.soft.counted", `Counted up to ${time(usage.stamp.time_ms)}. Lost work is that of runs that were preempted, on the day that they stopped.`);
+  const counted = h("p.soft.counted", `Counted up to ${time(usage.stamp.time_ms)}. `,
+    "Lost work is that of runs that were preempted, on the day that they stopped.");
   const gaps = usage.gaps.map((gap) => h("p.notice", gap.sentence));
-  const read = (row) => ({ ...row, used: row.hours[resource] ?? 0, lost: row.lost_hours[resource] ?? 0, label: row[by[0]] || UNNAMED[by[0]] });
+  const read = (row) => ({
+    ...row, used: row.hours[resource] ?? 0, lost: row.lost_hours[resource] ?? 0, label: row[by[0]] || UNNAMED[by[0]],
+  });
   const rows = usage.rows.map(read).filter(({ used, lost }) => used || lost);
   if (!rows.length) return [gaps, h("p.empty", "Nothing was used in this period."), counted];
   const total = read(usage.total);
