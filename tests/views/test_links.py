@@ -12,6 +12,7 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import Topic
 from fairtide.model.events import GangSpec, Outcome, OutcomeEvent
 from fairtide.model.quantity import GPU
+from fairtide.model.rows import PodState
 from fairtide.views import recent_decisions, stall, steps
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, PodCounts, RoundOrder
@@ -120,6 +121,21 @@ def test_pods_that_were_preempted_are_found_whatever_they_do_now(views, ask):
     assert found.preemptions["/b"].claimant == "default/urgent"
     assert [pod.id for pod in ask().preempted("T/B").pods] == ["/b"]
     assert ask().preempted(limit=1).more
+
+
+def test_pods_are_listed_by_the_branch_of_their_queue(views, ask):
+    def names(found):
+        return [pod.id for pod in found.pods]
+
+    preempt(views.cluster)
+    views.cluster.round(queued("own", "lab"), queued("other", "labs"))
+    query = ask()
+    assert names(query.search(queue="lab")) == ["/a", "/b", "/own", "/urgent"]
+    assert names(query.search(queue="lab.(own)")) == ["/own"]
+    assert names(query.search(queue="lab", state=PodState.WAITING)) == ["/own"]
+    assert names(query.search("other", queue="lab")) == []
+    assert query.search(queue="lab.x", limit=1).more
+    assert [names(query.preempted(queue=each)) for each in ("lab.x", "lab.y")] == [["/a", "/b"], []]
 
 
 def test_a_pods_history_has_each_state_and_the_cause(views, ask):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
-from fairtide.model.rows import LineRow, NodeRow, PodState
+from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, PodState
 from fairtide.views.board import as_tree, counts_of
 from fairtide.views.domains import level_views
 from fairtide.views.history import Frame, as_series, frame_of
@@ -83,6 +83,14 @@ def is_named(pod_id: str, title: str, text: str) -> bool:
     return text in {pod_id, pod_id.partition("/")[2], title, title.partition("/")[2]}
 
 
+def is_within(queue: str, branch: str) -> bool:
+    """Whether a queue is that one, or below it. All are below no name."""
+    label = branch.removesuffix(OWN_PODS_SUFFIX)
+    if label != branch:
+        return queue == label
+    return not branch or f"{queue}.".startswith(f"{branch}.") or branch == f"(invalid) {queue}"
+
+
 class Answers(ABC):
     """Most of `Query`, over a few ways to read one whole round."""
 
@@ -127,8 +135,8 @@ class Answers(ABC):
     def _read_usage(self) -> Counted: ...
 
     @abstractmethod
-    def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
-        """So many of the pods of which one of the `searched_texts` holds the text."""
+    def _read_matches(self, text: str, state: PodState | None, limit: int, queue: str = "") -> Pods:
+        """So many of the pods of which one of the `searched_texts` holds the text, in a branch."""
 
     @abstractmethod
     def _read_named(self, text: str) -> list[PodView]:
@@ -218,7 +226,7 @@ class Answers(ABC):
     ) -> Usage:
         numbers, counted = period(first, last), self._read_usage()
         check_calendar(counted.stamp, first, last)
-        days = [d for d in counted.days if not queue or f"{d.queue}.".startswith(f"{queue}.")]
+        days = [d for d in counted.days if is_within(d.queue, queue)]
         if queue and not days:
             known = {each.name for each in self._read_queues().queues}
             if queue not in known:
@@ -229,26 +237,31 @@ class Answers(ABC):
             raise NotFound("usage of namespace", namespace, near_names(namespace, namespaces, "/"))
         return summed(counted._replace(days=days), numbers, by, namespace)
 
-    def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+    def search(
+        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+    ) -> Pods:
         text, limit = _checked(text), min(max(limit, 1), MAX_PODS)
-        found = self._read_matches(text.lower(), state, limit + 1)
+        found = self._read_matches(text.lower(), state, limit + 1, queue)
         named = (
             [pod for pod in self._read_named(text) if state in {None, pod.state}] if text else []
         )
+        named = [pod for pod in named if is_within(pod.queue, queue)]
         others = sorted(found.pods, key=_live_first)
         if pods := list({pod.id: pod for pod in (*named, *others)}.values()):
             return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit)
-        near = self._near_pods(text, state)[:limit]
+        near = [pod for pod in self._near_pods(text, state) if is_within(pod.queue, queue)][:limit]
         return replace(found, pods=tuple(near), near=bool(near))
 
-    def preempted(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+    def preempted(
+        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+    ) -> Pods:
         text, limit = _checked(text).lower(), min(max(limit, 1), MAX_PODS)
         preemptions = self._read_preemptions()
         ids = sorted(preemptions, key=lambda pod_id: (-preemptions[pod_id].round, pod_id))
         pods: list[PodView] = []
         for start in range(0, len(ids) + 1, _PODS_IN_A_READ):
             found = self._read_pods(ids[start : start + _PODS_IN_A_READ])
-            pods += _matching(found.pods, text, state)
+            pods += (p for p in _matching(found.pods, text, state) if is_within(p.queue, queue))
             if len(pods) > limit:
                 break
         latest = {pod.id: preemptions[pod.id] for pod in pods[:limit]}

@@ -23,7 +23,7 @@ from fairtide.model.state import PodRecord
 from fairtide.processors.replica import Replica
 from fairtide.views.accounts import all_days
 from fairtide.views.advice_words import advice_of
-from fairtide.views.answers import Answers, is_named
+from fairtide.views.answers import Answers, is_named, is_within
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
 from fairtide.views.history import Frame
@@ -305,13 +305,14 @@ class LogQuery(Answers):
         with self._lock:
             return self._usage
 
-    def _read_matches(self, text: str, state: PodState | None, limit: int) -> Pods:
+    def _read_matches(self, text: str, state: PodState | None, limit: int, queue: str = "") -> Pods:
         def matches(_: str, title: str, workload: str, gang: str) -> bool:
             return any(text in each for each in searched_texts(title, workload, gang))
 
         with self._lock:
             ended = self._ended_pods(matches) if state in {None, PodState.ENDED} else ()
-            pods = islice(chain(self._live_pods(matches, state), ended), limit)
+            every = chain(self._live_pods(matches, state), ended)
+            pods = islice((pod for pod in every if is_within(pod.queue, queue)), limit)
             return Pods(stamp=self._stamp, pods=tuple(pods))
 
     def _read_named(self, text: str) -> list[PodView]:

@@ -604,7 +604,9 @@ class Query(Protocol):
     def round(self, number: int, *, offset: int = 0, limit: int = 100) -> RoundDetail:
         """Up to `MAX_DECISIONS` each of its placements, victims and claimants."""
 
-    def preempted(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+    def preempted(
+        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+    ) -> Pods:
         """As `search`, of the pods that were ever preempted. The latest to be so comes first."""
 
     def members(self, name: str, *, offset: int = 0, limit: int = 50) -> Members:
@@ -613,7 +615,9 @@ class Query(Protocol):
     def steps(self, pod: str) -> Steps:
         """The history of a pod, which is named as for `explain`."""
 
-    def search(self, text: str = "", *, state: PodState | None = None, limit: int = 20) -> Pods:
+    def search(
+        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+    ) -> Pods:
         """Up to `MAX_PODS` pods whose title, workload or gang holds the text, in any case."""
 
     def explain(self, pod: str) -> Explanation:

@@ -246,12 +246,13 @@ class AskRound(Question, frozen=True, kw_only=True):
 class AskPods(Question, frozen=True, kw_only=True):
     """Pods whose `namespace/name`, workload or gang holds the text, or else near matches.
 
-    With `preempted`, only those that were ever preempted, the latest first.
+    With `preempted`, only those that were ever preempted, the latest first. `queue` is a branch.
     """
 
     path = "/api/pods"
     text: _Name = ""
     state: PodState | None = None
+    queue: _Name = ""
     preempted: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PODS)] = 20
     at: _Moment = ""
@@ -259,7 +260,7 @@ class AskPods(Question, frozen=True, kw_only=True):
     def answer(self, source: Source) -> Pods:
         query = query_of(source, self.at)
         find = query.preempted if self.preempted else query.search
-        return find(self.text, state=self.state, limit=self.limit)
+        return find(self.text, state=self.state, queue=self.queue, limit=self.limit)
 
 
 class AskMembers(Question, frozen=True, kw_only=True):
