@@ -31,6 +31,9 @@ demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs onl
 test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
 	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
+	@[ -n "$$FIREFOX" ] || command -v firefox >/dev/null || \
+		$(call need,firefox-esr,it (Debian: firefox-esr) or set FIREFOX to the path of Firefox)
+	@$(call need,kcat,it (Debian and Homebrew: kcat))
 	@$(call need,javac,a JDK (Debian: default-jdk-headless; Homebrew: openjdk))
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
@@ -43,8 +46,10 @@ test-core: $(DEV) ## Run the tests that need only Python; ARGS="..." goes to pyt
 bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=FILE compares with Armada's simulator; see ARGS=--help
 	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
-chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers, schedulers and bridges under load; takes half an hour
+chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers, schedulers, bridges and gateways under load; takes an hour
 	$(if $(ARGS),,FAIRTIDE_TEST_ALL_KILLS=1 $(BIN)/pytest --quiet tests/kube/test_devices.py -k killed)
+	$(if $(ARGS),,$(BIN)/python benchmarks/gateway.py --only kills)
+	$(if $(ARGS),,$(BIN)/python benchmarks/backup_kills.py)
 	$(BIN)/python benchmarks/chaos.py $(ARGS)
 
 lint: $(DEV) ## Check style, types and the direction of imports
@@ -102,8 +107,8 @@ $(KUBERNETES): tools/kubernetes-packages.txt
 	@touch $@
 
 $(DEPLOY): tools/deploy-packages.txt
-	@$(call need,micromamba,it to let the tests fetch Prometheus and Docker Compose from conda-forge)
-	@echo "Installing Prometheus and Docker Compose into .build/deploy"
+	@$(call need,micromamba,it to let the tests fetch Prometheus, oauth2-proxy and Docker Compose from conda-forge)
+	@echo "Installing Prometheus, oauth2-proxy and Docker Compose into .build/deploy"
 	@rm -rf .build/deploy
 	@micromamba create --quiet --yes --root-prefix "$(CURDIR)/.build/mamba" \
 		--prefix "$(CURDIR)/.build/deploy" --override-channels --channel conda-forge --file $<
