@@ -1,6 +1,6 @@
 """Kill gateways and schedulers under load, and measure what the gateway adds to a job's latency.
 
-python benchmarks/gateway.py --only kills             # 50 kills and 12 freezes, on three brokers
+python benchmarks/gateway.py --only kills             # 50 kills and 13 freezes, on three brokers
 python benchmarks/gateway.py --only latency           # 1,000 jobs a second, and their ends
 """
 
@@ -42,6 +42,7 @@ TARGET_P99_MS = 100
 _TEAMS = ("a", "b", "c", "d")
 _WARM_UP_S = 15  # the brokers' code is still being compiled
 _SENDS_A_SECOND = 200
+_RUN_S = 5
 _SETTLE_S = 3
 
 
@@ -80,7 +81,8 @@ def latency(folder, brokers, rate, seconds):
         daemons.check()
     jobs = rate * (_WARM_UP_S + seconds)
     parts = _parts_ms(settings, seen, first=rate * _WARM_UP_S)
-    assert len(parts["in"]) == rate * seconds, f"only {len(parts['in']):,} jobs were placed in time"
+    if missed := rate * seconds - len(parts["in"]):
+        sys.exit(f"{missed:,} jobs weren't placed within {_RUN_S} s: the machine can't keep up.")
     print(f"{rate * seconds:,} jobs at {rate:,} a second, and as many ends, on {brokers} broker(s)")
     for name, values in parts.items():
         p50, p99, most = (sorted(values)[int(at * (len(values) - 1))] for at in (0.5, 0.99, 1))
@@ -97,7 +99,7 @@ def _send(settings, rate, seconds):
         due = min(rate * seconds, int((time.monotonic() - started_s) * rate))
         for number in range(sent, due):
             producer.produce(topics[number % len(topics)], json.dumps(job(number)))
-            if (earlier := number - rate) >= 0:
+            if (earlier := number - rate * _RUN_S) >= 0:
                 producer.produce(topics[earlier % len(topics)], json.dumps(end(earlier)))
         sent = due
         producer.poll(0)
