@@ -11,6 +11,7 @@ from fairtide.model.errors import InputError
 from fairtide.model.events import NO_CLUSTER, NamedEvent, PodEvent
 from fairtide.model.policy import Policy
 from fairtide.model.shape import Shape
+from fairtide.model.teams import RESERVED
 
 _OBJECT_BYTES = 1_000
 _LABEL_BYTES = 150
@@ -77,6 +78,8 @@ class Budget:
         of_jobs, key = event.cluster == NO_CLUSTER, event.shape.key
         users = self._shape_users[of_jobs]
         if key not in users or self._used_bytes[of_jobs] >= self._limit_mib << 20:
+            return False
+        if event.uid.startswith(RESERVED):  # a team's has a budget of its own too
             return False
         users[key] += 1
         self._used_bytes[of_jobs] += _own_bytes(event)
