@@ -206,6 +206,17 @@ def test_pods_that_await_their_victims_are_counted(page, gpus):
     expect(column(page, "Pods", "Pod")).to_contain_text(["shop/urgent"])
 
 
+def test_a_queue_leads_to_its_own_pods(page, gpus):
+    page.goto(f"{gpus.url}/#/queues?queue=research&at=latest")
+    column(page, "Queues", "Pods waiting").first.get_by_role("link").click()
+    names = column(page, "Pods", "Pod").get_by_role("link")
+    expect(names).to_have_text(["ml/train-0", "ml/train-1"])
+    page.get_by_role("searchbox").fill("huge")
+    expect(page.locator("main")).to_contain_text("No waiting pod in research matches")
+    link(page.get_by_role("heading", level=1), "Pods").click()
+    expect(names).to_have_text(["shop/huge"])
+
+
 def test_a_cordoned_node_has_nothing_free(page, gpus):
     page.goto(f"{gpus.url}/#/nodes?node=a3&at=latest")
     expect(page.locator(".group").first).to_contain_text("GPU: 2.75 of 12 free, 4 more on closed")

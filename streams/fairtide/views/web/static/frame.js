@@ -42,7 +42,7 @@ export function showSummary({ capacity, allocated, nodes, pods_waiting: waiting 
 }
 
 /** The element about the pod, node, round or queue that the reader chose, if any. */
-const subject = () => document.querySelector("#view [data-subject]");
+const subject = () => [...document.querySelectorAll("#view [data-subject]")].at(-1);
 
 export function showTitle(stamp) {
   document.title = plain(`${subject()?.dataset.subject ?? format.sentence(route().view)} · ${stamp.pool} · Fairtide`);

@@ -18,18 +18,18 @@ let offered = {}; // the pod that is explained until the reader chooses one, and
 export async function podsView(route) {
   const state = STATES.includes(route.state) ? route.state : route.text ? "any" : "waiting";
   const filter = state === "preempted" ? { preempted: true } : { state: state !== "any" && state };
-  const found = await recall("pods", { text: route.text, ...filter, limit: LISTED, at: route.at });
+  const found = await recall("pods", { text: route.text, queue: route.queue, ...filter, limit: LISTED, at: route.at });
   const isFound = found.near === false && found.pods.length > 0;
   const named = route.pod || (isFound && route.text && await soleMatch(route, found.pods));
-  const pod = named || (isFound && firstOf(found.pods, `${state} ${route.text}`));
+  const pod = named || (isFound && firstOf(found.pods, `${state} ${route.queue} ${route.text}`));
   const explanation = pod ? await recall("explain", { pod, at: route.at }) : null;
   const subject = named && (explanation.workload?.name ?? explanation.pod?.pod ?? pod);
   return [
-    h("div.toolbar", h("h1", "Pods"),
+    h("div.toolbar", parts.trail("Pods", route.queue),
       parts.choice("State", "state", STATES.map((each) => [each, sentence(stateName(each))]), state, { pod: "", offset: "" })),
     h("div.split.pods",
-      h("div.list", found instanceof Problem ? parts.mistake(found, "text")
-        : matches(found, route.text, state, !explanation?.workload && explanation?.pod?.id)),
+      h("div.list", found instanceof Problem ? parts.mistake(found, route.queue ? "queue" : "text")
+        : matches(found, route, state, !explanation?.workload && explanation?.pod?.id)),
       explanation && h("article.card", { "aria-label": "Explanation", "data-subject": subject || null, tabindex: -1 },
         explanation instanceof Problem ? parts.mistake(explanation, "pod") : explained(explanation, pod, route))),
   ];
@@ -50,10 +50,11 @@ async function soleMatch({ text, at }, pods) {
   return (pods.length === 1 || isNamed(pods[0].pod)) && nameOf(pods[0], pods);
 }
 
-function matches({ pods, near, more, preemptions, stamp }, text, state, chosen) {
+function matches({ pods, near, more, preemptions, stamp }, { text, queue }, state, chosen) {
   const kind = { any: "pod", claiming: "placed pod" }[state] ?? `${state} pod`;
-  const none = text ? `No ${kind} matches “${text}”.`
-    : state === "claiming" ? "No pod awaits its victims." : `There are no ${kind}s.`;
+  const where = queue ? ` in ${queue}` : "";
+  const none = text ? `No ${kind}${where} matches “${text}”.`
+    : state === "claiming" ? `No pod${where} awaits its victims.` : `There are no ${kind}s${where}.`;
   const elsewhere = (view) => h("a", { href: to(view, { filter: text }) }, view);
   if (!pods.length) return h("p.soft", none, text && [" Look among the ", elsewhere("nodes"), " or ", elsewhere("queues"), "."]);
   const preempted = ({ time_ms: timeMs, claimant }) => [

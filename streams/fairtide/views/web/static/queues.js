@@ -20,7 +20,8 @@ export async function queuesView(route) {
   const chosen = route.queue && answer.queues[0];
   return [
     h("div.toolbar", parts.trail("Queues", route.queue), resources,
-      chosen && h("a", { href: to("usage", { queue: chosen.name }) }, "Its usage"),
+      chosen && [h("a", { href: to("pods", { queue: chosen.name, state: "any" }) }, "Its pods"),
+        h("a", { href: to("usage", { queue: chosen.name }) }, "Its usage")],
       parts.filterBox("Filter queues", route.filter)),
     queues.length ? tree(queues, resource) : h("p.soft", "No queues to show."),
     chosen && chosen.waiting.length > 0 && waiters(chosen),
@@ -38,7 +39,8 @@ function tree(queues, resource) {
   const figure = (title, key) => [title, (row) => amount(resource, row[key])];
   const ifAnyHas = (title, key) => rows.some((row) => has(row[key], resource))
     && [title, (row) => (has(row[key], resource) ? quantity(row[key], resource) : parts.orDash(0))];
-  const pods = (title, key) => [title, (row) => number(row.counts[key])];
+  const pods = (title, state) => [title, ({ name: queue, counts }) => (counts[state] && state !== "stopping"
+    ? h("a", { href: to("pods", { queue, state }) }, number(counts[state])) : number(counts[state]))];
   const ifAnyPods = (title, key) => rows.some((row) => row.counts[key]) && pods(title, key);
   return h("div.tree",
     parts.table("Queues", rows, [
