@@ -98,6 +98,17 @@ def test_a_gangs_hold_is_part_of_each_members_life(story):
     )
 
 
+def test_a_member_whose_node_nobody_needed_went_with_its_gang(story):
+    members = [story.pod(name, "4", gang=GangSpec("pair", size=2)) for name in ("one", "two")]
+    story.play(story.node(), story.node("n2"), *members)
+    *victims, placed = story.play(story.pod("urgent", "4", priority=9))
+    other, needed = sorted(victims, key=lambda each: each.node == placed.node)
+    went, hit = (steps(story, each.uid)[-1] for each in (other, needed))
+    assert (went.went_with, hit.went_with) == (needed.pod, "")
+    assert "room that its gang used" in went.detail
+    assert f"it went with {needed.pod}" in went.detail
+
+
 def test_a_hold_under_a_limit_names_the_queue(story):
     policy = story.policy(queues={"default": {"limit": {"cpu": "3"}}})
     story.play(policy, story.node(cpu="8"), story.pod("old", "2"))

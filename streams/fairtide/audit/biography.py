@@ -15,7 +15,7 @@ from fairtide.log.rounds import RoundReader, WholeRound
 from fairtide.log.schemas import HEADER_BYTES
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.arrays import expanded, without_index
-from fairtide.model.changes import Change
+from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.errors import InputError
 from fairtide.model.events import (
     ControlEvent,
@@ -145,6 +145,8 @@ class Biographer:
             for offset, event in self._events(topic, inputs[topic], needles, SyncEvent, *_SETTINGS)
         ]
         changes: list[Change] = self._outputs(whole.values[Topic.DECISIONS], Change, needles)
+        if any(isinstance(c, Decision) and c.gang and c.kind is not Kind.PLACED for c in changes):
+            changes = whole.changes()  # the other members' tell why it went
         rows: list[Row] = self._outputs(whole.values[Topic.LEDGER], Row, needles, LineRow)
         fold_rows(lines, LineRow, rows, refresh=whole.record.refresh)
         for teller in tellers:

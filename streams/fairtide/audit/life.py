@@ -1,7 +1,9 @@
 """The steps of one pod's life, each with who or what caused it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -23,14 +25,17 @@ from fairtide.model.events import (
     object_id,
     run_id,
 )
+from fairtide.model.hints import cause_in_words
 from fairtide.model.reasons import Cause, Explained, Wait
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, PodRow, Row
 from fairtide.model.state import version_of
+from fairtide.model.stops import Stop, stops_in
 from fairtide.processors.handovers import handovers_in
 
 SCHEDULER = "scheduler"
 _NAMED = 5
+_Reason = TypeVar("_Reason", bound=Explained)
 _POLICY_REASONS = frozenset(
     {
         *(Wait.QUEUE_LIMIT, Wait.CLASS_CAP, Wait.SLACK_LIMIT, Wait.STATIC_RESERVATION),
@@ -50,6 +55,7 @@ class Step(Struct, frozen=True, kw_only=True):
     decision: str = ""
     claimant: str = ""  # namespace/name
     victims: tuple[str, ...] = ()
+    went_with: str = ""  # as in a `Stop`
 
 
 class Life(Struct, frozen=True, kw_only=True):
@@ -117,7 +123,7 @@ class Teller:
     ) -> None:
         for change in changes:
             if isinstance(change, Decision) and change.pod_id == self.id:
-                self._see_decision(change, is_heir=change.id in handovers_in(changes))
+                self._see_decision(change, changes)
             elif isinstance(change, Ready) and change.pod_id == self.id:
                 detail = "the pods that it waited for are gone"
                 self._add("ready", SCHEDULER, detail, decision=change.decision)
@@ -172,24 +178,29 @@ class Teller:
             self._event = None
             self._add("deleted", _source(sync), "a full list of its cluster's pods lacked it")
 
-    def _see_decision(self, decision: Decision, *, is_heir: bool) -> None:
+    def _see_decision(self, decision: Decision, changes: Sequence[Change]) -> None:
         node = object_id(decision.cluster, decision.node)
         facts: dict[str, Any] = {"node": node, "decision": decision.id}
         if decision.kind is Kind.PLACED:
             facts["victims"] = victims = tuple(victim.pod for victim in decision.after)
             detail = f"on {node}" + ", as a guest in held room" * decision.guest
-            detail += ", in room that a placeholder kept" * is_heir
+            detail += ", in room that a placeholder kept" * (decision.id in handovers_in(changes))
             detail += ", to keep room for a member yet to be created" * self._is_placeholder()
             if not decision.ready:
                 leaving = some_of(victims, _NAMED) or "the victims of its gang"
                 detail += f", once room is freed by {leaving}"
         else:
-            detail = f"on {node}, {_explained(Cause, decision.reason)}"
+            alone = Stop(decision, 0, "")
+            stop = next((each for each in stops_in(changes) if each.decision is decision), alone)
+            detail = f"on {node}, {_cause(stop)}"
             facts["reason"] = decision.reason
             if decision.claimant:
                 facts["claimant"] = decision.claimant.pod
                 detail += f"; for {decision.claimant.pod}"
             detail += ", despite its disruption budget" * decision.despite_budget
+            if stop.went_with:
+                facts["went_with"] = stop.went_with
+                detail += f"; it went with {stop.went_with} of its gang, whose node was needed"
         self._waiting = None
         self._add(decision.kind.value, SCHEDULER, detail, **facts)
 
@@ -226,9 +237,16 @@ def _aside(text: str) -> str:
     return f" ({text})" if text else ""
 
 
-def _explained(names: type[Explained], reason: str) -> str:
+def _cause(stop: Stop) -> str:
+    words = partial(cause_in_words, of_a_gang=bool(stop.gang_mates))
+    return _explained(Cause, stop.decision.reason, words)
+
+
+def _explained(
+    names: type[_Reason], reason: str, words: Callable[[_Reason], str] = attrgetter("sentence")
+) -> str:
     """Another release may have written a reason that this one lacks."""
-    return next((f"{reason}: {name.sentence}" for name in names if name == reason), reason)
+    return next((f"{reason}: {words(name)}" for name in names if name == reason), reason)
 
 
 def _terms(event: PodEvent) -> object:

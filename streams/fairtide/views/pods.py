@@ -1,6 +1,5 @@
 """What a ledger and a round's records say about pods."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from fairtide.core import LedgerView, ReadOnlyPod, Survey
@@ -15,8 +14,9 @@ from fairtide.model.quantity import (
     format_amounts,
     parse_amounts,
 )
-from fairtide.model.reasons import PLACEMENT_FAILURES, Cause, Exclusion
+from fairtide.model.reasons import Exclusion
 from fairtide.model.rounds import RoundRecord
+from fairtide.model.stops import stops_in
 from fairtide.views.node_views import unit_name
 from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
 from fairtide.views.wording import SPLIT_OVER_DEVICES
@@ -136,26 +136,17 @@ def setbacks_in(record: RoundRecord, changes: Sequence[Change]) -> Iterator[tupl
     """The round's preemptions and withdrawals, each with its pod's id. A handover is none."""
     decisions = [change for change in changes if isinstance(change, Decision)]
     queues = {each.pod_id: each.queue for each in decisions if each.kind is Kind.PLACED}
-    taken = {(each.plan, each.cluster, each.node) for each in decisions if each.kind is Kind.PLACED}
-    stops = [d for d in decisions if d.kind is not Kind.PLACED and d.reason != Cause.HANDED_OVER]
-    together: defaultdict[object, list[Decision]] = defaultdict(list)
-    for each in stops:
-        gang = (each.cluster, each.pod.partition("/")[0], each.gang, each.kind, each.reason)
-        is_alone = not each.gang or each.reason in PLACEMENT_FAILURES
-        together[each.id if is_alone else (*gang, each.plan)].append(each)
-    for group in together.values():
-        needed = {d.pod: d for d in group if d.claimant and (d.plan, d.cluster, d.node) in taken}
-        for decision in group:
-            claimant = decision.claimant
-            setback = Setback(
-                round=record.number,
-                time_ms=record.time_ms,
-                kind=decision.kind.value,
-                reason=decision.reason,
-                node=object_id(decision.cluster, decision.node),
-                claimant=claimant.pod if claimant else "",
-                claimant_queue=queues.get(claimant.id, "") if claimant else "",
-                gang_mates=len(group) - 1,
-                went_with="" if decision.pod in needed else next(iter(needed), ""),
-            )
-            yield decision.pod_id, setback
+    for decision, gang_mates, went_with in stops_in(changes):
+        claimant = decision.claimant
+        setback = Setback(
+            round=record.number,
+            time_ms=record.time_ms,
+            kind=decision.kind.value,
+            reason=decision.reason,
+            node=object_id(decision.cluster, decision.node),
+            claimant=claimant.pod if claimant else "",
+            claimant_queue=queues.get(claimant.id, "") if claimant else "",
+            gang_mates=gang_mates,
+            went_with=went_with,
+        )
+        yield decision.pod_id, setback
