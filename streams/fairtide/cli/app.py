@@ -42,6 +42,7 @@ COMMANDS = {
     "trim": ("trim:trim", "Drop the history on Kafka that an export holds."),
     "archive": ("archive:archive", "Export what is new, verify it, and trim Kafka."),
     "restore": ("restore:restore", "Seed an empty pool from an export's last state."),
+    "adopt": ("adopt:adopt", "Tell a restored pool of jobs that already run."),
 }
 
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}

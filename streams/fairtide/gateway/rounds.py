@@ -97,7 +97,8 @@ class RoundFeed:
         if record.restored_from:
             cause = (
                 f"the pool was restored as it stood after round {record.restored_from}; "
-                "stop the jobs that started later, and send again the later jobs, ends and outcomes"
+                "send again the jobs, ends and outcomes since then; a job that has started since "
+                "is placed again unless the operator adopts it before the pool resumes"
             )
             notice = Restored(restored_from_round=record.restored_from, cause=cause, **heading)
             return notice if self._counts(whole) else None

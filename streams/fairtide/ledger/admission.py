@@ -10,6 +10,7 @@ from fairtide.ledger.pod_table import PodTable
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent, bound_node_id
 from fairtide.model.queue_aliases import queue_for
+from fairtide.model.teams import unscoped
 
 _POD = ObjectKind.POD
 # A few bytes can stand for 50,000 jobs, so the size of a batch doesn't bound its work.
@@ -58,6 +59,10 @@ class Admission:
         queue = queue_for(event, pods.queues.aliases)
         if not event.shape.foreign:
             pods.queues.check_room_for(queue)
+        is_adopted = is_job and pod and pod.node and pod.event.node and not pod.placement
+        if is_adopted and not event.node and unscoped(event.uid)[0]:
+            # A team can't name the node, and without that the job would be placed again.
+            raise InputError(f"job {event.namespace}/{event.name} already runs, and stays as it is")
         if (
             pod is not None
             and is_job

@@ -41,5 +41,5 @@ def refuse_start_before(link: RoundRecord, log: Log, start: int) -> None:
         raise LogError(
             f"can't start at round {start}: the pool was restored from an export that ends at "
             f"round {link.restored_from}, and all that came later is lost; send again the jobs, "
-            f"ends and outcomes since then, and {resume}"
+            f"ends and outcomes since then, each running job with its node, and {resume}"
         )
