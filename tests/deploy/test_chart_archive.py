@@ -8,12 +8,16 @@ import pytest
 import yaml
 from confluent_kafka.admin import AdminClient
 
+from fairtide.formats.times import DAY_MS, wall_clock_ms
+from fairtide.log.folder.archive import archived_in
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
+from fairtide.log.ranges import envelopes
 from fairtide.processors.replica import Replica
-from fairtide.processors.scheduler import Scheduler
+from support.backups import archive as archive_in_process
 from support.deployment import CHART, ROOT, pod_of, refusal, render, start, tool
-from support.pools import eventually, job, node, send, settle
+from support.pools import eventually
+from support.stories import Story
 
 BROKERS = "kafka.example:9092"
 ARCHIVE, RESTORE, BINDER = ("CronJob", "archive"), ("Job", "restore"), ("Job", "archive-volume")
@@ -78,9 +82,11 @@ def test_a_restore_stops_all_that_uses_kafka_and_reads_with_the_schedulers_right
     }
     assert running == {"webhook"}
     assert restoring[ARCHIVE]["spec"]["suspend"]
-    assert restoring.keys() ^ usual.keys() == {RESTORE, ("Job", "policy"), ("ConfigMap", "policy")}
-    hooks = restoring[RESTORE]["metadata"]["annotations"]["helm.sh/hook"]
-    assert hooks == "post-install,post-upgrade"
+    assert restoring.keys() ^ usual.keys() == {RESTORE}
+    steps = (RESTORE, ("ConfigMap", "policy"), ("Job", "policy"))
+    hooks = [restoring[each]["metadata"]["annotations"] for each in steps]
+    assert {each["helm.sh/hook"] for each in hooks} == {"post-install,post-upgrade"}
+    assert [int(each.get("helm.sh/hook-weight", 0)) for each in hooks] == [-2, -1, 0]
     assert volume_of(restoring[RESTORE]) == (usual[CLAIM]["metadata"]["name"], True)
     (pod, restore), (_, archive) = pod_of(restoring[RESTORE]), pod_of(restoring[ARCHIVE])
     assert pod["nodeSelector"] == {"disk": "cold"}
@@ -133,16 +139,22 @@ def test_a_pool_is_archived_lost_and_restored_as_rendered(kafka, pool, tmp_path)
     def opened():
         return closing(KafkaLog(KafkaSettings(kafka.brokers, pool)))
 
-    def schedule(*events):
-        with opened() as log, closing(Scheduler(log)) as scheduler:
-            send(log, *events)
-            settle(scheduler)
-
     run(usual, BINDER)
     run(usual, ("Job", "policy"))
-    schedule(node("n"), job("kept"))
-    assert "Exported and verified" in run(usual, ARCHIVE)
-    (export,) = (each.name for each in (volume / pool).iterdir() if each.is_dir())
+    with opened() as log:
+        story = Story(log, wall_clock_ms() - 9 * DAY_MS, min_snapshot_work=20)
+        with closing(story.scheduler):
+            story.play(story.node(), story.pod("kept"))
+            base = story.snapshot()
+            archive_in_process(
+                log, volume / pool
+            )  # as an earlier run, since a first one trims nothing
+            story.now_ms += 8 * DAY_MS
+            story.play(story.end("nobody"))
+        said = run(usual, ARCHIVE)
+        assert ("Exported and verified" in said, f"starts at round {base}" in said) == (True, True)
+        assert next(envelopes(log))[2].number == base
+    export = archived_in(volume / pool)[-1].path.name
 
     admin = AdminClient({"bootstrap.servers": kafka.brokers})
 

@@ -1,11 +1,12 @@
 {{- $fromObjects := and .Values.bridge.enabled .Values.bridge.policyFromObjects -}}
-{{- if and .Values.policy (not $fromObjects) (not (.Values.restore).enabled) -}}
+{{- if and .Values.policy (not $fromObjects) -}}
 {{- $job := dict "root" $ "name" "policy" "values" .Values.policyJob -}}
 {{- /*
 Before the install, so that no round runs under the default policy, which preempts. After an
-upgrade, since the old scheduler would reject a policy with keys that it doesn't know.
+upgrade, since the old scheduler would reject a policy with keys that it doesn't know. After a
+restore, while all else is stopped, so that nothing is preempted under the export's older policy.
 */ -}}
-{{- $hooks := "pre-install,post-upgrade,post-rollback" -}}
+{{- $hooks := (.Values.restore).enabled | default false | ternary "post-install,post-upgrade" "pre-install,post-upgrade,post-rollback" -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

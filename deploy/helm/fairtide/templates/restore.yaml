@@ -15,6 +15,7 @@ metadata:
   {{- /* After the others are scaled down, and never by a rollback. It stays, for its log. */}}
   annotations:
     helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook-weight: "-2"
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
   backoffLimit: 3
