@@ -45,6 +45,7 @@ class Drill:
             cluster.scheduler.close()
             usage = flat(self.live_usage("lost", last_whole_round(log).record.number))
             command = ["archive", self._archive, *self._where("lost"), "--trim-after", "1d"]
+            answer_of(*command)  # a first run trims nothing
             kills = next(each for each in count() if survives(1, *command))
             first_round = next(envelopes(log))[2].number
         assert kills

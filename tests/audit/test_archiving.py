@@ -1,14 +1,16 @@
 """A folder of exports that a scheduled command extends, and trims a pool behind."""
 
+import errno
 import os
 import shutil
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 from msgspec.structs import replace
 
+from fairtide.audit import archiving
 from fairtide.audit.archiving import opened_archive
 from fairtide.audit.lineage import replay_archive
 from fairtide.audit.replay import replay
@@ -23,6 +25,7 @@ from fairtide.model.errors import FairtideError, InputError
 from fairtide.views import carry
 from fairtide.views.carried import unpack
 from fairtide.views.meter import Meter
+from fairtide.views.query import Gap, GapCause
 from support.backups import (
     archive,
     charges,
@@ -33,7 +36,6 @@ from support.backups import (
     usage_of,
 )
 from support.command import in_process
-from support.faulty_log import Crash
 from support.memory_log import MemoryLog
 from support.stories import Story, answer_of
 from support.views import DAY_MS, Cluster, usage_from_decisions
@@ -54,6 +56,12 @@ def copy_of(log):
 
 def first_round(log):
     return next(envelopes(log))[2]
+
+
+def without_its_past(usage):
+    ends = {"until_ms": usage.coverage.time_ms + DAY_MS, "after_round": 0, "before_round": 1}
+    gap = Gap(cause=GapCause.TRIMMED, from_ms=None, last_hash="", **ends)
+    return replace(usage, accounts=[], days=[], coverage=replace(usage.coverage, gaps=(gap,)))
 
 
 def verdict_on(folder, **options):
@@ -139,30 +147,26 @@ def test_a_run_can_be_killed_at_any_write(busy, copy, tmp_path, monkeypatch):
     shutil.rmtree(archived_in(copy)[-1].path)
     before_ms, whole = busy.now_ms, usage_of(busy.log)
 
-    def dying(act):
+    def watched(act):
         def wrapper(*arguments, **options):
-            if next(writes) == doom:
-                shutil.copytree(folder, tmp_path / f"killed-{doom}")  # before any handler runs
-                raise Crash
+            if not (write := next(writes)) % 7:  # keep what a kill would leave now
+                remains.append((shutil.copytree(copy, tmp_path / str(write)), copy_of(live)))
             return act(*arguments, **options)
 
         return wrapper
 
-    for doom in count(0, 7):
-        log, writes = copy_of(busy.log), count()
-        folder = shutil.copytree(copy, tmp_path / str(doom))
-        with monkeypatch.context() as patch, suppress(Crash):
-            for owner, name in ((os, "replace"), (os, "unlink"), (log, "trim")):
-                patch.setattr(owner, name, dying(getattr(owner, name)))
-            archive(log, folder, before_ms, before_ms)
-            break
-        folder = tmp_path / f"killed-{doom}"
+    live, writes, remains = copy_of(busy.log), count(), []
+    with monkeypatch.context() as patch:
+        for owner, name in ((os, "replace"), (os, "unlink"), (live, "trim")):
+            patch.setattr(owner, name, watched(getattr(owner, name)))
+        archive(live, copy, before_ms, before_ms)
+    for folder, log in remains:
         assert archived_in(folder)[0].range.first_round <= first_round(log).number
         archive(log, folder, before_ms, before_ms)
         assert usage_in(folder) == whole
         assert verdict_on(folder).last_hash == replay(log).last_hash != ""
         assert [each.name for each in folder.glob(".*")] == []
-    assert doom > 30
+    assert len(remains) > 4
 
 
 def test_nothing_is_trimmed_that_is_unverified_damaged_or_unread(busy, copy, tmp_path):
@@ -208,14 +212,83 @@ def test_exports_made_by_hand_join_an_archive_if_none_is_missing(busy, tmp_path)
     assert usage_in(archived_in(tmp_path)[-1].path) == usage_of(busy.log)
 
 
+def test_exports_that_are_brought_in_later_close_the_gap_in_usage(busy, copy, tmp_path):
+    log, folder = copy_of(busy.log), tmp_path / "begun-late"
+    first = archive(log, copy, busy.now_ms)[1].first_round
+    archive(log, folder)
+    assert usage_in(folder)[1] == ["trimmed"]
+    exported(busy.log, folder / "found", None, first)
+    archive(log, folder)
+    assert usage_in(archived_in(folder)[-1].path) == usage_of(busy.log)
+
+
+def test_an_export_made_by_hand_takes_over_the_usage_of_one_that_it_replaces(busy, copy):
+    log, whole = copy_of(busy.log), usage_of(busy.log)
+    archive(log, copy, busy.now_ms, busy.now_ms + 1)
+    for entry in archived_in(copy)[:-1]:
+        shutil.rmtree(entry.path)
+    story = Story(log, busy.now_ms)
+    story.play(story.end("nobody"))
+    exported(log, copy / "by-hand", archived_in(copy)[0].range.first_round + 1)
+    archive(log, copy)
+    assert [each.name for each in copy.iterdir()] == ["by-hand"]
+    figures, gaps = usage_in(copy)
+    assert (figures.keys() >= whole[0].keys(), gaps) == (True, [])
+
+
+def test_a_folder_that_is_new_at_each_run_never_has_anything_trimmed(busy, tmp_path):
+    log = copy_of(busy.log)
+    _, trimmed, _ = archive(log, tmp_path / "not-mounted", busy.now_ms)
+    assert (trimmed.archive_is_new, first_round(log).number) == (True, 1)
+
+
+def test_a_full_disk_trims_nothing_and_can_be_freed_before_the_next_export(busy, copy, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    log = copy_of(busy.log)
+    first = archive(log, copy, archived_in(copy)[2].range.last_time_ms)[1].first_round
+    story = Story(log, busy.now_ms)
+    story.play(story.end("nobody"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(FairtideError, match="No space left"):
+            archive(log, copy, story.now_ms)
+    assert first_round(log).number == first
+    with opened_archive(copy, log, carry) as kept:
+        assert kept.drop_exports(story.now_ms)
+        assert kept.extend()[-1].last_hash == story.steps[-1].hash
+    assert usage_in(copy)[1] == []
+
+
+def test_a_clock_that_is_ahead_makes_nothing_old(busy, copy, monkeypatch):
+    with opened_archive(copy, busy.log, carry) as kept:
+        pool_ms = kept.chain[-1].range.last_time_ms
+        for own_ms in (pool_ms + 999 * DAY_MS, pool_ms - 999 * DAY_MS):
+            monkeypatch.setattr(archiving, "wall_clock_ms", lambda ms=own_ms: ms)
+            assert kept.time_ago_ms(DAY_MS) == min(own_ms, pool_ms) - DAY_MS
+
+
+@pytest.mark.parametrize("name", ["jobs.avro", USAGE_NAME])
+def test_a_run_with_nothing_to_add_fails_if_the_latest_export_is_damaged(busy, copy, name):
+    (archived_in(copy)[-1].path / name).unlink()
+    with pytest.raises(FairtideError, match=f"unfit for a restore.*{name}"):
+        archive(busy.log, copy)
+
+
 def test_a_link_is_proven_by_more_exports_or_fewer_than_it_was_made_from(busy, copy, tmp_path):
     alone = exported(busy.log, tmp_path / "alone", 36)
     story = Story(restored(alone, busy.now_ms), busy.now_ms)
     story.play()
     assert usage_of(story.log)[1] == ["trimmed"]
+    assert replayed_across(story.log, alone).links[0].proven
+    assert "leaves out the usage before" in replayed_across(story.log, copy).fault.difference
     assert replayed_across(restored(copy, busy.now_ms), alone).links[0].proven
-    archive(story.log, copy)
+    for _ in range(2):  # the archive keeps what the link lacks, as that export is replaced too
+        story.play(story.end("nobody"), then_s=0)
+        archive(story.log, copy)
     assert verdict_on(copy).links[0].proven
+    assert "trimmed" not in usage_in(archived_in(copy)[-1].path)[1]
 
     source, log = read_source(alone, carry), MemoryLog()
     usage = unpack(source.usage)
@@ -227,7 +300,10 @@ def test_a_link_is_proven_by_more_exports_or_fewer_than_it_was_made_from(busy, c
 def test_replay_finds_a_missing_export_and_changed_usage(copy):
     chain = archived_in(copy)
     file = chain[-1].path / USAGE_NAME
-    file.write_bytes(replace(unpack(file.read_bytes()), days=[]).packed())
+    honest = unpack(file.read_bytes())
+    file.write_bytes(replace(honest, days=[]).packed())
+    assert "isn't the usage" in verdict_on(copy).fault.difference
+    file.write_bytes(without_its_past(honest).packed())
     assert "isn't the usage" in verdict_on(copy).fault.difference
     file.write_bytes(file.read_bytes()[:-9])
     assert "can't be read" in in_process("usage", "--log", copy).stderr
@@ -268,11 +344,12 @@ def test_on_kafka_it_trims_behind_a_consumer_group_and_restores(kafka, pool, tmp
     command = ["archive", tmp_path, *where, pool, "--trim-after", "7 days"]
     reader = Consumer({"bootstrap.servers": kafka.brokers, "group.id": f"{pool}-billing"})
     with closing(KafkaLog(settings, create=True)) as log, closing(reader):
-        assert in_process(*command).returncode == 0
         story = Story(log, 1_700_000_000_000, min_snapshot_work=30)
         log.append(Topic.JOBS, [Message(b"garbage")])
         base = story.claim_across_a_snapshot()
-        story.play(story.pod("stays"))
+        story.play(story.pod("stays"), then_s=8 * 86_400)
+        story.play(story.end("nobody"))
+        archive(log, tmp_path)
         name = settings.name(Topic.DECISIONS)
         reader.commit(offsets=[TopicPartition(name, 0, 0)], asynchronous=False)
         held = in_process(*command)

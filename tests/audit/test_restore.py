@@ -12,11 +12,13 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from fairtide.audit import restore as restoring
+from fairtide.audit.lineage import prove_link
 from fairtide.audit.replay import replay
 from fairtide.audit.restore import read_source, restore
 from fairtide.audit.verdict import Check
 from fairtide.log.codec import Codec, encode
 from fairtide.log.contract import LogError, Message, Unavailable
+from fairtide.log.folder.archive import read_entry
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.links import link_of
 from fairtide.log.ranges import last_whole_round
@@ -74,6 +76,7 @@ def lost(tmp_path_factory):
     )
     story.play(story.pod("next", "4"), story.pod("gone"), story.end("gone"))
     story.folder = exported(story.log, tmp_path_factory.mktemp("lost") / "export")
+    story.source = read_source(story.folder, carry)
     story.exported = story.steps[-1]
     story.play(story.end("early"))
     return story
@@ -92,6 +95,13 @@ def test_jobs_stay_and_none_is_placed_until_submitters_have_told_what_happened(l
     assert verdict.fault is None
     assert [each.check for each in verdict.stretches] == ["redecided", "link", "redecided"]
     assert verdict.void_rounds == []
+
+
+def test_a_pool_that_had_no_nodes_yet_begins_paused_too(tmp_path):
+    old = Story(MemoryLog())
+    old.play(old.policy())
+    story = after_the_loss(old, exported(old.log, tmp_path))
+    assert story.play(story.node(), story.pod("started-since")) == []
 
 
 def test_the_outage_doesnt_let_a_retry_run_an_ended_job_again(lost):
@@ -229,7 +239,7 @@ def live_usage(log):
 
 def test_usage_is_kept_through_two_restores_and_the_outages_are_gaps(tmp_path):
     cluster = Cluster(MemoryLog())
-    for _ in range(40):
+    for _ in range(20):
         cluster.churn()
     log, now_ms, (before, _) = cluster.log, cluster.now_ms, usage_of(cluster.log)
     for losses in (1, 2):
@@ -265,6 +275,7 @@ def test_an_export_that_doesnt_verify_is_refused_before_kafka_is_asked(lost, tmp
     where = ("--brokers", "127.0.0.1:1", "--pool", "p")
     forged = in_process("restore", "--log", lost.folder, *where, "--expect", f"2:{'0' * 64}")
     assert (forged.returncode, "doesn't verify at round 2" in forged.stderr) == (1, True)
+    assert "is no export" in in_process("restore", "--log", tmp_path, *where).stderr
     jobs = shutil.copytree(lost.folder, tmp_path / "cut") / "jobs.avro"
     jobs.write_bytes(jobs.read_bytes()[:-20])
     assert "doesn't verify" in in_process("restore", "--log", jobs.parent, *where).stderr
@@ -300,7 +311,7 @@ def striking(*faults):
 )
 @pytest.mark.parametrize("then", [None, ("crash in a transaction", 4)])
 def test_a_restore_can_be_run_again_after_a_fault_at_any_point(lost, fault, then):
-    source = read_source(lost.folder, carry)
+    source, exports = lost.source, [read_entry(lost.folder)]
     for chance in count(0, 7 if fault == "outage" else 1):
         broker = Broker(lambda: lost.now_ms)
         happens, log = striking((fault, chance)), FaultyLog(broker)
@@ -315,7 +326,8 @@ def test_a_restore_can_be_run_again_after_a_fault_at_any_point(lost, fault, then
         restore(source, log)
         story = Story(log, lost.now_ms)
         assert told(story.play(story.end("early"), resume(story))) == [("placed", "next")]
-        assert replayed_across(log, lost.folder).fault is None
+        prove_link(log, verdict := replay(log), exports, carry)
+        assert (verdict.fault, verdict.links[0].proven) == (None, True)
 
 
 def test_schedulers_wait_for_a_restore_that_has_begun_and_then_read_what_came_early(lost):

@@ -14,25 +14,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fairtide.audit.export import export
-from fairtide.audit.lineage import Usage, check_link, source_of, usage_before
-from fairtide.audit.replay import Progress, replay, require_verified
+from fairtide.audit.lineage import Usage, source_of
+from fairtide.audit.replay import Progress
+from fairtide.audit.sealing import sealed_chain, verify
 from fairtide.audit.trim import TrimPlan, carry_out, plan_verified_trim
+from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.folder.archive import (
+    USAGE_NAME,
     Entry,
-    chain_of,
     exports_in,
     histories_of,
     move,
     read_entry,
     seal,
+    stored_usage,
 )
 from fairtide.log.folder.log import FolderLog, lock_folder
 from fairtide.log.folder.manifest import MANIFEST_NAME
 from fairtide.log.links import link_of
 from fairtide.log.ranges import envelopes, last_whole_round
 from fairtide.log.rounds import doubt_end_before, find_round
-from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError, InputError
 
 # So that a long first run keeps its progress, and a restore has little to replay.
@@ -53,52 +55,60 @@ class Trimming(Struct, kw_only=True):
     records: int = 0
     size_bytes: int = 0
     readers_behind: list[str] = []
+    archive_is_new: bool = False  # and so nothing was trimmed
 
 
 @contextmanager
-def opened_archive(folder: Path, log: Log, usage: Usage) -> Iterator["Archive"]:
+def opened_archive(
+    folder: Path, log: Log, usage: Usage, progress: Progress | None = None
+) -> Iterator["Archive"]:
     """Makes the folder if it is missing, and keeps other runs out."""
     if (folder / MANIFEST_NAME).exists():
         raise InputError(f"{folder} is one export; an archive is a folder of them")
     folder.mkdir(parents=True, exist_ok=True)
     lock = lock_folder(folder)
     try:
-        yield Archive(folder, log, usage)
+        yield Archive(folder, log, usage, progress)
     finally:
         os.close(lock)
 
 
 class Archive:
-    """Call `extend` first: it shows that the pool and the archive are of one history."""
+    """Making one verifies the exports that were put there by hand, and that the pool goes on."""
 
-    def __init__(self, folder: Path, log: Log, usage: Usage) -> None:
-        self.chain: list[Entry] = []  # verified
-        self._folder, self._log, self._usage = folder, log, usage
-
-    def extend(
-        self, progress: Progress | None = None, most_rounds: int = ROUNDS_AN_EXPORT
-    ) -> list[Exported]:
-        """Verify the exports that were put there by hand, then add the pool's new rounds."""
+    def __init__(self, folder: Path, log: Log, usage: Usage, progress: Progress | None) -> None:
+        self._folder, self._log, self._usage, self._progress = folder, log, usage, progress
         self._clear_unfinished()
-        for entry in chain_of(exports_in(self._folder)):
-            self.chain.append(entry if entry.is_sealed else self._verify(entry, progress))
-        doubt_end_before(self._log, self._last_round)
-        if (last := last_whole_round(self._log)) is None:
-            if self.chain:
-                raise self._another_history("it has no rounds")
-            return []
-        first, added = self._first_new_round(), []
-        while first <= last.record.number:
-            until = min(first + most_rounds - 1, last.record.number)
-            added.append(self._add(first, until, progress))
-            first = until + 1
+        self.chain = sealed_chain(exports_in(folder), usage, progress)
+        self._is_new = not self.chain
+        doubt_end_before(log, self._last_round)
+        last = last_whole_round(log)
+        if last is None and self.chain:
+            raise self._another_history("it has no rounds")
+        first, end = (self._first_new_round(), last.record.number + 1) if last else (0, 0)
+        self._new_rounds = range(first, end)
+        self._pool_ms = last.record.time_ms if last else 0
+
+    def time_ago_ms(self, age_ms: int) -> int:
+        """From the earlier of two clocks, so that one that is ahead makes nothing old."""
+        return min(wall_clock_ms(), self._pool_ms) - age_ms
+
+    def extend(self, most_rounds: int = ROUNDS_AN_EXPORT) -> list[Exported]:
+        """Add the pool's new rounds."""
+        rounds, added = self._new_rounds, []
+        for first in rounds[::most_rounds]:
+            added.append(self._add(first, min(first + most_rounds, rounds.stop) - 1))
+        if self.chain and not added:
+            self._require_sound_latest("the archive is unfit for a restore")
         self._delete_superseded()
         return added
 
     def trim(self, before_ms: int, readers_behind: Callable[[TrimPlan], list[str]]) -> Trimming:
         """Drop from the pool what is older than a time, export by export, up to any reader."""
+        if self._is_new:  # as a mistyped folder is, and at every run one whose volume is missing
+            return Trimming(first_round=self._first_round_held, archive_is_new=bool(self.chain))
         done = Trimming()
-        for entry in histories_of(self.chain)[-1] if self.chain else ():
+        for entry in histories_of(self.chain)[-1]:
             if entry.range.last_round < self._first_round_held:
                 continue
             with closing(FolderLog(entry.path)) as copy:
@@ -123,12 +133,13 @@ class Archive:
     def drop_exports(self, before_ms: int) -> list[str]:
         """Never the latest, nor one that a trim still needs. The next one carries their usage."""
         dropped: list[str] = []
-        while len(self.chain) > 1:
+        # Until a restored pool's link is exported, no hash has tied it to the archive.
+        while len(self.chain) > 1 and self._first_round_held <= self._last_round:
             rounds = self.chain[0].range
             if rounds.last_time_ms >= before_ms or rounds.last_round >= self._first_round_held:
                 break
             if not dropped:
-                self._require_sound_latest()
+                self._require_sound_latest("no export is deleted")
             dropped.append(str(self.chain[0].path))
             self._delete(self.chain.pop(0))
         return dropped
@@ -162,43 +173,26 @@ class Archive:
             "missing there, or choose another folder"
         )
 
-    def _add(self, first: int, last: int, progress: Progress | None) -> Exported:
+    def _add(self, first: int, last: int) -> Exported:
         draft = self._folder / _UNFINISHED
         made = export(self._log, draft, first, last)
-        entry = self._verify(read_entry(draft), progress)
+        entry = read_entry(draft)
+        seal(entry, verify(entry, self.chain, self._usage, self._progress))
         path = self._folder / f"{made.first_round:012}-{made.last_round:012}"
         move(draft, path)
         if self.chain and self.chain[-1].range.first_round == made.first_round:
             self.chain.pop()
-        self.chain.append(replace(entry, path=path))
+        self.chain.append(replace(entry, path=path, is_sealed=True))
         return Exported(str(path), made.first_round, last, made.last_hash, made.size_bytes)
 
-    def _verify(self, entry: Entry, progress: Progress | None) -> Entry:
-        """Replay an export, tie it to the one before, and seal it."""
-        rounds, expect, usage = entry.range, {}, None
-        before = self.chain[-1] if self.chain else None
-        if before and before.range.last_round >= rounds.first_round:
-            expect = {before.range.last_round: before.range.last_hash}
-        elif before and not rounds.restored_from:
-            raise FairtideError(
-                f"no export leads from {before.path} to {entry.path}; put the missing one there, "
-                "or move the earlier ones away"
-            )
-        with closing(FolderLog(entry.path)) as copy:
-            require_verified(replay(copy, expect=expect, progress=progress), entry.path)
-            link = link_of(copy)
-        if link and not expect and (source := source_of(link, self.chain)):
-            check_link(link, source, self._usage)
-        elif expect and rounds.first_round > 1 and not link:
-            usage = usage_before(entry, histories_of(self.chain)[-1], self._usage)
-        seal(entry, usage)
-        return replace(entry, is_sealed=True)
-
-    def _require_sound_latest(self) -> None:
+    def _require_sound_latest(self, consequence: str) -> None:
         with closing(FolderLog(self.chain[-1].path)) as latest:
             if faults := latest.verify():
-                raise Damaged(f"no export is deleted, since {faults[0]}")
-            self._usage.count_usage(latest, latest.span(Topic.ROUNDS).start + 1)
+                raise Damaged(f"{consequence}, since {faults[0]}")
+        if stored := stored_usage(latest.folder):
+            self._usage.first_counted_ms(stored)  # which raises if it is damaged
+        elif len(self.chain) > 1 and self.chain[-1].range.first_round > 1:
+            raise Damaged(f"{consequence}, since {latest.folder / USAGE_NAME} is missing")
 
     def _delete_superseded(self) -> None:
         """Until the next snapshot, each export starts where the last did, and holds all of it."""

@@ -12,11 +12,13 @@ from fairtide.audit.replay import Progress, replay
 from fairtide.audit.verdict import Check, Fault, Verdict
 from fairtide.audit.wording import first_difference
 from fairtide.core import ENGINE_REVISION, LedgerView
+from fairtide.formats.times import format_time
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.folder.archive import (
     USAGE_NAME,
     ChainLog,
     Entry,
+    carried_usage,
     histories_of,
     stored_usage,
 )
@@ -32,7 +34,10 @@ class Usage(Protocol):
     def count_usage(self, log: Log, end: int) -> bytes:
         """All usage up to a position in `rounds`, with what the log carries from before."""
 
-    def is_same_usage(self, one: bytes, other: bytes) -> bool: ...
+    def is_same_usage(self, one: bytes, other: bytes) -> bool:
+        """From where both have counted."""
+
+    def first_counted_ms(self, usage: bytes) -> int: ...
 
 
 def source_of(link: WholeRound, chain: Sequence[Entry]) -> list[Entry]:
@@ -45,8 +50,11 @@ def source_of(link: WholeRound, chain: Sequence[Entry]) -> list[Entry]:
     return []
 
 
-def check_link(link: WholeRound, source: Sequence[Entry], usage: Usage) -> None:
-    """Raise `BadRound` unless the link holds just what a restore of its source would."""
+def check_link(link: WholeRound, source: Sequence[Entry], usage: Usage) -> bytes:
+    """Raise `BadRound` unless the link follows from its source. Returns the source's usage.
+
+    The link's usage may begin later than that, as it does if fewer exports were restored.
+    """
     record, number, path = link.record, link.record.restored_from, source[-1].path
     with closing(ChainLog(source)) as history:
         last = state_after(history, number)
@@ -60,7 +68,7 @@ def check_link(link: WholeRound, source: Sequence[Entry], usage: Usage) -> None:
     elif not usage.is_same_usage(usage_in(link) or b"", counted):
         problem = f"the usage that it carries isn't that of the rounds up to {number}"
     else:
-        return
+        return counted
     raise BadRound(record.number, problem)
 
 
@@ -76,12 +84,25 @@ def prove_link(log: Log, verdict: Verdict, chain: Sequence[Entry], usage: Usage)
         return
     if source := source_of(link, chain):
         try:
-            check_link(link, source, usage)
+            counted = check_link(link, source, usage)
+            _require_all_usage(link, carried_usage(log, link.offset + 1) or b"", counted, usage)
         except Damaged as error:
             verdict.fail(Fault(link.record.number, getattr(error, "cause", str(error))))
         else:
             verdict.links[-1] = replace(verdict.links[-1], proven=True)
             verdict.stretches[0].check = Check.LINK
+
+
+def _require_all_usage(link: WholeRound, carried: bytes, counted: bytes, usage: Usage) -> None:
+    """A gap can't be told from usage that was erased, so it is no proof."""
+    if (since_ms := usage.first_counted_ms(carried)) > usage.first_counted_ms(counted):
+        raise BadRound(
+            link.record.number,
+            f"it leaves out the usage before {format_time(since_ms)}, which the exports have; if "
+            "it was restored from just one of them, name that one",
+        )
+    if not usage.is_same_usage(carried, counted):
+        raise BadRound(link.record.number, f"its export's {USAGE_NAME} isn't the usage before it")
 
 
 def replay_source(
@@ -149,7 +170,8 @@ def _stored_fault(history: Sequence[Entry], verdict: Verdict, usage: Usage) -> F
         is_replayed = verdict.stretches[0].first_round <= number <= verdict.last_round
         if is_replayed and (stored := stored_usage(entry.path)):
             counted = usage_before(entry, history[:count], usage)
-            if not usage.is_same_usage(stored, counted):
+            is_short = usage.first_counted_ms(stored) > usage.first_counted_ms(counted)
+            if is_short or not usage.is_same_usage(stored, counted):
                 return Fault(number, f"{entry.path / USAGE_NAME} isn't the usage up to this round")
     return None
 

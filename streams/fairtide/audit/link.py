@@ -23,7 +23,10 @@ from fairtide.processors.step import State
 
 _VOUCHED = (ObjectKind.NODE, ObjectKind.POD)
 _UNTIL_LISTED = "restored from an export; it resumes once every bridge has listed its cluster"
-_UNTIL_RESUMED = "restored from an export; resume once submitters have sent what happened since"
+_UNTIL_RESUMED = (
+    "restored from an export; resume once submitters have sent what happened since, "
+    "and the jobs that started since are adopted"
+)
 
 
 def state_after(log: Log, number: int) -> State:
@@ -57,11 +60,11 @@ def _pause(last: LedgerView, time_ms: int) -> list[ControlEvent]:
     has_jobs = any(not node.bridged for node in last.nodes.values()) or any(
         pod.event.cluster == NO_CLUSTER for pod in last.pods.values()
     )
-    if has_jobs and mode is not Mode.PAUSED:
+    if (has_jobs or not last.nodes) and mode is not Mode.PAUSED:
         source, note = RESTORE_SOURCE, _UNTIL_RESUMED
         if mode is Mode.EVICTIONS_PAUSED:
             note += ", with `pause --evictions-only` to keep evictions paused as they were"
-    elif bridged_clusters(last) and mode is Mode.RUNNING:
+    elif mode is Mode.RUNNING:
         source, note = UNTIL_LISTED_SOURCE, _UNTIL_LISTED
     else:
         return []

@@ -24,6 +24,7 @@ from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.log.contract import CommitUnknown, Fenced, Log, Message, OpenTransaction, Span, Writer
 from fairtide.log.folder.archive import archived_in, open_folder
 from fairtide.log.folder.log import FolderLog
+from fairtide.log.folder.manifest import MANIFEST_NAME
 from fairtide.log.links import link_of, link_record
 from fairtide.log.ranges import last_whole_round
 from fairtide.log.rounds import PARTS, RoundReader, WholeRound, input_digest, open_envelope
@@ -51,6 +52,7 @@ class Source(Struct, frozen=True, kw_only=True):
     """All that a restore takes from an export."""
 
     export: Path
+    pool: str
     state: State
     schemas: list[bytes]
     usage: bytes
@@ -59,6 +61,7 @@ class Source(Struct, frozen=True, kw_only=True):
 class Restored(Struct, frozen=True, kw_only=True):
     pool: str
     export: str
+    export_pool: str
     restored_from: int  # the export's last round
     previous_hash: str  # and its hash
     export_time_ms: int
@@ -81,6 +84,8 @@ def read_source(
     """Of an archive, only the latest export is replayed. Raises unless it verifies."""
     chain = archived_in(folder)
     path = chain[-1].path if chain else folder
+    if not (path / MANIFEST_NAME).exists():
+        raise InputError(f"{folder} is no export, nor one pool's folder of them")
     with closing(FolderLog(path)) as export, closing(open_folder(folder)) as history:
         verdict = require_verified(replay(export, expect=expect, progress=progress), path)
         if not verdict.last_round:
@@ -88,6 +93,7 @@ def read_source(
         state = state_after(export, verdict.last_round)
         return Source(
             export=path,
+            pool=export.pool,
             state=state,
             schemas=[record.value for record in export.read(Topic.SCHEMAS)],
             usage=usage.count_usage(history, history.span(Topic.ROUNDS).end),
@@ -229,6 +235,7 @@ def _summary(source: Source, log: Log, link: WholeRound, *, written: bool) -> Re
     return Restored(
         pool=log.pool,
         export=str(source.export),
+        export_pool=source.pool,
         restored_from=link.record.restored_from,
         previous_hash=link.record.previous_hash,
         export_time_ms=source.state.ledger.now_ms,

@@ -16,9 +16,9 @@ def count_usage(log: Log, end: int) -> bytes:
 
 def is_same_usage(one: bytes, other: bytes) -> bool:
     """As far as both were counted: one may come from fewer exports, and start with a gap."""
-    full, late = sorted((unpack(one), unpack(other)), key=_first_counted_ms)
-    since_ms = _first_counted_ms(late)
-    if since_ms == _first_counted_ms(full):
+    one, other = sorted((one, other), key=first_counted_ms)
+    full, late, since_ms = unpack(one), unpack(other), first_counted_ms(other)
+    if since_ms == first_counted_ms(one):
         return (full.coverage, _days(full)) == (late.coverage, _days(late))
     day, full_days, late_days = since_ms // DAY_MS, _days(full), _days(late)
     return (
@@ -35,8 +35,9 @@ def gaps_in(usage: bytes) -> tuple[Gap, ...]:
     return unpack(usage).coverage.gaps
 
 
-def _first_counted_ms(usage: Carried) -> int:
-    return next((gap.until_ms for gap in usage.coverage.gaps if gap.from_ms is None), 0)
+def first_counted_ms(usage: bytes) -> int:
+    """0 if it was counted from the pool's first round."""
+    return next((gap.until_ms for gap in gaps_in(usage) if gap.from_ms is None), 0)
 
 
 def _days(usage: Carried) -> dict[str, Day]:

@@ -1,13 +1,13 @@
 """`fairtide archive`."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated, cast
 
 import typer
 
-from fairtide.audit.archiving import Exported, Trimming, opened_archive
+from fairtide.audit.archiving import Archive, Exported, Trimming, opened_archive
 from fairtide.audit.readers import readers_behind
 from fairtide.cli.common.connection import KafkaOptions
 from fairtide.cli.common.options import blaming
@@ -20,7 +20,7 @@ from fairtide.cli.render.output import (
     say,
 )
 from fairtide.cli.render.progress import round_progress
-from fairtide.formats.times import parse_time_limit, wall_clock_ms
+from fairtide.formats.times import parse_time_limit
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.views import carry
@@ -42,24 +42,23 @@ def archive(
     It may be killed and run again. It trims nothing that isn't in a verified export, or that a
     reader has yet to read; if a reader holds it back, it exits with 1.
     """
-    trim_before_ms = _time_ago("--trim-after", trim_after)
-    drop_before_ms = _time_ago("--drop-exports-after", drop_exports_after)
-    trimmed, dropped = None, []
-    with (
-        closing(cast(KafkaLog, where.open())) as log,
-        opened_archive(folder, log, carry) as kept,
-    ):
+    trim_age_ms = _age_ms("--trim-after", trim_after)
+    drop_age_ms = _age_ms("--drop-exports-after", drop_exports_after)
+    with ExitStack() as stack:
+        log = stack.enter_context(closing(cast(KafkaLog, where.open())))
         with round_progress("Replaying the export") as progress:
-            added = kept.extend(progress)
+            kept = stack.enter_context(opened_archive(folder, log, carry, progress))
+            trimmed, dropped = None, _drop_exports(kept, drop_age_ms)  # or a full disk stays full
+            added = kept.extend()
         last = kept.chain[-1].range if kept.chain else None
         if output is Format.TABLE:
             _print_exports(added)
             if last:
                 say(f"The archive ends at {last.last_round}:{last.last_hash}")
-        if trim_before_ms is not None:
-            trimmed = kept.trim(trim_before_ms, partial(readers_behind, log.settings, log))
-        if drop_before_ms is not None:
-            dropped = kept.drop_exports(drop_before_ms)
+        if trim_age_ms:
+            behind = partial(readers_behind, log.settings, log)
+            trimmed = kept.trim(kept.time_ago_ms(trim_age_ms), behind)
+        dropped += _drop_exports(kept, drop_age_ms)
     if output is Format.JSON:
         end = {"last_round": last and last.last_round, "last_hash": last and last.last_hash}
         print_json(
@@ -74,10 +73,14 @@ def archive(
         )
 
 
-def _time_ago(flag: str, age: str) -> int | None:
+def _drop_exports(kept: Archive, age_ms: int) -> list[str]:
+    return kept.drop_exports(kept.time_ago_ms(age_ms)) if age_ms else []
+
+
+def _age_ms(flag: str, age: str) -> int:
     """A bare number would be minutes, as in a time limit, and so could drop far too much."""
     if not age:
-        return None
+        return 0
     with blaming(flag):
         try:
             seconds = parse_time_limit(age) if age.strip()[-1:].isalpha() else 0
@@ -85,7 +88,7 @@ def _time_ago(flag: str, age: str) -> int | None:
             seconds = 0
         if not seconds:
             raise InputError(f"{age[:80]!r} is not an age with a unit, such as 36h or 7d")
-    return wall_clock_ms() - 1000 * seconds
+    return 1000 * seconds
 
 
 def _size(size_bytes: int) -> str:
@@ -104,6 +107,8 @@ def _print_drops(trimmed: Trimming | None, dropped: list[str]) -> None:
     if trimmed and trimmed.records:
         what = f"{counted(trimmed.records, 'record')} ({_size(trimmed.size_bytes)})"
         say(f"Trimmed {what}; the pool now starts at round {trimmed.first_round}.")
+    elif trimmed and trimmed.archive_is_new:
+        say("Nothing was trimmed, since this run began the archive. One that finds it there will.")
     elif trimmed:
         say("Nothing was trimmed.")
     for each in dropped:

@@ -62,8 +62,11 @@ def _print_summary(done: Restored) -> None:
         f"{counted(done.nodes, 'node')}, {counted(done.running, 'pod')} on them "
         f"and {done.waiting:,} waiting."
     )
+    if done.export_pool != done.pool:
+        say(f"That export is of pool {done.export_pool}.")
     say(f"What the pool was sent or decided after {format_moment(done.export_time_ms)} is lost.")
     if (control := done.control) and control.mode is not Mode.RUNNING:
         what = "It is paused" if control.mode is Mode.PAUSED else "Its evictions are paused"
         say(f"{what}: {control.note or f'by {control.source}'}.")
-    say(f"Start its schedulers now. Consumers go on after {done.round}:{done.hash}")
+    say("Send any policy or pause from after that time again, and then start its schedulers.")
+    say(f"Consumers go on after {done.round}:{done.hash}")

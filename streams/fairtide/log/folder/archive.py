@@ -77,6 +77,10 @@ def seal(entry: Entry, usage: bytes | None) -> None:
             move(draft, entry.path / name)
 
 
+def unseal(entry: Entry) -> None:
+    (entry.path / SEAL_NAME).unlink(missing_ok=True)
+
+
 def move(source: Path, target: Path) -> None:
     """Rename within a folder, durably."""
     source.replace(target)
