@@ -1,6 +1,6 @@
 """Binds a second on a real API server: Fairtide, through Kafka and its bridge, and kube-scheduler.
 
-python benchmarks/binding.py [--nodes 1000] [--pods 5000]
+python benchmarks/binding.py [--nodes 1000] [--pods 5000] [--runs 5]
 
 Each scheduler gets a new cluster in which the same nodes and pods already exist. Its clock runs
 from when its program has loaded and starts to list them, until a watch has seen the last pod
@@ -19,6 +19,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -165,19 +166,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=1_000)
     parser.add_argument("--pods", type=int, default=5_000)
+    parser.add_argument("--runs", type=int, default=5, help="of each")
     options = parser.parse_args()
     nodes, pods = options.nodes, options.pods
     if not 2 <= pods <= nodes * PODS_A_NODE:
         parser.error(f"--pods must be from 2 to {PODS_A_NODE} for each node")
     print(f"{nodes:,} nodes, {pods:,} pods, {psutil.cpu_count()} cores", flush=True)
+    theirs, ours = [], []
     try:
-        theirs = report(
-            "kube-scheduler", measure(kube_scheduler, "default-scheduler", nodes, pods), pods
-        )
-        ours = report("Fairtide", measure(fairtide, "fairtide", nodes, pods), pods)
+        for _ in range(options.runs):  # in turns, so that a slow spell slows both
+            result = measure(kube_scheduler, "default-scheduler", nodes, pods)
+            theirs.append(report("kube-scheduler", result, pods))
+            ours.append(report("Fairtide", measure(fairtide, "fairtide", nodes, pods), pods))
     except ServerError as error:
         sys.exit(str(error))
-    print(f"Fairtide binds {ours / theirs:.2f} times as fast; the target is {TARGET_RATIO}")
+    print(f"Medians: kube-scheduler {median(theirs):,.0f} a second, Fairtide {median(ours):,.0f}")
+    ratio = median(ours) / median(theirs)
+    print(f"Fairtide binds {ratio:.2f} times as fast; the target is {TARGET_RATIO}")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,12 @@ def test_the_command_writes_a_table_and_json_without_a_peer(tmp_path):
     assert written["results"][0]["lines"][0]["runs"][0]["work"]["finished"] == 3
 
 
+def test_the_fill_as_a_trace_runs_every_job_once(suite, tmp_path):
+    traces = suite("traces")
+    run = traces.measure(traces.fill(2, tmp_path), tmp_path, sys.executable, logged=True)
+    assert run.work == {"placed": 64, "preempted": 0, "finished": 64, "rounds": 2}
+
+
 def test_a_run_has_a_process_of_its_own(suite):
     run = suite("process").fresh(suite("rounds").measure, "fill", 2)
     assert run.work == {"placed": 64, "preempted": 0, "rounds": 1}

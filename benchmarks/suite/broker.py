@@ -10,18 +10,21 @@ import tempfile
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 from benchmarks.failover import Bench, Kafka, open_log, send, settle
 from confluent_kafka import Consumer, Producer, TopicPartition
+from msgspec.structs import replace
 
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
+from fairtide.model.events import PodEvent
 from fairtide.processors.scheduler import Scheduler
 
 from .growth import ORDINARY_PODS_A_NODE, ordinary_jobs
@@ -45,14 +48,22 @@ def new_name() -> str:
     return f"bench-{uuid.uuid4().hex[:12]}"
 
 
-def make_backlog(brokers: str, pool: str, jobs: int) -> Run:
+def make_backlog(brokers: str, pool: str, jobs: int, in_arrays: bool = False) -> Run:
     """A new pool whose scheduler has seen the nodes, and none of the jobs, which all fit."""
     with closing(open_log(brokers, pool, create=True)) as log:
         send(log, *make_nodes(-(-jobs // ORDINARY_PODS_A_NODE)))
         with closing(Scheduler(log)) as scheduler:
             settle(scheduler)
-        send(log, *ordinary_jobs(jobs))
+        send(log, *(_as_arrays if in_arrays else iter)(ordinary_jobs(jobs)))
     return Run()
+
+
+def _as_arrays(jobs: Iterable[PodEvent]) -> list[PodEvent]:
+    """One for all the jobs of each queue and shape."""
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[job.queue, job.shape.key].append(job)
+    return [replace(each[0], array_size=len(each)) for each in alike.values()]
 
 
 def measure_scheduler(brokers: str, pool: str, jobs: int) -> Run:

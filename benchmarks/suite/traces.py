@@ -18,9 +18,9 @@ from fairtide.model.events import NodeEvent
 from fairtide.model.quantity import GPU, parse_amounts
 from fairtide.model.shape import Shape
 
-from .pool import PERIOD_S
+from .pool import NODE_CPUS, PERIOD_S
 from .process import Run, launch
-from .rounds import Batch
+from .rounds import SCRIPTS, Batch
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,16 @@ def load(name: str, folder: Path, scale: float) -> Trace:
     # The longest period that delays no job spares Armada rounds in which nothing has happened.
     period_s = math.gcd(*(time_s for each in batches for time_s in (each.submit_s, each.run_s)))
     return Trace(nodes_file, nodes, batches, period_s or PERIOD_S, len(jobs) - len(batches))
+
+
+def fill(nodes: int, folder: Path) -> Trace:
+    """The jobs of the `fill` round, which all end a period later."""
+    nodes_file = folder / "fill-nodes.csv"
+    rows = (f"node-{number},{NODE_CPUS},256Gi\n" for number in range(nodes))
+    nodes_file.write_text("name,cpu,memory\n" + "".join(rows), encoding="utf-8")
+    batches = SCRIPTS["fill"](nodes).batches
+    jobs = [Batch(each.queue, 1, run_s=PERIOD_S) for each in batches for _ in range(each.count)]
+    return Trace(nodes_file, read_nodes(nodes_file), jobs, PERIOD_S, 0)
 
 
 def measure(trace: Trace, folder: Path, python: Path | str, *, logged: bool) -> Run:

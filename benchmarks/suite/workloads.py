@@ -18,6 +18,7 @@ from .report import Line, Result, Verdict, amount, digits, line
 from .sides import Side
 
 _LINEAR = 15  # the most times the CPU that ten times the size may cost in a hard case
+_TIMES_WITH_LOG = 8
 _SMALL_TRANSACTION = 1_000
 _PHASES = ("fold", "decide", "encode", "commit")
 
@@ -74,7 +75,7 @@ class Suite:
         return brokers
 
 
-def _trace(goal: float, suite: Suite, name: str) -> Result:
+def _trace(times: int, goal_with_log: float, suite: Suite, name: str) -> Result:
     trace = traces.load(name, suite.traces, suite.scale)
 
     def measure(logged: bool, side: Side) -> Run:
@@ -92,12 +93,17 @@ def _trace(goal: float, suite: Suite, name: str) -> Result:
         f"{name.title()} trace: {len(trace.batches):,} jobs ({trace.left_out} left out) "
         f"on {len(trace.nodes):,} nodes, period {trace.period_s} s"
     )
-    verdict = against_peer(ours, theirs, 10, same=("finished",))
+    verdict = against_peer(ours, theirs, times, same=("finished",))
     with_log = line("Fairtide, with --log", "whole_s", logged)
     if theirs and theirs.value:
-        verdict.found += f"; with --log {digits(theirs.value.median / with_log.value.median)} times"
-    cpu = line("CPU of the whole command", "whole_cpu_s", runs, goal)
-    cpu_with_log = line("CPU with --log", "whole_cpu_s", logged, goal=1)
+        logging = against_peer(with_log, theirs, _TIMES_WITH_LOG, same=("finished",))
+        verdict = Verdict(
+            f"{verdict.target}; with --log {_TIMES_WITH_LOG} times",
+            f"{verdict.found}; with --log {logging.found}",
+            verdict.met and logging.met,
+        )
+    cpu = line("CPU of the whole command", "whole_cpu_s", runs, goal=1)
+    cpu_with_log = line("CPU with --log", "whole_cpu_s", logged, goal_with_log)
     return Result(
         name, title, [ours, with_log, cpu, cpu_with_log, *filter(None, [theirs])], verdict
     )
@@ -112,12 +118,43 @@ def _round(title: str, full_nodes: int, times: int, suite: Suite, name: str) -> 
     ours = line("Fairtide, decide", "decide_s", runs)
     whole = line("Fairtide, whole step", "step_s", runs)
     theirs = line("Armada, round", "decide_s", peer_runs) if peer_runs else None
-    verdict = against_peer(ours, theirs, times, same=("placed", "preempted"))
+    verdict = against_peer(whole, theirs, times, same=("placed", "preempted"))
     if theirs and theirs.value:
-        verdict.found += f"; whole step {digits(theirs.value.median / whole.value.median)} times"
+        verdict.found += f"; deciding alone {digits(theirs.value.median / ours.value.median)} times"
     title = title.format(nodes=nodes, jobs=nodes * NODE_CPUS)
     cpu = line("CPU of the whole step", "step_cpu_s", runs, goal=1)
     return Result(name, title, [ours, whole, cpu, *filter(None, [theirs])], verdict)
+
+
+def _logged_fill(suite: Suite, name: str) -> Result:
+    trace = traces.fill(suite.sized(1_000, 20), suite.folder)
+
+    def measure(side: Side) -> Run:
+        return traces.measure(trace, suite.folder, side.python, logged=True)
+
+    [runs] = suite.repeat(partial(suite.on_each_side, measure))
+    cpu = line("CPU with --log", "whole_cpu_s", runs, goal=1.5)
+    verdict = Verdict("judged against a release", amount("_s", cpu.value.median), None)
+    return Result(
+        name, f"simulate --log of a fill with {len(trace.batches):,} jobs", [cpu], verdict
+    )
+
+
+def _arrays(suite: Suite, name: str) -> Result:
+    from . import broker
+
+    jobs = suite.sized(100_000, 100)
+
+    def measure(side: Side) -> Run:
+        backlog = suite.brokers, broker.new_name(), jobs
+        side.fresh(broker.make_backlog, *backlog, side is not suite.earlier)
+        return side.fresh(broker.measure_scheduler, *backlog)
+
+    [runs] = suite.repeat(partial(suite.on_each_side, measure))
+    ours = line("Fairtide, jobs", "events_a_second", runs, goal=3)
+    phases = [line(f"of which {each}", f"{each}_s", runs) for each in _PHASES]
+    verdict = Verdict("judged against a release", amount(ours.figure, ours.value.median), None)
+    return Result(name, f"{jobs:,} jobs in arrays, decisions committed", [ours, *phases], verdict)
 
 
 def _throughput(suite: Suite, name: str) -> Result:
@@ -134,7 +171,7 @@ def _throughput(suite: Suite, name: str) -> Result:
         return side.fresh(broker.measure_scheduler, *backlog)
 
     [scheduler] = suite.repeat(partial(suite.on_each_side, measure))
-    ours = line("Fairtide", "events_a_second", scheduler, goal=1)
+    ours = line("Fairtide", "events_a_second", scheduler, goal=1.5)
     loops = [line(f"bare loop, {n:,} a transaction", ours.figure, bare[n]) for n in bare]
     like, small = (ours.value.median / loop.value.median for loop in loops)
     found = f"{like:.1%} at the same transaction size; {small:.1%} at {_SMALL_TRANSACTION:,}"
@@ -291,13 +328,15 @@ def _topology(suite: Suite, name: str) -> Result:
 
 TRACES = ("philly", "alibaba")
 WORKLOADS: dict[str, Callable[[Suite, str], Result]] = {
-    "philly": partial(_trace, 1.5),
-    "alibaba": partial(_trace, 1),
-    "fill": partial(_round, "fill {nodes:,} nodes with {jobs:,} jobs of 10 queues", 1_000, 5),
-    "steady": partial(_round, "a round with {jobs:,} running, 100 replaced", 10_000, 100),
+    "philly": partial(_trace, 15, 2),
+    "alibaba": partial(_trace, 10, 1),
+    "fill": partial(_round, "fill {nodes:,} nodes with {jobs:,} jobs of 10 queues", 1_000, 3),
+    "steady": partial(_round, "a round with {jobs:,} running, 100 replaced", 10_000, 125),
     "preempt": partial(_round, "a new queue preempts 10 others on {nodes:,} nodes", 1_000, 5),
-    "preempt-one": partial(_round, "a new queue preempts one other on {nodes:,} nodes", 1_000, 5),
+    "preempt-one": partial(_round, "a new queue preempts one other on {nodes:,} nodes", 1_000, 3),
+    "logged-fill": _logged_fill,
     "throughput": _throughput,
+    "arrays": _arrays,
     "latency": _latency,
     "scaling": partial(_growth, "an ordinary pool, 20 pods a node", 5_000, 12),
     "memory": _memory,

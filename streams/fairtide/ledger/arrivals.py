@@ -22,25 +22,25 @@ class _Run(NamedTuple):
 
 
 class Arrivals:
-    """The latest run of each queue. Call `forget` before all but a pod's event is folded."""
+    """A run for each queue and shape. Call `forget` before all but a pod's event is folded."""
 
     def __init__(self, versions: Versions, pods: PodTable) -> None:
         self._tombstones, self._pods = versions.tombstones, pods
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[tuple[str, int], _Run] = {}
         self.forget = self._runs.clear
 
     def begin(self, pod: Pod) -> None:
         """This new pod was accepted."""
         event = pod.event
         if pod.queue and not (event.node or event.gang or event.owner or event.terminating_ms):
-            self._runs[event.queue] = _Run(event, pod.profile, pod.queue, [])
+            self._runs[event.queue, id(event.shape)] = _Run(event, pod.profile, pod.queue, [])
 
     def take(self, event: PodEvent) -> bool:
         """Enter the pod, if it differs from its run's first only in who it is and when it came."""
-        if (run := self._runs.get(event.queue)) is None:
+        if (run := self._runs.get((event.queue, id(event.shape)))) is None:
             return False
         first, profile, queue, others = run
-        if event.shape is not first.shape or first != replace(
+        if first != replace(
             event,
             uid=first.uid,
             name=first.name,
