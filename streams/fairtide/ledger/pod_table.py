@@ -8,8 +8,10 @@ from fairtide.ledger.containers.agenda import Agenda
 from fairtide.ledger.index.owners import OwnerIndex
 from fairtide.ledger.index.running import RunningIndex
 from fairtide.ledger.index.selectors import SelectorIndex
+from fairtide.ledger.index.unstopped import UnstoppedJobs
 from fairtide.ledger.index.waiting import WaitingIndex
 from fairtide.ledger.inputs.budget import Budget
+from fairtide.ledger.inputs.team_budgets import team_of
 from fairtide.ledger.state.clock import Clock
 from fairtide.ledger.state.gang_table import GangTable
 from fairtide.ledger.state.mix import Mix
@@ -78,6 +80,7 @@ class PodTable:
         self.running = RunningIndex()
         self.overrunning: set[Pod] = set()  # those that stay, though past their time limits
         self.nominees: set[Pod] = set()  # other schedulers' pods that have been promised a node
+        self._unstopped = UnstoppedJobs(self.waiting)
         self._owners = OwnerIndex(self.by_id)
         self.touched: dict[str, Pod] = {}  # by this round, ended ones too
         self._policy = policy
@@ -103,6 +106,8 @@ class PodTable:
         changed = self.queues.configure(policy)
         for leaf in changed if policy.order == before.order else self.queues.leaves.values():
             self.waiting.readmit(leaf)
+        for pod in self._unstopped.pods:
+            self.touch(pod)
         factors = {each.preemption.lost_run_protection_factor for each in (policy, before)}
         if len(factors) > 1 or _deadlines_ms(policy) != _deadlines_ms(before):
             self._take_deadlines(policy)
@@ -248,6 +253,8 @@ class PodTable:
             self.running.remove(pod)
             if self.overrunning:
                 self.overrunning.discard(pod)
+        elif pod in self._unstopped.pods:
+            self._unstopped.remove(pod)
         elif self.nominees:
             self.nominees.discard(pod)
 
@@ -287,6 +294,7 @@ class PodTable:
             self.running.sort()
             if not self._unsettled:
                 break
+        self._unstopped.review()
         self.queues.settle(self._changed_leaves)
         self._changed_leaves = set()
 
@@ -351,6 +359,8 @@ class PodTable:
                     self.overrunning.add(pod)
                 protected_ms = pod.protected_until_ms(self._policy.preemption)
                 return _first_after(now_ms, due_ms, pod.times_out_ms, protected_ms)
+        elif pod.queue is not None and team_of(pod.event):
+            self._unstopped.add(pod, pod.queue)
         return due_ms if due_ms > now_ms else None
 
     def _settle_waiting(self, pod: Pod, queue: Queue) -> int | None:

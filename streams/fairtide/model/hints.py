@@ -17,6 +17,7 @@ WAIT_HINTS = {
     Wait.DISRUPTION_BUDGET: "If this lasts, ask the owner of that PodDisruptionBudget.",
     Wait.TIME_LIMIT: "Shorten its fairtide.io/time-limit.",
     Wait.TIMED_OUT: "Delete this pod, and its owner's next one starts with a fresh limit.",
+    Wait.NOT_STOPPING: "Stop those jobs and say so, or end them.",
     Wait.UNKNOWN_QUEUE: "Correct its label fairtide.io/queue; `fairtide queues` lists the queues.",
     Wait.NOT_ADMITTED: "Check its queue and priority class, or ask an operator for access.",
     Wait.GANG_INCOMPLETE: "Check that all the members exist, and why the others wait.",

@@ -31,6 +31,7 @@ class Wait(Explained):
     DISRUPTION_BUDGET = "disruption-budget", "a disruption budget protects the pods in its way"
     TIME_LIMIT = "time-limit-too-long", "its time limit is longer than its queue allows"
     TIMED_OUT = "timed-out", "it, or the pod that it replaces, ran past its time limit"
+    NOT_STOPPING = "not-stopping", "its queue has jobs that were told to stop, and haven't"
     UNKNOWN_QUEUE = "unknown-queue", "its queue doesn't exist, or holds only other queues"
     NOT_ADMITTED = "not-admitted", "its queue isn't open to its namespace or priority class"
     GANG_INCOMPLETE = "gang-incomplete", "its gang starts together, and too few members are ready"

@@ -7,6 +7,7 @@ from fairtide.ledger.state.profiles import Blocked, Profile
 from fairtide.ledger.state.queues import Queue
 from fairtide.ledger.state.selections import Selection
 from fairtide.ledger.state.time_limits import handicap_ms
+from fairtide.model.events import NO_CLUSTER
 from fairtide.model.policy import OrderPolicy
 from fairtide.model.shape import digest_of
 
@@ -36,6 +37,7 @@ class LineKey(NamedTuple):
             or queue.refusal(self.namespace, profile.class_name, profile.priority)
             or queue.time_limits.refusal(profile.shape)
             or self.pause
+            or (queue.stall if self.cluster == NO_CLUSTER else None)
         )
 
 

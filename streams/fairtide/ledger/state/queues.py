@@ -43,6 +43,7 @@ class Queue:
         "recent_use",
         "reservation",
         "revocable",
+        "stall",
         "summed_reservation",
         "time_limits",
         "usage",
@@ -70,6 +71,7 @@ class Queue:
         self.weight_factor = UNBENT
         # Leaves only:
         self.time_limits = TimeLimits()
+        self.stall: Blocked | None = None  # why no job of it starts until others have stopped
         self.revocable: Totals = defaultdict(int)  # the part of `allocated` that such pods hold
         self.usage: Amounts = {}
         self.pod_counts = dict.fromkeys(PodState, 0)
