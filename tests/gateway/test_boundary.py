@@ -1,10 +1,15 @@
 """What a team's topic reaches, with a real scheduler behind the gateway."""
 
+from contextlib import closing
+
 import pytest
 from msgspec.structs import fields
 
+from fairtide.audit.replay import replay
+from fairtide.formats.times import wall_clock_ms
 from fairtide.model.events import GangSpec, PodEvent
 from fairtide.model.shape import Shape
+from fairtide.processors.replica import Replica
 from fairtide.sdk.submissions import Job
 from support import pools
 from support.gateway import MemoryGateway, end, job, outcome
@@ -136,7 +141,8 @@ def test_a_team_ends_and_answers_for_only_its_own(gateway):
     victim, _ = gateway.send("b", job("claimant", 4, priority=5))
     assert said([victim]) == [("preempted", "a", "j")]
     for team in ("b", "lab", "A"):
-        assert gateway.send(team, outcome(victim), end("j"), end("a:j"), end("../a:j")) == []
+        news = gateway.send(team, outcome(victim), end("j"), end("a:j"), end("../a:j"))
+        assert [(each["kind"], each["team"]) for each in news] == [("refused", team)] * 3
     assert said(gateway.send("a", outcome(victim))) == [("ready", "b", "claimant")]
     assert said(gateway.send("lab.x", end("fairtide:lab.x:j"))) == []
     gateway.trusted.report_end("j")
@@ -228,3 +234,54 @@ def test_a_grant_counts_from_when_it_is_sent_until_it_is_taken_away(gateway, mon
     monkeypatch.undo()
     gateway.trusted.set_policy({})
     assert said(gateway.send("a", job("k", priority=1))) == [("refused", "a", "k")]
+
+
+def with_clock(policy):
+    """And a function that lets seconds pass, and returns the news."""
+
+    def wait(seconds):
+        clock.append(clock[-1] + 1_000 * seconds)
+        return said(gateway.settle())
+
+    clock = [wall_clock_ms()]
+    options = {"clock_ms": lambda: clock[-1], "steady_ms": lambda: clock[-1]}
+    gateway = MemoryGateway(policy, min_snapshot_work=1, **options)
+    return gateway, wait
+
+
+def test_a_team_that_stops_nothing_does_not_pass_its_limit():
+    gateway, wait = with_clock({"queues": {"a": {"limit": {"cpu": 2}}}})
+    gateway.send("a", job("j", 2, array_size=4, time_limit="1s"))
+    assert wait(2) == [("preempted", "a", "j[0]")]
+    assert wait(2) == []
+    assert said(gateway.send("a", end("j[0]"))) == [("placed", "a", "j[1]")]
+    assert wait(2) == [("preempted", "a", "j[1]")]
+    gateway.trusted.set_policy({"queues": {"a": {"limit": {"cpu": 4}}}})
+    assert wait(0) == [("placed", "a", "j[2]"), ("placed", "a", "j[3]")]
+    assert replay(gateway.log).verified
+
+
+def test_a_team_that_ignores_a_preemption_starts_nothing_more_until_it_answers():
+    gateway, wait = with_clock({"teams": {"b": {"max_priority": 1}}})
+    gateway.send("a", job("deaf", 4))
+    victim, _ = gateway.send("b", job("claimant", 8, priority=1))
+    assert wait(301) == [("withdrawn", "b", "claimant")]
+    gateway.send("b", end("claimant"))
+    assert gateway.send("a", job("more")) == []
+    assert said(gateway.send("b", job("small"))) == [("placed", "b", "small")]
+    with closing(Replica(gateway.log)) as replica:
+        replica.catch_up()
+        assert replica.state.ledger.pods["/fairtide:a:more"].line.blocked.reason == "not-stopping"
+    assert ("placed", "a", "more") in said(gateway.send("a", outcome(victim)))
+    assert replay(gateway.log).verified
+
+
+def test_what_the_pool_remembers_of_a_teams_ended_jobs_is_bounded():
+    gateway, wait = with_clock({"teams": {"a": {"max_ledger_mib": 1}}})
+    gateway.send("a", job("j[0]", 99), job("k[0]", 99), end("j", array_size=3_500))
+    deleted = {"kind": "group", "name": "g", "deleted": True}
+    news = gateway.send("a", job("new"), end("k", array_size=2), deleted, end("k[0]"))
+    assert [each["offset"] for each in news if "a's ended jobs" in each["cause"]] == [3, 4, 5]
+    assert said(gateway.send("b", job("j"))) == [("placed", "b", "j")]
+    wait(3_601)
+    assert said(gateway.send("a", job("new"))) == [("placed", "a", "new")]

@@ -174,7 +174,7 @@ def test_a_team_cannot_submit_to_bill_or_end_anothers_work_by_any_topic(brokers,
         assert in_process("submit", *as_red, "-", stdin=POD).returncode == 0
         schedule_until(lambda: "placed" in in_process("watch", *as_red, "--no-follow").stdout)
         shown = in_process("watch", *as_red, "--no-follow", "--output", "json").stdout.splitlines()
-        assert [json.loads(line)["kind"] for line in shown] == [*["refused"] * 6, "placed"]
+        assert sorted(json.loads(line)["kind"] for line in shown) == ["placed", *["refused"] * 8]
         with closing(Replica(log)) as replica:
             decisions = [each for whole in replica.follow() for each in whole.changes()]
             assert [bool(pod.node) for pod in replica.state.ledger.pods.values()] == [True] * 3

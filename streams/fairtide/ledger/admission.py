@@ -7,6 +7,7 @@ rule here can change without making any older log unreadable.
 from fairtide.ledger.inputs.clusters import Clusters
 from fairtide.ledger.inputs.versions import Versions
 from fairtide.ledger.pod_table import PodTable
+from fairtide.ledger.team_admission import TeamAdmission
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import NO_CLUSTER, ObjectKind, PodEvent, bound_node_id
 from fairtide.model.queue_aliases import queue_for
@@ -24,6 +25,7 @@ class Admission:
         self._versions = versions
         self._clusters = clusters
         self._pods = pods
+        self.teams = TeamAdmission(versions, pods)
         self._array_round = self._array_jobs = 0
 
     def check_array(self, array: PodEvent, round_number: int) -> None:
@@ -55,6 +57,7 @@ class Admission:
         assert event.shape is not None
         if is_job and pod is None:
             self._check_not_ended(id_, event)
+            self.teams.check_new(event)
         pods.budget.check(event, known)
         queue = queue_for(event, pods.queues.aliases)
         if not event.shape.foreign:

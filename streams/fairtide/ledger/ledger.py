@@ -81,6 +81,8 @@ class Ledger(Tables):
             return
         self._arrivals.forget()
         if isinstance(event, OutcomeEvent):
+            if not accepted:
+                self._admission.teams.check_outcome(event)
             pod_id = object_id(event.cluster, event.uid)
             if pod := self.pods.by_id.get(pod_id):
                 self.lifecycle.hear(pod, event)
@@ -143,6 +145,8 @@ class Ledger(Tables):
         if not accepted:
             self._admission.check_array(array, self.round)
         jobs = members(array)
+        if array.ended and not accepted:
+            self._admission.teams.check_end(array, jobs)
         for job in () if accepted or array.ended else jobs:
             self._admission.check_pod(object_id(NO_CLUSTER, job.uid), job)
         for job in pulsing(jobs, self.pulse):
@@ -153,6 +157,8 @@ class Ledger(Tables):
         if not (ended or accepted):
             self._admission.check_pod(id_, event)
         pod = pods.by_id.get(id_)
+        if ended and pod is None and not accepted:
+            self._admission.teams.check_end(event, [event])
         previous = pod.event if pod else None
         stale = self.versions.is_stale(_POD, id_, event, previous, ended)
         if ended:
@@ -204,6 +210,8 @@ class Ledger(Tables):
         known = self.objects[kind].get(id_)
         if self.versions.is_stale(kind, id_, event, known, event.deleted):
             return
+        if known is None and not accepted:
+            self._admission.teams.check_new(event)
         if event.deleted:
             is_news = self.versions.bury(kind, id_, event, self.now_ms, known=known is not None)
         else:

@@ -39,13 +39,13 @@ class Budget:
     def __init__(self, policy: Policy) -> None:
         self._used_bytes = [0, 0]
         self._shape_users: list[dict[str, int]] = [{}, {}]
-        self._teams = TeamBudgets(policy)
+        self.teams = TeamBudgets(policy)
         self.configure(policy)
 
     def configure(self, policy: Policy) -> None:
         """Take a policy's bound."""
         self._limit_mib = policy.events.max_ledger_mib
-        self._teams.teams = policy.teams
+        self.teams.rules = policy.teams
 
     def check(self, event: PodEvent | NamedEvent, known: PodEvent | NamedEvent | None) -> None:
         """Refuse a new or larger object once the budget is spent."""
@@ -101,12 +101,12 @@ class Budget:
 
     def _check_team(self, team: str, event: PodEvent | NamedEvent, more_bytes: int) -> None:
         shape = getattr(event, "shape", None)
-        if shape is not None and not self._teams.has_shape(team, shape.key):
+        if shape is not None and not self.teams.has_shape(team, shape.key):
             more_bytes += _shape_bytes(shape)
-        self._teams.check(team, more_bytes)
+        self.teams.check(team, more_bytes)
 
     def _count_team(self, team: str, event: PodEvent | NamedEvent, size: int, sign: int) -> None:
         shape = getattr(event, "shape", None)
-        if shape is not None and self._teams.count_shape(team, shape.key, sign):
+        if shape is not None and self.teams.count_shape(team, shape.key, sign):
             size += _shape_bytes(shape)
-        self._teams.count(team, size * sign)
+        self.teams.count(team, size * sign)

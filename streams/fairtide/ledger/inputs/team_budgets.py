@@ -20,17 +20,26 @@ def team_of(event: PodEvent | NamedEvent) -> str:
 
 class TeamBudgets:
     def __init__(self, policy: Policy) -> None:
-        self.teams = policy.teams
+        self.rules = policy.teams
         self._used_bytes = Counter[str]()
         self._shape_users = Counter[tuple[str, str]]()
 
     def check(self, team: str, more_bytes: int) -> None:
         """Refuse what would take the team past its part."""
-        limit_mib = self.teams.get(team, _UNLISTED).max_ledger_mib
+        limit_mib = self.rules.get(team, _UNLISTED).max_ledger_mib
         if more_bytes > 0 and self._used_bytes[team] + more_bytes > limit_mib << 20:
             raise InputError(
                 f"team {team} would hold over {limit_mib:,} MiB of jobs "
                 f"(policy key teams.{team}.max_ledger_mib)"
+            )
+
+    def check_ended(self, team: str, buried_bytes: int) -> None:
+        """What the pool remembers of the team's ended jobs may take as much again."""
+        limit_mib = self.rules.get(team, _UNLISTED).max_ledger_mib
+        if buried_bytes >= limit_mib << 20:
+            raise InputError(
+                f"the pool remembers {limit_mib:,} MiB of team {team}'s ended jobs, each for "
+                f"events.tombstone_minutes (policy key teams.{team}.max_ledger_mib)"
             )
 
     def has_shape(self, team: str, key: str) -> bool:

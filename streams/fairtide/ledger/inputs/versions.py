@@ -1,14 +1,16 @@
 """Which events are news: versions, tombstones and sync markers."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from fairtide.model.events import ObjectEvent, ObjectKind, SyncEvent
+from fairtide.model.events import NO_CLUSTER, ObjectEvent, ObjectKind, SyncEvent
 from fairtide.model.state import Arrival, Tombstone, version_of
+from fairtide.model.teams import RESERVED, unscoped
 
 # Past this many, ends of objects that were never seen leave no more.
 _MOST_TOMBSTONES = 1_000_000
+_TOMBSTONE_BYTES = 300  # besides its id
 
 
 class Versions:
@@ -18,6 +20,7 @@ class Versions:
         self.syncs: dict[tuple[str, ObjectKind], SyncEvent] = {}
         self.heard_ms: dict[tuple[str, ObjectKind], int] = {}  # a marker's time, or its arrival
         self.tombstones: OrderedDict[tuple[ObjectKind, str], Tombstone] = OrderedDict()
+        self.buried_bytes = Counter[str]()  # of each team's tombstones
 
     def is_stale(
         self, kind: ObjectKind, id_: str, event: ObjectEvent, known: ObjectEvent | None, ends: bool
@@ -56,12 +59,15 @@ class Versions:
     def restore(self, tombstone: Tombstone) -> None:
         """Add a tombstone that is no older than any other."""
         key = (tombstone.kind, tombstone.id)
+        if key not in self.tombstones:
+            self._count(tombstone, 1)
         self.tombstones[key] = tombstone
         self.tombstones.move_to_end(key)
 
     def revive(self, kind: ObjectKind, id_: str) -> None:
         """The object exists again."""
-        self.tombstones.pop((kind, id_), None)
+        if tombstone := self.tombstones.pop((kind, id_), None):
+            self._count(tombstone, -1)
 
     def sync(self, event: SyncEvent, now_ms: int) -> bool:
         """Note a sync marker. True if it ends a newer list than any before."""
@@ -77,14 +83,19 @@ class Versions:
         for (kind, id_), tombstone in list(self.tombstones.items()):
             covered = kind is event.kind and id_.startswith(f"{event.cluster}/")
             if covered and version_of(tombstone) < version_of(event):
-                del self.tombstones[kind, id_]
+                self._count(self.tombstones.pop((kind, id_)), -1)
         return True
 
     def expire(self, before_ms: int) -> None:
         """Forget the tombstones left at or before a time."""
         tombstones = self.tombstones
         while tombstones and next(iter(tombstones.values())).since_ms <= before_ms:
-            tombstones.popitem(last=False)
+            self._count(tombstones.popitem(last=False)[1], -1)
+
+    def _count(self, tombstone: Tombstone, sign: int) -> None:
+        if RESERVED in (id_ := tombstone.id) and id_.startswith(f"{NO_CLUSTER}/"):
+            team, _ = unscoped(id_[id_.index(RESERVED) :])
+            self.buried_bytes[team] += sign * (_TOMBSTONE_BYTES + len(id_))
 
     def dump(self) -> Iterator[SyncEvent | Arrival | Tombstone]:
         """Sync markers, then tombstones from the oldest."""
