@@ -17,7 +17,8 @@ from fairtide.log.codec import encode
 from fairtide.log.side_topics import FEED
 from fairtide.model.errors import InputError
 from fairtide.model.policy import Policy
-from fairtide.sdk.submissions import Job, parse_object, parse_submission
+from fairtide.sdk.submissions import Job, parse_submission
+from fairtide.sdk.typed_json import parse_object
 from support.gateway import MemoryGateway, end, job, outcome
 
 ROOT = Path(__file__).parents[2]
@@ -86,6 +87,10 @@ def test_the_manual_names_every_key_and_kind():
             b'{\n"uid": "fairtide:a:7", "kind": "job", "time_limit": "1.5 hours",\n'
             b'"requests": {"cpu": "2000m", "memory": 1073741824}}'
         ),
+        (
+            '{"Kind": "job", "UID": "7", "timeLimit": "90m", "Labels": {"a": null},'
+            ' "Requests": {"cpu": 2, "memory": "1Gi", "nvidia.com/gpu": null}}'
+        ).encode("utf-16"),
     ],
 )
 def test_a_job_is_the_same_however_it_is_typed(gateway, typed):
@@ -98,12 +103,17 @@ def test_a_job_is_the_same_however_it_is_typed(gateway, typed):
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        (b"", "it is not one whole JSON object"),
-        (b"{", "it is not one whole JSON object"),
+        (b"", "it is empty"),
+        (b"{", "kcat sends each line of its input as a message"),
+        (b'  "kind": "job",', "kcat sends each line of its input as a message"),
+        (b'{"kind": "end", "uid": "a", "uid": "b"}', "uid: it is given twice"),
+        (job("j", UID="k"), "uid: it is given twice"),
+        (job("j", labels={"version": 1.1}), "labels.version: expected text"),
+        ({"kind": "outcome", "uid": "j", "id": "1-1"}, "expected one of decision"),
         (b"{'kind': 'job'}", "it is not one whole JSON object"),
-        (b'{"kind": "end", "uid": "\xff"}', "it is not one whole JSON object in UTF-8"),
+        (b'{"kind": "end", "uid": "\xff"}', "it is not JSON in UTF-8"),
         (b'{"kind": "end", "uid": "\\ud800"}', "it is not one whole JSON object"),
-        (b"\xc3\x01avro", "it is not one whole JSON object"),
+        (b"\xc3\x01avro", "it is not JSON in UTF-8"),
         ([job("j")], "it is not a JSON object"),
         pytest.param(b"[" * 30_000 + b"]" * 30_000, "nests deeper", id="deep"),
         pytest.param(b" " * 65_537, "65,537 bytes are over the limit of 65,536", id="long"),
@@ -136,6 +146,26 @@ def test_a_bad_message_is_answered_with_its_cause_and_stops_nothing(gateway, mes
     refusal, placed = gateway.send("a", message, job("next"))
     assert cause in refusal["cause"]
     assert (refusal["by"], placed["team_uid"]) == ("gateway", "next")
+
+
+def test_keys_nulls_and_numbers_for_text_are_taken_at_any_depth(gateway):
+    test = {"Key": "rack", "operator": "In", "values": [1, True]}
+    typed = job("j", nodeAffinity=[{"terms": [{"labels": [test], "fields": None}]}], gang_run=2)
+    gateway.send("a", typed, outcome({"team_uid": "j", "id": "1-1"}, "Stopped"))
+    sent, answer = gateway.forwarded()
+    assert sent.shape.node_affinity[0].terms[0].labels[0].values == ("1", "true")
+    assert (sent.gang_run, answer.outcome) == ("2", "stopped")
+
+
+def test_an_end_or_outcome_that_would_leave_the_room_taken_is_refused(gateway):
+    placed, _ = gateway.send("a", job("sweep", 4, array_size=2))
+    (refusal,) = gateway.send("a", end("sweep"))
+    assert "no job 'sweep'; to end a whole array or gang, give" in refusal["cause"]
+    victim, *_ = gateway.send("a", job("urgent", 8, priority=1))
+    (refusal,) = gateway.send("a", outcome(victim | {"id": placed["id"]}))
+    assert f"it is {victim['id']} that stops the job" in refusal["cause"]
+    news = gateway.send("a", *[end("sweep", array_size=2)] * 2, outcome(victim))
+    assert [each["kind"] for each in news] == ["ready"]
 
 
 _VALUES = st.recursive(

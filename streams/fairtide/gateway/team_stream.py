@@ -14,7 +14,8 @@ from fairtide.log.contract import LogError, Message, Record, Span
 from fairtide.model.errors import InputError, shortened
 from fairtide.model.teams import scoped, unscoped
 from fairtide.sdk.feed import Expired, Refused, Synced, Throttled
-from fairtide.sdk.submissions import Job, Sync, parse_object, parse_submission
+from fairtide.sdk.submissions import Job, Sync, parse_submission
+from fairtide.sdk.typed_json import parse_object
 
 # What counts against a team's rate, in events.
 BYTES_OF_AN_EVENT = 512
@@ -147,6 +148,7 @@ class TeamStream:
 
     def _refusal(self, record: Record, data: dict[str, Any], cause: str, time_ms: int) -> Refused:
         written = data.get("uid", data.get("name"))
+        written = str(written) if type(written) is int else written
         owner, own = unscoped(written) if isinstance(written, str) else ("", "")
         # Keyed by another team's uid, a refusal could pass for news of that job.
         if (

@@ -8,11 +8,11 @@ import re
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec import Meta, inspect
+from msgspec import Meta
 
 from fairtide.formats.policy_values import suggestion
 from fairtide.model.conversion import convert
-from fairtide.model.errors import InputError, quoted, shortened
+from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import GangCount, GangSpec
 from fairtide.model.limits import (
     FEW,
@@ -38,8 +38,7 @@ from fairtide.model.shape import (
     Toleration,
     TopologyRule,
 )
-
-MAX_MESSAGE_BYTES = 64 * 1024
+from fairtide.sdk.typed_json import fields_as_meant
 
 # With its team's name before it and a member's number after, it is still within an event's limit.
 OwnName = Annotated[str, Meta(min_length=1, max_length=190)]
@@ -47,9 +46,6 @@ OwnText = Annotated[str, Meta(max_length=190)]
 ArraySize = Annotated[int, Meta(ge=0, le=MAX_ARRAY_SIZE)]
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_TEXT_KEYS = ("uid", "name", "time_limit")  # people leave the quotes off a number
-_TEXT_MAPS = ("labels", "node_selector")
 
 
 class _Message(
@@ -188,68 +184,12 @@ SHAPE_FIELDS = (
 )
 
 
-def parse_object(value: bytes) -> dict[str, Any]:
-    """A message's keys and values, or `InputError`. A null is as if its key were left out."""
-    if len(value) > MAX_MESSAGE_BYTES:
-        raise InputError(f"its {len(value):,} bytes are over the limit of {MAX_MESSAGE_BYTES:,}")
-    try:
-        data = msgspec.json.decode(value.removeprefix(_BYTE_ORDER_MARK))
-    except RecursionError:
-        raise InputError("it nests deeper than any message does") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"it is not one whole JSON object in UTF-8 ({error})") from None
-    if not isinstance(data, dict):
-        raise InputError('it is not a JSON object, such as {"kind": "job", ...}')
-    return {key: _as_meant(key, entry) for key, entry in data.items() if entry is not None}
-
-
 def parse_submission(data: dict[str, Any]) -> Submission:
-    """Raises `InputError`, which starts with the key at fault."""
+    """From `parse_object`. Raises `InputError`, which starts with the key at fault."""
     written = data.get("kind")
     if not isinstance(written, str):
         raise InputError(f"kind: give one of {', '.join(_KINDS)}")
-    if (kind := _KINDS.get(tag := written.strip().lower())) is None:
+    if (kind := _KINDS.get(written.strip().lower())) is None:
         raise InputError(f"kind: {quoted(written)} is unknown; {suggestion(written, _KINDS)}")
     fields = {key: entry for key, entry in data.items() if key != "kind"}
-    for key, entry in fields.items():
-        if (field := _FIELDS[kind].get(key)) is None:
-            raise InputError(_unknown(key, tag, _FIELDS[kind]))
-        if isinstance(entry, dict | list):
-            _check_keys(entry, field, key)
-    return convert(fields, kind, strict=False)
-
-
-def _as_meant(key: str, entry: object) -> object:
-    if type(entry) is int and key in _TEXT_KEYS:
-        return str(entry)
-    if isinstance(entry, dict) and key in _TEXT_MAPS:
-        return {name: str(each) if type(each) is int else each for name, each in entry.items()}
-    return entry
-
-
-def _fields_of(kind: inspect.Type) -> dict[str, inspect.Type]:
-    assert isinstance(kind, inspect.StructType)
-    return {field.name: field.type for field in kind.fields}
-
-
-_FIELDS = {kind: _fields_of(inspect.type_info(kind)) for kind in _KINDS.values()}
-
-
-def _unknown(key: str, place: str, known: dict[str, inspect.Type]) -> str:
-    return f"{shortened(key)}: a team's {place} has no such key; {suggestion(key, known)}"
-
-
-def _check_keys(value: object, kind: inspect.Type, path: str) -> None:
-    """A shape's parts ignore unknown keys, and a misspelt constraint must not pass for none."""
-    if isinstance(kind, inspect.UnionType):
-        kind = kind.types[0]
-    if isinstance(kind, inspect.VarTupleType) and isinstance(value, list):
-        for index, item in enumerate(value):
-            if isinstance(item, dict):
-                _check_keys(item, kind.item_type, f"{path}[{index}]")
-    elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
-        fields = _fields_of(kind)
-        for key, entry in value.items():
-            if key not in fields:
-                raise InputError(f"{path}.{_unknown(key, kind.cls.__name__, fields)}")
-            _check_keys(entry, fields[key], f"{path}.{key}")
+    return convert(fields_as_meant(fields, kind), kind, strict=False)

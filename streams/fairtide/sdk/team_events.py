@@ -27,9 +27,9 @@ from fairtide.sdk.submissions import (
     Group,
     Job,
     Submission,
-    parse_object,
     parse_submission,
 )
+from fairtide.sdk.typed_json import parse_object
 
 # The gateway sets these itself, and a job of a team never counts as best effort.
 _LEFT_TO_THE_GATEWAY = ("source", "time_ms", "created_ms", "epoch", "version", "best_effort")
