@@ -115,7 +115,7 @@ def _observe(settings, topics, sender):
         consumer.assign([TopicPartition(name, 0, 0) for name in names])
         while sender.is_alive() or time.monotonic() < quiet_at_s:
             if (first := consumer.poll(0.1)) is not None:
-                seen.append((time.monotonic(), [first, *consumer.consume(10_000, 0)]))
+                seen.append((time.time(), [first, *consumer.consume(10_000, 0)]))
                 quiet_at_s = time.monotonic() + _SETTLE_S
     return seen
 
@@ -132,16 +132,19 @@ def _parts_ms(settings, seen, first):
                 if origin := Origin.of(message.key()):
                     forwarded[team_topic(origin.team), origin.offset] = at_s
             elif (fields := json.loads(message.value()))["kind"] == "job":
-                submitted[fields["uid"]] = at_s, (topic, message.offset())
+                submitted[fields["uid"]] = at_s, (topic, message.offset()), message.timestamp()[1]
             elif fields["kind"] == "placed" and int(fields["team_uid"]) >= first:
                 said.append((at_s, int(fields["team_uid"]), fields["round_hash"]))
     for at_s, number, round_hash in said:
-        submitted_s, place = submitted[number]
+        submitted_s, place, appended_ms = submitted[number]
         in_s, out_s = forwarded[place] - submitted_s, at_s - rounds[round_hash]
         parts["in"].append(1000 * in_s)
         parts["out"].append(1000 * out_s)
         parts["added: in and out"].append(1000 * (in_s + out_s))
         parts["with the scheduler's round"].append(1000 * (at_s - submitted_s))
+        # A reader that lags sees both sides at once, and so would hide what the gateway adds.
+        parts["the reader's own delay"].append(1000 * submitted_s - appended_ms)
+        parts["added, and that delay"].append(1000 * (forwarded[place] + out_s) - appended_ms)
     return parts
 
 

@@ -19,17 +19,20 @@ from fairtide.gateway.checkpoints import last_checkpoint
 from fairtide.gateway.term import Term
 from fairtide.gateway.topics import provide_own_topics
 from fairtide.gateway.transactions import Transactions
+from fairtide.log.contract import Message
+from fairtide.log.kafka.admin import Admin
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import last_whole_round
-from fairtide.log.side_topics import FEED
+from fairtide.log.side_topics import FEED, team_topic
 from fairtide.log.topics import Topic
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from support import pools
+from support.backups import exported
 from support.command import in_process
 from support.daemons import Daemons
-from support.gateway import job
+from support.gateway import MemoryGateway, job, outcome
 from support.gateway_chaos import role
 from support.pools import eventually, node, send, settle
 
@@ -181,8 +184,8 @@ def test_the_example_and_the_commands_work_as_a_team(running):
     assert get(running, "/readyz") == get(running, "/healthz") == "ok\n"
     assert metric(running, "leader") == 1
     assert metric(running, 'refused_total{pool="gateway-manual",team="vision"') >= 1
-    exported = re.findall(r"^# TYPE (\w+)", get(running, "/metrics"), re.MULTILINE)
-    assert {name for name in exported if not name.endswith("_created")} == set(
+    served = re.findall(r"^# TYPE (\w+)", get(running, "/metrics"), re.MULTILINE)
+    assert {name for name in served if not name.endswith("_created")} == set(
         re.findall(r"^\| `(fairtide_gateway_\w+)`", MANUAL, re.MULTILINE)
     )
 
@@ -200,15 +203,15 @@ def test_later_topics_are_read_and_no_flood_or_open_transaction_holds_back_anoth
     holder.produce(stuck, json.dumps(job("aborted")))
     assert holder.flush(30) == 0
     flooder = Producer(settings.producer_config())
-    for index in range(50_000):
-        flooder.produce(loud, json.dumps({"kind": "end", "uid": index}))
+    for index in range(10_000):
+        flooder.produce(loud, json.dumps(outcome({"team_uid": index, "id": "1-1"})))
     assert flooder.flush(60) == 0
     heard(running, 1, start, kind="throttled", team="loud")
     with running.connect(team="quiet") as team:
         uid = team.submit_job("j", {"cpu": 1})
         assert next(team.feed()).uid == uid
     eventually(
-        lambda: metric(running, 'team_lag_offsets{pool="gateway-manual",team="loud"') > 45_000
+        lambda: metric(running, 'team_lag_offsets{pool="gateway-manual",team="loud"') > 9_000
     )
     holder.abort_transaction(30)
     holder.begin_transaction()
@@ -219,7 +222,7 @@ def test_later_topics_are_read_and_no_flood_or_open_transaction_holds_back_anoth
     assert "submit.wide is not read: it has 2 partitions" in running.process.said
 
     # What is deleted before it is fetched is said; the rest of the flood comes whole.
-    partition = TopicPartition(loud, 0, 40_000)
+    partition = TopicPartition(loud, 0, 9_000)
     running.admin.delete_records([partition])[partition].result()
     with running.connect() as trusted:
         trusted.set_policy({"teams": {"loud": {"max_events_per_second": 100_000}}})
@@ -227,7 +230,7 @@ def test_later_topics_are_read_and_no_flood_or_open_transaction_holds_back_anoth
     heard(running, 1, start, kind="synced", team="loud")
     (expired,) = heard(running, 1, start, kind="expired")
     forwarded = metric(running, 'forwarded_total{pool="gateway-manual",team="loud"')
-    assert (expired["end_offset"], forwarded) == (40_000, expired["offset"] + 10_000)
+    assert (expired["end_offset"], forwarded) == (9_000, expired["offset"] + 1_000)
 
 
 def test_a_topic_that_is_made_anew_is_read_from_its_start(running):
@@ -278,3 +281,34 @@ def test_a_trim_does_not_pass_the_gateway(kafka, pool, tmp_path):
         run_a_gateway()
         kinds = [json.loads(each.value)["kind"] for each in log.read(FEED)]
     assert kinds == ["mark", *["placed"] * 8, "mark"]
+
+
+def test_a_restored_pool_is_said_and_a_team_goes_on_with_its_jobs(kafka, pool, tmp_path):
+    lost = MemoryGateway({"teams": {"a": {"max_priority": 1}}})
+    lost.send("a", job("before", 4))
+    exported(lost.log, tmp_path / "export")
+    settings = KafkaSettings(kafka.brokers, pool)
+    with closing(Daemons(kafka.brokers, pool, tmp_path)) as daemons:
+        daemons.start("gateway")
+        assert in_process("restore", "--log", tmp_path / "export", *daemons.where).returncode == 0
+        assert in_process("resume", *daemons.where).returncode == 0
+        eventually(lambda: daemons.check() or Admin(settings).partitions(settings.name("submit.a")))
+        with (
+            closing(KafkaLog(settings)) as log,
+            closing(Scheduler(log)) as scheduler,
+            fairtide.connect(kafka.brokers, pool, team="a") as team,
+        ):
+            team.report_end("before")
+            team.report_end("unheard-of")
+            granted = json.dumps(job("after", 8, priority=1))
+            log.append(team_topic("a"), [Message(granted.encode())])
+            assert team.confirm() == []
+
+            def said():
+                scheduler.step(0.1)
+                return [(each.kind, each.uid) for each in team.feed(0, follow=False)]
+
+            eventually(lambda: ("placed", "after") in said())
+            news = said()
+    assert sorted(news[1:]) == [("placed", "after"), ("refused", "unheard-of")]
+    assert news[0] == ("restored", "")

@@ -34,32 +34,33 @@ class RoundFeed:
         self._log, self._checkpoint, self._place = log, checkpoint, checkpoint.rounds
         self._unreadable_policies = unreadable
         self._claims = Claims(log)
-        self._is_behind = True
         # From the last round read, so that the reader checks that the next is built on it.
         self._rereads = self._holds_last_round()
         start = self._place.offset if self._rereads else None
         self._reader = RoundReader(log, start, parts=[Topic.DECISIONS, Topic.REJECTS])
+        # Kept, since to connect anew for each round of rejects would hold back every team.
+        self._other_parts = RoundReader(log, parts=[Topic.LEDGER, Topic.SNAPSHOTS])
         self._is_continuous = self._rereads or not self._place.number
 
     def turn(self, output: Output) -> None:
-        if not (self._is_behind or self._reader.has_more()):
+        if not self._reader.has_more():
             return
+        end = self._reader.topics[Topic.ROUNDS].end_at_hand()  # to ask Kafka costs a round trip
         most = len(output.feed) + _MESSAGES_A_TURN
-        for count, whole in enumerate(self._reader.read(), 1):
+        for count, whole in enumerate(self._reader.read(end), 1):
             if self._rereads:
                 self._rereads = False
             else:
                 self._tell(whole, output)
             if len(output.feed) >= most or count >= _ROUNDS_A_TURN:
-                self._is_behind = True
                 return
-        self._is_behind = False
 
     def lag(self) -> int:
         return self._reader.topics[Topic.ROUNDS].lag()
 
     def close(self) -> None:
         self._reader.close()
+        self._other_parts.close()
 
     def _holds_last_round(self) -> bool:
         offset = self._place.offset
@@ -157,8 +158,7 @@ class RoundFeed:
         """A round without decisions is void if it is torn in a topic that isn't read here."""
         if whole.record.decisions.count:
             return True
-        with closing(RoundReader(self._log, whole.offset, codec=whole.codec)) as reader:
-            return reader.gather(whole.offset, whole.envelope, whole.record) is not None
+        return self._other_parts.gather(whole.offset, whole.envelope, whole.record) is not None
 
     def _check_policies(self, whole: WholeRound, rejects: list[Reject]) -> None:
         """To go on under an older policy would keep up grants that have been taken away."""

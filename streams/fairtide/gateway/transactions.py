@@ -46,7 +46,8 @@ class Transactions:
         topics, producer = [topic for topic in batch if batch[topic]], self._sender.producer
         try:
             producer.begin_transaction()
-            receipts = self._sender.send({self._names[topic]: batch[topic] for topic in topics})
+            named = {self._names[topic]: batch[topic] for topic in topics}
+            receipts = self._sender.send(named, atomic=True)
         except KafkaException as raised:
             raise self._failure(raised, f"write topic {self._sender.topic_at_fault}") from None
         # A retried batch that the broker already had can be acknowledged without offsets.

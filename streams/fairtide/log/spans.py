@@ -55,6 +55,10 @@ class SpanReader:
             self._poll(follower)
         return bool(self._ahead) and self._ahead[-1].offset >= start
 
+    def end_at_hand(self) -> int:
+        """The offset after the records that `has_records` found."""
+        return self._ahead[-1].offset + 1
+
     def lag(self) -> int:
         """About how many offsets are still to be read."""
         return len(self._ahead) + (self._follower.lag()[self._topic] if self._follower else 0)
