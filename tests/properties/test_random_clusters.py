@@ -14,6 +14,7 @@ from support.random_cluster_shrink import explain
 
 # The later ones reach rules that the first ones don't.
 SEEDS = [*range(160), 161, 189, 192, 203, 213, 222, 247, 250, 273, 1011]
+NOT_DRAWN = (Wait.CATCHING_UP, Wait.NOT_STOPPING)  # the clusters have no teams
 EXERCISED = [
     *(f"preempted {cause}" for cause in ("priority", "fair-share", "reservation", "yielded")),
     *(f"preempted {cause}" for cause in (Cause.REVOKED, Cause.GANG_RELEASED, "in a gang")),
@@ -40,7 +41,7 @@ EXERCISED = [
     *(f"placed in {what} after victims" for what in ("a domain", "slices")),
     *(f"placed in its running gang's {what}" for what in ("domain", "slices")),
     *("placed in a placeholder's domain", "placed in a domain that was held"),
-    *(f"waits {reason}" for reason in Wait if reason not in {Wait.CATCHING_UP, *PRODUCER_REASONS}),
+    *(f"waits {reason}" for reason in Wait if reason not in {*NOT_DRAWN, *PRODUCER_REASONS}),
     f"waits {Wait.GATED}",
 ]
 
