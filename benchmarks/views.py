@@ -118,7 +118,7 @@ def spread(values: list[float], scale: float, unit: str) -> str:
 
 
 def time_explain(query: RedisQuery, server: psutil.Process) -> None:
-    names = [pod.pod for pod in query.search(state=PodState.WAITING, limit=200).pods]
+    names = [pod.pod for pod in query.search(states=[PodState.WAITING], limit=200).pods]
     times, counted, cpu_before = [], 0, time.process_time() + cpu_seconds(server)
     for name in names:
         started = time.perf_counter()

@@ -63,10 +63,21 @@ class Follower:
             if pod := self.ledger.pods.get(each["id"]):
                 self._send(pod.event, phase=Phase.SUCCEEDED)
             self._settle()
+        while steps[-1]["action"] == "wait-for-turn" and not self.started and self._end_oldest():
+            self._settle()
         until_ms = steps[-1].get("until_ms") or 0
         while not self.started and self.deadline_ms and self.deadline_ms <= until_ms:
             self._settle(self.deadline_ms)
         return self.started
+
+    def _end_oldest(self):
+        """One at a time, and for as long as it takes: the step's count is only a rough one."""
+        gang = self.ledger.pods[self.pod_id].gang
+        running = [p for p in self.ledger.pods.values() if p.queue and p.state is PodState.RUNNING]
+        others = [pod for pod in running if not (gang and pod.gang is gang)]
+        for pod in sorted(others, key=lambda pod: (pod.since_ms, pod.id))[:1]:
+            self._send(pod.event, phase=Phase.SUCCEEDED)
+        return bool(others)
 
     def _send(self, event, **fields):
         self.outbox.append(replace(event, version=0, **fields))

@@ -15,7 +15,7 @@ from fairtide.processors.allowance import Allowance
 from fairtide.views.log_query import LogQuery
 from fairtide.views.store import Key
 from support.memory_log import MemoryLog
-from support.pools import end, node
+from support.pools import end, foreign_pod, node
 from support.views import HOUR_MS, Cluster, hold_and_lend, policy, queued, unstamped
 
 
@@ -62,7 +62,18 @@ def test_all_the_steps_are_said_where_several_things_are_in_the_way():
 def test_advice_counts_the_pods_that_would_take_the_room_first():
     pods = [queued(name, "a", "4") for name in ("first", "second", "third")]
     assert told("third", (node("n"), queued("running", "a", "4")), pods) == [
-        "To start it, have an operator add 3 nodes like default/n (with 4 cpu free on each)."
+        (
+            "Wait for its turn: it starts once about 3 other pods have ended, "
+            "unless new work goes ahead."
+        ),
+        "Or have an operator add 3 nodes like default/n (with 4 cpu free on each).",
+    ]
+
+
+def test_nobody_is_told_to_wait_for_room_that_another_scheduler_keeps():
+    full = node("n"), foreign_pod("theirs", "n", "3"), queued("small", "a")
+    assert told("p", full, [queued("p", "a", "4")]) == [
+        "To start it, have an operator add 1 node like default/n (with 4 cpu free)."
     ]
 
 
@@ -135,7 +146,7 @@ def test_without_time_to_spare_advice_says_how_old_it_is_and_then_lapses(advised
     monkeypatch.setattr(Allowance, "is_left", False)
     advised.cluster.round(queued("next", "lab", "4"), after_ms=60_000)
     advised.step()
-    assert advised.query.explain("big").remedy.endswith(" That was so at 2023-11-14T23:13:20Z.")
+    assert advised.query.explain("big").remedy.endswith(" That was so at 2023-11-14 23:13:20 UTC.")
     assert advised.query.explain("next").remedy.endswith("hasn't been worked out yet.")
     advised.cluster.round(end("next"), after_ms=HOUR_MS // 4)
     advised.step()

@@ -95,7 +95,7 @@ def test_a_trace_that_starts_at_zero_shows_elapsed_times_and_no_date(run, tmp_pa
 
 def test_a_pod_that_has_ended_is_explained_as_such(run, folder):
     _, said, _ = run("explain", "big", "--log", folder)
-    assert "default/big ended at 2023-11-14T23:13:21Z" in said
+    assert "default/big ended at 2023-11-14 23:13:21 UTC" in said
     assert "--at" in said
 
 

@@ -144,7 +144,7 @@ def test_an_export_that_starts_late_says_so_in_every_format(tmp_path):
     def usage(*arguments):
         return fairtide("usage", "--log", tmp_path, *arguments).stdout
 
-    assert "Usage before 2023-11-15T08:13:21Z is not counted" in usage()
+    assert "Usage before 2023-11-15 08:13:21 UTC is not counted" in usage()
     (gap,) = json.loads(usage("-o", "json"))["gaps"]
     assert (gap["cause"], gap["from_ms"]) == ("trimmed", None)
     assert list(csv.reader(usage("-o", "csv", "--from", "2023-11-14").splitlines()))[1:] == [

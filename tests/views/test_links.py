@@ -132,10 +132,19 @@ def test_pods_are_listed_by_the_branch_of_their_queue(views, ask):
     query = ask()
     assert names(query.search(queue="lab")) == ["/a", "/b", "/own", "/urgent"]
     assert names(query.search(queue="lab.(own)")) == ["/own"]
-    assert names(query.search(queue="lab", state=PodState.WAITING)) == ["/own"]
+    assert names(query.search(queue="lab", states=[PodState.WAITING])) == ["/own"]
     assert names(query.search("other", queue="lab")) == []
     assert query.search(queue="lab.x", limit=1).more
     assert [names(query.preempted(queue=each)) for each in ("lab.x", "lab.y")] == [["/a", "/b"], []]
+
+
+def test_a_live_pods_whole_name_leaves_out_ended_pods_unless_they_are_asked_for(views, ask):
+    views.cluster.round(node("n"), queued("run-1", "lab"), queued("run-10", "lab"))
+    views.cluster.round(end("run-10"))
+    query = ask()
+    assert [pod.id for pod in query.search("run-1").pods] == ["/run-1"]
+    assert [pod.id for pod in query.search("run-").pods] == ["/run-1", "/run-10"]
+    assert [pod.id for pod in query.search("run-1", states=[PodState.ENDED]).pods] == ["/run-10"]
 
 
 def test_a_pods_history_has_each_state_and_the_cause(views, ask):

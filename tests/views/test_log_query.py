@@ -68,7 +68,7 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
         "default/victim was preempted, because a pod of higher priority needed its room."
     )
     assert stopping.notes[0] == (
-        "It was preempted from default/n at 2023-11-14T22:13:22Z for default/urgent of queue b."
+        "It was preempted from default/n at 2023-11-14 22:13:22 UTC for default/urgent of queue b."
     )
     assert (
         LogQuery(cluster.log).explain("urgent").remedy
@@ -80,7 +80,7 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
     query = LogQuery(cluster.log)
     waiting, ended = query.at("3").explain("victim"), query.explain("victim")
     assert (waiting.pod.state, waiting.setback) == (PodState.WAITING, stopping.setback)
-    assert ended.sentence == "default/victim ended at 2023-11-14T22:13:24Z, and holds nothing."
+    assert ended.sentence == "default/victim ended at 2023-11-14 22:13:24 UTC, and holds nothing."
     assert ended.setback == stopping.setback
 
 
@@ -189,6 +189,13 @@ def test_usage_equals_what_the_decisions_come_to(seed):
         if turn % 30 == 20:
             cluster.tear_a_round(queued(f"torn-{turn}", "c", priority=9))
     assert flat(LogQuery(cluster.log).usage()) == usage_from_decisions(cluster.log)
+
+
+def test_a_round_that_lost_only_its_rows_counts_once(cluster):
+    cluster.round(node("n"))
+    cluster.tear_a_round(queued("huge", "lab", "99"))
+    cluster.round(queued("next", "lab"))
+    assert [pod.id for pod in LogQuery(cluster.log).search().pods] == ["/huge", "/next"]
 
 
 def test_history_steps_with_the_queue_and_ends_at_the_present(cluster):

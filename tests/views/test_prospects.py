@@ -21,7 +21,7 @@ def held():
 def test_a_holder_is_told_what_is_held_and_when_it_should_start(held):
     answer = held.explain("big")
     assert answer.outlook.start_by_ms == START_MS + 2 * HOUR_MS
-    assert answer.estimate.startswith("It should start by 2023-11-15T00:13:20Z, going by time")
+    assert answer.estimate.startswith("It should start by 2023-11-15 00:13:20 UTC, going by time")
     assert "a hold keeps 4 cpu on 1 node for it" in answer.notes[1]
     assert answer.obstacles is None
 
@@ -31,15 +31,15 @@ def test_a_pod_behind_a_hold_is_told_how_to_backfill_and_why_it_is_no_guest(held
     assert answer.estimate.endswith("It is number 2 of 2 in its queue's line.")
     assert answer.notes[1] == (
         "It would fit in room that is held for default/big. A job may go first only if its time "
-        "limit ends by 2023-11-15T00:13:20Z. It can't be a guest there, because affinity, spread, "
-        "a host port or a claim bears on it."
+        "limit ends by 2023-11-15 00:13:20 UTC. It can't be a guest there, because affinity, "
+        "spread, a host port or a claim bears on it."
     )
 
 
 def test_a_guest_is_told_whose_it_is_and_when_it_times_out(held):
     guest, times_out = held.explain("lent").notes
     assert guest.startswith("It is a guest in room that is held for default/big")
-    assert times_out == "It times out at 2023-11-15T04:13:20Z."
+    assert times_out == "It times out at 2023-11-15 04:13:20 UTC."
 
 
 def test_a_hold_on_a_limit_is_described_to_both_sides():
@@ -64,7 +64,7 @@ def test_a_protected_run_is_described_to_both_sides():
     cluster.round(queued("big", "a", "4"), after_ms=5 * HOUR_MS - 1000)
     cluster.round(end("b1"), after_ms=0)
     cluster.round(queued("b2", "b"))
-    query, until = LogQuery(cluster.log), "until 2023-11-15T08:13:20Z"
+    query, until = LogQuery(cluster.log), "until 2023-11-15 08:13:20 UTC"
     assert query.explain("big").notes == (f"It is protected from fair share {until}.",)
     assert f"default/big, but that run is protected {until}" in query.explain("b2").notes[1]
 

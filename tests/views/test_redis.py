@@ -68,8 +68,8 @@ def test_without_time_to_spare_an_outlook_says_how_old_it_is(views, monkeypatch)
     views.step()
     answer = views.query.explain("ported")
     assert answer.outlook.round == answer.obstacles.round == answer.stamp.round - 1
-    assert answer.estimate.startswith("As of 2023-11-14T23:13:20Z, it should start by")
-    assert answer.notes[0].startswith("As of 2023-11-14T23:13:20Z, it would fit in room")
+    assert answer.estimate.startswith("As of 2023-11-14 23:13:20 UTC, it should start by")
+    assert answer.notes[0].startswith("As of 2023-11-14 23:13:20 UTC, it would fit in room")
     assert views.query.explain("next").outlook is None
 
 
@@ -80,7 +80,7 @@ def test_a_wiped_redis_is_refilled_with_just_what_it_held(views, lost, monkeypat
         views.cluster.churn()
         views.step()
     held = views.contents()
-    assert len(views.query.search(state=PodState.ENDED).pods) == 5
+    assert len(views.query.search(states=[PodState.ENDED]).pods) == 5
     views.client.delete(*(views.store.keys[key] for key in lost))
     views.step()
     assert (views.refills, views.contents()) == (2, held)
@@ -191,5 +191,5 @@ def test_a_pod_whose_victims_were_slow_says_until_when_it_takes_no_more(views):
         return " ".join(answer.notes)
 
     assert "slow to go" not in notes_after(300_000) + notes_after(3_000)
-    assert "so it preempts no others until 2023-11-14T22:28:25Z" in notes_after(300_000)
+    assert "so it preempts no others until 2023-11-14 22:28:25 UTC" in notes_after(300_000)
     assert "slow to go" not in notes_after(300_000)

@@ -216,7 +216,7 @@ def test_a_preempted_workload_says_for_whom_until_it_has_ended(story):
     story.bind(*story.gone("train-9"), story.bound("urgent"))
     answer = story.explain("train")
     assert answer.workload.sentence == (
-        "Job ml/train has no pods now: it was preempted at 2027-01-15T08:01:00Z for ml/urgent."
+        "Job ml/train has no pods now: it was preempted at 2027-01-15 08:01:00 UTC for ml/urgent."
     )
     assert (answer.workload.pods, answer.setback.claimant) == ({"ended": 3}, "ml/urgent")
     again = [replace(pod, uid=f"new-{pod.uid}") for pod in job(story, "train")]

@@ -104,7 +104,7 @@ def test_a_workloads_answer_is_as_described(tmp_path):
 
 def test_the_description_gives_each_parameters_bounds(site):
     paths = get(site, "/api/openapi.json").body["paths"]
-    pod, at = paths["/api/explain"]["get"]["parameters"]
+    pod, _, at = paths["/api/explain"]["get"]["parameters"]
     assert (pod["name"], pod["required"], pod["schema"]["maxLength"]) == ("pod", True, 700)
     assert (at["name"], at["required"]) == ("at", False)
     assert paths["/api/rounds"]["get"]["parameters"][0]["schema"]["maximum"] == 1000

@@ -1,13 +1,16 @@
 """What the page shows of pods, queues, nodes, rounds and usage, in Chromium."""
 
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
+from threading import Event
 
 import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from fairtide.engine.advice.search import Search
 from fairtide.log.folder.log import FolderLog
+from fairtide.views.meter import Meter
 from support.gpu_story import FINETUNING, NOTEBOOK, PRETRAINING
 from support.pools import node
 from support.views import Cluster, hold_and_lend, policy, queued
@@ -204,6 +207,45 @@ def test_pods_that_await_their_victims_are_counted(page, gpus):
     link(page, "Pods").click()
     link(page, "Awaiting victims").click()
     expect(column(page, "Pods", "Pod")).to_contain_text(["shop/urgent"])
+
+
+def test_each_count_of_a_queue_leads_to_as_many_pods(page, gpus):
+    for at in (1, gpus.at["preempted"]):  # pods are being bound, and then stopping
+        page.goto(f"{gpus.url}/#/queues?queue=research&at={at}")
+        expect_round(page, at)
+        links = table(page, "Queues").locator("tbody tr").first.locator(".figure a").all()
+        counts = {each.get_attribute("href"): int(each.text_content()) for each in links}
+        assert any(("running" if at == 1 else "stopping") in address for address in counts)
+        for address, count in counts.items():
+            page.goto(f"{gpus.url}/{address}")
+            expect(column(page, "Pods", "Pod")).to_have_count(count)
+
+
+@pytest.mark.parametrize(
+    ("slow", "view", "meanwhile", "then"),
+    [
+        ((Search, "finish"), "pods?pod=train-2&", "train-2 waits.*Trying out", ".remedy"),
+        ((Meter, "count"), "usage?", "Adding up the usage", ".breakdown"),
+    ],
+    ids=["advice", "usage"],
+)
+def test_nothing_else_waits_for_a_slow_answer(
+    page, story, monkeypatch, slow, view, meanwhile, then
+):
+    may_go, work = Event(), getattr(*slow)
+    monkeypatch.setattr(*slow, lambda *given: may_go.wait(120) and work(*given))
+    with served(story.folder) as url, ExitStack() as stack:
+        stack.callback(may_go.set)
+        page.goto(f"{url}/#/{view}at=2")
+        expect(page.locator("#view")).to_contain_text(re.compile(meanwhile))
+        for moment in (2, "latest"):
+            page.goto(f"{url}/#/nodes?node=node-a&at={moment}")
+            expect(card(page)).to_contain_text("node-a")
+            page.goto(f"{url}/#/queues?at={moment}")
+            expect(page.locator(".chart").first).to_be_visible()
+        page.goto(f"{url}/#/{view}at=2")
+        may_go.set()
+        expect(page.locator(then)).to_be_visible()
 
 
 def test_a_queue_leads_to_its_own_pods(page, gpus):

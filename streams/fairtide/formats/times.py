@@ -84,6 +84,11 @@ def format_moment(time_ms: int) -> str:
     return f"{time_ms // DAY_MS}d {text[11:19]}" if is_elapsed(time_ms) else text
 
 
+def moment_in_words(time_ms: int) -> str:
+    """The same within a sentence, where a date reads `2027-01-31 09:30:00 UTC`."""
+    return format_moment(time_ms).replace("T", " ").replace("Z", " UTC")
+
+
 def parse_moment(text: str) -> int:
     """A time, or an elapsed one such as `2d 09:30`, `9h30m` or `34200s`."""
     spelt = _CLOCK.sub(

@@ -1,11 +1,11 @@
 """The ledger as the log has it: the latest snapshot, and then each recorded round."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from fairtide.core import ENGINE_REVISION, Pulse, no_pulse
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
-from fairtide.log.rounds import RoundReader, WholeRound, find_snapshot
+from fairtide.log.rounds import PARTS, RoundReader, WholeRound, find_snapshot
 from fairtide.log.topics import Topic
 from fairtide.model.rounds import RoundRecord
 from fairtide.processors.step import State
@@ -35,14 +35,21 @@ class Replica:
     """Follows a pool's rounds, and never decides. `state.ledger` is the ledger so far.
 
     It starts from the latest snapshot, or the latest before position `before` of `rounds`. After
-    an `Unavailable`, following may go on.
+    an `Unavailable`, following may go on. `parts` are as for `RoundReader`.
     """
 
-    def __init__(self, log: Log, *, before: int | None = None, pulse: Pulse = no_pulse) -> None:
+    def __init__(
+        self,
+        log: Log,
+        *,
+        before: int | None = None,
+        parts: Collection[Topic] = PARTS,
+        pulse: Pulse = no_pulse,
+    ) -> None:
         start = find_snapshot(log, before)
         self.state = State(Codec(log))
         self.snapshot = SnapshotMark()
-        self.reader = RoundReader(log, start, codec=self.state.codec)
+        self.reader = RoundReader(log, start, parts=parts, codec=self.state.codec)
         self.ahead = False  # a leader has put a round in `state` that the log may lack
         self._log = log
         self._pulse = pulse

@@ -6,7 +6,7 @@ from msgspec.json import encode
 
 from fairtide.core import Ways
 from fairtide.core import steps as do
-from fairtide.formats.times import format_moment, format_time_limit
+from fairtide.formats.times import format_time_limit, moment_in_words
 from fairtide.model.quantity import PODS, Quantities
 from fairtide.views.query import Advice, Way
 
@@ -57,8 +57,13 @@ def _sentence(steps: do.Steps, in_gang: bool) -> str:
     match steps[-1]:
         case do.WaitUntil(None):
             return "Nothing to do: it is about to start, once any pods that are stopping have gone."
+        case do.WaitForTurn(ends):
+            return (
+                f"Wait for its turn: it starts once about {ends:,} other "
+                f"{'pod has' if ends == 1 else 'pods have'} ended, unless new work goes ahead."
+            )
         case do.WaitUntil(int(until_ms)):
-            starts = f"if nothing else changes, it starts by about {format_moment(until_ms)}"
+            starts = f"if nothing else changes, it starts by about {moment_in_words(until_ms)}"
             text = f"{text}; then wait: {starts}" if text else f"wait: {starts}"
         case do.WaitForPods(pods):
             names = _named([each.pod for each in pods])
@@ -96,7 +101,7 @@ def _change(step: do.Resubmit, in_gang: bool) -> str:
         case do.DropConstraint(constraint):
             return f"without {_CONSTRAINTS[constraint]}"
         case do.SetTimeLimit(seconds, ends_by_ms):
-            soon = f" (so as to end by {format_moment(ends_by_ms)})" if ends_by_ms else ""
+            soon = f" (so as to end by {moment_in_words(ends_by_ms)})" if ends_by_ms else ""
             return f"with a time limit of {format_time_limit(seconds)}{soon}"
         case do.UseQueue(queue):
             return f"in the queue {queue}"

@@ -38,8 +38,10 @@ from fairtide.views.query import (
     Rounds,
     Setback,
     Stamp,
+    States,
     Steps,
     Usage,
+    WorkloadView,
 )
 from fairtide.views.round_details import Decided, round_detail
 from fairtide.views.steps import Trail
@@ -59,6 +61,7 @@ from fairtide.views.workloads import last_victim, telling_pod, workload_view
 _NEAR_MATCHES = 5
 _NEAR_CANDIDATES = 200
 _ATTEMPTS = 3
+_LIVE = frozenset(PodState) - {PodState.ENDED}
 _PODS_IN_A_READ = 2_000
 
 
@@ -80,7 +83,13 @@ def near_workloads(text: str, pods: Iterable[Member]) -> list[str]:
 
 def is_named(pod_id: str, title: str, text: str) -> bool:
     """Whether the text is a pod's id, uid, `namespace/name` or name."""
+    if not (pod_id.endswith(text) or title.endswith(text)):  # quick, since all pods may be asked
+        return False
     return text in {pod_id, pod_id.partition("/")[2], title, title.partition("/")[2]}
+
+
+def is_in(state: PodState, states: States) -> bool:
+    return not states or state in states
 
 
 def is_within(queue: str, branch: str) -> bool:
@@ -135,7 +144,7 @@ class Answers(ABC):
     def _read_usage(self) -> Counted: ...
 
     @abstractmethod
-    def _read_matches(self, text: str, state: PodState | None, limit: int, queue: str = "") -> Pods:
+    def _read_matches(self, text: str, states: States, limit: int, queue: str = "") -> Pods:
         """So many of the pods of which one of the `searched_texts` holds the text, in a branch."""
 
     @abstractmethod
@@ -154,6 +163,10 @@ class Answers(ABC):
 
     @abstractmethod
     def _read_facts(self, pod: PodView) -> Facts: ...
+
+    def _advised(self, facts: Facts) -> Facts:
+        """With advice, where that isn't read with them."""
+        return facts
 
     def queues(self, name: str = "") -> Queues:
         answer = self._read_queues()
@@ -238,22 +251,22 @@ class Answers(ABC):
         return summed(counted._replace(days=days), numbers, by, namespace)
 
     def search(
-        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+        self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
         text, limit = _checked(text), min(max(limit, 1), MAX_PODS)
-        found = self._read_matches(text.lower(), state, limit + 1, queue)
-        named = (
-            [pod for pod in self._read_named(text) if state in {None, pod.state}] if text else []
-        )
-        named = [pod for pod in named if is_within(pod.queue, queue)]
+        named = self._read_named(text) if text else []
+        named = [pod for pod in named if is_in(pod.state, states) and is_within(pod.queue, queue)]
+        if not states and any(pod.state in _LIVE for pod in named):
+            states = _LIVE  # a log must read all of itself to know the others
+        found = self._read_matches(text.lower(), states, limit + 1, queue)
         others = sorted(found.pods, key=_live_first)
         if pods := list({pod.id: pod for pod in (*named, *others)}.values()):
             return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit)
-        near = [pod for pod in self._near_pods(text, state) if is_within(pod.queue, queue)][:limit]
+        near = [pod for pod in self._near_pods(text, states) if is_within(pod.queue, queue)][:limit]
         return replace(found, pods=tuple(near), near=bool(near))
 
     def preempted(
-        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+        self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
         text, limit = _checked(text).lower(), min(max(limit, 1), MAX_PODS)
         preemptions = self._read_preemptions()
@@ -261,7 +274,7 @@ class Answers(ABC):
         pods: list[PodView] = []
         for start in range(0, len(ids) + 1, _PODS_IN_A_READ):
             found = self._read_pods(ids[start : start + _PODS_IN_A_READ])
-            pods += (p for p in _matching(found.pods, text, state) if is_within(p.queue, queue))
+            pods += (p for p in _matching(found.pods, text, states) if is_within(p.queue, queue))
             if len(pods) > limit:
                 break
         latest = {pod.id: preemptions[pod.id] for pod in pods[:limit]}
@@ -276,15 +289,16 @@ class Answers(ABC):
 
     def steps(self, pod: str) -> Steps:
         if (named := self._one_pod(text := _checked(pod))) is None:
-            raise NotFound("pod", text, [each.pod for each in self._near_pods(text, None)])
+            raise NotFound("pod", text, [each.pod for each in self._near_pods(text, ())])
         stamp, trail = self._read_trail(named.id)
         return Steps(
             stamp=stamp, id=named.id, pod=named.pod, complete=trail.complete, steps=trail.shown()
         )
 
-    def explain(self, pod: str) -> Explanation:
+    def explain(self, pod: str, *, advice: bool = True) -> Explanation:
         named = self._one_pod(text := _checked(pod))
-        return explanation(self._read_facts(named)) if named else self._explain_workload(text)
+        facts, workload = (self._read_facts(named), None) if named else self._of_workload(text)
+        return replace(explanation(self._advised(facts) if advice else facts), workload=workload)
 
     def _one_pod(self, text: str) -> PodView | None:
         """Of namesakes, the live or latest one."""
@@ -315,7 +329,7 @@ class Answers(ABC):
         types, view = types_of([row], rows.types), node_view(row, rows.levels)
         return Nodes(stamp=rows.stamp, types=types, nodes=(view,), detail=detail)
 
-    def _explain_workload(self, text: str) -> Explanation:
+    def _of_workload(self, text: str) -> tuple[Facts, WorkloadView]:
         """It takes several reads, so they are made again if a round came between them."""
         for _ in range(_ATTEMPTS):
             found = self._read_members(text)
@@ -326,8 +340,7 @@ class Answers(ABC):
                 break
         victim = None if telling.setback else last_victim(pods)
         workload = workload_view(name, found.stamp.round, pods, lines)
-        workload = worded(workload, telling, self._read_facts(victim) if victim else None)
-        return replace(explanation(telling), workload=workload)
+        return telling, worded(workload, telling, self._read_facts(victim) if victim else None)
 
     def _one_workload(
         self, text: str, pods: Iterable[PodView]
@@ -335,7 +348,7 @@ class Answers(ABC):
         """Of namesakes, the live one."""
         meant = meant_by(text, pods)
         if not meant:
-            near = self._near_pods(text, None)
+            near = self._near_pods(text, ())
             titles = [each.pod for each in near]
             if workloads := near_workloads(text, near):
                 titles = workloads + near_names(text.rpartition("/")[2], titles, "/")
@@ -347,13 +360,13 @@ class Answers(ABC):
             raise Ambiguous("workload", text, choices_among(names)[:_NEAR_MATCHES])
         return names[0], meant[names[0]]
 
-    def _near_pods(self, text: str, state: PodState | None) -> list[PodView]:
+    def _near_pods(self, text: str, states: States) -> list[PodView]:
         """A slip leaves the start or the end of a name whole, so look for ever less of those."""
         lower, size = text.lower(), len(text)
         candidates: dict[str, PodView] = {}
         for length in sorted({size, size - 1, size * 3 // 4, size // 2, size // 4}, reverse=True):
             for piece in {lower[:length], lower[size - length :]} if length >= 0 else ():
-                for pod in self._read_matches(piece, state, _NEAR_CANDIDATES).pods:
+                for pod in self._read_matches(piece, states, _NEAR_CANDIDATES).pods:
                     candidates.setdefault(pod.pod, pod)
             near = near_names(text, candidates, "/")
             if near := near or near_names(text.rpartition("/")[2], candidates, "/"):
@@ -375,10 +388,10 @@ def _named_node(rows: Iterable[NodeRow], name: str) -> NodeRow:
     return by_id[ids[0]]
 
 
-def _matching(pods: Iterable[PodView], text: str, state: PodState | None) -> Iterator[PodView]:
+def _matching(pods: Iterable[PodView], text: str, states: States) -> Iterator[PodView]:
     for pod in pods:
         texts = searched_texts(pod.pod, pod.workload, pod.gang)
-        if state in {None, pod.state} and any(text in each for each in texts):
+        if is_in(pod.state, states) and any(text in each for each in texts):
             yield pod
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairtide.formats.times import format_moment
+from fairtide.formats.times import moment_in_words
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
 from fairtide.views.query import PodView
@@ -45,7 +45,7 @@ def state_in_words(pod: PodView) -> str:
 
 def placeholder_doing(pod: PodView) -> str:
     """Of one that doesn't wait."""
-    since = format_moment(pod.since_ms)
+    since = moment_in_words(pod.since_ms)
     if pod.state is PodState.ENDED:
         return f"was a placeholder until {since}, and holds nothing"
     if pod.state is PodState.CLAIMING:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing, suppress
 from functools import cached_property
 from itertools import chain, islice
-from threading import RLock
+from threading import Lock, RLock
 
 from msgspec.structs import replace
 
 from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
-from fairtide.log.rounds import RoundReader, WholeRound, find_round
+from fairtide.log.rounds import PARTS, RoundReader, WholeRound, find_round
 from fairtide.log.topics import Topic
 from fairtide.model.arrays import expanded
 from fairtide.model.changes import Decision, Kind
@@ -23,7 +23,7 @@ from fairtide.model.state import PodRecord
 from fairtide.processors.replica import Replica
 from fairtide.views.accounts import all_days
 from fairtide.views.advice_words import advice_of
-from fairtide.views.answers import Answers, is_named, is_within
+from fairtide.views.answers import Answers, is_in, is_named, is_within
 from fairtide.views.board import Board
 from fairtide.views.departures import Departures
 from fairtide.views.history import Frame
@@ -51,12 +51,14 @@ from fairtide.views.query import (
     RoundView,
     Setback,
     Stamp,
+    States,
 )
 from fairtide.views.round_details import Decided, decided_in
 from fairtide.views.sieve import Sieve, text_of
 from fairtide.views.starts import (
     end_in,
     first_record,
+    has_torn_rounds,
     latest_rounds,
     position_after,
     preempting_rounds,
@@ -76,6 +78,7 @@ class LogQuery(Answers):
     def __init__(self, log: Log, at: str = "") -> None:
         self._log = log
         self._lock = RLock()  # a log is for one thread at a time
+        self._searching = Lock()  # for advice: one search at a time, and none twice
         self._advice: dict[str, Advice] = {}  # by pod id
         self._sieve = Sieve(Codec(log))
         self._end = position_after(log, at) if at else log.span(Topic.ROUNDS).end
@@ -100,7 +103,7 @@ class LogQuery(Answers):
     def state(self) -> PoolState:
         with self._lock:
             ledger, board, nodes = self._ledger, self._board, self.nodes()
-            pods = sorted(self._live_pods(lambda *_: True, None), key=lambda pod: pod.pod)
+            pods = sorted(self._live_pods(lambda *_: True, ()), key=lambda pod: pod.pod)
             return PoolState(
                 stamp=self._stamp,
                 hash=self._last.hash,
@@ -142,8 +145,11 @@ class LogQuery(Answers):
     @cached_property
     def _ledger(self) -> LedgerView:
         """It takes seconds in a large pool, so what rows can tell is read from them."""
-        with closing(Replica(self._log, before=self._last.offset + 1)) as replica:
-            for _ in replica.follow(self._last.offset + 1):
+        end = self._last.offset + 1
+        # Rebuilding needs no rows, but only they can show which of two attempts was the torn one.
+        parts = PARTS if has_torn_rounds(self._log, end) else set(PARTS) - {Topic.LEDGER}
+        with closing(Replica(self._log, before=end, parts=parts)) as replica:
+            for _ in replica.follow(end):
                 pass
         return replica.state.ledger
 
@@ -305,13 +311,15 @@ class LogQuery(Answers):
         with self._lock:
             return self._usage
 
-    def _read_matches(self, text: str, state: PodState | None, limit: int, queue: str = "") -> Pods:
+    def _read_matches(self, text: str, states: States, limit: int, queue: str = "") -> Pods:
         def matches(_: str, title: str, workload: str, gang: str) -> bool:
+            if not (workload or gang):  # quick, since all pods may be asked
+                return text in title.lower()
             return any(text in each for each in searched_texts(title, workload, gang))
 
         with self._lock:
-            ended = self._ended_pods(matches) if state in {None, PodState.ENDED} else ()
-            every = chain(self._live_pods(matches, state), ended)
+            ended = self._ended_pods(matches) if is_in(PodState.ENDED, states) else ()
+            every = chain(self._live_pods(matches, states), ended)
             pods = islice((pod for pod in every if is_within(pod.queue, queue)), limit)
             return Pods(stamp=self._stamp, pods=tuple(pods))
 
@@ -320,14 +328,14 @@ class LogQuery(Answers):
             return is_named(pod_id, title, text)
 
         with self._lock:
-            return list(self._live_pods(matches, None)) or list(self._ended_pods(matches))
+            return list(self._live_pods(matches, ())) or list(self._ended_pods(matches))
 
     def _read_members(self, text: str) -> Pods:
         def matches(_: str, __: str, workload: str, gang: str) -> bool:
             return any(text.endswith(name.rpartition("/")[2]) for name in (workload, gang) if name)
 
         with self._lock:
-            pods = (*self._live_pods(matches, None), *self._ended_pods(matches))
+            pods = (*self._live_pods(matches, ()), *self._ended_pods(matches))
             return Pods(stamp=self._stamp, pods=pods)
 
     def _read_lines(self, ids: Collection[str]) -> dict[str, LineRow]:
@@ -338,10 +346,10 @@ class LogQuery(Answers):
         with self._lock:
             return count_nodes(self._ledger, pod.id, lambda: self._nominees) if pod.line else None
 
-    def _live_pods(self, matches: _Match, state: PodState | None) -> Iterator[PodView]:
+    def _live_pods(self, matches: _Match, states: States) -> Iterator[PodView]:
         ledger = self._ledger
         for pod in ledger.pods.values():
-            if pod.queue and state in {None, pod.shown_state}:
+            if pod.queue and is_in(pod.shown_state, states):
                 event = pod.event
                 if matches(
                     pod.id, pod.title, event.workload, event.gang.name if event.gang else ""
@@ -366,16 +374,21 @@ class LogQuery(Answers):
                 outlook=outlook_of(ledger.survey(), pod.id) if pod.line else None,
                 obstacles=obstacles_of(ledger, pod.id) if pod.line else None,
                 setback=None if untroubled else self._setback(pod.id),
-                advice=self._advise(pod) if pod.line else None,
             )
 
-    def _advise(self, pod: PodView) -> Advice:
-        if pod.id not in self._advice:
-            ledger = self._ledger
-            ways = ledger.search_for_ways(pod.id).finish()
-            advice = advice_of(ways, ledger.round, ledger.now_ms, in_gang=bool(pod.gang))
-            self._advice[pod.id] = advice
-        return self._advice[pod.id]
+    def _advised(self, facts: Facts) -> Facts:
+        """The search works on a copy of the ledger, so other answers needn't wait for it."""
+        stamp, pod = facts.stamp, facts.pod
+        if not pod.line:
+            return facts
+        with self._searching:
+            if pod.id not in self._advice:
+                with self._lock:
+                    search = self._ledger.search_for_ways(pod.id)
+                self._advice[pod.id] = advice_of(
+                    search.finish(), stamp.round, stamp.time_ms, in_gang=bool(pod.gang)
+                )
+        return facts._replace(advice=self._advice[pod.id])
 
     def _setback(self, pod_id: str) -> Setback | None:
         codec, uid = Codec(self._log), pod_id.partition("/")[2].encode()

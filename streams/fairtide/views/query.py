@@ -12,7 +12,7 @@ thread may make them. Failures are `FairtideError`s, whose messages are fit to s
 
 # ruff: noqa: N818 (the errors are named for what happened, as in `except NotFound`)
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from enum import StrEnum
 from typing import Protocol
@@ -37,6 +37,7 @@ MAX_SEARCH_CHARACTERS = 700
 PATIENCE_MS = 15_000  # a large round or a failover takes less
 
 Figures = dict[str, float]
+States = Collection[PodState]  # none means any
 DayName = date | int  # in UTC; on a trace that starts at 0, the day's number from 0
 
 
@@ -605,7 +606,7 @@ class Query(Protocol):
         """Up to `MAX_DECISIONS` each of its placements, victims and claimants."""
 
     def preempted(
-        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+        self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
         """As `search`, of the pods that were ever preempted. The latest to be so comes first."""
 
@@ -616,14 +617,18 @@ class Query(Protocol):
         """The history of a pod, which is named as for `explain`."""
 
     def search(
-        self, text: str = "", *, state: PodState | None = None, queue: str = "", limit: int = 20
+        self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
-        """Up to `MAX_PODS` pods whose title, workload or gang holds the text, in any case."""
+        """Up to `MAX_PODS` pods whose title, workload or gang holds the text, in any case.
 
-    def explain(self, pod: str) -> Explanation:
+        A live pod's whole name leaves out the pods that have ended, unless `states` asks for them.
+        """
+
+    def explain(self, pod: str, *, advice: bool = True) -> Explanation:
         """A pod by `namespace/name`, name, id or uid. Of namesakes, the live or latest one.
 
-        Failing that, a workload or gang by `[[cluster/]namespace/][kind/]name`.
+        Failing that, a workload or gang by `[[cluster/]namespace/][kind/]name`. Without `advice`,
+        a log spares the search for it, which may take seconds.
         """
 
     def usage(

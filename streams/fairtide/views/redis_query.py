@@ -13,7 +13,7 @@ from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
 from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, NodeTypeRow, PodState
 from fairtide.views.accounts import Account, Coverage, Day, all_days
-from fairtide.views.answers import Answers, is_named, is_within
+from fairtide.views.answers import Answers, is_in, is_named, is_within
 from fairtide.views.history import Frame, thinned
 from fairtide.views.node_views import NodeRows, Occupancy
 from fairtide.views.query import (
@@ -33,6 +33,7 @@ from fairtide.views.query import (
     RoundView,
     Setback,
     Stamp,
+    States,
 )
 from fairtide.views.round_details import Decided
 from fairtide.views.setback_table import preemption_in
@@ -193,18 +194,18 @@ class RedisQuery(Answers):
         head, (values,) = self._read(("HMGET", Key.PODS, "", *dict.fromkeys(ids)))
         return Pods(stamp=self._stamp(head), pods=_all(values, PodView))
 
-    def _read_matches(self, text: str, state: PodState | None, limit: int, queue: str = "") -> Pods:
+    def _read_matches(self, text: str, states: States, limit: int, queue: str = "") -> Pods:
         pattern = b"*%b*%b*" % (re.sub(rb"([][*?\\])", rb"\\\1", text.encode()), SEPARATOR)
 
         def scan(client: Redis) -> Pods:
             found = client.hscan_iter(self._store.keys[Key.TITLES], pattern, _SCAN_FIELDS)
-            fields = (field for field, value in found if not state or value == state.encode())
+            fields = (field for field, value in found if is_in(PodState(value.decode()), states))
             ids = (field.partition(SEPARATOR)[2].decode() for field in fields)
             pods, step = list[PodView](), _SCAN_FIELDS if queue else limit  # no index has the queue
             while True:
                 read = self._read_pods(some := list(islice(ids, step)))
                 pods += (
-                    p for p in read.pods if state in {None, p.state} and is_within(p.queue, queue)
+                    p for p in read.pods if is_in(p.state, states) and is_within(p.queue, queue)
                 )
                 if len(some) < step or len(pods) >= limit:
                     return Pods(stamp=read.stamp, pods=tuple(pods[:limit]))

@@ -1,6 +1,6 @@
 """The sentences about a preemption, or a placement that was withdrawn."""
 
-from fairtide.formats.times import format_moment
+from fairtide.formats.times import moment_in_words
 from fairtide.model.hints import cause_in_words
 from fairtide.model.reasons import Cause
 from fairtide.views.query import Setback
@@ -36,7 +36,7 @@ def _cause(setback: Setback) -> str:
 
 def _where_and_when(setback: Setback) -> str:
     what = "was preempted from" if setback.kind == "preempted" else "lost its placement on"
-    text = f"{what} {setback.node} at {format_moment(setback.time_ms)}"
+    text = f"{what} {setback.node} at {moment_in_words(setback.time_ms)}"
     text += f" for {setback.claimant}" if setback.claimant else ""
     text += f" of queue {setback.claimant_queue}" if setback.claimant_queue else ""
     if mates := setback.gang_mates:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 
 from fairtide.core import MAX_SKEW_MS
-from fairtide.formats.times import DAY_MS, format_moment, parse_moment
+from fairtide.formats.times import DAY_MS, moment_in_words, parse_moment
 from fairtide.log.codec import Codec
 from fairtide.log.contract import Damaged, Log
 from fairtide.log.ranges import envelopes
@@ -81,8 +81,15 @@ def snapshot_for(log: Log, end: int) -> int:
         raise Damaged("no round with a snapshot is left to start from")
     if end > earliest:
         _, envelope, _ = next(records_before(log, end))
-        earliest = max(earliest, (envelope.snapshot_offset or 0) + 1)
+        if envelope.snapshot_offset is not None and envelope.snapshot_offset + 1 >= earliest:
+            return envelope.snapshot_offset
     return find_snapshot(log, earliest) or 0
+
+
+def has_torn_rounds(log: Log, end: int) -> bool:
+    """Whether any was attempted twice, from the last snapshot before a position up to it."""
+    numbers = [record.number for _, _, record in envelopes(log, find_snapshot(log, end), end)]
+    return len(set(numbers)) < len(numbers)
 
 
 def replica_for(log: Log, end: int) -> Replica:
@@ -124,7 +131,7 @@ def typed_moment(log: Log, text: str, shown_ms: int) -> str:
     time_ms = parse_moment(text)
     if _TIME_OF_DAY.fullmatch(text.strip()):
         time_ms += shown_ms - shown_ms % DAY_MS
-        text = format_moment(time_ms)
+        text = moment_in_words(time_ms)
     if time_ms > next(records_before(log, None))[2].time_ms:
         raise _outside(log, text)
     return text
@@ -138,7 +145,7 @@ def _round_number(moment: str) -> int | None:
 def _outside(log: Log, moment: str) -> InputError:
     first = first_record(log, log.span(Topic.ROUNDS).start)
     _, _, last = next(records_before(log, None))
-    span = f"{format_moment((first or last).time_ms)} to {format_moment(last.time_ms)}"
+    span = f"{moment_in_words((first or last).time_ms)} to {moment_in_words(last.time_ms)}"
     return InputError(f"the log runs from {span}, so nothing is known of {moment.strip()}")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fairtide.core import Obstacle, Rule
-from fairtide.formats.times import format_moment
+from fairtide.formats.times import moment_in_words
 from fairtide.views.query import Obstacles, Outlook, PodView, Stamp
 
 _PROTECTIONS = {
@@ -19,7 +19,7 @@ _PROTECTIONS = {
 def _as_of(stamp: Stamp, found: Outlook | Obstacles, sentence: str) -> str:
     if found.round == stamp.round:
         return sentence[0].upper() + sentence[1:]
-    return f"As of {format_moment(found.time_ms)}, {sentence}"
+    return f"As of {moment_in_words(found.time_ms)}, {sentence}"
 
 
 def outlook_sentence(stamp: Stamp, pod: PodView, outlook: Outlook) -> str:
@@ -30,7 +30,7 @@ def outlook_sentence(stamp: Stamp, pod: PodView, outlook: Outlook) -> str:
     return _as_of(
         stamp,
         outlook,
-        f"it should start by {format_moment(outlook.start_by_ms)}, going by time limits, unless "
+        f"it should start by {moment_in_words(outlook.start_by_ms)}, going by time limits, unless "
         f"new work or a new hold goes ahead of it. {subject.capitalize()} is {place}.",
     )
 
@@ -43,7 +43,7 @@ def obstacle_sentences(stamp: Stamp, pod: PodView, obstacles: Obstacles) -> Iter
 
 
 def _sentence(obstacle: Obstacle, who: str, now_ms: int) -> str:
-    name, until = obstacle.name, format_moment(obstacle.until_ms or 0)
+    name, until = obstacle.name, moment_in_words(obstacle.until_ms or 0)
     if obstacle.rule is Rule.HOLD:
         return _of_hold(obstacle, who, now_ms)
     if obstacle.rule is Rule.LIMIT_HOLD:
@@ -65,8 +65,7 @@ def _of_hold(obstacle: Obstacle, who: str, now_ms: int) -> str:
     elif obstacle.until_ms <= now_ms:
         backfill = "The holder is about to start, so no short job may go first"
     else:
-        backfill = (
-            f"A job may go first only if its time limit ends by {format_moment(obstacle.until_ms)}"
-        )
+        until = moment_in_words(obstacle.until_ms)
+        backfill = f"A job may go first only if its time limit ends by {until}"
     guest = f" It can't be a guest there, because {obstacle.no_guest}." if obstacle.no_guest else ""
     return f"{who} would fit in room that is held for {obstacle.name}. {backfill}.{guest}"

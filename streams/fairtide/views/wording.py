@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fairtide.formats.times import format_moment
+from fairtide.formats.times import moment_in_words
 from fairtide.model.hints import CAUSE_HINTS, WAIT_HINTS
 from fairtide.model.policy import MINUTE_MS
 from fairtide.model.quantity import (
@@ -165,7 +165,7 @@ def _of_waiting(answer: Explanation, facts: Facts, wait: Wait, detail: str) -> E
     if advice and advice.ways:
         remedy = remedy_of(advice.ways[0])
         if advice.round != stamp.round:
-            remedy += f" That was so at {format_moment(advice.time_ms)}."
+            remedy += f" That was so at {moment_in_words(advice.time_ms)}."
     else:
         hint = WAIT_HINTS.get(wait) or notes.pop(0)
         remedy = hint if wait in _NOT_MEANT_TO_START else f"{hint} {_no_promise(advice)}".strip()
@@ -193,7 +193,7 @@ def _no_promise(advice: Advice | None) -> str:
 
 
 def _doing(pod: PodView) -> str:
-    since = format_moment(pod.since_ms)
+    since = moment_in_words(pod.since_ms)
     return {
         PodState.WAITING: f"has waited since {since}",
         PodState.CLAIMING: f"is placed on {pod.node}, and waits for other pods to leave",
@@ -219,7 +219,7 @@ def _why_it_waits(
         return sentence, known
     why = wait.sentence
     if wait is Wait.BACKING_OFF:
-        known = f"The pause ends at {format_moment(pod.retry_ms)}."
+        known = f"The pause ends at {moment_in_words(pod.retry_ms)}."
     elif wait is Wait.AWAITING_ROOM and detail:
         why, known = "the free room goes first to a pod ahead of it", ""
     elif wait in _ABOUT_NODES and nodes and not detail:
@@ -290,11 +290,11 @@ def _run_notes(pod: PodView, now_ms: int) -> Iterator[str]:
             "that can start."
         )
     if pod.times_out_ms:
-        yield f"It times out at {format_moment(pod.times_out_ms)}."
+        yield f"It times out at {moment_in_words(pod.times_out_ms)}."
     if pod.protected_until_ms > now_ms:
-        yield f"It is protected from fair share until {format_moment(pod.protected_until_ms)}."
+        yield f"It is protected from fair share until {moment_in_words(pod.protected_until_ms)}."
     if pod.kept_until_ms > now_ms:
-        until = format_moment(pod.kept_until_ms)
+        until = moment_in_words(pod.kept_until_ms)
         yield f"Its eviction was refused, and isn't tried again until {until}."
 
 
@@ -302,10 +302,10 @@ def _restraints(pod: PodView, now_ms: int) -> Iterator[str]:
     if pod.patient_until_ms:
         yield (
             "The last pods that it preempted were slow to stop, so it preempts no others until "
-            f"{format_moment(pod.patient_until_ms)}; it can still take room that comes free."
+            f"{moment_in_words(pod.patient_until_ms)}; it can still take room that comes free."
         )
     if until := pod.restrained_until_ms:
-        least = f", and at least until {format_moment(until)}" if until > now_ms else ""
+        least = f", and at least until {moment_in_words(until)}" if until > now_ms else ""
         yield (
             "Having been preempted, it takes room only from lower priorities. That lasts until a "
             f"pod ends or the nodes or policy change{least}."
@@ -326,10 +326,10 @@ def _rounded(resource: str, quantity: str) -> str:
 
 
 def gap_sentence(gap: Gap) -> str:
-    until = format_moment(gap.until_ms)
+    until = moment_in_words(gap.until_ms)
     span = f"before {until}"
     if gap.from_ms is not None:
-        span = f"from {format_moment(gap.from_ms)} to {until}"
+        span = f"from {moment_in_words(gap.from_ms)} to {until}"
     if gap.cause is GapCause.CLOCK:
         return f"usage {span} is not counted: the scheduler's clock was ahead"
     if gap.cause is GapCause.LOST:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from fairtide.formats.times import format_moment
+from fairtide.formats.times import moment_in_words
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.views.query import Setback, WorkloadView
@@ -28,7 +28,9 @@ def worded(workload: WorkloadView, telling: Facts, victim: Facts | None) -> Work
         sentence, outlook = _stopped(subject, telling.setback)
         return replace(workload, sentence=sentence, notes=(outlook, *notes))
     elif workload.pods:
-        sentence = f"{subject} has no pods now: it ended at {format_moment(telling.pod.since_ms)}."
+        sentence = (
+            f"{subject} has no pods now: it ended at {moment_in_words(telling.pod.since_ms)}."
+        )
     else:
         sentence = f"{subject} has no pods now."
     if victim and victim.setback and not telling.setback:
@@ -37,7 +39,7 @@ def worded(workload: WorkloadView, telling: Facts, victim: Facts | None) -> Work
 
 
 def _stopped(subject: str, setback: Setback) -> tuple[str, str]:
-    when = format_moment(setback.time_ms)
+    when = moment_in_words(setback.time_ms)
     if setback.reason == Cause.TIMED_OUT:
         return (
             f"{subject} has no pods now: it was stopped at its time limit, at {when}.",

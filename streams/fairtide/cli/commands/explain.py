@@ -44,11 +44,11 @@ def _print_explanation(answer: Explanation) -> None:
     if answer.workload:
         _print_workload(answer.workload)
     say()
-    for sentence in (answer.sentence, answer.remedy, *answer.alternatives):
+    for sentence in (answer.sentence, answer.remedy, *answer.alternatives, answer.estimate):
         _say_wrapped(sentence)
-    if details := [each for each in (answer.estimate, *answer.notes) if each]:
+    if answer.notes:
         say()
-        for sentence in details:
+        for sentence in answer.notes:
             _say_wrapped(sentence)
     if answer.pod.state is PodState.ENDED:
         if answer.stamp.age_ms is None:  # it is of a log

@@ -31,6 +31,8 @@ def serve(
         if where.log and isinstance(source, LogQuery):
             source = stack.enter_context(closing(Archive(where.log)))
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # in the server's threads too
+        if isinstance(source, Archive):
+            source.read_ahead()
         port = stack.enter_context(serve_web(source, host, port, allow_host or ()))
         say(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops)")
         signal.sigwait(_STOP_SIGNALS)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from fairtide.engine.advice.following import anew, follow
-from fairtide.engine.advice.steps import Steps, WaitForPods, WaitUntil
+from fairtide.engine.advice.steps import Steps, WaitForPods, WaitForTurn, WaitUntil
 from fairtide.engine.round import Engine
 from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import LEAVING, PLACED, PREEMPTED, RUNNING, Pod
@@ -25,6 +25,8 @@ from fairtide.model.state import StateRecord
 
 _ROUNDS_TO_SETTLE = 12
 _DEADLINES_AWAITED = 40
+_ENDING_TOGETHER = 16  # one in so many, of the pods that run or have ended
+_MOST_WORK_FOR_A_TURN = 25_000
 # Work is counted in records loaded. A round costs about so many, and so many for each pod tried.
 _ROUND_WORK = 20
 _TRY_WORK = 3
@@ -44,6 +46,7 @@ class Rehearsal:
         self._answers = list(self._answer(ledger.pods.by_id))
         self._deadline_ms: int | None = None
         self._verdicts: dict[str, LineRow] = {}
+        self._work = 0  # of its rounds
 
     @property
     def pod(self) -> Pod:
@@ -75,6 +78,24 @@ class Rehearsal:
                     return (*steps[:-1], WaitUntil(self.ledger.now_ms))
         return None
 
+    def await_turn(self) -> Working[WaitForTurn | None]:
+        """If the pod starts as others end: the step, with how many did."""
+        yield self._size
+        ends = 0
+        while self._work < _MOST_WORK_FOR_A_TURN and (others := self._others_at_work()):
+            ending = others[: 1 + (len(others) + ends) // _ENDING_TOGETHER]
+            ends += len(ending)
+            if (yield from self._settle([e for pod in ending for e in self._ending(pod.id)])):
+                return WaitForTurn(ends)
+        return None
+
+    def _others_at_work(self) -> list[Pod]:
+        """The oldest runs first."""
+        gang, pods = self.pod.gang, self.ledger.pods.by_id.values()
+        running = (pod for pod in pods if pod.queue and pod.state is RUNNING)
+        others = (pod for pod in running if gang is None or pod.gang is not gang)
+        return sorted(others, key=lambda pod: (pod.since_ms, pod.id))
+
     def _ending(self, pod_id: str) -> list[Event]:
         pod = self.ledger.pods.by_id.get(pod_id)
         return [replace(pod.event, version=0, phase=Phase.SUCCEEDED)] if pod else []
@@ -82,7 +103,9 @@ class Rehearsal:
     def _settle(self, events: list[Event], at_ms: int = 0) -> Working[bool]:
         """Run a round each second while there is cause. True once the pod has started."""
         for _ in range(_ROUNDS_TO_SETTLE):
-            yield self._round(max(at_ms, self.ledger.now_ms + SECOND_MS), events)
+            work = self._round(max(at_ms, self.ledger.now_ms + SECOND_MS), events)
+            self._work += work
+            yield work
             if self.pod.state is RUNNING or self.pod.state is PLACED:
                 return True
             events, next_ms = [], self.ledger.now_ms + SECOND_MS

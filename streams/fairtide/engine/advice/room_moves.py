@@ -51,6 +51,11 @@ _LONGEST_WAIT_WITH_RECLAIM_MS = 5 * MINUTE_MS  # what nodes will measure later i
 _Barriers = tuple[tuple[Step, ...], bool]  # what the owner must do, and whether it is cordoned
 
 
+def awaits_room(verdict: Blocked) -> bool:
+    """Whether the end of other pods could help."""
+    return verdict.reason is not Wait.NEVER_FITS and verdict.reason in _FOR_ROOM | _FOR_A_SHARE
+
+
 class RoomMoves:
     """For one waiting pod."""
 
@@ -73,7 +78,7 @@ class RoomMoves:
     def waits(self, running: Collection[str]) -> Iterator[Move]:
         """For time to pass, or for some of the `running` pods to end."""
         ledger, reason = self._ledger, self._verdict.reason
-        if reason is Wait.NEVER_FITS or reason not in {*_FOR_ROOM, *_FOR_A_SHARE, *_PASSING}:
+        if not (awaits_room(self._verdict) or reason in _PASSING):
             return
         reclaims = ledger.policy.reclaim.enabled
         longest_ms = _LONGEST_WAIT_WITH_RECLAIM_MS if reclaims else _LONGEST_WAIT_MS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fairtide.engine.advice import steps as do
 from fairtide.engine.advice.following import waiting_with
 from fairtide.engine.advice.rehearsal import Rehearsal, Working
-from fairtide.engine.advice.room_moves import RoomMoves
+from fairtide.engine.advice.room_moves import RoomMoves, awaits_room
 from fairtide.engine.advice.rule_moves import RuleMoves
 from fairtide.engine.advice.steps import Actor, Ladder, Move, Step, Steps
 from fairtide.ledger import Ledger
@@ -79,6 +79,9 @@ class Search:
             self._found.append((do.WaitUntil(),))
             return
         yield from self._find(as_it_is, {Actor.NOBODY})
+        if not self._found and awaits_room(_telling(as_it_is)[1]):
+            turn = yield from Rehearsal(self._snapshot, self._pod_id).await_turn()
+            self._found += [(turn,)] if turn else []
         # Where waiting alone will do, the other ways must spare the wait.
         waiting = set() if self._found else {Actor.NOBODY}
         yield from self._find(as_it_is, {Actor.OWNER, *waiting})

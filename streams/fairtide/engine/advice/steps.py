@@ -50,6 +50,13 @@ class WaitForPods(_Step, frozen=True, tag="wait-for-pods"):
     pods: tuple[PodRef, ...]
 
 
+class WaitForTurn(_Step, frozen=True, tag="wait-for-turn"):
+    """Other pods end, the oldest runs first. So do those that start ahead of it."""
+
+    actor: ClassVar[Actor] = Actor.NOBODY
+    ends: int = 0  # about how many that takes
+
+
 class Resubmit(_Step, frozen=True, tag="resubmit"):
     """The pod, or each waiting member of its gang, is deleted and created anew.
 
@@ -142,6 +149,7 @@ class Resume(_ByOperator, frozen=True, tag="resume"):
 Step = (
     WaitUntil
     | WaitForPods
+    | WaitForTurn
     | Resubmit
     | AskFor
     | Tolerate

@@ -251,7 +251,7 @@ class AskPods(Question, frozen=True, kw_only=True):
 
     path = "/api/pods"
     text: _Name = ""
-    state: PodState | None = None
+    state: Annotated[tuple[PodState, ...], Meta(max_length=len(PodState))] = ()
     queue: _Name = ""
     preempted: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PODS)] = 20
@@ -260,7 +260,7 @@ class AskPods(Question, frozen=True, kw_only=True):
     def answer(self, source: Source) -> Pods:
         query = query_of(source, self.at)
         find = query.preempted if self.preempted else query.search
-        return find(self.text, state=self.state, queue=self.queue, limit=self.limit)
+        return find(self.text, states=self.state, queue=self.queue, limit=self.limit)
 
 
 class AskMembers(Question, frozen=True, kw_only=True):
@@ -288,14 +288,18 @@ class AskSteps(Question, frozen=True, kw_only=True):
 
 
 class AskExplain(Question, frozen=True, kw_only=True):
-    """Why a pod waits or was preempted, by `namespace/name`, name, id or uid; or a workload."""
+    """Why a pod waits or was preempted, by `namespace/name`, name, id or uid; or a workload.
+
+    On a log folder, `advice=false` spares the search for what would start it.
+    """
 
     path = "/api/explain"
     pod: Annotated[_Name, Meta(min_length=1)]
+    advice: bool = True
     at: _Moment = ""
 
     def answer(self, source: Source) -> Explanation:
-        return query_of(source, self.at).explain(self.pod)
+        return query_of(source, self.at).explain(self.pod, advice=self.advice)
 
 
 class _UsageQuestion(Question, frozen=True, kw_only=True):

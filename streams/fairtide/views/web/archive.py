@@ -1,10 +1,10 @@
 """A log folder at any of its moments."""
 
 from collections import OrderedDict
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Thread
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from fairtide.log.codec import Codec
 from fairtide.log.folder.archive import open_folder
 from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
+from fairtide.model.errors import FairtideError
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotReady, Stamp
 from fairtide.views.starts import position_after, records_before, typed_moment
@@ -68,6 +69,17 @@ class Archive:
             if len(self._earlier) > _KEPT_MOMENTS:
                 self._earlier.popitem(last=False)
             return self._earlier[key]
+
+    def read_ahead(self) -> None:
+        """Begin to read a long log's history, which the page's first charts will ask for."""
+
+        def read() -> None:
+            with suppress(FairtideError):  # the page is told when it asks
+                self.at("").history()
+
+        start, end = self._log.span(Topic.ROUNDS)
+        if end - start > _MAX_MARKS:
+            Thread(target=read, name="read-ahead", daemon=True).start()
 
     def for_usage(self, moment: str) -> LogQuery:
         """As `at`, but apart: counting reads the whole log, and the page doesn't wait for it."""

@@ -1,5 +1,7 @@
 // Why a pod or workload is as it is: one sentence and what to do, then the facts and the arithmetic.
 
+import { isLive } from "./about.js";
+import { meanwhile } from "./api.js";
 import { h } from "./dom.js";
 import { ago, counted, duration, listed, nowMs, number, sentence, since, sum, time } from "./format.js";
 import { nodeLink, podLink, queueLink, roundLink } from "./links.js";
@@ -17,7 +19,7 @@ export function explained(explanation, name, route) {
       navigator.clipboard && h("button", { "data-copy": here({ pod: name }) }, "Copy link")),
     workload && h("h2.verdict", workload.sentence),
     h(workload ? "p" : "h2.verdict", why),
-    whatToDo(explanation),
+    remedyOf(explanation, name, route),
     estimate && h("p.estimate", estimate),
     setback && lastSetback(explanation),
     arithmetic(explanation),
@@ -27,6 +29,13 @@ export function explained(explanation, name, route) {
     history(pod, stamp, route),
     !workload && pod.gang && mates(unitName(pod, `gang/${pod.gang}`), "Its gang", pod.id, stamp, route),
   ];
+}
+
+function remedyOf(explanation, name, { at }) {
+  const { pod, stamp } = explanation;
+  if (isLive() || pod.state !== "waiting") return whatToDo(explanation);
+  const advised = meanwhile("explain", { pod: name, at }, { subject: `${name} ${stamp.round}`, version: stamp.round });
+  return parts.late(advised, "Trying out what would start it…", whatToDo);
 }
 
 function whatToDo({ remedy, alternatives, advice }) {

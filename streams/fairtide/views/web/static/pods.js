@@ -11,22 +11,29 @@ import { badge, nameOf, stateName } from "./pod-parts.js";
 import { to } from "./route.js";
 
 const LISTED = 50;
-const STATES = ["any", "waiting", "claiming", "running", "preempted", "ended"];
+const FILTERS = new Map(Object.entries({ // grouped as a queue's pods are counted
+  any: {},
+  waiting: { state: "waiting" },
+  claiming: { state: "claiming" },
+  running: { state: ["placed", "running"] },
+  stopping: { state: ["preempted", "withdrawn", "terminating"] },
+  preempted: { preempted: true },
+  ended: { state: "ended" },
+}));
 
 let offered = {}; // the pod that is explained until the reader chooses one, and for which list
 
 export async function podsView(route) {
-  const state = STATES.includes(route.state) ? route.state : route.text ? "any" : "waiting";
-  const filter = state === "preempted" ? { preempted: true } : { state: state !== "any" && state };
-  const found = await recall("pods", { text: route.text, queue: route.queue, ...filter, limit: LISTED, at: route.at });
+  const state = FILTERS.has(route.state) ? route.state : route.text ? "any" : "waiting";
+  const found = await recall("pods", { text: route.text, queue: route.queue, ...FILTERS.get(state), limit: LISTED, at: route.at });
   const isFound = found.near === false && found.pods.length > 0;
   const named = route.pod || (isFound && route.text && await soleMatch(route, found.pods));
   const pod = named || (isFound && firstOf(found.pods, `${state} ${route.queue} ${route.text}`));
-  const explanation = pod ? await recall("explain", { pod, at: route.at }) : null;
+  const explanation = pod ? await explain(pod, route.at) : null;
   const subject = named && (explanation.workload?.name ?? explanation.pod?.pod ?? pod);
   return [
     h("div.toolbar", parts.trail("Pods", route.queue),
-      parts.choice("State", "state", STATES.map((each) => [each, sentence(stateName(each))]), state, { pod: "", offset: "" })),
+      parts.choice("State", "state", [...FILTERS.keys()].map((each) => [each, sentence(stateName(each))]), state, { pod: "", offset: "" })),
     h("div.split.pods",
       h("div.list", found instanceof Problem ? parts.mistake(found, route.queue ? "queue" : "text")
         : matches(found, route, state, !explanation?.workload && explanation?.pod?.id)),
@@ -34,6 +41,9 @@ export async function podsView(route) {
         explanation instanceof Problem ? parts.mistake(explanation, "pod") : explained(explanation, pod, route))),
   ];
 }
+
+/** On a log the advice takes a search, so the rest is shown first. */
+const explain = (pod, at) => recall("explain", { pod, at, advice: !isLive() && "false" });
 
 /** The first pod. A live list changes under the reader, so there it stays the one that was first. */
 function firstOf(pods, list) {
@@ -46,7 +56,7 @@ async function soleMatch({ text, at }, pods) {
   const name = text.trim();
   const isNamed = (each) => each && lastPart(each) === lastPart(name);
   if (pods.some((pod) => isNamed(pod.workload) || isNamed(pod.gang))
-    && (await recall("explain", { pod: name, at })).status !== 404) return name;
+    && (await explain(name, at)).status !== 404) return name;
   return (pods.length === 1 || isNamed(pods[0].pod)) && nameOf(pods[0], pods);
 }
 

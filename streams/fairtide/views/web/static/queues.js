@@ -39,8 +39,8 @@ function tree(queues, resource) {
   const figure = (title, key) => [title, (row) => amount(resource, row[key])];
   const ifAnyHas = (title, key) => rows.some((row) => has(row[key], resource))
     && [title, (row) => (has(row[key], resource) ? quantity(row[key], resource) : parts.orDash(0))];
-  const pods = (title, state) => [title, ({ name: queue, counts }) => (counts[state] && state !== "stopping"
-    ? h("a", { href: to("pods", { queue, state }) }, number(counts[state])) : number(counts[state]))];
+  const pods = (title, state) => [title, ({ name: queue, counts }) => (
+    counts[state] ? h("a", { href: to("pods", { queue, state }) }, number(counts[state])) : "0")];
   const ifAnyPods = (title, key) => rows.some((row) => row.counts[key]) && pods(title, key);
   return h("div.tree",
     parts.table("Queues", rows, [
