@@ -11,6 +11,7 @@ from fairtide.model.events import GangSpec, PodEvent
 from fairtide.model.shape import Shape
 from fairtide.processors.replica import Replica
 from fairtide.sdk.submissions import Job
+from fairtide.views.log_query import LogQuery
 from support import pools
 from support.gateway import MemoryGateway, end, job, outcome
 
@@ -254,6 +255,8 @@ def test_a_team_that_stops_nothing_does_not_pass_its_limit():
     gateway.send("a", job("j", 2, array_size=4, time_limit="1s"))
     assert wait(2) == [("preempted", "a", "j[0]")]
     assert wait(2) == []
+    remedy = LogQuery(gateway.log).explain("a/j[1]").remedy
+    assert remedy == "Stop those jobs and say so, or end them."
     assert said(gateway.send("a", end("j[0]"))) == [("placed", "a", "j[1]")]
     assert wait(2) == [("preempted", "a", "j[1]")]
     gateway.trusted.set_policy({"queues": {"a": {"limit": {"cpu": 4}}}})

@@ -78,7 +78,8 @@ _NEAREST_MISSES = {
 SPLIT_OVER_DEVICES = "has enough free in all, but on devices that are partly in use"
 _ABOUT_NODES = {Wait.NO_NODE_FITS, Wait.NEVER_FITS}
 _HIDE_RULES = {Wait.NO_NODE_FITS, Wait.QUEUE_LIMIT, Wait.STATIC_RESERVATION, Wait.DISRUPTION_BUDGET}
-_NOT_MEANT_TO_START = {Wait.PLACEHOLDER, Wait.TERMINATING}
+# Not meant to start; or kept by jobs that a rehearsal takes to stop, and that may never.
+_WITHOUT_ADVICE = {Wait.PLACEHOLDER, Wait.TERMINATING, Wait.NOT_STOPPING}
 _FRACTION_OF_POOL = re.compile(r"\d[\d.e-]*(?= of the pool's)")
 _ADVICE_LASTS_MS = 10 * MINUTE_MS
 # What a verdict's detail is, where it is only a name.
@@ -87,6 +88,7 @@ _DETAILS = {
     Wait.STATIC_RESERVATION: "The reservation is of {}",
     Wait.ROUND_LIMIT: "One round's limit: {}",
     Wait.DISRUPTION_BUDGET: "The budget is {}",
+    Wait.NOT_STOPPING: "Those jobs {}",
     Wait.TIME_LIMIT: "Its queue allows {}",
     Wait.UNKNOWN_QUEUE: "It names the queue {}",
     Wait.GANG_INCOMPLETE: "Of its gang, {}",
@@ -155,9 +157,7 @@ def _of_waiting(answer: Explanation, facts: Facts, wait: Wait, detail: str) -> E
     if wait is Wait.GANG_INCOMPLETE and setback and setback.gang_mates:
         sentence = f"{what_befell(setback)}; it waits for the other members to come back"
         history = (setback_details(setback),)
-    if wait in _NOT_MEANT_TO_START or (
-        advice and advice.time_ms < stamp.time_ms - _ADVICE_LASTS_MS
-    ):
+    if wait in _WITHOUT_ADVICE or (advice and advice.time_ms < stamp.time_ms - _ADVICE_LASTS_MS):
         advice = None
     obstacles = facts.obstacles if wait in _HIDE_RULES else None
     in_its_way = obstacle_sentences(stamp, pod, obstacles) if obstacles else ()
@@ -168,7 +168,7 @@ def _of_waiting(answer: Explanation, facts: Facts, wait: Wait, detail: str) -> E
             remedy += f" That was so at {moment_in_words(advice.time_ms)}."
     else:
         hint = WAIT_HINTS.get(wait) or notes.pop(0)
-        remedy = hint if wait in _NOT_MEANT_TO_START else f"{hint} {_no_promise(advice)}".strip()
+        remedy = hint if wait in _WITHOUT_ADVICE else f"{hint} {_no_promise(advice)}".strip()
     return replace(
         answer,
         sentence=sentence,

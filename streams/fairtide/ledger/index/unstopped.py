@@ -12,7 +12,7 @@ from fairtide.ledger.state.profiles import Blocked
 from fairtide.ledger.state.queues import Queue
 from fairtide.model.reasons import Wait
 
-_OVERDUE = Blocked(Wait.NOT_STOPPING, "they are past preemption.eviction_deadline_seconds")
+_OVERDUE = Blocked(Wait.NOT_STOPPING, "are past preemption.eviction_deadline_seconds")
 
 
 class UnstoppedJobs:
@@ -53,5 +53,5 @@ class UnstoppedJobs:
             return _OVERDUE
         for queue in leaf.path:
             if any(self._held[leaf][name] >= max(1, most) for name, most in queue.limit.items()):
-                return Blocked(Wait.NOT_STOPPING, f"they fill a limit of {queue.name}")
+                return Blocked(Wait.NOT_STOPPING, f"fill a limit of {queue.name}")
         return None
