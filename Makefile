@@ -16,7 +16,7 @@ pip_install = $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --editable $(1) && rm -rf fairtide.egg-info
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-core lint servers redis bench chaos stack stack-down clean
+.PHONY: help install demo test test-core test-servers lint servers redis bench chaos stack stack-down clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -28,14 +28,16 @@ demo: $(RUNTIME) ## Schedule and replay a day of a shared GPU cluster; needs onl
 	@if [ -e .build/demo ]; then mv .build/demo "$$(mktemp -d .build/demo-earlier.XXXX)"; fi
 	@$(BIN)/fairtide demo --dir .build/demo
 
-test: $(DEV) servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL) ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
+test-servers: servers $(KUBERNETES) $(DEPLOY) $(PROMTOOL)
+
+test: $(DEV) test-servers ## Run the tests on real Kafka, Redis and Kubernetes; ARGS="..." goes to pytest
 	@[ -n "$$CHROMIUM" ] || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || \
 		$(call need,chromium,it (Debian: chromium) or set CHROMIUM to the path of Chrome)
 	@[ -n "$$FIREFOX" ] || command -v firefox >/dev/null || \
 		$(call need,firefox-esr,it (Debian: firefox-esr) or set FIREFOX to the path of Firefox)
 	@$(call need,kcat,it (Debian and Homebrew: kcat))
 	@$(call need,javac,a JDK (Debian: default-jdk-headless; Homebrew: openjdk))
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # The tests start `fairtide` hundreds of times, and without bytecode each start compiles it.
 test test-core chaos: export PYTHONDONTWRITEBYTECODE =

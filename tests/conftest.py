@@ -30,6 +30,8 @@ gc.set_threshold(100_000, 20, 20)
 
 _COSTLY_FIXTURES = {"audit", "kube", "upgrade", "views", "web"}
 _WITH_THEIR_OWN_CLUSTER = {"test_beside_them", "test_moving_in", "test_scores", "test_webhook"}
+# With the rest of their folder, they would keep one worker busy long after the others.
+_KILLING_BRIDGES = {"test_devices", "test_failures", "test_jobs"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -39,6 +41,8 @@ def pytest_collection_modifyitems(items):
         folder = item.path.parent.name
         is_shared = folder in _COSTLY_FIXTURES and item.path.stem not in _WITH_THEIR_OWN_CLUSTER
         group = folder if is_shared else f"{folder}-{item.path.stem}"
+        if folder == "kube" and item.path.stem in _KILLING_BRIDGES:
+            group = "kube-kills"
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: item.path.name != "test_random_clusters.py")
     items.sort(key=lambda item: item.path.parent.name not in {"kube", "upgrade", "views"})
