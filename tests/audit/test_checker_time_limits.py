@@ -149,3 +149,21 @@ def test_a_snapshot_gives_the_limits_of_runs_and_what_has_timed_out():
     ]
     found = Rounds(snapshot)([heir], [placed("b", job=False)], time_ms=7_000)
     assert found == f"default/b {RESTART}; {OVERRUN.format(7)}"
+
+
+@pytest.mark.parametrize(
+    ("uid", "limit", "later_ms", "is_wrong"),
+    [
+        ("fairtide:t:a", {}, 299_999, False),
+        ("fairtide:t:a", {}, 300_000, True),
+        ("fairtide:t:a", {"limit": {"cpu": 1}}, 1, True),
+        ("fairtide:t:a", {"limit": {"cpu": 2}}, 1, False),
+        ("a", {"limit": {"cpu": 1}}, 300_000, False),
+    ],
+)
+def test_nothing_starts_beside_a_teams_job_that_does_not_stop(uid, limit, later_ms, is_wrong):
+    play = started(policy(queues={"default": limit}), running(uid, shape=MINUTE))
+    assert play([], [timed_out(uid)], time_ms=60_000) == ""
+    found = play([pod("b")], [placed("b")], time_ms=60_000 + later_ms)
+    expected = "default/b is placed, though jobs of default haven't stopped (guarantee 4)"
+    assert found == (expected if is_wrong else "")

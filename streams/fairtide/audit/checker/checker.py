@@ -15,6 +15,7 @@ from fairtide.audit.checker import (
     room,
     time_limits,
     topology,
+    unstopped,
     victims,
 )
 from fairtide.audit.checker.books import ACTIVE, Pod
@@ -117,6 +118,8 @@ class Checker:
         for decision, pod in stops:
             if pod and decision.reason == Cause.FAIR_SHARE:
                 yield from ((4, text) for text in victims.protection_problems(books, pod))
+        if not first_release:
+            yield from ((4, text) for text in unstopped.problems(books, decisions))
         decided: _Decided = []
         yield from self._apply(changes, decided, counts_losses=not first_release)
         earlier_holds = books.holds
