@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
+from shutil import copytree
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -21,7 +22,7 @@ from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.server import accepts_host
 from servers import Redis
 from support.pools import FAIRTIDE, eventually, fairtide
-from support.web import fill_redis
+from support.web import fill_redis, served
 from support.workload_story import WorkloadStory
 
 
@@ -187,7 +188,8 @@ def test_a_folder_is_followed_as_it_grows_or_is_replaced(tmp_path, make_story):
         ("explain", {}, "pod"),
         ("history", {"queue": ["a"] * 201}, "<= 200"),
         ("history", {"since_ms": -1}, "since_ms"),
-        ("usage", {"first": "soon"}, "first"),
+        ("usage", {"first": "soon"}, "first: 'soon' is neither a date"),
+        ("usage", {"first": "7d"}, "give a date such as 2023-11-15"),
         ("usage", {"first": "2024-01-02", "last": "2024-01-01"}, "is after its last"),
         ("usage.csv", {"first": 3}, "give a date such as 2023-11-15"),
         ("usage", {"by": "queue,team"}, "grouped by queue, namespace, flavor, day, not"),
@@ -200,6 +202,14 @@ def test_a_bad_parameter_is_named(site, path, parameters, cause):
     reply = get(site, f"/api/{path}", **parameters)
     assert reply.status == 400
     assert cause in reply.body["error"]
+
+
+def test_a_pools_name_stays_text_in_the_name_of_its_csv(tmp_path, story):
+    manifest = copytree(story.folder, tmp_path / "log") / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"pool": 'a"\n\u0436'}))
+    with served(manifest.parent) as site:
+        header = get(site, "/api/usage.csv").headers["Content-Disposition"]
+    assert header.startswith('attachment; filename="usage-a%22%0A%D0%B6-2023')
 
 
 def test_names_that_are_not_text_are_only_unknown(site):

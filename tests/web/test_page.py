@@ -274,6 +274,7 @@ def test_a_hold_leads_to_its_holder_from_the_node_and_from_the_guest(page, gpus)
     expect(column(page, "Its pods", "Pod")).to_have_text(["ml/train-0", "ml/train-1"])
     expect(fact(page, "Held for it")).to_contain_text("on 2 nodes")
     page.goto(f"{gpus.url}/#/nodes?node=h1&at=latest")
+    expect(card(page).locator(".notice")).to_have_text("Held for the gang ml/train.")
     card(page).get_by_text("Held for").get_by_role("link").click()
     expect(column(page, "Its pods", "Pod")).to_have_text(["ml/train-0", "ml/train-1"])
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.web import api, column, expect_round, explanation, link, served, table
+from support.web import PHONE, api, column, expect_round, explanation, link, served, table
 
 
 def go_to(page, text):
@@ -37,6 +37,16 @@ def test_a_bad_time_is_refused_at_the_box_and_harms_no_view(page, gpus):
     go_to(page, "7")
     expect_round(page, 7)
     expect(page.locator("#refusal")).to_be_hidden()
+
+
+def test_the_timeline_has_fewer_labels_as_soon_as_it_is_narrower(page, gpus):
+    page.clock.install()
+    page.goto(f"{gpus.url}/#/queues?at=50")
+    expect_round(page, 50)
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)  # or a poll would redraw it
+    wide = page.locator("#backlog").text_content()
+    page.set_viewport_size(PHONE)
+    expect(page.locator("#backlog")).not_to_have_text(wide)
 
 
 def test_a_time_of_day_is_on_the_day_shown(page, gpus):

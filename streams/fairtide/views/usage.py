@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from fairtide.formats.times import DAY_MS, date_of, is_elapsed, parse_moment
+from fairtide.formats.times import DAY_MS, date_of, is_elapsed, parse_moment, parse_time
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.quantity import (
     BATCH_CPU,
@@ -61,7 +61,11 @@ def parse_day(text: str) -> DayName | None:
         return int(text)
     with suppress(ValueError):
         return date.fromisoformat(text)  # of any year
-    return date_of(parse_moment(text))
+    with suppress(InputError):
+        return date_of(parse_time(text))
+    with suppress(InputError):
+        return parse_moment(text) // DAY_MS  # such as 2d, which is no date
+    raise InputError(f"{quoted(text)} is neither a date such as 2027-01-31 nor a trace's day")
 
 
 def parse_grouping(texts: Iterable[str]) -> tuple[Grouping, ...]:

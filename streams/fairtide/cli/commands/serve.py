@@ -1,6 +1,7 @@
 """`fairtide serve`."""
 
 import signal
+import sys
 from contextlib import ExitStack, closing
 from typing import Annotated
 
@@ -14,6 +15,8 @@ from fairtide.views.web import Archive, serve_web
 from fairtide.views.web.api import Source
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+# After each read a quick answer waits so long for the interpreter, while a slow one has it.
+_SWITCH_INTERVAL_S = 0.0005
 
 
 def serve(
@@ -32,6 +35,7 @@ def serve(
             source = stack.enter_context(closing(Archive(where.log)))
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # in the server's threads too
         if isinstance(source, Archive):
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
             source.read_ahead()
         port = stack.enter_context(serve_web(source, host, port, allow_host or ()))
         say(f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ (Ctrl-C stops)")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePath
+from urllib.parse import quote
 
 import msgspec
 from starlette.applications import Starlette
@@ -85,7 +86,7 @@ def _question_route(question: type[Question], source: Source) -> Route:
         result = question.parse(request.query_params.multi_items()).answer(source)
         if not isinstance(result, Download):
             return _json(result)
-        headers = {"Content-Disposition": f'attachment; filename="{result.name}"'}
+        headers = {"Content-Disposition": f'attachment; filename="{quote(result.name)}"'}
         return Response(result.text, headers=headers, media_type="text/csv")
 
     return Route(question.path, answer)

@@ -24,7 +24,7 @@ export function explained(explanation, name, route) {
     setback && lastSetback(explanation),
     arithmetic(explanation),
     workload && [roles(workload), mates(name, "Its pods", null, stamp, route)],
-    h("h3", workload ? ["The pod that tells most: ", podLink(pod.id, pod.pod)] : pod.placeholder ? "The placeholder" : "The pod"),
+    h("h3", workload ? ["The pod explained above: ", podLink(pod.id, pod.pod)] : pod.placeholder ? "The placeholder" : "The pod"),
     podFacts(explanation),
     history(pod, stamp, route),
     !workload && pod.gang && mates(unitName(pod, `gang/${pod.gang}`), "Its gang", pod.id, stamp, route),

@@ -24,7 +24,7 @@ export function nodeCard(node, { pods, more, others, holder, devices }) {
     h("h2", node.name),
     h("p", tags(node)),
     !node.schedulable && h("p.notice", "It takes no new pods, so nothing on it counts as free."),
-    holder && h("p.notice", "Held for ", podLink(holder, holder.replace(/^\//, "")), "."),
+    holder && h("p.notice", "Held for ", holder.split("/")[2] === "gang" && "the gang ", podLink(holder, node.held_for), "."),
     parts.table("Resources", inOrder(Object.keys(node.allocatable)), [
       ["Resource", resourceName],
       ["Allocated", (name) => parts.meter(parts.bar("held", used(name)))],

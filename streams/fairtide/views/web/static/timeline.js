@@ -13,11 +13,13 @@ const LEAPS = 50; // to cross the log
 
 const [slider, box] = [byId("slider"), byId("moment")];
 let [first, last] = [null, null]; // marks
+let shown = null; // a stamp
 let moves = Promise.resolve();
 let [settling, isDragging, hasDragged, keyMs] = [null, false, false, 0];
 
 export function showTimeline(stamp) {
   const { marks } = about.timeline;
+  shown = stamp;
   [first, last] = [marks[0], stamp.round > marks.at(-1).round ? stamp : marks.at(-1)];
   byId("timeline").hidden = false;
   const waiting = marks.map((mark) => mark.waiting);
@@ -32,6 +34,8 @@ export function showTimeline(stamp) {
   slider.ariaValueText = `Round ${stamp.round}, ${time(stamp.time_ms)}`;
   byId("latest").ariaPressed = route().at === "latest";
 }
+
+addEventListener("resize", () => shown && showTimeline(shown)); // as many labels as fit
 
 /** Each move starts where the one before it ended, whether or not that has been drawn. */
 function move(findMoment, settings) {
