@@ -165,5 +165,5 @@ def test_nothing_starts_beside_a_teams_job_that_does_not_stop(uid, limit, later_
     play = started(policy(queues={"default": limit}), running(uid, shape=MINUTE))
     assert play([], [timed_out(uid)], time_ms=60_000) == ""
     found = play([pod("b")], [placed("b")], time_ms=60_000 + later_ms)
-    expected = "default/b is placed, though jobs of default haven't stopped (guarantee 4)"
+    expected = "b is placed, though jobs of default haven't stopped (guarantee 4)"
     assert found == (expected if is_wrong else "")

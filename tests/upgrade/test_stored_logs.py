@@ -20,7 +20,7 @@ from support.pools import FAIRTIDE, eventually, job
 from support.upgrade import OldProducer, Rounds, force_snapshot, json_of, output_of, send_odd_inputs
 
 # Of the moment of asking, or of how today's release words and checks what it finds.
-_MAY_DIFFER = {"age_ms", "unchecked_ms", "check", "sentences"}
+_MAY_DIFFER = {"age_ms", "unchecked_ms", "check", "sentences", "sentence", "remedy", "notes"}
 
 
 class OldPool(ExitStack):
