@@ -254,6 +254,26 @@ def test_a_leader_whose_log_was_rewound_does_not_begin_again():
         contender.turn()
 
 
+def test_a_leader_that_is_voted_out_with_a_round_unread_reads_the_log_anew(monkeypatch):
+    monkeypatch.setattr(RoundReader, "has_more", lambda _: False)  # as Kafka's, before it fetches
+    world, broker = World(0), Broker()
+
+    def input_arrives_during_a_commit(fault):
+        if fault == "pause after a commit":
+            send(FaultyLog(broker, lambda _: False), job("late"))
+        return False
+
+    seat = Seat(world)
+    contender = Contender(FaultyLog(broker, input_arrives_during_a_commit), seat)
+    send(FaultyLog(broker, lambda _: False), node("n"))
+    while not contender.turn():
+        pass
+    assert (contender.turn().record.number, contender.scheduler.confirmed_round) == (2, 1)
+    world.elected, seat.term = "another", 0
+    contender.turn()
+    assert (contender.scheduler, contender.warm, contender.round) == (None, True, 2)
+
+
 def test_a_standby_keeps_following_and_takes_over(log):
     first, standby = lead(log, min_snapshot_work=20), Replica(log)
     for number in range(8):

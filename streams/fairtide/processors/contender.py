@@ -140,4 +140,4 @@ class Contender:
             self.scheduler = None
         if self._replica and self._replica.ahead:
             self._replica.close()
-            self._replica = None
+            self._replica, self.warm = None, False
