@@ -63,6 +63,8 @@ class Inbox:
         for name in wanted.keys() - self._fetched - self._full:
             self.streams[name] = self.streams.get(name) or self._new_stream(*wanted[name])
             self._start(name)
+        for name in self._full & found.ends.keys():  # no fetch tells how those grow
+            self._ends[name] = max(self._ends[name], found.ends[name])
 
     def fetch(self, wait_s: float) -> None:
         """Add what has arrived to the streams, waiting a while if nothing has."""

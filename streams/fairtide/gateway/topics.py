@@ -8,7 +8,8 @@ from collections.abc import Collection
 from threading import Event, Thread
 from typing import NamedTuple
 
-from confluent_kafka import KafkaException, TopicCollection
+from confluent_kafka import KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from fairtide.formats.times import DAY_MS
 from fairtide.log.contract import LogError, Unavailable
@@ -56,13 +57,14 @@ def _team_spec(settings: KafkaSettings, team: str) -> TopicSpec:
 class Found(NamedTuple):
     topic_ids: dict[str, str]  # by team
     faults: dict[str, str]  # why a topic isn't read, by its name
+    ends: dict[str, int]  # by the name of the topic, for those whose leader answered
 
 
 class TeamTopics:
     """It looks in a thread of its own, so that a slow answer holds back no message."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self.found = Found({}, {})  # replaced after each look
+        self.found = Found({}, {}, {})  # replaced after each look
         self._settings = settings
         self._listed: Collection[str] = ()
         self._due, self._ended = Event(), Event()
@@ -97,7 +99,7 @@ class TeamTopics:
             self.found = found
 
     def _look(self, admin: Admin) -> Found:
-        prefix, found = self._settings.name(SUBMIT_PREFIX), Found({}, {})
+        prefix, found = self._settings.name(SUBMIT_PREFIX), Found({}, {}, {})
         names = {
             name
             for name in admin.client.list_topics(timeout=_ASK_S).topics
@@ -130,7 +132,18 @@ class TeamTopics:
                 found.topic_ids[team] = str(answer.result().topic_id)
             except InputError as error:
                 found.faults[name] = f"topic {name} is not read: {error}"
-        return found
+        read = [prefix + team for team in found.topic_ids]
+        return found._replace(ends=_ends_of(admin, read) if read else {})
+
+
+def _ends_of(admin: Admin, names: list[str]) -> dict[str, int]:
+    latest = {TopicPartition(name, 0): OffsetSpec.latest() for name in names}
+    answers = admin.client.list_offsets(latest, request_timeout=_ASK_S)
+    return {
+        partition.topic: answer.result().offset
+        for partition, answer in answers.items()
+        if not answer.exception()
+    }
 
 
 def _check_readable(team: str, partitions: int) -> None:
