@@ -64,6 +64,7 @@ def test_a_live_pool_verifies_with_one_consumer_a_topic_until_a_decision_is_forg
         patch.setattr(kafka_cursor.KafkaCursor, "__init__", counting)
         verdict = audit(log)
     assert (verdict.fault, verdict.last_hash) == (None, pool.steps[-1].hash)
+    opened.remove(Topic.ROUNDS)  # a look at the first round, which may be a restore's link
     assert len(opened) == len(set(opened))
 
     verdict = audit(log, progress=lambda n, _: pool.play(pool.job(f"late{n}")), settle_s=5)

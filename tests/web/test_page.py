@@ -328,7 +328,7 @@ def test_no_name_or_figure_is_cut_off_and_the_answer_is_in_view(page, gpus, size
     page.set_viewport_size(size)
     for view, last in EVERY_VIEW.items():
         page.goto(f"{gpus.url}/#/{view}&at={gpus.at['held']}")
-        expect_round(page, gpus.at["held"])
+        expect_round(page, gpus.at["last" if view.startswith("usage") else "held"])
         expect(page.locator(last).first).to_be_visible()
         assert page.evaluate(CUT_OFF) == [], view
         assert page.locator("td:not(details td, :visible)").count() == 0

@@ -1,11 +1,12 @@
 """Moving through a log folder's time, on the page."""
 
 import re
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
-from support.web import PHONE, api, column, expect_round, explanation, link, served, table
+from support.web import LAPTOP, PHONE, api, column, expect_round, explanation, link, served, table
 
 
 def go_to(page, text):
@@ -39,14 +40,16 @@ def test_a_bad_time_is_refused_at_the_box_and_harms_no_view(page, gpus):
     expect(page.locator("#refusal")).to_be_hidden()
 
 
-def test_the_timeline_has_fewer_labels_as_soon_as_it_is_narrower(page, gpus):
-    page.clock.install()
-    page.goto(f"{gpus.url}/#/queues?at=50")
-    expect_round(page, 50)
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)  # or a poll would redraw it
-    wide = page.locator("#backlog").text_content()
-    page.set_viewport_size(PHONE)
-    expect(page.locator("#backlog")).not_to_have_text(wide)
+def test_the_timeline_has_fewer_labels_as_soon_as_it_is_narrower(window, gpus):
+    # A window of its own, since its tabs share the clock.
+    with closing(window("chromium").browser.new_page(viewport=LAPTOP)) as page:
+        page.clock.install()
+        page.goto(f"{gpus.url}/#/queues?at=50")
+        expect_round(page, 50)
+        page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)  # or a poll would redraw it
+        wide = page.locator("#backlog").text_content()
+        page.set_viewport_size(PHONE)
+        expect(page.locator("#backlog")).not_to_have_text(wide)
 
 
 def test_a_time_of_day_is_on_the_day_shown(page, gpus):
@@ -94,12 +97,13 @@ def test_a_drag_is_one_step_back(page, gpus):
     page.goto(f"{gpus.url}/#/nodes?at=latest")
     expect_round(page, gpus.at["last"])
     box = page.get_by_role("slider").bounding_box()
-    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 10)
+    latest = page.url
+    page.mouse.move(box["x"] + 0.7 * box["width"], box["y"] + 10)
     page.mouse.down()
-    for share in (0.7, 0.5):
-        before = page.url
-        page.mouse.move(box["x"] + share * box["width"], box["y"] + 10)
-        expect(page).not_to_have_url(before)
+    expect(page).not_to_have_url(latest)
+    rested = page.url
+    page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 10)
+    expect(page).not_to_have_url(rested)
     page.mouse.move(box["x"], box["y"] + 10)
     page.mouse.up()
     expect_round(page, api(page, "moment?at=2027-01-30T00:00")["stamp"]["round"])
