@@ -23,7 +23,7 @@ _EXPRESSIONS = {
 }
 
 
-def _long(number: int) -> bytes:
+def long_bytes(number: int) -> bytes:
     if not -(2**63) <= number < 2**63:
         raise OverflowError(f"{number} doesn't fit in 64 bits")
     rest, data = (number << 1) ^ (number >> 63), bytearray()
@@ -36,10 +36,10 @@ def _long(number: int) -> bytes:
 
 def _text(text: str) -> bytes:
     data = text.encode()
-    return _long(len(data)) + data
+    return long_bytes(len(data)) + data
 
 
-_longs = Memo(_long)
+_longs = Memo(long_bytes)
 _texts = Memo(_text)
 
 
@@ -101,7 +101,7 @@ class _Compiler:
             case str(primitive):
                 return _EXPRESSIONS[primitive].format(value)
             case {"type": "enum", "symbols": symbols}:
-                indexes = {symbol: _long(index) for index, symbol in enumerate(symbols)}
+                indexes = {symbol: long_bytes(index) for index, symbol in enumerate(symbols)}
                 return f"{self._name(indexes)}[{value}]"
             case {"type": "array", "items": items}:
                 write = self._array(self._function(self._expression(items, "value")))
@@ -121,18 +121,13 @@ class _Compiler:
         if values not in ("string", "long"):
             return rf"({self._name(write)}(sorted({mapping}.items())) if {mapping} else b'\0')"
         entries = Memo(write_entry)
-        latest: list[tuple[dict[str, Any], bytes]] = [({}, b"\0")]  # one pair, for threads' sake
 
-        def write_other(other: Mapping[str, Any]) -> bytes:
-            if len(other) > _SMALL_MAP_ITEMS:
-                return write(sorted(other.items()))
-            parts = map(entries.__getitem__, sorted(other.items()))
-            data: bytes = b"".join([_longs[len(other)], *parts, b"\0"])
-            latest[0] = (dict(other), data)
-            return data
+        def write_small(items: tuple[tuple[str, Any], ...]) -> bytes:
+            return b"".join([_longs[len(items)], *map(entries.__getitem__, sorted(items)), b"\0"])
 
-        is_alike = f"(pair := {self._name(latest)}[0])[0] == {mapping}"
-        written = f"pair[1] if {is_alike} else {self._name(write_other)}({mapping})"
+        small = f"{self._name(Memo(write_small))}[tuple({mapping}.items())]"
+        large = f"{self._name(write)}(sorted({mapping}.items()))"
+        written = f"{small} if len({mapping}) <= {_SMALL_MAP_ITEMS} else {large}"
         return rf"(({written}) if {mapping} else b'\0')"
 
     def _name(self, helper: Any) -> str:

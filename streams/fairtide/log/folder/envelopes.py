@@ -1,6 +1,7 @@
-"""A block's envelopes as records. Every read of a folder passes through here."""
+"""A block's envelopes as records, and back. All of a folder's records pass through here."""
 
 import re
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
@@ -8,6 +9,7 @@ import fastavro
 
 from fairtide.log.contract import Record
 from fairtide.log.memo import Memo
+from fairtide.log.writers import long_bytes
 
 ENVELOPE = fastavro.parse_schema(
     {
@@ -30,6 +32,9 @@ def _unsigned(written: bytes | None) -> int:
 
 
 _numbers = Memo(_unsigned)
+_longs = Memo(long_bytes)
+_LOW_BYTES = [long_bytes(64 + low)[:1] for low in range(64)]
+_high_bytes = Memo(lambda high: long_bytes(high << 6)[1:])
 
 
 def records_in(block: bytes, count: int) -> list[Record]:
@@ -49,3 +54,22 @@ def records_in(block: bytes, count: int) -> list[Record]:
         records.append(Record(fields["offset"], fields["value"], fields["key"]))
         at = stream.tell()
     return records
+
+
+def blocks_of(records: Iterable[Record], least_bytes: int) -> Iterator[tuple[int, bytes]]:
+    """Each block's count of envelopes, and the bytes that fastavro would give for them."""
+    parts: list[bytes] = []
+    size_bytes = 0
+    for record in records:
+        offset, value, key = record.offset, record.value, record.key
+        # Offsets don't recur, but all that follows their first byte does.
+        start = (
+            _LOW_BYTES[offset & 63] + _high_bytes[offset >> 6] if offset > 63 else _longs[offset]
+        )
+        keyed = b"\0" if key is None else b"\2" + _longs[len(key)] + key
+        parts.append(envelope := b"".join((start, keyed, _longs[len(value)], value)))
+        if (size_bytes := size_bytes + len(envelope)) >= least_bytes:
+            yield len(parts), b"".join(parts)
+            parts, size_bytes = [], 0
+    if parts:
+        yield len(parts), b"".join(parts)

@@ -12,9 +12,10 @@ import fastavro
 from fastavro.schema import to_parsing_canonical_form
 
 from fairtide.log.contract import Damaged, Record, Span
-from fairtide.log.folder.envelopes import ENVELOPE, records_in
+from fairtide.log.folder.envelopes import ENVELOPE, blocks_of, records_in
 from fairtide.log.folder.manifest import Extent, Manifest
 from fairtide.log.topics import Topic
+from fairtide.log.writers import long_bytes
 
 _CANONICAL_ENVELOPE = to_parsing_canonical_form(ENVELOPE)
 _BLOCK_BYTES = 64 << 10
@@ -31,26 +32,21 @@ def create_file(path: Path, sync_marker: bytes) -> Extent:
         return Extent(0, 0, 0, file.tell(), _crc32(file, 0, file.tell(), 0))
 
 
-def extend_file(path: Path, extent: Extent, records: Iterable[Record], span: Span) -> Extent:
+def extend_file(
+    path: Path, extent: Extent, records: Iterable[Record], span: Span, sync_marker: bytes
+) -> Extent:
     """Write records durably after the committed part, and return the extent that commits them."""
-    count = extent.records
-
-    def envelopes() -> Iterator[dict[str, object]]:
-        nonlocal count
-        for record in records:
-            count += 1
-            yield {"offset": record.offset, "key": record.key, "value": record.value}
-
-    with path.open("a+b") as file:
-        file.truncate(extent.length_bytes)  # a failed attempt may have left a tail
-        fastavro.writer(
-            file, ENVELOPE, envelopes(), sync_interval=_BLOCK_BYTES, codec_compression_level=1
-        )
+    count, length_bytes, crc32 = extent.records, extent.length_bytes, extent.crc32
+    with path.open("ab") as file:
+        file.truncate(length_bytes)  # a failed attempt may have left a tail
+        for envelopes, data in blocks_of(records, _BLOCK_BYTES):
+            packed = zlib.compress(data, 1, -zlib.MAX_WBITS)
+            block = long_bytes(envelopes) + long_bytes(len(packed)) + packed + sync_marker
+            length_bytes += file.write(block)
+            count, crc32 = count + envelopes, zlib.crc32(block, crc32)
         file.flush()
         os.fsync(file.fileno())
-        length = file.seek(0, os.SEEK_END)
-        crc32 = _crc32(file, extent.length_bytes, length, extent.crc32)
-    return Extent(span.start, span.end, count, length, crc32)
+    return Extent(span.start, span.end, count, length_bytes, crc32)
 
 
 def _crc32(file: BinaryIO, start: int, end: int, crc32: int) -> int:

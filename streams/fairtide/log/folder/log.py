@@ -217,11 +217,11 @@ class FolderLog(LocalLog):
             self._write(additions)
 
     def _write(self, additions: Mapping[Topic, tuple[Iterable[Record], Span]]) -> None:
-        extents = dict(self._manifest.topics)
+        extents, marker = dict(self._manifest.topics), bytes.fromhex(self._manifest.sync_marker)
         with self._writing():
             for topic, (records, span) in additions.items():
                 path = topic_path(self.folder, topic)
-                extents[topic] = extend_file(path, extents[topic], records, span)
+                extents[topic] = extend_file(path, extents[topic], records, span, marker)
             self._save(replace(self._manifest, topics=extents))
 
     def _set_closed(self, closed: bool) -> None:
