@@ -90,6 +90,11 @@ class Table:
             self._parsed[column, cell] = self.require(column, parse)
         return self._parsed[column, cell]  # type: ignore[return-value]
 
+    def cells_of(self, columns: Iterable[str]) -> Callable[[], object]:
+        """Gives those cells of the current row, to tell whether an earlier row had the same."""
+        positions = [self._positions[column] for column in columns if self.has(column)]
+        return lambda: tuple(map(self._cells.__getitem__, positions))
+
     def require(self, column: str, parse: Callable[[str], _T]) -> _T:
         """The parsed cell of a required column."""
         cell = self._cells[self._positions[column]]
@@ -187,7 +192,11 @@ def as_text(text: str) -> str:
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Comma-separated text. A cell is quoted if any locale's spreadsheet might split it."""
-    return "".join(",".join(map(_quoted, map(str, row))) + "\n" for row in (header, *rows))
+    return "".join([_line(list(map(str, row))) for row in (header, *rows)])
+
+
+def _line(cells: list[str]) -> str:
+    return ",".join(map(_quoted, cells) if _SPLITS.search("".join(cells)) else cells) + "\n"
 
 
 def _quoted(cell: str) -> str:

@@ -158,6 +158,7 @@ _JOB_COLUMNS = (
     Column("revocable"),
     Column("usage_series", synonyms="series", hints=("serie",)),
 )
+_OWN_COLUMNS = {"name", "queue", "submit_seconds", "run_seconds", "usage_series", "array_size"}
 _USAGE_COLUMNS = (
     Column("series", required=True),
     # Its title may be a unit alone.
@@ -176,6 +177,8 @@ _USAGE_COLUMNS = (
 )
 
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_PLAIN_SECONDS = re.compile("[0-9]{1,10}")  # within `MAX_SECONDS`
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SUFFIXES = {
     CPU: {"m": "m"},
     MEMORY: {
@@ -257,35 +260,30 @@ def read_jobs(
     file: Path | TraceFile, series: frozenset[str] | None = None, levels: Sequence[str] = ()
 ) -> list[TraceJob]:
     """The jobs, in the file's order. With `series`, a `usage_series` must be one of them."""
-    table = Table(file, (*_JOB_COLUMNS, *rule_columns(levels)))
+    columns = (*_JOB_COLUMNS, *rule_columns(levels))
+    table = Table(file, columns)
     rules = RuleReader(table, levels)
     table.limit_rows(MAX_PODS, "pods")
     name_of, milliseconds = unique_names(table), partial(seconds_as_ms, table)
     queue_of, class_of = spelt_one_way(table, _queue), spelt_one_way(table, _text)
+    array_size_of = partial(whole_number, table, 0, MAX_ARRAY_SIZE)
+    # A trace has few kinds of job, so the rest of a row has seldom to be read.
+    kind_of_row = table.cells_of(each.name for each in columns if each.name not in _OWN_COLUMNS)
+    kinds: dict[object, tuple[int, Shape]] = {}
     jobs, queues, pods = [], set(), 0
     for _ in table:
-        job = TraceJob(
-            name=table.require("name", name_of),
-            queue=table.get("queue", queue_of, DEFAULT_QUEUE),
-            submit_ms=table.require("submit_seconds", milliseconds),
-            run_ms=table.require("run_seconds", milliseconds),
-            pods=(size := table.get("pods", partial(whole_number, table, 1, MAX_GANG_SIZE), 1)),
-            shape=job_shape(
-                _resources(table),
-                table.get("gpu_model", _text, ""),
-                table.get("priority", partial(whole_number, table, -(2**31), 2**31 - 1), 0),
-                table.get("priority_class", class_of, ""),
-                table.get("revocable", _truth, False),
-                table.get("limit_seconds", partial(_limit_seconds, table), 0),
-                rules.read(size),
-            ),
-            usage_series=table.get("usage_series", _text, ""),
-        )
+        name, queue = table.require("name", name_of), table.get("queue", queue_of, DEFAULT_QUEUE)
+        submit_ms = table.require("submit_seconds", milliseconds)
+        run_ms = table.require("run_seconds", milliseconds)
+        if (kind := kind_of_row()) not in kinds:
+            kinds[kind] = _size_and_shape(table, class_of, rules)
+        series_name = table.get("usage_series", _text, "")
+        job = TraceJob(name, queue, submit_ms, run_ms, *kinds[kind], series_name)
         if series is not None and job.usage_series and job.usage_series not in series:
             raise table.error(
                 "usage_series", f"the usage file has no series {quoted(job.usage_series)}"
             )
-        array_size = table.get("array_size", partial(whole_number, table, 0, MAX_ARRAY_SIZE), 0)
+        array_size = table.get("array_size", array_size_of, 0)
         queues.add(job.queue)
         pods += job.pods * max(array_size, 1)
         if pods > MAX_PODS:
@@ -294,6 +292,21 @@ def read_jobs(
             raise table.error("queue", f"the trace is over the limit of {MAX_QUEUES:,} queues")
         jobs += _members(table, job, array_size, name_of) if array_size > 1 else [job]
     return jobs
+
+
+def _size_and_shape(
+    table: Table, class_of: Callable[[str], str], rules: RuleReader
+) -> tuple[int, Shape]:
+    size = table.get("pods", partial(whole_number, table, 1, MAX_GANG_SIZE), 1)
+    return size, job_shape(
+        _resources(table),
+        table.get("gpu_model", _text, ""),
+        table.get("priority", partial(whole_number, table, -(2**31), 2**31 - 1), 0),
+        table.get("priority_class", class_of, ""),
+        table.get("revocable", _truth, False),
+        table.get("limit_seconds", partial(_limit_seconds, table), 0),
+        rules.read(size),
+    )
 
 
 def _members(
@@ -397,7 +410,7 @@ def spelt_one_way(table: Table, read: Callable[[str], str]) -> Callable[[str], s
 
 
 def _text(cell: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
+    if _CONTROL.search(cell):
         raise InputError(f"{quoted(cell)} has a line break or control character")
     return unicodedata.normalize("NFC", cell)
 
@@ -442,6 +455,8 @@ def whole_number(table: Table, lowest: int, highest: int, cell: str) -> int:
 
 def seconds_as_ms(table: Table, cell: str) -> int:
     """A cell of the table, in its locale."""
+    if _PLAIN_SECONDS.fullmatch(cell) and not table.scale:
+        return int(cell) * SECOND_MS
     return round(_number(table, 0, MAX_SECONDS, cell) * SECOND_MS)
 
 

@@ -63,6 +63,10 @@ class Member:
         self.timer: int | None = None  # the number of the timer that will finish its run
 
 
+_Action = Callable[["Submitter", Member], None]
+_Timer = tuple[int, int, _Action, Member]  # its time and number first
+
+
 class Submitter:
     """Acts at `now_ms`, and leaves what it has to say in `outbox`."""
 
@@ -78,7 +82,7 @@ class Submitter:
         self._history = history
         self._meter = meter
         self._numbers = DeviceNumbers()
-        self._timers: list[tuple[int, int, Callable[[Member], None], Member]] = []
+        self._timers: list[_Timer] = []
         self._timer_numbers = count()
 
     def add(self, job: Job) -> None:
@@ -90,28 +94,31 @@ class Submitter:
 
     def _expect(self, pod: Pod, team: Team) -> None:
         member = Member(pod, team)
-        self._at(pod.event.time_ms, self._submit, member)
+        self._at(pod.event.time_ms, Submitter._submit, member)
         if pod.cancel_ms is not None:
-            self._at(max(pod.cancel_ms, pod.event.time_ms), self._cancel, member)
+            self._at(max(pod.cancel_ms, pod.event.time_ms), Submitter._cancel, member)
 
     def due_ms(self) -> int | None:
         """When a pod next arrives, finishes or is cancelled."""
-        while self._timers:
-            time_ms, number, action, member = self._timers[0]
-            if action == self._submit or (
-                member.timer == number if action == self._finish else member.id in self.live
-            ):
-                return time_ms
-            heappop(self._timers)
-        return None
+        timers = self._timers
+        while timers and not self._stands(timers[0]):
+            heappop(timers)
+        return timers[0][0] if timers else None
 
     def run_timers(self) -> None:
         """Do all that is due."""
-        while (due_ms := self.due_ms()) is not None and due_ms <= self.now_ms:
-            _, _, action, member = heappop(self._timers)
-            action(member)
-            self.setbacks = 0
-            self._history.end_ms = self.now_ms
+        timers = self._timers
+        while timers and timers[0][0] <= self.now_ms:
+            if self._stands(timer := heappop(timers)):
+                timer[2](self, timer[3])
+                self.setbacks = 0
+                self._history.end_ms = self.now_ms
+
+    def _stands(self, timer: _Timer) -> bool:
+        _, number, action, member = timer
+        if action is Submitter._finish:
+            return member.timer == number
+        return action is Submitter._submit or member.id in self.live
 
     def obey(self, changes: Iterable[Change]) -> None:
         """Carry out a round's decisions. One may be about a pod whose end is still on its way."""
@@ -164,7 +171,7 @@ class Submitter:
         for member in self.live.values():
             self._stop(member, RunOutcome.CUT_OFF)
 
-    def _at(self, time_ms: int, action: Callable[[Member], None], member: Member) -> int:
+    def _at(self, time_ms: int, action: _Action, member: Member) -> int:
         number = next(self._timer_numbers)
         heappush(self._timers, (time_ms, number, action, member))
         return number
@@ -191,7 +198,7 @@ class Submitter:
         member.pod = replace(member.pod, event=unbound)
         if run_ms is not None:
             end_ms = max(self.now_ms, (event.started_ms or self.now_ms) + run_ms)
-            member.timer = self._at(end_ms, self._finish, member)
+            member.timer = self._at(end_ms, Submitter._finish, member)
         self._start(member)
 
     def _enter(self, member: Member) -> None:
@@ -229,7 +236,7 @@ class Submitter:
 
     def _start_clock(self, member: Member) -> None:
         if member.timer is None and member.pod.run_ms is not None:
-            member.timer = self._at(self.now_ms + member.pod.run_ms, self._finish, member)
+            member.timer = self._at(self.now_ms + member.pod.run_ms, Submitter._finish, member)
 
     def _preempt(self, member: Member, cause: str) -> None:
         team = member.team
