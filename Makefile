@@ -49,7 +49,7 @@ bench: $(DEV) servers $(if $(PEER),$(BENCH)) ## Measure speed and memory; PEER=F
 	@$(BIN)/python -m benchmarks.suite $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
 chaos: $(DEV) servers $(KUBERNETES) ## Kill, freeze and cut off brokers, schedulers, bridges and gateways under load; takes an hour
-	$(if $(ARGS),,FAIRTIDE_TEST_ALL_KILLS=1 $(BIN)/pytest --quiet tests/kube/test_devices.py -k killed)
+	$(if $(ARGS),,FAIRTIDE_TEST_ALL_KILLS=1 $(BIN)/pytest --quiet tests/kube/test_devices.py tests/kube/test_failures.py -k killed)
 	$(if $(ARGS),,$(BIN)/python benchmarks/gateway.py --only kills)
 	$(if $(ARGS),,$(BIN)/python benchmarks/backup_kills.py)
 	$(BIN)/python benchmarks/chaos.py $(ARGS)

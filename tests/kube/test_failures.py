@@ -1,5 +1,6 @@
 """Bridges that are killed or overlap, and API servers that restart or are restored."""
 
+import os
 import random
 import re
 import signal
@@ -25,7 +26,7 @@ from support.kube import (
 )
 from support.pools import eventually
 
-KILLS = 20
+KILLS = 20 if os.environ.get("FAIRTIDE_TEST_ALL_KILLS") else 10
 NODES = [f"n{index}" for index in range(12)]
 NODE_MILLICORES = 8_000
 
@@ -93,7 +94,7 @@ def owed(deployment):
     return [each for each in deployment.ledger.pods.by_id.values() if each.state in unfinished]
 
 
-def test_through_twenty_kills_and_a_restart_of_the_api_server(deployment, cluster):
+def test_through_being_killed_and_a_restart_of_the_api_server(deployment, cluster):
     deployment.set_policy(binding={"backoff_seconds": 0.05, "max_backoff_seconds": 0.2})
     cluster.create_many(node(name, cpu=8) for name in NODES)
     load, kills_with_work_owed = Workload(cluster), 0
