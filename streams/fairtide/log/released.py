@@ -20,7 +20,7 @@ _DIGEST_OF_FINGERPRINT = {
     "6f9ee41bf4e37632": "fc30c70ca26ad3b996643a8a7a38b0d5",  # PolicyEvent
     "f8701f44af7d01f0": "cca76ba5456b2e068f5aaf8802700522",  # ControlEvent
     "0de7142d84799ee8": "bafe7e2231ef2e45fb2bf2e681e7bcfc",  # Shape
-    # Since engine revision 2
+    # Since 0.2.0
     "c5b38c003457330b": "7203a834e2f0f51c703c76ade13c96cb",  # NodeEvent
     "b1f08e407b2466c4": "a57c36a2e6de31110e8ddfccc30a1326",  # GroupEvent
     "ac23d9a3df882b01": "0d766d2b92ca0bad59006fd899285d5e",  # BudgetEvent
