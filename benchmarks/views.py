@@ -27,7 +27,8 @@ from fairtide.log.topics import Topic
 from fairtide.model.events import NodeEvent, Phase, PodEvent
 from fairtide.model.rows import PodState
 from fairtide.model.shape import Shape
-from fairtide.views.query import NotReady, Overview
+from fairtide.views.query import NotReady
+from fairtide.views.records.stamps import Overview
 from fairtide.views.redis_query import RedisQuery
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tools"))

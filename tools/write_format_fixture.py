@@ -37,7 +37,7 @@ from fairtide.model.shape import (
     TopologyRule,
 )
 from fairtide.processors.scheduler import Scheduler
-from fairtide.views import carry
+from fairtide.views.usage import carry
 
 POLICY = {
     "queues": {"speech": {"weight": 2}, "vision": {"reservation": {"cpu": "2"}}},

@@ -22,10 +22,10 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import envelopes, last_whole_round
 from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError, InputError
-from fairtide.views import carry
-from fairtide.views.carried import unpack
-from fairtide.views.meter import Meter
-from fairtide.views.query import Gap, GapCause
+from fairtide.views.records.usage import Gap, GapCause
+from fairtide.views.usage import carry
+from fairtide.views.usage.carried import unpack
+from fairtide.views.usage.meter import Meter
 from support.backups import (
     archive,
     charges,

@@ -32,13 +32,14 @@ from fairtide.processors.contender import Contender
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.sdk import Pool
-from fairtide.views import carry
-from fairtide.views.accounts import Account, Coverage, Day, all_days
-from fairtide.views.carried import unpack
-from fairtide.views.query import Stamp
-from fairtide.views.store import COVERAGE, Key
-from fairtide.views.tabulator import TABLES, Tabulator
-from fairtide.views.usage import Counted, period, summed
+from fairtide.views.live.store import COVERAGE, Key
+from fairtide.views.live.tabulator import TABLES, Tabulator
+from fairtide.views.records.stamps import Stamp
+from fairtide.views.usage import carry
+from fairtide.views.usage.accounts import Account, Coverage, Day, all_days
+from fairtide.views.usage.carried import unpack
+from fairtide.views.usage.days import period
+from fairtide.views.usage.sums import Counted, summed
 from support.backups import exported, replayed_across, restored, usage_of
 from support.command import in_process
 from support.faulty_log import Broker, Crash, FaultyLog

@@ -12,9 +12,9 @@ from fairtide.log.topics import Topic
 from fairtide.processors.replica import Replica
 from fairtide.processors.scheduler import Scheduler
 from fairtide.sdk import Pool
-from fairtide.views.starts import position_after
-from fairtide.views.store import Key
-from fairtide.views.tabulator import Tabulator
+from fairtide.views.live.store import Key
+from fairtide.views.live.tabulator import Tabulator
+from fairtide.views.reading.moments import position_after
 from support.memory_log import MemoryLog
 from support.stories import Story
 

@@ -14,7 +14,7 @@ import msgspec
 from fairtide.core import Core, steps
 from fairtide.model.events import NodeEvent
 from fairtide.model.rows import LineRow
-from fairtide.views.advice_words import advice_of
+from fairtide.views.words.advice import advice_of
 from support.advice_follower import Follower
 from support.random_cluster import random_case
 from support.random_cluster_run import Run

@@ -8,9 +8,9 @@ from fairtide.audit.lineage import replay_source
 from fairtide.audit.replay import replay
 from fairtide.audit.restore import read_source, restore
 from fairtide.log.folder.archive import archived_in, open_folder, read_entry
-from fairtide.views import carry
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import Grouping
+from fairtide.views.records.usage import Grouping
+from fairtide.views.usage import carry
 from support.memory_log import MemoryLog
 from support.views import flat
 

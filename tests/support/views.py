@@ -19,11 +19,11 @@ from fairtide.model.policy import parse_policy
 from fairtide.model.quantity import parse_amounts, units_per_whole
 from fairtide.model.shape import HostPort
 from fairtide.processors.scheduler import Scheduler
-from fairtide.views.publisher import Publisher
+from fairtide.views.live.publisher import Publisher
+from fairtide.views.live.store import SORTED_SETS, Key, Store
+from fairtide.views.live.tabulator import TABLES, Tabulator
 from fairtide.views.query import NotReady
 from fairtide.views.redis_query import RedisQuery
-from fairtide.views.store import SORTED_SETS, Key, Store
-from fairtide.views.tabulator import TABLES, Tabulator
 from support.memory_log import MemoryLog
 from support.pools import FAIRTIDE, end, eventually, job, node, send
 

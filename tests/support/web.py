@@ -9,9 +9,9 @@ from functools import cache
 from playwright.sync_api import expect, sync_playwright
 
 from fairtide.log.topics import DEFAULT_PREFIX, Topic
-from fairtide.views.publisher import Publisher
-from fairtide.views.store import Store
-from fairtide.views.tabulator import TABLES, Tabulator
+from fairtide.views.live.publisher import Publisher
+from fairtide.views.live.store import Store
+from fairtide.views.live.tabulator import TABLES, Tabulator
 from fairtide.views.web import Archive, serve_web
 
 LAPTOP = {"width": 1366, "height": 768}

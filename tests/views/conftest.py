@@ -2,7 +2,7 @@ import pytest
 
 from fairtide.engine.advice import search
 from fairtide.processors import allowance
-from fairtide.views import node_counts, prospects, tabulator
+from fairtide.views.live import node_counts, prospects, tabulator
 from servers import Redis
 from support.views import Views
 

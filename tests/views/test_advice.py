@@ -12,8 +12,8 @@ from fairtide.model.hints import CAUSE_HINTS, WAIT_HINTS
 from fairtide.model.reasons import Cause, Wait
 from fairtide.model.shape import Shape, Taint
 from fairtide.processors.allowance import Allowance
+from fairtide.views.live.store import Key
 from fairtide.views.log_query import LogQuery
-from fairtide.views.store import Key
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, node
 from support.views import HOUR_MS, Cluster, hold_and_lend, policy, queued, unstamped

@@ -9,9 +9,9 @@ from fairtide.audit.trim import plan_trim
 from fairtide.formats.times import format_time, wall_clock_ms
 from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import FairtideError
-from fairtide.views import starts
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import GapCause
+from fairtide.views.reading import moments
+from fairtide.views.records.usage import GapCause
 from fairtide.views.web import Archive
 from support.pools import end, node
 from support.views import DAY_MS, HOUR_MS, Views, core_hours, queued
@@ -94,7 +94,7 @@ def test_a_pool_whose_time_is_still_ahead_is_not_trimmed(views, tmp_path):
 @pytest.mark.parametrize("ahead_ms", [YEAR_MS, 2 * HOUR_MS])
 def test_charts_and_moments_leave_out_the_wrong_times(views, ahead_ms, tmp_path, monkeypatch):
     if ahead_ms == YEAR_MS:  # as in a long log
-        monkeypatch.setattr(starts, "_SCANNED_OFFSETS", 2)
+        monkeypatch.setattr(moments, "_SCANNED_OFFSETS", 2)
     good_ms = run_ahead(views, ahead_ms, end("a"))
     for _ in range(12):
         views.cluster.round(node("n"), after_ms=HOUR_MS // 4)

@@ -17,7 +17,8 @@ from fairtide.model.quantity import PODS, parse_amounts
 from fairtide.model.rows import NodeRow
 from fairtide.views.log_query import LogQuery
 from fairtide.views.node_views import node_view
-from fairtide.views.query import Grouping, QueueView
+from fairtide.views.records.queues import QueueView
+from fairtide.views.records.usage import Grouping
 from fairtide.views.redis_query import RedisQuery
 from support.pools import eventually, node
 from support.views import Cluster, flat, queued, shown_round, start_views, usage_from_decisions

@@ -17,10 +17,10 @@ from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.ranges import envelopes
 from fairtide.log.topics import Topic
+from fairtide.views.live.store import COVERAGE, Key
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import GapCause
+from fairtide.views.records.usage import GapCause
 from fairtide.views.redis_query import RedisQuery
-from fairtide.views.store import COVERAGE, Key
 from support.memory_log import MemoryLog
 from support.pools import end, eventually, fairtide, node
 from support.views import (

@@ -13,11 +13,14 @@ from fairtide.log.topics import Topic
 from fairtide.model.events import GangSpec, Outcome, OutcomeEvent
 from fairtide.model.quantity import GPU
 from fairtide.model.rows import PodState
-from fairtide.views import recent_decisions, stall, steps
+from fairtide.views import steps
+from fairtide.views.live import recent_decisions, stall
+from fairtide.views.live.store import Key
+from fairtide.views.live.tabulator import Tabulator
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import NotFound, PodCounts, RoundOrder
-from fairtide.views.store import Key
-from fairtide.views.tabulator import Tabulator
+from fairtide.views.query import NotFound
+from fairtide.views.records.queues import PodCounts
+from fairtide.views.records.rounds import RoundOrder
 from support.pools import end, eventually, node, send
 from support.views import HOUR_MS, Cluster, hold_and_lend, limited, policy, queued
 

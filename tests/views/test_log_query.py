@@ -15,8 +15,9 @@ from fairtide.model.rows import LineRow, PodRow, PodState
 from fairtide.model.shape import Shape, Taint
 from fairtide.views.log_query import LogQuery
 from fairtide.views.node_views import node_view
-from fairtide.views.query import Ambiguous, ExcludedNodes, NodeCount, NotFound, NotReady
-from fairtide.views.wording import Facts, explanation
+from fairtide.views.query import Ambiguous, NotFound, NotReady
+from fairtide.views.records.explanations import ExcludedNodes, NodeCount
+from fairtide.views.words.explanation import Facts, explanation
 from support.memory_log import MemoryLog
 from support.pools import end, foreign_pod, node
 from support.views import DAY_MS, Cluster, flat, policy, queued, usage_from_decisions

@@ -5,8 +5,8 @@ import pytest
 from fairtide.core import Obstacle, Rule
 from fairtide.processors import allowance
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import Obstacles
-from fairtide.views.waiting_words import obstacle_sentences
+from fairtide.views.records.explanations import Obstacles
+from fairtide.views.words.waiting import obstacle_sentences
 from support.memory_log import MemoryLog
 from support.pools import end, node
 from support.views import HOUR_MS, START_MS, Cluster, hold_and_lend, policy, queued

@@ -10,7 +10,8 @@ from fairtide.model.changes import Decision, Kind
 from fairtide.model.events import object_id
 from fairtide.processors.replica import Replica
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import Grouping, RoundOrder
+from fairtide.views.records.rounds import RoundOrder
+from fairtide.views.records.usage import Grouping
 from support.memory_log import MemoryLog
 from support.random_cluster import random_case
 from support.random_cluster_log import record_case

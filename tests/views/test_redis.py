@@ -8,10 +8,10 @@ import pytest
 from fairtide.log.contract import LogError
 from fairtide.model.rows import PodState
 from fairtide.processors import allowance
-from fairtide.views import tabulator
+from fairtide.views.live import tabulator
+from fairtide.views.live.store import Key
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import NotFound, NotReady
-from fairtide.views.store import Key
 from servers import Redis
 from support.memory_log import MemoryLog
 from support.pools import end, node

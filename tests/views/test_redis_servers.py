@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing, suppress
 
 import redis as redis_py
 
+from fairtide.views.live.publisher import Publisher, Update
 from fairtide.views.log_query import LogQuery
-from fairtide.views.publisher import Publisher, Update
 from fairtide.views.query import NotReady
 from relay import Relay
 from servers import HOST, Redis, free_ports

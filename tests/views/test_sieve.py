@@ -4,7 +4,7 @@ import pytest
 
 from fairtide.log.codec import Codec, encode, encode_all
 from fairtide.model.rows import LineRow, NodeRow, NodeTypeRow, PodRow, PodState, QueueRow, ShareRow
-from fairtide.views.sieve import Sieve, is_deleted, text_of
+from fairtide.views.reading.sieve import Sieve, is_deleted, text_of
 
 ROWS = {
     NodeRow: lambda name, **rest: NodeRow(cluster="c", name=name, **rest),

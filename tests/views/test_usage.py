@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from fairtide.log.folder.log import FolderLog
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.quantity import GPU
+from fairtide.views.live.store import Key
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import Grouping, NotFound
-from fairtide.views.store import Key
+from fairtide.views.query import NotFound
+from fairtide.views.records.usage import Grouping
 from fairtide.views.web import Archive, serve_web
 from support.pools import end, fairtide, node
 from support.views import DAY_MS, HOUR_MS, Cluster, limited, policy, queued, unstamped

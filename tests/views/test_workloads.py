@@ -13,10 +13,10 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.events import GangSpec
 from fairtide.model.rows import LineRow, PodState
 from fairtide.model.shape import Blocker
+from fairtide.views.live.store import Key
 from fairtide.views.log_query import LogQuery
 from fairtide.views.query import Ambiguous, NotFound
-from fairtide.views.store import Key
-from fairtide.views.wording import explanation
+from fairtide.views.words.explanation import explanation
 from support.command import in_process
 from support.pools import eventually, fairtide
 from support.stories import answer_of

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from fairtide.engine.advice.search import Search
 from fairtide.log.folder.log import FolderLog
-from fairtide.views.meter import Meter
+from fairtide.views.usage.meter import Meter
 from support.gpu_story import FINETUNING, NOTEBOOK, PRETRAINING
 from support.pools import node
 from support.views import Cluster, hold_and_lend, policy, queued

@@ -1,103 +1,59 @@
-"""What answering takes besides reading: resolving names, near matches, sums and sentences."""
+"""What answering takes besides reading, whether from a log or from Redis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
-from itertools import islice
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
-from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, PodState
+from fairtide.model.rows import LineRow, NodeRow, PodState
 from fairtide.views.board import as_tree, counts_of
 from fairtide.views.domains import level_views
 from fairtide.views.history import Frame, as_series, frame_of
+from fairtide.views.names import (
+    NEAR_MATCHES,
+    checked_text,
+    is_in,
+    is_within,
+    matching,
+    named_node,
+    near_names,
+    near_workloads,
+)
 from fairtide.views.node_views import NodeRows, Occupancy, node_map, node_view, types_of
 from fairtide.views.query import (
     MAX_DECISIONS,
     MAX_PODS,
     MAX_ROUNDS,
-    MAX_SEARCH_CHARACTERS,
     Ambiguous,
-    DayName,
-    Explanation,
-    Grouping,
-    History,
-    Members,
-    NodeCount,
-    NodeDetail,
-    NodeMap,
-    Nodes,
     NotFound,
-    Pods,
-    PodView,
-    Queues,
-    RoundDetail,
-    RoundOrder,
-    Rounds,
-    Setback,
-    Stamp,
     States,
-    Steps,
-    Usage,
-    WorkloadView,
 )
+from fairtide.views.records.explanations import Explanation, NodeCount
+from fairtide.views.records.nodes import NodeDetail, NodeMap, Nodes
+from fairtide.views.records.pods import Members, Pods, PodView, Setback, Steps, WorkloadView
+from fairtide.views.records.queues import History, Queues
+from fairtide.views.records.rounds import RoundDetail, RoundOrder, Rounds
+from fairtide.views.records.stamps import Stamp
+from fairtide.views.records.usage import DayName, Grouping, Usage
 from fairtide.views.round_details import Decided, round_detail
 from fairtide.views.steps import Trail
-from fairtide.views.usage import Counted, check_calendar, period, summed
-from fairtide.views.wording import Facts, explanation
+from fairtide.views.usage.days import check_calendar, period
+from fairtide.views.usage.sums import Counted, summed
+from fairtide.views.words.explanation import Facts, explanation
+from fairtide.views.words.workloads import worded
 from fairtide.views.workload_names import (
-    Member,
     WorkloadName,
     choices_among,
     meant_by,
     names_of,
-    searched_texts,
 )
-from fairtide.views.workload_words import worded
 from fairtide.views.workloads import last_victim, telling_pod, workload_view
 
-_NEAR_MATCHES = 5
 _NEAR_CANDIDATES = 200
 _ATTEMPTS = 3
 _LIVE = frozenset(PodState) - {PodState.ENDED}
 _PODS_IN_A_READ = 2_000
-
-
-def near_names(name: str, names: Iterable[str], separator: str) -> list[str]:
-    """The names most like this one, in whole or by their last part."""
-    by_spelling: dict[str, list[str]] = {}
-    for each in names:
-        spelling = each if separator in name else each.rpartition(separator)[2]
-        by_spelling.setdefault(spelling.lower(), []).append(each)
-    close = get_close_matches(name[:MAX_SEARCH_CHARACTERS].lower(), by_spelling, _NEAR_MATCHES, 0.7)
-    return list(dict.fromkeys(n for each in close for n in by_spelling[each]))[:_NEAR_MATCHES]
-
-
-def near_workloads(text: str, pods: Iterable[Member]) -> list[str]:
-    """The titles of these pods' workloads that are most like the text, or else of their gangs."""
-    titles = {name.title for pod in pods for name in islice(names_of(pod), 1)}
-    return near_names(text.rpartition("/")[2], sorted(titles), "/")
-
-
-def is_named(pod_id: str, title: str, text: str) -> bool:
-    """Whether the text is a pod's id, uid, `namespace/name` or name."""
-    if not (pod_id.endswith(text) or title.endswith(text)):  # quick, since all pods may be asked
-        return False
-    return text in {pod_id, pod_id.partition("/")[2], title, title.partition("/")[2]}
-
-
-def is_in(state: PodState, states: States) -> bool:
-    return not states or state in states
-
-
-def is_within(queue: str, branch: str) -> bool:
-    """Whether a queue is that one, or below it. All are below no name."""
-    label = branch.removesuffix(OWN_PODS_SUFFIX)
-    if label != branch:
-        return queue == label
-    return not branch or f"{queue}.".startswith(f"{branch}.") or branch == f"(invalid) {queue}"
 
 
 class Answers(ABC):
@@ -253,7 +209,7 @@ class Answers(ABC):
     def search(
         self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
-        text, limit = _checked(text), min(max(limit, 1), MAX_PODS)
+        text, limit = checked_text(text), min(max(limit, 1), MAX_PODS)
         named = self._read_named(text) if text else []
         named = [pod for pod in named if is_in(pod.state, states) and is_within(pod.queue, queue)]
         if not states and any(pod.state in _LIVE for pod in named):
@@ -268,27 +224,27 @@ class Answers(ABC):
     def preempted(
         self, text: str = "", *, states: States = (), queue: str = "", limit: int = 20
     ) -> Pods:
-        text, limit = _checked(text).lower(), min(max(limit, 1), MAX_PODS)
+        text, limit = checked_text(text).lower(), min(max(limit, 1), MAX_PODS)
         preemptions = self._read_preemptions()
         ids = sorted(preemptions, key=lambda pod_id: (-preemptions[pod_id].round, pod_id))
         pods: list[PodView] = []
         for start in range(0, len(ids) + 1, _PODS_IN_A_READ):
             found = self._read_pods(ids[start : start + _PODS_IN_A_READ])
-            pods += (p for p in _matching(found.pods, text, states) if is_within(p.queue, queue))
+            pods += (p for p in matching(found.pods, text, states) if is_within(p.queue, queue))
             if len(pods) > limit:
                 break
         latest = {pod.id: preemptions[pod.id] for pod in pods[:limit]}
         return replace(found, pods=tuple(pods[:limit]), more=len(pods) > limit, preemptions=latest)
 
     def members(self, name: str, *, offset: int = 0, limit: int = 50) -> Members:
-        found = self._read_members(text := _checked(name))
+        found = self._read_members(text := checked_text(name))
         workload, pods = self._one_workload(text, found.pods)
         pods.sort(key=_live_first)
         page = tuple(pods[offset : offset + min(limit, MAX_PODS)])
         return Members(stamp=found.stamp, name=workload.title, total=len(pods), pods=page)
 
     def steps(self, pod: str) -> Steps:
-        if (named := self._one_pod(text := _checked(pod))) is None:
+        if (named := self._one_pod(text := checked_text(pod))) is None:
             raise NotFound("pod", text, [each.pod for each in self._near_pods(text, ())])
         stamp, trail = self._read_trail(named.id)
         return Steps(
@@ -296,7 +252,7 @@ class Answers(ABC):
         )
 
     def explain(self, pod: str, *, advice: bool = True) -> Explanation:
-        named = self._one_pod(text := _checked(pod))
+        named = self._one_pod(text := checked_text(pod))
         facts, workload = (self._read_facts(named), None) if named else self._of_workload(text)
         return replace(explanation(self._advised(facts) if advice else facts), workload=workload)
 
@@ -308,14 +264,14 @@ class Answers(ABC):
         titles = sorted({each.pod for each in live or named})
         if len(live) > 1 or len(titles) > 1:
             choices = titles if len(titles) > 1 else sorted(each.id for each in live)
-            raise Ambiguous("pod", text, choices[:_NEAR_MATCHES])
+            raise Ambiguous("pod", text, choices[:NEAR_MATCHES])
         return max(live or named, key=lambda each: each.since_ms, default=None)
 
     def _node(self, name: str) -> Nodes:
         """It takes several reads, so they are made again if a round came between them."""
         for _ in range(_ATTEMPTS):
             rows = self._read_nodes()
-            row = _named_node(rows.nodes, name)
+            row = named_node(rows.nodes, name)
             occupancy, found = self._read_occupancy(row)
             if found.stamp.round == rows.stamp.round:
                 break
@@ -352,12 +308,12 @@ class Answers(ABC):
             titles = [each.pod for each in near]
             if workloads := near_workloads(text, near):
                 titles = workloads + near_names(text.rpartition("/")[2], titles, "/")
-            raise NotFound("pod or workload", text, titles[:_NEAR_MATCHES])
+            raise NotFound("pod or workload", text, titles[:NEAR_MATCHES])
         live = [
             name for name in meant if any(pod.state is not PodState.ENDED for pod in meant[name])
         ]
         if len(names := live or list(meant)) > 1:
-            raise Ambiguous("workload", text, choices_among(names)[:_NEAR_MATCHES])
+            raise Ambiguous("workload", text, choices_among(names)[:NEAR_MATCHES])
         return names[0], meant[names[0]]
 
     def _near_pods(self, text: str, states: States) -> list[PodView]:
@@ -374,32 +330,8 @@ class Answers(ABC):
             if near := near_workloads(text, candidates.values()):
                 of = {name.title: pod for pod in candidates.values() for name in names_of(pod)}
                 return [of[title] for title in near]
-        return [pod for title, pod in candidates.items() if lower in title.lower()][:_NEAR_MATCHES]
-
-
-def _named_node(rows: Iterable[NodeRow], name: str) -> NodeRow:
-    """By its name or id."""
-    by_id = {object_id(row.cluster, row.name): row for row in rows}
-    ids = sorted(id_ for id_, row in by_id.items() if name in {id_, row.name})
-    if not ids:
-        raise NotFound("node", name, near_names(name, by_id, "/"))
-    if len(ids) > 1:
-        raise Ambiguous("node", name, ids[:_NEAR_MATCHES])
-    return by_id[ids[0]]
-
-
-def _matching(pods: Iterable[PodView], text: str, states: States) -> Iterator[PodView]:
-    for pod in pods:
-        texts = searched_texts(pod.pod, pod.workload, pod.gang)
-        if is_in(pod.state, states) and any(text in each for each in texts):
-            yield pod
+        return [pod for title, pod in candidates.items() if lower in title.lower()][:NEAR_MATCHES]
 
 
 def _live_first(pod: PodView) -> tuple[bool, str, str]:
     return pod.state is PodState.ENDED, pod.pod, pod.id
-
-
-def _checked(text: str) -> str:
-    if len(text) > MAX_SEARCH_CHARACTERS:
-        raise InputError(f"a pod's name has at most {MAX_SEARCH_CHARACTERS} characters")
-    return text.strip().encode(errors="replace").decode()

@@ -9,7 +9,7 @@ from fairtide.model.latest_rows import fold_rows
 from fairtide.model.quantity import Amounts, add_amounts, format_amounts, parse_amounts
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import LineRow, NodeTypeRow, PodState, QueueRow, Row, ShareRow, Waiters
-from fairtide.views.query import PodCounts, QueueView
+from fairtide.views.records.queues import PodCounts, QueueView
 
 _EXAMPLES = 3
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fairtide.model.events import PodEvent, object_id
 from fairtide.model.rows import PodRow, PodState
-from fairtide.views.query import PodView
+from fairtide.views.records.pods import PodView
 
 
 class _Belonging(NamedTuple):

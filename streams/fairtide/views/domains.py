@@ -14,7 +14,7 @@ from fairtide.model.quantity import (
     parse_amounts,
 )
 from fairtide.model.rows import NodeRow
-from fairtide.views.query import DomainView, LevelView
+from fairtide.views.records.nodes import DomainView, LevelView
 
 # Other schedulers' daemons are on every node, and may take this much of one that counts as free.
 _DAEMONS_PERCENT = 10

@@ -8,7 +8,8 @@ from msgspec import Struct
 from fairtide.model.quantity import Quantities, parse_quantity
 from fairtide.model.rows import PodState
 from fairtide.views.board import Board, as_tree
-from fairtide.views.query import MAX_POINTS, MAX_SERIES, Figures, Point, QueueView, Series
+from fairtide.views.query import MAX_POINTS, MAX_SERIES
+from fairtide.views.records.queues import Figures, Point, QueueView, Series
 
 
 class Frame(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Answers from a log, with no server. Each part of it is read once, when first needed."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import chain, islice
 from threading import Lock, RLock
@@ -9,26 +9,18 @@ from threading import Lock, RLock
 from msgspec.structs import replace
 
 from fairtide.core import LedgerView, ReadOnlyPod
-from fairtide.log.codec import Codec
 from fairtide.log.contract import Log
 from fairtide.log.rounds import PARTS, RoundReader, WholeRound, find_round
 from fairtide.log.topics import Topic
-from fairtide.model.arrays import expanded
-from fairtide.model.changes import Decision, Kind
 from fairtide.model.errors import InputError
-from fairtide.model.events import PodEvent, object_id
+from fairtide.model.events import object_id
 from fairtide.model.quantity import is_device
-from fairtide.model.rows import LineRow, NodeRow, PodRow, PodState
-from fairtide.model.state import PodRecord
+from fairtide.model.rows import LineRow, NodeRow, PodState
 from fairtide.processors.replica import Replica
-from fairtide.views.accounts import all_days
-from fairtide.views.advice_words import advice_of
-from fairtide.views.answers import Answers, is_in, is_named, is_within
+from fairtide.views.answers import Answers
 from fairtide.views.board import Board
-from fairtide.views.departures import Departures
 from fairtide.views.history import Frame
-from fairtide.views.log_rows import QueueHistory, RecentRows, rounds_with_rows
-from fairtide.views.meter import Meter
+from fairtide.views.names import is_in, is_named, is_within
 from fairtide.views.node_views import NodeRows, Occupancy, occupancy_of
 from fairtide.views.pods import (
     count_nodes,
@@ -36,37 +28,34 @@ from fairtide.views.pods import (
     obstacles_of,
     outlook_of,
     pod_view,
-    setbacks_in,
 )
-from fairtide.views.query import (
-    Advice,
-    NodeCount,
-    NotReady,
-    Overview,
-    Pods,
-    PodView,
-    PoolState,
-    Queues,
-    Rounds,
-    RoundView,
-    Setback,
-    Stamp,
-    States,
-)
-from fairtide.views.round_details import Decided, decided_in
-from fairtide.views.sieve import Sieve, text_of
-from fairtide.views.starts import (
+from fairtide.views.query import NotReady, States
+from fairtide.views.reading.ended import ended_pods
+from fairtide.views.reading.moments import position_after
+from fairtide.views.reading.rounds import (
     end_in,
     first_record,
     has_torn_rounds,
     latest_rounds,
-    position_after,
     preempting_rounds,
     records_before,
+    whole_round,
 )
+from fairtide.views.reading.rows import QueueHistory, RecentRows
+from fairtide.views.reading.setbacks import latest_setback, preemptions_before
+from fairtide.views.records.explanations import Advice, NodeCount
+from fairtide.views.records.pods import Pods, PodView, Setback
+from fairtide.views.records.queues import Queues
+from fairtide.views.records.rounds import Rounds, RoundView
+from fairtide.views.records.stamps import Overview, Stamp
+from fairtide.views.records.state import PoolState
+from fairtide.views.round_details import Decided, decided_in
 from fairtide.views.steps import Trail, read_trail
-from fairtide.views.usage import Counted
-from fairtide.views.wording import Facts
+from fairtide.views.usage.accounts import all_days
+from fairtide.views.usage.meter import Meter
+from fairtide.views.usage.sums import Counted
+from fairtide.views.words.advice import advice_of
+from fairtide.views.words.explanation import Facts
 from fairtide.views.workload_names import searched_texts
 
 _Match = Callable[[str, str, str, str], bool]  # of a pod's id, title, workload and gang
@@ -80,7 +69,6 @@ class LogQuery(Answers):
         self._lock = RLock()  # a log is for one thread at a time
         self._searching = Lock()  # for advice: one search at a time, and none twice
         self._advice: dict[str, Advice] = {}  # by pod id
-        self._sieve = Sieve(Codec(log))
         self._end = position_after(log, at) if at else log.span(Topic.ROUNDS).end
         if next(records_before(log, self._end), None) is None:
             raise NotReady(f"the log of pool {log.pool} has no rounds yet")
@@ -174,14 +162,7 @@ class LogQuery(Answers):
 
     @cached_property
     def _preemptions(self) -> dict[str, Setback]:
-        with closing(RoundReader(self._log, parts=[Topic.DECISIONS])) as reader:
-            return {
-                pod_id: setback
-                for whole in reader.read(self._last.offset + 1)
-                if whole.record.report.pods_preempted
-                for pod_id, setback in setbacks_in(whole.record, whole.changes())
-                if setback.kind == Kind.PREEMPTED
-            }
+        return preemptions_before(self._log, self._last.offset + 1)
 
     @cached_property
     def _usage(self) -> Counted:
@@ -194,37 +175,7 @@ class LogQuery(Answers):
 
     @cached_property
     def _ended(self) -> dict[str, PodView]:
-        """By id, the latest first. Of each only the last two rows are decoded."""
-        last_rows: dict[bytes, list[bytes]] = {}
-        for _, messages in rounds_with_rows(self._log, None, self._last.offset + 1):
-            for (_, name), value in self._sieve.raw(messages, PodRow).items():
-                last_rows[name] = [*last_rows.pop(name, ())[-1:], value]
-        live = self._ledger.pods
-        gone = [rows for name, rows in last_rows.items() if text_of(name) not in live]
-        departures = self._departures() if gone else Departures()
-        rows = self._sieve.pod_rows(value for values in gone for value in values)
-        ended = [pod for row in rows if (pod := departures.take(row))]
-        return {pod.id: pod for pod in reversed(ended)}
-
-    def _departures(self) -> Departures:
-        """Having heard of every pod up to this round."""
-        departures, codec, starts = Departures(), Codec(self._log), {}
-        with closing(self._all_rounds()) as rounds:
-            base = next((whole for whole in rounds if whole.record.snapshot), None)
-        if base and base.record.number > 1:  # the events before it may be gone
-            starts = {span.topic: span.end for span in base.record.inputs}
-            for record in base.snapshot():
-                if isinstance(record, PodRecord):
-                    departures.hear(record.event, record.state)
-        codec.refresh()
-        ends = {span.topic: span.end for span in self._last.record.inputs}
-        for topic in (Topic.PODS, Topic.JOBS):
-            for message in self._log.read(topic, starts.get(topic), ends[topic]):
-                with suppress(InputError):
-                    for event in expanded([codec.decode_event(topic, message.value)]):
-                        if isinstance(event, PodEvent):
-                            departures.hear(event)
-        return departures
+        return ended_pods(self._log, self._last, self._ledger.pods)
 
     @cached_property
     def _nominees(self) -> list[ReadOnlyPod]:
@@ -235,13 +186,6 @@ class LogQuery(Answers):
             f"round {self._stamp.round} only gives the snapshot that the log starts from; "
             "ask for the next"
         )
-
-    def _all_rounds(self) -> Generator[WholeRound, None, None]:
-        with closing(RoundReader(self._log)) as reader:
-            yield from reader.read(self._last.offset + 1)
-
-    def _end_of(self, topic: Topic) -> int:
-        return end_in(self._log, topic, self._last.offset + 1)
 
     def _read_queues(self) -> Queues:
         with self._lock:
@@ -288,7 +232,7 @@ class LogQuery(Answers):
 
     def _read_decided(self, number: int) -> Decided | None:
         with self._lock:
-            return decided_in(self._whole_round(number).changes())
+            return decided_in(whole_round(self._log, number).changes())
 
     def _read_preemptions(self) -> Mapping[str, Setback]:
         with self._lock:
@@ -304,7 +248,7 @@ class LogQuery(Answers):
 
     def _read_trail(self, pod_id: str) -> tuple[Stamp, Trail]:
         with self._lock:
-            rows_end = self._end_of(Topic.LEDGER)
+            rows_end = end_in(self._log, Topic.LEDGER, self._last.offset + 1)
             return self._stamp, read_trail(self._log, self._last, rows_end, pod_id)
 
     def _read_usage(self) -> Counted:
@@ -373,7 +317,7 @@ class LogQuery(Answers):
                 nodes=self._read_count(pod),
                 outlook=outlook_of(ledger.survey(), pod.id) if pod.line else None,
                 obstacles=obstacles_of(ledger, pod.id) if pod.line else None,
-                setback=None if untroubled else self._setback(pod.id),
+                setback=None if untroubled else latest_setback(self._log, self._last, pod.id),
             )
 
     def _advised(self, facts: Facts) -> Facts:
@@ -389,22 +333,3 @@ class LogQuery(Answers):
                     search.finish(), stamp.round, stamp.time_ms, in_gang=bool(pod.gang)
                 )
         return facts._replace(advice=self._advice[pod.id])
-
-    def _setback(self, pod_id: str) -> Setback | None:
-        codec, uid = Codec(self._log), pod_id.partition("/")[2].encode()
-        messages = self._log.read_backwards(Topic.DECISIONS, self._end_of(Topic.DECISIONS))
-        with closing(messages):
-            for value in (message.value for message in messages):
-                if uid in value and isinstance(change := codec.decode(value), Decision):
-                    stopped = change.pod_id == pod_id and change.kind is not Kind.PLACED
-                    if stopped and (setback := self._setbacks_of(change.round).get(pod_id)):
-                        return setback
-        return None
-
-    def _setbacks_of(self, number: int) -> dict[str, Setback]:
-        whole = self._whole_round(number)
-        return dict(setbacks_in(whole.record, whole.changes()))
-
-    def _whole_round(self, number: int) -> WholeRound:
-        with closing(RoundReader(self._log, find_round(self._log, number))) as reader:
-            return next(reader.read())

@@ -14,15 +14,9 @@ from fairtide.model.node_labels import FLAVOR_LABEL, domain_path
 from fairtide.model.quantity import CPU, MEMORY, PODS, WHOLE_DEVICE, Quantities, is_device
 from fairtide.model.rows import NodeRow, NodeTypeRow
 from fairtide.views.history import figure
-from fairtide.views.query import (
-    MAX_PODS,
-    DeviceUser,
-    DeviceView,
-    NodeBrief,
-    NodeMap,
-    NodeView,
-    Stamp,
-)
+from fairtide.views.query import MAX_PODS
+from fairtide.views.records.nodes import DeviceUser, DeviceView, NodeBrief, NodeMap, NodeView
+from fairtide.views.records.stamps import Stamp
 from fairtide.views.workload_names import GANG
 
 MAX_DEVICES = 256

@@ -18,8 +18,9 @@ from fairtide.model.reasons import Exclusion
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.stops import stops_in
 from fairtide.views.node_views import unit_name
-from fairtide.views.query import ExcludedNodes, NodeCount, Obstacles, Outlook, PodView, Setback
-from fairtide.views.wording import SPLIT_OVER_DEVICES
+from fairtide.views.records.explanations import ExcludedNodes, NodeCount, Obstacles, Outlook
+from fairtide.views.records.pods import PodView, Setback
+from fairtide.views.words.explanation import SPLIT_OVER_DEVICES
 
 _NAMED_VICTIMS = 5
 _NAMED_NOMINEES = 3

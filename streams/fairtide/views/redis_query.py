@@ -12,33 +12,10 @@ from fairtide.formats.times import wall_clock_ms
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.events import object_id
 from fairtide.model.rows import OWN_PODS_SUFFIX, LineRow, NodeRow, NodeTypeRow, PodState
-from fairtide.views.accounts import Account, Coverage, Day, all_days
-from fairtide.views.answers import Answers, is_in, is_named, is_within
+from fairtide.views.answers import Answers
 from fairtide.views.history import Frame, thinned
-from fairtide.views.node_views import NodeRows, Occupancy
-from fairtide.views.query import (
-    MAX_ROUNDS,
-    Advice,
-    NodeCount,
-    NotFound,
-    NotReady,
-    Obstacles,
-    Outlook,
-    Overview,
-    Pods,
-    PodView,
-    Queues,
-    QueueView,
-    Rounds,
-    RoundView,
-    Setback,
-    Stamp,
-    States,
-)
-from fairtide.views.round_details import Decided
-from fairtide.views.setback_table import preemption_in
-from fairtide.views.steps import Trail
-from fairtide.views.store import (
+from fairtide.views.live.setback_table import preemption_in
+from fairtide.views.live.store import (
     ALL_PODS,
     COVERAGE,
     FRAME_INTERVAL_MS,
@@ -48,9 +25,20 @@ from fairtide.views.store import (
     Key,
     Store,
 )
-from fairtide.views.trouble import trouble_of
-from fairtide.views.usage import Counted
-from fairtide.views.wording import Facts
+from fairtide.views.names import is_in, is_named, is_within
+from fairtide.views.node_views import NodeRows, Occupancy
+from fairtide.views.query import MAX_ROUNDS, NotFound, NotReady, States
+from fairtide.views.records.explanations import Advice, NodeCount, Obstacles, Outlook
+from fairtide.views.records.pods import Pods, PodView, Setback
+from fairtide.views.records.queues import Queues, QueueView
+from fairtide.views.records.rounds import Rounds, RoundView
+from fairtide.views.records.stamps import Overview, Stamp
+from fairtide.views.round_details import Decided
+from fairtide.views.steps import Trail
+from fairtide.views.usage.accounts import Account, Coverage, Day, all_days
+from fairtide.views.usage.sums import Counted
+from fairtide.views.words.explanation import Facts
+from fairtide.views.words.trouble import trouble_of
 from fairtide.views.workload_names import bare_names_in
 
 _SCAN_FIELDS = 5_000

@@ -9,15 +9,15 @@ from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.devices import device_names
 from fairtide.model.events import object_id
 from fairtide.model.rows import Report
-from fairtide.views.query import (
+from fairtide.views.records.rounds import (
     Claimant,
     Placement,
     RoundDetail,
     RoundTotals,
     RoundView,
-    Stamp,
     Victim,
 )
+from fairtide.views.records.stamps import Stamp
 
 
 class Decided(Struct, frozen=True):

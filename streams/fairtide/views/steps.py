@@ -15,8 +15,8 @@ from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.events import object_id
 from fairtide.model.rounds import RoundRecord
 from fairtide.model.rows import PodRow, PodState
-from fairtide.views.query import Step
-from fairtide.views.sieve import Sieve
+from fairtide.views.reading.sieve import Sieve
+from fairtide.views.records.pods import Step
 
 STEPS_KEPT = 30
 

@@ -13,8 +13,9 @@ from fairtide.model.quantity import (
 )
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import LineRow, PodState
-from fairtide.views.gang_words import awaits_handover, short_role
-from fairtide.views.query import NodeCount, PodView, RoleView, WorkloadView
+from fairtide.views.records.explanations import NodeCount
+from fairtide.views.records.pods import PodView, RoleView, WorkloadView
+from fairtide.views.words.gangs import awaits_handover, short_role
 from fairtide.views.workload_names import WorkloadName
 
 _Lines = Mapping[str, LineRow]

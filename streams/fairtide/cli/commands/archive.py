@@ -23,7 +23,7 @@ from fairtide.cli.render.progress import round_progress
 from fairtide.formats.times import parse_time_limit
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
-from fairtide.views import carry
+from fairtide.views.usage import carry
 
 
 def archive(

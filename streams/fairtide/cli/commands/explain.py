@@ -20,8 +20,9 @@ from fairtide.cli.render.output import (
 )
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
-from fairtide.views.gang_words import state_in_words
-from fairtide.views.query import Explanation, NodeCount, WorkloadView
+from fairtide.views.records.explanations import Explanation, NodeCount
+from fairtide.views.records.pods import WorkloadView
+from fairtide.views.words.gangs import state_in_words
 
 
 def explain(

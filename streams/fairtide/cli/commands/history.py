@@ -18,12 +18,11 @@ from fairtide.cli.render.output import (
     say,
 )
 from fairtide.formats.times import format_moment
-from fairtide.views.answers import is_named, near_names, near_workloads
+from fairtide.views.names import NEAR_MATCHES, is_named, near_names, near_workloads
 from fairtide.views.query import Ambiguous, NotFound
 from fairtide.views.workload_names import choices_among, meant_by
 
 _LIVES_TOLD = 10
-_CHOICES_NAMED = 5
 
 
 def history(
@@ -65,14 +64,14 @@ def _namesakes(seen: list[Sighting], text: str) -> list[Sighting]:
     named = [each for each in seen if is_named(each.id, each.pod, text)]
     named = [each for each in named if each.id == text] or named
     if len(choices := sorted({each.pod for each in named})) > 1:
-        raise Ambiguous("pod", text, choices[:_CHOICES_NAMED])
+        raise Ambiguous("pod", text, choices[:NEAR_MATCHES])
     return named
 
 
 def _members(seen: list[Sighting], text: str) -> list[Sighting]:
     meant = meant_by(text, seen)
     if len(meant) > 1:
-        raise Ambiguous("workload", text, choices_among(meant)[:_CHOICES_NAMED])
+        raise Ambiguous("workload", text, choices_among(meant)[:NEAR_MATCHES])
     return next(iter(meant.values()), [])
 
 
@@ -80,7 +79,7 @@ def _not_found(seen: list[Sighting], text: str) -> NotFound:
     titles = sorted({each.pod for each in seen})
     partly = [title for title in titles if text.lower() in title.lower()]
     near = [*near_workloads(text, seen), *near_names(text, titles, "/")] or partly
-    return NotFound("pod or workload", text, near[:_CHOICES_NAMED])
+    return NotFound("pod or workload", text, near[:NEAR_MATCHES])
 
 
 def _print_life(life: Life) -> None:

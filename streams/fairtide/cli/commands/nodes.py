@@ -33,8 +33,15 @@ from fairtide.model.quantity import (
     parse_amounts,
 )
 from fairtide.model.rows import NodeRow, NodeTypeRow
-from fairtide.views.gang_words import state_in_words
-from fairtide.views.query import DeviceView, DomainView, LevelView, NodeDetail, Nodes, NodeView
+from fairtide.views.records.nodes import (
+    DeviceView,
+    DomainView,
+    LevelView,
+    NodeDetail,
+    Nodes,
+    NodeView,
+)
+from fairtide.views.words.gangs import state_in_words
 
 
 def nodes(

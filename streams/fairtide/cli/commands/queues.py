@@ -17,7 +17,7 @@ from fairtide.cli.render.output import (
     short_resource,
 )
 from fairtide.model.quantity import PODS
-from fairtide.views.query import Queues, QueueView
+from fairtide.views.records.queues import Queues, QueueView
 
 _AMOUNTS = ("reserved", "limit", "entitled", "allocated", "used", "waiting")
 

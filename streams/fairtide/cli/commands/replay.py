@@ -20,7 +20,7 @@ from fairtide.core import ENGINE_REVISION
 from fairtide.log.contract import Damaged
 from fairtide.log.folder.archive import archived_in, read_entry
 from fairtide.model.errors import InputError
-from fairtide.views import carry
+from fairtide.views.usage import carry
 
 _KAFKA_SETTLE_S = 5.0
 _VOID_ROUNDS_SHOWN = 10

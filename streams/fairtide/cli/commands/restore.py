@@ -19,8 +19,8 @@ from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.ranges import envelopes
 from fairtide.model.errors import FairtideError
 from fairtide.model.events import Mode
-from fairtide.views import carry
-from fairtide.views.wording import gap_sentence
+from fairtide.views.usage import carry
+from fairtide.views.words.gaps import gap_sentence
 
 
 def restore(

@@ -8,7 +8,8 @@ import typer
 from fairtide.cli.common.asking import AtOption, QueryOptions, show
 from fairtide.cli.render.output import Format, OutputOption, human_duration, print_table, say
 from fairtide.formats.times import format_moment
-from fairtide.views.query import MAX_ROUNDS, RoundOrder, Rounds, RoundView
+from fairtide.views.query import MAX_ROUNDS
+from fairtide.views.records.rounds import RoundOrder, Rounds, RoundView
 
 _FIGURES = ("events", "rejects", "placed", "preempted", "withdrawn", "waiting", "took")
 

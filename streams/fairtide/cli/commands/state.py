@@ -28,9 +28,11 @@ from fairtide.cli.render.progress import round_progress
 from fairtide.formats.times import format_moment
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS
-from fairtide.views.gang_words import state_in_words
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import Nodes, PoolState, Queues
+from fairtide.views.records.nodes import Nodes
+from fairtide.views.records.queues import Queues
+from fairtide.views.records.state import PoolState
+from fairtide.views.words.gangs import state_in_words
 
 
 def state(

@@ -16,10 +16,11 @@ from fairtide.cli.render.output import (
     short_resource,
 )
 from fairtide.model.errors import InputError
-from fairtide.views.query import DayName, Grouping, Usage, UsageRow
-from fairtide.views.usage import day_number, parse_day, parse_grouping
-from fairtide.views.usage_csv import DAILY, usage_csv
-from fairtide.views.wording import gap_sentence
+from fairtide.views.records.usage import DayName, Grouping, Usage, UsageRow
+from fairtide.views.usage.days import day_number, parse_day
+from fairtide.views.usage.spreadsheet import DAILY, usage_csv
+from fairtide.views.usage.sums import parse_grouping
+from fairtide.views.words.gaps import gap_sentence
 
 _UNNAMED = {Grouping.NAMESPACE: "(unknown)", Grouping.FLAVOR: "(none)"}
 

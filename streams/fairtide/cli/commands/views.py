@@ -43,8 +43,8 @@ def views(
         raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
     from fairtide.log.folder.archive import open_folder
     from fairtide.processors.faust_worker.watchdog import Watchdog
-    from fairtide.views.service import logger, serve
-    from fairtide.views.store import Store
+    from fairtide.views.live.service import logger, serve
+    from fairtide.views.live.store import Store
 
     store = Store(redis, where.pool, where.prefix)
     _start_logging()

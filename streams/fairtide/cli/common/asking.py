@@ -22,8 +22,9 @@ from fairtide.cli.render.output import Format, human_duration, note, print_json,
 from fairtide.formats.times import format_moment
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
-from fairtide.views.query import Answer, Culprit, Query, Stamp
-from fairtide.views.trouble import trouble_of
+from fairtide.views.query import Query
+from fairtide.views.records.stamps import Answer, Culprit, Stamp
+from fairtide.views.words.trouble import trouble_of
 
 _STALE_MS = 10_000
 _AnswerT = TypeVar("_AnswerT", bound=Answer)

@@ -23,26 +23,18 @@ from fairtide.views.query import (
     MAX_ROUNDS,
     MAX_SEARCH_CHARACTERS,
     MAX_SERIES,
-    Answer,
-    DayName,
-    Explanation,
-    Grouping,
-    History,
-    Members,
-    NodeMap,
-    Nodes,
-    Overview,
-    Pods,
     Query,
-    Queues,
-    RoundDetail,
-    RoundOrder,
-    Rounds,
-    Steps,
-    Usage,
 )
-from fairtide.views.usage import parse_day, parse_grouping
-from fairtide.views.usage_csv import DAILY, usage_csv
+from fairtide.views.records.explanations import Explanation
+from fairtide.views.records.nodes import NodeMap, Nodes
+from fairtide.views.records.pods import Members, Pods, Steps
+from fairtide.views.records.queues import History, Queues
+from fairtide.views.records.rounds import RoundDetail, RoundOrder, Rounds
+from fairtide.views.records.stamps import Answer, Overview
+from fairtide.views.records.usage import DayName, Grouping, Usage
+from fairtide.views.usage.days import parse_day
+from fairtide.views.usage.spreadsheet import DAILY, usage_csv
+from fairtide.views.usage.sums import parse_grouping
 from fairtide.views.web.archive import Archive, Timeline
 
 Source = Query | Archive

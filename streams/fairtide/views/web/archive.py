@@ -14,8 +14,10 @@ from fairtide.log.rounds import open_envelope
 from fairtide.log.topics import Topic
 from fairtide.model.errors import FairtideError
 from fairtide.views.log_query import LogQuery
-from fairtide.views.query import NotReady, Stamp
-from fairtide.views.starts import position_after, records_before, typed_moment
+from fairtide.views.query import NotReady
+from fairtide.views.reading.moments import position_after, typed_moment
+from fairtide.views.reading.rounds import records_before
+from fairtide.views.records.stamps import Stamp
 
 _KEPT_MOMENTS = 3  # each may hold a whole ledger
 _MAX_MARKS = 2_000

@@ -1,0 +1,1 @@
+"""Finding things in a log without reading or decoding all of it."""

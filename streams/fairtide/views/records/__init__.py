@@ -1,0 +1,1 @@
+"""What answers consist of: structs that `msgspec.json` encodes."""

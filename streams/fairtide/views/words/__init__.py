@@ -1,0 +1,1 @@
+"""Explanations in sentences. `explanation.py` puts a pod's together."""
