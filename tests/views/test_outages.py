@@ -27,7 +27,7 @@ from fairtide.cli.app import main
 def shrink_limits():
     os.read(0, 1)
     from fairtide.processors.faust_worker import watchdog, worker
-    from fairtide.views import service
+    from fairtide.views.live import service
     watchdog.UNHEALTHY_S, watchdog.FATAL_S, worker._STOP_S, service._EXIT_S = 2, 8, 1, 1
     threading.Event().wait()
 
