@@ -201,7 +201,7 @@ def test_the_time_of_a_void_attempt_misleads_no_search():
     story.play(story.node(), then_s=600)
     story.play(story.node())
     moment = format_time(story.steps[2].record.time_ms + 60_000)
-    assert LogQuery(log).at(moment).overview().stamp.round == 3
+    assert LogQuery(log, moment).overview().stamp.round == 3
 
 
 def test_an_earlier_releases_consumer_passes_over_the_repairs(

@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from fairtide.cli.render.output import human_duration, human_quantities, print_table
+from fairtide.cli.render.output import print_table
+from fairtide.formats.readable import human_duration, human_quantities
 
 LONG_NAME = "namespace/" + "name-" * 30 + "end"
 

@@ -70,7 +70,8 @@ def test_a_log_that_starts_on_the_wrong_clock_counts_from_its_correction(views, 
     with closing(LogQuery(FolderLog(tmp_path))) as query:
         assert core_hours(query.usage()) == {"b": 4, "steady": 4}
         assert [(g.from_ms, g.until_ms) for g in query.usage().gaps] == [(None, good_ms + HOUR_MS)]
-        assert query.at(format_time(good_ms + 2 * HOUR_MS)).overview().stamp.round == 34
+    with closing(LogQuery(FolderLog(tmp_path), format_time(good_ms + 2 * HOUR_MS))) as query:
+        assert query.overview().stamp.round == 34
 
 
 def test_a_trim_keeps_the_rounds_that_mending_the_usage_takes(views, tmp_path):
@@ -104,7 +105,8 @@ def test_charts_and_moments_leave_out_the_wrong_times(views, ahead_ms, tmp_path,
     for query in (views.query, log):
         assert [point.time_ms for point in query.history(["steady"]).series[0].points] == true_ms
     for time_ms in true_ms:
-        assert log.at(format_time(time_ms + 1)).overview().stamp.time_ms == time_ms
+        then = LogQuery(views.cluster.log, format_time(time_ms + 1))
+        assert then.overview().stamp.time_ms == time_ms
     export(views.cluster.log, tmp_path)
     with closing(Archive(tmp_path)) as archive:
         assert [mark.time_ms for mark in archive.timeline().marks] == true_ms

@@ -56,7 +56,9 @@ def folder(tmp_path):
 def test_only_room_that_takes_pods_is_free_and_a_stray_node_counts_apart(folder):
     with closing(LogQuery(FolderLog(folder))) as query:
         block, rack = query.nodes().levels
-        assert query.nodes("used").levels == query.at("1").nodes().levels == ()
+        assert query.nodes("used").levels == ()
+    with closing(LogQuery(FolderLog(folder), "1")) as query:
+        assert query.nodes().levels == ()
     assert list(map(figures, block.domains)) == [
         ("default/b1", 2, 1, 0, "16", "16"),
         ("default/b2", 3, 3, 1, "49", "47"),

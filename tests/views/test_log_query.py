@@ -1,5 +1,6 @@
 import re
 from datetime import date
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -79,7 +80,7 @@ def test_a_preemption_names_its_claimant_while_the_pod_stops_waits_and_after_it_
     cluster.round(OutcomeEvent(time_ms=1, uid="victim", decision=decision, outcome=Outcome.STOPPED))
     cluster.round(end("victim"))
     query = LogQuery(cluster.log)
-    waiting, ended = query.at("3").explain("victim"), query.explain("victim")
+    waiting, ended = LogQuery(cluster.log, "3").explain("victim"), query.explain("victim")
     assert (waiting.pod.state, waiting.setback) == (PodState.WAITING, stopping.setback)
     assert ended.sentence == "default/victim ended at 2023-11-14 22:13:24 UTC, and holds nothing."
     assert ended.setback == stopping.setback
@@ -153,7 +154,7 @@ def test_every_round_reads_as_it_stood_whichever_snapshot_is_before_it():
     latest = LogQuery(cluster.log)
     assert sum(each.snapshot for each in latest.rounds(40).rounds) > 3
     for number, (nodes, counts) in stood.items():
-        query = latest.at(str(number))
+        query = LogQuery(cluster.log, str(number))
         assert list(query.nodes().nodes) == [node_view(row, ()) for row in nodes]
         leaves = [queue for queue in query.queues().queues if queue.leaf]
         assert {queue.name: sum(queue.pods.values()) for queue in leaves} == counts
@@ -164,13 +165,13 @@ def test_a_time_means_the_last_round_by_then(cluster):
         LogQuery(cluster.log)
     for name in "abc":
         cluster.round(node(name), after_ms=10_000)
-    query = LogQuery(cluster.log)
+    at = partial(LogQuery, cluster.log)
     times = {"2023-11-14 22:13:39": 1, "2023-11-14T22:13:40Z": 2, "2030-01-01": 3}
-    assert {time: query.at(time).overview().stamp.round for time in times} == times
+    assert {time: at(time).overview().stamp.round for time in times} == times
     with pytest.raises(InputError, match="rounds 1 to 3, not 4"):
-        query.at("4")
+        at("4")
     with pytest.raises(InputError, match="the log runs from"):
-        query.at("2020-01-01")
+        at("2020-01-01")
 
 
 def test_usage_is_split_at_midnight_and_counted_up_to_the_last_round(cluster):

@@ -25,6 +25,11 @@ def human_quantity(resource: str, quantity: str) -> str:
     return sign + f"{value:,.{decimals}f}".rstrip("0").removesuffix(".") + suffix
 
 
+def human_size(size_bytes: int) -> str:
+    """`1.5GiB`."""
+    return human_quantity(MEMORY, str(size_bytes)) + "B"
+
+
 def in_reading_order(resources: Iterable[str]) -> list[str]:
     """CPU, memory, then the others by name."""
     return sorted(resources, key=lambda name: (name != CPU, name != MEMORY, name))

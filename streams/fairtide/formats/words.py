@@ -1,8 +1,13 @@
-"""Lists in messages, and notes that repeat."""
+"""Counts and lists in messages, and notes that repeat."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairtide.model.errors import shortened
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 pod`, `1,200 pods`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some_of(names: Sequence[str], most: int) -> str:

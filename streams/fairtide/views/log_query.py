@@ -73,13 +73,6 @@ class LogQuery(Answers):
         if next(records_before(log, self._end), None) is None:
             raise NotReady(f"the log of pool {log.pool} has no rounds yet")
 
-    def at(self, moment: str) -> "LogQuery":
-        """The same log after a round, by number or time; its last, if empty. Close only one."""
-        with self._lock:
-            other = LogQuery(self._log, moment)
-        other._lock = self._lock
-        return other
-
     def close(self) -> None:
         with self._lock:
             self._log.close()

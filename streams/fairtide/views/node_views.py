@@ -7,11 +7,12 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from fairtide.core import DeviceUse, LedgerView
+from fairtide.formats.readable import in_reading_order
 from fairtide.model.changes import Hold
 from fairtide.model.events import object_id
 from fairtide.model.flavors import accelerators_of
 from fairtide.model.node_labels import FLAVOR_LABEL, domain_path
-from fairtide.model.quantity import CPU, MEMORY, PODS, WHOLE_DEVICE, Quantities, is_device
+from fairtide.model.quantity import PODS, WHOLE_DEVICE, Quantities, is_device
 from fairtide.model.rows import NodeRow, NodeTypeRow
 from fairtide.views.history import figure
 from fairtide.views.query import MAX_PODS
@@ -77,7 +78,7 @@ def node_view(row: NodeRow, levels: Sequence[str]) -> NodeView:
 
 def node_map(rows: NodeRows) -> NodeMap:
     named = {name for row in rows.nodes for name in row.allocatable} - {PODS}
-    resources = tuple(sorted(named, key=lambda name: (name != CPU, name != MEMORY, name)))
+    resources = tuple(in_reading_order(named))
     nodes = (_brief(row, resources, rows) for row in rows.nodes)
     return NodeMap(
         stamp=rows.stamp,

@@ -1,6 +1,6 @@
 """What can be asked about a pool. Imports no client library.
 
-    query = LogQuery(FolderLog(folder))       # views.log_query; `.at("round or time")` looks back
+    query = LogQuery(FolderLog(folder))       # views.log_query; `at="round or time"` looks back
     query = RedisQuery(url, pool)             # views.redis_query
     query.explain("vision/train-7").sentence
 

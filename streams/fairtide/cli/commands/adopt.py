@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from fairtide.audit.adoption import adoptions
-from fairtide.cli.commands.control import sender
 from fairtide.cli.common.connection import KafkaOptions
 from fairtide.cli.common.options import blaming
-from fairtide.cli.render.output import Format, OutputOption, counted, print_json, say
+from fairtide.cli.common.sender import sender
+from fairtide.cli.render.output import Format, OutputOption, print_json, say
 from fairtide.formats.times import wall_clock_ms
+from fairtide.formats.words import counted
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import bound_node_id
 from fairtide.model.teams import check_team, scoped, unscoped

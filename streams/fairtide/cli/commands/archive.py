@@ -11,16 +11,11 @@ from fairtide.audit.archiving import Archive, Exported, Trimming, opened_archive
 from fairtide.audit.readers import readers_behind
 from fairtide.cli.common.connection import KafkaOptions
 from fairtide.cli.common.options import blaming
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    counted,
-    human_quantity,
-    print_json,
-    say,
-)
+from fairtide.cli.render.output import Format, OutputOption, print_json, say
 from fairtide.cli.render.progress import round_progress
+from fairtide.formats.readable import human_size
 from fairtide.formats.times import parse_time_limit
+from fairtide.formats.words import counted
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.views.usage import carry
@@ -91,21 +86,19 @@ def _age_ms(flag: str, age: str) -> int:
     return 1000 * seconds
 
 
-def _size(size_bytes: int) -> str:
-    return human_quantity("memory", str(size_bytes)) + "B"
-
-
 def _print_exports(added: list[Exported]) -> None:
     for each in added:
         rounds = f"{each.first_round}-{each.last_round}"
-        say(f"Exported and verified rounds {rounds}: {_size(each.size_bytes)} in {each.folder}")
+        say(
+            f"Exported and verified rounds {rounds}: {human_size(each.size_bytes)} in {each.folder}"
+        )
     if not added:
         say("The pool has no new rounds.")
 
 
 def _print_drops(trimmed: Trimming | None, dropped: list[str]) -> None:
     if trimmed and trimmed.records:
-        what = f"{counted(trimmed.records, 'record')} ({_size(trimmed.size_bytes)})"
+        what = f"{counted(trimmed.records, 'record')} ({human_size(trimmed.size_bytes)})"
         say(f"Trimmed {what}; the pool now starts at round {trimmed.first_round}.")
     elif trimmed and trimmed.archive_is_new:
         say("Nothing was trimmed, since this run began the archive. One that finds it there will.")

@@ -19,7 +19,6 @@ from fairtide.formats.metadata import SCHEDULER_NAME
 from fairtide.formats.workloads.kinds import read_kinds
 from fairtide.kube.adoption import Adoption
 from fairtide.kube.settings import Settings
-from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.model.errors import FairtideError, InputError, quoted
 from fairtide.model.policy import queue_name_problem
 from fairtide.processors.probes import serve_probes
@@ -113,10 +112,7 @@ def bridge(
             f"--scheduler-name: {quoted(scheduler_name)} must be 1 to 63 lowercase letters and "
             "digits, with '-' or '.' between them"
         )
-    if not where.brokers or not where.pool:
-        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
-    # Its mistakes show before any request.
-    kafka = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
+    kafka = where.settings()  # its mistakes show before any request
     adoption = _adoption(adopt_namespace, adopt_label, queue_label, namespace_queue)
     if not dry_run and adoption != Adoption():
         raise InputError("only a dry run adopts pods or maps them to queues: add --dry-run")
@@ -141,7 +137,7 @@ def bridge(
     from fairtide.kube.bridge import Bridge
     from fairtide.log.kafka.log import KafkaLog
 
-    service = Bridge(settings, where.pool, lambda: KafkaLog(kafka))
+    service = Bridge(settings, kafka.pool, lambda: KafkaLog(kafka))
     with ExitStack() as stack:
         if address:
             stack.enter_context(serve_probes(*address, [service]))

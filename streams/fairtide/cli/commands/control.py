@@ -1,21 +1,18 @@
 """`fairtide pause` and `fairtide resume`."""
 
-import getpass
-import os
-import socket
 from typing import Annotated
 
 import typer
 from msgspec.structs import asdict
 
 from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.sender import sender
 from fairtide.cli.render.output import Format, OutputOption, print_json, say
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log.contract import Log
 from fairtide.model.events import ControlEvent, Mode
 from fairtide.sdk import Pool
 
-_LONGEST_SENDER = 250
 _EFFECTS = {
     Mode.PAUSED: "nothing is placed or preempted until `fairtide resume`",
     Mode.EVICTIONS_PAUSED: "pods are placed, but none is preempted until `fairtide resume`",
@@ -46,15 +43,6 @@ def resume(
     """End a pause."""
     event = _control("resume", Mode.RUNNING, why)
     _send(event, where.open(), output)
-
-
-def sender(command: str) -> str:
-    """Who runs a command, as the source of its events."""
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = f"uid {os.getuid()}"
-    return f"{user}@{socket.gethostname()}"[:_LONGEST_SENDER] + f" (fairtide {command})"
 
 
 def _control(command: str, mode: Mode, why: str) -> ControlEvent:

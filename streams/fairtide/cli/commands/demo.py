@@ -12,9 +12,10 @@ import typer
 
 from fairtide.audit.replay import replay
 from fairtide.cli.commands.simulate import read_trace, run_workload
-from fairtide.cli.render.output import counted, say
+from fairtide.cli.render.output import say
 from fairtide.cli.render.simulation_page import render_report
 from fairtide.cli.render.simulation_tables import print_summary
+from fairtide.formats.words import counted
 from fairtide.log.folder.log import FolderLog
 from fairtide.model.errors import FairtideError, InputError
 from fairtide.simulation.demo import DESCRIPTION, demo_files

@@ -8,16 +8,8 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.common.asking import AtOption, QueryOrKafkaOptions, show
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    human_duration,
-    human_quantities,
-    plain,
-    print_table,
-    say,
-    short_device,
-)
+from fairtide.cli.render.output import Format, OutputOption, print_table, say, short_device
+from fairtide.formats.readable import human_duration, human_quantities, plain
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import PodState
 from fairtide.views.records.explanations import Explanation, NodeCount

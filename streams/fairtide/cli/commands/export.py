@@ -9,14 +9,9 @@ import typer
 
 from fairtide.audit.export import export as export_rounds
 from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    counted,
-    human_quantity,
-    print_json,
-    say,
-)
+from fairtide.cli.render.output import Format, OutputOption, print_json, say
+from fairtide.formats.readable import human_size
+from fairtide.formats.words import counted
 
 
 def export(
@@ -32,10 +27,9 @@ def export(
     if output is Format.JSON:
         print_json(done)
         return
-    size = human_quantity("memory", str(done.size_bytes))
     say(
         f"Exported rounds {done.first_round}-{done.last_round} of pool {done.pool} to {folder}: "
-        f"{counted(sum(done.records.values()), 'record')} in {size}B."
+        f"{counted(sum(done.records.values()), 'record')} in {human_size(done.size_bytes)}."
     )
     expect = f"{done.last_round}:{done.last_hash}"
     say(f"To verify: fairtide replay --log {shlex.quote(str(folder))} --expect {expect}")

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 from fairtide.cli.common.connection import (
+    NO_POOL,
     BrokersOption,
     KafkaConfigOption,
     PrefixOption,
@@ -38,7 +39,7 @@ def gateway(
     """
     names, load = pool_names(pool), Load()
     if not brokers or not names:
-        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+        raise InputError(NO_POOL)
     address = parse_address("--http", http) if http else None
     log_to_stderr()
     gateways = [

@@ -8,16 +8,9 @@ import typer
 from fairtide.audit.biography import Biographer, Sighting
 from fairtide.audit.life import Life
 from fairtide.cli.common.connection import LogOptions
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    counted,
-    note,
-    print_json,
-    print_table,
-    say,
-)
+from fairtide.cli.render.output import Format, OutputOption, note, print_json, print_table, say
 from fairtide.formats.times import format_moment
+from fairtide.formats.words import counted
 from fairtide.views.names import NEAR_MATCHES, is_named, near_names, near_workloads
 from fairtide.views.query import Ambiguous, NotFound
 from fairtide.views.workload_names import choices_among, meant_by

@@ -13,15 +13,17 @@ from fairtide.cli.render.output import (
     AllOption,
     Format,
     OutputOption,
-    counted,
-    human_quantities,
-    human_quantity,
-    in_reading_order,
     print_table,
     say,
     short_device,
+)
+from fairtide.formats.readable import (
+    human_quantities,
+    human_quantity,
+    in_reading_order,
     short_resource,
 )
+from fairtide.formats.words import counted
 from fairtide.model.matching import HOSTNAME
 from fairtide.model.quantity import (
     BATCH_RESOURCES,

@@ -6,14 +6,11 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.common.asking import AtOption, QueryOptions, show
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
+from fairtide.cli.render.output import Format, OutputOption, print_table, say
+from fairtide.formats.readable import (
     human_quantities,
     human_quantity,
     in_reading_order,
-    print_table,
-    say,
     short_resource,
 )
 from fairtide.model.quantity import PODS

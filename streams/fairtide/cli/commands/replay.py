@@ -14,9 +14,10 @@ from fairtide.audit.replay import replay as replay_log
 from fairtide.audit.verdict import Check, Fault, Stretch, Verdict
 from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption, chosen_folder
 from fairtide.cli.common.hashes import ExpectOption, expected_hashes
-from fairtide.cli.render.output import Format, OutputOption, counted, print_json, say
+from fairtide.cli.render.output import Format, OutputOption, print_json, say
 from fairtide.cli.render.progress import round_progress
 from fairtide.core import ENGINE_REVISION
+from fairtide.formats.words import counted
 from fairtide.log.contract import Damaged
 from fairtide.log.folder.archive import archived_in, read_entry
 from fairtide.model.errors import InputError

@@ -12,9 +12,10 @@ from fairtide.audit.restore import Restored, read_source
 from fairtide.audit.restore import restore as restore_pool
 from fairtide.cli.common.connection import KafkaOptions
 from fairtide.cli.common.hashes import ExpectOption, expected_hashes
-from fairtide.cli.render.output import Format, OutputOption, counted, note, print_json, say
+from fairtide.cli.render.output import Format, OutputOption, note, print_json, say
 from fairtide.cli.render.progress import round_progress
 from fairtide.formats.times import format_moment
+from fairtide.formats.words import counted
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.log.ranges import envelopes
 from fairtide.model.errors import FairtideError

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.common.asking import AtOption, QueryOptions, show
-from fairtide.cli.render.output import Format, OutputOption, human_duration, print_table, say
+from fairtide.cli.render.output import Format, OutputOption, print_table, say
+from fairtide.formats.readable import human_duration
 from fairtide.formats.times import format_moment
 from fairtide.views.query import MAX_ROUNDS
 from fairtide.views.records.rounds import RoundOrder, Rounds, RoundView

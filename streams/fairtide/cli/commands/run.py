@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fairtide.cli.common.connection import (
+    NO_POOL,
     BrokersOption,
     KafkaConfigOption,
     PrefixOption,
@@ -46,7 +47,7 @@ def run(
     """Schedule pools until stopped, creating missing topics. Start several to have standbys."""
     names = pool_names(pool)
     if not brokers or not names:
-        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+        raise InputError(NO_POOL)
     address = parse_address("--http", http) if http else None
     buckets_s = _parse_buckets(cycle_buckets) if cycle_buckets else CYCLE_BUCKETS_S
     log_to_stderr()

@@ -10,13 +10,14 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from fairtide.cli.render.output import Format, OutputOption, human_duration, note, print_json
+from fairtide.cli.render.output import Format, OutputOption, note, print_json
 from fairtide.cli.render.policy_notes import note_absent_resources
 from fairtide.cli.render.progress import progress_bar
 from fairtide.cli.render.simulation_page import render_report
 from fairtide.cli.render.simulation_tables import print_summary
 from fairtide.cli.render.trace_notes import note_intake
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.readable import human_duration
 from fairtide.formats.trace import TraceJob, read_usage
 from fairtide.formats.traces.reading import read_any_trace
 from fairtide.formats.words import some_of

@@ -18,13 +18,12 @@ from fairtide.cli.render.output import (
     AllOption,
     Format,
     OutputOption,
-    human_duration,
-    human_quantities,
     print_json,
     print_table,
     say,
 )
 from fairtide.cli.render.progress import round_progress
+from fairtide.formats.readable import human_duration, human_quantities
 from fairtide.formats.times import format_moment
 from fairtide.model.events import Mode
 from fairtide.model.policy import SECOND_MS

@@ -7,24 +7,17 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.commands.control import sender
 from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.sender import sender
 from fairtide.cli.common.teams import TeamOption, connect_team
 from fairtide.cli.common.topology_check import check_topology
 from fairtide.cli.common.workloads import DestinationOptions, KindsOption
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    counted,
-    note,
-    print_json,
-    print_table,
-    say,
-)
+from fairtide.cli.render.output import Format, OutputOption, note, print_json, print_table, say
 from fairtide.cli.render.policy_notes import note_absent_resources, note_kept_by_objects
 from fairtide.formats.manifests import read_manifests
 from fairtide.formats.policy_file import read_policy
 from fairtide.formats.times import wall_clock_ms
+from fairtide.formats.words import counted
 from fairtide.formats.workloads.kinds import Kinds, read_kinds
 from fairtide.formats.workloads.opt_in import Destination
 from fairtide.log.contract import Log, LogError, Unavailable
@@ -129,12 +122,12 @@ def submit(
 def _submit_as_team(where: KafkaOptions, team: str, events: list[Event], output: Format) -> None:
     if any(isinstance(event, NamespaceEvent) for event in events):
         note("namespaces are left out: their labels are not a team's to set")
-    # A group or budget comes twice: for a cluster's pods, and for jobs.
+    # A group comes twice: for a cluster's pods, and for jobs.
     own = [
         event
         for event in sorted(events, key=_sending_order)
         if not isinstance(event, NamespaceEvent)
-        and not (isinstance(event, GroupEvent | BudgetEvent) and event.cluster)
+        and not (isinstance(event, GroupEvent) and event.cluster)
     ]
     if not own:
         raise InputError("there is nothing to send: give files of pods or workloads")

@@ -10,15 +10,9 @@ from msgspec.structs import asdict
 from fairtide.audit.readers import readers_behind
 from fairtide.audit.trim import TrimPlan, carry_out, plan_trim
 from fairtide.cli.common.connection import KafkaOptions
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    human_quantity,
-    print_json,
-    print_table,
-    say,
-)
+from fairtide.cli.render.output import Format, OutputOption, print_json, print_table, say
 from fairtide.cli.render.progress import round_progress
+from fairtide.formats.readable import human_size
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.kafka.log import KafkaLog
 from fairtide.model.errors import FairtideError
@@ -86,7 +80,7 @@ def _print_plan(plan: TrimPlan) -> None:
         (
             drop.topic,
             f"{drop.records:,}",
-            human_quantity("memory", str(drop.size_bytes)) + "B",
+            human_size(drop.size_bytes),
             drop.before_offset,
         )
         for drop in plan.drops

@@ -7,14 +7,8 @@ import typer
 
 from fairtide.cli.common.asking import AtOption, QueryOptions, say_round, warn_if_stale
 from fairtide.cli.common.options import blaming
-from fairtide.cli.render.output import (
-    in_reading_order,
-    note,
-    print_json,
-    print_table,
-    say,
-    short_resource,
-)
+from fairtide.cli.render.output import note, print_json, print_table, say
+from fairtide.formats.readable import in_reading_order, short_resource
 from fairtide.model.errors import InputError
 from fairtide.views.records.usage import DayName, Grouping, Usage, UsageRow
 from fairtide.views.usage.days import day_number, parse_day

@@ -38,7 +38,7 @@ def views(
     if not (where.brokers and where.pool and redis):
         raise InputError("views needs --brokers HOST:PORT, --pool NAME and --redis URL")
     address = parse_address("--http", http) if http else None
-    settings = KafkaSettings.load(where.brokers, where.pool, where.prefix, where.kafka_config)
+    settings = where.settings()
     if not (find_spec("faust") and find_spec("rocksdict")):
         raise FairtideError("views needs Faust; in a clone: pip install -e '.[views]'")
     from fairtide.log.folder.archive import open_folder

@@ -13,14 +13,8 @@ import typer
 
 from fairtide.cli.common.connection import LogOptions
 from fairtide.cli.common.teams import TeamOption, connect_team
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    human_quantities,
-    note,
-    plain,
-    short_device,
-)
+from fairtide.cli.render.output import Format, OutputOption, note, short_device
+from fairtide.formats.readable import human_quantities, plain
 from fairtide.formats.times import format_moment
 from fairtide.model.changes import Decision, Kind
 from fairtide.model.devices import device_names

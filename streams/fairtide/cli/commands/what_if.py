@@ -12,21 +12,13 @@ from fairtide.audit.what_if.comparison import Comparison, Figures, Pair, compare
 from fairtide.audit.what_if.recording import Recording, read_recording
 from fairtide.cli.commands.simulate import run_workload
 from fairtide.cli.common.connection import FromRoundOption, LogOptions, ToRoundOption
-from fairtide.cli.render.output import (
-    Format,
-    OutputOption,
-    counted,
-    human_duration,
-    print_json,
-    print_table,
-    say,
-    short_resource,
-)
+from fairtide.cli.render.output import Format, OutputOption, print_json, print_table, say
 from fairtide.cli.render.progress import round_progress
 from fairtide.cli.render.simulation_tables import SPAN_COLUMNS, percent, span_cells
 from fairtide.formats.policy_file import read_policy
+from fairtide.formats.readable import human_duration, short_resource
 from fairtide.formats.times import format_moment
-from fairtide.formats.words import some_of
+from fairtide.formats.words import counted, some_of
 from fairtide.model.errors import InputError
 from fairtide.model.events import NodeEvent, PolicyEvent
 from fairtide.model.policy import SECOND_MS, parse_policy_document

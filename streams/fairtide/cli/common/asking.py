@@ -18,7 +18,8 @@ from fairtide.cli.common.connection import (
     is_variable,
 )
 from fairtide.cli.common.options import blaming
-from fairtide.cli.render.output import Format, human_duration, note, print_json, say
+from fairtide.cli.render.output import Format, note, print_json, say
+from fairtide.formats.readable import human_duration
 from fairtide.formats.times import format_moment
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError

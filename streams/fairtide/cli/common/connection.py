@@ -12,6 +12,8 @@ from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.topics import DEFAULT_PREFIX
 from fairtide.model.errors import InputError
 
+NO_POOL = "say which pool to use, with --brokers HOST:PORT and --pool NAME"
+
 BrokersOption = Annotated[
     str | None,
     typer.Option("--brokers", metavar="HOST:PORT", help="Kafka's brokers, separated by commas."),
@@ -46,7 +48,7 @@ class KafkaOptions:
 
     def settings(self) -> KafkaSettings:
         if not self.brokers or not self.pool:
-            raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+            raise InputError(NO_POOL)
         return KafkaSettings.load(self.brokers, self.pool, self.prefix, self.kafka_config)
 
     def open(self, *, create: bool = False) -> Log:

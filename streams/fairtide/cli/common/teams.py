@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fairtide.cli.common.connection import KafkaOptions
+from fairtide.cli.common.connection import NO_POOL, KafkaOptions
 from fairtide.model.errors import InputError
 from fairtide.sdk import Team, connect
 
@@ -15,7 +15,7 @@ TeamOption = Annotated[
 
 def connect_team(where: KafkaOptions, team: str) -> Team:
     if not where.brokers or not where.pool:
-        raise InputError("say which pool to use, with --brokers HOST:PORT and --pool NAME")
+        raise InputError(NO_POOL)
     return connect(
         where.brokers, where.pool, team=team, prefix=where.prefix, kafka_config=where.kafka_config
     )

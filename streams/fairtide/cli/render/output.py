@@ -11,12 +11,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fairtide.formats.readable import human_duration as human_duration
-from fairtide.formats.readable import human_quantities as human_quantities
-from fairtide.formats.readable import human_quantity as human_quantity
-from fairtide.formats.readable import in_reading_order as in_reading_order
-from fairtide.formats.readable import plain as plain
-from fairtide.formats.readable import short_resource as short_resource
+from fairtide.formats.readable import plain
+from fairtide.formats.words import counted
 
 LISTED_ROWS = 50
 _COLUMN_GAP = 2
@@ -49,10 +45,9 @@ def note(text: str) -> None:
     print(f"fairtide: {plain(text)}", file=sys.stderr, flush=True)
 
 
-def print_json(value: object, *, one_line: bool = False) -> None:
-    """Print structs and built-in values as JSON, indented or as one line of a stream."""
-    encoded = msgspec.json.encode(value)
-    sys.stdout.buffer.write((encoded if one_line else msgspec.json.format(encoded)) + b"\n")
+def print_json(value: object) -> None:
+    """Print structs and built-in values as indented JSON."""
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -128,11 +123,6 @@ def _column_widths(
                 break
             widths[max(loose, key=widths.__getitem__)] -= 1
     return widths
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 pod`, `1,200 pods`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def short_device(device: str) -> str:

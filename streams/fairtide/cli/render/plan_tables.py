@@ -4,18 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from fairtide.cli.render.output import (
-    counted,
+from fairtide.cli.render.output import print_table, say, short_device
+from fairtide.cli.render.plan_result import Held, Node, Placed, Plan, Preempted, Queue, Waiting
+from fairtide.formats.readable import (
     human_quantities,
     human_quantity,
     in_reading_order,
-    print_table,
-    say,
-    short_device,
     short_resource,
 )
-from fairtide.cli.render.plan_result import Held, Node, Placed, Plan, Preempted, Queue, Waiting
-from fairtide.formats.words import some_of
+from fairtide.formats.words import counted, some_of
 from fairtide.model.quantity import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, PODS, Quantities
 from fairtide.model.reasons import Wait
 

@@ -8,9 +8,10 @@ from operator import add, sub
 
 from fairtide.cli.render import simulation_tables as tables
 from fairtide.cli.render.charts import Trace, chart, legend, round_top
-from fairtide.cli.render.output import counted, human_duration, in_reading_order, short_resource
 from fairtide.cli.render.simulation_tables import amount, percent
 from fairtide.cli.render.trace_notes import intake_lines
+from fairtide.formats.readable import human_duration, in_reading_order, short_resource
+from fairtide.formats.words import counted
 from fairtide.model.policy import SECOND_MS
 from fairtide.model.quantity import BATCH_RESOURCES, is_bytes, is_flavored
 from fairtide.simulation.history import History, RunOutcome

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fairtide.cli.render.output import (
-    counted,
+from fairtide.cli.render.output import print_table, say
+from fairtide.formats.readable import (
     human_duration,
     human_quantity,
     in_reading_order,
-    print_table,
-    say,
     short_resource,
 )
-from fairtide.formats.words import some_of
+from fairtide.formats.words import counted, some_of
 from fairtide.model.quantity import BATCH_CPU, MAX_QUANTITY, is_bytes, unflavored
 from fairtide.model.reasons import Exclusion, Explained, Wait
 from fairtide.simulation.history import ExcludedNodes, Stop, Unfinished

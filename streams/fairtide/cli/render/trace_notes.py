@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from fairtide.cli.render.output import counted, note
+from fairtide.cli.render.output import note
 from fairtide.formats.traces.intake import Intake, TraceFormat
 from fairtide.formats.traces.reading import Trace
-from fairtide.formats.words import some_of
+from fairtide.formats.words import counted, some_of
 from fairtide.model.policy import Policy
 
 _QUEUES_NAMED = 5

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fairtide.formats.times import moment_in_words
+from fairtide.formats.words import counted
 from fairtide.model.reasons import Cause
 from fairtide.model.rows import PodState
 from fairtide.views.records.pods import Setback, WorkloadView
@@ -23,7 +24,7 @@ def worded(workload: WorkloadView, telling: Facts, victim: Facts | None) -> Work
         states = ", ".join(f"{count:,} {state}" for state, count in live.items())
         ended = workload.pods.get(PodState.ENDED)
         more = f"; {ended:,} more {'has' if ended == 1 else 'have'} ended" if ended else ""
-        sentence = f"{subject} has {_counted(sum(live.values()), 'pod')}{gangs}: {states}{more}."
+        sentence = f"{subject} has {counted(sum(live.values()), 'pod')}{gangs}: {states}{more}."
     elif telling.pod.last_state is PodState.PREEMPTED and telling.setback:
         sentence, outlook = _stopped(subject, telling.setback)
         return replace(workload, sentence=sentence, notes=(outlook, *notes))
@@ -55,11 +56,7 @@ def _stopped(subject: str, setback: Setback) -> tuple[str, str]:
 def _placeholder_notes(workload: WorkloadView) -> Iterator[str]:
     waiting = workload.placeholders.get(PodState.WAITING, 0)
     if keeping := sum(workload.placeholders.values()) - waiting:
-        room = f"{listed(workload.kept) or 'Room'} on {_counted(workload.kept_nodes, 'node')}"
-        yield f"{room} is kept for {_counted(keeping, 'pod')} that it has yet to create."
+        room = f"{listed(workload.kept) or 'Room'} on {counted(workload.kept_nodes, 'node')}"
+        yield f"{room} is kept for {counted(keeping, 'pod')} that it has yet to create."
     if waiting:
-        yield f"It also needs room for {_counted(waiting, 'pod')} that it has yet to create."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+        yield f"It also needs room for {counted(waiting, 'pod')} that it has yet to create."
