@@ -9,8 +9,9 @@ import sys
 from itertools import count
 
 from fairtide.cli.app import main
+from fairtide.log.kafka.sender import Sender
 from fairtide.log.kafka.topics import KafkaTopics
-from fairtide.log.kafka.writer import KafkaWriter, Sender
+from fairtide.log.kafka.writer import KafkaWriter
 
 WRITES = {KafkaTopics: ("create_missing", "trim"), Sender: ("send",), KafkaWriter: ("commit",)}
 

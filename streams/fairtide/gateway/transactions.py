@@ -1,14 +1,13 @@
 """The gateway's transactional producer."""
 
-import time
 from collections.abc import Mapping
 
 from confluent_kafka import KafkaException
 
 from fairtide.log.contract import Batch, CommitUnknown, Fenced, LogError
-from fairtide.log.kafka.client import DENIED, PATIENCE_S
+from fairtide.log.kafka.client import DENIED
+from fairtide.log.kafka.sender import TransactionalSender
 from fairtide.log.kafka.settings import KafkaSettings
-from fairtide.log.kafka.writer import FENCED, Sender
 from fairtide.log.side_topics import CHECKPOINTS, FEED
 from fairtide.log.topics import Topic
 
@@ -28,48 +27,26 @@ class Transactions:
     def __init__(self, settings: KafkaSettings) -> None:
         self._names = {topic: settings.name(topic) for topic in TOPICS}
         self._id = settings.name(ROLE)
-        defaults = {"transaction.timeout.ms": str(_TIMEOUT_S * 1000), "compression.type": "lz4"}
-        config = settings.producer_config(defaults) | {"transactional.id": self._id}
-        self._sender = Sender(settings, config, _TIMEOUT_S)
-        try:
-            for name in self._names.values():
-                self._sender.meet(name)
-            self._sender.producer.init_transactions(PATIENCE_S)
-        except KafkaException as raised:
-            action = f"lead with transactional id {self._id}"
-            explained = self._sender.diagnosis.explain(raised.args[0], action)
-            self.close()
-            raise explained from None
+        self._sender = TransactionalSender(settings, self._id, self._names.values(), _TIMEOUT_S)
 
     def commit(self, batch: Batch) -> Mapping[Topic, int]:
         """Returns the offset after the last message of each topic that got any."""
-        topics, producer = [topic for topic in batch if batch[topic]], self._sender.producer
+        topics = [topic for topic in batch if batch[topic]]
         try:
-            producer.begin_transaction()
-            named = {self._names[topic]: batch[topic] for topic in topics}
-            receipts = self._sender.send(named, atomic=True)
+            spans = self._sender.stage({self._names[topic]: batch[topic] for topic in topics})
         except KafkaException as raised:
             raise self._failure(raised, f"write topic {self._sender.topic_at_fault}") from None
-        # A retried batch that the broker already had can be acknowledged without offsets.
-        ends = {topic: each.end or 0 for topic, each in zip(topics, receipts, strict=True)}
-        for topic, each in zip(topics, receipts, strict=True):
-            if each.start is None or ends[topic] - each.start < len(batch[topic]):
-                raise CommitUnknown(f"{each.name}: Kafka gave no offsets")
-        deadline = time.monotonic() + 2 * _TIMEOUT_S
-        while True:
-            try:
-                producer.commit_transaction(PATIENCE_S / 2)
-                return ends
-            except KafkaException as raised:
-                if not raised.args[0].retriable() or time.monotonic() > deadline:
-                    raise self._failure(raised, f"commit as {self._id}") from None
+        try:
+            self._sender.commit(2 * _TIMEOUT_S)
+        except KafkaException as raised:
+            raise self._failure(raised, f"commit as {self._id}") from None
+        return {topic: span.end for topic, span in zip(topics, spans, strict=True)}
 
     def close(self) -> None:
         self._sender.close()
 
     def _failure(self, raised: KafkaException, action: str) -> LogError:
-        error, diagnosis = raised.args[0], self._sender.diagnosis
-        if any(each.code() in FENCED for each in (error, *diagnosis.heard)):
+        if self._sender.is_fenced(error := raised.args[0]):
             return Fenced("another gateway has taken over, or a transaction timed out")
-        explained = diagnosis.explain(error, action)
+        explained = self._sender.diagnosis.explain(error, action)
         return explained if error.code() in DENIED else CommitUnknown(str(explained))

@@ -225,7 +225,7 @@ def test_outages_lose_and_repeat_nothing(tmp_path, connect, monkeypatch):
         log.append(PODS, [Message(b"before")])
 
         # A pause outlasts one attempt to commit, so the commit is repeated.
-        monkeypatch.setattr(kafka_writer, "PATIENCE_S", 1)
+        monkeypatch.setattr("fairtide.log.kafka.sender.PATIENCE_S", 1)
         writer.stage(one(DECISIONS, b"first"))
         os.kill(server.pid, signal.SIGSTOP)
         threading.Timer(1.5, os.kill, [server.pid, signal.SIGCONT]).start()

@@ -20,9 +20,10 @@ from fairtide.log.contract import (
 from fairtide.log.follower import Cursor, FairFollower, check_position
 from fairtide.log.kafka.client import close_in_time
 from fairtide.log.kafka.cursor import KafkaCursor
+from fairtide.log.kafka.sender import Sender
 from fairtide.log.kafka.settings import KafkaSettings
 from fairtide.log.kafka.topics import KafkaTopics
-from fairtide.log.kafka.writer import KafkaWriter, Sender
+from fairtide.log.kafka.writer import KafkaWriter
 from fairtide.log.topics import Topic
 
 # A read that starts this near to where the last one stopped goes on with its consumer.
