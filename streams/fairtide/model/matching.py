@@ -91,6 +91,16 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
     )
 
 
+def soft_taints(node: NodeEvent) -> tuple[Taint, ...]:
+    """In order, those that only make pods prefer other nodes."""
+    return tuple(sorted(taint for taint in node.taints if taint.effect == SOFT_EFFECT))
+
+
+def count_untolerated(tolerations: Iterable[Toleration], taints: Iterable[Taint]) -> int:
+    """How many of the taints no toleration covers."""
+    return sum(not tolerates(tolerations, taint) for taint in taints)
+
+
 def repelling_taint(shape: Shape, node: NodeEvent) -> Taint | None:
     """The first taint that keeps the shape off the node."""
     for taint in node.taints:

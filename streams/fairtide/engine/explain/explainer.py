@@ -10,7 +10,7 @@ from fairtide.engine.explain.obstacles import Obstacle, Obstacles
 from fairtide.engine.explain.places import Place, places
 from fairtide.engine.explain.scaling import Shortfall, shortfalls
 from fairtide.engine.explain.trial import Trial
-from fairtide.engine.fairness.limits import Excess, Limits
+from fairtide.engine.fairness.limits import Limits
 from fairtide.engine.fairness.shares import Shares
 from fairtide.engine.flavors.choices import choices_for
 from fairtide.engine.gangs.domains import survey_of
@@ -86,7 +86,7 @@ class Explainer:
         limits = Limits(self._ledger, shares.entitlements, Transaction(self._ledger.nodes))
         if (unit := _unit_of(line, caches)) is None or limits.check(unit):
             return {}  # its reason for waiting says all
-        passed = ((choice.flavor, limits.check(unit.on(choice))) for choice in unit.choices)
+        passed = ((choice.flavor, limits.verdict(unit.on(choice))) for choice in unit.choices)
         return {flavor: _in_words(limit) for flavor, limit in passed if limit}
 
     def shortfalls(self) -> dict[str, Shortfall]:
@@ -108,8 +108,8 @@ class Explainer:
         return caches, self._shares[1]
 
 
-def _in_words(limit: Blocked | Excess) -> str:
-    reason, detail = limit.verdict if isinstance(limit, Excess) else limit
+def _in_words(limit: Blocked) -> str:
+    reason, detail = limit
     return detail if reason is Wait.QUEUE_LIMIT else f"{reason}: {detail}"
 
 

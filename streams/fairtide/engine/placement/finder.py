@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from fairtide.engine.placement.eligibility import Eligibility, Items, has_room
 from fairtide.engine.placement.free_room import FreeRoomIndex, NodeGroup, Slot
 from fairtide.ledger.state.objects import Node
-from fairtide.model.matching import tolerates
+from fairtide.model.matching import count_untolerated
 from fairtide.model.shape import Toleration
 
 # Among this few nodes, looking at each beats walking the index.
@@ -163,7 +163,7 @@ class Finder:
                     return
 
     def _aversion(self, group: NodeGroup) -> tuple[int, bool]:
-        taints = sum(not tolerates(self._tolerations, taint) for taint in group.kind.soft_taints)
+        taints = count_untolerated(self._tolerations, group.kind.soft_taints)
         return taints, group.kind.accelerated and not self._size[0]
 
     def _among(self, nodes: set[Node]) -> list[Node]:

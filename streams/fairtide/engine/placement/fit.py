@@ -29,7 +29,11 @@ from fairtide.ledger.state.objects import Gang, Node, Pod, domain_of
 from fairtide.ledger.state.profiles import Profile, packing_size
 from fairtide.ledger.state.selections import Domain, Selection
 from fairtide.model.flavors import accelerators_of
-from fairtide.model.matching import SOFT_EFFECT, tolerates, without_node_names
+from fairtide.model.matching import (
+    count_untolerated,
+    soft_taints,
+    without_node_names,
+)
 from fairtide.model.shape import Shape, Toleration
 
 _RECENT_ELIGIBILITIES = 32
@@ -166,9 +170,9 @@ class Fit:
 
     def aversion(self, node: Node) -> tuple[int, bool]:
         """The soft taints that it doesn't tolerate, and whether it would waste accelerators."""
-        assert node.event is not None
-        soft_taints = [taint for taint in node.event.taints if taint.effect == SOFT_EFFECT]
-        shunned = sum(not tolerates(self.tolerations, taint) for taint in soft_taints)
+        event = node.event
+        assert event is not None
+        shunned = count_untolerated(self.tolerations, soft_taints(event)) if event.taints else 0
         has_any = packing_size(node.allocatable, self._index.accelerators)[0] > 0
         return shunned, has_any and not self.is_accelerated
 

@@ -8,7 +8,7 @@ from fairtide.ledger.state.node_table import NodeTable
 from fairtide.ledger.state.objects import Node
 from fairtide.ledger.state.profiles import packing_size
 from fairtide.model.accelerators import Accelerators
-from fairtide.model.matching import SOFT_EFFECT
+from fairtide.model.matching import soft_taints
 from fairtide.model.shape import Taint
 
 Slot = tuple[int, int, int, str, Node]  # free accelerators, CPU and memory; id; node
@@ -89,7 +89,7 @@ class FreeRoomIndex:
         assert node.event is not None
         kind = GroupKind(
             accelerated=packing_size(node.allocatable, self._accelerators)[0] > 0,
-            soft_taints=tuple(sorted(t for t in node.event.taints if t.effect == SOFT_EFFECT)),
+            soft_taints=soft_taints(node.event),
         )
         if kind not in self.by_kind:
             self.by_kind[kind] = NodeGroup(kind)

@@ -17,7 +17,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.objects import Node
 from fairtide.ledger.state.profiles import Profile, packing_size
 from fairtide.model.flavors import accelerators_of
-from fairtide.model.matching import tolerates
+from fairtide.model.matching import count_untolerated
 from fairtide.model.quantity import CPU, MEMORY, WHOLE_DEVICE
 from fairtide.model.shape import Toleration
 
@@ -89,9 +89,7 @@ class LeastWaste:
         )
         if after is None:
             return None
-        shunned = (
-            sum(not tolerates(tolerations, each) for each in soft_taints) if soft_taints else 0
-        )
+        shunned = count_untolerated(tolerations, soft_taints) if soft_taints else 0
         return shunned, after[0] - waste, devices, after[1], state
 
     def ranks_from_one_back(

@@ -8,7 +8,7 @@ from fairtide.ledger import Ledger
 from fairtide.ledger.state.mix import MixShape, mix_shape
 from fairtide.ledger.state.objects import Node
 from fairtide.model.flavors import accelerators_of
-from fairtide.model.matching import SOFT_EFFECT, repelling_taint, wants_node
+from fairtide.model.matching import repelling_taint, soft_taints, wants_node
 from fairtide.model.shape import Shape, Taint
 
 _MOST_SHAPES = 64  # of one resource
@@ -82,8 +82,7 @@ class Workload:
             for index, shape in enumerate(self._groups.values())
             if wants_node(shape, event) and not repelling_taint(shape, event)
         )
-        soft_taints = tuple(sorted(each for each in event.taints if each.effect == SOFT_EFFECT))
-        kind = self.kinds[node] = NodeKind(min(resources), groups, soft_taints)
+        kind = self.kinds[node] = NodeKind(min(resources), groups, soft_taints(event))
         self._counted[node] = node.allocatable[kind.resource] if node.schedulable else 0
         self._totals[kind] += self._counted[node]
 

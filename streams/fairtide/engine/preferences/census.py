@@ -36,12 +36,10 @@ def split_terms(terms: Iterable[PreferredPods], namespace: str) -> list[Term]:
     """`job NotIn [own]` becomes all jobs less the own, so that all jobs share the large part."""
     split = []
     for each in terms:
-        matcher, key = term_matcher(each.term, namespace), each.term.topology_key
-        rest, cost = list(matcher.selector or ()), -each.weight * POD_WEIGHT
-        if negated := [test for test in rest if test.operator == "NotIn"]:
-            rest.remove(last := negated[-1])
-            matcher = matcher._replace(selector=tuple(rest))
-            exempt = (*rest, Requirement(last.key, "In", last.values))
+        matcher, last = term_matcher(each.term, namespace).without_exemption()
+        key, cost = each.term.topology_key, -each.weight * POD_WEIGHT
+        if last is not None:
+            exempt = (*(matcher.selector or ()), Requirement(last.key, "In", last.values))
             split.append(Term(matcher._replace(selector=exempt), key, -cost))
         if matcher.selector is not None:
             split.append(Term(matcher, key, cost))

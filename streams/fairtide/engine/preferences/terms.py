@@ -12,9 +12,11 @@ from fairtide.ledger.state.objects import Node, domain_of
 from fairtide.model.events import NodeEvent
 from fairtide.model.matching import (
     SOFT_EFFECT,
+    count_untolerated,
     is_known_node_term,
     is_known_selector,
     matches_all,
+    soft_taints,
     term_selects,
     tolerates,
 )
@@ -77,9 +79,8 @@ class NodeWishes(NamedTuple):
     def cost(self, node: NodeEvent) -> int:
         """Of the node's taints and labels."""
         cost = 0 if self.spread_keys <= node.labels.keys() else NO_DOMAIN
-        for taint in node.taints:
-            if taint.effect == SOFT_EFFECT and not tolerates(self.tolerations, taint):
-                cost += TAINT
+        if node.taints:
+            cost += TAINT * count_untolerated(self.tolerations, soft_taints(node))
         for each in self.terms:
             if term_selects(each.term, node):
                 cost -= each.weight * NODE_WEIGHT

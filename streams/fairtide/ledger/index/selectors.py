@@ -142,12 +142,9 @@ class SelectorIndex:
         return Terms(near, near_keys, apart, spread)
 
     def _anti_affinity(self, term: PodTerm, namespace: str) -> AntiAffinity[Pod]:
-        matcher, rest = term_matcher(term, namespace), list(term.selector or ())
+        matcher, last = term_matcher(term, namespace).without_exemption()
         selection: Selection[Pod]
-        # Kubernetes appends the `NotIn` of `mismatchLabelKeys`, and JobSet writes its own last.
-        if negated := [each for each in rest if each.operator == "NotIn"]:
-            rest.remove(last := negated[-1])
-            matcher = matcher._replace(selector=tuple(rest))
+        if last is not None:
             selection, exempt = self._use_family(matcher, last.key, frozenset(last.values))
             index_by(exempt, term.topology_key)
         else:

@@ -3,7 +3,7 @@
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fairtide.ledger.containers.journal import Journal
-from fairtide.model.shape import PodTerm, Selector, Spread
+from fairtide.model.shape import PodTerm, Requirement, Selector, Spread
 
 _P = TypeVar("_P")  # a pod, which refers to its selections in turn
 
@@ -17,6 +17,17 @@ class Matcher(NamedTuple):
     selector: Selector | None
     namespaces: tuple[str, ...]
     namespace_selector: Selector | None = None
+
+    def without_exemption(self) -> "tuple[Matcher, Requirement | None]":
+        """Itself without its last `NotIn`, which is where jobs differ, and that test.
+
+        Kubernetes appends the `NotIn` of `mismatchLabelKeys`, and JobSet writes its own last.
+        """
+        rest = list(self.selector or ())
+        if not (negated := [each for each in rest if each.operator == "NotIn"]):
+            return self, None
+        rest.remove(negated[-1])
+        return self._replace(selector=tuple(rest)), negated[-1]
 
 
 class Selection(Generic[_P]):
