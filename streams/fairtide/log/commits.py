@@ -27,6 +27,7 @@ from fairtide.log.contract import (
     Span,
     Unavailable,
     Writer,
+    last_record,
 )
 from fairtide.log.rounds import (
     PARTS,
@@ -75,9 +76,7 @@ def settle_leftovers(log: Log, writer: Writer) -> None:
     """Commit the open messages that a committed round names, and abort the rest."""
     if not (unsettled := writer.unsettled()):
         return
-    with closing(log.read_backwards(Topic.ROUNDS)) as messages:
-        last = next(messages, None)
-    if last:
+    if last := last_record(log, Topic.ROUNDS):
         codec = Codec(log)
         envelope, record = open_envelope(codec, last.value)
         held = [
@@ -97,8 +96,8 @@ def refuse_lost_rounds(log: Log, codec: Codec) -> None:
     """For a log without rounds: to begin again would repeat every decision."""
     for topic in PARTS:
         number = 1
-        with closing(log.read_backwards(topic)) as messages, suppress(Unreadable):
-            if last := next(messages, None):
+        with suppress(Unreadable):
+            if last := last_record(log, topic):
                 number = getattr(codec.decode(last.value), "round", 1)
         if number > 1:
             doubt_end_before(log, 1)

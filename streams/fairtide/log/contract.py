@@ -20,6 +20,7 @@ A log, and each follower, writer and iterator, is for one thread at a time.
 # ruff: noqa: N818 (the errors are named for what happened, as in `except Fenced`)
 
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -249,3 +250,9 @@ class Log(Protocol):
 
     def close(self) -> None:
         """Close the log's writer and followers too. Returns within a few seconds."""
+
+
+def last_record(log: Log, topic: Topic, end: int | None = None) -> Record | None:
+    """The newest that is committed, or the newest before `end`."""
+    with closing(log.read_backwards(topic, end)) as records:
+        return next(records, None)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from fairtide.log import snapshots
 from fairtide.log.codec import Codec, Unreadable
-from fairtide.log.contract import Damaged, Log, Record
+from fairtide.log.contract import Damaged, Log, Record, last_record
 from fairtide.log.spans import SpanReader
 from fairtide.log.topics import INPUTS, Topic
 from fairtide.model.changes import Change
@@ -125,16 +125,14 @@ def find_round(log: Log, number: int) -> int:
 def doubt_end_before(log: Log, number: int) -> None:
     """If `rounds` seems to end before this round, make sure that the end isn't a stale one."""
     end = log.span(Topic.ROUNDS).end
-    with closing(log.read_backwards(Topic.ROUNDS, end)) as records:
-        last = next(records, None)
+    last = last_record(log, Topic.ROUNDS, end)
     if (open_envelope(Codec(log), last.value)[1].number if last else 0) < number:
         log.end_reaching(Topic.ROUNDS, end + 1)
 
 
 def find_snapshot(log: Log, end: int | None = None) -> int | None:
     """The offset in `rounds` of the latest whole round before position `end` with a snapshot."""
-    with closing(log.read_backwards(Topic.ROUNDS, end)) as records:
-        last = next(records, None)
+    last = last_record(log, Topic.ROUNDS, end)
     if last is None:
         return None
     with closing(RoundReader(log, last.offset)) as reader:

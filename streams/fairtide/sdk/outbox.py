@@ -36,6 +36,13 @@ class Outbox:
         ]
 
 
+def refusal_of(event: Event, cause: Exception) -> InputError:
+    """Why it isn't sent, after its kind and name."""
+    name = getattr(event, "name", "") or getattr(event, "uid", "")
+    subject = type(event).__name__.removesuffix("Event").lower()
+    return InputError(f"{subject}{f' {quoted(str(name))}' if name else ''}: {cause}")
+
+
 def _encoded(event: Event) -> bytes:
     try:
         return encode(event)
@@ -51,7 +58,5 @@ def _checked(codec: Codec, topic: Topic, event: Event) -> bytes:
         if isinstance(event, PolicyEvent):
             parse_policy_document(event.document)
     except (ValueError, TypeError, OverflowError) as error:
-        name = getattr(event, "name", "") or getattr(event, "uid", "")
-        subject = type(event).__name__.removesuffix("Event").lower()
-        raise InputError(f"{subject}{f' {quoted(str(name))}' if name else ''}: {error}") from None
+        raise refusal_of(event, error) from None
     return value

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from fairtide.log.codec import Codec
-from fairtide.log.contract import Log, LogError, Unavailable
+from fairtide.log.contract import Log, LogError, Unavailable, last_record
 from fairtide.log.links import link_record, refuse_start_before
 from fairtide.log.rounds import (
     RoundReader,
@@ -77,8 +77,7 @@ def _check_start(log: Log, position: int, start: int, previous_hash: str | None)
     if (link := link_record(log)) and start <= link.number:
         refuse_start_before(link, log, start)
         return
-    with closing(log.read_backwards(Topic.ROUNDS, position)) as messages:
-        message = next(messages, None)
+    message = last_record(log, Topic.ROUNDS, position)
     if message is None and log.span(Topic.ROUNDS).start:
         return  # trimmed; the first round that is left shows whether any is missing
     number, found_hash = 0, ""

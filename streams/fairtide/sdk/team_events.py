@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from fairtide.formats.times import format_time_limit
-from fairtide.model.errors import InputError, quoted
+from fairtide.model.errors import InputError
 from fairtide.model.events import (
     DEFAULT_QUEUE,
     BudgetEvent,
@@ -19,6 +19,7 @@ from fairtide.model.events import (
     PodEvent,
 )
 from fairtide.model.shape import Shape
+from fairtide.sdk.outbox import refusal_of
 from fairtide.sdk.submissions import (
     SHAPE_FIELDS,
     Answer,
@@ -45,9 +46,7 @@ def message_of(event: Event) -> bytes:
         value = msgspec.json.encode(_submission(event))
         parse_submission(parse_object(value))
     except (TypeError, ValueError, OverflowError) as error:
-        name = getattr(event, "name", "") or getattr(event, "uid", "")
-        subject = type(event).__name__.removesuffix("Event").lower()
-        raise InputError(f"{subject}{f' {quoted(str(name))}' if name else ''}: {error}") from None
+        raise refusal_of(event, error) from None
     return value
 
 
@@ -77,9 +76,8 @@ def _carried(record: Struct, allowed: Collection[str]) -> dict[str, Any]:
     """The fields that say something. One that can't be carried is refused, and never dropped."""
     fields = {}
     for name, default in _defaults(type(record)).items():
-        if (value := getattr(record, name)) != default and value != _TEAMS_DEFAULTS.get(
-            name, default
-        ):
+        value = getattr(record, name)
+        if value not in (default, _TEAMS_DEFAULTS.get(name, default)):
             if name not in allowed:
                 raise InputError(f"a team can't set {name}")
             fields[name] = value
