@@ -261,7 +261,7 @@ class World:
         with closing(RoundReader(self.log)) as reader:
             rounds = list(reader.read())
         self.counts["rounds"] = len(rounds)
-        self.counts["torn rounds"] = reader.voided
+        self.counts["torn rounds"] = len(list(envelopes(self.log))) - len(rounds)
         self.counts["snapshots"] = sum(whole.record.snapshot is not None for whole in rounds)
         times_ms = [whole.record.time_ms for whole in rounds]
         self.counts["times turned back"] = sum(map(gt, times_ms, times_ms[1:]))

@@ -243,10 +243,8 @@ class Engine:
         caches.quiet = None
         # The order of victims shifts with time, so a search that had any is made again.
         if not (recorder.changes or recorder.retries or (allocation and allocation.victims.found)):
-            inputs, again = (
-                self._inputs(fold_only=fold_only),
-                proceedings._replace(changed_lines=()),
-            )
+            inputs = self._inputs(fold_only=fold_only)
+            again = proceedings._replace(changed_lines=())
             caches.quiet = _QuietRound(inputs, recorder.deadline_ms, again)
         return proceedings
 

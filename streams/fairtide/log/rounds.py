@@ -7,7 +7,7 @@
 
 A round is *torn* if messages that its record counts are missing. It is void, and the next record
 must be another attempt at the same number. That holds because the leader reads each round back
-before it begins the next. If its decisions are whole, consumers may have acted on them, so it is
+before it writes the next. If its decisions are whole, consumers may have acted on them, so it is
 made again with the same hash. Any other mismatch is damage, and raises `BadRound`.
 """
 
@@ -164,7 +164,6 @@ class RoundReader:
         self.torn: RoundRecord | None = None  # a void round that hasn't been made again yet
         self.shown: tuple[RoundEnvelope, RoundRecord] | None = None  # torn, but not its decisions
         self.named_ends: dict[Topic, int] = {}  # of the last spans, those of torn rounds too
-        self.voided = 0  # how many torn rounds were passed over
         self._log = log
         self._parts = [topic for topic in PARTS if topic in parts]
         self._from_first = self.position == 0
@@ -241,7 +240,6 @@ class RoundReader:
             self.torn = self.shown = None
             return WholeRound(message.offset, envelope, record, values, self.codec)
         self.torn = record
-        self.voided += 1
         if values.get(Topic.DECISIONS):
             self.shown = envelope, record
         return None

@@ -389,9 +389,8 @@ class Policy(Section, frozen=True):
         for name, queue in self.queues.items():
             limit, reserved = quota_amounts(queue.limit), quota_amounts(queue.reservation)
             for resource in filter(is_flavored, reserved):
-                if reserved[resource] > limit.get(
-                    whole := unflavored(resource), reserved[resource]
-                ):
+                whole = unflavored(resource)
+                if reserved[resource] > limit.get(whole, reserved[resource]):
                     raise InputError(
                         f"queues.{name}: reservation.{resource} ({queue.reservation[resource]}) "
                         f"is above limit.{whole} ({queue.limit[whole]})"

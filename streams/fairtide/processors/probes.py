@@ -16,7 +16,7 @@ logger = logging.getLogger("fairtide")
 
 
 class Probed(Protocol):
-    """A pool's scheduler or a bridge. It is asked from the server's threads."""
+    """A pool's scheduler or gateway, or a bridge. It is asked from the server's threads."""
 
     registry: CollectorRegistry
 

@@ -24,10 +24,6 @@ class Steps:
             self._times.append(now_ms)
             self._values.append(value)
 
-    def add(self, now_ms: int, change: float) -> None:
-        """Rise or fall from now on."""
-        self.set(now_ms, self.value + change)
-
     def area(self, start_ms: int, end_ms: int) -> float:
         """The value multiplied by milliseconds, summed over the interval."""
         first, last = bisect_right(self._times, start_ms), bisect_right(self._times, end_ms)

@@ -25,9 +25,8 @@ class Sharing(NamedTuple):
     def has(self, amount: int, free: int) -> bool:
         """Whether there is a place for a request."""
         if self.partly_free and amount <= self.partly_free[-1]:
-            return (
-                self.whole(free) >= 0
-            )  # else a pod without numbers may be waiting for that device
+            # Below zero, a pod without numbers may be waiting for that device.
+            return self.whole(free) >= 0
         return self.whole(free) * WHOLE_DEVICE >= amount
 
     def copies(self, amount: int, free: int) -> int:

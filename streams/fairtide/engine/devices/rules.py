@@ -133,10 +133,8 @@ class DeviceRules:
             found += [other for other in others if attaches(other, drivers)]
         for resource, _ in profile.need.plain if node.devices and node.devices.users else ():
             if node.devices and resource not in node.devices.resources:
-                sharing, free = (
-                    self.sharing(node, resource, view),
-                    room_in(view, node).get(resource, 0),
-                )
+                sharing = self.sharing(node, resource, view)
+                free = room_in(view, node).get(resource, 0)
                 if sharing.used or sharing.slack:
                     found += crowding(pod, resource, sharing, free, others)
         return found

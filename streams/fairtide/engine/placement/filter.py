@@ -98,10 +98,9 @@ class NodeFilter:
 
     def rivals(self, pod: Pod, node: Node) -> set[Pod]:
         """The pods, leaving or not, that can't run while this one runs on the node."""
-        with_its_volumes = volume_rivals(pod, node, self._claims)
-        return {*port_rivals(pod, node), *with_its_volumes, *self.affinity.rivals(pod, node)} - {
-            pod
-        }
+        rivals = {*port_rivals(pod, node), *volume_rivals(pod, node, self._claims)}
+        rivals.update(self.affinity.rivals(pod, node))
+        return rivals - {pod}
 
 
 def _could_clash(pod: Pod, holder: Pod, node: Node) -> bool:

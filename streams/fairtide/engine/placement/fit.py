@@ -73,10 +73,8 @@ class Fit:
 
     def _finder(self, items: Items, need: Need, *, soon: bool) -> NodeFinder:
         index = self._index
-        size, rooms = (
-            packing_size(dict(items), index.accelerators),
-            index.soon if soon else self.free_rooms,
-        )
+        size = packing_size(dict(items), index.accelerators)
+        rooms = index.soon if soon else self.free_rooms
         meets = partial(index.devices.may_meet, need, view=soon)
         return Finder(rooms, self.eligibility, items, size, self.tolerations, meets)
 

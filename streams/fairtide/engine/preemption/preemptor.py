@@ -54,13 +54,8 @@ class Preemptor:
         transaction: Transaction,
     ) -> None:
         self.reprieve = Reprieve(packer.fits, transaction, limits)
-        self._packer, self._victims, self._limits, self._transaction = (
-            packer,
-            victims,
-            limits,
-            transaction,
-        )
-        self._ledger, self._searches = ledger, searches
+        self._packer, self._victims, self._limits = packer, victims, limits
+        self._ledger, self._searches, self._transaction = ledger, searches, transaction
         self._failed: defaultdict[object, list[_Failure]] = defaultdict(list)
         self._last_winner: Unit | None = None
         cap = ledger.policy.preemption.max_evictions_per_minute

@@ -33,11 +33,8 @@ class Swaps:
         may_backfill = unit.limit_seconds and self._ledger.pods.holds
         if may_backfill or unit.choices or unit.revocable or self._victims.budgets.exist:
             return 0
-        transaction, items, eligible = (
-            self._packer.transaction,
-            unit.fit.items,
-            unit.fit.eligibility.nodes,
-        )
+        transaction = self._packer.transaction
+        items, eligible = unit.fit.items, unit.fit.eligibility.nodes
         firsts, kept = self._victims.firsts(unit), 0
         while order.top.next_unit is unit and not self._limits.check(unit):
             if not self._preemptor.may_stop_another or (first := next(firsts, None)) is None:

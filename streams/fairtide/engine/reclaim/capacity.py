@@ -152,10 +152,8 @@ class _Worksheet:
         return self._policy.cpu if resource == CPU else self._policy.memory
 
     def _charge(self, resource: str, pod: Pod, measurement: Measurement | None) -> int:
-        request, rule = (
-            pod.profile.request.get(resource, 0) * _PER_UNIT[resource],
-            self._rule(resource),
-        )
+        request = pod.profile.request.get(resource, 0) * _PER_UNIT[resource]
+        rule = self._rule(resource)
         if measurement is None or rule == "request":
             return request
         usage = _thousandths(measurement.usage, resource)

@@ -90,10 +90,8 @@ class Publisher:
             if published is not None:
                 recorder.record(replace(figure, cause=cause))
             return None
-        current, due_ms = (
-            reclaimable(ledger, node),
-            stale_at_ms(self._policy, ledger.usage[node.id]),
-        )
+        current = reclaimable(ledger, node)
+        due_ms = stale_at_ms(self._policy, ledger.usage[node.id])
         if published is not None:
             before = _as_published(published)
             if before == current:

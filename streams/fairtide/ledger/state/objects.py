@@ -201,10 +201,8 @@ class Pod:
         self.started_ms = record.started_ms
         self.placement, self.plan, self.ending = record.placement, record.plan, record.ending
         self.failed, self.failures, self.retry_ms = record.failed, record.failures, record.retry_ms
-        self.immune_until_ms, self.hold_lapsed_round = (
-            record.immune_until_ms,
-            record.hold_lapsed_round,
-        )
+        self.immune_until_ms = record.immune_until_ms
+        self.hold_lapsed_round = record.hold_lapsed_round
         self.patient_until_ms, self.memory = record.patient_until_ms, record.memory
         self.guest, self.time_limit_seconds = record.guest, record.time_limit_seconds
         self.waited_seconds = record.waited_seconds
