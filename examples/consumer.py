@@ -1,6 +1,6 @@
 """Carry out a pool's decisions for jobs. Here a job is only printed, and ends at once.
 
-python examples/consumer.py 127.0.0.1:9092 demo [--checkpoint FILE] [--jobs COUNT]
+python examples/consumer.py 127.0.0.1:9092 lab [--checkpoint FILE] [--jobs COUNT]
 """
 
 import argparse

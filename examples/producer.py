@@ -1,6 +1,6 @@
 """Give a pool two GPU nodes, a job and a gang.
 
-python examples/producer.py 127.0.0.1:9092 demo
+python examples/producer.py 127.0.0.1:9092 lab
 """
 
 import argparse
