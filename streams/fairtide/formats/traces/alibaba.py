@@ -6,14 +6,8 @@ from functools import partial
 from fairtide.formats.columns import Column
 from fairtide.formats.documents import MEBIBYTE
 from fairtide.formats.table import Table
-from fairtide.formats.trace import (
-    MAX_NODES,
-    MAX_PODS,
-    seconds_as_ms,
-    spelt_one_way,
-    unique_names,
-    whole_number,
-)
+from fairtide.formats.trace import MAX_NODES, MAX_PODS
+from fairtide.formats.trace_cells import seconds_as_ms, spelt_one_way, unique_names, whole_number
 from fairtide.formats.trace_file import TraceFile
 from fairtide.formats.trace_topology import NO_VALUE
 from fairtide.formats.traces.intake import Adjustment, Skip, Tally

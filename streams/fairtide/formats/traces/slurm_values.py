@@ -11,7 +11,8 @@ from math import prod
 from typing import NamedTuple
 
 from fairtide.formats.times import parse_time
-from fairtide.formats.trace import MAX_NODES, MAX_SECONDS
+from fairtide.formats.trace import MAX_NODES
+from fairtide.formats.trace_cells import MAX_SECONDS
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.policy import SECOND_MS
 

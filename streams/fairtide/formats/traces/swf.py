@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fairtide.formats.trace import MAX_NODES, MAX_PODS, MAX_SECONDS
+from fairtide.formats.trace import MAX_NODES, MAX_PODS
+from fairtide.formats.trace_cells import MAX_SECONDS
 from fairtide.formats.trace_file import TraceFile
 from fairtide.formats.traces.intake import Skip, Tally
 from fairtide.formats.traces.records import MILLI, Allocation, RecordedJob, node_event
