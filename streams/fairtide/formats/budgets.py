@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, field
 
+from fairtide.formats.claim_users import uid_of
 from fairtide.formats.constraints import label_selector
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
 from fairtide.formats.metadata import Metadata, Object, Origin, header
@@ -103,7 +104,7 @@ def counted_budget(raw: Object, origin: Origin, now_ms: int, pods: Iterable[Pod]
     event, budget = budget_event(raw, origin, now_ms), read_fields(raw, _Budget)
     spec, selected = budget.spec, list(_selected(event, pods))
     unready = [
-        pod.metadata.uid or f"{pod.metadata.namespace}.{pod.metadata.name}"
+        uid_of(pod)
         for pod in selected
         if pod.spec.scheduler_name == origin.scheduler_name and _runs_unready(pod)
     ]

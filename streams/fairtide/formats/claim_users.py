@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Object
 from fairtide.formats.pod_spec import Pod
 from fairtide.formats.workloads.paths import list_at, text_at
@@ -124,9 +125,7 @@ class ClaimUsers:
             return []
         before = {key: self._standing(key) for key in (*known, *keys)}
         for key in known:
-            del self._users[key][uid]
-            if not self._users[key]:
-                del self._users[key]
+            unindex(self._users, key, uid)
         for key in keys:
             self._users.setdefault(key, {})[uid] = user
             self._keys[uid] = keys

@@ -11,10 +11,11 @@ from fairtide.formats.asks import Asks
 from fairtide.formats.constraints import NodeSelector
 from fairtide.formats.devices.slices import EVERY_NODE
 from fairtide.formats.fields import Fields, read_fields, unknown_fields
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.devices import Device
 from fairtide.model.events import NodeEvent
-from fairtide.model.matching import matches_all, selects
+from fairtide.model.matching import HOSTNAME, matches_all, selects
 from fairtide.model.quantity import parse_quantity
 from fairtide.model.reasons import Wait
 from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
@@ -22,7 +23,6 @@ from fairtide.model.shape import Blocker, NodeAffinity, NodeTerm, Requirement
 OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 VOLUME_PREFIX = "volume:"  # before a volume's name, as one of a node's devices
 NEW_VOLUME = f"{VOLUME_PREFIX}(new)"  # one that is to be provisioned on the pod's node
-HOSTNAME = "kubernetes.io/hostname"
 # Each volume type that was built into Kubernetes: its provisioner, and the driver that has it now.
 MIGRATED = {
     "awsElasticBlockStore": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
@@ -196,12 +196,12 @@ class PersistentVolumes:
         if (volume := self.by_name.pop(name, None)) is None:
             return
         if volume.handle:
-            _discard(self._with_handle, volume.handle, name)
+            unindex(self._with_handle, volume.handle, name)
         if volume.is_free:
-            _discard(self._free_on, volume.host, name)
+            unindex(self._free_on, volume.host, name)
             self._note_free(volume)
         elif ref := volume.claim_ref:
-            _discard(self._kept_for, (ref.namespace, ref.name), name)
+            unindex(self._kept_for, (ref.namespace, ref.name), name)
 
     def has_twin(self, volume: Volume) -> bool:
         """Whether another stands for the same disk, which a node attaches once."""
@@ -295,9 +295,3 @@ class PersistentVolumes:
             for volume in reached
             if volume in matches
         ]
-
-
-def _discard(index: dict[Any, dict[str, Volume]], key: object, name: str) -> None:
-    del index[key][name]
-    if not index[key]:
-        del index[key]

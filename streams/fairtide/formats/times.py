@@ -68,6 +68,11 @@ def format_time(time_ms: int) -> str:
     return (_EPOCH + time_ms * _MILLISECOND).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
+def timestamp_now() -> str:
+    """To the second, as Kubernetes' conditions have it."""
+    return format_moment(wall_clock_ms())
+
+
 def date_of(time_ms: int) -> date:
     """The day in UTC."""
     return (_EPOCH + time_ms * _MILLISECOND).date()

@@ -8,7 +8,6 @@ its pods hold. The ledger's own figure may be lower, and is what places and revo
 import asyncio
 import time
 from collections.abc import Callable
-from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
 from fairtide.kube.api import Api, ApiError
@@ -129,7 +128,7 @@ class Advertiser:
             await self._advertise_zones(name)
         except ApiError as error:
             # After either, the watch brings the object's latest state.
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 raise
 
     def _wanted(self, name: str) -> Amounts:

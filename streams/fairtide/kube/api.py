@@ -55,6 +55,11 @@ class ApiError(FairtideError):
         return self.status == HTTPStatus.FORBIDDEN and bool(_NO_RIGHT.search(str(self)))
 
     @property
+    def outdated(self) -> bool:
+        """Whether the object has changed or gone since it was read."""
+        return self.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+
+    @property
     def transient(self) -> bool:
         """Whether the same request may succeed later."""
         # A server that has just started denies every right until it has read the roles.

@@ -151,7 +151,7 @@ class Binder:
         try:
             await self._api.post(f"{pod.path}/binding", binding)
         except ApiError as error:
-            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if error.transient or error.outdated:
                 raise
             # An admission webhook's words may quote the pod, so they stay in the cluster.
             detail = f"the API server refused the binding with status {error.status}"

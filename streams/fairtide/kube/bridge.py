@@ -15,10 +15,11 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from fairtide.formats.metadata import Origin
+from fairtide.formats.times import wall_clock_ms
 from fairtide.kube.api import Api
 from fairtide.kube.credentials import Credentials
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.lease import Lease
 from fairtide.kube.metrics import BridgeMetrics
 from fairtide.kube.orders import OrderReader, Update
@@ -180,7 +181,7 @@ class Bridge:
         if (
             claim is None
             or claim.source == self._source
-            or now_ms() > claim.time_ms + 1000 * lapse_s
+            or wall_clock_ms() > claim.time_ms + 1000 * lapse_s
         ):
             return
         if claim.source.partition("/")[2] != self._source.partition("/")[2]:
@@ -197,7 +198,7 @@ class Bridge:
     async def _work_one_term(self) -> None:
         # The clock covers epochs that are still on their way to the ledger.
         known = [marker.epoch for marker in self._desired.standing.markers.values()]
-        self._epoch = max(now_ms(), 1 + max([self._epoch, *known]))
+        self._epoch = max(wall_clock_ms(), 1 + max([self._epoch, *known]))
         cluster, server = self._settings.cluster, self._api.credentials.server
         logger.info("listing cluster %s at %s, as epoch %d", cluster, server, self._epoch)
         origin = Origin(

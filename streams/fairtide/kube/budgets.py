@@ -1,11 +1,11 @@
 """Disruption budgets, counted as the API server counts an eviction."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
 
 from fairtide.formats.budgets import lets_unready_go
 from fairtide.formats.constraints import label_selector
 from fairtide.formats.metadata import Object
+from fairtide.formats.times import timestamp_now
 from fairtide.kube.api import Api
 from fairtide.kube.own_pod import OwnPod
 from fairtide.kube.pods import PodTable
@@ -42,7 +42,7 @@ class Budget:
         if names := [pod.name for pod in self._unpaid if pod in pods]:
             status = {
                 "disruptionsAllowed": self._allowed - len(names),
-                "disruptedPods": dict.fromkeys(names, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"),
+                "disruptedPods": dict.fromkeys(names, timestamp_now()),
             }
             await self._write(api, status)
 

@@ -11,6 +11,7 @@ from fairtide.formats.claim_users import RESOURCE_CLAIM, VOLUME_CLAIM, ClaimKey,
 from fairtide.formats.devices.claims import MAX_CONSUMERS
 from fairtide.formats.devices.specs import ALLOCATED_FOR, ResourceClaim
 from fairtide.formats.fields import read_fields
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pod_spec import Pod
 from fairtide.formats.references import References
@@ -119,9 +120,7 @@ class ClaimLinks:
 
     def _file_by_pool(self, key: ClaimKey) -> None:
         for pool in self._pools_of.pop(key, ()):
-            self._in_pool[pool].remove(key)
-            if not self._in_pool[pool]:
-                del self._in_pool[pool]
+            unindex(self._in_pool, pool, key)
         if (claim := self._claims.claims.get(key[1:])) and claim.results:
             self._pools_of[key] = {each.id[:2] for each in claim.results}
             for pool in self._pools_of[key]:

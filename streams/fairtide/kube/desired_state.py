@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from fairtide.formats.indexes import unindex
+from fairtide.formats.times import wall_clock_ms
 from fairtide.kube.advice import LineAdvice
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.orders import Order, Standing, Update
 from fairtide.model.events import Outcome, OutcomeEvent
 from fairtide.model.rows import PodState
@@ -92,7 +94,7 @@ class DesiredState:
         self._producer.send(
             OutcomeEvent(
                 source=self._source,
-                time_ms=now_ms(),
+                time_ms=wall_clock_ms(),
                 cluster=self._cluster,
                 uid=uid,
                 decision=decision,
@@ -107,9 +109,7 @@ class DesiredState:
             if not _same_task(old, order):
                 self._done.discard(uid)
             for index, key in self._places(old):
-                index[key].remove(uid)
-                if not index[key]:
-                    del index[key]
+                unindex(index, key, uid)
         if order is not None:
             self.orders[uid] = order
             for index, key in self._places(order):

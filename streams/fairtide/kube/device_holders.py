@@ -7,6 +7,7 @@ from fairtide.formats.claim_users import ClaimKey
 from fairtide.formats.devices.allocation import NodeDevices
 from fairtide.formats.devices.slices import DeviceId
 from fairtide.formats.devices.specs import ResourceClaim, Result
+from fairtide.formats.indexes import unindex
 from fairtide.model.quantity import parse_amounts
 
 
@@ -34,9 +35,7 @@ class DeviceHolders:
 
     def _file(self, key: ClaimKey, results: Sequence[Result]) -> None:
         for device in {each.id for each in self._results.pop(key, ())}:
-            self._holders[device].remove(key)
-            if not self._holders[device]:
-                del self._holders[device]
+            unindex(self._holders, device, key)
         for result in results:
             self._holders.setdefault(result.id, set()).add(key)
             self._results[key] = results

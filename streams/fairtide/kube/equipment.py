@@ -11,7 +11,6 @@ from itertools import count
 from fairtide.formats.claim_users import VOLUME_CLAIM, ClaimKey
 from fairtide.formats.devices.catalog import Catalog
 from fairtide.formats.devices.slices import EVERY_NODE
-from fairtide.formats.persistent_volumes import HOSTNAME
 from fairtide.formats.references import References
 from fairtide.kube.gang_table import gang_of
 from fairtide.kube.nodes import NodeTable
@@ -20,6 +19,7 @@ from fairtide.kube.pods import ANY_DEVICES, ANY_STORAGE, PodTable
 from fairtide.kube.resources import Resource
 from fairtide.kube.tables import ReferenceTable
 from fairtide.kube.watch import Table
+from fairtide.model.matching import HOSTNAME
 
 _NODES_AT_ONCE = 100  # between turns of the event loop
 _SHORTEST_REST_SECONDS = 0.1

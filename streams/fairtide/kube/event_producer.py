@@ -1,7 +1,6 @@
 """Events on their way to Kafka: in order, in batches, and none dropped."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -30,10 +29,6 @@ _BURST_OUTCOMES = 20
 _BURST_BATCH_SECONDS = 0.5
 _MAX_BACKLOG = 50_000
 _TOO_LARGE = Blocker(Wait.UNSUPPORTED, f"its constraints take over {MAX_EVENT_BYTES:,} bytes")
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Sender(Protocol):

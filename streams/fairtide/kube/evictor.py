@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Container, Iterable
-from http import HTTPStatus
 
+from fairtide.formats.times import wall_clock_ms
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.budgets import Budget, read_budgets
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.event_producer import now_ms
 from fairtide.kube.jobs import Job, fetch_workload, is_job
 from fairtide.kube.notices import Notices
 from fairtide.kube.orders import Order
@@ -99,7 +98,7 @@ class Evictor:
         try:
             await self._stop(batch, self._members(batch))
         except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if not error.outdated:
                 raise
             # Something has changed since it was read, which is no cause for a warning.
             self.queue.add_later(batch, after_s=_SOON_SECONDS)
@@ -197,7 +196,7 @@ class Evictor:
         Past the deadline of its suspension, its pods stay among the victims, to be evicted.
         """
         pods = [pod for pod in victims if pod.workload == workload.ref]
-        since_ms = now_ms()
+        since_ms = wall_clock_ms()
         if workload.is_suspended:
             since_ms = workload.switched_ms or max(victims[pod].since_ms for pod in pods)
         if (left_s := self._suspender.seconds_left(since_ms)) <= 0 and workload.is_suspended:
@@ -308,7 +307,7 @@ class Evictor:
             if error.lacks_right:
                 self._complain(_MAY_NOT_DELETE)
                 return _MAY_NOT_DELETE
-            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if error.transient or error.outdated:
                 raise
             logger.info("a deletion was refused: %s", error)
             return f"the API server refused its deletion: status {error.status}"
@@ -325,7 +324,7 @@ class Evictor:
             query = {"dryRun": "All"} if rehearse else None
             await self._api.post(f"{pod.path}/eviction", eviction, query)
         except ApiError as error:
-            if error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if error.transient or error.outdated:
                 raise
             logger.info("an eviction was refused: %s", error)
             cause = "a disruption budget" if error.by_budget else f"status {error.status}"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import count
 from typing import TypeVar
 
+from fairtide.formats.indexes import unindex
 from fairtide.formats.pods import Reading
 from fairtide.formats.roster import Regrouped, Roster
 from fairtide.kube.event_producer import Sender
@@ -48,9 +49,7 @@ class GangTable:
 
     def _leave(self, uid: str) -> None:
         if gang := self._gang_of.pop(uid, None):
-            del self._members[gang][uid]
-            if not self._members[gang]:
-                del self._members[gang]
+            unindex(self._members, gang, uid)
 
     def settle(self) -> Iterator[Regrouped]:
         """Send what has changed, but for the pods that are now of another gang."""

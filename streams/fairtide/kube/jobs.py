@@ -1,9 +1,9 @@
 """All that the bridge knows of `batch/v1` Jobs, and of how their controller counts pods."""
 
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
+from fairtide.formats.times import timestamp_now
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.workloads import LiveWorkload, WorkloadRef, controller_of
 
@@ -41,7 +41,7 @@ def disruption(message: str) -> Object:
         "status": "True",
         "reason": "PreemptionByScheduler",
         "message": message,
-        "lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "lastTransitionTime": timestamp_now(),
     }
 
 

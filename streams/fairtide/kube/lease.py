@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
-from fairtide.formats.times import parse_time
+from fairtide.formats.times import parse_time, wall_clock_ms
 from fairtide.kube.api import Api, ApiError
-from fairtide.kube.event_producer import now_ms
 from fairtide.kube.work import Complaint, logger
 from fairtide.model.errors import InputError
 
@@ -72,7 +71,7 @@ class Lease:
         holder: str = spec.get("holderIdentity", "")
         if holder in ("", self._holder) or "renewTime" not in spec:
             return None
-        lapsed = now_ms() > parse_time(spec["renewTime"]) + 1000 * _DURATION_SECONDS
+        lapsed = wall_clock_ms() > parse_time(spec["renewTime"]) + 1000 * _DURATION_SECONDS
         return None if lapsed else holder
 
     async def _read(self) -> Object:

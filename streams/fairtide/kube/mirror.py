@@ -10,6 +10,7 @@ from fairtide.formats.groups import namespace_event
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.nodes import topology_event
 from fairtide.formats.references import References
+from fairtide.formats.times import wall_clock_ms
 from fairtide.formats.workloads.kinds import Kind
 from fairtide.kube import resources
 from fairtide.kube.api import Api
@@ -17,7 +18,7 @@ from fairtide.kube.backlog import Backlog
 from fairtide.kube.budget_table import BudgetTable
 from fairtide.kube.claim_table import ClaimTable
 from fairtide.kube.equipment import Equipment
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.holdings import Holdings
 from fairtide.kube.nodes import NodeTable
 from fairtide.kube.outbox import Outbox
@@ -125,7 +126,9 @@ class Mirror:
         """Send the markers again as a heartbeat, each later than the last whatever the clock."""
         for kind in kinds:
             if marker := self.markers.get(kind):
-                self.markers[kind] = replace(marker, time_ms=max(now_ms(), marker.time_ms + 1))
+                self.markers[kind] = replace(
+                    marker, time_ms=max(wall_clock_ms(), marker.time_ms + 1)
+                )
                 self._producer.send(self.markers[kind])
 
     async def run(self) -> None:
@@ -281,7 +284,7 @@ class Mirror:
         origin, versions = self._origin, [watcher.first_version for watcher in watchers]
         self.markers[kind] = SyncEvent(
             source=origin.source,
-            time_ms=now_ms(),
+            time_ms=wall_clock_ms(),
             cluster=origin.cluster,
             kind=kind,
             epoch=origin.epoch,

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from fairtide.formats.times import format_time_limit
+from fairtide.formats.times import format_time_limit, timestamp_now
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.orders import Order
@@ -167,7 +167,7 @@ class Notices:
             "status": "False",
             "reason": status.reason,
             "message": status.message,
-            "lastTransitionTime": pod.since or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "lastTransitionTime": pod.since or timestamp_now(),
         }
         patch = {
             "metadata": pod.preconditions,  # or a pod bound meanwhile would read as unscheduled
@@ -184,7 +184,7 @@ class Notices:
                 self._tell_workload(pod, "Scheduling", "Queued", queued, status.reason)
         except ApiError as error:
             # After either, the watch brings the pod's latest state.
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 raise
         await self._pace()
 

@@ -16,6 +16,7 @@ from fairtide.kube.queue_figures import QueueFigures, QueueFollower
 from fairtide.kube.resender import rejected_states
 from fairtide.kube.tables import StateEvent
 from fairtide.kube.work import Complaint
+from fairtide.kube.workloads import workload_key
 from fairtide.log.contract import Log, Unavailable
 from fairtide.log.rounds import RoundReader, WholeRound, find_round
 from fairtide.log.schemas import own_schema
@@ -73,7 +74,7 @@ class Order(NamedTuple):
 class Timeout(NamedTuple):
     """A decision that a pod has run past its limit. Its workload's next pod would inherit that."""
 
-    workload: str  # as `namespace/Kind/name`
+    workload: str  # its `workload_key`
     pod: str  # its uid
     decision: str
 
@@ -217,7 +218,7 @@ class OrderReader:
 
     def _note_timeout(self, pod: ReadOnlyPod | None, decision: Decision | None) -> None:
         if pod and pod.event.workload and decision and decision.reason == Cause.TIMED_OUT:
-            workload = f"{pod.event.namespace}/{pod.event.workload}"
+            workload = workload_key(pod.event.namespace, pod.event.workload)
             self._timeouts.append(Timeout(workload, pod.event.uid, decision.id))
 
     def _preemptions(self, whole: WholeRound) -> Iterable[tuple[str, Decision]]:

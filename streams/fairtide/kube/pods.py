@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from fairtide.formats.claim_users import User, gang_of_placeholders, volume_claim_names
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Object, Origin
 from fairtide.formats.pods import Reading, read_pod
 from fairtide.formats.references import References
@@ -266,9 +267,7 @@ class PodTable:
         self._rerun_if_deleted.discard(uid)
         if pod := self.own.get(uid):
             for workload in filter(None, {pod.job, pod.workload}):
-                self._of_workload[workload].remove(uid)
-                if not self._of_workload[workload]:
-                    del self._of_workload[workload]
+                unindex(self._of_workload, workload, uid)
         self._referrers.drop(uid)
 
 

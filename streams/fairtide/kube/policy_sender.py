@@ -4,7 +4,8 @@ import time
 from typing import NamedTuple
 
 from fairtide.formats.policy_objects.names import SOURCE_PREFIX
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.formats.times import wall_clock_ms
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.orders import Standing
 from fairtide.kube.policy_conditions import IN_FORCE, Condition, Reason
 from fairtide.kube.work import logger
@@ -56,7 +57,9 @@ class PolicySender:
     async def _send(self, policy: Policy, replaces: str = "") -> Condition:
         if time.monotonic() < self._rest_until:
             return self._last_try
-        event = PolicyEvent(source=self._source, time_ms=now_ms(), document=policy.document())
+        event = PolicyEvent(
+            source=self._source, time_ms=wall_clock_ms(), document=policy.document()
+        )
         try:
             ((topic, messages),) = Outbox([event]).runs
             self._sent = _Sent(policy, await self._producer.append_once(topic, messages))

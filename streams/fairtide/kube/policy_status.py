@@ -8,14 +8,13 @@ import heapq
 import math
 import time
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from enum import IntEnum
-from http import HTTPStatus
 from typing import NamedTuple
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.policy_objects.names import API_VERSION, PLURALS, POOL, name_of, path_of
 from fairtide.formats.readable import human_quantities
+from fairtide.formats.times import timestamp_now
 from fairtide.kube.api import Api, ApiError
 from fairtide.kube.desired_state import DesiredState
 from fairtide.kube.policy_conditions import Condition, Conditions, Reason
@@ -100,7 +99,7 @@ class StatusWriter:
             )
         except ApiError as error:
             # After either, the watch brings the object's latest state.
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 self._complain(f"{error}; trying again")
                 self._last[uid] = _NEVER._replace(at=time.monotonic())
                 await asyncio.sleep(_REST_AFTER_FAILURE_SECONDS)
@@ -126,7 +125,7 @@ def _ready(condition: Condition, generation: int, shown: Object) -> Object:
         "reason": condition.reason.value,
         "message": condition.message,
         "observedGeneration": generation,
-        "lastTransitionTime": since or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "lastTransitionTime": since or timestamp_now(),
     }
     return {"observedGeneration": generation, "conditions": [ready]}
 

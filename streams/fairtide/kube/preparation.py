@@ -6,7 +6,6 @@ A gang finishes each step for all its members before the next. Those that it can
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
-from http import HTTPStatus
 
 from fairtide.kube.api import ApiError
 from fairtide.kube.claim_pins import ClaimPins
@@ -192,7 +191,7 @@ class Preparation:
             except ApiError as error:
                 if error.transient:
                     return error
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                if not error.outdated:
                     self._refuse(unit, placements, error)
         self.queue.add_later(unit, after_s=RECHECK_SECONDS)
         return None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Object
 
 
@@ -39,9 +40,7 @@ class Referrers:
     def drop(self, uid: str) -> None:
         if referrer := self._by_uid.pop(uid, None):
             for name in referrer.names:
-                self._by_name[name].remove(uid)
-                if not self._by_name[name]:
-                    del self._by_name[name]
+                unindex(self._by_name, name, uid)
 
 
 def _drop_bulk(raw: Object) -> None:

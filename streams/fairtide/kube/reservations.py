@@ -6,9 +6,8 @@ Each step follows from the claims as they are, so a bridge can go on from wherev
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from http import HTTPStatus
 
-from fairtide.formats.claim_users import RESOURCE_CLAIM, ClaimKey
+from fairtide.formats.claim_users import ClaimKey
 from fairtide.formats.devices.allocation import (
     NodeDevices,
     allocation_of,
@@ -16,7 +15,7 @@ from fairtide.formats.devices.allocation import (
     checked,
     result_of,
 )
-from fairtide.formats.devices.claims import MAX_CONSUMERS
+from fairtide.formats.devices.claims import MAX_CONSUMERS, claim_key
 from fairtide.formats.devices.extended import Wanted, by_request, claim_name
 from fairtide.formats.devices.specs import ALLOCATED_FOR, FINALIZER, ResourceClaim, Result
 from fairtide.formats.references import References
@@ -42,10 +41,6 @@ def _plain_grants(placement: Placement) -> list[Grant]:
 def has_resource_claims(placement: Placement) -> bool:
     pod = placement.pod
     return bool(pod.resource_claims or pod.extended_claim or _plain_grants(placement))
-
-
-def _key(claim: ResourceClaim) -> ClaimKey:
-    return ClaimKey(RESOURCE_CLAIM, claim.metadata.namespace, claim.metadata.name)
 
 
 def _grants_for(placement: Placement, name: str) -> list[Grant]:
@@ -136,7 +131,7 @@ class Reservations:
 
     def _to_join(self, placement: Placement, claim: ResourceClaim, results: list[Result]) -> Todo:
         assert claim.allocation is not None
-        (pod, order), key, selector = placement, _key(claim), claim.allocation.node_selector
+        (pod, order), key, selector = placement, claim_key(claim), claim.allocation.node_selector
         if key[1:] in self._claims.lapsing:
             return Todo(Step.MARKS)
         if selector and not matches_all([selector.affinity()], self._nodes[order.node]):
@@ -159,7 +154,7 @@ class Reservations:
     def _to_allocate(
         self, placement: Placement, claim: ResourceClaim, results: list[Result]
     ) -> Todo:
-        (_, rivals), key = self._check(placement, claim, results), _key(claim)
+        (_, rivals), key = self._check(placement, claim, results), claim_key(claim)
         # The mark must name a placed pod, whose withdrawal then clears it.
         if FINALIZER not in claim.finalizers or not self._is_placed(_marked_for(claim)):
             mark = self._mark(placement.pod.uid)
@@ -179,7 +174,7 @@ class Reservations:
         self, placement: Placement, claim: ResourceClaim, results: list[Result]
     ) -> tuple[NodeDevices, set[ClaimKey]]:
         """The node's devices, and the claims that must give some up first. Raises `InputError`."""
-        pod, key, node = placement.pod, _key(claim), self._nodes[placement.order.node]
+        pod, key, node = placement.pod, claim_key(claim), self._nodes[placement.order.node]
         listed = checked(claim.spec, results, self._catalog, node, pod.uid, pod.namespace)
         rivals = self._holders.rivals(key, results, listed)
         if rivals and (key in rivals or not any(map(self._may_give_way, rivals))):
@@ -195,7 +190,7 @@ class Reservations:
     ) -> None:
         """Other writes may have come first, so the devices are checked again, with no pause."""
         first, allocation = placements[0], None
-        is_current = self._claims.claims.get(_key(claim)[1:]) is claim
+        is_current = self._claims.claims.get(claim_key(claim)[1:]) is claim
         if self._gap() or not is_current or first.order.node not in self._nodes:
             return
         if not claim.allocation:
@@ -206,7 +201,7 @@ class Reservations:
             if rivals:
                 return
             allocation = allocation_of(claim.spec, results, self._catalog, listed)
-            self._holders.promise(_key(claim), results)
+            self._holders.promise(claim_key(claim), results)
         # Pods that were given other devices for it learn so once it has these.
         alike = [each.pod for each in placements if _shares(each, first, claim)]
         room = MAX_CONSUMERS - len(claim.reserved_for)
@@ -248,10 +243,10 @@ class Reservations:
                     await self._writer.release(claim, pod.uid)
                 else:  # which also keeps an unanswered allocation from landing
                     await self._writer.unmark(claim)
-                if self._claims.claims.get(_key(claim)[1:]) is claim:
+                if self._claims.claims.get(claim_key(claim)[1:]) is claim:
                     return False
         except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if not error.outdated:
                 raise
             return False  # the watch is behind
         finally:

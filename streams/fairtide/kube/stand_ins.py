@@ -6,6 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from fairtide.formats.claim_users import ClaimKey
+from fairtide.formats.indexes import unindex
 from fairtide.kube.event_producer import Sender
 from fairtide.kube.gang_table import FIRST_OWN_VERSION
 from fairtide.kube.tables import send_state
@@ -45,9 +46,7 @@ class StandIns:
         if self.events.pop(event.uid, None):
             send_state(self._producer, replace(event, deleted=True), next(self._versions))
             return
-        del self._withheld[event.node][event.uid]
-        if not self._withheld[event.node]:
-            del self._withheld[event.node]
+        unindex(self._withheld, event.node, event.uid)
 
     def reveal(self, node: str) -> None:
         """The node is the pool's."""

@@ -14,9 +14,10 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
+from fairtide.formats.times import wall_clock_ms
 from fairtide.kube.api import STRATEGIC_PATCH, Api, ApiError
 from fairtide.kube.desired_state import DesiredState
-from fairtide.kube.event_producer import EventProducer, now_ms
+from fairtide.kube.event_producer import EventProducer
 from fairtide.kube.jobs import Job, disruption, fetch_workload, is_job
 from fairtide.kube.mirror import Mirror
 from fairtide.kube.own_pod import OwnPod
@@ -62,7 +63,7 @@ class Suspender:
     def seconds_left(self, suspended_ms: int) -> float:
         """Until a suspension's deadline. Claimants wait twice as long, so eviction is in time."""
         deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds / 2
-        return deadline_s - (now_ms() - suspended_ms) / SECOND_MS
+        return deadline_s - (wall_clock_ms() - suspended_ms) / SECOND_MS
 
     async def can_suspend(self, workload: LiveWorkload) -> bool:
         change = self._suspension(workload) if workload.may_be_suspended else None
@@ -73,7 +74,7 @@ class Suspender:
         try:
             await self._api.patch(workload.ref.path, self._suspension(workload), query=_WRITE)
         finally:  # the write may have landed without an answer
-            self._suspended[workload.ref] = now_ms()
+            self._suspended[workload.ref] = wall_clock_ms()
 
     def _suspension(self, workload: LiveWorkload) -> Object:
         metadata = {**workload.preconditions, "labels": {SUSPENDED_BY: self._name}}
@@ -115,7 +116,7 @@ class Suspender:
         """Finds what another bridge suspended, and what someone else has resumed."""
         for ref, name in self._mirror.marked.suspended_by.items():
             if name == self._name:
-                self._suspended.setdefault(ref, now_ms())
+                self._suspended.setdefault(ref, wall_clock_ms())
         for ref in self._suspended:
             self._queue.add(ref)
 
@@ -152,7 +153,7 @@ class Suspender:
     def _is_due(self, ref: WorkloadRef) -> bool:
         """Whether its pods are gone, or past the eviction deadline, as on a dead node."""
         deadline_s = self._desired.standing.policy.preemption.eviction_deadline_seconds
-        overdue_ms = now_ms() - to_ms(deadline_s, SECOND_MS)
+        overdue_ms = wall_clock_ms() - to_ms(deadline_s, SECOND_MS)
         pods = list(self._pods.of_workload(ref))
         if not is_job(ref):  # an operator would take one that it has stopped for a failure
             pods += (pod for pod in self._pods.of_workload(ref, ended=True) if pod.terminating)

@@ -36,7 +36,7 @@ class Sweeper:
             if is_own and await self._has_ended(key.namespace, pod := claim.reserved_for[0]):
                 await self._writer.release(claim, pod.uid)
         except ApiError as error:  # a change to the claim brings it up again
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if not error.outdated:
                 raise
 
     async def _has_ended(self, namespace: str, pod: Consumer) -> bool:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.references import References
-from fairtide.kube.event_producer import Sender, now_ms
+from fairtide.formats.times import wall_clock_ms
+from fairtide.kube.event_producer import Sender
 from fairtide.kube.watch import Table
 from fairtide.kube.work import logger
 from fairtide.model.errors import InputError
@@ -25,7 +26,7 @@ def name_key(raw: Object) -> str:
 
 def send_state(producer: Sender, event: StateEvent, version: int) -> None:
     """Events are kept with no version or time, so that only what scheduling reads can differ."""
-    producer.send(replace(event, version=version, time_ms=event.time_ms or now_ms()))
+    producer.send(replace(event, version=version, time_ms=event.time_ms or wall_clock_ms()))
 
 
 class EventTable(Generic[_EventT]):

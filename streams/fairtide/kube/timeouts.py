@@ -6,7 +6,6 @@ killed just after leaves nothing undone for the next.
 
 import asyncio
 from collections.abc import Mapping
-from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.times import format_time
@@ -88,7 +87,7 @@ class Timeouts:
 
     def see_workload(self, ref: WorkloadRef, raw: Object) -> None:
         """One that has timed out, now or earlier."""
-        self._desired.acquit({f"{ref.namespace}/{ref.kind}/{ref.name}"})
+        self._desired.acquit({ref.key})
         if isinstance(job := live(ref, raw), Job) and job.has_stale_start:
             self.queue.add(ref)
 
@@ -103,5 +102,5 @@ class Timeouts:
                 await job.clear_start(self._api)
         except ApiError as error:
             # After either, the watch brings the Job's latest state.
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if not error.outdated:
                 raise

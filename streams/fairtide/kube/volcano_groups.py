@@ -7,7 +7,6 @@ this is no job for the webhook.
 
 import asyncio
 from collections.abc import Callable
-from http import HTTPStatus
 
 from fairtide.formats.metadata import Object
 from fairtide.formats.workloads.paths import value_at
@@ -63,5 +62,5 @@ class Enqueuer:
             try:
                 await self._api.patch(_GROUP_PATH.format(*key.split("/")), change)
             except ApiError as error:  # the watch will tell of what came between
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                if not error.outdated:
                     raise

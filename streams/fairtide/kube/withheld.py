@@ -8,6 +8,7 @@ some too, so they wait for the first of those.
 
 from collections.abc import Collection, Iterator
 
+from fairtide.formats.indexes import unindex
 from fairtide.model.events import PodEvent
 
 
@@ -45,9 +46,7 @@ class Withheld:
             return False
         event, _ = self._pods.pop(uid)
         for index, key in ((self._by_node, event.node), (self._by_namespace, event.namespace)):
-            index[key].remove(uid)
-            if not index[key]:
-                del index[key]
+            unindex(index, key, uid)
         return True
 
     def release_on(self, node: str) -> Iterator[tuple[str, int]]:

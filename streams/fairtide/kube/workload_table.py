@@ -18,7 +18,7 @@ class Marked:
     """The workloads that carry a bridge's marks, of all kinds."""
 
     def __init__(self) -> None:
-        self.timed_out: set[str] = set()  # each as `namespace/Kind/name`
+        self.timed_out: set[str] = set()  # by `workload_key`
         self.suspended_by: dict[WorkloadRef, str] = {}
 
 
@@ -60,7 +60,7 @@ class WorkloadTable:
             self._marked.suspended_by[ref] = name
         # Before its pods are read, since they must not inherit the timeout.
         if LAST_TIMEOUT in metadata.get("annotations", ()):
-            self._marked.timed_out.add(f"{workload.namespace}/{workload.title}")
+            self._marked.timed_out.add(ref.key)
             self._seen(ref, raw)
         if workload != before:  # most changes are to its status
             self._workloads.put(workload)
@@ -74,8 +74,9 @@ class WorkloadTable:
 
     def _unmark(self, key: str) -> Workload | None:
         if workload := self._known.get(key):
-            self._marked.suspended_by.pop(WorkloadRef.of(workload), None)
-            self._marked.timed_out.discard(f"{workload.namespace}/{workload.title}")
+            ref = WorkloadRef.of(workload)
+            self._marked.suspended_by.pop(ref, None)
+            self._marked.timed_out.discard(ref.key)
         return workload
 
     def _read(self, raw: Object) -> Workload:

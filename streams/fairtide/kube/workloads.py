@@ -1,6 +1,5 @@
 """A workload on the API server: whether it may be suspended, and who last did so."""
 
-from http import HTTPStatus
 from typing import NamedTuple
 
 from fairtide.formats import kueue
@@ -20,6 +19,11 @@ SUSPENDED_BY = "fairtide.io/suspended-by"  # the label's value is the scheduler'
 LAST_TIMEOUT = "fairtide.io/last-timeout"  # says which pod passed what limit, and when
 
 
+def workload_key(namespace: str, title: str) -> str:
+    """`namespace/Kind/name`, by which a pod's event and a watched workload are matched."""
+    return f"{namespace}/{title}"
+
+
 class WorkloadRef(NamedTuple):
     uid: str
     namespace: str
@@ -33,6 +37,10 @@ class WorkloadRef(NamedTuple):
         row = workload.kind
         version = workload.api_version or f"{row.group}/v1"  # a list's built-in items have none
         return cls(workload.uid, workload.namespace, workload.name, row.kind, version, row)
+
+    @property
+    def key(self) -> str:
+        return workload_key(self.namespace, f"{self.kind}/{self.name}")
 
     @property
     def path(self) -> str:
@@ -107,7 +115,7 @@ class LiveWorkload:
             answer = await api.patch(self.ref.path, change, query=query | {"dryRun": "All"})
         except ApiError as error:
             is_passing = error.transient and not (error.lacks_right and self.row.group != "batch")
-            if is_passing or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            if is_passing or error.outdated:
                 raise
             logger.warning("%s can't be suspended: %s", self.ref, error)
             return False

@@ -16,6 +16,7 @@ from fairtide.formats.devices.prospects import (
 from fairtide.formats.devices.slices import EVERY_NODE, DeviceId, Listed, Pool, Slice, read_slice
 from fairtide.formats.devices.specs import DeviceClass, TaintRule
 from fairtide.formats.fields import read_fields
+from fairtide.formats.indexes import unindex
 from fairtide.formats.metadata import Metadata, Object
 from fairtide.model.devices import Device
 from fairtide.model.errors import InputError
@@ -97,9 +98,7 @@ class Catalog:
         self.revision += 1
         for node in old.nodes if (old := self._pools.pop(key, None)) else ():
             self._stale_nodes.add(node)
-            self._pools_on[node].remove(key)
-            if not self._pools_on[node]:
-                del self._pools_on[node]
+            unindex(self._pools_on, node, key)
         if not self._slices[key]:
             del self._slices[key]
             return

@@ -108,7 +108,7 @@ class ResourceClaims:
         """Whether a bridge allocated it for pods that aren't bound yet, as the ledger said to."""
         if not (self._bridged and ALLOCATED_FOR in claim.metadata.annotations):
             return False
-        users = self._users.of(_key(claim))
+        users = self._users.of(claim_key(claim))
         consumers = [users.get(each.uid) for each in claim.reserved_for]
         return any(user and user.is_own for user in consumers) and not any(
             user.is_bound for user in users.values()
@@ -145,7 +145,7 @@ class ResourceClaims:
             raise InputError(self.unseen)
         if claim and entry.resource_claim_name:
             reserved = [each.uid for each in claim.reserved_for]
-            self.consumers.enter(_key(claim), uid_of(pod), reserved, is_bound=bool(node))
+            self.consumers.enter(claim_key(claim), uid_of(pod), reserved, is_bound=bool(node))
         if claim and claim.allocation and (node or not self.counts_as_free(claim)):
             if not node:
                 self._check_usable(pod, entry, claim)
@@ -180,7 +180,7 @@ class ResourceClaims:
         self, pod: Pod, position: str, claim: ResourceClaim, needs: ClaimNeeds
     ) -> None:
         assert claim.allocation is not None
-        carrier, node = self._users.carrier(_key(claim)), pod.spec.node_name
+        carrier, node = self._users.carrier(claim_key(claim)), pod.spec.node_name
         if claim.metadata.name in resource_claim_names(pod)[: int(position)]:
             return
         if node:
@@ -193,7 +193,7 @@ class ResourceClaims:
             needs.claimed += [replace(each, least=0) for each in self._claimed(claim)]
 
     def _grants(self, claim: ResourceClaim, position: str, node: str) -> Iterator[Grant]:
-        key = _key(claim)
+        key = claim_key(claim)
         is_shared = self._users.is_shared(key) or not self._users.carrier(key)
         for result in claim.results:
             listed = self._catalog.find(result.id)
@@ -222,8 +222,8 @@ class ResourceClaims:
         claim = self.claims.get((namespace, name))
         if not (claim and claim.results) or self.counts_as_free(claim):
             return None
-        carrier = self._users.carrier(_key(claim))
-        if carrier and not self._users.has_foreign(_key(claim)):
+        carrier = self._users.carrier(claim_key(claim))
+        if carrier and not self._users.has_foreign(claim_key(claim)):
             return None
         node = self._node_of(claim)
         # Its pod's requests count an extended resource.
@@ -265,5 +265,5 @@ def _asker(pod: Pod) -> Asker:
     return Asker(uid_of(pod), pod.metadata.namespace, scope)
 
 
-def _key(claim: ResourceClaim) -> ClaimKey:
+def claim_key(claim: ResourceClaim) -> ClaimKey:
     return ClaimKey(RESOURCE_CLAIM, claim.metadata.namespace, claim.metadata.name)

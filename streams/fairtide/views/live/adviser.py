@@ -4,6 +4,7 @@ from collections import OrderedDict, defaultdict, deque
 from typing import NamedTuple
 
 from fairtide.core import LedgerView, Search, Ways
+from fairtide.formats.indexes import unindex
 from fairtide.model.policy import MINUTE_MS
 from fairtide.model.rows import LineRow
 from fairtide.processors.allowance import Allowance
@@ -122,6 +123,4 @@ class Adviser:
         if self.by_pod.pop(pod_id, None):
             update.put(Key.ADVICE, pod_id, None)
         if line := self._line_of.pop(pod_id, ""):
-            self._advised[line].remove(pod_id)
-            if not self._advised[line]:
-                del self._advised[line]
+            unindex(self._advised, line, pod_id)
