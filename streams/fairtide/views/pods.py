@@ -1,9 +1,9 @@
 """What a ledger and a round's records say about pods."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fairtide.core import LedgerView, ReadOnlyPod, Survey
-from fairtide.model.changes import Change, Decision, Hold, Kind
+from fairtide.model.changes import Change, Decision, Kind
 from fairtide.model.devices import device_names
 from fairtide.model.events import object_id
 from fairtide.model.quantity import (
@@ -50,7 +50,7 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
         patient_until_ms=pod.patient_until_ms if patient else 0,
         never_preempts=bool(pod.event.shape and pod.event.shape.never_preempts),
         held_nodes=len(hold.nodes) if hold else 0,
-        held_on_nodes=_held_on_nodes(hold) if hold else {},
+        held_on_nodes=total_of(hold.amounts) if hold else {},
         held_limits=hold.limits if hold else (),
         held_under_limits={r: q for r, q in hold.request.items() if r != PODS} if hold else {},
         guest_of=host.name if host else "",
@@ -65,10 +65,11 @@ def pod_view(ledger: LedgerView, pod: ReadOnlyPod) -> PodView:
     )
 
 
-def _held_on_nodes(hold: Hold) -> Quantities:
+def total_of(requests: Iterable[Quantities]) -> Quantities:
+    """Without the count of pods."""
     total: Amounts = {}
-    for amounts in hold.amounts:
-        add_amounts(total, parse_amounts(amounts))
+    for each in requests:
+        add_amounts(total, parse_amounts(each))
     total.pop(PODS, None)
     return format_amounts(total)
 

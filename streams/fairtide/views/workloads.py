@@ -3,16 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from fairtide.model.quantity import (
-    PODS,
-    Amounts,
-    Quantities,
-    add_amounts,
-    format_amounts,
-    parse_amounts,
-)
 from fairtide.model.reasons import Wait
 from fairtide.model.rows import LineRow, PodState
+from fairtide.views.pods import total_of
 from fairtide.views.records.explanations import NodeCount
 from fairtide.views.records.pods import PodView, RoleView, WorkloadView
 from fairtide.views.words.gangs import awaits_handover, short_role
@@ -65,21 +58,13 @@ def _role_view(role: str, pods: Sequence[PodView]) -> RoleView:
         role=role,
         pods=_by_state(pod for pod in pods if not pod.placeholder),
         placeholders=_by_state(pod for pod in pods if pod.placeholder),
-        kept=_requests(pod for pod in pods if pod.placeholder and pod.node),
+        kept=total_of(pod.requests for pod in pods if pod.placeholder and pod.node),
     )
 
 
 def _by_state(pods: Iterable[PodView]) -> dict[str, int]:
     counts = Counter(pod.state for pod in pods)
     return {state.value: counts[state] for state in PodState if counts[state]}
-
-
-def _requests(pods: Iterable[PodView]) -> Quantities:
-    total: Amounts = {}
-    for pod in pods:
-        add_amounts(total, parse_amounts(pod.requests))
-    total.pop(PODS, None)
-    return format_amounts(total)
 
 
 def _reason(pod: PodView, lines: _Lines) -> str:
