@@ -21,7 +21,7 @@ _FOLLOW_S = 0.02
 _RETRY_S = 0.5
 _SUMMARY_S = 10.0
 _NEW_POOL = (
-    "pool %s is new: it begins at round 1, under the default policy until it is sent one. "
+    "pool %s is new: it begins at round 1, under the default policy unless it is sent one. "
     "If it has run before, its topics were replaced: stop its schedulers and run "
     "`fairtide restore`, or submit its policy again"
 )
