@@ -117,6 +117,18 @@ def test_a_log_with_arrays_replays_recovers_and_tells_each_jobs_life(tmp_path):
     assert told.index("submitted") < told.index("placed") < told.index("succeeded")
 
 
+def test_an_array_is_asked_about_by_its_name(tmp_path):
+    with closing(FolderLog.create(tmp_path)) as log:
+        story = Story(log)
+        story.play(story.node(), story.pod("sweep", array_size=6), story.pod("sweeper"))
+        story.play(story.end("sweep[0]"))
+    for name in ("sweep", "array/sweep"):
+        told = " ".join(in_process("explain", name, "--log", tmp_path).stdout.split())
+        assert "Array default/sweep has 5 pods: 1 waiting, 4 running" in told
+    lives = answer_of("history", "sweep", "--log", tmp_path)["lives"]
+    assert [life["pod"] for life in lives] == [f"default/sweep[{index}]" for index in range(6)]
+
+
 def test_a_traces_row_is_one_event_and_many_jobs(tmp_path):
     (tmp_path / "nodes.csv").write_text("name,cpu\nn,4\n")
     (tmp_path / "jobs.csv").write_text(

@@ -12,6 +12,7 @@ from fairtide.core import LedgerView, ReadOnlyPod
 from fairtide.log.contract import Log
 from fairtide.log.rounds import PARTS, RoundReader, WholeRound, find_round
 from fairtide.log.topics import Topic
+from fairtide.model.arrays import without_index
 from fairtide.model.errors import InputError
 from fairtide.model.events import object_id
 from fairtide.model.quantity import is_device
@@ -268,8 +269,9 @@ class LogQuery(Answers):
             return list(self._live_pods(matches, ())) or list(self._ended_pods(matches))
 
     def _read_members(self, text: str) -> Pods:
-        def matches(_: str, __: str, workload: str, gang: str) -> bool:
-            return any(text.endswith(name.rpartition("/")[2]) for name in (workload, gang) if name)
+        def matches(_: str, title: str, workload: str, gang: str) -> bool:
+            names = (workload, gang, without_index(title) if title.endswith("]") else "")
+            return any(text.endswith(name.rpartition("/")[2]) for name in names if name)
 
         with self._lock:
             pods = (*self._live_pods(matches, ()), *self._ended_pods(matches))

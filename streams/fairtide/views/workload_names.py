@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
-GANG = "gang"  # stands where a workload has its kind
+from fairtide.model.arrays import without_index
+
+GANG, _ARRAY = "gang", "array"  # these stand where a workload has its kind
 _MOST_QUALIFIERS = 3  # cluster, namespace and kind
 
 
@@ -54,7 +56,10 @@ def _bare(kind: str) -> str:
 def workload_name(pod: Member) -> WorkloadName | None:
     kind, _, name = pod.workload.partition("/")
     if not kind:
-        return None
+        own = pod.pod.partition("/")[2]
+        return (
+            _beside(pod, _ARRAY, array) if (array := without_index(own)) not in {own, ""} else None
+        )
     return _beside(pod, kind, name) if name else _beside(pod, "", kind)
 
 
