@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fairtide.core import LedgerView
 from fairtide.model.errors import InputError, quoted
 from fairtide.model.events import NO_CLUSTER, NodeEvent, PodEvent, object_id
+from fairtide.model.teams import RESERVED
 
 
 def adoptions(
@@ -20,9 +21,10 @@ def adoptions(
     events = []
     for uid, name in nodes_by_uid.items():
         if (pod := ledger.pods.get(object_id(NO_CLUSTER, uid))) is None:
+            hint = "" if uid.startswith(RESERVED) else ". A team's uid needs --team"
             raise InputError(
                 f"the pool has no job with the uid {quoted(uid)}; have it submitted again, and "
-                "see that a scheduler runs. A team's uid needs --team"
+                f"see that a scheduler runs{hint}"
             )
         node = _only(named.get(name, []), name)
         if not (pod.node and pod.node.id == object_id(node.cluster, node.name)):

@@ -21,7 +21,16 @@ from fairtide.core import ENGINE_REVISION
 from fairtide.formats.times import wall_clock_ms
 from fairtide.log import commits, snapshots
 from fairtide.log.codec import Codec, encode, encode_all
-from fairtide.log.contract import CommitUnknown, Fenced, Log, Message, OpenTransaction, Span, Writer
+from fairtide.log.contract import (
+    CommitUnknown,
+    Fenced,
+    Log,
+    Message,
+    OpenTransaction,
+    Span,
+    Writer,
+    last_record,
+)
 from fairtide.log.folder.archive import archived_in, open_folder
 from fairtide.log.folder.log import FolderLog
 from fairtide.log.folder.manifest import MANIFEST_NAME
@@ -123,8 +132,7 @@ def restore(source: Source, log: Log, clock_ms: Callable[[], int] = wall_clock_m
 
 
 def _ends_in_a_link(log: Log) -> bool:
-    with closing(log.read_backwards(Topic.ROUNDS)) as messages:
-        last = next(messages, None)
+    last = last_record(log, Topic.ROUNDS)
     return last is not None and bool(open_envelope(Codec(log), last.value)[1].restored_from)
 
 

@@ -54,6 +54,10 @@ class Wait(Explained):
 
 # Ends the detail of a limit that no amount of waiting gets a unit under.
 ALONE = ", which it passes alone, so it can never start"
+# Details of a gang's verdicts, which its explanation tells apart.
+HANDOVER = "a placeholder keeps room for it"
+IN_THE_ROLE = " can start in the role "
+NO_LEADER = "a member that is unlike most of it can't start"
 PRODUCER_REASONS = frozenset(
     {Wait.GATED, Wait.UNBOUND_VOLUME, Wait.UNUSABLE_CLAIM, Wait.INVALID, Wait.UNSUPPORTED}
 )

@@ -59,11 +59,11 @@ def plan(
     podgroups.scheduling.volcano.sh and pytorchjobs, to these:
 
     \b
-    kubectl get nodes,pods,namespaces,pdb,jobs,priorityclasses,pv,pvc,sc,\\
-    csinodes,csidrivers,csistoragecapacities -A -o json | fairtide plan -
+    kubectl get nodes,pods,namespaces,pdb,jobs,priorityclasses,pv,pvc,sc \\
+        -A -o json | fairtide plan -
 
-    With resource claims, add deviceclasses, resourceslices, resourceclaims and
-    resourceclaimtemplates.
+    With volumes, add csinodes, csidrivers and csistoragecapacities. With resource claims, add
+    deviceclasses, resourceslices, resourceclaims and resourceclaimtemplates.
     """
     if [str(path) for path in (*files, policy_file, kinds)].count(STANDARD_INPUT) > 1:
         raise InputError("standard input (-) can be read only once")

@@ -43,9 +43,9 @@ def simulate(
         typer.Option(
             metavar="FILE",
             help="The output of `sacct --parsable2`, an SWF log, Alibaba's pod list, or CSV with "
-            "the columns name, queue, submit_seconds, run_seconds, limit_seconds, pods, cpu, "
-            "memory, gpu, gpu_model, priority, priority_class, revocable, usage_series, "
-            "topology_required, topology_preferred, topology_slices.",
+            "the columns name, queue, submit_seconds, run_seconds, limit_seconds, pods, "
+            "array_size, cpu, memory, gpu, gpu_model, priority, priority_class, revocable, "
+            "usage_series, topology_required, topology_preferred, topology_slices.",
         ),
     ],
     nodes: Annotated[

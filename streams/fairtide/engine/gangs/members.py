@@ -8,7 +8,7 @@ from fairtide.engine.placement.fit import Fit
 from fairtide.ledger.state.lines import Line
 from fairtide.ledger.state.objects import Gang, Pod
 from fairtide.ledger.state.profiles import Blocked, Profile
-from fairtide.model.reasons import Wait
+from fairtide.model.reasons import IN_THE_ROLE, NO_LEADER, Wait
 
 
 def unplaced(line: Line, most: int) -> Iterator[Pod]:
@@ -27,10 +27,10 @@ def too_few(gang: Gang, lines: Iterable[Line]) -> Blocked | None:
     if quorum is None or not (short := quorum.lacks() - ready):
         return None
     if not quorum.by_role:
-        return Blocked(Wait.GANG_INCOMPLETE, "a member that is unlike most of it can't start")
+        return Blocked(Wait.GANG_INCOMPLETE, NO_LEADER)
     role = min(short, key=str)
     needed = ready[role] + short[role]
-    return Blocked(Wait.GANG_INCOMPLETE, f"{ready[role]} of {needed} can start in the role {role}")
+    return Blocked(Wait.GANG_INCOMPLETE, f"{ready[role]} of {needed}{IN_THE_ROLE}{role}")
 
 
 def could_hold_all(members: Mapping[tuple[Fit, Profile], int]) -> bool:

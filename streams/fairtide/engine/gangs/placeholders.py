@@ -21,10 +21,10 @@ from fairtide.ledger.state.objects import CLAIMING, PLACED, Gang, Node, Pod
 from fairtide.ledger.state.profiles import Blocked
 from fairtide.model.flavors import NO_FLAVOR
 from fairtide.model.quantity import BATCH_RESOURCES
-from fairtide.model.reasons import Cause, Wait
+from fairtide.model.reasons import HANDOVER, Cause, Wait
 
 NOT_NEEDED = Blocked(Wait.PLACEHOLDER)
-AWAITING_HANDOVER = Blocked(Wait.AWAITING_ROOM, "a placeholder keeps room for it")
+AWAITING_HANDOVER = Blocked(Wait.AWAITING_ROOM, HANDOVER)
 
 Handover = Callable[[FitIndex, Gang, list[Line], Recorder], None]
 

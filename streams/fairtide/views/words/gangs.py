@@ -3,24 +3,19 @@
 from collections.abc import Iterator
 
 from fairtide.formats.times import moment_in_words
-from fairtide.model.reasons import Wait
+from fairtide.model.reasons import HANDOVER, IN_THE_ROLE, NO_LEADER, Wait
 from fairtide.model.rows import PodState
 from fairtide.views.records.pods import PodView
 from fairtide.views.workload_names import gang_name, workload_name
 
-# As the engine words them.
-_HANDOVER = "a placeholder keeps room for it"
-_IN_THE_ROLE = " can start in the role "
-_UNLIKE = "a member that is unlike most of it"
-
 
 def awaits_handover(reason: str, detail: str) -> bool:
-    return reason == Wait.AWAITING_ROOM and detail == _HANDOVER
+    return reason == Wait.AWAITING_ROOM and detail == HANDOVER
 
 
 def short_role(detail: str) -> str:
     """The role that an incomplete gang lacks members of, if its verdict names one."""
-    return detail.partition(_IN_THE_ROLE)[2]
+    return detail.partition(IN_THE_ROLE)[2]
 
 
 def gang_wait(wait: Wait, detail: str) -> str:
@@ -33,7 +28,7 @@ def gang_wait(wait: Wait, detail: str) -> str:
         return "waits because its gang wouldn't fit even on empty nodes"
     if wait is Wait.GANG_INCOMPLETE and (role := short_role(detail)):
         return f"waits because its gang starts together, and is short of the role {role}"
-    if wait is Wait.GANG_INCOMPLETE and detail.startswith(_UNLIKE):
+    if wait is Wait.GANG_INCOMPLETE and detail == NO_LEADER:
         return "waits because its gang needs its leader, which can't start"
     return ""
 
